@@ -11,7 +11,7 @@ import { loadPayload, MissingBlobError } from "../jobs/values.js";
 import { jobStatus, withDetail } from "../jobs/view.js";
 import { requireQueue } from "../queues/registry.js";
 import { errorGroups, JOB_STATES } from "../queues/status.js";
-import { getGroup, submitJob } from "./producers.js";
+import { groupRoutes, submitJob } from "./producers.js";
 import { json } from "./replies.js";
 import { numberParameter } from "./request.js";
 import { route, type Route } from "./route.js";
@@ -99,7 +99,7 @@ export const manageJobRoutes: Route[] = [
       return json(200, await errorGroups(engine, await requireQueue(engine, param("queue"))));
     },
   }),
-  ...[submitJob, getGroup].map((shared) => ({ ...shared, path: `/manage${shared.path}` })),
+  ...[submitJob, ...groupRoutes].map((shared) => ({ ...shared, path: `/manage${shared.path}` })),
   bulk("redrive", "Run dead letters again, with fresh attempts", DeadSelection),
   bulk("discard", "Delete dead letters", DeadSelection),
   bulk("cancel", "Cancel unfinished jobs", CancelSelection),

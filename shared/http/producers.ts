@@ -1,5 +1,6 @@
 /** A producer's key submits jobs and follows them. It reads no payload and changes no setting. */
 import { z } from "zod";
+import type { GroupStatus } from "../api.js";
 import { all, chunks } from "../async/tasks.js";
 import { checked, orRefusal, Refusal } from "../errors.js";
 import { Label, type Submission } from "../jobs/draft.js";
@@ -126,16 +127,47 @@ const cancel = route({
   },
 });
 
-export const getGroup = route({
+const getGroup = route({
+  method: "GET",
+  path: "/queues/:queue/groups",
+  summary: "Count a group's jobs by state",
+  query: z.object({ name: Label.describe("The group's name, in any script") }),
+  replies: { 200: ["The counts", "Group"] },
+  async handle({ engine, param, query }) {
+    const queue = await requireQueue(engine, param("queue"));
+    return json(200, await groupStatus(engine, queue, query.name));
+  },
+});
+
+const hasJobs = ({ counts }: GroupStatus): boolean => Object.values(counts).some(Boolean);
+
+/**
+ * The host gives the names `a/b` and `a%2Fb` the same path. It is read as the first, and refused
+ * if that could hide the jobs of the second, or of a name that has both a slash and a `%2F`.
+ */
+const getGroupByPath = route({
   method: "GET",
   path: "/queues/:queue/groups/:group",
-  summary: "Count a group's jobs by state",
+  summary: "Count the jobs of a group whose name has no slash",
   replies: { 200: ["The counts", "Group"] },
   async handle({ engine, param }) {
     const queue = await requireQueue(engine, param("queue"));
-    return json(200, await groupStatus(engine, queue, checked(Label, param("group"))));
+    const name = checked(Label, param("group"));
+    const status = await groupStatus(engine, queue, name);
+    const slashes = name.split("/").length - 1;
+    if (slashes === 0) return json(200, status);
+    const others = await all(
+      ["%2F", "%2f"].map((text) => groupStatus(engine, queue, name.replaceAll("/", text))),
+    );
+    if (others.some(hasJobs) || (slashes > 1 && !hasJobs(status))) {
+      const detail = `A path cannot tell "/" from "%2F" in a group's name. Use groups?name= instead.`;
+      throw new Refusal("invalid_request", detail);
+    }
+    return json(200, status);
   },
 });
+
+export const groupRoutes: Route[] = [getGroup, getGroupByPath];
 
 const publishToTopic = route({
   method: "POST",
@@ -186,6 +218,6 @@ export const producerRoutes: Route[] = [
   ...withHandshakes(postBatch, queueExists),
   getJob,
   cancel,
-  getGroup,
+  ...groupRoutes,
   ...withHandshakes(publishToTopic, topicExists),
 ];

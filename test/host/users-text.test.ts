@@ -1,0 +1,53 @@
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { apiAt, newNamespace, type Api } from "../support/api.js";
+import { startAzurite, type TestAzurite } from "../support/azurite.js";
+import { fixture, startHost, type TestHost } from "../support/host.js";
+
+let azurite: TestAzurite;
+beforeAll(async () => void (azurite = await startAzurite()));
+afterAll(() => azurite?.stop());
+
+describe.each(["off", "on"])("with HTTP streams %s", (STREAMS) => {
+  let host: TestHost;
+  let api: Api;
+  beforeAll(async () => {
+    const env = { STREAMS, NAMESPACE: newNamespace(), HOOK_SECRET: "a secret" };
+    host = await startHost({ app: fixture("host-routes"), storage: azurite.connectionString, env });
+    api = apiAt(host.url);
+  });
+  afterAll(() => host?.stop());
+
+  /** Declares a pull queue in which the first group has one job, the second two, and so on. */
+  async function fill(queue, groups) {
+    await api.put(`/manage/queues/${queue}`, { kind: "pull" });
+    const items = groups.flatMap((group, i) => Array(i + 1).fill({ data: i, group }));
+    expect((await api.post(`/queues/${queue}/batch`, items)).status).toBe(202);
+  }
+  const counted = async (path) => {
+    const { body } = await api.get(path);
+    return body.counts ? [body.group, body.counts.queued] : body.detail;
+  };
+
+  const NAMES = ["aA", "a%41", "a b", "a%20b", "a+b", "100%", "%2e", "%FF", "März?#&", "日本\\"];
+
+  test("a group is counted by its name, whatever that is", async () => {
+    const names = [...NAMES, "a/b", "a%2Fb", "a/b%2Fc", "/", ".."];
+    await fill("named", names);
+    for (const root of ["", "/manage"]) {
+      for (const [i, name] of names.entries()) {
+        const query = new URLSearchParams({ name });
+        expect(await counted(`${root}/queues/named/groups?${query}`)).toEqual([name, i + 1]);
+      }
+      expect(await counted(`${root}/queues/named/groups`)).toMatch(/^name: /);
+    }
+  });
+
+  test("a group in a path is that group, or is refused if the host leaves a doubt", async () => {
+    const names = [...NAMES, "a/b", "2031/03/09"];
+    await fill("paths", [...names, "c%2Fd", "e%2ff", "g/h%2Fi"]);
+    const byPath = (name) => counted(`/queues/paths/groups/${encodeURIComponent(name)}`);
+    for (const [i, name] of names.entries()) expect(await byPath(name)).toEqual([name, i + 1]);
+    expect(await byPath("no/jobs")).toEqual(["no/jobs", 0]);
+    expect(await byPath("c/d")).toContain("Use groups?name=");
+  });
+});
