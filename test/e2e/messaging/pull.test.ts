@@ -88,14 +88,16 @@ describe("receive", () => {
     const poll = app.take(name, { max: 10 }, 1);
     await app.consume(name, "finish", { receipt: first.receipt });
     const second = await poll;
-    expect([first, second].map((job) => JSON.parse(bytesOf(job)))).toEqual(["a", "b"]);
+    expect(JSON.parse(bytesOf(first))).toBe("a");
 
     await app.api.patch(`/manage/queues/${name}`, { paused: true });
     await app.consume(name, "finish", { receipt: second.receipt });
     expect((await app.consume(name, "receive")).body.jobs).toEqual([]);
     const resumed = app.take(name);
     await app.apis[1].patch(`/manage/queues/${name}`, { paused: false });
-    expect(String(bytesOf(await resumed))).toBe('{"last":true}');
+    // Only jobs of one order key have a promised order, so either of these may come first.
+    const rest = [second, await resumed].map((job) => String(bytesOf(job)));
+    expect(rest.sort()).toEqual(['"b"', '{"last":true}']);
   });
 
   it("names what is wrong with a request", async () => {
