@@ -47,6 +47,8 @@ export interface JobStatus<Result = unknown> {
   group?: string;
   progress?: unknown;
   result?: Result;
+  /** Why a done job has no `result`: what its handler returned could not be stored as JSON. */
+  resultOmitted?: string;
   reason?: Reason;
   errors: JobError[];
 }
@@ -113,14 +115,18 @@ export interface Rate {
 
 export interface QueueSettings {
   name: string;
-  kind: "code" | "pull" | "webhook";
+  /** A `retired` queue holds jobs, but is no longer in the app's code. */
+  kind: "code" | "pull" | "webhook" | "retired";
+  /** Stands for `concurrency`, `rate` and `retentionSeconds`. Send it as `If-Match` with a change. */
+  etag: string;
   paused: boolean;
   concurrency?: number;
   rate?: Rate;
   attempts: number;
   timeoutSeconds: number;
   leaseSeconds: number;
-  retentionSeconds: number;
+  /** A retired queue may have none, and then nothing is removed. */
+  retentionSeconds?: number;
   maxLength?: number;
   deadLetterQueue?: string;
   autoDeleteAfterIdleSeconds?: number;
@@ -136,6 +142,8 @@ export interface QueueStatus extends QueueSettings {
   lowerBounds: JobState[];
   /** How long the oldest due job has waited; 0 when none is due. */
   oldestQueuedSeconds: number;
+  /** The server's time of these figures. As `diedBefore`, it selects the dead letters counted. */
+  asOf: string;
 }
 
 /** `secret` and `consumerToken` are shown once, by the request that generated them. */
@@ -166,6 +174,11 @@ export interface BulkReply {
   cursor?: string;
 }
 
+export interface MoveReply extends BulkReply {
+  /** The jobs that stay where they are. */
+  skipped: number;
+}
+
 /** Dead letters that share their last error. */
 export interface ErrorGroup {
   error: string;
@@ -175,9 +188,17 @@ export interface ErrorGroup {
   ids: string[];
 }
 
+export interface ErrorGroups {
+  groups: ErrorGroup[];
+  /** Whether some dead letters are in none of the groups. */
+  partial: boolean;
+  asOf: string;
+}
+
 export interface TopicStatus {
   name: string;
-  bindings: { queue: string; patterns: string[]; inCode: boolean }[];
+  /** `etag` stands for the patterns. Send it as `If-Match` with a change. */
+  bindings: { queue: string; patterns: string[]; inCode: boolean; etag: string }[];
 }
 
 export interface ScheduleStatus {

@@ -21,6 +21,7 @@ export const PROBLEMS = {
   queue_not_empty: [409, "The queue is not empty"],
   queue_closing: [409, "The queue is being deleted"],
   length_required: [411, "Content-Length required"],
+  edit_conflict: [412, "Changed by someone else"],
   too_large: [413, "Too large"],
   unsupported_encoding: [415, "Unsupported encoding"],
   schema_failed: [422, "The payload does not fit the schema"],

@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { declareQueue, generateQueueName, overrideQueue } from "../queues/declare.js";
 import { deleteQueue } from "../queues/delete.js";
+import type { Precondition } from "../queues/etags.js";
 import { settingsOf } from "../queues/queue.js";
 import { forEachQueue, readQueue, unknownQueue } from "../queues/registry.js";
 import { Declaration, Overrides } from "../queues/settings.js";
@@ -12,7 +13,7 @@ import { bind, listTopics, unbind } from "../topics/bindings.js";
 import { Patterns } from "../topics/patterns.js";
 import { json } from "./replies.js";
 import { BooleanParameter } from "./request.js";
-import { route, type Call, type Reply, type Route } from "./route.js";
+import { route, type Call, type Incoming, type Reply, type Route } from "./route.js";
 
 async function declare(
   { engine, base, body }: Call<unknown, Declaration>,
@@ -20,6 +21,15 @@ async function declare(
 ): Promise<Reply> {
   const { created, reply } = await declareQueue(engine, name, body);
   return json(created ? 201 : 200, reply, { location: `${base}/manage/queues/${name}` });
+}
+
+const IF_MATCH = { "If-Match": "The `etag` that was last read. A change since then is a 412" };
+
+function preconditionOf({ headers }: Incoming): Precondition {
+  return {
+    ifMatch: headers.get("if-match") ?? undefined,
+    ifNoneMatch: headers.get("if-none-match") ?? undefined,
+  };
 }
 
 export const manageQueueRoutes: Route[] = [
@@ -64,10 +74,12 @@ export const manageQueueRoutes: Route[] = [
     method: "PATCH",
     path: "/manage/queues/:queue",
     summary: "Pause or resume a queue, or change its limits",
+    headers: IF_MATCH,
     body: Overrides,
     replies: { 200: ["The new settings", "Settings"] },
-    async handle({ engine, param, body }) {
-      return json(200, settingsOf(await overrideQueue(engine, param("queue"), body)));
+    async handle({ engine, request, param, body }) {
+      const queue = await overrideQueue(engine, param("queue"), body, preconditionOf(request));
+      return json(200, settingsOf(queue));
     },
   }),
   route({
@@ -94,11 +106,12 @@ export const manageQueueRoutes: Route[] = [
     method: "PUT",
     path: "/manage/topics/:topic/bindings/:queue",
     summary: "Bind a queue to a topic",
+    headers: { ...IF_MATCH, "If-None-Match": "With `*`, a binding that exists is a 412" },
     body: z.strictObject({ patterns: Patterns }),
     replies: { 200: ["The patterns are replaced"], 201: ["The binding is new"] },
-    async handle({ engine, param, body: { patterns } }) {
+    async handle({ engine, request, param, body: { patterns } }) {
       const [topic, queue] = [param("topic"), param("queue")];
-      const created = await bind(engine, topic, queue, patterns);
+      const created = await bind(engine, topic, queue, patterns, preconditionOf(request));
       return json(created ? 201 : 200, { topic, queue, patterns });
     },
   }),
@@ -106,10 +119,11 @@ export const manageQueueRoutes: Route[] = [
     method: "DELETE",
     path: "/manage/topics/:topic/bindings/:queue",
     summary: "Remove a binding",
+    headers: IF_MATCH,
     replies: { 200: ["The binding is gone"] },
-    async handle({ engine, param }) {
+    async handle({ engine, request, param }) {
       const [topic, queue] = [param("topic"), param("queue")];
-      await unbind(engine, topic, queue);
+      await unbind(engine, topic, queue, preconditionOf(request));
       return json(200, { topic, queue, patterns: [] });
     },
   }),

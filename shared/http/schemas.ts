@@ -43,6 +43,7 @@ const Job = shape<Api.JobStatus>({
   group: text.optional(),
   progress: z.unknown().optional(),
   result: z.unknown().optional(),
+  resultOmitted: text.optional(),
   reason: z
     .enum(["exhausted", "permanent", "interrupted", "invalid", "poisoned", "expired"])
     .optional(),
@@ -88,14 +89,15 @@ const Counts = shape<Api.Counts>({
 
 const Settings = shape<Api.QueueSettings>({
   name: text,
-  kind: z.enum(["code", "pull", "webhook"]),
+  kind: z.enum(["code", "pull", "webhook", "retired"]),
+  etag: text,
   paused: z.boolean(),
   concurrency: count.optional(),
   rate: RateLimit.optional(),
   attempts: count,
   timeoutSeconds: z.number(),
   leaseSeconds: z.number(),
-  retentionSeconds: z.number(),
+  retentionSeconds: z.number().optional(),
   maxLength: count.optional(),
   deadLetterQueue: text.optional(),
   autoDeleteAfterIdleSeconds: z.number().optional(),
@@ -109,6 +111,7 @@ const Queue = shape<Api.QueueStatus>({
   counts: Counts,
   lowerBounds: z.array(State),
   oldestQueuedSeconds: z.number(),
+  asOf: time,
 });
 
 const HookJob = z.object({ id: text, queue: text, duplicate: z.boolean() });
@@ -154,17 +157,21 @@ export const SCHEMAS = {
   Group: shape<Api.GroupStatus>({ group: text, counts: Counts }),
   JobPage: shape<Api.JobPage>({ jobs: z.array(JobDetail), cursor: text.optional() }),
   BulkReply: shape<Api.BulkReply>({ count, cursor: text.optional() }),
-  ErrorGroups: z.object({
+  MoveReply: shape<Api.MoveReply>({ count, skipped: count, cursor: text.optional() }),
+  ErrorGroups: shape<Api.ErrorGroups>({
     groups: z.array(
       shape<Api.ErrorGroup>({ error: text, count, lastAt: time, ids: z.array(text) }),
     ),
     partial: z.boolean(),
+    asOf: time,
   }),
   Topics: z.object({
     topics: z.array(
       shape<Api.TopicStatus>({
         name: text,
-        bindings: z.array(z.object({ queue: text, patterns: z.array(text), inCode: z.boolean() })),
+        bindings: z.array(
+          z.object({ queue: text, patterns: z.array(text), inCode: z.boolean(), etag: text }),
+        ),
       }),
     ),
   }),

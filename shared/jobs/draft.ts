@@ -21,7 +21,7 @@ export const Label = z
 
 /** Without an offset a time could mean any of 24, so it is refused. */
 const IsoTime = z.iso.datetime({ offset: true });
-const Time = z
+export const Time = z
   .union([IsoTime, z.iso.datetime({ offset: true, precision: -1 }), z.date()], {
     error: "must be an ISO 8601 time with an offset, such as 2031-03-09T14:30:00Z",
   })

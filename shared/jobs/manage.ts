@@ -8,7 +8,7 @@ import type { Queue } from "../queues/queue.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 import { REMOVE, type Change } from "./commit.js";
-import { Label } from "./draft.js";
+import { Label, Time } from "./draft.js";
 import { changeJob, handOver } from "./follow-up.js";
 import { isJobId, SHARDS } from "./ids.js";
 import { rangeAfter, scanShard } from "./indexes.js";
@@ -55,6 +55,8 @@ export const DeadSelection = Chosen.extend({
   /** The whole last error. */
   error: z.string().optional(),
   all: z.literal(true).optional(),
+  /** Leaves out jobs that died after this time, such as the `asOf` of the figures last seen. */
+  diedBefore: Time.optional(),
 }).refine(...oneOf("ids", "errorContains", "error", "group", "all"));
 
 export type Selection = z.infer<typeof DeadSelection>;
@@ -104,7 +106,11 @@ export async function manageJobs(
   const startedAt = engine.clock.now();
   const position = decodeCursor(selection.cursor) ?? { cutoff: startedAt, shard: 0 };
   // Jobs named by id are taken as they are, whatever another instance's clock says.
-  const decide = decisionOf(action, selection.ids ? Infinity : position.cutoff);
+  const cutoff = Math.min(
+    selection.ids ? Infinity : position.cutoff,
+    selection.diedBefore ?? Infinity,
+  );
+  const decide = decisionOf(action, cutoff);
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
     const snapshots = await all(
       ids.map(async (id) => {
@@ -124,7 +130,7 @@ export async function manageJobs(
   };
   if (selection.ids) return { count: await apply([...new Set(selection.ids)]) };
 
-  const { range, chooses } = rowsOf(action, selection, position.cutoff);
+  const { range, chooses } = rowsOf(action, selection, cutoff);
   let count = 0;
   for (let seen = 0; position.shard < SHARDS.length;) {
     if (seen >= SLICE_JOBS || (seen > 0 && engine.clock.now() - startedAt > SLICE_MS)) {

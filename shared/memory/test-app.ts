@@ -1,12 +1,13 @@
 /** Runs an app's real definitions in memory, under a clock that the test moves. */
 import { stringify } from "safe-stable-stringify";
+import type { z } from "zod";
 import type { JobDetail, JobState, JobStatus, PublishReply, QueueStatus } from "../api.js";
 import { defineApp, type AppOptions } from "../app.js";
 import { createEngine, type HostSettings } from "../engine.js";
 import { checked } from "../errors.js";
 import { hasEnded, type Job } from "../jobs/job.js";
 import { listJobs, requireJob } from "../jobs/lookup.js";
-import { cancelJob, DeadSelection, manageJobs, type Selection } from "../jobs/manage.js";
+import { cancelJob, DeadSelection, manageJobs } from "../jobs/manage.js";
 import { send, submissionOf, type SendOptions } from "../jobs/send.js";
 import { jobStatus, submitReply, withDetail } from "../jobs/view.js";
 import { createManualClock } from "../manual-clock.js";
@@ -30,6 +31,8 @@ export interface TestAppOptions extends AppOptions {
 /** A queue's definition, which carries its types, or its name. */
 type Target<Input = unknown, Result = unknown> =
   string | { readonly name: string; readonly "~types"?: { input: Input; result: Result } };
+
+type Selection = z.input<typeof DeadSelection>;
 
 type TestJob<Result> = JobDetail & JobStatus<Result>;
 

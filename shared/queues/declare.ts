@@ -6,6 +6,7 @@ import { checked, Refusal } from "../errors.js";
 import { sendPump } from "../running/wake.js";
 import { digest } from "../text.js";
 import { planWebhook } from "../webhooks/secrets.js";
+import { checkPrecondition, type Precondition } from "./etags.js";
 import { resolveQueue, settingsOf, type Queue, type QueueRecord } from "./queue.js";
 import { changeQueue, editQueue, readQueue } from "./registry.js";
 import { QueueName, type Declaration, type Overrides } from "./settings.js";
@@ -109,10 +110,15 @@ export async function overrideQueue(
   engine: Engine,
   name: string,
   change: Overrides,
+  precondition: Precondition = {},
 ): Promise<Queue> {
   const revision = token(engine);
-  const queue = await changeQueue(engine, name, ({ record }) => {
-    return { ...record, revision, overrides: { ...record.overrides, ...change } };
+  const queue = await changeQueue(engine, name, (current) => {
+    const { record } = current;
+    const changed = { ...record, revision, overrides: { ...record.overrides, ...change } };
+    const [before, after] = [current, resolveQueue(engine, name, changed) as Queue].map(settingsOf);
+    checkPrecondition(precondition, `the settings of "${name}"`, before?.etag, after?.etag);
+    return changed;
   });
   if (!queue.paused) await sendPump(engine, queue);
   return queue;

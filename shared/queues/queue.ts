@@ -5,6 +5,7 @@ import type { Policy } from "../jobs/transitions.js";
 import { MAX } from "../limits.js";
 import type { WebhookSecrets } from "../webhooks/secrets.js";
 import type { Handler, QueueOptions, Source } from "./definition.js";
+import { etagOf } from "./etags.js";
 import type { Declaration, Overrides } from "./settings.js";
 
 /** What is stored about a queue. One that is defined in code has only what operators changed. */
@@ -125,6 +126,7 @@ export function settingsOf(queue: Queue): QueueSettings {
   return {
     name: queue.name,
     kind: queue.kind,
+    etag: etagOf([queue.concurrency, queue.rate, queue.retentionSeconds]),
     paused: queue.paused,
     concurrency: queue.concurrency,
     rate: queue.rate,

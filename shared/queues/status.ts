@@ -1,5 +1,5 @@
 /** What operators see of a queue. Each figure comes from a bounded read of an index. */
-import type { Counts, ErrorGroup, GroupStatus, JobState, QueueStatus } from "../api.js";
+import type { Counts, ErrorGroups, GroupStatus, JobState, QueueStatus } from "../api.js";
 import { all } from "../async/tasks.js";
 import type { Engine } from "../engine.js";
 import { NewerFormatError } from "../format.js";
@@ -77,7 +77,8 @@ export async function queueStatus(
   oldest = Math.min(oldest, await lines.waitingSince(engine, queue));
   const lowerBounds = JOB_STATES.filter((state) => counts[state] > COUNT_CAPS[state]);
   for (const state of lowerBounds) counts[state] = COUNT_CAPS[state];
-  return { ...settingsOf(queue), counts, lowerBounds, oldestQueuedSeconds: (now - oldest) / 1000 };
+  const oldestQueuedSeconds = (now - oldest) / 1000;
+  return { ...settingsOf(queue), counts, lowerBounds, oldestQueuedSeconds, asOf: isoTime(now) };
 }
 
 /** Exact, at one page for each 1,000 jobs of the group. */
@@ -97,10 +98,8 @@ const ERROR_GROUPS = 100;
 const IDS_PER_GROUP = 5;
 
 /** The most common last errors among the most recent dead letters. */
-export async function errorGroups(
-  engine: Engine,
-  queue: Queue,
-): Promise<{ groups: ErrorGroup[]; partial: boolean }> {
+export async function errorGroups(engine: Engine, queue: Queue): Promise<ErrorGroups> {
+  const asOf = isoTime(engine.clock.now());
   const byError = new Map<string, { id: string; at: number }[]>();
   const seen = await visitRows(engine, queue, indexRange("dead"), COUNT_CAPS.dead, (row) => {
     const error = errorOf(row);
@@ -114,5 +113,5 @@ export async function errorGroups(
     const ids = latest.map(({ id }) => id);
     return { error, count: jobs.length, lastAt: isoTime(latest[0]?.at ?? 0), ids };
   });
-  return { groups, partial: seen > COUNT_CAPS.dead || byError.size > ERROR_GROUPS };
+  return { groups, partial: seen > COUNT_CAPS.dead || byError.size > ERROR_GROUPS, asOf };
 }

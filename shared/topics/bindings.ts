@@ -4,7 +4,8 @@ import type { TopicStatus } from "../api.js";
 import { APP_PARTITION, listDocuments, putDocument, readDocument } from "../documents.js";
 import type { Engine } from "../engine.js";
 import { checked, Refusal } from "../errors.js";
-import type { Queue } from "../queues/queue.js";
+import { checkPrecondition, etagOf, type Precondition } from "../queues/etags.js";
+import type { Queue, QueueRecord } from "../queues/queue.js";
 import { changeQueue, listQueues, requireQueue } from "../queues/registry.js";
 import { PlainName } from "../queues/settings.js";
 import { quote, toBytes } from "../text.js";
@@ -21,7 +22,31 @@ function bindingsOf(engine: Engine, topic: string, queues: Queue[]): TopicStatus
       .filter((binding) => binding.topic === topic)
       .map(({ patterns }) => ({ queue: name, patterns, inCode: false })),
   );
-  return [...inCode.map((binding) => ({ ...binding, inCode: true })), ...stored];
+  const bindings = [...inCode.map((binding) => ({ ...binding, inCode: true })), ...stored];
+  return bindings.map((binding) => ({ ...binding, etag: etagOf(binding.patterns) }));
+}
+
+/** The record with the queue's binding to `topic` set to `patterns`, or removed without them. */
+function withBinding(
+  { name, record }: Queue,
+  topic: string,
+  patterns: string[] | undefined,
+  precondition: Precondition,
+): QueueRecord {
+  const current = record.bindings?.find((binding) => binding.topic === topic)?.patterns;
+  const subject = `the binding of "${name}" to "${topic}"`;
+  checkPrecondition(
+    precondition,
+    subject,
+    current && etagOf(current),
+    patterns && etagOf(patterns),
+  );
+  const others = record.bindings?.filter((binding) => binding.topic !== topic);
+  return { ...record, bindings: patterns ? [...(others ?? []), { topic, patterns }] : others };
+}
+
+function isBound({ record }: Queue, topic: string): boolean {
+  return record.bindings?.some((binding) => binding.topic === topic) ?? false;
 }
 
 /** The queues that get a message, each once. Bindings are read afresh, so none is missed. */
@@ -52,30 +77,34 @@ export async function bind(
   topic: string,
   name: string,
   patterns: string[],
+  precondition: Precondition = {},
 ): Promise<boolean> {
   checked(z.object({ topic: PlainName }), { topic });
   await requireQueue(engine, name);
   await putDocument(engine, { partition: APP_PARTITION, key: TOPIC_PREFIX + topic }, {});
   let created = false;
-  await changeQueue(engine, name, ({ record }) => {
-    const others = (record.bindings ?? []).filter((binding) => binding.topic !== topic);
-    created ||= others.length === (record.bindings?.length ?? 0);
-    const bindings = [...others, { topic, patterns }];
-    if (toBytes(JSON.stringify(bindings)).length > BINDING_BYTES_PER_QUEUE) {
+  await changeQueue(engine, name, (queue) => {
+    created ||= !isBound(queue, topic);
+    const record = withBinding(queue, topic, patterns, precondition);
+    if (toBytes(JSON.stringify(record.bindings)).length > BINDING_BYTES_PER_QUEUE) {
       throw new Refusal("too_large", "A queue's bindings may take 256 KiB at most.");
     }
-    return { ...record, bindings };
+    return record;
   });
   return created;
 }
 
 /** Removing a binding that is not there succeeds, unless the app's code makes it. */
-export async function unbind(engine: Engine, topic: string, name: string): Promise<void> {
+export async function unbind(
+  engine: Engine,
+  topic: string,
+  name: string,
+  precondition: Precondition = {},
+): Promise<void> {
   let removed = false;
-  await changeQueue(engine, name, ({ record }) => {
-    const bindings = record.bindings?.filter((binding) => binding.topic !== topic);
-    removed ||= bindings?.length !== record.bindings?.length;
-    return { ...record, bindings };
+  await changeQueue(engine, name, (queue) => {
+    removed ||= isBound(queue, topic);
+    return withBinding(queue, topic, undefined, precondition);
   });
   if (!removed && engine.app.topics.get(topic)?.bindings.some(({ queue }) => queue === name)) {
     throw new Refusal("queue_conflict", `The app's code binds "${name}" to "${topic}".`);
