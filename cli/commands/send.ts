@@ -31,13 +31,16 @@ export function addSend(program: Command): void {
     .option("--encoding <name>", "such as windows-1252 (default: UTF-8)")
     .option("--delimiter <char>", "a table's delimiter (default: detected)", delimiter)
     .option("--header-line <n>", "the line that holds the column names", positiveInteger)
-    .addOption(
-      new Option("--columns <a,b,c>", "the column names of a table that has no header")
-        .argParser((text) => nonEmpty(text).split(","))
-        .conflicts("headerLine"),
+    .option(
+      "--columns <a,b,c>",
+      "the column names, if there is no header or to replace those on --header-line",
+      (text) => nonEmpty(text).split(","),
     )
     .option("--no-trim", "keep spaces around values that are not quoted")
-    .option("--all-rows", "also send rows that look like units, totals, rules or a header")
+    .option(
+      "--all-rows",
+      "also send rows that look like a header, a comment, units, totals or a rule",
+    )
     .action((queue: string, file: string | undefined, options: SendOptions) =>
       run(options, async (transport) => {
         const { sendFile } = await import("./send/send-file.js");

@@ -1,5 +1,12 @@
-import { checkIsHeader, NAME_THE_HEADER, otherThanData, unnamedCell } from "./csv-layout.js";
+import {
+  checkHasNoHeader,
+  checkIsHeader,
+  isComment,
+  isSecondHeader,
+  unnamedCell,
+} from "./csv-header.js";
 import { readRows, sniffDelimiter, type Row } from "./csv-rows.js";
+import { totalsFinder } from "./csv-totals.js";
 import { InputError, type SourceRecord } from "./record.js";
 import { LINE_BREAK } from "./text.js";
 
@@ -7,11 +14,15 @@ export interface CsvOptions {
   delimiter?: string;
   /** The line that holds the column names. Lines above it are skipped. */
   headerLine?: number;
-  /** The column names, for a table that has no header. */
+  /** The column names. They replace those on `headerLine`; without it, the table has no header. */
   columns?: string[];
+  /** Names that the user expects. A first row that holds one of them is the header. */
+  knownNames?: string[];
+  /** Is told how the first row was read, unless `headerLine` names it. */
+  explain?: (text: string) => void;
   /** Whether to drop spaces around values that are not quoted. Default true. */
   trim?: boolean;
-  /** Keeps rows that look like units, totals, a ruled line or the header again. */
+  /** Keeps rows that look like a header, a comment, units, totals or a ruled line. */
   allRows?: boolean;
 }
 
@@ -43,15 +54,43 @@ export async function* readCsv(
 
   const first: Row[] = [];
   for await (const row of rows()) if (first.push(row) > SAMPLE_ROWS) break;
-  const header = options.columns ? { line: 0, cells: options.columns } : first.shift();
-  if (!header) return;
-  const names = columnNames(header);
-  if (!options.columns && !options.headerLine) checkIsHeader(header.line, names, first);
+  const { columns, headerLine, allRows } = options;
+  // The header's line is known only if the user named it, and it is not blank.
+  const named = first[0]?.line === headerLine;
+  const header = named || !columns ? first.shift() : undefined;
+  if (!header && !columns) return;
+  const names = columnNames(columns ?? header?.cells ?? []);
+  const headerNames = header ? columnNames(header.cells) : names;
+  const repeatsHeader = ({ cells }: Row): boolean =>
+    headerNames.every((name, column) => name === cells[column]?.trim());
+  const data = first.filter((row) => !isComment(row) && !(header && repeatsHeader(row)));
+  const [next, ...rest] = data;
+
+  if (header && !named) checkIsHeader({ ...header, cells: names }, data, options.knownNames ?? []);
+  if (!header && !allRows) checkHasNoHeader(names, data);
+  checkNamesDiffer(names, columns ? undefined : header?.line);
+  if (header && !named) {
+    options.explain?.(`Taking line ${header.line} for the column names: ${names.join(", ")}`);
+  } else if (!header && next) {
+    const remedy = `If it is a header, add --header-line ${next.line}.`;
+    options.explain?.(`Taking line ${next.line} for data. ${remedy}`);
+  }
+
+  const unitsLine = header && next?.cells[0] === "" && isSecondHeader(next, rest) && next.line;
+  const isTotals = totalsFinder();
+  const otherThanData = (row: Row): string | undefined => {
+    const cells = row.cells.map((cell) => cell.trim());
+    if (repeatsHeader(row)) return "the header again";
+    if (isComment(row)) return "a comment";
+    if (cells.every((cell) => /^([-=:+]{2,})?$/.test(cell))) return "a ruled line";
+    if (row.line === unitsLine) return "a row of units";
+    return isTotals(cells) ? "a row of totals" : undefined;
+  };
 
   for await (const row of rows()) {
-    if (row.line <= header.line) continue;
+    if (row.line === header?.line) continue;
     const record = toRecord(names, row);
-    const kind = !options.allRows && otherThanData(row, names, first);
+    const kind = !allRows && otherThanData(row);
     if (kind && "json" in record) {
       const problem = `this looks like ${kind}; --all-rows sends it`;
       yield { line: row.line, problem, withheld: record.json };
@@ -78,25 +117,25 @@ async function* fromLine(chunks: AsyncIterable<string>, first: number): AsyncGen
   }
 }
 
-/** How many cells there are up to the last that holds text. */
-function filled(cells: string[]): number {
-  return cells.findLastIndex((cell) => cell.trim()) + 1;
+/** The cells up to the last that holds text. */
+function columnNames(cells: string[]): string[] {
+  const names = cells.map((cell) => cell.trim());
+  if (names.some((name) => name.includes("\0"))) {
+    throw new InputError("the text holds NUL characters. For UTF-16, pass --encoding utf-16le");
+  }
+  return names.slice(0, names.findLastIndex(Boolean) + 1);
 }
 
-function columnNames({ line, cells }: Row): string[] {
-  const where = line ? `line ${line}` : "--columns";
-  const names = cells.slice(0, filled(cells)).map((cell) => cell.trim());
-  const seen = new Set<string>();
-  for (const name of names) {
-    if (name.includes("\0")) {
-      throw new InputError(`${where} holds NUL characters. For UTF-16, pass --encoding utf-16le`);
-    }
-    if (name && seen.has(name)) {
-      throw new InputError(`${where}: two columns are named "${name}". ${NAME_THE_HEADER}`);
-    }
-    seen.add(name);
-  }
-  return names;
+/** `line` is where the names are in the file, unless they come from `--columns`. */
+function checkNamesDiffer(names: string[], line: number | undefined): void {
+  const repeated = names.find((name, column) => name && names.indexOf(name) < column);
+  if (!repeated) return;
+  const cause = `two columns are named "${repeated}"`;
+  throw new InputError(
+    line
+      ? `line ${line}: ${cause}. Replace the names with --header-line ${line} --columns a,b,c`
+      : `--columns: ${cause}`,
+  );
 }
 
 function toRecord(names: string[], row: Row): SourceRecord {

@@ -11,7 +11,7 @@ export async function* readJson(chunks: AsyncIterable<string>): AsyncGenerator<S
   const parse = jsoncParser({
     jsonStreaming: true,
     streamValues: false,
-    streamWhitespace: false,
+    streamWhitespace: true,
     streamComments: false,
     packComments: false,
     maxPackedLength: MAX_RECORD_LENGTH,
@@ -45,9 +45,17 @@ class RecordAssembler {
   #line = 0;
   #json = "";
   #comma = false;
+  #afterNumber = false;
 
   /** Returns the record that `token` completes, if any. */
   add(token: JsoncToken, line: number): SourceRecord | undefined {
+    // The parser would read a top-level 007 as three values, and 2031-03-03 as five.
+    const isNumber = token.name === "numberValue";
+    if (isNumber && this.#afterNumber && this.#place === "values" && this.#depth === 0) {
+      throw new InputError(`line ${line}: not valid JSON: a code or a date needs quotes`);
+    }
+    this.#afterNumber = isNumber;
+    if (token.name === "whitespace") return undefined;
     if (this.#depth === 0) {
       if (this.#isOuterBracket(token, line)) return undefined;
       this.#line = line;

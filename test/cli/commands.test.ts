@@ -144,6 +144,43 @@ describe("an import", () => {
     expect(keyed).toMatchObject({ code: 0, json: { accepted: 2, duplicates: 1 } });
   });
 
+  it.each([
+    ["a.json", "[", "]"],
+    ["a.ndjson", "", ""],
+  ])("keeps every value of %s as it was written", async (name, before, after) => {
+    const queue = await app.pullQueue();
+    const texts = consume(queue);
+    const record = '{"a":[2e18,1E+400,1e-400,-0,1.10,0.1234567890123456789012],"b":"\\ud800 007"}';
+    await quayside(`send ${queue} ${file(name, before + record + after)} --wait`);
+    expect(texts).toEqual([record]);
+  });
+
+  it("sends a table of plain text once it knows the header, and says what it took line 1 for", async () => {
+    const queue = await app.pullQueue();
+    const texts = consume(queue);
+    const send = (args) =>
+      quayside(`send ${queue} --wait${args}`, { input: "Name,City\nAnn,Oslo\n" });
+    expect(await send("")).toMatchObject({
+      code: 2,
+      err: expect.stringContaining("--header-line 1"),
+    });
+    expect(await send(" --key-field Name")).toMatchObject({
+      code: 0,
+      err: "Taking line 1 for the column names: Name, City\n",
+    });
+    expect(await send(" --header-line 1 --columns who,where")).toMatchObject({ code: 0, err: "" });
+    expect(texts).toEqual(['{"Name":"Ann","City":"Oslo"}', '{"who":"Ann","where":"Oslo"}']);
+    expect((await send(" --columns a,b")).err).toContain("Taking line 1 for data.");
+  });
+
+  it.each(["a%41", "a/b", ".."])("waits for a group that is named %s", async (group) => {
+    const queue = await app.pullQueue();
+    const sent = await quayside(`send ${queue} --group ${group} --timeout 0 --json`, {
+      input: numbers(2),
+    });
+    expect(sent).toMatchObject({ code: 4, json: { group, counts: { queued: 2 } } });
+  });
+
   it("also waits for the records that an earlier import sent", async () => {
     const queue = await app.pullQueue();
     await quayside(`send ${queue} --key-field n`, { input: numbers(3) });
@@ -171,6 +208,19 @@ describe("an import", () => {
       const of = (all) => all.filter((line) => line.includes(customer));
       expect(of(texts)).toEqual(of(lines));
     }
+  });
+
+  it("sends no later request while a row of an order key waits for room", async () => {
+    const queue = await app.pullQueue({ maxLength: 1 });
+    // Two of these rows fill a request.
+    const pad = "x".repeat(1_500_000);
+    const lines = Array.from({ length: 5 }, (_, n) => JSON.stringify({ customer: "c", n, pad }));
+    const texts = consume(queue);
+    const sent = await quayside(`send ${queue} --order-key-field customer --wait`, {
+      input: lines.join("\n"),
+    });
+    expect(sent).toMatchObject({ code: 0, err: expect.stringContaining("Waiting for room") });
+    expect(texts.map((line) => JSON.parse(line).n)).toEqual([0, 1, 2, 3, 4]);
   });
 
   it("shows a progress bar at a terminal only", async () => {

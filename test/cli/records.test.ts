@@ -1,7 +1,8 @@
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import fc from "fast-check";
+import { globSync } from "tinyglobby";
 import { afterAll, describe, expect, it } from "vitest";
 import { survey } from "../../cli/commands/send/input.js";
 import { readCsv } from "../../cli/records/csv.js";
@@ -60,24 +61,119 @@ describe("tables", () => {
   it.each([
     ["a title", `Orders\n\n${semicolons}`, /line 1 does not look like the header/, 3],
     ["a padded title", `Orders,,\n${csv}`, /line 1 does not look like the header/, 2],
-    ["export notes", "# From: x\n# At: y\na;b\nc;d\n", /line 1 does not look like the header/, 3],
+    ["export notes", "# From: x\n# At: y\na;b\nc;d\n", /line 1 looks like a comment/, 3],
     ["group names", "Who,,What\nid,name,qty\n1,a,2\n", /no name for column 2/, 2],
     ["two headers", "A,B\nid,qty\n1,2\n3,4\n", /lines 1 and 2 both look like/, 2],
     ["two headers over one column of numbers", "A,B\nname,qty\na,2\nb,\nc,4\n", /both look/, 2],
-    ["numbers for names", "2023,2024\n5,6\n", /looks like data/, 1],
+    [
+      "a comment with as many commas",
+      "# made by Ann, May\nid,qty\n1,2\n",
+      /comment.*line 2 holds/,
+      2,
+    ],
+    ["a title with as many commas", "Orders, May 2031\nid,qty\n1,2\n3,4\n", /line 2 holds/, 2],
+    ["a title over one column", "Guests\nto\na@example.com\nb@example.com\n", /line 2 holds/, 2],
+    ["numbers for names", "2023,2024\n5,6\n", /could be column names or data/, 1],
+    ["names that look like their values", "Name,City\nAnn,Oslo\n", /--header-line 1/, 1],
   ])("stops at %s, until told the header's line", async (_, content, message, headerLine) => {
     await expect(read("a.csv", content)).rejects.toThrow(message);
     const [first] = await read("a.csv", content, { headerLine });
     expect(first).toEqual({ line: headerLine + 1, json: expect.any(String) });
   });
 
-  it("does not take the first of a list of addresses for a header", async () => {
-    const list = "ann@example.com\nbob@example.com\n";
-    await expect(read("a.csv", list)).rejects.toThrow("--columns");
-    expect(values(await read("a.csv", list, { columns: ["to"] }))).toEqual([
-      { to: "ann@example.com" },
-      { to: "bob@example.com" },
+  it.each([
+    ["dates and amounts", "03 Mar 2031,Corner Bakery,4.20\n04 Mar 2031,Post Office,1.10"],
+    ["only text", "Ann,Oslo,red\nBob,New York,blue\nCy,Rome,green"],
+    ["only words in lower case", "ant,bee,cat\ndog,eel,fox"],
+    ["addresses", "Ann,ann@example.com,x\nBob,bob.b@example.org,y"],
+    ["codes", "A-17,open,x\nB-204,shut,y"],
+    ["a missing number", "Ann,n/a,x\nBob,4,y\nCy,5,z"],
+    ["a word for a number", "Ann,many,1\nBob,4,2\nCy,5,3"],
+    ["Japanese", "東京,晴れ,北\n大阪,雨,南"],
+  ])(
+    "stops at a table of %s with no header, and reads all of it with --columns",
+    async (_, table) => {
+      await expect(read("a.csv", table)).rejects.toThrow(/line 1 could be .*--columns/);
+      const records = values(await read("a.csv", table, { columns: ["a", "b", "c"] }));
+      expect(records.map((record) => Object.values(record).join())).toEqual(table.split("\n"));
+    },
+  );
+
+  it.each([
+    ["numbers", "Name,Age\nAnn,31\n"],
+    ["addresses", "Name,Mail\nAnn,ann@example.com\n"],
+    ["capitals", "name,city\nAnn,Oslo\n"],
+    ["numbers, with a digit in a name", "Date,CO2\n1958-03-01,315.70\n"],
+  ])("finds a header over %s, and says so", async (_, table) => {
+    const said = [];
+    const [names, cells] = table.split("\n").map((line) => line.split(","));
+    expect(values(await read("a.csv", table, { explain: (text) => said.push(text) }))).toEqual([
+      { [names[0]]: cells[0], [names[1]]: cells[1] },
     ]);
+    expect(said).toEqual([`Taking line 1 for the column names: ${names.join(", ")}`]);
+  });
+
+  it("finds the header of every real export, and stops at each once its header is cut off", async () => {
+    const files = globSync("node_modules/vega-datasets/data/*.{csv,tsv}");
+    expect(files).toHaveLength(24);
+    for (const file of files) {
+      const lines = readFileSync(file, "utf8").trim().split("\n").slice(0, 60);
+      const records = await read(basename(file), lines.join("\n"));
+      expect(
+        records.filter(({ json }) => json),
+        file,
+      ).toHaveLength(lines.length - 1);
+      await expect(read(basename(file), lines.slice(1).join("\n")), file).rejects.toThrow(
+        "--columns",
+      );
+    }
+  });
+
+  it.each([
+    ["repeated names", "id,amount,amount\n1,2,3\n", 1],
+    ["other names", "Nr,Netto,Brutto\n1,2,3\n", 1],
+    ["a title above it", "Orders,,\nNr,Netto,Brutto\n1,2,3\n", 2],
+    ["a comment above it", "# a, b, c\nNr,Netto,Brutto\n1,2,3\n", 2],
+  ])("replaces a header that has %s, and never sends it", async (_, table, headerLine) => {
+    const columns = ["id", "net", "gross"];
+    await expect(read("a.csv", table, { columns })).rejects.toThrow(`--header-line ${headerLine}`);
+    expect(values(await read("a.csv", table, { columns, headerLine }))).toEqual([
+      { id: "1", net: "2", gross: "3" },
+    ]);
+  });
+
+  it("knows a header of plain text by a name in --columns, unless told to send every row", async () => {
+    const [table, columns] = ["Name,City\nAnn,Oslo\n", ["name", "town"]];
+    await expect(read("a.csv", table, { columns })).rejects.toThrow(
+      "line 1 looks like column names",
+    );
+    expect(await read("a.csv", table, { columns, allRows: true })).toHaveLength(2);
+  });
+
+  it("loses no row when --header-line names a blank line", async () => {
+    const table = "Title\n\n1,2\n3,4\n";
+    await expect(read("a.csv", table, { headerLine: 2 })).rejects.toThrow("line 3 could be");
+    expect(await read("a.csv", table, { headerLine: 2, columns: ["a", "b"] })).toHaveLength(2);
+  });
+
+  it.each([
+    "harbour,9\ntotal,4\ntide,2",
+    "harbour,9\ntide,2\nTotal,4",
+    "total,4\nsubtotal,3\ntide,2",
+    "#harbour,9\n#1 fan,4\n#,2",
+  ])("sends every ordinary row of %j", async (table) => {
+    expect(values(await read("a.csv", `word,count\n${table}`))).toEqual(
+      table.split("\n").map((line) => ({ word: line.split(",")[0], count: line.split(",")[1] })),
+    );
+  });
+
+  it.each([
+    ["decimal commas", "a;1.200,50\nb;0,5\nTotal;1.201,00", [4]],
+    ["currencies and rounding", "a;$1,000.33\nb;$0.33\nTOTAL:;$1,000.67", [4]],
+    ["subtotals", "a;1\nb;2\nSubtotal;3\nc;4\nSubtotal;4\nGrand total;7", [4, 6, 7]],
+  ])("knows a row of totals by its sum, with %s", async (_, table, lines) => {
+    const records = await read("a.csv", `item;price\n${table}`);
+    expect(records.filter(({ problem }) => problem).map(({ line }) => line)).toEqual(lines);
   });
 
   it("refuses rows of units and totals, unless told to keep them", async () => {
@@ -91,6 +187,7 @@ describe("tables", () => {
 
   it.each([
     ["the header again", "\ufeffitem,weight"],
+    ["a comment", "# checked by Ann, in May"],
     ["a ruled line", "----,------"],
     ["a row of totals", "Subtotal,50"],
   ])("refuses %s between the rows", async (kind, row) => {
@@ -140,8 +237,10 @@ describe("tables", () => {
   });
 
   it("keeps unusual names, and stops at a repeated one", async () => {
-    expect((await read("a.csv", ",__proto__\n0,x\n"))[0].json).toBe('{"":"0","__proto__":"x"}');
-    await expect(read("a.csv", "a,b,a\n1,2,3\n")).rejects.toThrow('two columns are named "a"');
+    expect((await read("a.csv", ",__proto__\n0,7\n"))[0].json).toBe('{"":"0","__proto__":"7"}');
+    await expect(read("a.csv", "a,b,a\n1,2,3\n")).rejects.toThrow(
+      /two columns are named "a".*--header-line 1 --columns/,
+    );
   });
 
   it("stops at a row of endless columns", async () => {
@@ -151,8 +250,8 @@ describe("tables", () => {
   });
 
   it("keeps spaces in quotes, and all spaces when asked", async () => {
-    expect(values(await read("a.csv", 'a,b\n" x ", y \n'))).toEqual([{ a: " x ", b: "y" }]);
-    expect(values(await read("a.csv", "a\n y \n", { trim: false }))).toEqual([{ a: " y " }]);
+    expect(values(await read("a.csv", 'a,b\n" x ", Y \n'))).toEqual([{ a: " x ", b: "Y" }]);
+    expect(values(await read("a.csv", "a\n Y \n", { trim: false }))).toEqual([{ a: " Y " }]);
   });
 
   it("never guesses an encoding", async () => {
@@ -223,6 +322,9 @@ describe("JSON", () => {
   it.each([
     ["a.json", '[\n{"a":1},\n{"a":NaN}\n]', /line 3: not valid JSON.*NaN/],
     ["a.json", '[\n{"a":1},\n', /ends too early/],
+    ["a.json", "1 2\n007\n", /line 2: .*needs quotes/],
+    ["a.json", "2031-03-03", /line 1: .*needs quotes/],
+    ["a.json", "4,20\n", /line 1: not valid JSON/],
     ["a.json", "[1]\n[2]\n", /line 2.*--format ndjson/],
     ["a.json", "[".repeat(100_000), /nesting depth/],
     ["a.ndjson", "[1,2]\n", /--format json.*--format ndjson/],

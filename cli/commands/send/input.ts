@@ -8,7 +8,7 @@ import { batchLine } from "../../../shared/client/batch.js";
 import { fieldText } from "../../records/field.js";
 import { readRecords, type ReadOptions } from "../../records/read.js";
 import { InputError } from "../../records/record.js";
-import { oneLine, type Progress } from "../output.js";
+import { note, oneLine, type Progress } from "../output.js";
 import { UsageError } from "../remote.js";
 
 export interface InputOptions extends ReadOptions {
@@ -62,18 +62,25 @@ async function withCopy<T>(
   return use(copy);
 }
 
+/** The fields that the options name. A table's header must hold them. */
+function namedFields({ keyField, orderKeyField }: InputOptions): string[] {
+  return [keyField, orderKeyField].filter((name) => name !== undefined);
+}
+
 /** Reads everything once before anything is sent, so that a broken file sends nothing. */
 export async function survey(
   path: string,
   options: InputOptions,
   progress: Progress,
 ): Promise<Survey> {
-  const { keyField, keyPrefix, orderKeyField } = options;
+  const { keyField, keyPrefix } = options;
   const hash = createHash("sha256").update(JSON.stringify([keyField, keyPrefix]));
-  const unseen = new Set([keyField, orderKeyField].filter((name) => name !== undefined));
+  const knownNames = namedFields(options);
+  const unseen = new Set(knownNames);
+  const explain = (text: string): void => note(oneLine(text));
   let records = 0;
   let first: string | undefined;
-  for await (const record of readRecords(path, options)) {
+  for await (const record of readRecords(path, { ...options, knownNames, explain })) {
     progress(++records);
     // Withheld rows count too, or a second run with --all-rows would send every other row again.
     hash.update(`${"json" in record ? record.json : (record.withheld ?? "")}\n`);
@@ -114,7 +121,7 @@ export async function* items(
   const { keyField, orderKeyField, group = label } = options;
   const keyPrefix = options.keyPrefix ?? (keyField ? "" : `${label}:`);
   let position = 0;
-  for await (const record of readRecords(path, options)) {
+  for await (const record of readRecords(path, { ...options, knownNames: namedFields(options) })) {
     const place = { line: record.line, record: ++position };
     if ("problem" in record) {
       refuse(place, record.problem);

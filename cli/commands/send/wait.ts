@@ -9,8 +9,8 @@ export async function countGroup(
   queue: string,
   group: string,
 ): Promise<Counts> {
-  const path = ["queues", queue, "groups", group];
-  return (await transport<GroupStatus>({ method: "GET", path })).counts;
+  const path = ["queues", queue, "groups"];
+  return (await transport<GroupStatus>({ method: "GET", path, query: { name: group } })).counts;
 }
 
 export const unfinished = ({ queued, running }: Counts): number => queued + running;
