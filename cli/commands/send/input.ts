@@ -109,6 +109,7 @@ export interface Place {
 export interface Item {
   place: Place;
   text: string;
+  orderKey?: string;
 }
 
 /** The records as batch items. Those that cannot be sent go to `refuse`. */
@@ -134,7 +135,7 @@ export async function* items(
     else if ("problem" in order) refuse(place, order.problem);
     else {
       const text = batchLine(json, { key: keyPrefix + key.text, orderKey: order.text, group });
-      yield { place, text };
+      yield { place, text, orderKey: order.text };
     }
   }
 }
