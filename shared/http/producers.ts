@@ -22,7 +22,7 @@ import { withHandshakes } from "./handshakes.js";
 import { json } from "./replies.js";
 import { BooleanParameter, idempotencyKey, numberParameter, preferredWait } from "./request.js";
 import { route, type Call, type Route } from "./route.js";
-import { readSubmissions, requireAllStored } from "./submissions.js";
+import { isTemporary, readSubmissions, requireAllStored } from "./submissions.js";
 
 /** A `+` that was left unescaped in an offset arrives as a space. */
 const TimeParameter = z.string().overwrite((time) => time.replace(/(?<=T[\d:.]+) /, "+"));
@@ -187,7 +187,7 @@ const publishToTopic = route({
       return publish(engine, param("topic"), routed, { ...options, mandatory });
     };
     const accepted = Array.isArray(content)
-      ? await publishEach(content, query.orderKey === undefined ? PARALLEL_EVENTS : 1, publishOne)
+      ? await publishEach(content, query.orderKey !== undefined, publishOne)
       : await publishOne(content);
     return json(202, { jobs: await all(accepted.map((job) => submitReply(engine, job))) });
   },
@@ -195,15 +195,23 @@ const publishToTopic = route({
 
 const PARALLEL_EVENTS = 64;
 
+/**
+ * Ordered events go one at a time. Once one is refused for now, so are the rest: stored first, they
+ * would run before it when the sender repeats the batch.
+ */
 async function publishEach(
   events: (Submission | Refusal)[],
-  parallel: number,
+  ordered: boolean,
   publishOne: (event: Submission) => Promise<Accepted[]>,
 ): Promise<Accepted[]> {
   const attempt = async (event: Submission | Refusal): Promise<Accepted[] | Refusal> =>
     event instanceof Refusal ? event : orRefusal(() => publishOne(event));
   const results: (Accepted[] | Refusal)[] = [];
-  for (const round of chunks(events, parallel)) results.push(...(await all(round.map(attempt))));
+  for (const round of chunks(events, ordered ? 1 : PARALLEL_EVENTS)) {
+    const last = results.at(-1);
+    if (ordered && isTemporary(last)) results.push(last);
+    else results.push(...(await all(round.map(attempt))));
+  }
   return requireAllStored(results).flat();
 }
 

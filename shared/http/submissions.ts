@@ -34,13 +34,18 @@ export async function readSubmissions(request: Incoming, query: { key?: string }
   return { body, content, isEvent: true, options: { keyNamesEvent: true, keepInvalid } };
 }
 
+/** Whether the same request may be accepted later, as when a queue is full. */
+export function isTemporary(result: unknown): result is Refusal {
+  return result instanceof Refusal && (result.status === 429 || result.status === 409);
+}
+
 /**
  * Senders of events read only the status, so a batch succeeds only if every event is stored. A
  * refusal that passes with time comes first, because Event Grid never repeats after a 400 or 413.
  */
 export function requireAllStored<T>(results: (T | Refusal)[]): T[] {
   const refusals = results.filter((result) => result instanceof Refusal);
-  const refusal = refusals.find(({ status }) => status === 429 || status === 409) ?? refusals[0];
+  const refusal = refusals.find(isTemporary) ?? refusals[0];
   if (!refusal) return results as T[];
   const summary = `${refusals.length} of ${results.length} events were refused; any others are stored`;
   const position = results.indexOf(refusal) + 1;
