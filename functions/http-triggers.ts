@@ -4,6 +4,7 @@ import { AREAS, needsKey, type Role } from "../shared/http/roles.js";
 import type { Server } from "../shared/http/serve.js";
 import type { Hooks } from "../shared/webhooks/hooks.js";
 import { inTrace } from "../shared/telemetry/otel.js";
+import { incomingOf, prepareRequestsOf } from "./http-request.js";
 
 export interface HttpOptions {
   roles: readonly Role[];
@@ -22,11 +23,12 @@ const joinPath = (...parts: string[]): string =>
 export function registerHttpTriggers(engine: Engine, options: HttpOptions): void {
   const { roles, hooks, hostPrefix, routePrefix } = options;
   const base = `/${joinPath(hostPrefix, routePrefix)}`.replace(/\/$/, "");
+  // The host gives a request to the first matching function in name order. Coming last leaves
+  // every route of an existing app as it was.
+  const nameOf = (role: Role): string => `zz_${engine.app.namespace}_${role}`;
   for (const role of roles) {
     let server: Promise<Server> | undefined;
-    // The host gives a request to the first matching function in name order. Coming last leaves
-    // every route of an existing app as it was.
-    app.http(`zz_${engine.app.namespace}_${role}`, {
+    app.http(nameOf(role), {
       // A function has one template, and a role may need several first segments.
       route: joinPath(routePrefix, `{area:regex(^(${AREAS[role].join("|")})$)}`, "{*rest}"),
       methods: ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"],
@@ -36,14 +38,13 @@ export function registerHttpTriggers(engine: Engine, options: HttpOptions): void
         server ??= import("../shared/http/index.js").then((http) =>
           http.serverFor(engine, base, role, roles, hooks),
         );
-        const { method, url, headers } = request;
-        const read = async (): Promise<Uint8Array> => new Uint8Array(await request.arrayBuffer());
+        const incoming = incomingOf(request, context, base);
         const serve = await server;
-        const traceparent = context.traceContext?.traceParent || headers.get("traceparent");
-        return inTrace(traceparent, () =>
-          serve({ method, url: new URL(url), headers, read }, context),
-        );
+        const traceparent =
+          context.traceContext?.traceParent || incoming.headers.get("traceparent");
+        return inTrace(traceparent, () => serve(incoming, context));
       },
     });
   }
+  prepareRequestsOf(roles.map(nameOf));
 }

@@ -6,7 +6,7 @@ import { type AppFunction, checkQueueName, indexFunctions } from "./functions.js
 import { type HostConfig, readHostConfig } from "./host-config.js";
 import { answer } from "./http-messages.js";
 import { HttpTrigger } from "./http-trigger.js";
-import type { Keys } from "./keys.js";
+import { type Keys, MASTER_KEY, offeredKey } from "./keys.js";
 import { filterLog, type Log } from "./log.js";
 import type { InvocationResponse, LoadedApp, TypedData } from "./protocol.js";
 import { QueueListener } from "./queue-listener.js";
@@ -29,9 +29,7 @@ export interface AppOptions {
   onFatal: (error: Error) => void;
 }
 
-/** How long running functions get to finish when the app stops. */
-const DRAIN_MS = 10_000;
-/** How long after that storage gets to take back their messages and leases. */
+/** How long storage gets to take back messages and leases once the worker has ended. */
 const SETTLE_MS = 3000;
 
 /** One loaded version of the app: its settings, worker and triggers. A reload makes another. */
@@ -49,7 +47,7 @@ export class App implements Runtime {
   #timerListeners: Listener[] = [];
 
   /** Starts a worker and checks its functions. No trigger fires until `listen`. */
-  static async load(options: AppOptions): Promise<App> {
+  static async load(options: AppOptions, onCrashLoop: () => void): Promise<App> {
     const { appDir, log } = options;
     const { main } = await readPackage(appDir);
     const env = await readEnv(appDir, options.storage, process.env);
@@ -65,6 +63,7 @@ export class App implements Runtime {
       log,
       appLog: filterLog(log, config.logLevels),
       functionTimeoutMs: config.functionTimeoutMs,
+      onCrashLoop,
     });
     try {
       const loaded = await dispatcher.start();
@@ -118,6 +117,9 @@ export class App implements Runtime {
 
   async handle(url: URL, request: IncomingMessage, response: ServerResponse): Promise<void> {
     if (this.#dispatcher.fault) return answer(response, 503, this.#dispatcher.fault);
+    if (request.method === "POST" && url.pathname === "/admin/host/drain") {
+      return answer(response, this.#drainOnRequest(offeredKey(url, request)));
+    }
     const handling = this.#http.handle(url, request, response);
     this.#requests.add(handling);
     try {
@@ -127,13 +129,18 @@ export class App implements Runtime {
     }
   }
 
-  /** Lets running functions finish, for ten seconds or until `hurry` aborts, and ends the worker. */
-  async stop(hurry?: AbortSignal): Promise<void> {
+  /** Stops the queue and timer triggers, and resolves when their work has ended. HTTP goes on. */
+  async drain(): Promise<void> {
     const listeners = [...this.#queueListeners, ...this.#timerListeners];
-    const drained = Promise.allSettled([...listeners.map((l) => l.stop()), ...this.#requests]);
-    await waitAtMost(drained, DRAIN_MS, hurry);
+    await Promise.allSettled(listeners.map((listener) => listener.stop()));
+  }
+
+  /** Gives running functions `graceMs` to finish, or until `hurry` aborts, and ends the worker. */
+  async stop(graceMs: number, hurry: AbortSignal): Promise<void> {
+    const ended = Promise.allSettled([this.drain(), ...this.#requests]);
+    await waitAtMost(ended, graceMs, hurry);
     await this.#dispatcher.stop(hurry);
-    await waitAtMost(drained, SETTLE_MS);
+    await waitAtMost(ended, SETTLE_MS);
   }
 
   async run(fn: AppFunction, invocation: Invocation): Promise<Outcome> {
@@ -169,6 +176,15 @@ export class App implements Runtime {
 
   fail(error: Error): void {
     this.#options.onFatal(error);
+  }
+
+  /** Returns the reply's status. The worker is told nothing, and its functions have no deadline. */
+  #drainOnRequest(key: string | undefined): number {
+    const admin = { name: MASTER_KEY, authLevel: "admin" } as const;
+    if (this.#options.keys?.opens(admin, key) === false) return 401;
+    this.log("information", "Draining. No queue or timer trigger fires until the next reload.");
+    void this.drain().then(() => this.log("information", "Drained."));
+    return 202;
   }
 
   async #sendOutputs(

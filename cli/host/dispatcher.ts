@@ -6,11 +6,16 @@ import { type Outcome, type WorkerOptions, WorkerProcess } from "./worker-proces
 export interface DispatcherOptions extends WorkerOptions {
   functionTimeoutMs?: number;
   log: Log;
+  /** Called when the worker has crashed too often to be restarted again. */
+  onCrashLoop: () => void;
 }
 
 /** How long a timed-out function may go on before the whole worker is restarted. */
 const TIMEOUT_GRACE_MS = 2000;
 const RESTART_PAUSE_MS = 1000;
+/** Azure's host exits at this many crashes within the window. */
+const MAX_CRASHES = 3;
+const CRASH_WINDOW_MS = 30 * 60_000;
 
 /** Keeps a worker alive and runs invocations on it, with Azure's rules for timeouts and crashes. */
 export class Dispatcher {
@@ -24,6 +29,7 @@ export class Dispatcher {
   #app!: LoadedApp;
   #restarting?: Promise<void>;
   #used = false;
+  #crashTimes: number[] = [];
 
   constructor(options: DispatcherOptions) {
     this.#options = options;
@@ -93,9 +99,16 @@ export class Dispatcher {
   #replace(worker: WorkerProcess, how: string): void {
     // After a timeout, Azure's host fails the worker's other invocations only at their own timeouts.
     if (this.#stopped.signal.aborted || this.#killedForTimeout.has(worker)) return;
+    const now = Date.now();
+    this.#crashTimes = [...this.#crashTimes.filter((time) => now - time < CRASH_WINDOW_MS), now];
     this.#options.log("error", `The worker crashed (${how}). Restarting it.`);
-    // An app that crashes with no function running would otherwise restart in a tight loop.
-    this.#restart(this.#used ? 0 : RESTART_PAUSE_MS);
+    if (this.#crashTimes.length >= MAX_CRASHES) {
+      this.#stopped.abort();
+      this.#options.onCrashLoop();
+    } else {
+      // An app that crashes with no function running would otherwise restart in a tight loop.
+      this.#restart(this.#used ? 0 : RESTART_PAUSE_MS);
+    }
     worker.failAll(`The worker crashed (${how}).`);
   }
 

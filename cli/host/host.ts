@@ -15,6 +15,8 @@ export interface HostOptions {
 }
 
 const MAX_URL_LENGTH = 8192;
+/** How long running functions get to finish when the host is told to stop. A restart gives none. */
+const STOP_GRACE_MS = 10_000;
 
 /** A local Azure Functions host: one loopback port, and the app that currently answers on it. */
 export class Host {
@@ -22,14 +24,13 @@ export class Host {
   readonly #server: http.Server;
   readonly #hurry = new AbortController();
   readonly #retiring = new Set<Promise<void>>();
-  readonly #firstLoad: Promise<void>;
-  #onFirstLoad!: () => void;
+  /** Wakes the requests that came while no app was loaded. */
+  readonly #waiting: (() => void)[] = [];
   #app?: App;
   #stopping = false;
 
   constructor(options: HostOptions) {
     this.#options = options;
-    this.#firstLoad = new Promise((resolve) => (this.#onFirstLoad = resolve));
     const limits = { keepAliveTimeout: 130_000, maxHeaderSize: 32 * 1024 + MAX_URL_LENGTH };
     this.#server = http.createServer(limits, (request, response) => {
       this.#handle(request, response).catch((error: unknown) => {
@@ -56,23 +57,23 @@ export class Host {
 
   /** Loads the app afresh and retires the previous version. If that throws, the previous stays. */
   async load(options: AppOptions): Promise<App> {
-    const app = await App.load(options);
+    const app: App = await App.load(options, () => this.#startAgain(app, options));
     if (this.#stopping) {
-      await app.stop(this.#hurry.signal);
+      await app.stop(0, this.#hurry.signal);
       throw new Error("The host is stopping.");
     }
-    this.#retire();
+    this.#retire(0);
     this.#app = app;
     app.listen();
-    this.#onFirstLoad();
+    for (const wake of this.#waiting.splice(0)) wake();
     return app;
   }
 
   async stop(): Promise<void> {
     this.#stopping = true;
     this.#server.close();
-    this.#retire();
-    this.#onFirstLoad();
+    this.#retire(STOP_GRACE_MS);
+    for (const wake of this.#waiting.splice(0)) wake();
     await Promise.all(this.#retiring);
     this.#server.closeAllConnections();
   }
@@ -82,8 +83,17 @@ export class Host {
     this.#hurry.abort();
   }
 
-  #retire(): void {
-    const stopped = this.#app?.stop(this.#hurry.signal).then(() => {
+  /** Azure's host exits when its worker keeps crashing, and the platform starts a new host. */
+  #startAgain(app: App, options: AppOptions): void {
+    if (app !== this.#app) return;
+    const text = "The worker keeps crashing, so Azure's host would exit. Starting the app afresh.";
+    this.#options.log("error", text);
+    this.#retire(0);
+    this.load(options).catch(options.onFatal);
+  }
+
+  #retire(graceMs: number): void {
+    const stopped = this.#app?.stop(graceMs, this.#hurry.signal).then(() => {
       this.#retiring.delete(stopped!);
     });
     if (stopped) this.#retiring.add(stopped);
@@ -116,7 +126,7 @@ export class Host {
     }
     const parsed = url.startsWith("/") && URL.parse(`http://${headers.host}${url}`);
     if (!parsed) return answer(response, 400, "The request's URL cannot be read.");
-    if (!this.#app) await this.#firstLoad;
+    if (!this.#app && !this.#stopping) await new Promise<void>((wake) => this.#waiting.push(wake));
     if (this.#app) return this.#app.handle(parsed, request, response);
     response.setHeader("connection", "close");
     answer(response, 503, "The host is stopping.");

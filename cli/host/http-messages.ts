@@ -12,21 +12,14 @@ export function joined(pairs: Iterable<[string, string]>): NullableMap {
   return Object.fromEntries(map);
 }
 
-export function* headerPairs({ rawHeaders }: IncomingMessage): Iterable<[string, string]> {
-  for (let i = 0; i < rawHeaders.length; i += 2) {
-    yield [rawHeaders[i]!.toLowerCase(), rawHeaders[i + 1]!];
-  }
+/** Azure's host reads a body only if it has a Content-Length, and never that of a GET or HEAD. */
+export function hasSizedBody({ method, headers }: IncomingMessage): boolean {
+  return Number(headers["content-length"]) > 0 && method !== "GET" && method !== "HEAD";
 }
 
-/**
- * Reads the request to its end. Like Azure's host, it drops a body that has no Content-Length,
- * such as a chunked upload, and the body of a GET or HEAD.
- */
+/** Reads the request to its end. Any other than a sized body, such as a chunked one, is dropped. */
 export function readBody(request: IncomingMessage): Promise<Buffer | undefined> {
-  const kept =
-    Number(request.headers["content-length"]) > 0 &&
-    request.method !== "GET" &&
-    request.method !== "HEAD";
+  const kept = hasSizedBody(request);
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     request.on("data", (chunk: Buffer) => kept && chunks.push(chunk));

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import http, { type IncomingMessage, type ServerResponse } from "node:http";
 import { pipeline } from "node:stream/promises";
 import type { HttpFunction } from "./functions.js";
-import { answer, headerPairs, joined, readBody, sendResponse } from "./http-messages.js";
-import type { Keys } from "./keys.js";
-import type { TypedData } from "./protocol.js";
+import { answer, hasSizedBody, joined, readBody, sendResponse } from "./http-messages.js";
+import { type Keys, offeredKey } from "./keys.js";
+import { bindingData, bufferedPath, readHeaders, streamedPath } from "./request-data.js";
 import { type RouteParams, splitPath } from "./route-template.js";
 import type { Invocation, Runtime } from "./runtime.js";
 import { type Env, isOn, setting } from "./settings.js";
@@ -18,6 +19,7 @@ interface Call {
   fn: HttpFunction;
   params: RouteParams;
   url: URL;
+  headers: [name: string, value: string][];
   request: IncomingMessage;
   response: ServerResponse;
 }
@@ -40,16 +42,16 @@ export class HttpTrigger {
   }
 
   async handle(url: URL, request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const headers = readHeaders(request);
+    if (!headers) return answer(response, 400);
     const found = findRoute(this.#functions, request.method!, url.pathname);
     if (!found) {
       if (url.pathname !== "/") return answer(response, 404);
       if (!this.#homePage) return answer(response, 204);
       return void response.setHeader("content-type", "text/html").end(HOME_PAGE);
     }
-    if (this.#keys) {
-      const key = request.headers["x-functions-key"] ?? url.searchParams.get("code");
-      if (!this.#keys.opens(found.fn, key?.toString())) return answer(response, 401);
-    }
+    if (this.#keys?.opens(found.fn, offeredKey(url, request)) === false)
+      return answer(response, 401);
     if (Number(request.headers["content-length"]) > this.#bodyLimit) {
       return answer(response, 413, `A request body may have at most ${this.#bodyLimit} bytes.`);
     }
@@ -59,29 +61,30 @@ export class HttpTrigger {
       GATEWAY_TIMEOUT_MS,
     );
     try {
-      const call = { ...found, url, request, response };
+      const call = { ...found, url, headers, request, response };
       const { httpPort } = await this.#runtime.ready();
-      await (httpPort ? this.#stream(call, httpPort) : this.#buffer(call));
+      await (httpPort ? this.#stream(call) : this.#buffer(call));
     } finally {
       clearTimeout(gateway);
     }
   }
 
-  async #buffer({ fn, params, url, request, response }: Call): Promise<void> {
+  async #buffer(call: Call): Promise<void> {
+    const { fn, params, url, headers, request, response } = call;
     const bytes = await readBody(request);
     const outcome = await this.#runtime.run(fn, {
       ...traceOf(request),
       data: {
         http: {
           method: request.method,
-          url: url.href,
-          nullableHeaders: joined(headerPairs(request)),
+          url: url.origin + bufferedPath(url) + url.search,
+          nullableHeaders: joined(headers),
           nullableQuery: joined(url.searchParams),
           nullableParams: joined(Object.entries(params)),
           body: bytes && { bytes },
         },
       },
-      metadata: fn.outputs.length > 0 ? bindingData(url, params) : undefined,
+      metadata: fn.outputs.length > 0 ? bindingData(call, bytes) : undefined,
     });
     if (!outcome.ok) return answer(response, 500);
     const { returnValue, outputData } = outcome.response;
@@ -93,7 +96,14 @@ export class HttpTrigger {
   }
 
   /** With `enableHttpStream`, bodies go through the library's own server in the worker. */
-  async #stream({ fn, params, url, request, response }: Call, port: number): Promise<void> {
+  async #stream(call: Call): Promise<void> {
+    const { fn, url, request, response } = call;
+    const wide = call.headers.find(([, value]) => /[\u0100-\uffff]/.test(value));
+    if (wide) return this.#leaveUnanswered(call, `Its header ${wide[0]} has text beyond U+00FF`);
+
+    const body = hasSizedBody(request) ? await readBody(request) : undefined;
+    // The worker may have been replaced while the body was read.
+    const { httpPort: port } = await this.#runtime.ready();
     const id = randomUUID();
     const forwarded = { "x-forwarded-host": url.host, "x-forwarded-proto": "http" };
     const upstream = http.request({
@@ -101,7 +111,7 @@ export class HttpTrigger {
       port,
       agent: false,
       method: request.method,
-      path: url.pathname + url.search,
+      path: streamedPath(url) + url.search,
       headers: { ...request.headers, ...forwarded, "x-ms-invocation-id": id },
     });
     const relayed = new Promise<void>((resolve, reject) => {
@@ -112,21 +122,31 @@ export class HttpTrigger {
         pipeline(reply, response).then(resolve, reject);
       });
     }).catch(() => answer(response, 500));
-    upstream.flushHeaders();
-    request.on("error", () => upstream.destroy()).pipe(upstream);
+    if (body) upstream.end(body);
+    else {
+      upstream.flushHeaders();
+      request.on("error", () => upstream.destroy()).pipe(upstream);
+    }
 
-    const headers = Object.entries(joined(headerPairs(request))).map(([k, v]) => [k, v.value]);
     const outcome = await this.#runtime.run(fn, {
       ...traceOf(request),
       id,
       data: { http: {} },
-      metadata: { ...bindingData(url, params), Headers: { json: JSON.stringify(headers) } },
+      metadata: bindingData(call, body),
     });
     if (!outcome.ok) answer(response, 500);
     else if (outcome.response.unanswered) answer(response, 204);
     else await relayed;
     upstream.destroy();
     request.resume();
+  }
+
+  /** Waits until the caller or the gateway gives up. */
+  async #leaveUnanswered({ fn, request, response }: Call, why: string): Promise<void> {
+    const text = `A request gets no answer, as on Azure's host with HTTP streams. ${why}.`;
+    this.#runtime.log("warning", text, fn.name);
+    request.resume();
+    if (!response.closed) await once(response, "close");
   }
 }
 
@@ -143,11 +163,6 @@ export function findRoute(
     if (params) return { fn, params };
   }
   return undefined;
-}
-
-function bindingData(url: URL, params: RouteParams): Record<string, TypedData> {
-  const pairs = [...url.searchParams, ...Object.entries(params)];
-  return Object.fromEntries(pairs.map(([name, value]) => [name, { string: value }]));
 }
 
 function traceOf({ headers }: IncomingMessage): Pick<Invocation, "traceParent" | "traceState"> {

@@ -1,10 +1,15 @@
 import { createHash, randomBytes, timingSafeEqual } from "node:crypto";
+import type { IncomingMessage } from "node:http";
 import type { HttpFunction } from "./functions.js";
 
 /** Opens every function of level `function`. No function can have this name or the next. */
 export const HOST_KEY = "host";
 /** Opens every function, those of level `admin` too. */
 export const MASTER_KEY = "_master";
+
+export function offeredKey(url: URL, { headers }: IncomingMessage): string | undefined {
+  return (headers["x-functions-key"] ?? url.searchParams.get("code"))?.toString();
+}
 
 /** Function keys. Those not fixed are random, and last until the host ends. */
 export class Keys {
@@ -26,7 +31,7 @@ export class Keys {
     return this.get(fn.authLevel === "admin" ? MASTER_KEY : fn.name);
   }
 
-  opens(fn: HttpFunction, offered: string | undefined): boolean {
+  opens(fn: Pick<HttpFunction, "name" | "authLevel">, offered: string | undefined): boolean {
     if (fn.authLevel === "anonymous") return true;
     if (!offered) return false;
     const digest = (text: string): Buffer => createHash("sha256").update(text).digest();

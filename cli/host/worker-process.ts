@@ -102,9 +102,12 @@ export class WorkerProcess {
     this.#child.kill("SIGKILL");
   }
 
-  /** Runs the app's `appTerminate` hooks, and ends the process without awaiting invocations. */
+  /**
+   * Runs the app's `appTerminate` hooks, and ends the process without awaiting invocations. Once
+   * `hurry` has aborted no hook runs, as when a Ctrl-C reaches Azure's worker.
+   */
   async terminate(hurry?: AbortSignal): Promise<void> {
-    this.#child.send({ type: "terminate" } satisfies ToWorker, () => {});
+    if (!hurry?.aborted) this.#child.send({ type: "terminate" } satisfies ToWorker, () => {});
     await waitAtMost(this.exited, TERMINATE_TIMEOUT_MS, hurry);
     this.kill();
     await this.exited;

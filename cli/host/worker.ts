@@ -67,8 +67,8 @@ async function handle(message: ToWorker): Promise<void> {
 
 new Worker(WATCHDOG, { eval: true, execArgv: [] }).unref();
 process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
-// The host decides when a Ctrl-C ends the worker, after running functions have finished.
-process.on("SIGINT", () => {});
+// On Windows the worker shares the host's console, so it gets the Ctrl-C that is meant for the host.
+if (process.platform === "win32") process.on("SIGINT", () => {});
 process.on("message", (message: ToWorker) => void handle(message));
 process.on("uncaughtException", (error) => {
   const message = `Uncaught ${describe(error)}`;

@@ -10,6 +10,7 @@ import { BYTES_TYPE, jsonPayload, payloadOf, strictText, type Payload } from "..
 import { quote } from "../text.js";
 import { RoutingKey } from "../topics/patterns.js";
 import { eventKey } from "../webhooks/event-key.js";
+import { headerTexts } from "./request.js";
 
 /** Its `options` hold only the key, and its `routingKey` is the event's type. */
 export type Event = Submission & { options: { key?: string } };
@@ -79,7 +80,7 @@ function eventOf(attributes: Attributes, payload: Payload | undefined): Event {
 }
 
 function binary(headers: Headers, body: Payload): Event {
-  const attributes = [...headers]
+  const attributes = Object.entries(headerTexts(headers))
     .filter(([name]) => name.startsWith("ce-"))
     .map(([name, value]) => [name.slice("ce-".length), decodeHeader(name, value)] as const);
   return eventOf(Object.fromEntries(attributes), body);

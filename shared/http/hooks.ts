@@ -5,7 +5,7 @@ import type { Hooks } from "../webhooks/hooks.js";
 import { receiveEvent } from "../webhooks/receive.js";
 import { verifyRequest } from "../webhooks/verify.js";
 import { json } from "./replies.js";
-import { readPayload } from "./request.js";
+import { headerTexts, readPayload } from "./request.js";
 import { route, type Route } from "./route.js";
 
 export function hookRoute(hooks: Hooks): Route {
@@ -18,9 +18,9 @@ export function hookRoute(hooks: Hooks): Route {
     async handle({ engine, request, param }) {
       const hook = hooks.get(param("name"));
       if (!hook) throw new Refusal("not_found", `There is no hook named ${quote(param("name"))}.`);
-      const headers = Object.fromEntries(request.headers);
+      const headers = headerTexts(request.headers);
       // The signature covers the bytes as sent, and nothing is inflated for a stranger.
-      const plain = new Headers(headers);
+      const plain = new Headers(request.headers);
       plain.delete("content-encoding");
       const { bytes } = await readPayload({ ...request, headers: plain });
       const describe = await verifyRequest(hook, headers, bytes, engine.clock.now());

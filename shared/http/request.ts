@@ -1,4 +1,5 @@
 /** Reading a request's body, query and headers. */
+import { isUtf8 } from "node:buffer";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { z } from "zod";
@@ -94,6 +95,15 @@ export function numberParameter<Schema extends z.ZodType<number, number>>(
 export const BooleanParameter = z
   .stringbool({ truthy: ["true", "1"], falsy: ["false", "0"] })
   .meta({ override: { type: "boolean" } });
+
+/** The headers by their lower-case names, with each value read as UTF-8 if it is that. */
+export function headerTexts(headers: Headers): Record<string, string> {
+  const entries = [...headers].map(([name, value]) => {
+    const bytes = Buffer.from(value, "latin1");
+    return [name, isUtf8(bytes) ? bytes.toString() : value] as const;
+  });
+  return Object.fromEntries(entries);
+}
 
 /** An RFC 8941 string, or the same without quotes. */
 export function idempotencyKey({ headers }: Incoming, parameter?: string): string | undefined {

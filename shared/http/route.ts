@@ -7,6 +7,7 @@ import type { SchemaName } from "./schemas.js";
 export interface Incoming {
   method: string;
   url: URL;
+  /** Each value has one character for each byte. `headerTexts` gives them as text. */
   headers: Headers;
   /** The body as it was sent. */
   read: () => Promise<Uint8Array>;

@@ -23,6 +23,10 @@ export async function send(url: string, { body, ...options }: SendOptions = {}) 
   const { statusCode: status, headers } = response;
   return { status, headers, body: bytes, text: bytes.length < 1e6 ? bytes.toString() : "" };
 }
+
+/** A header's value that goes out as the UTF-8 of `text`, in a request whose body is no string. */
+export const utf8 = (text: string) => Buffer.from(text).toString("latin1");
+
 type SendOptions = http.RequestOptions & { body?: string | Buffer };
 
 export function isAlive(pid: number) {

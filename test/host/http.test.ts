@@ -3,7 +3,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { connectionStringFor } from "../../cli/dev/azurite.js";
 import { fixture, startHost, type TestHost } from "../support/host.js";
 import { until } from "../support/wait.js";
-import { hostForTest, isAlive, send } from "./helpers.js";
+import { hostForTest, isAlive, send, utf8 } from "./helpers.js";
 
 // These apps have only HTTP functions, so nothing ever connects to this.
 const storage = connectionStringFor({ blob: 1, queue: 1, table: 1 });
@@ -31,6 +31,22 @@ describe("an app with default settings", () => {
     expect(params).toEqual({ area: "queues", rest: "a b/c%2Fd" });
     expect(url).toBe(`${host.url}/api/queues/a%20b/c%2Fd?x=1`);
     expect((await call("/api/queuesx/a")).status).toBe(404);
+  });
+
+  test.each([
+    ["a%2541", "a%41", "a%41"],
+    ["a%252Fb", "a%2Fb", "a%2Fb"],
+    ["%41%25%3F%C3%A9", "A%25%3F%C3%A9", "A%?é"],
+  ])("decodes %s in a path, and escapes only what is no escape", async (sent, inUrl, rest) => {
+    const { params, url } = await echoed(`/api/queues/${sent}`);
+    expect([url, params.rest]).toEqual([`${host.url}/api/queues/${inUrl}`, rest]);
+  });
+
+  test("reads headers as UTF-8, and fails on text beyond U+00FF", async () => {
+    const tagged = (value) => ({ headers: { "x-tag": value } });
+    expect((await echoed("/api/echo", tagged(utf8("é")))).headers["x-tag"]).toBe("é");
+    expect(await call("/api/echo", tagged(utf8("€")))).toMatchObject({ status: 500, text: "" });
+    expect(await call("/api/echo", tagged("\xe9"))).toMatchObject({ status: 400, text: "" });
   });
 
   test("joins repeated headers and query keys with commas", async () => {
@@ -191,12 +207,56 @@ test("stopping runs the terminate hook, and further requests to stop end a hung 
   expect(calm.output()).toContain("terminating");
 });
 
-test("an app that streams gets chunked bodies", async () => {
-  const host = await hostForTest({ app: fixture("host-stream"), storage });
-  const headers = { "transfer-encoding": "chunked", "x-tag": "t" };
-  const reply = await send(`${host.url}/api/echo/7`, { method: "POST", headers, body: "abc" });
-  expect(reply.status).toBe(201);
-  expect(JSON.parse(reply.text)).toEqual({ id: "7", tag: "t", text: "abc" });
-  expect((await send(`${host.url}/api/nothing`)).status).toBe(204);
-  expect((await send(`${host.url}/api/throws`)).status).toBe(500);
+describe("an app that streams", () => {
+  let host: TestHost;
+  const call = (path, options?) => send(`${host.url}/api/${path}`, options);
+  const seen = async (path, body?, more?) => {
+    const options = { method: "POST", headers: { "x-tag": "t", ...more } };
+    return JSON.parse(
+      (await call(`seen/${path}`, { ...options, body: JSON.stringify(body) })).text,
+    );
+  };
+
+  beforeAll(async () => void (host = await startHost({ app: fixture("host-stream"), storage })));
+  afterAll(() => host?.stop());
+
+  test("gets chunked bodies", async () => {
+    const headers = { "transfer-encoding": "chunked", "x-tag": "t" };
+    const reply = await call("echo/7", { method: "POST", headers, body: "abc" });
+    expect(reply.status).toBe(201);
+    expect(JSON.parse(reply.text)).toEqual({ id: "7", tag: "t", text: "abc" });
+  });
+
+  test("answers nothing with 204, and a throw with 500", async () => {
+    expect((await call("nothing")).status).toBe(204);
+    expect((await call("throws")).status).toBe(500);
+  });
+
+  test("gets the same path for an escaped slash and for its escape", async () => {
+    for (const path of ["a%2Fb", "a%252Fb"]) {
+      expect((await seen(path)).path).toBe("/api/seen/a%252Fb");
+    }
+  });
+
+  test("finds the query and the fields of a body among its parameters", async () => {
+    const { params } = await seen("r?q=1&code=key", { field: "f", q: "body", rest: "body" });
+    expect(params).toEqual({ field: "f", q: "1", rest: "r" });
+  });
+
+  test("loses its headers to a field of that name, unless the body is chunked", async () => {
+    const chunked = { "transfer-encoding": "chunked" };
+    expect((await seen("r", { headers: { x: "y" } })).headers).toEqual({});
+    expect((await seen("r", { Headers: { x: "y" } })).headers).toEqual({ x: "y" });
+    expect((await seen("r", { headers: { x: "y" } }, chunked)).headers["x-tag"]).toBe("t");
+  });
+
+  test("never answers a header beyond U+00FF, and the host says why", async () => {
+    const giveUp = new AbortController();
+    const options = { headers: { "x-tag": utf8("€") }, signal: giveUp.signal };
+    const outcome = call("seen/r", options).catch((error) => error.name);
+    await until(() => /gets no answer.*x-tag/.test(host.output()));
+    expect((await call("seen/r", { headers: { "x-tag": "\xe9" } })).status).toBe(400);
+    giveUp.abort();
+    expect(await outcome).toBe("AbortError");
+  });
 });

@@ -2,6 +2,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { apiAt, newNamespace, type Api } from "../support/api.js";
 import { startAzurite, type TestAzurite } from "../support/azurite.js";
 import { fixture, startHost, type TestHost } from "../support/host.js";
+import { send, utf8 } from "./helpers.js";
 
 let azurite: TestAzurite;
 beforeAll(async () => void (azurite = await startAzurite()));
@@ -48,6 +49,33 @@ describe.each(["off", "on"])("with HTTP streams %s", (STREAMS) => {
     const byPath = (name) => counted(`/queues/paths/groups/${encodeURIComponent(name)}`);
     for (const [i, name] of names.entries()) expect(await byPath(name)).toEqual([name, i + 1]);
     expect(await byPath("no/jobs")).toEqual(["no/jobs", 0]);
-    expect(await byPath("c/d")).toContain("Use groups?name=");
+    for (const name of ["c/d", "c%2Fd", "e%2ff", "g/h%2Fi"]) {
+      expect(await byPath(name)).toContain("Use groups?name=");
+    }
+  });
+
+  test("an escape in a queue's name is not decoded twice", async () => {
+    expect((await api.post("/queues/%2565cho/jobs", {})).body.detail).toContain('"%65cho"');
+  });
+
+  // With streams, the host never answers a request that has a header beyond U+00FF.
+  const texts = STREAMS === "on" ? ["März"] : ["März", "日本 5 €"];
+
+  test.each(texts)("the header %s stays that text, or is refused by name", async (text) => {
+    const post = async (path, headers) => {
+      const options = { method: "POST", headers, body: Buffer.from("hello") };
+      return JSON.parse((await send(`${host.url}/api${path}`, options)).text);
+    };
+    await api.put("/manage/queues/headers", { kind: "pull" });
+    await api.put("/manage/topics/news/bindings/headers", { patterns: ["#"] });
+    const value = utf8(text);
+
+    const event = { "ce-specversion": "1.0", "ce-source": "s", "ce-type": "t", "ce-id": value };
+    expect((await post("/queues/headers/jobs", event)).key).toBe(`s ${text}`);
+    const { jobs } = await post("/hooks/shop", { "x-token": "a secret", "x-id": value });
+    expect((await api.job("headers", jobs[0].id)).key).toContain(text);
+    expect((await post("/queues/headers/jobs", { "user-agent": value })).state).toBe("queued");
+    const refusal = await post("/queues/headers/jobs", { "idempotency-key": value });
+    expect(refusal.detail).toContain("For other text use ?key=");
   });
 });

@@ -1,0 +1,125 @@
+import { appendFile, readFile } from "node:fs/promises";
+import path from "node:path";
+import { QueueClient } from "@azure/storage-queue";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { FAST_POLLING, newNamespace } from "../support/api.js";
+import { startAzurite, type TestAzurite } from "../support/azurite.js";
+import { until } from "../support/wait.js";
+import { hostForTest, isAlive, send, tempApp } from "./helpers.js";
+
+let azurite: TestAzurite;
+beforeAll(async () => void (azurite = await startAzurite()));
+afterAll(() => azurite?.stop());
+
+/** Its queue function runs until the file "release" appears. */
+const APP = `
+  import { appendFileSync, existsSync } from "node:fs";
+  import { setTimeout } from "node:timers/promises";
+  import { app } from "@azure/functions";
+
+  const note = (event) => appendFileSync("events", event + "\\n");
+  app.hook.appTerminate(() => note("terminate"));
+  app.http("pid", { handler: () => ({ body: String(process.pid) }) });
+  app.http("crash", { handler: () => process.exit(3) });
+  app.storageQueue("work", {
+    queueName: "%QUEUE%",
+    connection: "",
+    async handler(message) {
+      note("start " + message);
+      while (!existsSync("release")) await setTimeout(20);
+      note("end " + message);
+    },
+  });`;
+
+/** A host that is running the message "first". */
+async function busyHost(options = {}) {
+  const app = await tempApp({ "app.js": APP, events: "" });
+  const queue = new QueueClient(azurite.connectionString, newNamespace());
+  await queue.create();
+  const env = { ...FAST_POLLING, QUEUE: queue.name };
+  const host = await hostForTest({ app, storage: azurite.connectionString, env, ...options });
+  const events = async () => (await readFile(path.join(app, "events"), "utf8")).trim().split("\n");
+  const put = (text) => queue.sendMessage(btoa(text));
+  await put("first");
+  await until(async () => (await events()).includes("start first"));
+  return {
+    ...host,
+    events,
+    put,
+    printed: (text) => until(() => host.output().includes(text)),
+    touch: (name) => appendFile(path.join(app, name), "\n"),
+    length: async () => (await queue.getProperties()).approximateMessagesCount,
+    visible: async () => (await queue.peekMessages()).peekedMessageItems,
+    workerPid: async () => Number((await send(`${host.url}/api/pid`)).text),
+  };
+}
+
+test("a stop tells the worker nothing until its functions have ended", async () => {
+  const host = await busyHost();
+  process.kill(host.pid, "SIGTERM");
+  await host.printed("Stopping");
+  await host.touch("release");
+  expect(await host.exited).toBe(0);
+  expect(await host.events()).toEqual(["start first", "end first", "terminate"]);
+  expect(await host.length()).toBe(0);
+});
+
+test("a second Ctrl-C ends the worker with no hook, and its message goes back", async () => {
+  const host = await busyHost();
+  const pressing = setInterval(() => void host.stop(), 100);
+  expect(await host.exited.finally(() => clearInterval(pressing))).toBe(0);
+  expect(await host.events()).toEqual(["start first"]);
+  expect(await host.visible()).toHaveLength(1);
+});
+
+test.skipIf(process.platform === "win32")("SIGINT kills the worker with no hook", async () => {
+  const host = await busyHost();
+  process.kill(await host.workerPid(), "SIGINT");
+  await host.printed("The worker crashed (SIGINT)");
+  await until(async () => (await host.events()).length === 2);
+  expect(await host.events()).toEqual(["start first", "start first"]);
+  await host.touch("release");
+});
+
+test("a reload ends the worker at once, and the new one gets its message", async () => {
+  const host = await busyHost({ reload: true });
+  const old = await host.workerPid();
+  await host.touch("app.js");
+  await host.printed("Reloaded.");
+  await until(() => !isAlive(old));
+  await host.touch("release");
+  await until(async () => (await host.length()) === 0);
+  expect(await host.events()).toEqual(["start first", "terminate", "start first", "end first"]);
+});
+
+test("a drain stops the triggers, waits for what runs, and tells the worker nothing", async () => {
+  const host = await busyHost({ args: ["--key", "_master=m", "--key", "host=h"] });
+  const drain = async (key) =>
+    (await send(`${host.url}/admin/host/drain?code=${key}`, { method: "POST" })).status;
+  const pid = await host.workerPid();
+  expect([await drain("h"), await drain("m")]).toEqual([401, 202]);
+  expect(await host.workerPid()).toBe(pid);
+  expect(host.output()).not.toContain("Drained.");
+
+  await host.touch("release");
+  await host.printed("Drained.");
+  await host.put("second");
+  expect(await host.workerPid()).toBe(pid);
+  await host.stop();
+  expect(await host.events()).toEqual(["start first", "end first", "terminate"]);
+  expect(await host.visible()).toMatchObject([{ messageText: btoa("second"), dequeueCount: 0 }]);
+});
+
+test("the third crash starts the app afresh, and no message is lost", async () => {
+  const host = await busyHost();
+  for (const crash of [1, 2, 3]) {
+    await until(async () => (await host.events()).length === crash);
+    expect(host.output()).not.toContain("keeps crashing");
+    expect((await send(`${host.url}/api/crash`)).status).toBe(500);
+  }
+  await host.printed("keeps crashing");
+  expect(isAlive(await host.workerPid())).toBe(true);
+  await host.touch("release");
+  await until(async () => (await host.length()) === 0);
+  expect((await host.events()).at(-1)).toBe("end first");
+});

@@ -1,0 +1,206 @@
+import { gzipSync } from "node:zlib";
+import { sign } from "@octokit/webhooks-methods";
+import { beforeAll, expect, test } from "vitest";
+import { apiAt, FAST_POLLING, newNamespace } from "../support/api.js";
+import { startAzurite } from "../support/azurite.js";
+import { fixture, startHost } from "../support/host.js";
+
+const HOOK_SECRET = "a secret";
+
+/** With streams, the host puts these top-level fields in one map with the headers and the route. */
+const PAYLOADS = [
+  { plain: true },
+  { headers: { x: "y" } },
+  { Headers: { "content-type": "text/plain", "idempotency-key": "other", "ce-id": "1" } },
+  { Headers: { Subject: "Grüße, 5 €", "Reply To": "a\nb" } },
+  { Headers: '{"content-encoding":"gzip"}' },
+  { HEADERS: "none", Query: { delay: 60 }, query: "select 1", params: { queue: "echo" } },
+  { area: "manage", Rest: "queues/echo/jobs", queue: "echo", id: "7", name: "n", code: "c" },
+];
+const QUERY = "headers=none&Query=1&area=manage&rest=queues&queue=echo";
+
+/** Calls each route as a user would. `call` takes the status that must come back. */
+async function useEveryRoute(call, routes: string[]) {
+  for (const queue of ["inbox", "work", "spare"]) {
+    await call(201, `PUT /manage/queues/${queue}`, { kind: "pull" });
+  }
+  await call(201, "PUT /manage/topics/news/bindings/inbox", { patterns: ["#"] });
+
+  for (const [n, payload] of PAYLOADS.entries()) {
+    const text = JSON.stringify(payload);
+    const json = { "content-type": "application/json" };
+    const keyed = (how) => ({ ...json, "idempotency-key": `${how}-${n}` });
+    const event = (how) => ({ specversion: "1.0", source: "/s", type: "t", id: `${how}-${n}` });
+    const attributes = Object.entries(event("binary")).map(([name, v]) => [`ce-${name}`, v]);
+    const github = {
+      "x-github-delivery": `github-${n}`,
+      "x-hub-signature-256": await sign(HOOK_SECRET, text),
+    };
+    const lines = { ...keyed("lines"), "content-type": "application/x-ndjson" };
+    const ways = [
+      ["/queues/inbox/jobs?group=g", text, keyed("plain")],
+      ["/queues/inbox/jobs", gzipSync(text), { ...keyed("gzip"), "content-encoding": "gzip" }],
+      ["/queues/inbox/jobs", text, { ...json, ...Object.fromEntries(attributes) }],
+      [
+        "/queues/inbox/jobs",
+        `{"data":${text},"headers":"kept",${JSON.stringify(event("structured")).slice(1)}`,
+        { "content-type": "application/cloudevents+json" },
+      ],
+      ["/queues/inbox/batch", `{"data":${text}}`, lines],
+      ["/manage/queues/inbox/jobs", text, keyed("manage")],
+      ["/topics/news", text, keyed("topic")],
+      ["/hooks/github", text, { ...json, ...github }],
+      [`/hooks/shop?${QUERY}`, text, { ...json, "x-token": HOOK_SECRET, "x-id": `shop-${n}` }],
+    ];
+    for (const [path, body, headers] of ways) {
+      const submit = async () => {
+        const reply = (await call(202, `POST ${path}`, body, headers)).body;
+        return reply.jobs?.[0] ?? reply;
+      };
+      const { id } = await submit();
+      expect(await submit(), `${path} ${text}`).toMatchObject({ id, duplicate: true });
+      const stored = await call(200, `GET /manage/queues/inbox/jobs/${id}/payload`);
+      expect([stored.headers.get("content-type"), stored.text]).toEqual(["application/json", text]);
+    }
+    const ran = await call(200, "POST /queues/echo/jobs", payload, { prefer: "wait=60" });
+    expect(ran.body.result).toEqual(payload);
+  }
+
+  for (const path of ["/queues/inbox/jobs", "/queues/inbox/batch", "/topics/news"]) {
+    const origin = { "webhook-request-origin": "grid.example" };
+    const consent = await call(200, `OPTIONS ${path}?${QUERY}`, undefined, origin);
+    expect(consent.headers.get("webhook-allowed-origin")).toBe("grid.example");
+    const validation = { "aeg-event-type": "SubscriptionValidation" };
+    await call(200, `POST ${path}`, [{ data: { validationCode: "c" } }], validation);
+  }
+  // This one is refused before its body is read.
+  await call(404, "POST /queues/nowhere/jobs", Buffer.alloc(4_000_000));
+
+  const { id } = (await call(202, "POST /queues/work/jobs?key=k", { headers: {} })).body;
+  const receive = async () => {
+    const reply = await call(200, "POST /consume/work/receive", { waitSeconds: 20 });
+    return { receipt: reply.body.jobs[0].receipt };
+  };
+  const fail = async () =>
+    call(200, "POST /consume/work/fail", { ...(await receive()), error: "no", permanent: true });
+  await call(200, "GET /consume/work/peek");
+  const held = await receive();
+  await call(200, "POST /consume/work/touch", held);
+  await call(200, "POST /consume/work/requeue", { ...held, delaySeconds: 0 });
+  await fail();
+  await call(200, `GET /manage/queues/work/errors?${QUERY}`);
+  await call(200, "POST /manage/queues/work/redrive", { ids: [id] });
+  await call(200, "POST /consume/work/finish", { ...(await receive()), result: PAYLOADS[3] });
+  await call(200, `GET /queues/work/jobs/${id}?${QUERY}`);
+  await call(200, `GET /manage/queues/work/jobs/${id}?${QUERY}`);
+  await call(200, "GET /manage/queues/work/jobs?state=done");
+
+  const doomed = (await call(202, "POST /queues/work/jobs?key=doomed", {})).body;
+  await fail();
+  await call(200, "POST /manage/queues/work/discard", { ids: [doomed.id] });
+  const unwanted = (await call(202, "POST /queues/work/jobs?key=unwanted", {})).body;
+  await call(200, `DELETE /queues/work/jobs/${unwanted.id}`);
+  await call(200, "POST /manage/queues/inbox/cancel", { group: "g" });
+  for (const root of ["", "/manage"]) {
+    await call(200, `GET ${root}/queues/inbox/groups?name=g`);
+    await call(200, `GET ${root}/queues/inbox/groups/g?${QUERY}`);
+  }
+
+  await call(202, "POST /queues/work/jobs?key=moved", {});
+  await call(200, "PATCH /manage/queues/work", { paused: true });
+  if (routes.includes("POST /manage/queues/{queue}/move")) {
+    await call(200, "POST /manage/queues/work/move", { to: "spare" });
+  }
+  for (const path of ["queues", "queues/inbox", "topics", "schedules", "metrics"]) {
+    await call(200, `GET /manage/${path}?${QUERY}`);
+  }
+  await call(200, "GET /manage/queues/spare/activity");
+  await call(200, "POST /manage/sweep");
+  await call(200, "DELETE /manage/topics/news/bindings/inbox");
+  await call(200, "DELETE /manage/queues/spare?force=true");
+
+  // Nothing is sent to this queue, so its address is never called.
+  await call(201, "PUT /manage/queues/out", { kind: "webhook", url: "https://out.example/" });
+  await call(200, "POST /manage/queues/out/rotate-secret", {});
+
+  await call(200, `GET /health?${QUERY}`);
+  await call(200, "HEAD /health");
+  await call(200, "GET /openapi.json");
+  const etag = (await call(200, "GET /ui")).headers.get("etag");
+  await call(304, `GET /ui?${QUERY}`, undefined, { "if-none-match": etag });
+
+  // No route finds "nowhere", so these change nothing, whichever routes the document has.
+  for (const route of routes.filter((route) => route.includes("{"))) {
+    const request = route.replace(/\{\w+\}/g, "nowhere");
+    await call(undefined, `${request}?${QUERY}`);
+    if (route.startsWith("GET")) continue;
+    for (const payload of PAYLOADS) await call(undefined, request, payload);
+  }
+  await call(201, "POST /manage/queues", { kind: "pull" });
+}
+
+/** Fields and headers that differ from one run to the next, or that only frame a reply. */
+const VARYING = /^(ids?|receipt|secret|etag|cursor|oldestQueuedSeconds)$/;
+const FRAMING = /^(date|connection|keep-alive|content-length|transfer-encoding)$/;
+/** These replies are figures that depend on the moment. */
+const FIGURES = /\/(metrics|activity|sweep)\b/;
+
+/** What a caller sees of a reply, less what is random or tells the time. */
+function comparable(request: string, { status, headers, text }) {
+  const kept = [...headers].filter(([name]) => !FRAMING.test(name));
+  const seen = { status, headers: Object.fromEntries(kept) };
+  if (FIGURES.test(request)) return seen;
+  if (!text || !headers.get("content-type").includes("json")) return { ...seen, text };
+  const body = JSON.parse(text, (name, value) => {
+    if (VARYING.test(name) || /^\d{4}-\d\d-\d\dT/.test(value)) return typeof value;
+    return request === "POST /manage/queues" && name === "name" ? typeof value : value;
+  });
+  seen.headers.location &&= seen.headers.location.replace(/[^/]+$/, "");
+  return { ...seen, body };
+}
+
+async function visit(storage: string, STREAMS: string) {
+  const env = { ...FAST_POLLING, STREAMS, HOOK_SECRET, NAMESPACE: newNamespace() };
+  const host = await startHost({ app: fixture("host-routes"), storage, env });
+  try {
+    const api = apiAt(host.url);
+    const routes = Object.entries((await api.get("/openapi.json")).body.paths).flatMap(
+      ([path, methods]) => Object.keys(methods).map((method) => `${method.toUpperCase()} ${path}`),
+    );
+    const replies = [];
+    await useEveryRoute(async (status, request, body, headers) => {
+      const [method, path] = request.split(" ");
+      const reply = await api.call(method, path, body, headers);
+      if (status) expect(reply.status, `streams ${STREAMS}: ${request} ${reply.text}`).toBe(status);
+      replies.push({ request, ...comparable(request, reply) });
+      return reply;
+    }, routes);
+    return { routes, replies };
+  } finally {
+    await host.stop();
+  }
+}
+
+let off, on;
+beforeAll(async () => {
+  const azurite = await startAzurite();
+  try {
+    off = await visit(azurite.connectionString, "off");
+    on = await visit(azurite.connectionString, "on");
+  } finally {
+    await azurite.stop();
+  }
+}, 600_000);
+
+test("every route gives the same replies with HTTP streams on and off", () => {
+  expect(on.replies).toEqual(off.replies);
+});
+
+test("each route of the OpenAPI document has succeeded in that comparison", () => {
+  const successes = on.replies.filter(({ status }) => status < 300);
+  const unused = on.routes.filter((route) => {
+    const pattern = new RegExp(`^${route.replace(/\{\w+\}/g, "[^/?]+")}(\\?|$)`);
+    return !successes.some(({ request }) => pattern.test(request));
+  });
+  expect(unused, "Add these to useEveryRoute").toEqual([]);
+});
