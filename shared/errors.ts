@@ -1,5 +1,7 @@
 import type { z } from "zod";
+import { brand, mark } from "./client/brand.js";
 import { MAX } from "./limits.js";
+import { StorageError } from "./storage/store.js";
 
 /** Each problem's stable code, with its HTTP status and title. */
 export const PROBLEMS = {
@@ -76,6 +78,16 @@ export class DelayedFailure extends Error {
     super(message);
   }
 }
+
+/** A handler's send that no retry can mend. Unless the handler catches it, the job is dead. */
+export class PermanentRefusal extends Refusal {}
+
+brand(Refusal, "Refusal");
+brand(PermanentError, "PermanentError");
+brand(RetryAfter, "RetryAfter");
+brand(DelayedFailure, "DelayedFailure");
+brand(StorageError, "StorageError");
+mark(PermanentRefusal, "PermanentError");
 
 interface Issue {
   message: string;

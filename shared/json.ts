@@ -1,7 +1,8 @@
 import { printParseErrorCode, visit, type JSONVisitor } from "jsonc-parser";
-import { configure } from "safe-stable-stringify";
 import { Refusal } from "./errors.js";
 import { MAX } from "./limits.js";
+
+export { stringifyJson } from "./client/json.js";
 
 /** Reads strict JSON, and refuses it at the first fault. */
 function read(text: string, visitor: JSONVisitor): void {
@@ -103,14 +104,4 @@ export function splitJson(text: string, each: (source: string, key: string) => v
       if (depth === 1) each(text.slice(offset, offset + length), key);
     },
   });
-}
-
-const stringify = configure({ bigint: true, deterministic: false, circularValue: TypeError });
-
-/** As `JSON.stringify`, but a `bigint` is written as a number. */
-export function stringifyJson(
-  value: unknown,
-  replacer?: (key: string, value: unknown) => unknown,
-): string | undefined {
-  return stringify(value, replacer);
 }

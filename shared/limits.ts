@@ -1,10 +1,14 @@
+import { MAX_DEPTH } from "./client/sendable.js";
+
 /** The limits that users are told of. Azure's own are in `storage/store.ts`. */
 export const MAX = {
   /** A request, payload, result or step value. */
   bytes: 32 * 1024 * 1024,
   batchJobs: 10_000,
+  /** The payloads of one `job.sendMany`, which are stored together before they are sent. */
+  sendListBytes: 128 * 1024 * 1024,
   keyCharacters: 1024,
-  jsonDepth: 256,
+  jsonDepth: MAX_DEPTH,
   jsonNumberCharacters: 1000,
   waitSeconds: 60,
   /** A delay, back-off or retention: ten years. */

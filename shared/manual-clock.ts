@@ -7,6 +7,8 @@ export interface ManualClock extends Clock {
   nextTimerAt(): number | undefined;
   /** Moves to the earliest timer and calls it, and says whether there was one. */
   fireNext(): boolean;
+  /** Calls back whenever a timer is set. */
+  onTimer(listener: () => void): void;
   /** Moves on by `ms`, firing timers and letting promise chains settle around each. */
   advance(ms: number): Promise<void>;
 }
@@ -23,6 +25,7 @@ export function createManualClock(start = Date.UTC(2030, 0, 1)): ManualClock {
   const timers = new Heap<Timer>([], (a, b) => a.at - b.at || a.order - b.order);
   let now = start;
   let order = 0;
+  const listeners: (() => void)[] = [];
 
   function nextTimerAt(): number | undefined {
     while (timers.length > 0 && !timers.peek()?.callback) timers.pop();
@@ -42,12 +45,14 @@ export function createManualClock(start = Date.UTC(2030, 0, 1)): ManualClock {
     after(ms, callback) {
       const timer: Timer = { at: now + (ms > 0 ? ms : 0), order: order++, callback };
       timers.push(timer);
+      for (const listener of listeners) listener();
       return () => {
         timer.callback = undefined;
       };
     },
     nextTimerAt,
     fireNext,
+    onTimer: (listener) => void listeners.push(listener),
     async advance(ms) {
       if (!Number.isFinite(ms) || ms < 0) {
         throw new RangeError(`A clock advances by zero or more milliseconds, not ${ms}.`);

@@ -1,9 +1,10 @@
 // Node's own decoder reads windows-1252 as Latin-1 in some versions, which loses € and quotes.
 import { normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding-browser.js";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { asUtf8, refuseOpaque } from "./client/sendable.js";
+import { describeError } from "./client/describe-error.js";
+import { asUtf8, copyBytes, isBytes, strictJson } from "./client/sendable.js";
 import { describeIssues, Refusal } from "./errors.js";
-import { canonicalJson, parseJson, stringifyJson } from "./json.js";
+import { canonicalJson, parseJson } from "./json.js";
 import { digest, quote, toBytes } from "./text.js";
 
 export interface Payload {
@@ -24,17 +25,16 @@ export function jsonPayload(text: string): Payload {
 
 /** Bytes stay bytes, and so does a string that is given a content type. All else is JSON. */
 export function payloadOf(data: unknown, contentType?: string): Payload {
-  if (data instanceof Uint8Array) return { bytes: data, contentType: contentType ?? BYTES_TYPE };
-  if (data instanceof ArrayBuffer) return payloadOf(new Uint8Array(data.slice(0)), contentType);
+  if (isBytes(data)) return { bytes: copyBytes(data), contentType: contentType ?? BYTES_TYPE };
   if (typeof data === "string" && contentType)
     return { bytes: toBytes(data), contentType: asUtf8(contentType) };
-  let text: string | undefined;
+  if (data === undefined) throw new Refusal("empty_payload", "The payload is undefined.");
+  let text: string;
   try {
-    text = stringifyJson(data, refuseOpaque);
+    text = strictJson(data, "data");
   } catch (error) {
-    throw new Refusal("invalid_json", `The payload cannot be JSON: ${(error as Error).message}`);
+    throw new Refusal("invalid_json", `The payload cannot be JSON: ${describeError(error)}`);
   }
-  if (text === undefined) throw new Refusal("empty_payload", "The payload is undefined.");
   return { bytes: toBytes(text), contentType: asUtf8(contentType ?? JSON_TYPE) };
 }
 
@@ -74,7 +74,7 @@ export async function dataOf(payload: Payload, schema?: StandardSchemaV1): Promi
   try {
     result = await schema["~standard"].validate(value);
   } catch (error) {
-    throw new Refusal("schema_failed", `The schema threw ${quote(String(error), 300)}.`);
+    throw new Refusal("schema_failed", `The schema threw ${quote(describeError(error), 300)}.`);
   }
   if (result.issues) throw new Refusal("schema_failed", describeIssues(result.issues));
   return result.value;

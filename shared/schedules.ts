@@ -5,6 +5,7 @@ import { all } from "./async/tasks.js";
 import { sleep } from "./clock.js";
 import { APP_PARTITION, editDocument, readDocument, type Address } from "./documents.js";
 import type { Engine } from "./engine.js";
+import { ownKeys } from "./jobs/ids.js";
 import { submit } from "./jobs/submit.js";
 import { payloadOf } from "./payload.js";
 import { requireQueue } from "./queues/registry.js";
@@ -84,10 +85,10 @@ async function runSchedule(engine: Engine, schedule: Schedule): Promise<void> {
   if (tick !== undefined) {
     const submission = {
       payload: payloadOf(schedule.data === undefined ? {} : schedule.data),
-      options: { key: `schedule:${schedule.name}:${isoTime(tick)}` },
+      ownKey: ownKeys.tick(schedule.name, isoTime(tick)),
       headers: { "quayside-schedule": schedule.name, "quayside-tick": isoTime(tick) },
     };
-    const options = { keyNamesEvent: true, keepInvalid: true, unrefusable: true };
+    const options = { keepInvalid: true, unrefusable: true };
     await submit(engine, await requireQueue(engine, schedule.queue), submission, options);
   }
 

@@ -2,6 +2,7 @@
 import { Base64 } from "js-base64";
 import type { Engine } from "./engine.js";
 import type { Death } from "./jobs/draft.js";
+import { ownKeys } from "./jobs/ids.js";
 import { submit } from "./jobs/submit.js";
 import { BYTES_TYPE, JSON_TYPE, strictText, TEXT_TYPE, type Payload } from "./payload.js";
 import type { Source } from "./queues/definition.js";
@@ -58,9 +59,9 @@ async function keep(
   encoding: Source["encoding"],
   dead?: Death,
 ): Promise<void> {
-  const key = `message:${message.id}:${message.insertedAt}:${digest(message.bytes)}`;
-  const submission = { payload: payloadOf(message.bytes, encoding), options: { key } };
-  const options = { keyNamesEvent: true, keepInvalid: true, unrefusable: true, dead };
+  const ownKey = ownKeys.message(message.id, message.insertedAt, message.bytes);
+  const submission = { payload: payloadOf(message.bytes, encoding), ownKey };
+  const options = { keepInvalid: true, unrefusable: true, dead };
   await submit(engine, queue, submission, options);
 }
 

@@ -50,25 +50,28 @@ export async function* splitBatches<Item extends { text: string }>(
   if (batch.length) yield batch;
 }
 
-/** Sends lines made by `batchLine`, and returns the outcome of each. */
+type Outcome = BatchReply["jobs"][number];
+
+/** The order keys of which a full queue has refused an item, each with that refusal. */
+export type FullOrderKeys = Map<string, Outcome>;
+
+/**
+ * Sends lines made by `batchLine`, and returns the outcome of each. Pass one `full` to all the
+ * requests of a list. An item then shares the refusal of an earlier one of its order key, since
+ * it would otherwise be stored ahead of that one.
+ */
 export async function postBatch(
   transport: Transport,
   queue: string,
-  items: { text: string }[],
+  items: { text: string; orderKey?: string }[],
   request: Pick<ApiRequest, "signal"> = {},
-): Promise<BatchReply["jobs"]> {
+  full: FullOrderKeys = new Map(),
+): Promise<Outcome[]> {
+  const refusals = items.map(({ orderKey }) => full.get(orderKey ?? ""));
+  const sent = items.filter((_, i) => !refusals[i]);
+  const outcomes: Outcome[] = [];
   try {
-    const { jobs } = await transport<BatchReply>({
-      method: "POST",
-      path: ["queues", queue, "batch"],
-      body: textBody(items.map(({ text }) => text).join("\n"), "application/x-ndjson"),
-      ...request,
-    });
-    // The server counts the lines of this request, which the caller never saw.
-    for (const job of jobs) {
-      if ("error" in job) job.error.detail = job.error.detail.replace(/^Line \d+: /, "");
-    }
-    return jobs;
+    if (sent.length > 0) outcomes.push(...(await postLines(transport, queue, sent, request)));
   } catch (error) {
     if (!(error instanceof QuaysideError) || (error.status !== 413 && error.status !== 400)) {
       throw error;
@@ -79,8 +82,33 @@ export async function postBatch(
     }
     const half = Math.ceil(items.length / 2);
     return [
-      ...(await postBatch(transport, queue, items.slice(0, half), request)),
-      ...(await postBatch(transport, queue, items.slice(half), request)),
+      ...(await postBatch(transport, queue, items.slice(0, half), request, full)),
+      ...(await postBatch(transport, queue, items.slice(half), request, full)),
     ];
   }
+  return items.map(({ orderKey }, i) => {
+    const outcome = refusals[i] ?? (outcomes.shift() as Outcome);
+    if (orderKey && "error" in outcome && outcome.error.code === "queue_full")
+      full.set(orderKey, outcome);
+    return outcome;
+  });
+}
+
+async function postLines(
+  transport: Transport,
+  queue: string,
+  items: { text: string }[],
+  request: Pick<ApiRequest, "signal">,
+): Promise<Outcome[]> {
+  const { jobs } = await transport<BatchReply>({
+    method: "POST",
+    path: ["queues", queue, "batch"],
+    body: textBody(items.map(({ text }) => text).join("\n"), "application/x-ndjson"),
+    ...request,
+  });
+  // The server counts the lines of this request, which the caller never saw.
+  for (const job of jobs) {
+    if ("error" in job) job.error.detail = job.error.detail.replace(/^Line \d+: /, "");
+  }
+  return jobs;
 }

@@ -1,6 +1,9 @@
 import type { ReceivedJob } from "../api.js";
+import { isBranded } from "./brand.js";
+import { describeError } from "./describe-error.js";
 import { isOutage, QuaysideError } from "./error.js";
 import { parseJson } from "./json.js";
+import { strictJson } from "./sendable.js";
 import { backoffSeconds, now, sleep } from "./time.js";
 import type { ApiRequest } from "./transport.js";
 
@@ -112,21 +115,23 @@ export class Delivery {
     return (this.#outcome ??= handled(store().finally(() => this.#ended.abort())));
   }
 
+  /** A result that cannot be stored is left out, and the job says why: its work is done. */
   async #finish(result: unknown): Promise<void> {
     try {
-      await this.#store("finish", { result });
+      const json = result === undefined ? undefined : parseJson(strictJson(result, "result"));
+      await this.#store("finish", { result: json });
     } catch (error) {
-      const unstorable =
-        !(error instanceof QuaysideError) || [400, 413, 422].includes(error.status ?? 0);
-      if (unstorable) await this.#fail(`The result cannot be stored: ${describe(error)}`);
-      throw error;
+      if (error instanceof QuaysideError && ![400, 413].includes(error.status ?? 0)) throw error;
+      const resultOmitted = `The result was left out: ${describeError(error)}`.slice(0, 500);
+      await this.#store("finish", { resultOmitted });
     }
   }
 
-  #fail(error: unknown, permanent?: boolean): Promise<void> {
-    // By name, since the library's class would bring the server's code into a browser.
-    permanent ??= error instanceof Error && error.name === "PermanentError";
-    return this.#store("fail", { error: describe(error).slice(0, MAX_ERROR_LENGTH), permanent });
+  #fail(error: unknown, permanent = isPermanent(error)): Promise<void> {
+    return this.#store("fail", {
+      error: describeError(error).slice(0, MAX_ERROR_LENGTH),
+      permanent,
+    });
   }
 
   async #touch(leaseSeconds = this.#leaseSeconds, request?: Partial<ApiRequest>): Promise<void> {
@@ -193,13 +198,11 @@ function handled(promise: Promise<void>): Promise<void> {
   return promise;
 }
 
-function describe(error: unknown): string {
+/** Not by `instanceof`, since the library's class would bring the server's code into a browser. */
+function isPermanent(error: unknown): boolean {
   try {
-    if (error instanceof Error) return error.message || error.name;
-    return (
-      (typeof error === "string" ? error : JSON.stringify(error)) || "An empty value was thrown."
-    );
+    return isBranded(error, "PermanentError") || (error as Error).name === "PermanentError";
   } catch {
-    return "A value that cannot be shown was thrown.";
+    return false;
   }
 }

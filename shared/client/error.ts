@@ -1,3 +1,5 @@
+import { brand } from "./brand.js";
+
 /** A request that failed, after any retries. */
 export class QuaysideError extends Error {
   override name = "QuaysideError";
@@ -24,6 +26,8 @@ export class QuaysideError extends Error {
     this.retryAfterSeconds = details.retryAfterSeconds;
   }
 }
+
+brand(QuaysideError, "QuaysideError");
 
 /** Whether the same request may well succeed later. A full queue is the caller's to handle. */
 export function isTransient(error: unknown): error is QuaysideError {

@@ -7,22 +7,24 @@ export function randomToken(): string {
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-export function stringifyJson(
-  value: unknown,
-  indent?: number,
-  check?: (key: string, value: unknown) => unknown,
-): string {
+/** Sees each value after its `toJSON`, with the object that holds it, and may throw. */
+export type Check = (holder: object, key: string, value: unknown) => void;
+
+/**
+ * As `JSON.stringify`, but a `bigint` is written as its digits. A `number` past 2^53 is written
+ * with an exponent, so that it is not read back as a `bigint`.
+ */
+export function stringifyJson(value: unknown, indent?: number, check?: Check): string {
   let mark: string | undefined;
-  const text = JSON.stringify(
-    value,
-    (key, item: unknown) =>
-      typeof item === "bigint"
-        ? `${(mark ??= randomToken())}${item}`
-        : (check?.(key, item) ?? item),
-    indent,
-  ) as string | undefined;
+  function replace(this: object, key: string, item: unknown): unknown {
+    check?.(this, key, item);
+    if (typeof item === "bigint") return `${(mark ??= randomToken())}${item}`;
+    if (!Number.isInteger(item) || Number.isSafeInteger(item)) return item;
+    return `${(mark ??= randomToken())}${(item as number).toExponential()}`;
+  }
+  const text = JSON.stringify(value, replace, indent) as string | undefined;
   if (text === undefined) throw new TypeError(`A value of type ${typeof value} has no JSON form.`);
-  return mark ? text.replace(new RegExp(`"${mark}(-?\\d+)"`, "g"), "$1") : text;
+  return mark ? text.replace(new RegExp(`"${mark}([^"]+)"`, "g"), "$1") : text;
 }
 
 export function parseJson(text: string): unknown {

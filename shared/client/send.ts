@@ -1,8 +1,16 @@
 import type { BatchReply, JobStatus, PublishReply, SubmitReply } from "../api.js";
-import { batchLine, isoTime, postBatch, splitBatches, type JobOptions } from "./batch.js";
+import {
+  batchLine,
+  isoTime,
+  postBatch,
+  splitBatches,
+  type FullOrderKeys,
+  type JobOptions,
+} from "./batch.js";
+import { describeError } from "./describe-error.js";
 import { QuaysideError } from "./error.js";
-import { randomToken, stringifyJson } from "./json.js";
-import { asUtf8, refuseOpaque } from "./sendable.js";
+import { randomToken } from "./json.js";
+import { asUtf8, copyBytes, isBytes, strictJson } from "./sendable.js";
 import { textBody, type ApiRequest, type Body, type Transport } from "./transport.js";
 
 export interface SendOptions extends JobOptions {
@@ -85,7 +93,7 @@ export function sendMany(
 ): Promise<BatchReply> {
   return withKey(givenKey, async (key) => {
     const jobs: BatchReply["jobs"] = [];
-    async function* lines(): AsyncGenerator<{ index: number; text: string }> {
+    async function* lines(): AsyncGenerator<{ index: number; text: string; orderKey?: string }> {
       let count = 0;
       for await (const item of items) {
         const index = count++;
@@ -96,16 +104,17 @@ export function sendMany(
             key: String(item.key ?? `${key}:${index}`),
             group: item.group ?? group,
           };
-          yield { index, text: batchLine(payloadJson(item.data), keyed) };
+          yield { index, text: batchLine(payloadJson(item.data), keyed), orderKey: item.orderKey };
         } catch (error) {
-          const detail = (error as Error).message;
+          const detail = describeError(error);
           jobs[index] = { error: { status: 400, code: "invalid_item", detail } };
         }
       }
     }
     // One request at a time, which keeps the order of jobs that share an order key.
+    const full: FullOrderKeys = new Map();
     for await (const batch of splitBatches(lines())) {
-      const outcomes = await postBatch(transport, queue, batch, { signal });
+      const outcomes = await postBatch(transport, queue, batch, { signal }, full);
       batch.forEach(({ index }, position) => (jobs[index] = outcomes[position]!));
     }
     const refused = jobs.filter((job) => "error" in job).length;
@@ -162,21 +171,13 @@ function submission(
   };
 }
 
-function isBytes(data: unknown): data is ArrayBuffer | ArrayBufferView {
-  return data instanceof ArrayBuffer || ArrayBuffer.isView(data);
-}
-
 function payloadJson(data: unknown): string {
-  return stringifyJson(data, undefined, refuseOpaque);
+  return strictJson(data, "data");
 }
 
 function payload(data: unknown, contentType: string | undefined): Body {
   if (isBytes(data)) {
-    const view = ArrayBuffer.isView(data)
-      ? new Uint8Array(data.buffer, data.byteOffset, data.byteLength)
-      : new Uint8Array(data);
-    // A copy, so that a retry sends the same bytes even if the caller reuses the buffer.
-    return { bytes: view.slice(), contentType: contentType ?? "application/octet-stream" };
+    return { bytes: copyBytes(data), contentType: contentType ?? "application/octet-stream" };
   }
   if (data instanceof Blob) throw new TypeError("Send a Blob as bytes: await blob.arrayBuffer().");
   return textBody(

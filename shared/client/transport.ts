@@ -1,3 +1,4 @@
+import { describeError } from "./describe-error.js";
 import { isTransient, QuaysideError } from "./error.js";
 import { parseJson, stringifyJson } from "./json.js";
 import { backoffSeconds, now, sleep } from "./time.js";
@@ -151,10 +152,13 @@ async function exchange(
       throw new QuaysideError("request_timeout", message);
     }
     const cause = (error as Error).cause ?? error;
-    const { message, code } = cause as { message?: string; code?: string };
-    throw new QuaysideError("network_error", `Cannot reach ${url.origin}: ${message || code}.`, {
-      cause,
-    });
+    throw new QuaysideError(
+      "network_error",
+      `Cannot reach ${url.origin}: ${describeError(cause)}.`,
+      {
+        cause,
+      },
+    );
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);

@@ -181,7 +181,7 @@ async function usePermit(
   try {
     const claimed = await claimNext(invocation, queue, backlog, permit);
     const keepPace = (): Promise<void> => rebookIfLate(invocation, queue, admittedAt);
-    const next = claimed && (await runAttempt(invocation, queue, claimed, keepPace));
+    const next = claimed && (await runAttempt(invocation, queue, claimed, keepPace)).next;
     if (next) tasks.add(startFollower(invocation, queue, next));
   } finally {
     if (permit.holdsSlot && (await releaseSlot(engine, queue, permit.holder)))

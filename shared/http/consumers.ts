@@ -64,8 +64,16 @@ export const consumerRoutes: Route[] = [
   withReceipt(
     "finish",
     "Finish a job",
-    Held.extend({ result: z.unknown().optional() }),
-    ({ engine, body }, queue) => finishJob(engine, queue, body.receipt, body.result),
+    Held.extend({
+      result: z.unknown().optional(),
+      resultOmitted: z
+        .string()
+        .max(1000)
+        .optional()
+        .describe("In place of a result: why there is none"),
+    }),
+    ({ engine, body }, queue) =>
+      finishJob(engine, queue, body.receipt, body.result, body.resultOmitted),
   ),
   withReceipt(
     "touch",

@@ -42,6 +42,8 @@ export interface Submission extends Pick<JobOrigin, "headers" | "routingKey" | "
   payload: Payload;
   /** Checked against `JobOptions`. */
   options?: unknown;
+  /** One of `ownKeys`, in place of a caller's key. Any job that already has it is a duplicate. */
+  ownKey?: string;
 }
 
 export interface SubmitOptions {
@@ -51,6 +53,8 @@ export interface SubmitOptions {
   keepInvalid?: boolean;
   /** The sender cannot be refused, so `maxLength` and a failed wake-up do not stop the submit. */
   unrefusable?: boolean;
+  /** The submissions have passed `checkSubmissions`, and some may have been stored since. */
+  checked?: boolean;
   /** Stores the job as a dead letter. */
   dead?: Death;
 }
@@ -63,17 +67,19 @@ export interface Death {
 export interface Draft {
   origin: JobOrigin & { payload: Uint8Array };
   runAt: number;
+  hasOwnKey: boolean;
   dead?: Death;
 }
 
 export async function draftJob(
   engine: Engine,
   queue: Queue,
-  { payload, options: given = {}, ...event }: Submission,
+  { payload, options: given = {}, ownKey, ...event }: Submission,
   options: SubmitOptions,
 ): Promise<Draft> {
   const { delay, runAt: at, ...labels } = checked(JobOptions, given);
-  const { key, orderKey } = labels;
+  const { key = ownKey, orderKey } = labels;
+  const hasOwnKey = ownKey !== undefined;
   if (delay !== undefined && at !== undefined) {
     throw new Refusal("invalid_request", "Give a delay or runAt, not both.");
   }
@@ -85,17 +91,21 @@ export async function draftJob(
   checkSizes(payload, options.unrefusable ? undefined : event.headers);
 
   let { dead } = options;
-  const invalid = dead ? undefined : await orRefusal(() => checkPayload(queue, payload));
+  const invalid =
+    dead || options.checked ? undefined : await orRefusal(() => checkPayload(queue, payload));
   if (invalid && !options.keepInvalid) throw invalid;
   if (invalid) dead = { reason: "invalid", message: invalid.message };
 
   const id =
-    key === undefined ? randomId(engine, queue.name, orderKey) : keyedId(queue.name, key, orderKey);
+    key === undefined
+      ? randomId(engine, queue.name, orderKey)
+      : keyedId(queue.name, key, orderKey, { own: hasOwnKey });
   const fingerprint = key === undefined || dead ? undefined : fingerprintOf(payload, queue.schema);
   const { bytes, contentType } = payload;
   return {
-    origin: { id, ...labels, ...event, fingerprint, contentType, payload: bytes },
+    origin: { id, ...labels, key, ...event, fingerprint, contentType, payload: bytes },
     runAt,
+    hasOwnKey,
     dead,
   };
 }

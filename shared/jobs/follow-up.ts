@@ -7,6 +7,7 @@ import type { Queue } from "../queues/queue.js";
 import { findQueue } from "../queues/registry.js";
 import { sendWakeUp, wake } from "../running/wake.js";
 import { commit, type Change, type Outcome } from "./commit.js";
+import { ownKeys } from "./ids.js";
 import { isRunnable, type Snapshot } from "./job.js";
 import { submit } from "./submit.js";
 import { deleteBlobs, loadPayload, MissingBlobError } from "./values.js";
@@ -55,7 +56,7 @@ export async function handOver(
     });
     const submission = {
       payload: payload ?? { bytes: new Uint8Array(), contentType: BYTES_TYPE },
-      options: { key: `dead:${queue.name}:${incarnation}:${job.runs}:${handover.at}` },
+      ownKey: ownKeys.death(queue.name, incarnation, job.runs, handover.at),
       routingKey: job.routingKey,
       traceparent: job.traceparent,
       headers: {
@@ -66,7 +67,7 @@ export async function handOver(
         "quayside-error": job.errors.at(-1)?.message ?? "",
       },
     };
-    const options = { keyNamesEvent: true, keepInvalid: true, unrefusable: true };
+    const options = { keepInvalid: true, unrefusable: true };
     const result = await orRefusal(() => submit(engine, target, submission, options));
     // Only a closing target refuses. It then reopens or goes, and the sweep tries again.
     if (result instanceof Error) return known;

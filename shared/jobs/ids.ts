@@ -25,9 +25,34 @@ export function labelHash(label: string): string {
   return digest(JSON.stringify(label));
 }
 
-/** Jobs of one order key share a shard, so one transaction can end a job and promote the next. */
-export function keyedId(queue: string, key: string, orderKey?: string): string {
-  const id = digest(JSON.stringify([queue, orderKey ?? null, key]));
+/** The keys that Quayside gives the jobs that it makes itself, so that it makes each only once. */
+export const ownKeys = {
+  tick: (schedule: string, time: string) => `schedule:${schedule}:${time}`,
+  death: (queue: string, incarnation: string, runs: number, at: number) =>
+    `dead:${queue}:${incarnation}:${runs}:${at}`,
+  message: (id: string, insertedAt: number, body: Uint8Array) =>
+    `message:${id}:${insertedAt}:${digest(body)}`,
+  step: (incarnation: string, name: string, position: number) =>
+    `${incarnation}:${name}:${position}`,
+};
+
+/** Matches every key that `ownKeys` can make. */
+const OWN_KEY =
+  /^(schedule:[\w.-]+:\d{4}-[\d-]+T[\d:.]+Z|dead:[a-z\d-]+:[\da-f]{32}:\d+:[\d.]+|message:.*:[\da-f]{32}|[\da-f]{32}:.+:\d+)$/s;
+
+/**
+ * The id of the job that has a key. A caller's key that looks like one of Quayside's own is hashed
+ * apart, so the two never meet. Jobs of one order key share a shard, so that one transaction can
+ * end a job and promote the next.
+ */
+export function keyedId(
+  queue: string,
+  key: string,
+  orderKey?: string,
+  { own = false } = {},
+): string {
+  const apart = !own && OWN_KEY.test(key) ? ["caller"] : [];
+  const id = digest(JSON.stringify([queue, orderKey ?? null, key, ...apart]));
   return orderKey === undefined ? id : labelHash(orderKey).charAt(0) + id.slice(1);
 }
 

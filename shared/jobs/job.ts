@@ -6,7 +6,7 @@ export interface BlobRef {
   size: number;
 }
 
-/** JSON text, in the row or in a blob. */
+/** Text, in the row or in a blob. */
 export type StoredJson = string | BlobRef;
 
 export interface Failure {
@@ -22,6 +22,15 @@ export interface Step {
   at: number;
   /** Missing when the step returned `undefined`. */
   value?: StoredJson;
+  /** Missing when the value is plain JSON. */
+  encoding?: "devalue";
+}
+
+/** The jobs of a `job.send` or `job.sendMany`, stored until every one of them has been sent. */
+export interface SendList {
+  /** The name of its step. */
+  name: string;
+  list: StoredJson;
 }
 
 /** What a submit decides. It never changes afterwards. Times are milliseconds since the epoch. */
@@ -85,9 +94,11 @@ export interface Job extends JobOrigin {
 
   errors: Failure[];
   steps: Step[];
+  sends?: SendList[];
   /** JSON text. */
   progress?: string;
   result?: StoredJson;
+  resultOmitted?: string;
   /** A death that `deadLetterQueue` has yet to be told of. */
   handover?: { at: number; reason: Reason };
 
@@ -120,6 +131,12 @@ export function isRunnable(
   job: Job | undefined,
 ): job is Job & { state: "queued"; behind: undefined } {
   return job?.state === "queued" && !job.behind;
+}
+
+/** The lowest format whose code handles this job rightly. */
+export function formatOf(job: Job): number {
+  const isNew = job.sends !== undefined || job.steps.some(({ encoding }) => encoding);
+  return isNew ? 2 : 1;
 }
 
 export function payloadSize({ payload }: Job): number {

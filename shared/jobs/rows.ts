@@ -17,7 +17,7 @@ import { prefixRange, type KeyRange } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
 import { toBytes, toText } from "../text.js";
 import { labelHash, partitionOf } from "./ids.js";
-import type { Job, Snapshot } from "./job.js";
+import { formatOf, type Job, type Snapshot } from "./job.js";
 import { canExpire } from "./transitions.js";
 
 export type IndexName = JobState | "behind" | "chore";
@@ -129,11 +129,10 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   const key = `job|${(after ?? before?.job)?.id}`;
   if (!after) return { type: "delete", key };
   const inline = after.payload instanceof Uint8Array ? after.payload : undefined;
-  const fields = encodeRecord({
-    ...after,
-    payload: inline ? undefined : after.payload,
-    packRow: undefined,
-  });
+  const fields = encodeRecord(
+    { ...after, payload: inline ? undefined : after.payload, packRow: undefined },
+    formatOf(after),
+  );
   // It is a field apart, since it is only known once the whole transaction is.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NO_PACK_ROW;
   if (before) return { type: "update", key, fields, etag: before.etag };

@@ -22,10 +22,7 @@ export interface SendItem<Input = unknown> extends SendOptions {
 export type SendManyResult = BatchReply;
 
 export function submissionOf({ data, contentType, ...options }: SendItem): Submission {
-  const payload = payloadOf(data, contentType);
-  // The caller may reuse its buffer as soon as the call returns a promise.
-  if (payload.bytes === data) payload.bytes = new Uint8Array(payload.bytes);
-  return { payload, options };
+  return { payload: payloadOf(data, contentType), options };
 }
 
 export async function send(
@@ -65,11 +62,25 @@ export async function submitBatch(
 ): Promise<BatchReply> {
   if (batch.length > MAX.batchJobs) throw tooManyJobs();
   const reply = batchReply([]);
+  // Once a full queue has refused an item, no later one of its order key may be stored before it.
+  const full = new Map<unknown, Refusal>();
   for (let start = 0; start < batch.length; start += SLICE_JOBS) {
-    const slice = batch.slice(start, start + SLICE_JOBS);
-    batchReply(await submitMany(engine, queue, slice, options), reply);
+    const slice = batch
+      .slice(start, start + SLICE_JOBS)
+      .map((item) => full.get(orderKeyOf(item)) ?? item);
+    const results = await submitMany(engine, queue, slice, options);
+    results.forEach((result, i) => {
+      const orderKey = orderKeyOf(slice[i]);
+      if (orderKey && result instanceof Refusal && result.code === "queue_full")
+        full.set(orderKey, result);
+    });
+    batchReply(results, reply);
   }
   return reply;
+}
+
+function orderKeyOf(item: Submission | Refusal | undefined): unknown {
+  return (item as { options?: JobOptions } | undefined)?.options?.orderKey;
 }
 
 export function batchReply(

@@ -36,6 +36,49 @@ export async function submitMany(
   options: SubmitOptions = {},
 ): Promise<SubmitResult[]> {
   if (submissions.length > MAX.batchJobs) throw tooManyJobs();
+  const intake = new Intake(
+    engine,
+    queue,
+    await draftJobs(engine, queue, submissions, options),
+    options,
+  );
+  try {
+    await intake.check({ thorough: false });
+    return await intake.store();
+  } finally {
+    intake.release();
+  }
+}
+
+/** The refusal that each submission would meet, whatever room the queue has. Stores nothing. */
+export async function checkSubmissions(
+  engine: Engine,
+  queue: Queue,
+  submissions: Submission[],
+): Promise<(Refusal | undefined)[]> {
+  const drafts = await draftJobs(engine, queue, submissions, {});
+  const intake = new Intake(engine, queue, drafts, { unrefusable: true });
+  await intake.check({ thorough: true });
+  const fingerprints = new Map<string, string | undefined>();
+  return drafts.map((draft, i) => {
+    const result = intake.results[i];
+    if (result instanceof Refusal) return result;
+    const { id, key = "", fingerprint } = (draft as Draft).origin;
+    if (!fingerprints.has(id)) fingerprints.set(id, fingerprint);
+    if (fingerprints.get(id) === fingerprint) return undefined;
+    return new Refusal(
+      "key_reused",
+      `An earlier item has the key ${quote(key)}, and another payload.`,
+    );
+  });
+}
+
+async function draftJobs(
+  engine: Engine,
+  queue: Queue,
+  submissions: (Submission | Refusal)[],
+  options: SubmitOptions,
+): Promise<(Draft | Refusal)[]> {
   const drafts: (Draft | Refusal)[] = [];
   for (const item of submissions) {
     drafts.push(
@@ -44,13 +87,7 @@ export async function submitMany(
         : await orRefusal(() => draftJob(engine, queue, item, options)),
     );
   }
-  const intake = new Intake(engine, queue, drafts, options);
-  try {
-    await intake.check({ thorough: false });
-    return await intake.store();
-  } finally {
-    intake.release();
-  }
+  return drafts;
 }
 
 export async function submit(
@@ -195,7 +232,7 @@ export class Intake {
   #record({ draft, position }: Item, snapshot: Snapshot, duplicate: boolean): void {
     const { engine, queue } = this;
     const { job } = snapshot;
-    const refusal = duplicate && !this.options.keyNamesEvent && keyClash(draft, job);
+    const refusal = duplicate && keyClash(draft, job, this.options);
     this.results[position] = refusal || { queue, job, duplicate };
     // A duplicate may be the repeat of a submit that failed before its wake-up.
     if (!refusal && isRunnable(job) && job.runs === 0) {
@@ -214,12 +251,17 @@ export class Intake {
   }
 }
 
-function keyClash({ origin }: Draft, job: Job): Refusal | undefined {
+function keyClash(
+  { origin, hasOwnKey }: Draft,
+  job: Job,
+  options: SubmitOptions,
+): Refusal | undefined {
+  if (hasOwnKey || options.keyNamesEvent) return undefined;
   const taken = `The key ${quote(origin.key ?? "")} belongs to the job ${job.id}`;
   if (job.fingerprint !== origin.fingerprint) {
     return new Refusal("key_reused", `${taken}, which has another payload.`);
   }
-  return job.state === "cancelled"
+  return job.state === "cancelled" && !options.checked
     ? new Refusal("job_cancelled", `${taken}, which was cancelled.`)
     : undefined;
 }

@@ -5,7 +5,7 @@
 import type { Reason } from "../api.js";
 import { clip, toBytes } from "../text.js";
 import { hasEnded, isRunnable } from "./job.js";
-import type { Failure, Job, JobOrigin, Step, StoredJson } from "./job.js";
+import type { Failure, Job, JobOrigin, SendList, Step, StoredJson } from "./job.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -21,13 +21,16 @@ export interface Policy {
 export interface Fault {
   message: string;
   stack?: string;
+  /** The value that was thrown. It is not stored. */
+  thrown?: unknown;
 }
 
 /** How a holder ends its run. */
 export type Verdict =
-  | { type: "done"; result?: StoredJson }
-  | { type: "failed"; fault: Fault; retrySeconds?: number }
-  | { type: "requeued"; fault: Fault; retrySeconds: number }
+  | { type: "done"; result?: StoredJson; resultOmitted?: string }
+  /** `reason` is the job's if this was its last attempt. */
+  | { type: "failed"; fault: Fault; retrySeconds?: number; reason?: Reason }
+  | { type: "requeued"; fault: Fault; retrySeconds: number; reason?: Reason }
   | { type: "dead"; fault: Fault; reason: Reason }
   | { type: "interrupted"; fault: Fault }
   /** The handler asked to run later. */
@@ -85,14 +88,24 @@ export function isHeldBy(job: Job | undefined, holder: string): job is Job & { s
 export interface Note {
   leaseEnd?: number;
   progress?: string;
+  /** A step that has succeeded. It takes the place of the send list of that name. */
   step?: Step;
+  send?: SendList;
+  /** The name of a send list that is given up. */
+  unsend?: string;
 }
 
 export function note(job: Job | undefined, holder: string, event: Note): Job | undefined {
   if (!isHeldBy(job, holder)) return undefined;
-  const { leaseEnd = job.leaseEnd, progress = job.progress, step } = event;
+  const { leaseEnd = job.leaseEnd, progress = job.progress, step, send, unsend } = event;
   const isNew = step && !job.steps.some(({ name }) => name === step.name);
-  return { ...job, leaseEnd, progress, steps: isNew ? [...job.steps, step] : job.steps };
+  const steps = isNew ? [...job.steps, step] : job.steps;
+  const replaced = step?.name ?? send?.name ?? unsend;
+  const sends = [
+    ...(job.sends ?? []).filter(({ name }) => name !== replaced),
+    ...(send ? [send] : []),
+  ];
+  return { ...job, leaseEnd, progress, steps, sends: sends.length > 0 ? sends : undefined };
 }
 
 export function settle(
@@ -106,8 +119,10 @@ export function settle(
   if (!isHeldBy(held, holder)) return held?.holder === holder ? freeKey(held, Infinity) : undefined;
   const job: Job = { ...held, leaseEnd: undefined, verdict: verdict.type };
   switch (verdict.type) {
-    case "done":
-      return { ...job, state: "done", finishedAt: now, result: verdict.result };
+    case "done": {
+      const { result, resultOmitted } = verdict;
+      return { ...job, state: "done", finishedAt: now, result, resultOmitted };
+    }
     case "dead":
       return die(job, verdict.reason, verdict.fault, policy, now);
     case "postponed":
@@ -130,7 +145,7 @@ export function settle(
     case "requeued": {
       const next = { ...job, failures: job.failures + 1 };
       if (next.failures >= policy.attempts)
-        return die(next, "exhausted", verdict.fault, policy, now);
+        return die(next, verdict.reason ?? "exhausted", verdict.fault, policy, now);
       const seconds = verdict.retrySeconds ?? policy.retrySeconds(next.failures);
       return requeue(withFault(next, verdict.fault, now), seconds, now);
     }

@@ -1,13 +1,15 @@
 /** Payloads, results and step values: in the job's row when they fit, and otherwise in blobs. */
 import { all } from "../async/tasks.js";
+import { describeError } from "../client/describe-error.js";
+import { strictJson } from "../client/sendable.js";
 import { token, type Engine } from "../engine.js";
-import { PermanentError, Refusal } from "../errors.js";
-import { parseJson, stringifyJson } from "../json.js";
+import { PermanentError } from "../errors.js";
+import { parseJson } from "../json.js";
 import { MAX } from "../limits.js";
 import type { Payload } from "../payload.js";
 import type { Queue } from "../queues/queue.js";
 import { LIMITS } from "../storage/store.js";
-import { toBytes, toText } from "../text.js";
+import { clip, toBytes, toText } from "../text.js";
 import type { BlobRef, Job, StoredJson } from "./job.js";
 
 /**
@@ -46,19 +48,36 @@ export async function loadPayload(engine: Engine, job: Job): Promise<Payload> {
   return { bytes, contentType };
 }
 
-/** A value as JSON that can be read back. `what` names it in a refusal. */
-export function toJson(value: unknown, what: string, maxBytes = MAX.bytes): string | undefined {
-  let text: string | undefined;
+/** A value as JSON that reads back the same, or else why it cannot be. `root` starts each path. */
+export function toJson(
+  value: unknown,
+  root: string,
+  maxBytes: number = MAX.bytes,
+): { text?: string; fault?: string } {
+  if (value === undefined) return {};
   try {
-    text = stringifyJson(value);
-    if (text !== undefined && text.length <= maxBytes) parseJson(text);
+    const text = strictJson(value, root);
+    if (text.length * 3 > maxBytes && toBytes(text).length > maxBytes) {
+      return { fault: `it is over ${maxBytes} bytes.` };
+    }
+    // The reader has limits of its own, such as on the length of a number.
+    parseJson(text);
+    return { text };
   } catch (error) {
-    throw new Refusal("invalid_json", `${what} cannot be stored: ${(error as Error).message}`);
+    return { fault: clip(describeError(error), 500) };
   }
-  if (text !== undefined && text.length * 3 > maxBytes && toBytes(text).length > maxBytes) {
-    throw new Refusal("too_large", `${what} cannot be stored: it is over ${maxBytes} bytes.`);
-  }
-  return text;
+}
+
+/** A result that JSON cannot hold is left out, and the job says why: its work is done all the same. */
+export async function storeResult(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  value: unknown,
+): Promise<Pick<Job, "result" | "resultOmitted">> {
+  const { text, fault } = toJson(value, "result");
+  if (fault) return { resultOmitted: `The result was left out: ${fault}` };
+  return { result: await storeJson(engine, queue, id, text) };
 }
 
 export async function storeJson(
@@ -73,13 +92,25 @@ export async function storeJson(
   return bytes.length <= inlineBytes ? text : putBlob(engine, queue, id, bytes);
 }
 
-export async function loadJson(engine: Engine, stored: StoredJson | undefined): Promise<unknown> {
-  if (stored === undefined) return undefined;
-  return parseJson(typeof stored === "string" ? stored : toText(await getBlob(engine, stored)));
+export async function loadText(
+  engine: Engine,
+  stored: StoredJson | undefined,
+): Promise<string | undefined> {
+  return typeof stored === "object" ? toText(await getBlob(engine, stored)) : stored;
 }
 
-export function blobsOf(job: Job): string[] {
-  const values = [job.payload, job.result, ...job.steps.map((step) => step.value)];
+export async function loadJson(engine: Engine, stored: StoredJson | undefined): Promise<unknown> {
+  const text = await loadText(engine, stored);
+  return text === undefined ? undefined : parseJson(text);
+}
+
+export function blobsOf({ payload, result, steps, sends = [] }: Job): string[] {
+  const values = [
+    payload,
+    result,
+    ...steps.map(({ value }) => value),
+    ...sends.map(({ list }) => list),
+  ];
   return values.flatMap((value) =>
     typeof value === "object" && "blob" in value ? value.blob : [],
   );

@@ -6,6 +6,7 @@ import type { Queue } from "../queues/queue.js";
 import { isoTime } from "../text.js";
 import { payloadSize, type Failure, type Job, type StoredJson } from "./job.js";
 import { blockerOf } from "./order.js";
+import { viewValue } from "./step-values.js";
 import type { Accepted } from "./submit.js";
 import { loadJson } from "./values.js";
 
@@ -34,6 +35,7 @@ export function rowStatus(queue: Queue, job: Job): JobStatus {
     group: job.group,
     progress: inline(job.progress),
     result: inline(job.result),
+    resultOmitted: job.resultOmitted,
     reason: job.reason,
     errors: job.errors.map(errorOf),
   };
@@ -63,10 +65,10 @@ export function withDetail(status: JobStatus, job: Job): JobDetail {
     payloadBytes: payloadSize(job),
     routingKey: job.routingKey,
     headers: job.headers,
-    steps: job.steps.map(({ name, at, value }) => ({
+    steps: job.steps.map(({ name, at, value, encoding }) => ({
       name,
       at: isoTime(at),
-      value: inline(value),
+      value: typeof value === "string" ? viewValue({ text: value, encoding }) : undefined,
       valueBytes: typeof value === "object" ? value.size : undefined,
     })),
   };

@@ -1,5 +1,6 @@
 import Heap from "tinyqueue";
 import { z } from "zod";
+import { createScope, type Scope } from "../async/scope.js";
 import { systemClock } from "../clock.js";
 import { describeIssues } from "../errors.js";
 import { settle } from "../manual-clock.js";
@@ -63,7 +64,8 @@ const Options = CommonSettings.pick({ workers: true, attempts: true, timeoutSeco
 /** Handlers that never wait would otherwise keep timers, I/O and painting from their turn. */
 const YIELD_EVERY_MS = 10;
 
-type Waiting<Message> = Entry<Message> & { place: number };
+/** `scope` is the async context in which the message was added. It runs in that one. */
+type Waiting<Message> = Entry<Message> & { place: number; scope: Scope };
 
 /** A queue in this process. Its messages end with the process. */
 export function createMemoryQueue<Message, Result>(
@@ -114,7 +116,8 @@ export function createMemoryQueue<Message, Result>(
 
   async function work(): Promise<void> {
     for (let entry; state === "started" && (entry = ready.pop());) {
-      conclude(entry, await run(entry));
+      const current = entry;
+      await current.scope(async () => conclude(current, await run(current)));
       if (Math.abs(Date.now() - yieldedAt) < YIELD_EVERY_MS) continue;
       await settle();
       yieldedAt = Date.now();
@@ -164,7 +167,7 @@ export function createMemoryQueue<Message, Result>(
     },
     add(message) {
       size++;
-      ready.push({ message, place: added++ });
+      ready.push({ message, place: added++, scope: createScope() });
       hire();
       return queue;
     },

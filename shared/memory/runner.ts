@@ -9,9 +9,15 @@ import { changeJob } from "../jobs/follow-up.js";
 import { hasEnded, type Job, type Snapshot } from "../jobs/job.js";
 import { readJob } from "../jobs/rows.js";
 import { submit } from "../jobs/submit.js";
+import type { Verdict } from "../jobs/transitions.js";
 import { MAX } from "../limits.js";
 import { jsonPayload } from "../payload.js";
-import { defineQueue, type JobContext, type QueueOptions } from "../queues/definition.js";
+import {
+  defineQueue,
+  type Handler,
+  type JobContext,
+  type QueueOptions,
+} from "../queues/definition.js";
 import { resolveQueue, type Queue } from "../queues/queue.js";
 import { runAttempt } from "../running/attempt.js";
 import { claimJob } from "../running/claim.js";
@@ -75,47 +81,39 @@ export function createRunner<Message, Result>(
   });
   const queue = resolveQueue(engine, definition.name) as Queue;
 
-  async function attempt(id: string, call: (job: JobContext) => Promise<void>): Promise<Snapshot> {
+  /** Makes one attempt. There is no verdict if the wall clock went back, and the job is not due. */
+  async function attempt(id: string, call: Handler): Promise<Verdict | undefined> {
     const leaseEnd = engine.clock.now() + LEASE_SECONDS * 1000;
     const claimed = await claimJob(engine, queue, { id }, { holder: token(engine), leaseEnd });
-    if (claimed) {
-      workersOf(engine, queue).take(1);
-      await invoke(engine, NO_LOG, async (invocation) => {
-        await runAttempt(invocation, { ...queue, handler: call }, claimed);
-      });
-    }
-    return (await readJob(engine, queue, id)) as Snapshot;
+    if (!claimed) return undefined;
+    workersOf(engine, queue).take(1);
+    let verdict: Verdict | undefined;
+    await invoke(engine, NO_LOG, async (invocation) => {
+      ({ verdict } = await runAttempt(invocation, { ...queue, handler: call }, claimed));
+    });
+    return verdict;
   }
 
   return async (entry) => {
     const id = (entry.id ??= (await submit(engine, queue, { payload: jsonPayload("0") })).job.id);
     let result: Result | undefined;
-    let error: unknown;
-    let signal: AbortSignal | undefined;
-    const known = await attempt(id, async (job) => {
-      const { attempt, idempotencyKey, step } = job;
-      signal = job.signal;
-      try {
-        result = await handler(entry.message, { id, attempt, idempotencyKey, signal, step });
-      } catch (thrown) {
-        error = thrown;
-        throw thrown;
-      }
+    const verdict = await attempt(id, async ({ attempt, idempotencyKey, signal, step }) => {
+      result = await handler(entry.message, { id, attempt, idempotencyKey, signal, step });
     });
+    const known = (await readJob(engine, queue, id)) as Snapshot;
     if (hasEnded(known.job)) await changeJob(engine, queue, { id, known, decide: () => REMOVE });
     if (known.job.state === "done") return { type: "done", result: result as Result };
-    return failure(known.job, signal, signal?.aborted ? signal.reason : error);
+    return failure(known.job, verdict);
   };
 }
 
 function failure(
-  { state, verdict, attempt, runAt, errors }: Job,
-  signal: AbortSignal | undefined,
-  error: unknown,
+  { state, attempt, runAt, errors }: Job,
+  verdict: Verdict | undefined,
 ): RunOutcome<never> {
+  const error = verdict && "fault" in verdict ? verdict.fault.thrown : undefined;
   if (state === "dead") return { type: "dead", error };
-  // Without a signal the handler was not called: the wall clock went back, so the job was not due.
-  if (!signal || verdict !== "failed") return { type: "later", runAt };
+  if (verdict?.type !== "failed") return { type: "later", runAt };
   const delaySeconds = (runAt - (errors.at(-1)?.at ?? runAt)) / 1000;
   return { type: "retry", error, attempt, runAt, delaySeconds };
 }

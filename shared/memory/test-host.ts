@@ -40,8 +40,8 @@ export class TestHost {
     const owners = new Map([...queues.keys()].map((q) => [wakeQueueName(namespace, q), q]));
     store.onSend((name, { visibleAt }) => {
       this.#at(visibleAt, () => this.#deliver(name, owners.get(name)));
-      this.#notify();
     });
+    clock.onTimer(() => this.#notify());
     engine.changes.on(EVERY_JOB, (change) => this.#track(change));
     if (engine.app.schedules.length > 0) this.#at(clock.now(), () => this.#sweep());
   }

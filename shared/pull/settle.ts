@@ -7,7 +7,7 @@ import { followUp } from "../jobs/follow-up.js";
 import type { Job } from "../jobs/job.js";
 import { readJob } from "../jobs/rows.js";
 import { isHeldBy, note, settle, type Verdict } from "../jobs/transitions.js";
-import { storeJson, toJson } from "../jobs/values.js";
+import { storeResult } from "../jobs/values.js";
 import type { Queue } from "../queues/queue.js";
 import { traced } from "../telemetry/otel.js";
 import { ringBell } from "./bell.js";
@@ -75,14 +75,11 @@ export async function finishJob(
   queue: Queue,
   receipt: string,
   value: unknown,
+  resultOmitted?: string,
 ): Promise<Job> {
-  const result = await storeJson(
-    engine,
-    queue,
-    parseReceipt(receipt).id,
-    toJson(value, "The result"),
-  );
-  return settleJob(engine, queue, receipt, { type: "done", result });
+  const { id } = parseReceipt(receipt);
+  const result = resultOmitted ? { resultOmitted } : await storeResult(engine, queue, id, value);
+  return settleJob(engine, queue, receipt, { type: "done", ...result });
 }
 
 /** Renews the lease, from now. */

@@ -5,6 +5,8 @@ import type { Engine } from "../engine.js";
 import { describeIssues } from "../errors.js";
 import { send, sendMany } from "../jobs/send.js";
 import type { SendItem, SendManyResult, SendOptions } from "../jobs/send.js";
+import { processWide } from "../process-wide.js";
+import type { Json, Received, Stored } from "../value-types.js";
 import { aFunction, CommonSettings, QueueName, Seconds } from "./settings.js";
 
 /** What a handler is given. */
@@ -32,8 +34,11 @@ export interface JobContext<Data = unknown> {
   readonly log: (...values: unknown[]) => void;
   /** Shows a small JSON value in the job's status. */
   readonly progress: (value: unknown) => void;
-  /** Runs `work` until it succeeds once, and gives every attempt the value that was stored. */
-  readonly step: <T>(name: string, work: () => T | Promise<T>) => Promise<T>;
+  /**
+   * Runs `work` until it succeeds once, and gives every attempt the value that was stored. Dates,
+   * maps, sets, bytes and big integers are kept. Functions, responses and streams are not.
+   */
+  readonly step: <T>(name: string, work: () => T | Promise<T>) => Promise<Stored<T>>;
   /** Enqueues a follow-up as a step, so that a retry does not enqueue it twice. */
   readonly send: <Input>(
     name: string,
@@ -41,7 +46,7 @@ export interface JobContext<Data = unknown> {
     data: NoInfer<Input>,
     options?: SendOptions,
   ) => Promise<{ id: string }>;
-  /** As `send`, for many. Throws if any is refused. */
+  /** As `send`, for many. One attempt's list is sent whole, and its ids are returned. */
   readonly sendMany: <Input>(
     name: string,
     queue: QueueTarget<Input>,
@@ -133,32 +138,45 @@ const Options = CommonSettings.extend({
     .optional(),
 });
 
-const engines = new WeakMap<QueueDefinition, Engine>();
+type Sender = Pick<QueueDefinition, "send" | "sendMany">;
+
+/** A definition may come from another copy of the package than the app that runs it. */
+const senders = processWide("senders", () => new WeakMap<QueueDefinition, Sender>());
 
 /** Points each definition's `send` and `sendMany` at this engine. */
 export function bindQueues(engine: Engine): void {
-  for (const definition of engine.app.queues.values()) engines.set(definition, engine);
+  for (const [name, definition] of engine.app.queues) {
+    senders.set(definition, {
+      send: (data, options) => send(engine, name, data, options),
+      sendMany: (items) => sendMany(engine, name, items),
+    });
+  }
 }
 
 /** Describes a queue. Nothing runs or connects until it is passed to `register`. */
 export function defineQueue<Data = unknown, Result = unknown, Input = Data>(
-  options: QueueOptions<Data, Result, Input>,
-): QueueDefinition<Input, Awaited<Result>> {
+  options: QueueOptions<Data, Result, Input> & { schema: object },
+): QueueDefinition<Input, Json<Awaited<Result>>>;
+/** Without a schema, the handler gets the payload as JSON gives it back: a `Date` is a string. */
+export function defineQueue<Data = unknown, Result = unknown, Input = Data>(
+  options: QueueOptions<Received<Data>, Result, Input>,
+): QueueDefinition<Input, Json<Awaited<Result>>>;
+export function defineQueue(options: QueueOptions): QueueDefinition {
   const { error } = Options.safeParse(options);
   const name = (options as Partial<typeof options> | undefined)?.name ?? "";
   if (error)
     throw new Error(`The queue "${name}" is wrongly defined. ${describeIssues(error.issues)}`);
 
-  const engine = (): Engine => {
-    const bound = engines.get(definition);
+  const sender = (): Sender => {
+    const bound = senders.get(definition);
     if (!bound) throw new Error(`The queue "${name}" has not been passed to register().`);
     return bound;
   };
   const definition: QueueDefinition = {
     name,
-    options: options as QueueOptions,
-    send: async (data, sendOptions) => send(engine(), name, data, sendOptions),
-    sendMany: async (items) => sendMany(engine(), name, items),
+    options,
+    send: async (data, sendOptions) => sender().send(data, sendOptions),
+    sendMany: async (items) => sender().sendMany(items),
   };
-  return definition as QueueDefinition<Input, Awaited<Result>>;
+  return definition;
 }

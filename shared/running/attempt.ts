@@ -1,20 +1,24 @@
 /** One run of a claimed job: handler, then outcome. */
+import { createScope } from "../async/scope.js";
 import { perEngine } from "../engine.js";
-import { orRefusal, Refusal } from "../errors.js";
+import { orRefusal, Refusal, RetryAfter } from "../errors.js";
 import { followUp } from "../jobs/follow-up.js";
 import type { Candidate, Job, Snapshot } from "../jobs/job.js";
 import { LEASE_EXPIRED, type Verdict } from "../jobs/transitions.js";
-import { loadPayload, storeJson, toJson } from "../jobs/values.js";
-import { dataOf } from "../payload.js";
+import { loadPayload, storeResult } from "../jobs/values.js";
+import { dataOf, type Payload } from "../payload.js";
 import type { Queue } from "../queues/queue.js";
-import { persist } from "../retry.js";
+import { persist, persistUntilAborted } from "../retry.js";
 import { StorageError } from "../storage/store.js";
 import { traced } from "../telemetry/otel.js";
-import { createContext } from "./context.js";
+import { quote } from "../text.js";
+import { createContext, type AttemptAccess } from "./context.js";
 import { verdictOf } from "./faults.js";
 import { spareMs, type Invocation } from "./invocation.js";
 import { Lease } from "./lease.js";
 import { reportOutcome } from "./report.js";
+import { StartedWork } from "./started-work.js";
+import { Steps } from "./steps.js";
 import { workersOf } from "./workers.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
@@ -36,15 +40,15 @@ function isSuspect(job: Job, queue: Queue): boolean {
 }
 
 /**
- * Runs the job on a worker that the caller took, and releases that worker. Returns the next job of
- * its order key, which the caller must see started. Throws only when storage fails.
+ * Runs the job on a worker that the caller took, and releases that worker. `next` is the next job
+ * of its order key, which the caller must see started. Throws only when storage fails.
  */
 export async function runAttempt(
   invocation: Invocation,
   queue: Queue,
   claimed: Snapshot,
   beforeHandler?: () => Promise<void>,
-): Promise<Candidate | undefined> {
+): Promise<{ verdict: Verdict; next: Candidate | undefined }> {
   const { engine } = invocation;
   const attempt = new Attempt(invocation, queue, claimed, beforeHandler);
   const { lease } = attempt;
@@ -68,14 +72,17 @@ export async function runAttempt(
   if (job?.holder === lease.holder) {
     invocation.tasks.add(followUp(engine, queue, { ...outcome, promoted: undefined }));
   }
-  return outcome.promoted;
+  return { verdict, next: outcome.promoted };
 }
 
 class Attempt {
   readonly lease: Lease;
   readonly #abort = new AbortController();
-  /** While storage or the rate holds the job back, what a timeout means instead of a failure. */
+  /** What a timeout means at the moment, if not that the handler took too long. */
   #excuse: Verdict | undefined;
+  readonly #work: StartedWork;
+  readonly #scope = createScope((reason) => this.#work.adoptRejection(reason));
+  #ended = false;
 
   constructor(
     private readonly invocation: Invocation,
@@ -83,9 +90,10 @@ class Attempt {
     claimed: Snapshot,
     private readonly beforeHandler?: () => Promise<void>,
   ) {
+    this.#work = new StartedWork(invocation.engine.clock);
     this.lease = new Lease(invocation.engine, queue, claimed, () => {
       const cause = this.lease.lost === "cancelled" ? "was cancelled" : "lost its lease";
-      this.#abort.abort(new DOMException(`The job ${cause}.`, "AbortError"));
+      this.#stop(new DOMException(`The job ${cause}.`, "AbortError"));
     });
   }
 
@@ -103,6 +111,7 @@ class Attempt {
       return await this.#withTimeout();
     } finally {
       if (lock && mayRun) lock.running = false;
+      this.#ended = true;
       lease.close();
       workers.inHandlers--;
       workers.release(1);
@@ -116,25 +125,35 @@ class Attempt {
     const { timeoutSeconds } = this.queue;
     const marginMs = spareMs(engine, this.queue) / 4;
     const latestEnd = clock.now() + timeoutSeconds * 1000 + marginMs;
-    const message = `Timed out after ${timeoutSeconds} s.`;
     return new Promise((resolve) => {
       let timeout: Verdict | undefined;
       const timeOut = (): void => {
-        const failed: Verdict = this.lease.lost ? LOST : { type: "failed", fault: { message } };
+        const [step] = this.#work.pendingNames;
+        const during = step === undefined ? "" : `, in the step ${quote(step)}`;
+        const message = `Timed out after ${timeoutSeconds} s${during}.`;
+        const thrown = new DOMException(message, "TimeoutError");
+        const failed: Verdict = this.lease.lost
+          ? LOST
+          : { type: "failed", fault: { message, thrown } };
         const verdict = (timeout = this.#excuse ?? failed);
         cancel = clock.after(Math.min(GRACE_MS, marginMs), () => resolve(verdict));
-        this.#abort.abort(new DOMException(message, "TimeoutError"));
+        this.#stop(thrown);
       };
       let cancel = clock.after(latestEnd - clock.now(), timeOut);
       const onStart = (): void => {
         cancel();
         cancel = clock.after(Math.min(timeoutSeconds * 1000, latestEnd - clock.now()), timeOut);
       };
-      void this.#handle(onStart).then((verdict) => {
+      void this.#scope(() => this.#handle(onStart)).then((verdict) => {
         cancel();
         resolve(timeout ?? verdict);
       });
     });
+  }
+
+  /** The signal's listeners are the handler's, so they run in its context. */
+  #stop(reason: DOMException): void {
+    this.#scope(() => this.#abort.abort(reason));
   }
 
   async #waitFor<T>(work: Promise<T>, excuse = NOT_STARTED): Promise<T> {
@@ -149,31 +168,60 @@ class Attempt {
     const { engine } = invocation;
     const { signal } = this.#abort;
     const patiently = <T>(work: () => Promise<T>): Promise<T> =>
-      persist(engine, () => (signal.aborted ? 0 : Infinity), work);
+      persistUntilAborted(engine, signal, work);
     let started = false;
     try {
       const payload = await this.#waitFor(patiently(() => loadPayload(engine, lease.job)));
       const data = await orRefusal(() => dataOf(payload, queue.schema));
       if (data instanceof Refusal) {
-        return { type: "dead", reason: "invalid", fault: { message: data.message } };
+        // During a deployment, the code that accepted the job may have a wider schema than this.
+        const type = queue.schema ? "failed" : "dead";
+        return { type, reason: "invalid", fault: { message: data.message } };
       }
       if (this.beforeHandler) await this.#waitFor(this.beforeHandler());
       // A worker that froze since its claim may have been superseded, and the job may be done.
       if (signal.aborted || engine.clock.now() >= lease.end)
         return { type: "released", seconds: 0 };
-      if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
       started = true;
       onStart();
-      const value = await queue.handler(
-        createContext(invocation, queue, lease, signal, payload, data),
-      );
-      const json = toJson(value, "The result");
-      const storing = patiently(() => storeJson(engine, queue, lease.job.id, json));
-      const result = await this.#waitFor(storing, NOT_STORED);
-      return { type: "done", result };
+      const { value } = await this.#callHandler(payload, data);
+      const storing = patiently(() => storeResult(engine, queue, lease.job.id, value));
+      return { type: "done", ...(await this.#waitFor(storing, NOT_STORED)) };
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
       return lease.lost ? LOST : verdictOf(error);
     }
+  }
+
+  /** Ends once the handler has, and every step and send that it started. */
+  async #callHandler(payload: Payload, data: unknown): Promise<{ value: unknown }> {
+    const { invocation, queue, lease } = this;
+    const { signal } = this.#abort;
+    if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
+    const steps = new Steps(invocation.engine, queue, lease, signal);
+    const start: AttemptAccess["start"] = (name, work) => {
+      if (!this.#ended || signal.aborted) return this.#work.add(name, work(steps));
+      const late = `The step ${quote(String(name))} was not run: its attempt had ended.`;
+      invocation.log.warn(`${queue.name} ${lease.job.id}: ${late}`);
+      return this.#work.add(name, Promise.reject(new Error(late)));
+    };
+    const errors: unknown[] = [];
+    let value: unknown;
+    try {
+      value = await queue.handler(
+        createContext(invocation, queue, { lease, signal, start }, payload, data),
+      );
+    } catch (error) {
+      errors.push(error);
+      // If a step now hangs until the timeout, this error is still the cause to report.
+      if (!(error instanceof RetryAfter || signal.aborted)) this.#excuse = verdictOf(error);
+    }
+    await this.#work.settle();
+    errors.push(...this.#work.unawaitedErrors());
+    // A failure outranks a wish to run later.
+    const failures = errors.filter((error) => !(error instanceof RetryAfter));
+    if (errors.length > 0) throw failures.length > 0 ? failures[0] : errors[0];
+    await steps.finishSends();
+    return { value };
   }
 }

@@ -5,13 +5,7 @@ import type { JobContext } from "../queues/definition.js";
 import type { Queue } from "../queues/queue.js";
 import type { Invocation } from "./invocation.js";
 import type { Lease } from "./lease.js";
-import { Steps } from "./steps.js";
-
-/** A promise that the handler forgot to await must not end the worker, and its neighbours. */
-function guarded<T>(promise: Promise<T>): Promise<T> {
-  promise.catch(() => {});
-  return promise;
-}
+import type { Steps } from "./steps.js";
 
 /**
  * A getter in an object literal would live in V8's old heap, and keep each job's garbage there
@@ -32,17 +26,23 @@ class WithText implements Payload {
   }
 }
 
+/** What a handler's `job` needs from its attempt. */
+export interface AttemptAccess {
+  lease: Lease;
+  signal: AbortSignal;
+  /** Starts a step or a send, which the attempt then waits for. */
+  start: <T>(name: string, work: (steps: Steps) => Promise<T>) => Promise<T>;
+}
+
 /** The `job` that a handler is given. */
 export function createContext(
-  { engine, log }: Invocation,
+  { log }: Invocation,
   queue: Queue,
-  lease: Lease,
-  signal: AbortSignal,
+  { lease, signal, start }: AttemptAccess,
   payload: Payload,
   data: unknown,
 ): JobContext {
   const { job } = lease;
-  const steps = new Steps(engine, queue, lease, signal);
   const members: Omit<JobContext, keyof WithText> = {
     id: job.id,
     queue: queue.name,
@@ -56,12 +56,19 @@ export function createContext(
     data,
     signal,
     log: (...values) => log.log(...values),
-    progress: (value) => lease.progress(toJson(value, "Progress", MAX.progressBytes) ?? "null"),
-    step: (name, work) => guarded(steps.run(name, work)),
+    progress(value) {
+      // Progress is only a display, so a value that cannot be stored must not fail the job.
+      const { text = "null", fault } = toJson(value, "progress", MAX.progressBytes);
+      lease.progress(fault ? JSON.stringify(`The progress was left out: ${fault}`) : text);
+    },
+    step: (name, work) => start(name, (steps) => steps.run(name, work) as Promise<never>),
     send: (name, target, item, options) =>
-      guarded(steps.send(name, target, [{ ...options, data: item }]).then(([id = ""]) => ({ id }))),
+      start(name, async (steps) => {
+        const [id = ""] = await steps.send(name, target, [{ ...options, data: item }]);
+        return { id };
+      }),
     sendMany: (name, target, items) =>
-      guarded(steps.send(name, target, items).then((ids) => ({ ids }))),
+      start(name, async (steps) => ({ ids: await steps.send(name, target, items) })),
   };
   return Object.assign(new WithText(payload), members);
 }

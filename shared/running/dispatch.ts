@@ -71,7 +71,7 @@ async function run(
   } finally {
     if (!claimed) workersOf(engine, queue).release(1);
   }
-  const next = claimed && (await runAttempt(invocation, queue, claimed));
+  const next = claimed && (await runAttempt(invocation, queue, claimed)).next;
   if (next) tasks.add(startFollower(invocation, queue, next));
 }
 

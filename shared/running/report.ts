@@ -18,7 +18,10 @@ export function reportOutcome(
     return log.warn(`${subject} lost its lease; the outcome of ${attempt} was not recorded`);
   }
   if (after.state === "done") {
-    return log.log(`${subject} done in ${now - (claimed.startedAt ?? now)} ms (${attempt})`);
+    const line = `${subject} done in ${now - (claimed.startedAt ?? now)} ms (${attempt})`;
+    if (!after.resultOmitted) return log.log(line);
+    const why = engine.host.development ? `: ${quote(after.resultOmitted, 200)}` : "";
+    return log.warn(`${line}, with no result${why}`);
   }
   const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
   if (after.verdict === "released") return;

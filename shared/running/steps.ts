@@ -1,21 +1,23 @@
 /** Steps: work whose value is stored, so that later attempts skip it. */
 import type { Engine } from "../engine.js";
-import { PermanentError, Refusal } from "../errors.js";
-import type { Step } from "../jobs/job.js";
-import { submissionOf, type SendItem } from "../jobs/send.js";
-import { submitMany, type Accepted } from "../jobs/submit.js";
-import { INLINE_BYTES, loadJson, storeJson, toJson } from "../jobs/values.js";
+import { PermanentError } from "../errors.js";
+import type { Step, StoredJson } from "../jobs/job.js";
+import type { SendItem } from "../jobs/send.js";
+import { decodeValue, encodeValue } from "../jobs/step-values.js";
+import type { Note } from "../jobs/transitions.js";
+import { INLINE_BYTES, loadText, storeJson } from "../jobs/values.js";
 import { MAX } from "../limits.js";
 import type { QueueTarget } from "../queues/definition.js";
 import type { Queue } from "../queues/queue.js";
-import { requireQueue } from "../queues/registry.js";
-import { persist } from "../retry.js";
+import { persistUntilAborted } from "../retry.js";
 import { quote, toBytes } from "../text.js";
 import type { Lease } from "./lease.js";
+import { checkList, sendList, UnsentList } from "./send-list.js";
 
 /** The steps of one attempt. */
 export class Steps {
   readonly #used = new Set<string>();
+  /** How many more bytes of values and send lists fit in the job's row. */
   #inlineRoom: number;
   #count: number;
 
@@ -25,83 +27,109 @@ export class Steps {
     private readonly lease: Lease,
     private readonly signal: AbortSignal,
   ) {
-    this.#count = lease.job.steps.length;
-    this.#inlineRoom = lease.job.steps.reduce(
-      (room, step) => room - inlineBytes(step),
-      INLINE_BYTES,
-    );
+    const { steps, sends = [] } = lease.job;
+    const stored = [...steps.map(({ value }) => value), ...sends.map(({ list }) => list)];
+    this.#count = steps.length;
+    this.#inlineRoom = stored.reduce((room, value) => room - inlineBytes(value), INLINE_BYTES);
   }
 
-  async run<T>(name: string, work: () => T | Promise<T>): Promise<T> {
+  async run(name: string, work: () => unknown): Promise<unknown> {
     const { engine, lease } = this;
     this.#useName(name);
+    if (typeof work !== "function") {
+      throw new PermanentError(`The step ${quote(name)} needs a function to call, not its value.`);
+    }
     this.signal.throwIfAborted();
-    const step =
+    const { value, encoding } =
       lease.job.steps.find((stored) => stored.name === name) ?? (await this.#add(name, work));
     // The first attempt also gets the stored value, so all attempts see the same.
-    return (await this.#persist(() => loadJson(engine, step.value))) as T;
+    return decodeValue(name, {
+      text: await this.#persist(() => loadText(engine, value)),
+      encoding,
+    });
   }
 
-  /** Enqueues jobs. Those without keys get keys from the step, which makes a repeat harmless. */
+  /**
+   * Enqueues jobs, and returns their ids. The list is stored before any of it is sent. If an
+   * attempt is cut short, the next one sends the rest of that list, whatever items it is given.
+   */
   send(name: string, target: QueueTarget<unknown>, items: SendItem[]): Promise<string[]> {
     const { engine, lease } = this;
-    return this.run(name, async () => {
-      const { incarnation } = lease.job;
-      const submissions = items.map((item, i) => {
-        const key = item.key ?? `${incarnation}:${name}:${i}`;
-        return submissionOf({ ...item, key });
-      });
-      // A repeat may carry new data, such as a timestamp. Under a key of ours, the first counts.
-      const keyNamesEvent = items.every(({ key }) => key === undefined);
-      const results = await this.#persist(async () => {
-        const queue = await requireQueue(engine, typeof target === "string" ? target : target.name);
-        return submitMany(engine, queue, submissions, { keyNamesEvent });
-      });
-      const refused = results.findIndex((result) => result instanceof Refusal);
-      if (refused < 0) return (results as Accepted[]).map(({ job }) => job.id);
-      const { code, message } = results[refused] as Refusal;
-      throw new Refusal(code, `The step ${quote(name)} could not send item ${refused}. ${message}`);
-    });
+    const send = async (): Promise<string[]> => {
+      const earlier = lease.job.sends?.find((stored) => stored.name === name)?.list;
+      const check = earlier ? undefined : checkList(engine, name, target, items);
+      const text = (await this.#persist(check ?? (() => loadText(engine, earlier)))) as string;
+      const list = earlier ?? ((await this.#store(text)) as StoredJson);
+      if (!earlier) await this.#note(name, { send: { name, list } });
+      try {
+        const ids = await this.#persist(() => sendList(engine, lease.job, name, text));
+        this.#inlineRoom += inlineBytes(list);
+        return ids;
+      } catch (error) {
+        // With none of it sent, the handler is free to send something else, or nothing.
+        if (!earlier && error instanceof UnsentList) await this.#note(name, { unsend: name });
+        throw error;
+      }
+    };
+    return this.run(name, send) as Promise<string[]>;
+  }
+
+  /** Sends the rest of any list that was cut short, and that the handler has not sent again. */
+  async finishSends(): Promise<void> {
+    for (const { name } of this.lease.job.sends ?? []) await this.send(name, "", []);
   }
 
   #useName(name: string): void {
     if (typeof name !== "string" || name === "" || name.length > MAX.stepNameCharacters) {
-      throw new TypeError(`A step's name has 1 to ${MAX.stepNameCharacters} characters.`);
+      const given = typeof name === "string" ? quote(name) : `a ${typeof name}`;
+      throw new PermanentError(
+        `A step's name has 1 to ${MAX.stepNameCharacters} characters, and is not ${given}.`,
+      );
     }
-    if (this.#used.has(name)) throw new Error(`The step name ${quote(name)} is used twice.`);
+    if (this.#used.has(name))
+      throw new PermanentError(`The step name ${quote(name)} is used twice.`);
     this.#used.add(name);
   }
 
   async #add(name: string, work: () => unknown): Promise<Step> {
-    const { engine, queue, lease } = this;
     if (this.#count >= MAX.steps)
       throw new PermanentError(`A job may have ${MAX.steps} steps at most.`);
     this.#count++;
-    let json: string | undefined;
+    let returned: unknown;
     try {
-      json = toJson(await work(), `The value of the step ${quote(name)}`);
+      returned = await work();
     } catch (error) {
       // A step that failed has not run once yet, so the handler may try it again.
       this.#count--;
       this.#used.delete(name);
       throw error;
     }
+    const { text, encoding } = encodeValue(returned);
+    const value = await this.#store(text);
+    const step = { name, at: this.engine.clock.now(), value, encoding };
+    await this.#note(name, { step });
+    return step;
+  }
+
+  #store(text: string | undefined): Promise<StoredJson | undefined> {
+    const { engine, queue, lease } = this;
     const room = this.#inlineRoom;
-    const bytes = toBytes(json ?? "").length;
+    const bytes = inlineBytes(text);
     if (bytes <= room) this.#inlineRoom -= bytes;
-    const value = await this.#persist(() => storeJson(engine, queue, lease.job.id, json, room));
-    const step = { name, at: engine.clock.now(), value };
-    if (await this.#persist(() => lease.note({ step }))) return step;
+    return this.#persist(() => storeJson(engine, queue, lease.job.id, text, room));
+  }
+
+  async #note(name: string, event: Note): Promise<void> {
+    if (await this.#persist(() => this.lease.note(event))) return;
     this.signal.throwIfAborted();
     throw new Error(`The step ${quote(name)} ended after its attempt did.`);
   }
 
-  /** A storage failure is not the handler's. It is outwaited for as long as the lease lasts. */
   #persist<T>(work: () => Promise<T>): Promise<T> {
-    return persist(this.engine, () => (this.signal.aborted ? 0 : Infinity), work);
+    return persistUntilAborted(this.engine, this.signal, work);
   }
 }
 
-function inlineBytes({ value }: Step): number {
+function inlineBytes(value: StoredJson | undefined): number {
   return typeof value === "string" ? toBytes(value).length : 0;
 }

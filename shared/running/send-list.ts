@@ -1,0 +1,105 @@
+/** The jobs of one `job.send` or `job.sendMany`: checked as a whole, kept as text, and then sent. */
+import { Base64 } from "js-base64";
+import type { Engine } from "../engine.js";
+import { PermanentRefusal, Refusal } from "../errors.js";
+import type { Submission } from "../jobs/draft.js";
+import { ownKeys } from "../jobs/ids.js";
+import type { Job } from "../jobs/job.js";
+import { submissionOf, type SendItem } from "../jobs/send.js";
+import { checkSubmissions, submitMany, type Accepted } from "../jobs/submit.js";
+import { MAX } from "../limits.js";
+import type { QueueTarget } from "../queues/definition.js";
+import { requireQueue } from "../queues/registry.js";
+import { quote } from "../text.js";
+
+interface List {
+  queue: string;
+  items: { bodyBase64: string; contentType: string; options: { key?: string } }[];
+}
+
+/** The queue was full, and took none of the list. */
+export class UnsentList extends Refusal {}
+
+function failure(step: string, position: number, { message }: Refusal): string {
+  return `The step ${quote(step)} could not send item ${position}. ${message}`;
+}
+
+/** Throws for the first refusal among `results`. Only a full queue can pass with time. */
+function throwPermanent(step: string, results: unknown[]): void {
+  const position = results.findIndex(
+    (item) => item instanceof Refusal && item.code !== "queue_full",
+  );
+  const refusal = results[position] as Refusal | undefined;
+  if (refusal) throw new PermanentRefusal(refusal.code, failure(step, position, refusal));
+}
+
+/**
+ * Takes the items as they are now. Returns a function, safe to repeat, that checks them against
+ * the queue and gives the list as text.
+ */
+export function checkList(
+  engine: Engine,
+  step: string,
+  target: QueueTarget<unknown>,
+  items: SendItem[],
+): () => Promise<string> {
+  const name = typeof target === "string" ? target : (target as { name: string } | undefined)?.name;
+  if (typeof name !== "string" || !Array.isArray(items)) {
+    const message = `The step ${quote(step)} needs a queue, and its items in an array.`;
+    throw new PermanentRefusal("invalid_request", message);
+  }
+  const parsed = items.map((item) => {
+    try {
+      return submissionOf({ ...item });
+    } catch (error) {
+      return error as Refusal;
+    }
+  });
+  throwPermanent(step, parsed);
+  const submissions = parsed as Submission[];
+  const bytes = submissions.reduce((sum, { payload }) => sum + payload.bytes.length, 0);
+  if (items.length > MAX.batchJobs || bytes > MAX.sendListBytes) {
+    const limits = `${MAX.batchJobs} jobs and ${MAX.sendListBytes} bytes`;
+    throw new PermanentRefusal("too_large", `The step ${quote(step)} may send ${limits} at most.`);
+  }
+  return async () => {
+    throwPermanent(
+      step,
+      await checkSubmissions(engine, await requireQueue(engine, name), submissions),
+    );
+    const list: List = {
+      queue: name,
+      items: submissions.map(({ payload: { bytes, contentType }, options }) => {
+        return {
+          bodyBase64: Base64.fromUint8Array(bytes),
+          contentType,
+          options: options as object,
+        };
+      }),
+    };
+    return JSON.stringify(list);
+  };
+}
+
+/** Returns the ids of the list's jobs. Every item has a key, so a repeat makes no second job. */
+export async function sendList(
+  engine: Engine,
+  parent: Job,
+  step: string,
+  text: string,
+): Promise<string[]> {
+  const { queue, items } = JSON.parse(text) as List;
+  const submissions = items.map(({ bodyBase64, contentType, options }, i): Submission => ({
+    payload: { bytes: Base64.toUint8Array(bodyBase64), contentType },
+    options,
+    ownKey: options.key === undefined ? ownKeys.step(parent.incarnation, step, i) : undefined,
+  }));
+  const results = await submitMany(engine, await requireQueue(engine, queue), submissions, {
+    checked: true,
+  });
+  throwPermanent(step, results);
+  const position = results.findIndex((result) => result instanceof Refusal);
+  if (position < 0) return (results as Accepted[]).map(({ job }) => job.id);
+  const Full = results.every((result) => result instanceof Refusal) ? UnsentList : Refusal;
+  throw new Full("queue_full", failure(step, position, results[position] as Refusal));
+}
