@@ -77,6 +77,7 @@ export function register(options: RegisterOptions): void {
       if (!host.development) context.log("quayside.sweep finished");
     },
   });
+  app.hook.appStart(async () => void (await definitions.checked));
   app.hook.appTerminate(() => {
     engine.stopping = true;
     return flushTallies(engine);

@@ -1,11 +1,13 @@
 /** An app's definitions, checked as a whole so that a wrong one stops start-up. */
+import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { z } from "zod";
 import type { HostSettings } from "./engine.js";
 import { describeIssues } from "./errors.js";
-import { payloadOf } from "./payload.js";
+import { parseJson } from "./json.js";
+import { strictText } from "./payload.js";
 import type { QueueDefinition } from "./queues/definition.js";
 import { PlainName, QueueName } from "./queues/settings.js";
-import { cronOf, nextTick, type Schedule } from "./schedules.js";
+import { cronOf, nextTick, payloadOfSchedule, type Schedule } from "./schedules.js";
 import { Patterns } from "./topics/patterns.js";
 
 export interface Topic {
@@ -29,6 +31,8 @@ export interface App {
   queues: ReadonlyMap<string, QueueDefinition>;
   topics: ReadonlyMap<string, Topic>;
   schedules: readonly Schedule[];
+  /** Rejects if a schedule's data fails a schema that can only be checked asynchronously. */
+  checked: Promise<unknown>;
 }
 
 export const QueueReference = z.preprocess(
@@ -95,12 +99,16 @@ export function defineApp(options: AppOptions, host: HostSettings): App {
     queues: byName("queue", data.queues),
     topics: byName("topic", data.topics),
     schedules: [...byName("schedule", data.schedules).values()],
+    checked: Promise.resolve(),
   };
   for (const queue of app.queues.values()) checkQueue(app, queue, host);
   for (const { name, bindings } of app.topics.values()) {
     for (const { queue } of bindings) requireDefined(app, queue, `The topic "${name}"`);
   }
   for (const schedule of app.schedules) checkSchedule(app, schedule);
+  app.checked = Promise.all(app.schedules.flatMap((schedule) => checkData(app, schedule) ?? []));
+  // Whoever starts the app awaits it, but may do so only later.
+  app.checked.catch(() => {});
   return app;
 }
 
@@ -144,11 +152,26 @@ function checkSchedule(app: App, schedule: Schedule): void {
   requireDefined(app, schedule.queue, subject);
   try {
     new Intl.DateTimeFormat("en", { timeZone: schedule.timeZone });
-    payloadOf(schedule.data ?? {});
+    payloadOfSchedule(schedule);
     const cron = cronOf(schedule);
     if (cron.getOnce()) throw new Error("Its cron is a date. Submit one job with runAt instead.");
     if (nextTick(cron, 0) === undefined) throw new Error("Its cron never ticks.");
   } catch (error) {
     throw wrongApp(`${subject} is wrongly defined. ${(error as Error).message}`);
   }
+}
+
+/** Throws if the schedule's data fails its queue's schema, or rejects if the schema is asynchronous. */
+function checkData(app: App, schedule: Schedule): Promise<void> | undefined {
+  const schema = app.queues.get(schedule.queue)?.options.schema;
+  if (!schema) return undefined;
+  const refuse = ({ issues }: StandardSchemaV1.Result<unknown>): undefined => {
+    if (!issues) return;
+    const subject = `The data of the schedule "${schedule.name}"`;
+    throw wrongApp(
+      `${subject} does not fit the schema of "${schedule.queue}". ${describeIssues(issues)}`,
+    );
+  };
+  const result = schema["~standard"].validate(parseJson(strictText(payloadOfSchedule(schedule))));
+  return "then" in result ? result.then(refuse) : refuse(result);
 }

@@ -1,10 +1,10 @@
 /** Small records other than jobs: settings, limits in use, and the sweep's memory. */
 import { batched } from "./async/batched.js";
 import { token, type Engine } from "./engine.js";
-import { decodeRecord, encodeRecord } from "./format.js";
+import { decodeRecord, encodeRecord, isNewer } from "./format.js";
 import { retryable, WriteTries } from "./retry.js";
 import { prefixRange, scan } from "./storage/scan.js";
-import type { Operation } from "./storage/store.js";
+import type { Fields, Operation } from "./storage/store.js";
 
 export interface Address {
   partition: string;
@@ -19,17 +19,22 @@ export async function readDocument<T>(engine: Engine, at: Address): Promise<T | 
   return row && decodeRecord<T>(row.fields);
 }
 
-/** The app's documents whose keys start with `prefix`, each named by the rest of its key. */
+/**
+ * The app's documents whose keys start with `prefix`, each named by the rest of its key. Those of
+ * a newer format are left out, and passed to `onNewer`.
+ */
 export async function listDocuments<T>(
   engine: Engine,
   prefix: string,
+  onNewer: (name: string, fields: Fields) => void = () => {},
 ): Promise<{ name: string; etag: string; value: T }[]> {
   const rows = await scan(engine.store.table, APP_PARTITION, prefixRange(prefix), Infinity);
-  return rows.map(({ key, etag, fields }) => ({
-    name: key.slice(prefix.length),
-    etag,
-    value: decodeRecord<T>(fields),
-  }));
+  return rows.flatMap(({ key, etag, fields }) => {
+    const name = key.slice(prefix.length);
+    if (!isNewer(fields)) return { name, etag, value: decodeRecord<T>(fields) };
+    onNewer(name, fields);
+    return [];
+  });
 }
 
 /** Writes a document whatever it held before. */

@@ -3,11 +3,18 @@ import { Cron } from "croner";
 import type { ScheduleStatus } from "./api.js";
 import { all } from "./async/tasks.js";
 import { sleep } from "./clock.js";
-import { APP_PARTITION, editDocument, readDocument, type Address } from "./documents.js";
-import type { Engine } from "./engine.js";
+import {
+  APP_PARTITION,
+  editDocument,
+  listDocuments,
+  readDocument,
+  type Address,
+} from "./documents.js";
+import { perEngine, type Engine } from "./engine.js";
+import { skipNewer } from "./format.js";
 import { ownKeys } from "./jobs/ids.js";
 import { submit } from "./jobs/submit.js";
-import { payloadOf } from "./payload.js";
+import { payloadOf, type Payload } from "./payload.js";
 import { requireQueue } from "./queues/registry.js";
 import { sendWakeUp } from "./running/wake.js";
 import { isoTime } from "./text.js";
@@ -29,14 +36,25 @@ interface Progress {
   lastTick?: number;
   /** The tick for which a wake-up has been sent. */
   armedFor?: number;
+  /** The timing under which it last ran, or `null` once the schedule has left the code. */
+  timing?: Timing | null;
 }
+
+type Timing = Pick<Schedule, "cron" | "timeZone">;
+
+const PREFIX = "schedule|";
+const HOUR_MS = 3_600_000;
 
 /** The sweep comes each minute. A tick before the next one is met by a delayed message. */
 const ARM_WITHIN_MS = 65_000;
 const EARLY_MS = 500;
 
-export function cronOf({ cron, timeZone = "UTC" }: Schedule): Cron {
+export function cronOf({ cron, timeZone = "UTC" }: Timing): Cron {
   return new Cron(cron, { timezone: timeZone, mode: "5-or-6-parts" });
+}
+
+export function payloadOfSchedule({ data = {} }: Schedule): Payload {
+  return payloadOf(data);
 }
 
 /** The first tick later than `after`. */
@@ -64,12 +82,46 @@ export function latestTick(cron: Cron, after: number, now: number): number | und
   return latest;
 }
 
-function addressOf({ name }: Schedule): Address {
-  return { partition: APP_PARTITION, key: `schedule|${name}` };
+function addressOf({ name }: { name: string }): Address {
+  return { partition: APP_PARTITION, key: PREFIX + name };
 }
 
 export async function runSchedules(engine: Engine): Promise<void> {
-  await all(engine.app.schedules.map((schedule) => runSchedule(engine, schedule)));
+  const runs = engine.app.schedules.map((schedule) => runSchedule(engine, schedule));
+  await all([...runs, noteRemoved(engine)].map((work) => work.catch(skipNewer)));
+}
+
+const removals = perEngine(() => ({ noted: false }));
+
+/** Marks the schedules that have left the code, so that none makes up a tick if it returns. */
+async function noteRemoved(engine: Engine): Promise<void> {
+  if (removals(engine).noted) return;
+  for (const { name, value } of await listDocuments<Progress>(engine, PREFIX)) {
+    if (value.timing === null || engine.app.schedules.some((kept) => kept.name === name)) continue;
+    await editDocument<Progress, void>(engine, addressOf({ name }), (current = value) => {
+      return { value: { ...current, timing: null }, result: undefined };
+    });
+  }
+  removals(engine).noted = true;
+}
+
+function isTick(cron: Cron, time: number): boolean {
+  return nextTick(cron, time - 1) === time;
+}
+
+/**
+ * Whether a tick from before this instance started was missed while the app was down. It was not
+ * if only an edit of the schedule made that time a tick.
+ */
+function wasMissed(
+  engine: Engine,
+  cron: Cron,
+  { timing, lastTick }: Progress,
+  tick: number,
+): boolean {
+  if (timing !== undefined) return timing !== null && isTick(cronOf(timing), tick);
+  // Version 0.1.0 stored no timing. Its last tick, and a short downtime, are the best evidence.
+  return (lastTick === undefined || isTick(cron, lastTick)) && engine.startedAt - tick < HOUR_MS;
 }
 
 async function runSchedule(engine: Engine, schedule: Schedule): Promise<void> {
@@ -81,10 +133,12 @@ async function runSchedule(engine: Engine, schedule: Schedule): Promise<void> {
   // A new schedule counts from the start of the first instance that has it.
   const since = stored?.handledUntil ?? engine.startedAt;
   const now = Math.max(since, engine.clock.now());
-  const tick = latestTick(cron, since, now);
+  const latest = latestTick(cron, since, now);
+  const isPast = stored && latest !== undefined && latest < engine.startedAt;
+  const tick = isPast && !wasMissed(engine, cron, stored, latest) ? undefined : latest;
   if (tick !== undefined) {
     const submission = {
-      payload: payloadOf(schedule.data === undefined ? {} : schedule.data),
+      payload: payloadOfSchedule(schedule),
       ownKey: ownKeys.tick(schedule.name, isoTime(tick)),
       headers: { "quayside-schedule": schedule.name, "quayside-tick": isoTime(tick) },
     };
@@ -95,8 +149,10 @@ async function runSchedule(engine: Engine, schedule: Schedule): Promise<void> {
   const next = nextTick(cron, now);
   const armedFor = next !== undefined && next - now <= ARM_WITHIN_MS ? next : undefined;
   const arms = await editDocument<Progress, boolean>(engine, addressOf(schedule), (current) => {
-    if (current && current.handledUntil > (tick ?? since)) return { result: false };
-    const value = { handledUntil: tick ?? since, lastTick: tick ?? current?.lastTick, armedFor };
+    const handledUntil = latest ?? since;
+    if (current && current.handledUntil > handledUntil) return { result: false };
+    const timing = { cron: schedule.cron, timeZone: schedule.timeZone };
+    const value = { handledUntil, lastTick: tick ?? current?.lastTick, armedFor, timing };
     return { value, result: current?.armedFor !== armedFor };
   });
   if (arms && armedFor !== undefined) {
@@ -108,7 +164,7 @@ async function runSchedule(engine: Engine, schedule: Schedule): Promise<void> {
 export function listSchedules(engine: Engine): Promise<ScheduleStatus[]> {
   const statuses = engine.app.schedules.map(async (schedule) => {
     const { name, cron, timeZone = "UTC", queue } = schedule;
-    const progress = await readDocument<Progress>(engine, addressOf(schedule));
+    const progress = await readDocument<Progress>(engine, addressOf(schedule)).catch(skipNewer);
     const nextTickAt = isoTime(nextTick(cronOf(schedule), engine.clock.now()));
     return { name, cron, timeZone, queue, lastTickAt: isoTime(progress?.lastTick), nextTickAt };
   });

@@ -2,14 +2,13 @@
 import { z } from "zod";
 import { Refusal } from "../errors.js";
 import { Label } from "../jobs/draft.js";
-import { keyedId } from "../jobs/ids.js";
-import { listJobs, requireJob } from "../jobs/lookup.js";
+import { findByKey, listJobs, requireJob } from "../jobs/lookup.js";
 import { CancelSelection, DeadSelection, manageJobs } from "../jobs/manage.js";
 import type { BulkAction, Selection } from "../jobs/manage.js";
-import { readJob } from "../jobs/rows.js";
+import { moveJobs, MoveRequest } from "../jobs/move.js";
 import { loadPayload, MissingBlobError } from "../jobs/values.js";
 import { jobStatus, withDetail } from "../jobs/view.js";
-import { requireQueue } from "../queues/registry.js";
+import { readQueue, requireQueue } from "../queues/registry.js";
 import { errorGroups, JOB_STATES } from "../queues/status.js";
 import { groupRoutes, submitJob } from "./producers.js";
 import { json } from "./replies.js";
@@ -51,8 +50,7 @@ export const manageJobRoutes: Route[] = [
         if (query.orderKey === undefined) return json(200, await listJobs(engine, queue, query));
         throw new Refusal("invalid_request", "orderKey filters no list. Give the job's key too.");
       }
-      const job = (await readJob(engine, queue, keyedId(queue.name, query.key, query.orderKey)))
-        ?.job;
+      const job = await findByKey(engine, queue, query.key, query.orderKey);
       return json(200, { jobs: job ? [withDetail(await jobStatus(engine, queue, job), job)] : [] });
     },
   }),
@@ -103,4 +101,15 @@ export const manageJobRoutes: Route[] = [
   bulk("redrive", "Run dead letters again, with fresh attempts", DeadSelection),
   bulk("discard", "Delete dead letters", DeadSelection),
   bulk("cancel", "Cancel unfinished jobs", CancelSelection),
+  route({
+    method: "POST",
+    path: "/manage/queues/:queue/move",
+    summary: "Move the unfinished and dead jobs of a retired or paused queue to another",
+    body: MoveRequest,
+    replies: { 200: ["How many jobs moved. Repeat with `cursor` while there is one", "MoveReply"] },
+    async handle({ engine, param, body }) {
+      const source = await requireQueue(engine, param("queue"), readQueue);
+      return json(200, await moveJobs(engine, source, body));
+    },
+  }),
 ];

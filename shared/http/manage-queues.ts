@@ -4,7 +4,7 @@ import { declareQueue, generateQueueName, overrideQueue } from "../queues/declar
 import { deleteQueue } from "../queues/delete.js";
 import type { Precondition } from "../queues/etags.js";
 import { settingsOf } from "../queues/queue.js";
-import { forEachQueue, readQueue, unknownQueue } from "../queues/registry.js";
+import { forEachQueue, readQueue, requireQueue } from "../queues/registry.js";
 import { Declaration, Overrides } from "../queues/settings.js";
 import { queueStatus } from "../queues/status.js";
 import { listSchedules } from "../schedules.js";
@@ -57,8 +57,7 @@ export const manageQueueRoutes: Route[] = [
     summary: "Read a queue's settings and counts",
     replies: { 200: ["The queue", "Queue"] },
     async handle({ engine, param }) {
-      const queue = await readQueue(engine, param("queue"));
-      if (!queue) throw unknownQueue(param("queue"));
+      const queue = await requireQueue(engine, param("queue"), readQueue);
       return json(200, await queueStatus(engine, queue));
     },
   }),
@@ -85,7 +84,7 @@ export const manageQueueRoutes: Route[] = [
   route({
     method: "DELETE",
     path: "/manage/queues/:queue",
-    summary: "Delete a declared queue",
+    summary: "Delete a declared or retired queue",
     query: z.object({
       force: BooleanParameter.default(false).describe("Deletes unfinished and dead jobs too"),
     }),

@@ -49,7 +49,7 @@ export async function handOver(
   if (!handover) return known;
   const target = queue.deadLetterQueue && (await findQueue(engine, queue.deadLetterQueue));
   // With the target gone there is nobody to tell. The dead letter itself stays here.
-  if (target) {
+  if (target && target.kind !== "retired") {
     const payload = await loadPayload(engine, job).catch((error: unknown) => {
       if (error instanceof MissingBlobError) return undefined;
       throw error;

@@ -33,6 +33,13 @@ export interface SendList {
   list: StoredJson;
 }
 
+export interface Destination {
+  queue: string;
+  storageName: string;
+  /** When the sweep finishes the move, if its mover has not. */
+  finishAt: number;
+}
+
 /** What a submit decides. It never changes afterwards. Times are milliseconds since the epoch. */
 export interface JobOrigin {
   id: string;
@@ -92,6 +99,11 @@ export interface Job extends JobOrigin {
   /** Set on a job cancelled in its handler, which keeps its order key until it stops or until then. */
   keyBusyUntil?: number;
 
+  /** Set on a job whose turn came while its group was being cancelled. Its claim cancels it. */
+  cancelRequested?: boolean;
+  /** Set while the job is moved to another queue. Nothing else changes it meanwhile. */
+  movingTo?: Destination;
+
   errors: Failure[];
   steps: Step[];
   sends?: SendList[];
@@ -130,12 +142,16 @@ export function hasEnded(job: Job): boolean {
 export function isRunnable(
   job: Job | undefined,
 ): job is Job & { state: "queued"; behind: undefined } {
-  return job?.state === "queued" && !job.behind;
+  return job?.state === "queued" && !job.behind && !job.movingTo;
 }
 
 /** The lowest format whose code handles this job rightly. */
 export function formatOf(job: Job): number {
-  const isNew = job.sends !== undefined || job.steps.some(({ encoding }) => encoding);
+  const isNew =
+    job.sends ??
+    job.movingTo ??
+    job.cancelRequested ??
+    ((job.state === "dead" && job.behind) || job.steps.some(({ encoding }) => encoding));
   return isNew ? 2 : 1;
 }
 

@@ -7,11 +7,11 @@ import type { Queue } from "../queues/queue.js";
 import type { Row } from "../storage/store.js";
 import { quote } from "../text.js";
 import { changeJob } from "./follow-up.js";
-import { isJobId } from "./ids.js";
+import { isJobId, keyedId } from "./ids.js";
 import { mergeShards, rangeAfter, scanShards } from "./indexes.js";
 import { hasEnded, type Job, type Snapshot } from "./job.js";
 import { blockerOf } from "./order.js";
-import { idOf, indexRange, readJob, type IndexName } from "./rows.js";
+import { idOf, indexRange, readJob, readJobs, type IndexName } from "./rows.js";
 import { expire } from "./transitions.js";
 import { rowStatus, withDetail } from "./view.js";
 
@@ -28,6 +28,18 @@ export async function requireJob(engine: Engine, queue: Queue, id: string): Prom
   }
   if (!known) throw unknownJob(queue, id);
   return known;
+}
+
+/** The job with a caller's key, or else the one to which Quayside gave that key. */
+export async function findByKey(
+  engine: Engine,
+  queue: Queue,
+  key: string,
+  orderKey?: string,
+): Promise<Job | undefined> {
+  const ids = [false, true].map((own) => keyedId(queue.name, key, orderKey, { own }));
+  const rows = await all([...new Set(ids)].map((id) => readJob(engine, queue, id)));
+  return rows.find((known) => known)?.job;
 }
 
 /** The job once it has ended, or as it stands after `seconds`. */
@@ -70,9 +82,9 @@ export async function listJobs(
     rows.push(...mergeShards(await scanShards(engine, queue, range, limit + 1 - rows.length)));
   }
   const page = rows.slice(0, limit);
-  const details = page.map(async (row) => {
-    const job = (await readJob(engine, queue, idOf(row)))?.job;
-    if (job?.state !== state) return [];
+  const jobs = (await readJobs(engine, queue, page.map(idOf))).map(({ job }) => job);
+  const details = jobs.map(async (job) => {
+    if (job.state !== state) return [];
     const blockedBy = await blockerOf(engine, queue, job);
     return [withDetail({ ...rowStatus(queue, job), blockedBy }, job)];
   });

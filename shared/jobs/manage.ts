@@ -10,12 +10,13 @@ import type { Row } from "../storage/store.js";
 import { REMOVE, type Change } from "./commit.js";
 import { Label, Time } from "./draft.js";
 import { changeJob, handOver } from "./follow-up.js";
+import { beginGroupCancel, endGroupCancel } from "./group-cancels.js";
 import { isJobId, SHARDS } from "./ids.js";
 import { rangeAfter, scanShard } from "./indexes.js";
 import type { Job } from "./job.js";
 import { requireJob, unknownJob } from "./lookup.js";
 import { leads } from "./order.js";
-import { errorOf, groupRange, idOf, rangeUntil, readJob } from "./rows.js";
+import { errorOf, groupRange, idOf, rangeUntil, readJobs } from "./rows.js";
 import { cancel, isDeadLetter, redrive } from "./transitions.js";
 
 export async function cancelJob(engine: Engine, queue: Queue, id: string): Promise<Job> {
@@ -23,6 +24,12 @@ export async function cancelJob(engine: Engine, queue: Queue, id: string): Promi
   const job = (await changeJob(engine, queue, { id, known, decide: cancel })).current?.job;
   if (!job) throw unknownJob(queue, id);
   if (job.state === "cancelled") return job;
+  if (job.movingTo) {
+    throw new Refusal(
+      "queue_conflict",
+      `The job ${id} is moving to the queue "${job.movingTo.queue}".`,
+    );
+  }
   throw new Refusal("job_finished", `The job ${id} is ${job.state}, so it cannot be cancelled.`);
 }
 
@@ -112,13 +119,10 @@ export async function manageJobs(
   );
   const decide = decisionOf(action, cutoff);
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
-    const snapshots = await all(
-      ids.map(async (id) => {
-        const known = await readJob(engine, queue, id);
-        return known?.job.handover ? handOver(engine, queue, known) : known;
-      }),
+    const snapshots = (await readJobs(engine, queue, ids)).map(async (known) =>
+      known.job.handover ? handOver(engine, queue, known) : known,
     );
-    const found = snapshots.flatMap((known) => known ?? []);
+    const found = (await all(snapshots)).flatMap((known) => known ?? []);
     const chosen = found.filter(({ job }) => !(sparesHeads && leads(job)));
     if (chosen.length < found.length) position.heads = "spared";
     // Followers go before their head, or cancelling it would let the next one start.
@@ -131,6 +135,9 @@ export async function manageJobs(
   if (selection.ids) return { count: await apply([...new Set(selection.ids)]) };
 
   const { range, chooses } = rowsOf(action, selection, cutoff);
+  const cancelledGroup = action === "cancel" ? selection.group : undefined;
+  if (cancelledGroup && !selection.cursor)
+    await beginGroupCancel(engine, queue, cancelledGroup, cutoff);
   let count = 0;
   for (let seen = 0; position.shard < SHARDS.length;) {
     if (seen >= SLICE_JOBS || (seen > 0 && engine.clock.now() - startedAt > SLICE_MS)) {
@@ -153,6 +160,7 @@ export async function manageJobs(
     position.heads = position.heads === "spared" ? "due" : undefined;
     if (!position.heads) position.shard++;
   }
+  if (cancelledGroup) await endGroupCancel(engine, queue, cancelledGroup, cutoff);
   return { count };
 }
 

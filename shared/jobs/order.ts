@@ -8,12 +8,14 @@
  * Appending and closing both delete the tail row that they read, so only one of them can win.
  */
 import { token, type Engine } from "../engine.js";
+import { skipNewer } from "../format.js";
 import type { Queue } from "../queues/queue.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import { StorageError, type Operation } from "../storage/store.js";
+import { StorageError, type Operation, type Row } from "../storage/store.js";
+import { isBeingCancelled } from "./group-cancels.js";
 import { labelHash, partitionOf } from "./ids.js";
-import { isRunnable, type Job, type Snapshot } from "./job.js";
-import { followerRange, idOf, ownIndexKey, readJob, sortable } from "./rows.js";
+import type { Job, Snapshot } from "./job.js";
+import { followerKey, followerRange, idOf, readJob, sortable } from "./rows.js";
 import { promote } from "./transitions.js";
 
 /** The most operations that a change to a line adds to a transaction. */
@@ -23,7 +25,7 @@ export const LINE_OPERATIONS = 4;
 export function leads(job: Job | undefined): boolean {
   if (job?.orderKey === undefined) return false;
   if (job.keyBusyUntil !== undefined) return true;
-  return isRunnable(job) || job.state === "running" || job.state === "dead";
+  return !job.behind && job.state !== "done" && job.state !== "cancelled";
 }
 
 export function lineRole(
@@ -90,10 +92,12 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
     if (idOf(row) === id) return { operations: [] }; // Likewise: it has since rejoined the line.
     const before = await readJob(engine, queue, idOf(row));
     // The follower may have left, and even come back at the end, since its index row was read.
-    if (!before || row.key !== ownIndexKey(before.job)) continue;
+    if (!before || !before.job.behind || row.key !== followerKey(before.job)) continue;
+    // This is read after the follower, so a cancel that took an earlier job cannot be missed.
+    const cancelled = await isBeingCancelled(engine, queue, before.job);
     return {
       operations: [{ type: "upsert", key: headKey(orderKey), fields: { id: before.job.id } }],
-      promotion: { before, after: promote(before.job) },
+      promotion: { before, after: promote(before.job, cancelled || undefined) },
     };
   }
   throw new StorageError("The next job of an order key keeps changing.");
@@ -106,7 +110,24 @@ export async function blockerOf(
   job: Job,
 ): Promise<string | undefined> {
   if (job.state !== "queued" || !job.behind) return undefined;
-  const row = await engine.store.table.get(partitionOf(queue, job.id), headKey(job.orderKey ?? ""));
-  const head = row && (await readJob(engine, queue, row.fields.id as string));
+  const head = await readHead(engine, queue, job).catch(skipNewer);
   return head?.job.state === "dead" ? head.job.id : undefined;
+}
+
+/** The head of this job's line. */
+export async function readHead(
+  engine: Engine,
+  queue: Queue,
+  job: Job,
+): Promise<Snapshot | undefined> {
+  const row = await engine.store.table.get(partitionOf(queue, job.id), headKey(job.orderKey ?? ""));
+  return row && readJob(engine, queue, row.fields.id as string);
+}
+
+/** The range of every line's rows in a shard. */
+export const LINE_ROWS = prefixRange("order|");
+
+/** The id in a head row, or none for a tail row. */
+export function headIdOf({ fields }: Row): string | undefined {
+  return fields.id as string | undefined;
 }

@@ -6,12 +6,13 @@
  *     <state>|<time>|pack|...                    one that it shares (see pack-rows.ts), or else
  *     behind|<order key>|<place>|<id>|<token>    while an earlier job of its key has not ended
  *     group|<group>|<id>                         its state, if it has a group
- *     chore|<time>|<id>|<kind>                   an expiry, a hand-over or an order key to free
+ *     chore|<time>|<id>|<kind>                   an expiry, a hand-over, a move or an order key to free
  *     order|<order key>|...                      see order.ts
  */
 import type { JobState } from "../api.js";
+import { all } from "../async/tasks.js";
 import type { Engine } from "../engine.js";
-import { decodeRecord, encodeRecord } from "../format.js";
+import { decodeRecord, encodeRecord, skipNewer } from "../format.js";
 import type { Queue } from "../queues/queue.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
@@ -71,17 +72,30 @@ export function errorOf({ fields }: Row): string {
   return JSON.parse(toText(fields.error as Uint8Array)) as string;
 }
 
+function followerPlace({ orderKey = "", sequence = 0 }: Job): string {
+  return followerRange(orderKey).from + sortable(sequence);
+}
+
+/** The row that keeps a job's place behind the earlier jobs of its order key. */
+export function followerKey(job: Job): string {
+  return `${followerPlace(job)}|${job.id}|${job.indexWriter}`;
+}
+
 export function indexPlace(job: Job): string {
-  if (job.state === "queued" && job.behind) {
-    return followerRange(job.orderKey ?? "").from + sortable(job.sequence ?? 0);
-  }
-  const time = job.state === "queued" ? job.runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
+  if (job.state === "queued" && job.behind) return followerPlace(job);
+  // A job that is being moved is never due.
+  const runAt = job.movingTo ? LAST_TIME : job.runAt;
+  const time = job.state === "queued" ? runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
   return `${job.state}|${timePart(job.state, time)}`;
 }
 
-/** Signs a write. The index row moves only when the job's state or time has changed. */
+/**
+ * Signs a write. The index row moves only when the job's state or time has changed, or when a move
+ * begins or is called off, which a removal from a stale copy must notice.
+ */
 export function stamp(before: Job | undefined, after: Job, writer: string): Job {
-  const stays = before && indexPlace(before) === indexPlace(after);
+  const stays =
+    before && indexPlace(before) === indexPlace(after) && !before.movingTo === !after.movingTo;
   const { indexWriter, packRow } = stays ? before : { indexWriter: writer, packRow: undefined };
   return { ...after, writer, indexWriter, packRow };
 }
@@ -98,10 +112,13 @@ function pointerRows(job: Job | undefined): Map<string, Fields> {
   const summary: Fields =
     state === "dead" ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) } : {};
   if (!job.packRow) rows.set(ownIndexKey(job), summary);
+  // A move can put a dead job behind others. It is then in both indexes.
+  if (state === "dead" && job.behind) rows.set(followerKey(job), { state });
   if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
   if (canExpire(job)) rows.set(`chore|${sortable(job.expiresAt)}|${id}|expiry`, {});
   if (job.handover) rows.set(`chore|${sortable(job.handover.at)}|${id}|handover`, {});
   if (job.keyBusyUntil) rows.set(`chore|${sortable(job.keyBusyUntil)}|${id}|key`, {});
+  if (job.movingTo) rows.set(`chore|${sortable(job.movingTo.finishAt)}|${id}|move`, {});
   return rows;
 }
 
@@ -155,4 +172,10 @@ export async function readJob(
 ): Promise<Snapshot | undefined> {
   const row = await engine.store.table.get(partitionOf(queue, id), `job|${id}`);
   return row && { job: decodeJob(row.fields), etag: row.etag };
+}
+
+/** The jobs that exist, in the order asked. Those of a newer format are left to the newer code. */
+export async function readJobs(engine: Engine, queue: Queue, ids: string[]): Promise<Snapshot[]> {
+  const rows = await all(ids.map((id) => readJob(engine, queue, id).catch(skipNewer)));
+  return rows.filter((known) => known !== undefined);
 }

@@ -4,7 +4,7 @@ import { token, type Engine } from "../engine.js";
 import { orRefusal, Refusal } from "../errors.js";
 import { MAX, PACK_JOBS } from "../limits.js";
 import type { Queue } from "../queues/queue.js";
-import { findQueue } from "../queues/registry.js";
+import { findQueue, retiredQueue } from "../queues/registry.js";
 import { reserveRoom, type Room } from "../queues/room.js";
 import { wake } from "../running/wake.js";
 import { StorageError } from "../storage/store.js";
@@ -135,6 +135,7 @@ export class Intake {
    */
   async check({ thorough }: { thorough: boolean }): Promise<void> {
     const { engine, queue } = this;
+    if (queue.kind === "retired") throw retiredQueue(queue.name);
     if (queue.record.closing) {
       throw new Refusal("queue_closing", `The queue "${queue.name}" is being deleted.`);
     }

@@ -62,9 +62,10 @@ export function create(origin: JobOrigin, incarnation: string, runAt: number, no
   };
 }
 
-/** Takes a due job, unless it has expired, which cancels it instead. */
+/** Takes a due job, unless it has expired or is to be cancelled, which cancels it instead. */
 export function claim(job: Job | undefined, lease: Claim, now: number): Job | undefined {
   if (!isRunnable(job) || job.runAt > now) return undefined;
+  if (job.cancelRequested) return cancel(job, now);
   return (
     expire(job, now) ?? {
       ...job,
@@ -165,10 +166,11 @@ export function interrupt(job: Job | undefined, policy: Policy, now: number): Jo
 }
 
 export function cancel(job: Job | undefined, now: number): Job | undefined {
-  if (!job || hasEnded(job)) return undefined;
+  if (!job || hasEnded(job) || job.movingTo) return undefined;
   // A holder hears of a cancel at its next renewal, and gives up by the end of its lease.
   const keyBusyUntil = job.orderKey === undefined ? undefined : job.leaseEnd;
-  return { ...job, state: "cancelled", finishedAt: now, leaseEnd: undefined, keyBusyUntil };
+  const ended = { finishedAt: now, leaseEnd: undefined, cancelRequested: undefined };
+  return { ...job, ...ended, state: "cancelled", keyBusyUntil };
 }
 
 /** Lets the next job of an order key follow one that was cancelled while it ran. */
@@ -178,7 +180,7 @@ export function freeKey(job: Job | undefined, now: number): Job | undefined {
 }
 
 export function canExpire(job: Job): job is Job & { expiresAt: number } {
-  return job.state === "queued" && job.runs === 0 && job.expiresAt !== undefined;
+  return job.state === "queued" && job.runs === 0 && !job.movingTo && job.expiresAt !== undefined;
 }
 
 export function expire(job: Job | undefined, now: number): Job | undefined {
@@ -186,9 +188,9 @@ export function expire(job: Job | undefined, now: number): Job | undefined {
   return { ...job, state: "cancelled", reason: "expired", finishedAt: now };
 }
 
-/** Whether the job was already dead at `cutoff`, with no hand-over still owed. */
+/** Whether the job was already dead at `cutoff`, with no hand-over or move under way. */
 export function isDeadLetter(job: Job | undefined, cutoff: number): job is Job {
-  return job?.state === "dead" && (job.finishedAt ?? 0) <= cutoff && !job.handover;
+  return job?.state === "dead" && (job.finishedAt ?? 0) <= cutoff && !job.handover && !job.movingTo;
 }
 
 export function redrive(job: Job | undefined, cutoff: number, now: number): Job | undefined {
@@ -198,8 +200,8 @@ export function redrive(job: Job | undefined, cutoff: number, now: number): Job 
 }
 
 /** Makes a job the head of its order key. */
-export function promote(job: Job): Job {
-  return { ...job, behind: undefined };
+export function promote(job: Job, cancelRequested = job.cancelRequested): Job {
+  return { ...job, behind: undefined, cancelRequested };
 }
 
 export function die(job: Job, reason: Reason, fault: Fault, policy: Policy, now: number): Job {

@@ -104,6 +104,10 @@ export async function loadJson(engine: Engine, stored: StoredJson | undefined): 
   return text === undefined ? undefined : parseJson(text);
 }
 
+function isBlob(value: unknown): value is BlobRef {
+  return typeof value === "object" && value !== null && "blob" in value;
+}
+
 export function blobsOf({ payload, result, steps, sends = [] }: Job): string[] {
   const values = [
     payload,
@@ -111,9 +115,21 @@ export function blobsOf({ payload, result, steps, sends = [] }: Job): string[] {
     ...steps.map(({ value }) => value),
     ...sends.map(({ list }) => list),
   ];
-  return values.flatMap((value) =>
-    typeof value === "object" && "blob" in value ? value.blob : [],
-  );
+  return values.filter(isBlob).map(({ blob }) => blob);
+}
+
+/** The job with its own copies of its blobs, for another queue. A blob that is gone stays so. */
+export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): Promise<Job> {
+  const copy = async <T>(value: T | BlobRef): Promise<T | BlobRef> => {
+    if (!isBlob(value)) return value;
+    const bytes = await engine.store.blobs.get(value.blob);
+    return bytes ? putBlob(engine, queue, job.id, bytes) : value;
+  };
+  const steps: Job["steps"] = [];
+  for (const step of job.steps) steps.push({ ...step, value: await copy(step.value) });
+  const sends: Job["sends"] = [];
+  for (const send of job.sends ?? []) sends.push({ ...send, list: await copy(send.list) });
+  return { ...job, payload: await copy(job.payload), steps, sends: job.sends && sends };
 }
 
 export async function deleteBlobs(engine: Engine, job: Job): Promise<void> {

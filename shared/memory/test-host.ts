@@ -52,6 +52,7 @@ export class TestHost {
    */
   async drive({ until, isDone, hurry }: Drive): Promise<boolean> {
     const { clock } = this;
+    await this.engine.app.checked;
     // Moves the clock to the end, and keeps every timer up to then in order.
     const cancel = clock.after(until - clock.now(), () => {});
     try {

@@ -1,7 +1,7 @@
 import type { Engine } from "../engine.js";
 import { Refusal } from "../errors.js";
 import type { Queue } from "../queues/queue.js";
-import { changeQueue, requireQueue } from "../queues/registry.js";
+import { changeQueue, requireQueue, retiredQueue } from "../queues/registry.js";
 import { digest } from "../text.js";
 
 /**
@@ -15,6 +15,7 @@ export async function openForConsumer(
   busySeconds = 0,
 ): Promise<Queue> {
   const queue = await requireQueue(engine, name);
+  if (queue.kind === "retired") throw retiredQueue(name);
   const { declaration, consumerDigest, usedUntil = 0 } = queue.record;
   if (queue.kind !== "pull" || declaration?.kind !== "pull") {
     throw new Refusal(

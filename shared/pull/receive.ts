@@ -5,10 +5,11 @@ import { sharedCall } from "../async/batched.js";
 import { all } from "../async/tasks.js";
 import { perEngine, token, type Engine } from "../engine.js";
 import { askGate } from "../flow/gate.js";
+import { skipNewer } from "../format.js";
 import { changeJob } from "../jobs/follow-up.js";
 import { mergeShards, scanShards } from "../jobs/indexes.js";
 import { isRunnable, payloadSize, type Job, type Snapshot } from "../jobs/job.js";
-import { idOf, indexRange, rangeUntil, readJob, timeOf } from "../jobs/rows.js";
+import { idOf, indexRange, rangeUntil, readJobs, timeOf } from "../jobs/rows.js";
 import { expire, interrupt, type Claim } from "../jobs/transitions.js";
 import { loadPayload, MissingBlobError } from "../jobs/values.js";
 import { MAX, PACK_JOBS } from "../limits.js";
@@ -41,7 +42,7 @@ const restock = sharedCall(async (engine: Engine, queue: Queue): Promise<number>
   };
   const [expired, nextExpiry] = await first("running");
   const decide = (job: Job | undefined, now: number): Job | undefined => interrupt(job, queue, now);
-  await all(expired.map((id) => changeJob(engine, queue, { id, decide })));
+  await all(expired.map((id) => changeJob(engine, queue, { id, decide }).catch(skipNewer)));
   const [ids, nextRun] = await first("queued");
   Object.assign(shelves(engine, queue.storageName), { ids, lookedAt: engine.clock.now() });
   return Math.min(nextExpiry, nextRun);
@@ -111,12 +112,16 @@ async function take(
   engine: Engine,
   queue: Queue,
   { max, leaseSeconds = queue.leaseSeconds }: ReceiveOptions,
+  lost?: string,
 ): Promise<{ jobs: ReceivedJob[]; retryAt: number }> {
   const shelf = shelves(engine, queue.storageName);
   if (shelf.ids.length < max || engine.clock.now() - shelf.lookedAt > LOOK_FRESH_MS) {
     const nextAt = await restock(engine, queue.storageName, queue);
     if (shelf.ids.length === 0) return { jobs: [], retryAt: nextAt };
   }
+  // The same jobs again are ones that this code cannot claim, such as those of a newer format.
+  const offered = shelf.ids.join();
+  if (offered === lost) return { jobs: [], retryAt: engine.clock.now() + LOOK_FRESH_MS };
   const jobs: ReceivedJob[] = [];
   const retryAt = await fillHand(engine, queue, jobs, max, leaseSeconds).catch((error: unknown) => {
     // Jobs already leased must reach the consumer, or they would sit out their leases.
@@ -125,7 +130,9 @@ async function take(
   });
   // Another consumer may have won every job that we knew of, so an empty hand looks again.
   const lostAll = jobs.length === 0 && retryAt === 0;
-  return lostAll ? take(engine, queue, { max, leaseSeconds, waitSeconds: 0 }) : { jobs, retryAt };
+  return lostAll
+    ? take(engine, queue, { max, leaseSeconds, waitSeconds: 0 }, offered)
+    : { jobs, retryAt };
 }
 
 /** Claims from the shelf into `hand`. Returns when to try again if a limit stopped it, or else 0. */
@@ -169,11 +176,9 @@ async function fillHand(
 }
 
 async function readDue(engine: Engine, queue: Queue, ids: string[]): Promise<Snapshot[]> {
-  const rows = await all(ids.map((id) => readJob(engine, queue, id)));
+  const rows = await readJobs(engine, queue, ids);
   const now = engine.clock.now();
-  return rows.flatMap((known) =>
-    known && isRunnable(known.job) && known.job.runAt <= now ? known : [],
-  );
+  return rows.filter(({ job }) => isRunnable(job) && job.runAt <= now);
 }
 
 /** One reply carries 32 MiB of payloads at most, and always at least one. */

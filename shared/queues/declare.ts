@@ -1,14 +1,16 @@
 /** Declaring queues at run time, and changing the limits of any queue. */
 import { z } from "zod";
 import type { DeclareReply } from "../api.js";
+import { readDocument } from "../documents.js";
 import { token, type Engine } from "../engine.js";
 import { checked, Refusal } from "../errors.js";
 import { sendPump } from "../running/wake.js";
 import { digest } from "../text.js";
 import { planWebhook } from "../webhooks/secrets.js";
 import { checkPrecondition, type Precondition } from "./etags.js";
-import { resolveQueue, settingsOf, type Queue, type QueueRecord } from "./queue.js";
-import { changeQueue, editQueue, readQueue } from "./registry.js";
+import { resolveQueue, settingsOf, storageNameOf, type Queue, type QueueRecord } from "./queue.js";
+import { changeQueue, editQueue, queueAddress, readQueue } from "./registry.js";
+import { holdsJobs } from "./retired.js";
 import { QueueName, type Declaration, type Overrides } from "./settings.js";
 
 export function generateQueueName(engine: Engine): string {
@@ -70,6 +72,20 @@ async function checkDeclaration(
   if (engine.app.queues.has(name)) {
     throw new Refusal("queue_conflict", `The queue "${name}" is defined in the app's code.`);
   }
+  const record = (await readDocument<QueueRecord>(engine, queueAddress(name))) ?? {};
+  if (!record.declaration && (await holdsJobs(engine, storageNameOf(name, record)))) {
+    await editQueue(engine, name, (current) => {
+      return {
+        value: current?.declaration ? undefined : { ...current, retired: true },
+        result: undefined,
+      };
+    });
+    const advice = "Move its jobs to another queue and delete it, or choose another name.";
+    throw new Refusal(
+      "queue_conflict",
+      `The queue "${name}" is retired, and still holds jobs. ${advice}`,
+    );
+  }
   const hostSeconds = engine.host.timeoutSeconds;
   if (declared.kind === "webhook" && (declared.timeoutSeconds ?? 0) >= hostSeconds) {
     const limit = `the host's functionTimeout of ${hostSeconds} s`;
@@ -81,7 +97,7 @@ async function checkDeclaration(
       throw new Refusal("invalid_request", `deadLetterQueue: leads back to "${next}".`);
     }
     const target = await readQueue(engine, next);
-    if (!target && next === declared.deadLetterQueue) {
+    if ((!target || target.kind === "retired") && next === declared.deadLetterQueue) {
       throw new Refusal("invalid_request", `deadLetterQueue: there is no queue named "${next}".`);
     }
     passed.add(next);
@@ -109,13 +125,26 @@ function checkSameQueue(name: string, current: QueueRecord, declaration: Declara
 export async function overrideQueue(
   engine: Engine,
   name: string,
-  change: Overrides,
+  { retentionSeconds, ...change }: Overrides,
   precondition: Precondition = {},
 ): Promise<Queue> {
   const revision = token(engine);
   const queue = await changeQueue(engine, name, (current) => {
     const { record } = current;
-    const changed = { ...record, revision, overrides: { ...record.overrides, ...change } };
+    const changed: QueueRecord = {
+      ...record,
+      revision,
+      overrides: { ...record.overrides, ...change },
+    };
+    if (retentionSeconds !== undefined) {
+      if (current.kind !== "retired") {
+        const detail =
+          "retentionSeconds: only a retired queue's can be changed here. Change it where the queue is defined.";
+        throw new Refusal("invalid_request", detail);
+      }
+      const { retentionSeconds: _, ...others } = record.lastSettings ?? {};
+      changed.lastSettings = retentionSeconds === null ? others : { ...others, retentionSeconds };
+    }
     const [before, after] = [current, resolveQueue(engine, name, changed) as Queue].map(settingsOf);
     checkPrecondition(precondition, `the settings of "${name}"`, before?.etag, after?.etag);
     return changed;

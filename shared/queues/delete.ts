@@ -1,4 +1,4 @@
-/** Deleting a declared queue. Its rows and blobs go later, with the sweep. */
+/** Deleting a declared or retired queue. Its rows and blobs go later, with the sweep. */
 import { sleep } from "../clock.js";
 import { APP_PARTITION, putDocument } from "../documents.js";
 import { token, type Engine } from "../engine.js";
@@ -6,15 +6,14 @@ import { Refusal } from "../errors.js";
 import { scanShards } from "../jobs/indexes.js";
 import { indexRange, type IndexName } from "../jobs/rows.js";
 import type { Queue, QueueRecord } from "./queue.js";
-import { changeQueue, editQueue, readQueue, SETTINGS_CACHE_MS } from "./registry.js";
-
-/** Marks the storage of a deleted queue, until all of it is gone. */
-export interface Remains {
-  queue: string;
-  deletedAt: number;
-}
-
-export const REMAINS_PREFIX = "remains|";
+import {
+  changeQueue,
+  editQueue,
+  readQueue,
+  REMAINS_PREFIX,
+  type Remains,
+  SETTINGS_CACHE_MS,
+} from "./registry.js";
 
 /** How long a queue stays closing before it is checked: every instance's cache, and a margin. */
 const CLOSING_MS = SETTINGS_CACHE_MS + 500;
@@ -101,12 +100,18 @@ async function closeAndDelete(
 }
 
 /** Deletes the queue if it still has the mark of the delete `by`, and says whether it did. */
-async function remove(engine: Engine, { name, storageName }: Queue, by: string): Promise<boolean> {
+async function remove(
+  engine: Engine,
+  { name, storageName, kind }: Queue,
+  by: string,
+): Promise<boolean> {
   const remains: Remains = { queue: name, deletedAt: engine.clock.now() };
   const key = REMAINS_PREFIX + storageName;
   await putDocument(engine, { partition: APP_PARTITION, key }, remains);
+  // Should the queue return to the code, it must not store its jobs among those being purged.
+  const value = kind === "retired" ? { generation: token(engine, 8) } : {};
   return editQueue(engine, name, (record) =>
-    record?.closing?.by === by ? { value: {}, result: true } : { result: false },
+    record?.closing?.by === by ? { value, result: true } : { result: false },
   );
 }
 

@@ -8,12 +8,18 @@ import type { Handler, QueueOptions, Source } from "./definition.js";
 import { etagOf } from "./etags.js";
 import type { Declaration, Overrides } from "./settings.js";
 
-/** What is stored about a queue. One that is defined in code has only what operators changed. */
+/** What is stored about a queue. Most of one that is defined in code is not stored. */
 export interface QueueRecord {
   declaration?: Declaration;
   /** New with each declaration, so that a name declared again shares no row with its past. */
   generation?: string;
-  overrides?: Overrides;
+  /** Set while the queue holds jobs, and neither the code nor a declaration defines it. */
+  retired?: boolean;
+  /** The settings in code that still matter once the queue is retired, as last seen. */
+  lastSettings?: Pick<QueueOptions, "retentionSeconds" | "interruptions" | "deadLetterQueue">;
+  /** For a retired queue that is listed under another name than its own: its storage name. */
+  storage?: string;
+  overrides?: Omit<Overrides, "retentionSeconds">;
   /** Changes whenever the limits may have. */
   revision?: string;
   /** Bindings made at run time. */
@@ -56,8 +62,8 @@ export function isLimited(queue: Queue): boolean {
   return queue.paused || queue.concurrency !== undefined || queue.rate !== undefined;
 }
 
-export function storageNameOf(name: string, { generation }: QueueRecord): string {
-  return generation ? `${name}.${generation}` : name;
+export function storageNameOf(name: string, { storage, generation }: QueueRecord): string {
+  return storage ?? (generation ? `${name}.${generation}` : name);
 }
 
 /** Joins a queue's definition or declaration with its stored overrides and the defaults. */
@@ -68,11 +74,14 @@ export function resolveQueue(
 ): Queue | undefined {
   const { declaration, overrides = {} } = record;
   const defined = engine.app.queues.get(name)?.options;
-  const options: Partial<QueueOptions> | undefined = defined ?? declaration;
+  const options: Partial<QueueOptions> | undefined =
+    defined ??
+    declaration ??
+    (record.retired ? { retentionSeconds: Infinity, ...record.lastSettings } : undefined);
   if (!options) return undefined;
   const concurrency = overrides.concurrency ?? options.concurrency;
   const rate = overrides.rate ?? options.rate;
-  const kind = defined ? "code" : (declaration as Declaration).kind;
+  const kind = defined ? "code" : (declaration?.kind ?? "retired");
   const queue: Queue = {
     name,
     // Code that takes over a declared queue's name takes over its jobs.
@@ -133,7 +142,7 @@ export function settingsOf(queue: Queue): QueueSettings {
     attempts: queue.attempts,
     timeoutSeconds: queue.timeoutSeconds,
     leaseSeconds: queue.leaseSeconds,
-    retentionSeconds: queue.retentionSeconds,
+    retentionSeconds: Number.isFinite(queue.retentionSeconds) ? queue.retentionSeconds : undefined,
     maxLength: queue.maxLength,
     deadLetterQueue: queue.deadLetterQueue,
     autoDeleteAfterIdleSeconds: pull?.autoDeleteAfterIdleSeconds,

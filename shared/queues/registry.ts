@@ -5,14 +5,24 @@ import { APP_PARTITION, editDocument, listDocuments, readDocument } from "../doc
 import type { Address, Edit } from "../documents.js";
 import { perEngine, type Engine } from "../engine.js";
 import { Refusal } from "../errors.js";
+import type { Fields } from "../storage/store.js";
 import { quote } from "../text.js";
 import { resolveQueue, type Queue, type QueueRecord } from "./queue.js";
+import { findRetired } from "./retired.js";
 import { QueueName } from "./settings.js";
 
 /** How long an instance may act on settings, counted from the start of their read. */
 export const SETTINGS_CACHE_MS = 1500;
 
 export const QUEUE_PREFIX = "queue|";
+
+/** Marks the storage of a deleted queue, until all of it is gone. */
+export interface Remains {
+  queue: string;
+  deletedAt: number;
+}
+
+export const REMAINS_PREFIX = "remains|";
 
 export function queueAddress(name: string): Address {
   return { partition: APP_PARTITION, key: QUEUE_PREFIX + name };
@@ -44,21 +54,43 @@ export function unknownQueue(name: string): Refusal {
   return new Refusal("unknown_queue", `There is no queue named ${quote(name)}.`);
 }
 
-export async function requireQueue(engine: Engine, name: string): Promise<Queue> {
-  const queue = await findQueue(engine, name);
+export function retiredQueue(name: string): Refusal {
+  const detail = `The queue "${name}" is retired: it is no longer in the app's code, and takes no jobs.`;
+  return new Refusal("unknown_queue", detail);
+}
+
+/** `find` is `findQueue`, or `readQueue` for settings that are not cached. */
+export async function requireQueue(engine: Engine, name: string, find = findQueue): Promise<Queue> {
+  const queue =
+    (await find(engine, name)) ?? (await findRetired(engine).then(() => find(engine, name)));
   if (!queue) throw unknownQueue(name);
   return queue;
 }
 
-const listShared = sharedCall(async (engine: Engine) => {
-  const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
+export interface QueueList {
+  /** By name. */
+  queues: Queue[];
+  /** The stored fields of each queue whose record has a newer format. */
+  newer: Map<string, Fields>;
+}
+
+const listShared = sharedCall(async (engine: Engine): Promise<QueueList> => {
+  const newer = new Map<string, Fields>();
+  const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX, (name, fields) =>
+    newer.set(name, fields),
+  );
   const records = new Map(stored.map(({ name, value }) => [name, value]));
-  const names = new Set([...engine.app.queues.keys(), ...records.keys()]);
-  return [...names].sort().flatMap((name) => resolveQueue(engine, name, records.get(name)) ?? []);
+  const names = [...new Set([...engine.app.queues.keys(), ...records.keys()])].filter(
+    (name) => !newer.has(name),
+  );
+  const queues = names
+    .sort()
+    .flatMap((name) => resolveQueue(engine, name, records.get(name)) ?? []);
+  return { queues, newer };
 });
 
-/** Every queue, by name, as read after this call. */
-export function listQueues(engine: Engine): Promise<Queue[]> {
+/** Every queue, as read after this call. */
+export function listQueues(engine: Engine): Promise<QueueList> {
   return listShared(engine, "", undefined);
 }
 
@@ -70,7 +102,8 @@ export async function forEachQueue<T>(
   work: (queue: Queue) => Promise<T>,
 ): Promise<T[]> {
   const results: T[] = [];
-  for (const round of chunks(await listQueues(engine), PARALLEL_QUEUES)) {
+  await findRetired(engine);
+  for (const round of chunks((await listQueues(engine)).queues, PARALLEL_QUEUES)) {
     results.push(...(await all(round.map(work))));
   }
   return results;
@@ -89,11 +122,12 @@ export async function editQueue<Result>(
 }
 
 /** As `editQueue`, for a queue that must exist. Returns the queue as changed. */
-export function changeQueue(
+export async function changeQueue(
   engine: Engine,
   name: string,
   change: (queue: Queue) => QueueRecord,
 ): Promise<Queue> {
+  await requireQueue(engine, name);
   return editQueue(engine, name, (record) => {
     const queue = resolveQueue(engine, name, record);
     if (!queue) throw unknownQueue(name);

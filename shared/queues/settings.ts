@@ -68,6 +68,8 @@ export const Overrides = z.strictObject({
   paused: z.boolean().nullable().optional(),
   concurrency: Concurrency.nullable().optional(),
   rate: RateLimit.nullable().optional(),
+  /** For a retired queue only. With `null`, nothing is removed. */
+  retentionSeconds: Seconds.nullable().optional(),
 });
 export type Overrides = z.infer<typeof Overrides>;
 

@@ -2,9 +2,8 @@
 import type { Counts, ErrorGroups, GroupStatus, JobState, QueueStatus } from "../api.js";
 import { all } from "../async/tasks.js";
 import type { Engine } from "../engine.js";
-import { NewerFormatError } from "../format.js";
 import { visitRows } from "../jobs/indexes.js";
-import { errorOf, groupRange, idOf, indexRange, readJob, timeOf } from "../jobs/rows.js";
+import { errorOf, groupRange, idOf, indexRange, readJobs, timeOf } from "../jobs/rows.js";
 import type { Row } from "../storage/store.js";
 import { isoTime } from "../text.js";
 import { settingsOf, type Queue } from "./queue.js";
@@ -43,15 +42,12 @@ class Lines {
     const longest = [...this.#byKey.values()]
       .sort((a, b) => b.length - a.length)
       .slice(0, LINES_TIMED);
-    const reads = longest.map(({ firstId }) =>
-      readJob(engine, queue, firstId).catch((error: unknown) => {
-        // During a deployment, a row that only newer code can read must not hide the counts.
-        if (error instanceof NewerFormatError) return undefined;
-        throw error;
-      }),
+    const firsts = await readJobs(
+      engine,
+      queue,
+      longest.map(({ firstId }) => firstId),
     );
-    const firsts = await all(reads);
-    return Math.min(...firsts.map((first) => first?.job.runAt ?? Infinity));
+    return Math.min(...firsts.map((first) => first.job.runAt));
   }
 }
 
@@ -69,7 +65,10 @@ export async function queueStatus(
     const state = index === "behind" ? "queued" : index;
     const seen = await visitRows(engine, queue, indexRange(index), COUNT_CAPS[state], (row) => {
       if (index === "queued") oldest = Math.min(oldest, timeOf(row));
-      if (index === "behind") lines.add(row);
+      if (index !== "behind") return;
+      // A dead job that waits its turn is counted as dead.
+      if (row.fields.state === "dead") counts.queued--;
+      else lines.add(row);
     });
     counts[state] += seen;
   });

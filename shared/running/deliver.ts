@@ -62,7 +62,7 @@ async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
       return runSchedules(engine);
     case "pump": {
       const queue = await readQueue(engine, wakeUp.queue);
-      if (!queue || queue.kind === "pull") return;
+      if (!queue?.handler) return;
       return isLimited(queue) ? pump(invocation, queue) : wakeParked(engine, queue, wakeUp);
     }
   }
@@ -71,7 +71,7 @@ async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
 async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" }): Promise<void> {
   const { engine } = invocation;
   const queue = await findQueue(engine, wakeUp.queue);
-  if (!queue || queue.kind === "pull") return;
+  if (!queue?.handler) return;
   const pack = wakeUp.jobs.map(unpackEntry);
   // A sender whose clock is ahead of ours calls a job due before we would.
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));

@@ -6,7 +6,7 @@ import { Base64 } from "js-base64";
 import { z } from "zod";
 import { FORMAT } from "../format.js";
 import { isJobId } from "../jobs/ids.js";
-import type { Candidate, Job } from "../jobs/job.js";
+import { formatOf, type Candidate, type Job } from "../jobs/job.js";
 import { LIMITS } from "../storage/store.js";
 import { toBytes } from "../text.js";
 
@@ -42,8 +42,13 @@ const WakeUp = z.discriminatedUnion("task", [
 ]);
 export type WakeUp = z.infer<typeof WakeUp>;
 
+const TASKS: string[] = WakeUp.options.map(({ shape }) => shape.task.value);
+const UnknownTask = z.object({ task: z.string().refine((task) => !TASKS.includes(task)) });
+
 export function encodeWakeUp(wakeUp: WakeUp): string {
-  return Base64.encode(`${PREFIX}${FORMAT}:${JSON.stringify(wakeUp)}`);
+  const jobs = wakeUp.task === "run" ? wakeUp.jobs : [];
+  const format = Math.max(1, ...jobs.map(({ job }) => (job ? formatOf(job) : 1)));
+  return Base64.encode(`${PREFIX}${format}:${JSON.stringify(wakeUp)}`);
 }
 
 export type Decoded =
@@ -59,7 +64,9 @@ export function decodeWakeUp(message: string): Decoded {
     if (!head) return { kind: "unreadable" };
     const text = plain === message ? Base64.encode(plain) : message;
     if (Number(format) > FORMAT) return { kind: "newer", text };
-    return { kind: "current", wakeUp: WakeUp.parse(JSON.parse(plain.slice(head.length))), text };
+    const json: unknown = JSON.parse(plain.slice(head.length));
+    if (UnknownTask.safeParse(json).success) return { kind: "newer", text };
+    return { kind: "current", wakeUp: WakeUp.parse(json), text };
   } catch {
     return { kind: "unreadable" };
   }

@@ -21,7 +21,9 @@ export function sendWakeUp(
   wakeUp: WakeUp,
   delayMs = 0,
 ): Promise<void> {
-  const name = wakeQueueName(engine.app.namespace, queue?.kind === "code" ? queue.name : undefined);
+  // A retired queue's messages wait for code that has it, which during a deployment may be running.
+  const hasOwn = queue?.kind === "code" || queue?.kind === "retired";
+  const name = wakeQueueName(engine.app.namespace, hasOwn ? queue.name : undefined);
   const seconds = Math.min(Math.max(0, Math.floor(delayMs / 1000)), LIMITS.messageDelaySeconds);
   return engine.store.queue(name).send(encodeWakeUp(wakeUp), seconds);
 }

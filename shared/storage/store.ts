@@ -52,6 +52,8 @@ export interface Page<T> {
 export interface Table {
   get(partition: string, key: string): Promise<Row | undefined>;
   list(partition: string, range: Range): Promise<Page<Row>>;
+  /** The first partition that holds a row, among those with `after < name < before`. */
+  nextPartition(after: string, before: string): Promise<string | undefined>;
   /**
    * Applies all operations or none, and returns the new ETags by position ("" for a delete).
    * It is never repeated behind the caller's back, so a `ConflictError` means that this call

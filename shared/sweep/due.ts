@@ -1,11 +1,13 @@
 /** The sweep's work on index rows whose time has come. Each clears the rows that it handles. */
 import { all } from "../async/tasks.js";
 import type { Engine } from "../engine.js";
+import { skipNewer } from "../format.js";
 import { REMOVE, type Change } from "../jobs/commit.js";
 import { changeJob, handOver } from "../jobs/follow-up.js";
 import { scanShards } from "../jobs/indexes.js";
 import type { Job, Snapshot } from "../jobs/job.js";
-import { idOf, rangeUntil, readJob } from "../jobs/rows.js";
+import { resumeMove } from "../jobs/move.js";
+import { idOf, rangeUntil, readJobs } from "../jobs/rows.js";
 import { expire, freeKey, interrupt } from "../jobs/transitions.js";
 import type { Queue } from "../queues/queue.js";
 import type { KeyRange } from "../storage/scan.js";
@@ -28,8 +30,8 @@ async function forDueJobs(
   const shards = await scanShards(engine, queue, range, ROWS_PER_SHARD);
   const counts = shards.map(async (rows) => {
     // Reading first lets the changes to one shard share transactions.
-    const jobs = await all(rows.map((row) => readJob(engine, queue, idOf(row))));
-    const changes = jobs.flatMap((known) => (known ? handle(known.job.id, known) : []));
+    const jobs = await readJobs(engine, queue, rows.map(idOf));
+    const changes = jobs.map((known) => handle(known.job.id, known).catch(skipNewer));
     return (await all(changes)).filter(Boolean).length;
   });
   const count = (await all(counts)).reduce((sum, next) => sum + next);
@@ -43,10 +45,11 @@ export function reclaimLeases(engine: Engine, queue: Queue): Promise<Progress> {
   });
 }
 
-/** Cancels the jobs that have expired, frees order keys, and makes the hand-overs that are owed. */
+/** Cancels the jobs that have expired, frees order keys, and finishes hand-overs and moves. */
 export function doChores(engine: Engine, queue: Queue): Promise<Progress> {
   const decide: Change["decide"] = (job, now) => expire(job, now) ?? freeKey(job, now);
   return forDueJobs(engine, queue, rangeUntil("chore", engine.clock.now()), async (id, known) => {
+    if (known.job.movingTo) return resumeMove(engine, queue, known);
     if (known.job.handover) return !(await handOver(engine, queue, known))?.job.handover;
     return (await changeJob(engine, queue, { id, known, decide })).changed;
   });

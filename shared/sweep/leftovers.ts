@@ -5,10 +5,9 @@ import type { Engine } from "../engine.js";
 import { controlPartition, isJobId, partitionOf, SHARDS } from "../jobs/ids.js";
 import { readJob } from "../jobs/rows.js";
 import { BLOB_PREFIX, blobsOf } from "../jobs/values.js";
-import { REMAINS_PREFIX, type Remains } from "../queues/delete.js";
 import { storageNameOf, type QueueRecord } from "../queues/queue.js";
-import { queueAddress } from "../queues/registry.js";
-import { decodeRecord } from "../format.js";
+import { queueAddress, REMAINS_PREFIX, type Remains } from "../queues/registry.js";
+import { decodeRecord, isNewer, skipNewer } from "../format.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { ConflictError, LIMITS } from "../storage/store.js";
 
@@ -33,7 +32,8 @@ export async function collectBlobs(engine: Engine): Promise<boolean> {
     if (!job || !blobsOf(job).includes(name)) await engine.store.blobs.delete(name);
   };
   const old = items.filter(({ writtenAt }) => now - writtenAt > DAY_MS);
-  for (const round of chunks(old, PARALLEL_BLOBS)) await all(round.map(collect));
+  for (const round of chunks(old, PARALLEL_BLOBS))
+    await all(round.map((blob) => collect(blob).catch(skipNewer)));
   await putDocument(engine, address, cursor === undefined ? { nextAt: now + DAY_MS } : { cursor });
   return cursor !== undefined;
 }
@@ -44,6 +44,7 @@ export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
   for (const { name, etag, value } of await listDocuments<Remains>(engine, REMAINS_PREFIX)) {
     const { partition, key } = queueAddress(value.queue);
     const row = await table.get(partition, key);
+    if (row && isNewer(row.fields)) continue;
     const record = row && decodeRecord<QueueRecord>(row.fields);
     // The mark is written just before the delete, which may have failed.
     const alive = record && storageNameOf(value.queue, record) === name;

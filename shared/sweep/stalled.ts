@@ -26,7 +26,7 @@ interface Memory {
 
 /** Returns how many jobs it woke. */
 export async function wakeStalled(engine: Engine, queue: Queue): Promise<number> {
-  if (queue.kind === "pull" || queue.paused) return 0;
+  if (queue.kind === "pull" || queue.kind === "retired" || queue.paused) return 0;
   const now = engine.clock.now();
   const due = rangeUntil("queued", now);
   const oldest = (await scanShards(engine, queue, due, 1)).map(([row]) => row?.key);

@@ -1,9 +1,11 @@
 /** The sweep runs each minute, and finishes whatever a crash or a lost message left undone. */
 import { all, Tasks } from "../async/tasks.js";
 import type { Engine } from "../engine.js";
+import { skipNewer } from "../format.js";
 import { deleteIfIdle, reopen } from "../queues/delete.js";
 import type { Queue } from "../queues/queue.js";
 import { forEachQueue, readQueue } from "../queues/registry.js";
+import { forgetIfEmpty } from "../queues/retired.js";
 import type { Log } from "../running/invocation.js";
 import { sendWakeUp } from "../running/wake.js";
 import { runSchedules } from "../schedules.js";
@@ -17,7 +19,7 @@ import { wakeStalled } from "./stalled.js";
 export interface SweepReport {
   interrupted: number;
   woken: number;
-  /** Expiries and hand-overs. */
+  /** Expiries, hand-overs and moves. */
   chores: number;
   poisoned: number;
   removed: number;
@@ -44,11 +46,11 @@ export async function sweep(engine: Engine, log: Log): Promise<SweepReport> {
       engine.clock.now() < deadline
         ? sweepQueue(engine, queue, report, deadline)
         : sendWakeUp(engine, undefined, { task: "sweep", queue: queue.name });
-    tasks.add(task);
+    tasks.add(task.catch(skipNewer));
     await Promise.allSettled([task]);
   };
   tasks.add(runSchedules(engine));
-  tasks.add(sweepLeftovers(engine, deadline));
+  tasks.add(sweepLeftovers(engine, deadline).catch(skipNewer));
   tasks.add(forEachQueue(engine, sweepOrDefer));
   await tasks.wait();
   logReport(log, report);
@@ -84,6 +86,7 @@ async function sweepQueue(
   if (record.closing && engine.clock.now() - record.closing.at > ABANDONED_DELETE_MS) {
     await reopen(engine, name, record.closing.by);
   } else if (!record.closing && (await deleteIfIdle(engine, queue))) return;
+  if (queue.kind === "retired" && (await forgetIfEmpty(engine, queue))) return;
 
   let unfinished = false;
   const repeat = async (field: keyof SweepReport, task: () => Promise<Progress>): Promise<void> => {

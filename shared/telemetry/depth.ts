@@ -11,7 +11,8 @@ export async function logDepths(engine: Engine, log: Log): Promise<void> {
       "dead",
     ]);
     const { queued, dead } = counts;
-    const depth = { queue: queue.name, queued, dead, oldestQueuedSeconds, paused };
+    const retired = queue.kind === "retired" || undefined;
+    const depth = { queue: queue.name, queued, dead, oldestQueuedSeconds, paused, retired };
     if (queued + dead > 0) log.log(`quayside.queue ${JSON.stringify(depth)}`);
   });
 }

@@ -45,6 +45,9 @@ export async function prometheusText(engine: Engine): Promise<string> {
       (q) => q.oldestQueuedSeconds,
     ),
     gauge("queue_paused", "1 while the queue is paused.", (q) => Number(q.paused)),
+    gauge("queue_retired", "1 while the queue holds jobs but is not in the code.", (q) =>
+      Number(q.kind === "retired"),
+    ),
     family(
       "outcomes_total",
       "Attempts that failed or were interrupted, and jobs that ended.",

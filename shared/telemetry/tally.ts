@@ -6,6 +6,7 @@ import type { Activity } from "../api.js";
 import { all } from "../async/tasks.js";
 import { APP_PARTITION, editDocument, readDocument, type Address } from "../documents.js";
 import { EVERY_JOB, perEngine, type Engine, type JobChange } from "../engine.js";
+import { skipNewer } from "../format.js";
 import { controlPartition } from "../jobs/ids.js";
 import type { Queue } from "../queues/queue.js";
 import { isoTime } from "../text.js";
@@ -133,7 +134,10 @@ export async function flushTallies(engine: Engine): Promise<void> {
 }
 
 async function readHistory(engine: Engine, { storageName }: Queue): Promise<History> {
-  return (await readDocument<History>(engine, historyAddress(storageName))) ?? noHistory();
+  return (
+    (await readDocument<History>(engine, historyAddress(storageName)).catch(skipNewer)) ??
+    noHistory()
+  );
 }
 
 export async function outcomeTotals(engine: Engine, queue: Queue): Promise<Sums> {
@@ -141,7 +145,7 @@ export async function outcomeTotals(engine: Engine, queue: Queue): Promise<Sums>
 }
 
 export async function requestTotals(engine: Engine): Promise<Sums> {
-  return (await readDocument<Sums>(engine, REQUESTS)) ?? {};
+  return (await readDocument<Sums>(engine, REQUESTS).catch(skipNewer)) ?? {};
 }
 
 export async function activityOf(engine: Engine, queue: Queue, range: Range): Promise<Activity> {

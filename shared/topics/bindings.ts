@@ -4,21 +4,27 @@ import type { TopicStatus } from "../api.js";
 import { APP_PARTITION, listDocuments, putDocument, readDocument } from "../documents.js";
 import type { Engine } from "../engine.js";
 import { checked, Refusal } from "../errors.js";
+import { decodeRecord, NewerFormatError } from "../format.js";
 import { checkPrecondition, etagOf, type Precondition } from "../queues/etags.js";
 import type { Queue, QueueRecord } from "../queues/queue.js";
-import { changeQueue, listQueues, requireQueue } from "../queues/registry.js";
+import { changeQueue, listQueues, requireQueue, retiredQueue } from "../queues/registry.js";
 import { PlainName } from "../queues/settings.js";
+import type { Fields } from "../storage/store.js";
 import { quote, toBytes } from "../text.js";
-import { matches } from "./patterns.js";
+import { matches, Patterns } from "./patterns.js";
 
 /** Marks a topic that was made at run time, so that it outlasts its bindings. */
 const TOPIC_PREFIX = "topic|";
 const BINDING_BYTES_PER_QUEUE = 256 * 1024;
 
-function bindingsOf(engine: Engine, topic: string, queues: Queue[]): TopicStatus["bindings"] {
+const StoredBindings = z.array(z.object({ topic: z.string(), patterns: Patterns }));
+
+type Bound = Pick<Queue, "name" | "record"> & Partial<Pick<Queue, "kind">>;
+
+function bindingsOf(engine: Engine, topic: string, queues: Bound[]): TopicStatus["bindings"] {
   const inCode = engine.app.topics.get(topic)?.bindings ?? [];
-  const stored = queues.flatMap(({ name, record }) =>
-    (record.bindings ?? [])
+  const stored = queues.flatMap(({ name, kind, record }) =>
+    (kind === "retired" ? [] : (record.bindings ?? []))
       .filter((binding) => binding.topic === topic)
       .map(({ patterns }) => ({ queue: name, patterns, inCode: false })),
   );
@@ -51,8 +57,8 @@ function isBound({ record }: Queue, topic: string): boolean {
 
 /** The queues that get a message, each once. Bindings are read afresh, so none is missed. */
 export async function route(engine: Engine, topic: string, routingKey: string): Promise<Queue[]> {
-  const queues = await listQueues(engine);
-  const bindings = bindingsOf(engine, topic, queues);
+  const { queues, newer } = await listQueues(engine);
+  const bindings = bindingsOf(engine, topic, [...queues, ...[...newer].map(peekAtNewer)]);
   const exists =
     bindings.length > 0 ||
     engine.app.topics.has(topic) ||
@@ -61,11 +67,24 @@ export async function route(engine: Engine, topic: string, routingKey: string): 
   if (!exists) throw new Refusal("unknown_topic", `There is no topic named ${quote(topic)}.`);
   const matching = bindings.filter(({ patterns }) => patterns.some((p) => matches(p, routingKey)));
   const names = new Set(matching.map(({ queue }) => queue));
+  // To skip a bound queue would lose its copy. The sender repeats, and reaches the newer code.
+  for (const [name, { format }] of newer)
+    if (names.has(name)) throw new NewerFormatError(Number(format));
   return queues.filter(({ name }) => names.has(name));
 }
 
+/** The bindings in a record of a newer format, as far as this code can make them out. */
+function peekAtNewer([name, fields]: [string, Fields]): Bound {
+  try {
+    const { bindings } = decodeRecord<QueueRecord>({ ...fields, format: "1" });
+    return { name, record: { bindings: StoredBindings.parse(bindings) } };
+  } catch {
+    return { name, record: {} };
+  }
+}
+
 export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
-  const queues = await listQueues(engine);
+  const { queues } = await listQueues(engine);
   const stored = (await listDocuments(engine, TOPIC_PREFIX)).map(({ name }) => name);
   const names = [...new Set([...engine.app.topics.keys(), ...stored])].sort();
   return names.map((name) => ({ name, bindings: bindingsOf(engine, name, queues) }));
@@ -80,7 +99,7 @@ export async function bind(
   precondition: Precondition = {},
 ): Promise<boolean> {
   checked(z.object({ topic: PlainName }), { topic });
-  await requireQueue(engine, name);
+  if ((await requireQueue(engine, name)).kind === "retired") throw retiredQueue(name);
   await putDocument(engine, { partition: APP_PARTITION, key: TOPIC_PREFIX + topic }, {});
   let created = false;
   await changeQueue(engine, name, (queue) => {

@@ -1,5 +1,5 @@
 // Compiled by package.test.ts, and never run.
-import { defineQueue } from "quayside";
+import { defineQueue, type JobContext } from "quayside";
 import { createMemoryQueue, createTestApp, type MemoryQueue } from "quayside/memory";
 import { z } from "zod";
 
@@ -44,3 +44,51 @@ typeOf((await app.list(orders, "done"))[0].result).is<typeof result>(true);
 typeOf((await app.get("orders", id)).result).is<unknown>(true);
 // @ts-expect-error The payload does not fit the schema.
 await app.run(orders, { sku: 7 });
+
+interface Tree {
+  at: Date;
+  children: Tree[];
+}
+const typed = defineQueue({
+  name: "typed",
+  async handler(job) {
+    (await job.step("now", () => new Date())).getTime();
+    (await job.step("map", async () => new Map([["a", [1n]]]))).get("a")?.[0].toString();
+    (
+      await job.step("tree", (): Tree => ({ at: new Date(), children: [] }))
+    ).children[0].at.getTime();
+    const response = await job.step("ping", () => fetch("http://127.0.0.1"));
+    // @ts-expect-error A response is not stored.
+    void response.status;
+    const mixed = await job.step("mixed", () => ({ id: 1, close() {} }));
+    typeOf(mixed.id).is<number>(true);
+    // @ts-expect-error Nor is a function.
+    mixed.close();
+    return {
+      at: new Date(),
+      tags: new Set(["a"]),
+      list: [1, undefined],
+      named: { name: "a", message: "b" },
+    };
+  },
+});
+const stored = (await app.run(typed, {})).result!;
+typeOf(stored.at).is<string>(true);
+typeOf(stored.list).is<(number | null)[]>(true);
+typeOf(stored.named.message).is<string>(true);
+// @ts-expect-error JSON holds no set.
+stored.tags.has("a");
+
+defineQueue<Tree>({
+  name: "trees",
+  handler: (job) => typeOf(job.data.children[0].at).is<string>(true),
+});
+// @ts-expect-error Without a schema, a date arrives as a string.
+defineQueue({ name: "trees", handler: (job: JobContext<Tree>) => job.data.at.getTime() });
+const annotated = defineQueue({
+  name: "mail",
+  handler: (job: JobContext<{ to: string }>) => job.data.to,
+});
+// @ts-expect-error The handler's annotation types the payload.
+await annotated.send({ to: 1 });
+defineQueue({ name: "dates", schema: z.coerce.date(), handler: (job) => job.data.getTime() });

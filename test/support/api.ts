@@ -8,10 +8,10 @@ export const FAST_POLLING = {
 export const newNamespace = () => `t${randomBytes(6).toString("hex")}`;
 
 /** Calls the HTTP API of the host at `origin`. A body other than text or bytes is sent as JSON. */
-export function apiAt(origin: string, defaults: Record<string, string> = {}) {
+export function apiAt(origin: string, defaults: Record<string, string> = {}, send = fetch) {
   async function call(method: string, path: string, body?, headers: Record<string, string> = {}) {
     const raw = body === undefined || typeof body === "string" || body instanceof Uint8Array;
-    const response = await fetch(`${origin}/api${path}`, {
+    const response = await send(`${origin}/api${path}`, {
       method,
       body: raw ? body : JSON.stringify(body),
       headers: { ...(!raw && { "content-type": "application/json" }), ...defaults, ...headers },

@@ -80,6 +80,7 @@ export function createAzureStore(options: AzureStoreOptions): Store {
         limits.checkRange(partition, range);
         return useTable((table) => table.list(partition, range));
       },
+      nextPartition: (after, before) => useTable((table) => table.nextPartition(after, before)),
       async commit(partition, operations) {
         limits.checkTransaction(partition, operations);
         return useTable((table) => table.commit(partition, operations));

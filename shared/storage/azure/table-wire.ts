@@ -51,11 +51,25 @@ export function getRequest(table: string, partition: string, key: string): Table
   return { method: "GET", path: rowPath(table, partition, key), headers: READ_HEADERS };
 }
 
-/** A cursor is the query that continues the read. */
 export function listRequest(table: string, partition: string, range: Range): TableRequest {
   const filter = `PartitionKey eq ${literal(partition)} and RowKey ge ${literal(range.from)} and RowKey lt ${literal(range.to)}`;
-  const next = new URLSearchParams(range.cursor);
-  let path = `/${table}()?$top=${range.limit}&$filter=${encodeURIComponent(filter)}`;
+  return queryRequest(table, filter, range.limit, range.cursor);
+}
+
+export function partitionRequest(
+  table: string,
+  after: string,
+  before: string,
+  cursor?: string,
+): TableRequest {
+  const filter = `PartitionKey gt ${literal(after)} and PartitionKey lt ${literal(before)}`;
+  return queryRequest(table, filter, 1, cursor);
+}
+
+/** A cursor is the query that continues the read. */
+function queryRequest(table: string, filter: string, top: number, cursor?: string): TableRequest {
+  const next = new URLSearchParams(cursor);
+  let path = `/${table}()?$top=${top}&$filter=${encodeURIComponent(filter)}`;
   for (const name of CURSOR_PARTS) {
     const value = next.get(name);
     if (value) path += `&${name}=${encodeURIComponent(value)}`;

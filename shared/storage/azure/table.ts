@@ -6,7 +6,7 @@ import {
   type PipelineResponse,
 } from "@azure/core-rest-pipeline";
 import { AzureNamedKeyCredential, TableClient } from "@azure/data-tables";
-import { ConflictError, type Operation, type Table } from "../store.js";
+import { ConflictError, type Operation, type Page, type Table } from "../store.js";
 import { hasCode, ignoring } from "./failure.js";
 import { creatingOn, type Link } from "./link.js";
 import type { Attempt } from "./requests.js";
@@ -74,6 +74,13 @@ export function openTable(link: Link, table: string): Table {
     );
   }
 
+  async function query(request: wire.TableRequest): Promise<Page<wire.Entity>> {
+    const reply = await requests.retrying("list", sending(request)).catch(ignoring(NO_TABLE));
+    if (!reply) return { items: [] };
+    const { value } = JSON.parse(text(reply)) as { value: wire.Entity[] };
+    return { items: value, cursor: wire.readCursor((name) => reply.headers.get(name)) };
+  }
+
   return {
     async get(partition, key) {
       const reply = await requests
@@ -82,13 +89,14 @@ export function openTable(link: Link, table: string): Table {
       return reply && wire.readEntity(JSON.parse(text(reply)) as wire.Entity);
     },
     async list(partition, range) {
-      const reply = await requests
-        .retrying("list", sending(wire.listRequest(table, partition, range)))
-        .catch(ignoring(NO_TABLE));
-      if (!reply) return { items: [] };
-      const { value } = JSON.parse(text(reply)) as { value: wire.Entity[] };
-      const cursor = wire.readCursor((name) => reply.headers.get(name));
-      return { items: value.map(wire.readEntity), cursor };
+      const { items, cursor } = await query(wire.listRequest(table, partition, range));
+      return { items: items.map(wire.readEntity), cursor };
+    },
+    async nextPartition(after, before) {
+      let page: Page<wire.Entity> | undefined;
+      do page = await query(wire.partitionRequest(table, after, before, page?.cursor));
+      while (page.items.length === 0 && page.cursor !== undefined);
+      return page.items[0]?.PartitionKey as string | undefined;
     },
     async commit(partition, operations) {
       try {

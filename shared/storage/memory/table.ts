@@ -69,6 +69,9 @@ export function createMemoryTable(random?: Random): MemoryTable {
       const page = partitions.get(partition)?.page(from, range.to, range.limit, random);
       return { ...page, items: page?.items.map(copyRow) ?? [] };
     },
+    async nextPartition(after, before) {
+      return [...partitions.keys()].filter((name) => name > after && name < before).sort()[0];
+    },
     async commit(partition, operations) {
       checkTransaction(partition, operations);
       const changes = operations.map((operation, index) => plan(partition, operation, index));

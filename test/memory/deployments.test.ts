@@ -1,0 +1,426 @@
+import { describe, expect, it } from "vitest";
+import { z } from "zod";
+import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
+import { StorageError } from "../../shared/storage/store.js";
+import { logDepths } from "../../shared/telemetry/depth.js";
+import { memoryApp } from "../support/memory-app.js";
+
+const idle = (name, options = {}) => defineQueue({ name, handler() {}, ...options });
+const problemOf = ({ status, body }) => [status, body.code];
+const range = (length) => Array.from({ length }, (_, i) => i);
+const kindsOf = async ({ api }) =>
+  (await api.get("/manage/queues")).body.queues.map(({ name, kind }) => `${name} ${kind}`);
+
+/** A queue that records the payloads that it runs. */
+function recording(name, options = {}) {
+  const ran = [];
+  return {
+    ran,
+    queue: defineQueue({ name, handler: (job) => void ran.push(job.data), ...options }),
+  };
+}
+
+async function move({ api }, from, to) {
+  const total = { count: 0, skipped: 0 };
+  for (let cursor, first = true; first || cursor; first = false) {
+    const { body, text, status } = await api.post(`/manage/queues/${from}/move`, { to, cursor });
+    expect(status, text).toBe(200);
+    total.count += body.count;
+    total.skipped += body.skipped;
+    ({ cursor } = body);
+  }
+  return total;
+}
+
+/** An app whose queue "old" had a done job, a dead one and 200 waiting, and is now named "new". */
+async function renamed({ swept }) {
+  const handler = ({ data }) => data === "bad" && Promise.reject(new PermanentError("no"));
+  const old = defineQueue({ name: "old", handler, retentionSeconds: 3600 });
+  const app = memoryApp({ queues: [old] });
+  await old.sendMany([{ data: "good" }, { data: "bad" }]);
+  await app.advance(1);
+  if (swept) await app.api.sweep();
+  const { jobs } = await old.sendMany(range(200).map((data) => ({ data })));
+  const next = recording("new");
+  app.deploy({ queues: [next.queue] });
+  return { app, old, jobs, ...next };
+}
+
+describe("a queue that leaves the code", () => {
+  it("is retired: readable, listed, in the metrics and the alerts' lines, and closed to submits", async () => {
+    const { app, jobs } = await renamed({ swept: false });
+    expect((await app.api.get(`/queues/old/jobs/${jobs[0].id}`)).body.state).toBe("queued");
+    expect(await kindsOf(app)).toEqual(["new code", "old retired"]);
+    expect(await app.api.counts("old")).toMatchObject({ queued: 200, dead: 1, done: 1 });
+    const { text } = await app.api.get("/manage/metrics");
+    expect(text).toContain('quayside_queue_depth{queue="old"} 200');
+    expect(text).toContain('quayside_queue_retired{queue="old"} 1');
+    await logDepths(app.engine, app.log);
+    expect(app.logs.at(-1)).toMatch(/"queue":"old","queued":200,"dead":1.*"retired":true/);
+    for (const path of ["/queues/old/jobs", "/queues/old/batch", "/consume/old/receive"]) {
+      const { body } = await app.api.post(path, path.endsWith("batch") ? [{ data: 1 }] : {});
+      expect([body.status, body.detail]).toEqual([404, expect.stringContaining("retired")]);
+    }
+    expect((await app.api.post("/manage/queues/old/discard", { all: true })).body.count).toBe(1);
+  });
+
+  it("keeps its last recorded retention", async () => {
+    const { app } = await renamed({ swept: true });
+    await app.clock.advance(3_601_000);
+    expect((await app.api.sweep()).removed).toBe(1);
+  });
+
+  it("loses nothing while no retention is known, until an operator sets one", async () => {
+    const { app } = await renamed({ swept: false });
+    await app.clock.advance(400 * 86_400_000);
+    expect((await app.api.sweep()).removed).toBe(0);
+    expect((await app.api.get("/manage/queues/old")).body).not.toHaveProperty("retentionSeconds");
+    await app.api.patch("/manage/queues/old", { retentionSeconds: 60 });
+    expect((await app.api.sweep()).removed).toBe(1);
+    expect((await app.api.patch("/manage/queues/new", { retentionSeconds: 60 })).status).toBe(400);
+  });
+
+  it("keeps its name from a declaration, and runs its jobs when it returns", async () => {
+    const { app, old } = await renamed({ swept: false });
+    expect(problemOf(await app.api.put("/manage/queues/old", { kind: "pull" }))).toEqual([
+      409,
+      "queue_conflict",
+    ]);
+    app.deploy({ queues: [old] });
+    await app.advance(2);
+    expect(await app.api.counts("old")).toMatchObject({ queued: 0, done: 201 });
+    expect(await kindsOf(app)).toEqual(["old code"]);
+  });
+
+  it("is deleted only by force while it has work, and its purge spares a queue that returns", async () => {
+    const { app, old } = await renamed({ swept: true });
+    expect(problemOf(await app.api.delete("/manage/queues/old"))).toEqual([409, "queue_not_empty"]);
+    expect((await app.until(app.api.delete("/manage/queues/old?force=true"))).status).toBe(200);
+    app.deploy({ queues: [old] });
+    await old.send(1, { delay: 600 });
+    expect(await kindsOf(app)).toEqual(["old code"]);
+    await app.api.sweep();
+    expect(await app.api.counts("old")).toMatchObject({ queued: 1, dead: 0, done: 0 });
+    expect(app.store.table.partitions().filter((name) => name.endsWith("|old"))).toEqual([]);
+  });
+
+  it("is shown under another name if a declaration by 0.1.0 has hidden it", async () => {
+    const { app, ran } = await renamed({ swept: false });
+    const record = new TextEncoder().encode(
+      '{"generation":"0123abcd","declaration":{"kind":"pull"}}',
+    );
+    const fields = { format: "1", size: String(record.length), part0: record };
+    await app.store.table.commit("app", [{ type: "upsert", key: "queue|old", fields }]);
+    expect(await kindsOf(app)).toEqual(["new code", "old pull", "old-retired retired"]);
+    expect(await move(app, "old-retired", "new")).toEqual({ count: 201, skipped: 0 });
+    await app.advance(2);
+    expect(ran).toHaveLength(200);
+  });
+});
+
+describe("a move", () => {
+  it("empties a retired queue, which then leaves the list with its last job", async () => {
+    const { app, ran } = await renamed({ swept: true });
+    expect(await move(app, "old", "new")).toEqual({ count: 201, skipped: 0 });
+    await app.advance(2);
+    expect(ran.sort((a, b) => a - b)).toEqual(range(200));
+    expect(await app.api.counts("new")).toMatchObject({ done: 200, dead: 1 });
+    await app.clock.advance(3_601_000);
+    await app.api.sweep();
+    await app.api.sweep();
+    expect(await kindsOf(app)).toEqual(["new code"]);
+  });
+
+  /** Queues "from" and "onto", the first of them paused. */
+  async function paused(options = {}) {
+    const from = idle("from", options);
+    const { ran, queue: onto } = recording("onto");
+    const app = memoryApp({ queues: [from, onto] });
+    const pause = (name = "from", value = true) =>
+      app.api.patch(`/manage/queues/${name}`, { paused: value });
+    return { app, from, onto, ran, pause };
+  }
+
+  it("keeps keys, due times, large payloads, steps and the idempotency key", async () => {
+    const large = "x".repeat(70_000);
+    const seen = [];
+    async function handler({ queue, data, step, idempotencyKey }) {
+      const value = await step("once", () => new Set([queue, large]));
+      seen.push([data, value, idempotencyKey]);
+      if (queue === "from") throw new Error("again");
+    }
+    const [from, onto] = ["from", "onto"].map((name) =>
+      defineQueue({ name, handler, backoffSeconds: 60 }),
+    );
+    const app = memoryApp({ queues: [from, onto] });
+    await from.send(large, { key: "k" });
+    await app.advance(1);
+    await app.api.patch("/manage/queues/from", { paused: true });
+    expect(await move(app, "from", "onto")).toEqual({ count: 1, skipped: 0 });
+    expect(await onto.send(large, { key: "k" })).toMatchObject({ duplicate: true, attempt: 1 });
+    await app.advance(58);
+    expect(seen).toHaveLength(1);
+    await app.advance(3);
+    expect(seen).toEqual([seen[0], seen[0]]);
+    expect(app.store.blobs.all().map(({ name }) => name.split("/")[1])).toEqual(["onto", "onto"]);
+  });
+
+  it("keeps the order of each order key, over several calls", async () => {
+    const { app, from, ran, pause } = await paused();
+    await pause();
+    await from.sendMany(
+      range(1500).map((data) => ({ data, orderKey: `k${data < 1200 ? 0 : data % 90}` })),
+    );
+    expect(await move(app, "from", "onto")).toEqual({ count: 1500, skipped: 0 });
+    await app.advance(3);
+    for (const line of range(90)) {
+      const ofLine = (data) => (data < 1200 ? 0 : data % 90) === line;
+      expect(ran.filter(ofLine)).toEqual(range(1500).filter(ofLine));
+    }
+  });
+
+  it("puts a dead job behind the target's own, where it blocks those that follow it", async () => {
+    const { app, from, onto, ran, pause } = await paused({
+      handler: () => Promise.reject(new PermanentError("no")),
+    });
+    await from.sendMany(["b", "c"].map((data) => ({ data, orderKey: "k" })));
+    await app.advance(1);
+    await pause();
+    await onto.send("a", { orderKey: "k" });
+    expect(await move(app, "from", "onto")).toEqual({ count: 2, skipped: 0 });
+    expect(await app.api.counts("onto")).toMatchObject({ queued: 2, dead: 1 });
+    await app.advance(1);
+    expect(ran).toEqual(["a"]);
+    await app.api.post("/manage/queues/onto/redrive", { all: true });
+    await app.advance(1);
+    expect(ran).toEqual(["a", "b", "c"]);
+  });
+
+  it("skips running jobs, jobs whose key is taken, and the jobs behind either", async () => {
+    const { app, from, onto, pause } = await paused({ handler: () => new Promise(() => {}) });
+    await from.sendMany([
+      { data: 1 },
+      { data: 2, orderKey: "busy" },
+      { data: 3, orderKey: "busy" },
+    ]);
+    await app.advance(1);
+    await pause();
+    const taken = [
+      { data: 4, key: "a" },
+      { data: 6, key: "b", orderKey: "k" },
+    ];
+    await onto.sendMany(taken);
+    await from.sendMany([
+      { data: 5, orderKey: "k" },
+      ...taken,
+      { data: 7, orderKey: "k" },
+      { data: 8 },
+    ]);
+    expect(await move(app, "from", "onto")).toEqual({ count: 2, skipped: 6 });
+    expect(await app.api.counts("from")).toMatchObject({ running: 2, queued: 4 });
+  });
+
+  it.for(["sweep", "repeat"])(
+    "that stops at any write is finished by a %s, with no second job",
+    async (how) => {
+      for (let writes = 0, stopped = true; stopped; writes++) {
+        const { app, from, ran, pause } = await paused({
+          handler: ({ data }) => void ran.push(data),
+        });
+        await pause();
+        await from.sendMany([
+          { data: 0 },
+          ...[1, 2, 3].map((data) => ({ data, key: `${data}`, orderKey: "k" })),
+        ]);
+        await app.api.sweep();
+        const { commit } = app.store.table;
+        let left = writes;
+        app.store.table.commit = (...write) =>
+          left-- > 0 ? commit(...write) : Promise.reject(new StorageError("down"));
+        stopped =
+          (await app.until(app.api.post("/manage/queues/from/move", { to: "onto" }))).status ===
+          503;
+        app.store.table.commit = commit;
+        if (how === "repeat") await move(app, "from", "onto");
+        await app.clock.advance(61_000);
+        await app.api.sweep();
+        await app.advance(2);
+        await pause("from", false);
+        await app.advance(2);
+        expect([ran.filter((data) => data > 0), ran.length], `after ${writes} writes`).toEqual([
+          [1, 2, 3],
+          4,
+        ]);
+      }
+    },
+  );
+
+  it("names what stands in its way", async () => {
+    const { app, pause } = await paused();
+    const attempt = async (body) => problemOf(await app.api.post("/manage/queues/from/move", body));
+    expect(await attempt({ to: "onto" })).toEqual([409, "queue_conflict"]);
+    await pause();
+    expect(await attempt({ to: "from" })).toEqual([400, "invalid_request"]);
+    expect(await attempt({ to: "nowhere" })).toEqual([404, "unknown_queue"]);
+    expect(await attempt({ to: "onto", cursor: "mine" })).toEqual([400, "invalid_request"]);
+  });
+});
+
+describe("a schedule", () => {
+  const ticks = recording("ticks").queue;
+  const code = (cron, timeZone?) => ({
+    queues: [ticks],
+    schedules: cron ? [{ name: "s", cron, timeZone, queue: ticks }] : [],
+  });
+
+  /** Deploys each timing at its time, and sweeps. Returns the ticks that made jobs. */
+  async function ticksAfter(...deployments) {
+    const app = memoryApp(code("0 8 1 * *"));
+    await app.api.sweep();
+    for (const [time, ...timing] of [["03-01T08:00", "0 8 1 * *"], ...deployments]) {
+      await app.clock.advance(Date.parse(`2031-${time}Z`) - app.clock.now());
+      app.deploy(code(...timing));
+      await app.api.sweep();
+      await app.api.sweep();
+    }
+    const { jobs } = (await app.api.get("/manage/queues/ticks/jobs")).body;
+    return jobs.map(({ headers }) => headers["quayside-tick"].slice(5, 16));
+  }
+
+  it.for([
+    [[["03-20T00:00", "0 8 5 * *"]], []],
+    [
+      [
+        ["03-20T00:00", "0 8 5 * *"],
+        ["04-05T08:10", "0 8 5 * *"],
+      ],
+      ["04-05T08:00"],
+    ],
+    [[["03-20T00:00", "0 8 1,5 * *"]], []],
+    [[["03-01T20:00", "0 8 1 * *", "America/New_York"]], []],
+    [[["03-20T00:00"], ["06-20T00:00", "0 8 1 * *"]], []],
+    [[["04-01T08:05", "0 8 1,5 * *"]], ["04-01T08:00"]],
+  ])(
+    "makes up only ticks that were due when their time came (%#)",
+    async ([deployments, expected]) => {
+      expect(await ticksAfter(...deployments)).toEqual(["03-01T08:00", ...expected]);
+    },
+  );
+
+  it("ticks although a producer has used the tick's key, and both jobs keep it", async () => {
+    const app = memoryApp(code("0 8 1 * *"));
+    const key = "schedule:s:2031-03-01T08:00:00.000Z";
+    const { id } = await ticks.send({}, { key });
+    await app.clock.advance(8 * 3_600_000);
+    await app.api.sweep();
+    expect(await ticks.send({}, { key })).toMatchObject({ id, duplicate: true });
+    expect(
+      (await app.api.get("/manage/queues/ticks/jobs")).body.jobs.map((job) => job.key),
+    ).toEqual([key, key]);
+    expect((await app.api.get(`/manage/queues/ticks/jobs?key=${key}`)).body.jobs[0].id).toBe(id);
+  });
+
+  it("whose data fails its queue's schema stops start-up", async () => {
+    const start = (schema) =>
+      createTestApp({
+        queues: [idle("ticks", { schema })],
+        schedules: [{ name: "s", cron: "0 8 * * *", queue: "ticks", data: { kind: 1 } }],
+      });
+    expect(() => start(z.object({ kind: z.string() }))).toThrow(/schedule "s".*kind/);
+    await expect(start(z.object({}).refine(async () => false, "never")).drain()).rejects.toThrow(
+      /schedule "s".*never/,
+    );
+  });
+});
+
+it("sends a follow-up although the handler has used its key", async () => {
+  const { ran, queue: mail } = recording("mail");
+  async function handler(job) {
+    await mail.send("mine", { key: `${job.idempotencyKey}:receipt:0` });
+    await job.send("receipt", mail, "ours");
+  }
+  const work = defineQueue({ name: "work", handler });
+  const app = createTestApp({ queues: [work, mail] });
+  await work.send({});
+  await app.drain();
+  expect(ran).toEqual(["mine", "ours"]);
+});
+
+it("retries a job that only the newer code's schema takes, and gives it up as invalid in the end", async () => {
+  const [narrow, wide] = [z.string(), z.unknown()].map((schema) =>
+    idle("work", { schema, attempts: 2, backoffSeconds: 5 }),
+  );
+  const app = memoryApp({ queues: [wide] });
+  const [early, late] = [await wide.send(1), await wide.send(2, { delay: 4 })];
+  app.deploy({ queues: [narrow] });
+  await app.advance(7);
+  app.deploy({ queues: [wide] });
+  await app.advance(7);
+  expect(await app.api.job("work", early.id)).toMatchObject({ state: "dead", reason: "invalid" });
+  expect(await app.api.job("work", late.id)).toMatchObject({ state: "done", attempt: 2 });
+});
+
+describe("formats", () => {
+  const stamp = ({ store }, partition, key) =>
+    store.table.commit(partition, [
+      { type: "upsert", key, fields: { ...store.table.peek(partition, key).fields, format: "99" } },
+    ]);
+
+  it("stamps a job and its wake-up with the lowest that can handle them", async () => {
+    async function handler(job) {
+      await job.step("a", () => (job.data === "rich" ? new Date() : { plain: [1, 2e18] }));
+      await job.send("b", "other", 1);
+      throw new Error("again");
+    }
+    const work = defineQueue({ name: "work", handler, backoffSeconds: 600 });
+    const app = memoryApp({ queues: [work, idle("other")] });
+    const jobs = [await work.send("plain"), await work.send("rich")];
+    await app.advance(1);
+    expect(
+      jobs.map(({ id }) => app.store.table.peek(`${id[0]}|work`, `job|${id}`).fields.format),
+    ).toEqual(["1", "2"]);
+    const stamps = app.store
+      .queue("quayside-work")
+      .messages()
+      .map(({ text }) => atob(text).slice(0, 10));
+    expect(stamps.sort()).toEqual(["quayside:1", "quayside:2"]);
+  });
+
+  it("skips a newer queue, but loses no copy that is bound to it", async () => {
+    const app = memoryApp({ queues: [idle("one"), idle("two")] });
+    await app.api.put("/manage/topics/shop/bindings/one", { patterns: ["#"] });
+    await app.api.put("/manage/topics/shop/bindings/two", { patterns: ["refund"] });
+    await stamp(app, "app", "queue|two");
+    expect((await app.api.post("/topics/shop?routingKey=order", {})).status).toBe(202);
+    expect((await app.api.post("/topics/shop?routingKey=refund", {})).status).toBe(503);
+    expect((await app.api.post("/manage/sweep")).status).toBe(200);
+    expect(await kindsOf(app)).toEqual(["one code"]);
+  });
+
+  it("skips a newer job in lists, receives, bulk actions and the sweep", async () => {
+    const app = memoryApp({ queues: [] });
+    await app.api.put("/manage/queues/pull", { kind: "pull" });
+    const item = { data: 1, group: "g", expiresAt: "2031-03-02T00:00:00Z" };
+    const [newer, plain] = (await app.api.post("/queues/pull/batch", [item, item])).body.jobs;
+    const partition = app.store.table
+      .partitions()
+      .find((name) => app.store.table.peek(name, `job|${newer.id}`));
+    await stamp(app, partition, `job|${newer.id}`);
+    const ids = async (reply) => (await reply).body.jobs.map(({ id }) => id);
+    expect(await ids(app.api.get("/manage/queues/pull/jobs"))).toEqual([plain.id]);
+    expect(await ids(app.api.post("/consume/pull/receive", { max: 2 }))).toEqual([plain.id]);
+    expect(await ids(app.api.post("/consume/pull/receive"))).toEqual([]);
+    expect((await app.api.post("/manage/queues/pull/cancel", { group: "g" })).body.count).toBe(1);
+    await app.clock.advance(2 * 86_400_000);
+    expect((await app.api.post("/manage/sweep")).status).toBe(200);
+  });
+
+  it("sends a wake-up with an unknown task back", async () => {
+    const app = memoryApp({ queues: [idle("work")] });
+    const text = btoa('quayside:1:{"task":"future"}');
+    await app.store.queue("quayside-work").send(text);
+    await app.advance(1);
+    expect(app.store.queue("quayside-work").messages()).toMatchObject([{ text, dequeueCount: 0 }]);
+    expect((await app.api.counts("work")).dead).toBe(0);
+  });
+});

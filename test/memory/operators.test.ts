@@ -1,0 +1,110 @@
+import { expect, it } from "vitest";
+import { createClient } from "../../shared/client/index.js";
+import { sleep } from "../../shared/clock.js";
+import { defineQueue, PermanentError } from "../../shared/memory/index.js";
+import { memoryApp } from "../support/memory-app.js";
+
+const range = (length) => Array.from({ length }, (_, i) => i);
+
+it.for(["/manage/queues/work", "/manage/queues/work/errors"])(
+  "discards only what %s showed",
+  async (path) => {
+    const work = defineQueue({
+      name: "work",
+      handler: () => Promise.reject(new PermanentError("no")),
+    });
+    const app = memoryApp({ queues: [work] });
+    const kill = async (count) => {
+      const { jobs } = await work.sendMany(range(count).map((data) => ({ data, group: "g" })));
+      await app.advance(1);
+      return jobs.map(({ id }) => id);
+    };
+    await kill(3);
+    const diedBefore = (await app.api.get(path)).body.asOf;
+    await app.advance(1);
+    const ids = await kill(40);
+    const counts = [];
+    for (const selection of [{ all: true }, { group: "g" }, { error: "no" }, { ids }]) {
+      counts.push(
+        (await app.api.post("/manage/queues/work/discard", { ...selection, diedBefore })).body
+          .count,
+      );
+    }
+    expect(counts).toEqual([3, 0, 0, 0]);
+    expect((await app.api.counts("work")).dead).toBe(40);
+  },
+);
+
+it("refuses an edit of a binding or of limits that another has changed, but not its repeat", async () => {
+  const { api } = memoryApp({ queues: [defineQueue({ name: "work", handler() {} })] });
+  const path = "/manage/topics/shop/bindings/work";
+  const put = async (pattern, headers) =>
+    (await api.call("PUT", path, { patterns: [pattern] }, headers)).status;
+  expect([
+    await put("a", { "if-none-match": "*" }),
+    await put("b", { "if-none-match": "*" }),
+  ]).toEqual([201, 412]);
+  const seen = { "if-match": (await api.get("/manage/topics")).body.topics[0].bindings[0].etag };
+  expect([await put("b", seen), await put("b", seen), await put("c", seen)]).toEqual([
+    200, 200, 412,
+  ]);
+  expect((await api.call("DELETE", path, undefined, seen)).body.code).toBe("edit_conflict");
+
+  const settings = { "if-match": (await api.get("/manage/queues/work")).body.etag };
+  const patch = async (change) =>
+    (await api.call("PATCH", "/manage/queues/work", change, settings)).status;
+  expect([
+    await patch({ paused: true }),
+    await patch({ concurrency: 2 }),
+    await patch({ concurrency: 3 }),
+  ]).toEqual([200, 200, 412]);
+});
+
+it.for(["the app", "the client"])(
+  "keeps an order key's order when %s repeats a list to a full queue",
+  async (sender) => {
+    const ran = [];
+    const work = defineQueue({
+      name: "work",
+      maxLength: 100,
+      handler: ({ data }) => void ran.push(data),
+    });
+    const app = memoryApp({ queues: [work] });
+    const client = createClient({ url: "http://127.0.0.1", fetch: app.fetch });
+    // Jobs end while a list is being stored, which frees room for its later items.
+    const { get } = app.store.table;
+    let reads = 0;
+    app.store.table.get = async (...row) => {
+      if (++reads % 1500 === 0) await app.advance(0.2);
+      return get(...row);
+    };
+    const items = range(2200).map((data) => ({ data, key: `${data}`, orderKey: "k" }));
+    for (const _ of range(2))
+      await (sender === "the app" ? work.sendMany(items) : client.sendMany(work, items));
+    await app.advance(1);
+    expect(ran.length).toBeGreaterThanOrEqual(200);
+    expect(ran).toEqual(range(ran.length));
+  },
+);
+
+it("runs no job of an order key past one that a cancel of its group took", async () => {
+  const ran = [];
+  const work = defineQueue({
+    name: "work",
+    handler: ({ data }) => (ran.push(data), sleep(app.clock, 100)),
+  });
+  const app = memoryApp({ queues: [work] });
+  await work.sendMany(range(1500).map((data) => ({ data, orderKey: "k", group: "g" })));
+  await app.advance(1);
+  let calls = 0;
+  for (let cursor; calls === 0 || cursor; calls++) {
+    ({ cursor } = (await app.api.post("/manage/queues/work/cancel", { group: "g", cursor })).body);
+    await app.advance(5);
+  }
+  await work.send(ran.length, { orderKey: "k", group: "g" });
+  await app.advance(5);
+  expect(calls).toBeGreaterThan(1);
+  expect(ran).toEqual(range(ran.length));
+  expect(await app.api.counts("work")).toMatchObject({ queued: 0, running: 0, done: ran.length });
+  expect(app.store.table.rows("control|work")).toEqual([]);
+});
