@@ -56,13 +56,15 @@ function consume(queue) {
   return texts;
 }
 
-/** A proxy to the app that resets the connection in place of the replies that `lose` picks. */
-async function lossyProxy(lose) {
+/** A proxy to the app. `fault` is given each batch's number, and may lose its reply or refuse it. */
+async function faultyProxy(fault) {
   let batches = 0;
   const server = http.createServer((request, response) => {
     const { method, headers, url } = request;
+    const chosen = url.includes("/batch") && fault(++batches);
+    if (chosen === "too large") return (request.resume(), response.writeHead(413).end());
     const forwarded = http.request(app.url + url, { method, headers }, (reply) => {
-      if (url.includes("/batch") && lose(++batches)) return (reply.resume(), response.destroy());
+      if (chosen === "lost") return (reply.resume(), response.destroy());
       reply.pipe(response.writeHead(reply.statusCode, reply.headers));
     });
     request.pipe(forwarded);
@@ -116,11 +118,11 @@ describe("an import", () => {
   it("resumes after an interruption, and survives a lost reply, with no job twice", async () => {
     const queue = await app.pullQueue();
     const name = file("many.ndjson", numbers(1100));
-    const broken = await lossyProxy(() => true);
+    const broken = await faultyProxy(() => "lost");
     const first = await quayside(`send ${queue} ${name} --url ${broken} --retry-seconds 0`);
     expect(first).toMatchObject({ code: 3, err: expect.stringContaining("same command again") });
 
-    const flaky = await lossyProxy((batch) => batch === 1);
+    const flaky = await faultyProxy((batch) => batch === 1 && "lost");
     const second = await quayside(`send ${queue} --url ${flaky} --json`, {
       input: numbers(1100).replaceAll("\n", "\r\n"),
     });
@@ -221,6 +223,16 @@ describe("an import", () => {
     });
     expect(sent).toMatchObject({ code: 0, err: expect.stringContaining("Waiting for room") });
     expect(texts.map((line) => JSON.parse(line).n)).toEqual([0, 1, 2, 3, 4]);
+  });
+
+  it("holds back the second half of a split request when the first half meets a full queue", async () => {
+    const queue = await app.pullQueue({ maxLength: 1 });
+    let requests = 0;
+    const url = await faultyProxy((batch) => (requests = batch) === 1 && "too large");
+    const input = [0, 1, 2, 3].map((n) => `{"c":"x","n":${n}}`).join("\n");
+    const args = `send ${queue} --order-key-field c --url ${url} --retry-seconds 0 --json`;
+    expect((await quayside(args, { input })).json.error.code).toBe("queue_full");
+    expect(requests).toBe(2);
   });
 
   it("shows a progress bar at a terminal only", async () => {
