@@ -108,9 +108,7 @@ async function useEveryRoute(call, routes: string[]) {
 
   await call(202, "POST /queues/work/jobs?key=moved", {});
   await call(200, "PATCH /manage/queues/work", { paused: true });
-  if (routes.includes("POST /manage/queues/{queue}/move")) {
-    await call(200, "POST /manage/queues/work/move", { to: "spare" });
-  }
+  await call(200, "POST /manage/queues/work/move", { to: "spare" });
   for (const path of ["queues", "queues/inbox", "topics", "schedules", "metrics"]) {
     await call(200, `GET /manage/${path}?${QUERY}`);
   }
