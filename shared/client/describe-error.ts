@@ -29,5 +29,5 @@ export function describeError(thrown: unknown, depth = 0): string {
 }
 
 function show(value: unknown): string {
-  return typeof value === "object" || value === "" ? stringifyJson(value) : String(value as string);
+  return Object(value) === value || value === "" ? stringifyJson(value) : String(value);
 }

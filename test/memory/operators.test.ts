@@ -79,7 +79,7 @@ it.for(["the app", "the client"])(
       return get(...row);
     };
     const items = range(2200).map((data) => ({ data, key: `${data}`, orderKey: "k" }));
-    for (const _ of range(2))
+    for (let round = 0; round < 2; round++)
       await (sender === "the app" ? work.sendMany(items) : client.sendMany(work, items));
     await app.advance(1);
     expect(ran.length).toBeGreaterThanOrEqual(200);
