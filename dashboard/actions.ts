@@ -1,5 +1,5 @@
 /** What an operator can do. An action outlives the view that started it. */
-import type { BulkReply } from "../shared/api.js";
+import type { BulkReply, MoveReply } from "../shared/api.js";
 import { manage } from "./api.js";
 import { plural } from "./format.js";
 import { refreshAfterAction } from "./queries.js";
@@ -22,6 +22,9 @@ export interface Question {
 
 export const notice = createStore<Notice | undefined>(undefined);
 export const question = createStore<Question | undefined>(undefined);
+// A question is about the view that asked it, and the Back button works behind a dialog.
+addEventListener("hashchange", () => question.set(undefined));
+
 /** The bulk operations under way, so that a second click starts no second one. */
 const running = new Set<string>();
 
@@ -35,45 +38,62 @@ export async function act(work: () => Promise<string>): Promise<void> {
   await refreshAfterAction();
 }
 
-export type Selection = { ids: string[] } | { error: string } | { all: true };
+/** `diedBefore` is the time of what was shown, so that a job that has died since is left alone. */
+export type Selection = ({ ids: string[] } | { error: string } | { all: true }) & {
+  diedBefore: string | undefined;
+};
 
 const WORDS = {
   redrive: ["Redriving", "Redrove"],
   discard: ["Discarding", "Discarded"],
   cancel: ["Cancelling", "Cancelled"],
+  move: ["Moving", "Moved"],
 } as const;
 
-/** Follows the cursor to the end. `after` runs if a job changed. */
+/**
+ * Follows the cursor to the end. `after` runs if jobs changed, none was skipped, and the operator
+ * is still on the same view.
+ */
 export async function changeJobs(
   action: keyof typeof WORDS,
   queue: string,
-  selection: Selection,
+  body: Selection | { ids: string[] } | { to: string },
   after?: () => void,
 ): Promise<void> {
-  const operation = JSON.stringify([action, queue, selection]);
+  const operation = JSON.stringify([action, queue, { ...body, diedBefore: undefined }]);
   if (running.has(operation)) return;
   running.add(operation);
+  const view = location.hash;
   const [doing, did] = WORDS[action];
   await act(async () => {
     let count = 0;
+    let skipped = 0;
     let cursor: string | undefined;
     do {
       const progress = count > 0 ? ` ${plural(count, "job")} so far. Keep this tab open.` : "";
       notice.set({ tone: "working", text: `${doing}…${progress}` });
-      const reply = await manage<BulkReply>({
+      const reply = await manage<BulkReply & Partial<MoveReply>>({
         method: "POST",
         path: ["queues", queue, action],
-        json: { ...selection, cursor },
+        json: { ...body, cursor },
       }).catch((cause: Error) => {
         const text = `Stopped after at least ${plural(count, "job")}. ${cause.message}`;
         throw new Error(`${count > 0 ? text : cause.message} Try again to continue.`, { cause });
       });
       count += reply.count;
+      skipped += reply.skipped ?? 0;
       cursor = reply.cursor;
     } while (cursor);
+    const outcome = `${did} ${plural(count, "job")}.`;
+    if (skipped > 0) {
+      throw new Error(
+        `${outcome} ${plural(skipped, "job")} stayed in ${queue}. A job stays if it is running, ` +
+          "if the other queue holds its key, or if it waits behind such a job.",
+      );
+    }
     if (count === 0) return "Nothing changed: the jobs had already moved on.";
-    after?.();
-    return `${did} ${plural(count, "job")}.`;
+    if (location.hash === view) after?.();
+    return outcome;
   });
   running.delete(operation);
 }

@@ -20,7 +20,7 @@ function View({ path: [section, queue, tab, id] }: { path: string[] }): VNode {
   if (section === "topics") return <Topics />;
   if (section === "schedules") return <Schedules />;
   if (section !== "queues" || !queue) return <Overview />;
-  if (tab === "jobs" && id) return <JobPage key={id} queue={queue} id={id} />;
+  if (tab === "jobs" && id) return <JobPage key={`${queue} ${id}`} queue={queue} id={id} />;
   return <QueuePage key={queue} name={queue} tab={tab} />;
 }
 

@@ -12,6 +12,7 @@ export const KIND_NAMES: Record<QueueSettings["kind"], string> = {
   code: "Handler",
   pull: "Pull",
   webhook: "Webhook",
+  retired: "No longer in the code",
 };
 
 export function number(value: number): string {
@@ -84,11 +85,14 @@ export function size(bytes: number): string {
   return kib < 1024 ? `${kib.toFixed(1)} KiB` : `${(kib / 1024).toFixed(1)} MiB`;
 }
 
-/** A queue's kind and limits on one line. */
-export function summaryOf({ kind, concurrency, rate }: QueueSettings): string {
-  const limits = [
-    concurrency && `${number(concurrency)} at a time`,
-    rate && `${number(rate.limit)} ${per(rate.perSeconds)}`,
+export function limitsOf({ concurrency, rate }: QueueSettings): string[] {
+  return [
+    ...(concurrency ? [`${number(concurrency)} at a time`] : []),
+    ...(rate ? [`${number(rate.limit)} ${per(rate.perSeconds)}`] : []),
   ];
-  return [KIND_NAMES[kind], ...limits.filter(Boolean)].join(" · ");
+}
+
+/** A queue's kind and limits on one line. */
+export function summaryOf(queue: QueueSettings): string {
+  return [KIND_NAMES[queue.kind], ...(queue.kind === "retired" ? [] : limitsOf(queue))].join(" · ");
 }

@@ -40,6 +40,11 @@ export function useRead<T>(path: string[], query?: Query, options?: Options<T>):
   return useQuery({ ...reading<T>(path, query), ...options });
 }
 
+/** Reads past the cache, and updates the views that show the same. */
+export function readNow<T>(path: string[]): Promise<T> {
+  return queryClient.fetchQuery({ ...reading<T>(path), staleTime: 0 });
+}
+
 const cache = queryClient.getQueryCache();
 const watchCache = (listener: () => void): (() => void) => cache.subscribe(listener);
 

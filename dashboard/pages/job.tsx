@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
-import type { JobDetail, Reason } from "../../shared/api.js";
+import type { JobDetail, QueueStatus, Reason } from "../../shared/api.js";
 import { stringifyJson } from "../../shared/client/json.js";
 import { changeJobs, question } from "../actions.js";
 import { fullTime, size, STATE_NAMES } from "../format.js";
-import { Card, Facts, Heading, Loaded, StateBadge } from "../parts/basics.js";
+import { Card, Empty, Facts, Heading, Loaded, StateBadge } from "../parts/basics.js";
 import { Value } from "../parts/code.js";
 import { pollInterval, useRead } from "../queries.js";
 import { go, jobLink, link } from "../router.js";
@@ -34,6 +34,14 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
     refetchInterval: ({ state }) => intervalFor(state.data),
   });
   const state = query.data?.state;
+  const stuck = state === "queued" || state === "dead";
+  // Only the queue's kind is needed, and its counts are costly, so this is not polled.
+  const kind = useRead<QueueStatus>(["queues", queue], undefined, {
+    enabled: stuck,
+    staleTime: Infinity,
+    refetchInterval: false,
+  }).data?.kind;
+  const retired = kind === "retired";
   const trail: [string, string][] = [
     ["Queues", link()],
     [queue, link("queues", queue)],
@@ -56,7 +64,8 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
         {state === "dead" && (
           <Remedies
             queue={queue}
-            selection={{ ids: [id] }}
+            retired={retired}
+            selection={{ ids: [id], diedBefore: query.data?.finishedAt }}
             what="this job"
             afterDiscard={() => go(link("queues", queue, "dead"))}
           />
@@ -67,6 +76,14 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
           </button>
         )}
       </Heading>
+      {retired && stuck && (
+        <p class="banner warn">
+          <span>
+            This job cannot run until it is moved, because{" "}
+            <a href={link("queues", queue)}>its queue</a> is retired.
+          </span>
+        </p>
+      )}
       <Loaded query={query}>{(job) => <Body job={job} />}</Loaded>
     </>
   );
@@ -118,6 +135,11 @@ function Body({ job }: { job: JobDetail }): VNode {
               }
             >
               <Value value={job.result} label="Result" />
+            </Card>
+          )}
+          {job.resultOmitted && (
+            <Card title="Result">
+              <Empty title="Not stored">{job.resultOmitted}</Empty>
             </Card>
           )}
           {job.progress !== undefined && (

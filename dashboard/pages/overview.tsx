@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import type { JobState, QueueStatus } from "../../shared/api.js";
 import { countOf, duration, number, plural, STATE_NAMES, sum, summaryOf } from "../format.js";
 import { ActivityCard, useActivity, useRangeName } from "../parts/activity.js";
-import { Card, Empty, Heading, Loaded, None } from "../parts/basics.js";
+import { Card, Empty, Heading, Loaded, None, QueueBadge } from "../parts/basics.js";
 import { Sparkline } from "../parts/chart.js";
 import { Table, type Column } from "../parts/table.js";
 import { useRead } from "../queries.js";
@@ -101,7 +101,7 @@ function Queues({ queues }: { queues: QueueStatus[] }): VNode {
           <a class="name" href={link("queues", queue.name)}>
             {queue.name}
           </a>{" "}
-          {queue.paused && <span class="badge paused">Paused</span>}
+          <QueueBadge queue={queue} />
           <small>{summaryOf(queue)}</small>
         </>
       ),

@@ -4,12 +4,13 @@ import type { JobState, QueueStatus } from "../../shared/api.js";
 import { setPaused } from "../actions.js";
 import { countOf, duration, STATE_NAMES, summaryOf } from "../format.js";
 import { ActivityCard, useActivity } from "../parts/activity.js";
-import { Heading, Loaded } from "../parts/basics.js";
+import { Heading, Loaded, QueueBadge } from "../parts/basics.js";
 import { useRead } from "../queries.js";
 import { link } from "../router.js";
 import { DeadLetters } from "./queue/dead-letters.js";
 import { FindJob } from "./queue/find-job.js";
 import { JobList } from "./queue/job-list.js";
+import { MoveJobs } from "./queue/move-jobs.js";
 import { Settings } from "./queue/settings.js";
 import { TestJob } from "./queue/test-job.js";
 
@@ -19,7 +20,7 @@ const BY_URGENCY = ["dead", "queued", "running", "done"] as const;
 export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode {
   const query = useRead<QueueStatus>(["queues", name]);
   const queue = query.data;
-  const [dialog, setDialog] = useState<"find" | "send" | undefined>(undefined);
+  const [dialog, setDialog] = useState<"find" | "send" | "move" | undefined>(undefined);
   const close = (): void => setDialog(undefined);
   const wait = queue?.oldestQueuedSeconds;
   return (
@@ -27,23 +28,32 @@ export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode 
       <Heading
         title={name}
         trail={[["Queues", link()]]}
-        badge={queue?.paused && <span class="badge paused">Paused</span>}
+        badge={queue && <QueueBadge queue={queue} />}
         about={queue && summaryOf(queue) + (wait ? ` · oldest wait ${duration(wait)}` : "")}
       >
         {queue && (
           <>
             <button onClick={() => setDialog("find")}>Find job</button>
-            <button onClick={() => void setPaused(name, !queue.paused)}>
-              {queue.paused ? "Resume" : "Pause"}
-            </button>
-            <button class="primary" onClick={() => setDialog("send")}>
-              Send test job
-            </button>
+            {queue.kind === "retired" ? (
+              <button class="primary" onClick={() => setDialog("move")}>
+                Move jobs
+              </button>
+            ) : (
+              <>
+                <button onClick={() => void setPaused(name, !queue.paused)}>
+                  {queue.paused ? "Resume" : "Pause"}
+                </button>
+                <button class="primary" onClick={() => setDialog("send")}>
+                  Send test job
+                </button>
+              </>
+            )}
           </>
         )}
       </Heading>
       <Loaded query={query}>{(loaded) => <Body queue={loaded} tab={tab} />}</Loaded>
       {dialog === "find" && <FindJob queue={name} close={close} />}
+      {dialog === "move" && <MoveJobs queue={name} close={close} />}
       {dialog === "send" && queue && <TestJob queue={queue} close={close} />}
     </>
   );
@@ -59,10 +69,7 @@ function Body({ queue, tab }: { queue: QueueStatus; tab?: string }): VNode {
   });
   return (
     <>
-      {queue.paused && (
-        <p class="banner warn">This queue accepts jobs, but starts none until you resume it.</p>
-      )}
-      <ActivityCard title="Activity" queries={useActivity([queue.name])} />
+      {queue.kind === "retired" ? <Retired queue={queue} /> : <Active queue={queue} />}
       <nav class="tabs" aria-label="Jobs by state, and settings">
         {STATES.map((state) => (
           <a {...tabTo(state)}>
@@ -78,8 +85,36 @@ function Body({ queue, tab }: { queue: QueueStatus; tab?: string }): VNode {
       {shown === "settings" ? (
         <Settings queue={queue} />
       ) : (
-        <JobList key={shown} queue={queue.name} state={shown} />
+        <JobList key={shown} queue={queue} state={shown} />
       )}
     </>
+  );
+}
+
+function Active({ queue }: { queue: QueueStatus }): VNode {
+  return (
+    <>
+      {queue.paused && (
+        <p class="banner warn">This queue accepts jobs, but starts none until you resume it.</p>
+      )}
+      <ActivityCard title="Activity" queries={useActivity([queue.name])} />
+    </>
+  );
+}
+
+function Retired({ queue }: { queue: QueueStatus }): VNode {
+  return (
+    <p class="banner warn">
+      <span>
+        This queue has left the app's code, so it accepts no jobs and runs none. Move its jobs to
+        another queue, or deploy code that defines it again. It leaves the list once it is empty.{" "}
+        {queue.retentionSeconds === undefined && (
+          <>
+            Its finished jobs stay until you{" "}
+            <a href={link("queues", queue.name, "settings")}>set a retention</a>.
+          </>
+        )}
+      </span>
+    </p>
   );
 }

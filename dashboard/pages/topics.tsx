@@ -2,26 +2,33 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { TopicStatus } from "../../shared/api.js";
 import { act, question } from "../actions.js";
-import { manage } from "../api.js";
+import { hasCode, manage } from "../api.js";
 import { Card, Empty, Heading, Loaded } from "../parts/basics.js";
 import { Field, Form } from "../parts/form.js";
 import { Dialog } from "../parts/overlays.js";
 import { Table, type Column } from "../parts/table.js";
-import { useRead } from "../queries.js";
+import { readNow, useRead } from "../queries.js";
 import { link } from "../router.js";
 
 type Binding = TopicStatus["bindings"][number] & { topic: string };
 
 const pathOf = (topic: string, queue: string): string[] => ["topics", topic, "bindings", queue];
 
-function askToRemove({ topic, queue }: Binding): void {
+const listOf = (patterns: string[]): string => patterns.map((text) => `"${text}"`).join(", ");
+
+function askToRemove({ topic, queue, patterns, etag }: Binding): void {
   question.set({
     title: "Remove this binding?",
     text: `It will no longer send ${queue} what is published to ${topic}. Jobs already there stay.`,
+    quote: listOf(patterns),
     verb: "Remove",
     proceed: () =>
       act(async () => {
-        await manage({ method: "DELETE", path: pathOf(topic, queue) });
+        await manage({
+          method: "DELETE",
+          path: pathOf(topic, queue),
+          headers: { "if-match": etag },
+        });
         return "Removed the binding.";
       }),
   });
@@ -109,7 +116,6 @@ export function Topics(): VNode {
             {editing && (
               <BindingForm
                 binding={editing === "new" ? undefined : editing}
-                topics={topics}
                 close={() => setEditing(undefined)}
               />
             )}
@@ -122,26 +128,46 @@ export function Topics(): VNode {
 
 interface BindingFormProps {
   binding?: Binding;
-  topics: TopicStatus[];
   close: () => void;
 }
 
-function BindingForm({ binding, topics, close }: BindingFormProps): VNode {
-  async function submit(field: (name: string) => string): Promise<void> {
+function BindingForm({ binding, close }: BindingFormProps): VNode {
+  // The stored binding that the operator has seen, which is the only one that a save may replace.
+  const [seen, setSeen] = useState<TopicStatus["bindings"][number] | undefined>(binding);
+
+  async function explainConflict(topic: string, queue: string): Promise<string> {
+    const { topics } = await readNow<{ topics: TopicStatus[] }>(["topics"]);
+    if (!binding) return `${queue} is already bound to ${topic}. Edit that binding instead.`;
+    const now = topics
+      .find(({ name }) => name === topic)
+      ?.bindings.find((other) => other.queue === queue && !other.inCode);
+    setSeen(now);
+    return now
+      ? `Not saved: the patterns changed while you were editing, to ${listOf(now.patterns)}. Save again to replace them.`
+      : "Not saved: the binding was removed while you were editing. Save again to add it back.";
+  }
+
+  async function submit(field: (name: string) => string): Promise<() => void> {
     const [topic, queue] = [field("topic").trim(), field("queue").trim()];
-    const others = topics.find(({ name }) => name === topic)?.bindings;
-    if (!binding && others?.some((other) => other.queue === queue && !other.inCode)) {
-      throw new Error(`${queue} is already bound to ${topic}. Edit that binding instead.`);
-    }
     const patterns = field("patterns")
       .split("\n")
       .map((line) => line.trim())
       .filter(Boolean);
     // The pattern for an empty routing key cannot be typed, so an edit keeps it.
-    if (binding?.patterns.includes("")) patterns.push("");
-    await manage({ method: "PUT", path: pathOf(topic, queue), json: { patterns } });
-    close();
+    if (seen?.patterns.includes("")) patterns.push("");
+    try {
+      await manage({
+        method: "PUT",
+        path: pathOf(topic, queue),
+        headers: seen ? { "if-match": seen.etag } : { "if-none-match": "*" },
+        json: { patterns },
+      });
+    } catch (cause) {
+      if (!hasCode(cause, "edit_conflict")) throw cause;
+      throw new Error(await explainConflict(topic, queue), { cause });
+    }
     void act(async () => "Saved the binding.");
+    return close;
   }
   const name = {
     required: true,

@@ -2,7 +2,7 @@
 import type { UseQueryResult } from "@tanstack/preact-query";
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect } from "preact/hooks";
-import type { JobState } from "../../shared/api.js";
+import type { JobState, QueueSettings } from "../../shared/api.js";
 import { isTransient } from "../../shared/client/error.js";
 import { fullTime, relativeTime, STATE_NAMES } from "../format.js";
 import { refresh } from "../queries.js";
@@ -102,6 +102,12 @@ export function Loaded<T>({ query: { data, error }, children }: LoadedProps<T>):
 
 export function StateBadge({ state }: { state: JobState }): VNode {
   return <span class={`badge ${state}`}>{STATE_NAMES[state]}</span>;
+}
+
+/** Marks a queue that starts no jobs. */
+export function QueueBadge({ queue }: { queue: QueueSettings }): VNode | null {
+  const label = queue.kind === "retired" ? "Retired" : queue.paused && "Paused";
+  return label ? <span class="badge paused">{label}</span> : null;
 }
 
 const ticks = createStore(0);

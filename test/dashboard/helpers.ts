@@ -1,11 +1,8 @@
 import axe from "axe-core";
 import type { Browser, BrowserContextOptions, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
-import { apiAt, FAST_POLLING, type Api } from "../support/api.js";
-import { startAzurite } from "../support/azurite.js";
 import { launchBrowser } from "../support/browser.js";
-import { fixture, startHost } from "../support/host.js";
-import { until } from "../support/wait.js";
+import { useApp } from "./app.js";
 
 /** A tab for one test, which fails if the page throws or breaks its content security policy. */
 export async function newPage(browser: Browser, options?: BrowserContextOptions): Promise<Page> {
@@ -27,55 +24,18 @@ export async function newPage(browser: Browser, options?: BrowserContextOptions)
 }
 
 /** Serves the fixture app and starts a browser, for the tests of one suite. */
-export function useDashboard({ env = {}, args = [] as string[] } = {}) {
-  let azurite, host, browser;
-  let queues = 0;
-  const app = {
-    url: "",
-    api: undefined as unknown as Api,
-    output: () => host.output(),
+export function useDashboard(options?: Parameters<typeof useApp>[0]) {
+  let browser;
+  const app = Object.assign(useApp(options), {
     newPage: (options?: BrowserContextOptions) => newPage(browser, options),
     async open(view: string, options?: BrowserContextOptions) {
       const page = await app.newPage(options);
       await page.goto(`${app.url}/api/ui#${view}`);
       return page;
     },
-    async pullQueue() {
-      const name = `pull-${++queues}`;
-      await app.api.put(`/manage/queues/${name}`, { kind: "pull" });
-      return name;
-    },
-    /** A new queue that holds one dead letter for each of `errors`. */
-    async deadLetters(...errors: string[]) {
-      const queue = await app.pullQueue();
-      const ids: string[] = [];
-      for (const error of errors) {
-        await app.api.post(`/queues/${queue}/jobs`, { error });
-        const receive = () => app.api.post(`/consume/${queue}/receive`, {});
-        const { id, receipt } = await until(async () => (await receive()).body.jobs[0]);
-        await app.api.post(`/consume/${queue}/fail`, { receipt, error, permanent: true });
-        ids.push(id);
-      }
-      return { queue, ids };
-    },
-  };
-  beforeAll(async () => {
-    azurite = await startAzurite();
-    host = await startHost({
-      app: fixture("dashboard-app"),
-      storage: azurite.connectionString,
-      env: { ...FAST_POLLING, ...env },
-      args,
-    });
-    browser = await launchBrowser();
-    app.url = host.url;
-    app.api = apiAt(host.url);
   });
-  afterAll(async () => {
-    await browser?.close();
-    await host?.kill();
-    await azurite?.stop();
-  });
+  beforeAll(async () => void (browser = await launchBrowser()));
+  afterAll(() => browser?.close());
   return app;
 }
 

@@ -93,6 +93,16 @@ describeInBrowser("jobs in the dashboard", () => {
     ]);
   });
 
+  test("says why a result was left out", async () => {
+    const { id } = (await app.api.post("/queues/pings/jobs", {})).body;
+    const { resultOmitted } = await app.api.ended("pings", id);
+    expect(resultOmitted).toContain("reply");
+    const page = await app.open(`/queues/pings/jobs/${id}`);
+    expect(await page.getByRole("region", { name: "Result" }).textContent()).toContain(
+      resultOmitted,
+    );
+  });
+
   test("finds a job by id, by key and by order key", async () => {
     const queue = await app.pullQueue();
     const send = async (options) =>
@@ -202,7 +212,9 @@ describeInBrowser("jobs in the dashboard", () => {
     await button(page, /^Redrive all/).dblclick();
     await page.getByText("Redrove 1,200 jobs.").waitFor({ timeout: 200_000 });
     expect(bodies.length).toBeGreaterThan(1);
-    expect(bodies.filter((body) => !("cursor" in body))).toEqual([{ all: true }]);
+    expect(bodies.filter((body) => !("cursor" in body))).toEqual([
+      { all: true, diedBefore: expect.any(String) },
+    ]);
 
     await reach("queued", 0);
     await reach("running", 0);

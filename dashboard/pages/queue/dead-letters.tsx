@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { ErrorGroup, QueueStatus } from "../../../shared/api.js";
+import type { ErrorGroup, ErrorGroups, QueueStatus } from "../../../shared/api.js";
 import { askToDiscard, changeJobs, type Selection } from "../../actions.js";
 import { countOf, number, plural } from "../../format.js";
 import { Ago, Card, Loaded } from "../../parts/basics.js";
@@ -9,6 +9,8 @@ import { jobLink } from "../../router.js";
 
 interface RemediesProps {
   queue: string;
+  /** A retired queue runs nothing, so it has no redrive. */
+  retired: boolean;
   selection: Selection;
   /** Names the selection, such as "3 dead letters". */
   what: string;
@@ -16,16 +18,18 @@ interface RemediesProps {
 }
 
 /** Redriving destroys nothing, so it takes one click. Discarding asks first. */
-export function Remedies({ queue, selection, what, afterDiscard }: RemediesProps): VNode {
+export function Remedies({ queue, retired, selection, what, afterDiscard }: RemediesProps): VNode {
   const all = "all" in selection ? " all" : "";
   return (
     <div class="buttons">
-      <button
-        aria-label={`Redrive ${what}`}
-        onClick={() => void changeJobs("redrive", queue, selection)}
-      >
-        Redrive{all}
-      </button>
+      {!retired && (
+        <button
+          aria-label={`Redrive ${what}`}
+          onClick={() => void changeJobs("redrive", queue, selection)}
+        >
+          Redrive{all}
+        </button>
+      )}
       <button
         class="danger"
         aria-label={`Discard ${what}`}
@@ -39,7 +43,8 @@ export function Remedies({ queue, selection, what, afterDiscard }: RemediesProps
 
 export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
   const queue = status.name;
-  const query = useRead<{ groups: ErrorGroup[]; partial: boolean }>(["queues", queue, "errors"]);
+  const query = useRead<ErrorGroups>(["queues", queue, "errors"]);
+  const retired = status.kind === "retired";
   const capped = status.lowerBounds.includes("dead");
   const columns: Column<ErrorGroup>[] = [
     {
@@ -74,7 +79,8 @@ export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
       cell: ({ error, count }) => (
         <Remedies
           queue={queue}
-          selection={{ error }}
+          retired={retired}
+          selection={{ error, diedBefore: query.data?.asOf }}
           what={`${capped ? "at least " : ""}${plural(count, "dead letter")} with this error`}
         />
       ),
@@ -84,7 +90,14 @@ export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
   return (
     <Card
       title="Dead letters by error"
-      tools={<Remedies queue={queue} selection={{ all: true }} what={everything} />}
+      tools={
+        <Remedies
+          queue={queue}
+          retired={retired}
+          selection={{ all: true, diedBefore: status.asOf }}
+          what={everything}
+        />
+      }
     >
       <Loaded query={query}>
         {({ groups, partial }) => (

@@ -27,8 +27,9 @@ async function find(queue: string, text: string, orderKey?: string): Promise<Job
 }
 
 export function FindJob({ queue, close }: { queue: string; close: () => void }): VNode {
-  async function submit(field: (name: string) => string): Promise<void> {
-    go(jobLink(await find(queue, field("text"), field("orderKey") || undefined)));
+  async function submit(field: (name: string) => string): Promise<() => void> {
+    const job = await find(queue, field("text"), field("orderKey") || undefined);
+    return () => go(jobLink(job));
   }
   return (
     <Dialog title={`Find a job in ${queue}`} close={close}>

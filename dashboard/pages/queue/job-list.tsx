@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { JobDetail, JobPage, JobState } from "../../../shared/api.js";
+import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/api.js";
 import { between, STATE_NAMES } from "../../format.js";
 import { Ago, Card, Empty, Loaded, None } from "../../parts/basics.js";
 import { Table, type Column } from "../../parts/table.js";
@@ -75,27 +75,35 @@ const took: JobColumn = {
     startedAt && finishedAt ? between(startedAt, finishedAt) : <None />,
 };
 
-const remedies: JobColumn = {
-  title: "Actions",
-  kind: "actions",
-  cell: ({ queue, id }) => (
-    <Remedies queue={queue} selection={{ ids: [id] }} what={`job ${id.slice(0, 8)}`} />
-  ),
-};
+function remedies(retired: boolean): JobColumn {
+  return {
+    title: "Actions",
+    kind: "actions",
+    cell: ({ queue, id, finishedAt }) => (
+      <Remedies
+        queue={queue}
+        retired={retired}
+        selection={{ ids: [id], diedBefore: finishedAt }}
+        what={`job ${id.slice(0, 8)}`}
+      />
+    ),
+  };
+}
 
 const COLUMNS: Record<JobState, JobColumn[]> = {
   queued: [attempts, time("Accepted", "createdAt"), due],
   running: [attempts, time("Accepted", "createdAt"), time("Started", "startedAt")],
   done: [attempts, took, time("Finished", "finishedAt")],
-  dead: [attempts, time("Died", "finishedAt"), remedies],
+  dead: [attempts, time("Died", "finishedAt")],
   cancelled: [attempts, time("Accepted", "createdAt"), time("Cancelled", "finishedAt")],
 };
 
-export function JobList({ queue, state }: { queue: string; state: JobState }): VNode {
+export function JobList({ queue, state }: { queue: QueueSettings; state: JobState }): VNode {
+  const retired = queue.kind === "retired";
   // The cursor of each page after the first, up to the one shown.
   const [cursors, setCursors] = useState<string[]>([]);
   const page = { state, limit: PAGE_JOBS, cursor: cursors.at(-1) };
-  const query = useRead<JobPage>(["queues", queue, "jobs"], page);
+  const query = useRead<JobPage>(["queues", queue.name, "jobs"], page);
   const next = query.data?.cursor;
   const pager = (next || cursors.length > 0) && (
     <>
@@ -116,9 +124,11 @@ export function JobList({ queue, state }: { queue: string; state: JobState }): V
     <Card title={title} tools={pager}>
       <Loaded query={query}>
         {({ jobs }) => {
-          if (jobs.length === 0) return <Empty title={nothing}>{advice}</Empty>;
+          if (jobs.length === 0)
+            return <Empty title={nothing}>{(pager || !retired) && advice}</Empty>;
           const failed = jobs.some(({ errors }) => errors.length > 0);
           const columns = [identity, ...(failed ? [lastError] : []), ...COLUMNS[state]];
+          if (state === "dead") columns.push(remedies(retired));
           return <Table label={title} columns={columns} rows={jobs} keyOf={({ id }) => id} />;
         }}
       </Loaded>

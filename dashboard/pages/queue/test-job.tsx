@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import type { QueueStatus, SubmitReply } from "../../../shared/api.js";
-import { stringifyJson } from "../../../shared/client/json.js";
+import { randomToken, stringifyJson } from "../../../shared/client/json.js";
 import { textBody } from "../../../shared/client/transport.js";
 import { act } from "../../actions.js";
 import { manage } from "../../api.js";
@@ -8,16 +8,22 @@ import { Field, Form } from "../../parts/form.js";
 import { Dialog } from "../../parts/overlays.js";
 import { go, jobLink } from "../../router.js";
 
+/** The key made up for each job whose send has not succeeded. It may be stored, so a repeat reuses it. */
+const unconfirmed = new Map<string, string>();
+
 export function TestJob({ queue, close }: { queue: QueueStatus; close: () => void }): VNode {
-  async function submit(field: (name: string) => string): Promise<void> {
+  async function submit(field: (name: string) => string): Promise<() => void> {
+    const content = JSON.stringify([queue.name, field("type"), field("payload")]);
+    if (!unconfirmed.has(content)) unconfirmed.set(content, `test-${randomToken()}`);
     const job = await manage<SubmitReply>({
       method: "POST",
       path: ["queues", queue.name, "jobs"],
-      query: { key: field("key") || undefined },
+      query: { key: field("key") || unconfirmed.get(content) },
       body: textBody(field("payload"), field("type")),
     });
-    go(jobLink(job));
-    void act(async () => (job.duplicate ? "This key already had a job." : "Sent the job."));
+    unconfirmed.delete(content);
+    void act(async () => (job.duplicate ? "This job had already been sent." : "Sent the job."));
+    return () => go(jobLink(job));
   }
   return (
     <Dialog title={`Send a test job to ${queue.name}`} close={close}>

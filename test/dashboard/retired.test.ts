@@ -1,0 +1,70 @@
+import { expect, test } from "vitest";
+import { describeInBrowser } from "../support/browser.js";
+import { button, expectAccessible, groupRows, noticeOf, useDashboard } from "./helpers.js";
+
+describeInBrowser("retired queues in the dashboard", () => {
+  const app = useDashboard({ retired: ["invoices", "letters", "refunds"] });
+
+  test("marks one, says what that means, and offers only what it can do", async () => {
+    const page = await app.open("/", { viewport: { width: 320, height: 640 } });
+    const row = page.getByRole("row", { name: "invoices Retired No longer in the code" });
+    await row.getByRole("link", { name: "invoices", exact: true }).click();
+    await page.getByText("accepts no jobs and runs none").waitFor();
+    await groupRows(page).waitFor();
+    await expectAccessible(page);
+    expect(await button(page, /Redrive|Pause|Send test job/).count()).toBe(0);
+
+    await page.getByRole("link", { name: "dead", exact: true }).click();
+    await page.getByText("cannot run until it is moved").waitFor();
+    expect(await button(page, /Redrive/).count()).toBe(0);
+    await button(page, "Discard this job").click();
+    await button(page.getByRole("dialog"), "Discard").click();
+    await noticeOf(page, "Discarded 1 job.");
+  });
+
+  test("sets its retention, but not over another's edit", async () => {
+    const retention = async () =>
+      (await app.api.get("/manage/queues/invoices")).body.retentionSeconds;
+    await app.api.patch("/manage/queues/invoices", { retentionSeconds: null });
+    const page = await app.open("/queues/invoices");
+    await page.getByRole("link", { name: "set a retention" }).click();
+    await page.getByText("Now: no limit.").waitFor();
+    await page.getByLabel("Days to keep").fill("1.5");
+    await expectAccessible(page);
+    expect(await button(page, "Save limits").count()).toBe(0);
+    await app.api.patch("/manage/queues/invoices", { retentionSeconds: 30 * 86_400 });
+    await button(page, "Save retention").click();
+    expect(await page.getByRole("alert").textContent()).toMatch(/Not saved.*30 d/);
+    expect(await retention()).toBe(30 * 86_400);
+
+    await button(page, "Save retention").click();
+    await page.getByText("Now: 1 d 12 h.").waitFor();
+    expect(await retention()).toBe(129_600);
+  });
+
+  async function move(from: string, to: string) {
+    const page = await app.open(`/queues/${from}`);
+    await button(page, "Move jobs").click();
+    await page.getByLabel("To queue").selectOption(to);
+    await expectAccessible(page);
+    expect(await page.getByRole("option").allTextContents()).not.toContain("invoices");
+    await button(page, "Move").click();
+    return page;
+  }
+
+  test("moves its jobs, and opens the queue that now has them", async () => {
+    const to = await app.pullQueue();
+    const page = await move("letters", to);
+    await noticeOf(page, "Moved 3 jobs.");
+    await page.getByRole("heading", { name: to }).waitFor();
+    expect(await app.api.counts(to)).toMatchObject({ queued: 2, dead: 1 });
+  });
+
+  test("says how many jobs stayed behind", async () => {
+    const to = await app.pullQueue();
+    await app.api.post(`/queues/${to}/jobs?key=first`, { other: true });
+    const page = await move("refunds", to);
+    await noticeOf(page, "Moved 2 jobs. 1 job stayed in refunds.");
+    await page.getByRole("link", { name: "Queued 1" }).waitFor();
+  });
+});
