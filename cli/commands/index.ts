@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { addDead } from "./dead.js";
+import { addMove } from "./move.js";
 import { addPauseAndResume } from "./pause.js";
 import { addRedriveAndDiscard } from "./redrive.js";
 import { addSend } from "./send.js";
@@ -11,5 +12,6 @@ export function addRemoteCommands(program: Command): void {
   addStatus(program);
   addDead(program);
   addRedriveAndDiscard(program);
+  addMove(program);
   addPauseAndResume(program);
 }

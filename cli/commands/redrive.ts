@@ -1,13 +1,16 @@
+import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import type { BulkReply } from "../../shared/api.js";
+import type { ErrorGroups, GroupStatus, QueueStatus } from "../../shared/api.js";
 import type { Transport } from "../../shared/client/transport.js";
-import { count, note, print, printJson, withProgress } from "./output.js";
+import { changeJobs } from "./bulk.js";
+import { count, note, print, printJson } from "./output.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
 
 interface SelectOptions extends RemoteOptions {
   errorContains?: string;
   group?: string;
   all?: boolean;
+  yes?: boolean;
 }
 
 const VERBS = {
@@ -30,7 +33,7 @@ const IDS_PER_REQUEST = 100;
 /** Adds `redrive` and `discard`, which select dead letters in the same way. */
 export function addRedriveAndDiscard(program: Command): void {
   for (const verb of ["redrive", "discard"] as const) {
-    remoteCommand(program, verb, [
+    const command = remoteCommand(program, verb, [
       `quayside ${verb} orders --all`,
       `quayside ${verb} orders --error-contains "card declined"`,
       `quayside ${verb} orders --group import-5f0c2a91d7e4b386`,
@@ -42,8 +45,11 @@ export function addRedriveAndDiscard(program: Command): void {
       .option("--group <label>", "those that have this label", nonEmpty)
       .option("--all", "every dead letter")
       .action((queue: string, ids: string[], options: SelectOptions) =>
-        run(options, (transport) => apply(transport, verb, queue, [...new Set(ids)], options)),
+        run(options, (transport, retries) =>
+          apply(transport, retries, verb, queue, [...new Set(ids)], options),
+        ),
       );
+    if (verb === "discard") command.option("--yes", "do not ask first, even at a terminal");
   }
 }
 
@@ -61,37 +67,68 @@ function selections(verb: Verb, ids: string[], options: SelectOptions): object[]
   }));
 }
 
+/** How many dead letters a selection other than ids takes, as in "3 dead letters". */
+async function describeSelection(
+  transport: Transport,
+  { name, counts, lowerBounds }: QueueStatus,
+  { group, errorContains }: SelectOptions,
+): Promise<string> {
+  const read = <Reply>(part: string, query = {}): Promise<Reply> =>
+    transport<Reply>({ method: "GET", path: ["manage", "queues", name, part], query });
+  const letters = (dead: number, more = false): string =>
+    `${more ? "at least " : ""}${count(dead, "dead letter")}`;
+  if (group) return letters((await read<GroupStatus>("groups", { name: group })).counts.dead);
+  if (!errorContains) return letters(counts.dead, lowerBounds.includes("dead"));
+  const { groups, partial } = await read<ErrorGroups>("errors");
+  const matching = groups.filter(({ error }) => error.includes(errorContains));
+  return letters(
+    matching.reduce((sum, { count }) => sum + count, 0),
+    partial,
+  );
+}
+
+/** Anything but a yes, and the end of the input too, is a no. */
+async function agrees(question: string): Promise<boolean> {
+  process.stderr.write(`${question} [y/N] `);
+  const lines = createInterface({ input: process.stdin });
+  try {
+    for await (const line of lines) return /^y(es)?$/i.test(line.trim());
+    return false;
+  } finally {
+    lines.close();
+  }
+}
+
 async function apply(
   transport: Transport,
+  retries: () => number,
   verb: Verb,
   queue: string,
   ids: string[],
   options: SelectOptions,
 ): Promise<number | void> {
-  const { doing, did } = VERBS[verb];
-  const requests = selections(verb, ids, options);
-  let total = 0;
-  try {
-    await withProgress(doing, undefined, async (progress) => {
-      for (const selection of requests) {
-        let cursor: string | undefined;
-        do {
-          const reply = await transport<BulkReply>({
-            method: "POST",
-            path: ["manage", "queues", queue, verb],
-            json: { ...selection, cursor },
-          });
-          progress((total += reply.count));
-          cursor = reply.cursor;
-        } while (cursor);
-      }
-    });
-  } catch (error) {
-    if (total > 0) note(`${did} ${count(total, "dead letter")} before the failure below.`);
-    throw error;
+  const chosen = selections(verb, ids, options);
+  const path = ["manage", "queues", queue];
+  const status = await transport<QueueStatus>({ method: "GET", path });
+  const attended = process.stdin.isTTY && process.stderr.isTTY;
+  if (verb === "discard" && ids.length === 0 && attended && !options.yes) {
+    const what = await describeSelection(transport, status, options);
+    if (!(await agrees(`Discard ${what} in ${queue}? This cannot be undone.`))) {
+      note("Nothing was discarded.");
+      if (options.json) printJson({ count: 0 });
+      return EXIT.incomplete;
+    }
   }
+  const did = (changed: number): string => `${VERBS[verb].did} ${count(changed, "dead letter")}`;
+  const { count: total } = await changeJobs(transport, retries, {
+    path: [...path, verb],
+    // Without this, a job that dies during the question or before a retry would be taken too.
+    bodies: chosen.map((selection) => ({ ...selection, diedBefore: status.asOf })),
+    doing: VERBS[verb].doing,
+    did,
+  });
   if (options.json) printJson({ count: total });
-  else print(`${did} ${count(total, "dead letter")} in ${queue}.`);
+  else print(`${did(total)} in ${queue}.`);
   if (total >= ids.length) return;
   note(`${count(ids.length - total, "id")} named no dead letter.`);
   return EXIT.incomplete;

@@ -55,10 +55,13 @@ export function remoteCommand(program: Command, name: string, examples: string[]
   );
 }
 
-/** Connects, runs `action`, and turns what it returns or throws into the exit code. */
+/**
+ * Connects, runs `action`, and turns what it returns or throws into the exit code. `retries` says
+ * how many times a request has been sent again so far.
+ */
 export async function run(
   options: RemoteOptions,
-  action: (transport: Transport) => Promise<number | void>,
+  action: (transport: Transport, retries: () => number) => Promise<number | void>,
 ): Promise<void> {
   // A reader such as `head` may leave before the output ends.
   process.stdout.on("error", (error: NodeJS.ErrnoException) => {
@@ -66,7 +69,9 @@ export async function run(
     process.exit();
   });
   try {
-    process.exitCode = (await action(connect(options))) ?? 0;
+    let retries = 0;
+    const transport = connect(options, () => retries++);
+    process.exitCode = (await action(transport, () => retries)) ?? 0;
   } catch (error) {
     if (!(error instanceof QuaysideError || error instanceof UsageError)) throw error;
     const code = error instanceof QuaysideError ? error.code : "usage";
@@ -77,7 +82,10 @@ export async function run(
   }
 }
 
-function connect({ url, hostPrefix, routePrefix, retrySeconds, key }: RemoteOptions): Transport {
+function connect(
+  { url, hostPrefix, routePrefix, retrySeconds, key }: RemoteOptions,
+  countRetry: () => void,
+): Transport {
   if (key !== undefined) {
     throw new UsageError(
       "There is no --key. Put the function key in QUAYSIDE_KEY, where other users cannot see it.",
@@ -93,6 +101,7 @@ function connect({ url, hostPrefix, routePrefix, retrySeconds, key }: RemoteOpti
       throw new QuaysideError(error.code, `${error.message} ${advice}`);
     }
     answered = true;
+    countRetry();
     if (Date.now() - lastNoted < 10_000) return;
     lastNoted = Date.now();
     note(`${oneLine(error.message)} Retrying.`);

@@ -3,7 +3,7 @@ import type { GroupStatus, JobDetail, JobState, QueueStatus } from "../../shared
 import { stringifyJson } from "../../shared/client/json.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { QuaysideError } from "../../shared/client/error.js";
-import { duration, number, oneLine, print, printJson, printTable } from "./output.js";
+import { duration, note, number, oneLine, print, printJson, printTable } from "./output.js";
 import { nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
 
 interface StatusOptions extends RemoteOptions {
@@ -41,25 +41,25 @@ async function status(
   if (payload && !(queue && id)) throw new UsageError("--payload needs a queue and a job id.");
   const show = <Reply>(reply: Reply, forPeople: (reply: Reply) => void): void =>
     json ? printJson(reply) : forPeople(reply);
-  const manage = <Reply>(...path: string[]): Promise<Reply> =>
-    transport<Reply>({ method: "GET", path: ["manage", "queues", ...path], raw: payload });
+  const manage = <Reply>(path: string[], query = {}): Promise<Reply> =>
+    transport<Reply>({ method: "GET", path: ["manage", "queues", ...path], query, raw: payload });
   // A producer's key opens these too, in a shorter form.
-  const manageOrProduce = <Reply>(...path: string[]): Promise<Reply> =>
-    manage<Reply>(...path).catch((error: unknown) => {
+  const manageOrProduce = <Reply>(path: string[], query = {}): Promise<Reply> =>
+    manage<Reply>(path, query).catch((error: unknown) => {
       if (!(error instanceof QuaysideError && error.code === "unauthorized")) throw error;
-      return transport<Reply>({ method: "GET", path: ["queues", ...path] });
+      return transport<Reply>({ method: "GET", path: ["queues", ...path], query });
     });
 
   if (queue === undefined) {
-    show(await manage<{ queues: QueueStatus[] }>(), ({ queues }) => printQueues(queues));
+    show(await manage<{ queues: QueueStatus[] }>([]), ({ queues }) => printQueues(queues));
   } else if (group) {
-    show(await manageOrProduce<GroupStatus>(queue, "groups", group), printGroup);
+    show(await manageOrProduce<GroupStatus>([queue, "groups"], { name: group }), printGroup);
   } else if (id === undefined) {
-    show(await manage<QueueStatus>(queue), (reply) => printQueues([reply]));
+    show(await manage<QueueStatus>([queue]), (reply) => printQueues([reply]));
   } else if (!payload) {
-    show(await manageOrProduce<JobDetail>(queue, "jobs", id), printJob);
+    show(await manageOrProduce<JobDetail>([queue, "jobs", id]), printJob);
   } else {
-    const bytes = await manage<Uint8Array>(queue, "jobs", id, "payload");
+    const bytes = await manage<Uint8Array>([queue, "jobs", id, "payload"]);
     if (process.stdout.isTTY) print(new TextDecoder().decode(bytes));
     else process.stdout.write(bytes);
   }
@@ -81,6 +81,10 @@ function printQueues(queues: QueueStatus[]): void {
       .join(", "),
   ]);
   printTable([["QUEUE", ...STATE_HEADINGS, "OLDEST", "NOTES"], ...rows], [...COUNT_COLUMNS, 6]);
+  for (const { name, kind, counts } of queues) {
+    if (kind !== "retired" || counts.queued + counts.running + counts.dead === 0) continue;
+    note(`${name} is no longer in the code, so its jobs do not run. Use: quayside move ${name} TO`);
+  }
 }
 
 function printGroup({ group, counts }: GroupStatus): void {

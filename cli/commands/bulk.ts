@@ -1,0 +1,47 @@
+/** Changes many jobs, a slice to a request. */
+import type { BulkReply, MoveReply } from "../../shared/api.js";
+import type { Transport } from "../../shared/client/transport.js";
+import { note, withProgress } from "./output.js";
+
+interface Bulk {
+  path: string[];
+  bodies: object[];
+  /** The label of the progress bar. */
+  doing: string;
+  /** Says how many jobs changed, as in "Moved 3 jobs". */
+  did: (count: number) => string;
+}
+
+/** Posts each body, follows its cursor to the end, and adds up the replies. */
+export async function changeJobs(
+  transport: Transport,
+  retries: () => number,
+  { path, bodies, doing, did }: Bulk,
+): Promise<MoveReply> {
+  const total = { count: 0, skipped: 0 };
+  const retriesBefore = retries();
+  try {
+    await withProgress(doing, undefined, async (progress) => {
+      for (const body of bodies) {
+        let cursor: string | undefined;
+        do {
+          const reply = await transport<BulkReply & Partial<MoveReply>>({
+            method: "POST",
+            path,
+            json: { ...body, cursor },
+          });
+          progress((total.count += reply.count));
+          total.skipped += reply.skipped ?? 0;
+          cursor = reply.cursor;
+        } while (cursor);
+      }
+    });
+  } catch (error) {
+    if (total.count > 0) note(`${did(total.count)} before the failure below.`);
+    throw error;
+  }
+  if (retries() > retriesBefore) {
+    note("A request was sent again. Jobs that its first try changed are missing from the count.");
+  }
+  return total;
+}

@@ -1,0 +1,157 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import http from "node:http";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { useApp } from "../dashboard/app.js";
+import { root } from "../support/host.js";
+import { until } from "../support/wait.js";
+
+const app = useApp({ retired: ["invoices", "refunds"] });
+
+const AS_TERMINAL = "data:text/javascript,process.stdin.isTTY=process.stderr.isTTY=true";
+
+/** Runs the built command. With `answer` it sees a terminal, where that replies to its question. */
+async function quayside(args, { url = app.url, answer }: { url?: string; answer? } = {}) {
+  const node = answer ? ["--import", AS_TERMINAL] : [];
+  const command = [join(root, "dist/cli/main.js"), ...args.split(" "), "--url", url];
+  const child = spawn(process.execPath, [...node, ...command]);
+  onTestFinished(() => void child.kill());
+  let err = "";
+  child.stderr.setEncoding("utf8").on("data", (chunk) => (err += chunk));
+  const ended = Promise.all([text(child.stdout), once(child, "close")]);
+  if (answer) await until(() => err.includes("[y/N]") || child.exitCode !== null);
+  if (err.includes("[y/N]")) await answer(child.stdin);
+  const [out, [code]] = await ended;
+  return { code, out, err };
+}
+
+/** A proxy to the app that runs `meanwhile` in place of passing on the reply to the first POST. */
+async function losingFirstReply(meanwhile) {
+  let posts = 0;
+  const server = http.createServer((request, response) => {
+    const { method, headers, url } = request;
+    const forwarded = http.request(app.url + url, { method, headers }, async (reply) => {
+      if (method !== "POST" || ++posts > 1) {
+        return reply.pipe(response.writeHead(reply.statusCode!, reply.headers));
+      }
+      reply.resume();
+      await meanwhile();
+      response.destroy();
+    });
+    request.pipe(forwarded);
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+describe("discard at a terminal", () => {
+  it.each([
+    ["--all", 3],
+    ["--error-contains full", 2],
+    ["--group a/b%2F", 1],
+  ])("counts what %s takes, and takes no more than that", async (selection, count) => {
+    const { queue } = await app.deadLetters("disk full", "gone");
+    const addOne = () => app.addDeadLetter(queue, "full", "group=a/b%252F");
+    await addOne();
+    let later;
+    const { code, out, err } = await quayside(`discard ${queue} ${selection}`, {
+      async answer(input) {
+        later = await addOne();
+        input.write("y\n");
+      },
+    });
+    expect(err).toContain(`Discard ${count} dead letter`);
+    expect(out).toContain(`Discarded ${count} dead letter`);
+    expect(code).toBe(0);
+    expect((await app.api.job(queue, later)).state).toBe("dead");
+  });
+
+  it.each(["\n", "no\n", ""])("keeps everything when the input is %j", async (reply) => {
+    const { queue } = await app.deadLetters("no");
+    const answer = (input) => input.end(reply);
+    expect((await quayside(`discard ${queue} --all`, { answer })).code).toBe(1);
+    expect((await app.api.counts(queue)).dead).toBe(1);
+  });
+
+  it("does not ask about ids, or with --yes", async () => {
+    const { queue, ids } = await app.deadLetters("a", "b");
+    const answer = (input) => input.end();
+    for (const selection of [ids[0], "--all --yes"]) {
+      const { out } = await quayside(`discard ${queue} ${selection}`, { answer });
+      expect(out).toBe(`Discarded 1 dead letter in ${queue}.\n`);
+    }
+  });
+});
+
+describe("a request that is sent again after a lost reply", () => {
+  it("discards no job that died in between", async () => {
+    const { queue } = await app.deadLetters("early");
+    let later;
+    const url = await losingFirstReply(
+      async () => (later = await app.addDeadLetter(queue, "late")),
+    );
+    const { code, err } = await quayside(`discard ${queue} --all`, { url });
+    expect(code).toBe(0);
+    expect(err).toContain("missing from the count");
+    expect((await app.api.job(queue, later)).state).toBe("dead");
+    expect((await app.api.counts(queue)).dead).toBe(1);
+  });
+
+  it.each(["--all", "an id"])("redrives a job only once, given %s", async (given) => {
+    const { queue, ids } = await app.deadLetters("first");
+    const url = await losingFirstReply(() => app.failNext(queue, "second"));
+    await quayside(`redrive ${queue} ${given === "--all" ? given : ids[0]}`, { url });
+    expect(await app.api.job(queue, ids[0])).toMatchObject({ state: "dead", attempt: 2 });
+  });
+});
+
+describe("move", () => {
+  it("empties a retired queue that status points out", async () => {
+    const { out, err } = await quayside("status");
+    expect(out).toMatch(/^invoices +2 +0 +1 +1 +0 .* retired$/m);
+    expect(err).toContain("quayside move invoices TO");
+
+    const to = await app.pullQueue();
+    expect(await quayside(`move invoices ${to}`)).toEqual({
+      code: 0,
+      out: `Moved 3 jobs from invoices to ${to}.\n`,
+      err: "",
+    });
+    expect(await app.api.counts(to)).toMatchObject({ queued: 2, dead: 1 });
+  });
+
+  it("ends with code 1 when jobs stay behind", async () => {
+    const to = await app.pullQueue();
+    await app.api.post(`/queues/${to}/jobs?key=first`, { other: true });
+    const { code, out, err } = await quayside(`move refunds ${to} --json`);
+    expect([code, JSON.parse(out)]).toEqual([1, { count: 2, skipped: 1 }]);
+    expect(err).toContain("1 job stayed in refunds.");
+  });
+
+  it("refuses a queue in use until it is paused", async () => {
+    const { queue } = await app.deadLetters("no");
+    const to = await app.pullQueue();
+    const refused = await quayside(`move ${queue} ${to}`);
+    expect([refused.code, refused.err]).toEqual([3, expect.stringMatching(/pause/i)]);
+    await quayside(`pause ${queue}`);
+    expect((await quayside(`move ${queue} ${to}`)).out).toContain("Moved 1 job ");
+  });
+});
+
+describe("status", () => {
+  it("counts a group whose name a path could not carry", async () => {
+    const queue = await app.pullQueue();
+    await app.api.post(`/queues/${queue}/jobs?group=${encodeURIComponent("50%/a%2Fb")}`, {});
+    expect((await quayside(`status ${queue} --group 50%/a%2Fb`)).out).toMatch(/^50%\/a%2Fb +1 /m);
+  });
+
+  it("says why a result was left out", async () => {
+    const { id } = (await app.api.post("/queues/pings/jobs", {})).body;
+    const { resultOmitted } = await app.api.ended("pings", id);
+    expect(resultOmitted).toContain("reply");
+    expect((await quayside(`status pings ${id}`)).out).toContain(resultOmitted);
+  });
+});
