@@ -87,7 +87,7 @@ export async function postBatch(
     ];
   }
   return items.map(({ orderKey }, i) => {
-    const outcome = refusals[i] ?? outcomes.shift();
+    const outcome = (refusals[i] ?? outcomes.shift()) as Outcome;
     if (orderKey && "error" in outcome && outcome.error.code === "queue_full")
       full.set(orderKey, outcome);
     return outcome;

@@ -59,7 +59,7 @@ export class Steps {
       const earlier = lease.job.sends?.find((stored) => stored.name === name)?.list;
       const check = earlier ? undefined : checkList(engine, name, target, items);
       const text = (await this.#persist(check ?? (() => loadText(engine, earlier)))) as string;
-      const list = earlier ?? (await this.#store(text));
+      const list = (earlier ?? (await this.#store(text))) as StoredJson;
       if (!earlier) await this.#note(name, { send: { name, list } });
       try {
         const ids = await this.#persist(() => sendList(engine, lease.job, name, text));
