@@ -117,7 +117,7 @@ export interface QueueSettings {
   name: string;
   /** A `retired` queue holds jobs, but is no longer in the app's code. */
   kind: "code" | "pull" | "webhook" | "retired";
-  /** Stands for `concurrency`, `rate` and `retentionSeconds`. Send it as `If-Match` with a change. */
+  /** Stands for the settings other than `paused`. Send it as `If-Match` with a change. */
   etag: string;
   paused: boolean;
   concurrency?: number;
@@ -197,8 +197,14 @@ export interface ErrorGroups {
 
 export interface TopicStatus {
   name: string;
-  /** `etag` stands for the patterns. Send it as `If-Match` with a change. */
-  bindings: { queue: string; patterns: string[]; inCode: boolean; etag: string }[];
+  /** `etag` stands for the patterns, for `If-Match`. A `retired` queue gets no copies. */
+  bindings: {
+    queue: string;
+    patterns: string[];
+    inCode: boolean;
+    etag: string;
+    retired?: boolean;
+  }[];
 }
 
 export interface ScheduleStatus {

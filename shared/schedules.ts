@@ -43,7 +43,9 @@ interface Progress {
 type Timing = Pick<Schedule, "cron" | "timeZone">;
 
 const PREFIX = "schedule|";
-const HOUR_MS = 3_600_000;
+
+/** About how long a deployment keeps an app down. */
+const DEPLOYMENT_MS = 5 * 60_000;
 
 /** The sweep comes each minute. A tick before the next one is met by a delayed message. */
 const ARM_WITHIN_MS = 65_000;
@@ -121,7 +123,9 @@ function wasMissed(
 ): boolean {
   if (timing !== undefined) return timing !== null && isTick(cronOf(timing), tick);
   // Version 0.1.0 stored no timing. Its last tick, and a short downtime, are the best evidence.
-  return (lastTick === undefined || isTick(cron, lastTick)) && engine.startedAt - tick < HOUR_MS;
+  return (
+    (lastTick === undefined || isTick(cron, lastTick)) && engine.startedAt - tick < DEPLOYMENT_MS
+  );
 }
 
 async function runSchedule(engine: Engine, schedule: Schedule): Promise<void> {

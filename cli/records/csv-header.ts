@@ -9,6 +9,12 @@ const MISSING = /^(#?n\/?a|nan|null|nil|none|unknown|tb[acd]|\\N|[-–—=:+?.]*
 /** Numbers, dates, codes, addresses and booleans: cells that are not plain words. */
 const VALUE = /\d|.@|:\/\/|^(true|false)$/i;
 
+/** Numbers, codes in capitals or hex, dates, addresses and booleans: cells that no name resembles. */
+const SURE_VALUE =
+  /^(?=.*\d)(\P{Ll}+|[\da-f-]+|[\d ,./-]*\p{L}{3,9}[\d ,./:-]+\d{4}\P{Ll}*)$|.@|:\/\/|^([Tt]rue|[Ff]alse|TRUE|FALSE)$/u;
+
+const ADDRESS = /.@|:\/\//;
+
 const CAPITAL = /^\p{Lu}/u;
 
 /** `#1` and `#ff0000` are values, but `# note` and `#Note: text` start comments. */
@@ -96,14 +102,15 @@ function looksLikeNames(row: Row, rows: Row[]): boolean {
     }))
     .filter(({ name }) => !MISSING.test(name));
   const isData = ({ name, below }: (typeof columns)[number]): boolean =>
-    VALUE.test(name) && (!/\p{L}/u.test(name) || below.map(form).includes(form(name)));
+    VALUE.test(name) &&
+    (!/\p{L}/u.test(name) || ADDRESS.test(name) || below.map(form).includes(form(name)));
   const standsOut = (trait: RegExp): boolean =>
     columns.some(
       ({ name, below }) =>
         !trait.test(name) && below.filter((cell) => trait.test(cell)).length > below.length * 0.7,
     );
   const lowerCase = !columns.some(({ name }) => CAPITAL.test(name));
-  return !columns.some(isData) && (standsOut(VALUE) || (lowerCase && standsOut(CAPITAL)));
+  return !columns.some(isData) && (standsOut(SURE_VALUE) || (lowerCase && standsOut(CAPITAL)));
 }
 
 /** `03 Mar 2031` and `17 June 2030` have the same form. */

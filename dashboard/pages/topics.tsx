@@ -58,6 +58,7 @@ function columnsFor(edit: (binding: Binding) => void): Column<Binding>[] {
           <span class="muted">Defined in code</span>
         ) : (
           <div class="buttons">
+            {binding.retired && <span class="muted">Retired, so it gets nothing</span>}
             <button aria-label={`Edit ${binding.queue}`} onClick={() => edit(binding)}>
               Edit
             </button>

@@ -1,4 +1,5 @@
 import { stringifyJson } from "./json.js";
+import { opaqueClassOf } from "./sendable.js";
 
 const MOST_DEPTH = 4;
 const MOST_CAUSES = 5;
@@ -29,5 +30,16 @@ export function describeError(thrown: unknown, depth = 0): string {
 }
 
 function show(value: unknown): string {
-  return Object(value) === value || value === "" ? stringifyJson(value) : String(value);
+  if (typeof value !== "object" || value === null) return value === "" ? '""' : String(value);
+  const kind = opaqueClassOf(value);
+  const { status } = value as { status?: unknown };
+  if (kind) return typeof status === "number" ? `a ${kind} with status ${status}` : `a ${kind}`;
+  try {
+    return stringifyJson(value);
+  } catch {
+    // It is circular. Its plain properties may still tell the cause.
+    return stringifyJson(
+      Object.fromEntries(Object.entries(value).filter(([, item]) => Object(item) !== item)),
+    );
+  }
 }

@@ -19,9 +19,11 @@ export function copyBytes(data: ArrayBuffer | ArrayBufferView): Uint8Array<Array
     : new Uint8Array(data).slice();
 }
 
-function isPlain(value: object): boolean {
+/** Whether the object's class, or a parent class, gives it a method or a getter. */
+function hasMembers(value: object): boolean {
   const prototype = Object.getPrototypeOf(value) as object | null;
-  return prototype === null || Object.getPrototypeOf(prototype) === null;
+  if (prototype === null || Object.getPrototypeOf(prototype) === null) return false;
+  return Reflect.ownKeys(prototype).some((key) => key !== "constructor") || hasMembers(prototype);
 }
 
 /** The name of an object's class, if its own properties do not hold its data, as a Map's do not. */
@@ -29,7 +31,7 @@ export function opaqueClassOf(value: object): string | undefined {
   if (Array.isArray(value)) return undefined;
   const tag = tagOf(value);
   const isBuiltIn = /^(Error|RegExp|Promise|Map|Set|String)$/.test(tag);
-  if (!isBuiltIn && ((isPlain(value) && tag === "Object") || Object.keys(value).length > 0)) {
+  if (!isBuiltIn && ((tag === "Object" && !hasMembers(value)) || Object.keys(value).length > 0)) {
     return undefined;
   }
   return (tag === "Object" && value.constructor?.name) || tag;

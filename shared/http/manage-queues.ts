@@ -16,10 +16,10 @@ import { BooleanParameter } from "./request.js";
 import { route, type Call, type Incoming, type Reply, type Route } from "./route.js";
 
 async function declare(
-  { engine, base, body }: Call<unknown, Declaration>,
+  { engine, request, base, body }: Call<unknown, Declaration>,
   name: string,
 ): Promise<Reply> {
-  const { created, reply } = await declareQueue(engine, name, body);
+  const { created, reply } = await declareQueue(engine, name, body, preconditionOf(request));
   return json(created ? 201 : 200, reply, { location: `${base}/manage/queues/${name}` });
 }
 
@@ -65,6 +65,7 @@ export const manageQueueRoutes: Route[] = [
     method: "PUT",
     path: "/manage/queues/:queue",
     summary: "Declare a pull or webhook queue",
+    headers: { ...IF_MATCH, "If-None-Match": "With `*`, a queue that exists is a 412" },
     body: Declaration,
     replies: { 200: ["The queue existed", "Declared"], 201: ["The queue is new", "Declared"] },
     handle: (call) => declare(call, call.param("queue")),

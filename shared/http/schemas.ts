@@ -170,7 +170,13 @@ export const SCHEMAS = {
       shape<Api.TopicStatus>({
         name: text,
         bindings: z.array(
-          z.object({ queue: text, patterns: z.array(text), inCode: z.boolean(), etag: text }),
+          z.object({
+            queue: text,
+            patterns: z.array(text),
+            inCode: z.boolean(),
+            etag: text,
+            retired: z.boolean().optional(),
+          }),
         ),
       }),
     ),

@@ -133,7 +133,9 @@ async function insertCopies(
     };
     // An insert gives an ordered job its true place. Until then it counts as behind, which takes most room.
     const behind = job.orderKey !== undefined || undefined;
-    copies.push(await withCopiedBlobs(engine, target, { ...copy, behind }));
+    // A dead letter is new to the target, so a discard of those seen there earlier must spare it.
+    const finishedAt = job.finishedAt && engine.clock.now();
+    copies.push(await withCopiedBlobs(engine, target, { ...copy, behind, finishedAt }));
   }
   const inserts = copies.map(async (copy) => {
     const decide = (existing: Job | undefined): Job | undefined => (existing ? undefined : copy);

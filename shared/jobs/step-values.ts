@@ -100,11 +100,8 @@ class Copier {
     }
 
     const members = value as Record<string, unknown>;
-    const has = (...names: string[]): boolean =>
-      names.every((n) => typeof members[n] === "function");
-    // A socket's or a request's own properties are its inner workings, credentials included.
-    if (has("on", "emit") || has("then")) return this.#omit(path, "is a live object");
-    if (has("toJSON")) {
+    if (isLive(value)) return this.#omit(path, "is a live object");
+    if (typeof members.toJSON === "function") {
       const form = (value as { toJSON(): unknown }).toJSON();
       if (form !== value) return part(() => form, path);
     }
@@ -117,7 +114,12 @@ class Copier {
     const own = Object.keys(value);
     const hidden = isError ? ["name", "message", "stack", "cause", "errors"] : [];
     for (const key of new Set([...own, ...hidden.filter((name) => name in value)])) {
-      const item = part(() => members[key], pathTo(path, value, key));
+      const at = pathTo(path, value, key);
+      // Beside its request, an HTTP client's response has that request's settings and credentials.
+      const item =
+        key === "config" && isLive(members.request)
+          ? this.#omit(at, "holds a request's credentials")
+          : part(() => members[key], at);
       // An array can have named properties too, as a match of a regular expression has.
       const isExtra = Array.isArray(value) ? !/^\d+$/.test(key) : isError || key === "__proto__";
       if (isExtra) this.extras.push([copy, key, item, own.includes(key)]);
@@ -127,12 +129,11 @@ class Copier {
     if (Array.isArray(value)) {
       copy.length = value.length;
       this.isJson &&= own.length === value.length;
-    } else {
-      const names = memberNames(value).filter((name) => !(name in copy || hidden.includes(name)));
-      const lacking = isError ? names.filter((name) => !own.includes(name)) : names;
-      if (lacking.length > 0) this.lacking.push([copy, path, lacking]);
-      this.isJson &&= lacking.length === 0;
     }
+    const kept = new Set([...own, ...hidden, "constructor"]);
+    const lacking = memberNames(value).filter((name) => !kept.has(name));
+    if (lacking.length > 0) this.lacking.push([copy, path, lacking]);
+    this.isJson &&= lacking.length === 0;
     return copy;
   }
 }
@@ -145,13 +146,35 @@ function copyView(view: ArrayBufferView, tag: string): ArrayBufferView {
   return new View(buffer);
 }
 
-/** The names of an object's properties and of its classes' members, short of `Object`'s own. */
+/** The members by which an object converts or iterates itself, under names that can be stored. */
+const SYMBOLS = new Map<string | symbol, string | symbol>(
+  [Symbol.iterator, Symbol.toPrimitive].flatMap((symbol) => [
+    [symbol, symbol.description as string],
+    [symbol.description as string, symbol],
+  ]),
+);
+
+/** The names of an object's properties and of its classes' members, short of the built-in classes. */
 function memberNames(value: object): string[] {
-  const names = Object.getOwnPropertyNames(value);
+  const keys = Reflect.ownKeys(value).map((key) =>
+    typeof key === "symbol" ? SYMBOLS.get(key) : key,
+  );
+  const names = keys.filter(
+    (key) => key && !(key === "length" && Array.isArray(value)),
+  ) as string[];
   const parent = Object.getPrototypeOf(value) as object | null;
-  return parent && Object.getPrototypeOf(parent)
-    ? [...new Set([...names, ...memberNames(parent)])]
-    : names;
+  const isBuiltIn =
+    !parent ||
+    !Object.getPrototypeOf(parent) ||
+    Array.isArray(parent) ||
+    parent === Error.prototype;
+  return isBuiltIn ? names : [...new Set([...names, ...memberNames(parent)])];
+}
+
+/** A socket's or a request's own properties are its inner workings, credentials included. */
+function isLive(value: unknown): boolean {
+  const { on, emit, then } = Object(value) as Record<string, unknown>;
+  return (typeof on === "function" && typeof emit === "function") || typeof then === "function";
 }
 
 const REDUCERS = {
@@ -208,7 +231,7 @@ export function decodeValue(name: string, { text, encoding }: EncodedValue): unk
       // `await` reads `then`, and JSON reads `toJSON`, from every object.
       if (key === "then" || key === "toJSON") continue;
       const get = refusal(pathTo(path, holder, key), "is a method, a getter or hidden");
-      Object.defineProperty(holder, key, { get, configurable: true });
+      Object.defineProperty(holder, SYMBOLS.get(key) ?? key, { get, configurable: true });
     }
   }
   return value;

@@ -22,6 +22,7 @@ export async function declareQueue(
   engine: Engine,
   name: string,
   given: Declaration,
+  precondition: Precondition = {},
 ): Promise<{ created: boolean; reply: DeclareReply }> {
   await checkDeclaration(engine, name, given);
   const webhook = given.kind === "webhook" ? planWebhook(engine, given) : undefined;
@@ -48,6 +49,9 @@ export async function declareQueue(
         revision: same || !declared ? base.revision : revision,
         usedUntil: Math.max(base.usedUntil ?? 0, engine.clock.now()),
       };
+      const etagOf = (stored?: QueueRecord): string | undefined =>
+        stored?.declaration && settingsOf(resolveQueue(engine, name, stored) as Queue).etag;
+      checkPrecondition(precondition, `the queue "${name}"`, etagOf(current), etagOf(value));
       return { value, result: value };
     },
   );

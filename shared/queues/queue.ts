@@ -135,7 +135,7 @@ export function settingsOf(queue: Queue): QueueSettings {
   return {
     name: queue.name,
     kind: queue.kind,
-    etag: etagOf([queue.concurrency, queue.rate, queue.retentionSeconds]),
+    etag: etagOf([queue.concurrency, queue.rate, queue.retentionSeconds, declaration]),
     paused: queue.paused,
     concurrency: queue.concurrency,
     rate: queue.rate,

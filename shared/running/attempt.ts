@@ -1,5 +1,5 @@
 /** One run of a claimed job: handler, then outcome. */
-import { createScope } from "../async/scope.js";
+import { createScope, type Scope } from "../async/scope.js";
 import { perEngine } from "../engine.js";
 import { orRefusal, Refusal, RetryAfter } from "../errors.js";
 import { followUp } from "../jobs/follow-up.js";
@@ -81,7 +81,7 @@ class Attempt {
   /** What a timeout means at the moment, if not that the handler took too long. */
   #excuse: Verdict | undefined;
   readonly #work: StartedWork;
-  readonly #scope = createScope((reason) => this.#work.adoptRejection(reason));
+  #scope: Scope = (work) => work();
   #ended = false;
 
   constructor(
@@ -102,6 +102,8 @@ class Attempt {
     const { engine } = this.invocation;
     const workers = workersOf(engine, queue);
     const lock = isSuspect(lease.job, queue) ? suspects(engine) : undefined;
+    // It is made here, so that it starts within the attempt's span.
+    this.#scope = createScope((reason) => this.#work.adoptRejection(reason));
     const mayRun = !lock?.running;
     workers.inHandlers++;
     try {
@@ -199,11 +201,16 @@ class Attempt {
     const { signal } = this.#abort;
     if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
     const steps = new Steps(invocation.engine, queue, lease, signal);
+    let succeeded = false;
     const start: AttemptAccess["start"] = (name, work) => {
       if (!this.#ended || signal.aborted) return this.#work.add(name, work(steps));
-      const late = `The step ${quote(String(name))} was not run: its attempt had ended.`;
-      invocation.log.warn(`${queue.name} ${lease.job.id}: ${late}`);
-      return this.#work.add(name, Promise.reject(new Error(late)));
+      const late = `${queue.name} ${lease.job.id}: the step ${quote(String(name))} began after its attempt had ended`;
+      // After a failure the next attempt has the step. After a success nothing else would run it.
+      const running = succeeded ? work(steps.unstored()) : Promise.reject(new Error(late));
+      running.catch(() =>
+        invocation.log.warn(`${late}, and ${succeeded ? "failed" : "was not run"}`),
+      );
+      return this.#work.add(name, running);
     };
     const errors: unknown[] = [];
     let value: unknown;
@@ -218,10 +225,13 @@ class Attempt {
     }
     await this.#work.settle();
     errors.push(...this.#work.unawaitedErrors());
+    // `Promise.all` reports only the first failure. Another behind it must not be retried for ever.
+    if (errors[0] instanceof RetryAfter) errors.push(...this.#work.errorsAfter(errors[0]));
     // A failure outranks a wish to run later.
     const failures = errors.filter((error) => !(error instanceof RetryAfter));
     if (errors.length > 0) throw failures.length > 0 ? failures[0] : errors[0];
     await steps.finishSends();
+    succeeded = true;
     return { value };
   }
 }

@@ -1,12 +1,13 @@
 /** The jobs of one `job.send` or `job.sendMany`: checked as a whole, kept as text, and then sent. */
 import { Base64 } from "js-base64";
 import type { Engine } from "../engine.js";
-import { PermanentRefusal, Refusal } from "../errors.js";
+import { orRefusal, PermanentRefusal, Refusal } from "../errors.js";
 import type { Submission } from "../jobs/draft.js";
-import { ownKeys } from "../jobs/ids.js";
+import { keyedId, ownKeys } from "../jobs/ids.js";
 import type { Job } from "../jobs/job.js";
+import { readJobs } from "../jobs/rows.js";
 import { submissionOf, type SendItem } from "../jobs/send.js";
-import { checkSubmissions, submitMany, type Accepted } from "../jobs/submit.js";
+import { checkSubmissions, submitMany } from "../jobs/submit.js";
 import { MAX } from "../limits.js";
 import type { QueueTarget } from "../queues/definition.js";
 import { requireQueue } from "../queues/registry.js";
@@ -14,11 +15,19 @@ import { quote } from "../text.js";
 
 interface List {
   queue: string;
-  items: { bodyBase64: string; contentType: string; options: { key?: string } }[];
+  items: {
+    bodyBase64: string;
+    contentType: string;
+    options: { key?: string; orderKey?: string };
+  }[];
 }
 
 /** The queue was full, and took none of the list. */
 export class UnsentList extends Refusal {}
+
+function nameOf(target: QueueTarget<unknown> | undefined): string | undefined {
+  return typeof target === "string" ? target : target?.name;
+}
 
 function failure(step: string, position: number, { message }: Refusal): string {
   return `The step ${quote(step)} could not send item ${position}. ${message}`;
@@ -43,7 +52,7 @@ export function checkList(
   target: QueueTarget<unknown>,
   items: SendItem[],
 ): () => Promise<string> {
-  const name = typeof target === "string" ? target : (target as { name: string } | undefined)?.name;
+  const name = nameOf(target);
   if (typeof name !== "string" || !Array.isArray(items)) {
     const message = `The step ${quote(step)} needs a queue, and its items in an array.`;
     throw new PermanentRefusal("invalid_request", message);
@@ -87,6 +96,7 @@ export async function sendList(
   parent: Job,
   step: string,
   text: string,
+  target: QueueTarget<unknown>,
 ): Promise<string[]> {
   const { queue, items } = JSON.parse(text) as List;
   const submissions = items.map(({ bodyBase64, contentType, options }, i): Submission => ({
@@ -94,12 +104,30 @@ export async function sendList(
     options,
     ownKey: options.key === undefined ? ownKeys.step(parent.incarnation, step, i) : undefined,
   }));
-  const results = await submitMany(engine, await requireQueue(engine, queue), submissions, {
+  // After a rename the handler names the new queue. It gets the items that the old one lacks.
+  const old = await orRefusal(() => requireQueue(engine, queue)).then((found) =>
+    found instanceof Refusal ? undefined : found,
+  );
+  const name = old && old.kind !== "retired" ? queue : nameOf(target) || queue;
+  const ids = submissions.map(({ ownKey }, i) => {
+    const { key, orderKey } = items[i]?.options ?? {};
+    return name === queue ? "" : keyedId(queue, ownKey ?? key ?? "", orderKey, { own: !!ownKey });
+  });
+  const kept = old && name !== queue ? await readJobs(engine, old, ids) : [];
+  const sent = new Set(kept.map(({ job }) => job.id));
+  const positions = [...ids.keys()].filter((i) => !sent.has(ids[i] as string));
+
+  const rest = positions.map((i) => submissions[i] as Submission);
+  const stored = await submitMany(engine, await requireQueue(engine, name), rest, {
     checked: true,
+  });
+  const results: (string | Refusal)[] = ids;
+  stored.forEach((result, i) => {
+    results[positions[i] as number] = result instanceof Refusal ? result : result.job.id;
   });
   throwPermanent(step, results);
   const position = results.findIndex((result) => result instanceof Refusal);
-  if (position < 0) return (results as Accepted[]).map(({ job }) => job.id);
+  if (position < 0) return results as string[];
   const Full = results.every((result) => result instanceof Refusal) ? UnsentList : Refusal;
   throw new Full("queue_full", failure(step, position, results[position] as Refusal));
 }

@@ -58,6 +58,12 @@ export class StartedWork {
     return this.#failures.filter(({ promise }) => !promise.awaited).map(({ error }) => error);
   }
 
+  /** The errors that came after this one, if it was a step's. */
+  errorsAfter(first: unknown): unknown[] {
+    const errors = this.#failures.map(({ error }) => error);
+    return errors.includes(first) ? errors.slice(errors.indexOf(first) + 1) : [];
+  }
+
   /**
    * Takes charge of an unhandled rejection that began as a step's failure. That happens when the
    * step was awaited by a function that nobody awaits, as in `items.forEach(async …)`.

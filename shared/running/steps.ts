@@ -20,6 +20,7 @@ export class Steps {
   /** How many more bytes of values and send lists fit in the job's row. */
   #inlineRoom: number;
   #count: number;
+  #stores = true;
 
   constructor(
     private readonly engine: Engine,
@@ -31,6 +32,12 @@ export class Steps {
     const stored = [...steps.map(({ value }) => value), ...sends.map(({ list }) => list)];
     this.#count = steps.length;
     this.#inlineRoom = stored.reduce((room, value) => room - inlineBytes(value), INLINE_BYTES);
+  }
+
+  /** Has steps run without being stored, once the job is done and its row is closed to them. */
+  unstored(): this {
+    this.#stores = false;
+    return this;
   }
 
   async run(name: string, work: () => unknown): Promise<unknown> {
@@ -62,7 +69,7 @@ export class Steps {
       const list = (earlier ?? (await this.#store(text))) as StoredJson;
       if (!earlier) await this.#note(name, { send: { name, list } });
       try {
-        const ids = await this.#persist(() => sendList(engine, lease.job, name, text));
+        const ids = await this.#persist(() => sendList(engine, lease.job, name, text, target));
         this.#inlineRoom += inlineBytes(list);
         return ids;
       } catch (error) {
@@ -111,7 +118,8 @@ export class Steps {
     return step;
   }
 
-  #store(text: string | undefined): Promise<StoredJson | undefined> {
+  async #store(text: string | undefined): Promise<StoredJson | undefined> {
+    if (!this.#stores) return text;
     const { engine, queue, lease } = this;
     const room = this.#inlineRoom;
     const bytes = inlineBytes(text);
@@ -120,7 +128,7 @@ export class Steps {
   }
 
   async #note(name: string, event: Note): Promise<void> {
-    if (await this.#persist(() => this.lease.note(event))) return;
+    if (!this.#stores || (await this.#persist(() => this.lease.note(event)))) return;
     this.signal.throwIfAborted();
     throw new Error(`The step ${quote(name)} ended after its attempt did.`);
   }

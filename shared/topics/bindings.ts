@@ -24,9 +24,14 @@ type Bound = Pick<Queue, "name" | "record"> & Partial<Pick<Queue, "kind">>;
 function bindingsOf(engine: Engine, topic: string, queues: Bound[]): TopicStatus["bindings"] {
   const inCode = engine.app.topics.get(topic)?.bindings ?? [];
   const stored = queues.flatMap(({ name, kind, record }) =>
-    (kind === "retired" ? [] : (record.bindings ?? []))
+    (record.bindings ?? [])
       .filter((binding) => binding.topic === topic)
-      .map(({ patterns }) => ({ queue: name, patterns, inCode: false })),
+      .map(({ patterns }) => ({
+        queue: name,
+        patterns,
+        inCode: false,
+        retired: kind === "retired" || undefined,
+      })),
   );
   const bindings = [...inCode.map((binding) => ({ ...binding, inCode: true })), ...stored];
   return bindings.map((binding) => ({ ...binding, etag: etagOf(binding.patterns) }));
@@ -65,7 +70,9 @@ export async function route(engine: Engine, topic: string, routingKey: string): 
     (PlainName.safeParse(topic).success &&
       (await readDocument(engine, { partition: APP_PARTITION, key: TOPIC_PREFIX + topic })));
   if (!exists) throw new Refusal("unknown_topic", `There is no topic named ${quote(topic)}.`);
-  const matching = bindings.filter(({ patterns }) => patterns.some((p) => matches(p, routingKey)));
+  const matching = bindings.filter(
+    ({ patterns, retired }) => !retired && patterns.some((p) => matches(p, routingKey)),
+  );
   const names = new Set(matching.map(({ queue }) => queue));
   // To skip a bound queue would lose its copy. The sender repeats, and reaches the newer code.
   for (const [name, { format }] of newer)

@@ -87,6 +87,12 @@ describe("tables", () => {
     ["only words in lower case", "ant,bee,cat\ndog,eel,fox"],
     ["addresses", "Ann,ann@example.com,x\nBob,bob.b@example.org,y"],
     ["codes", "A-17,open,x\nB-204,shut,y"],
+    ["a house without a number", "Rose Cottage,Bath,x\n12 High St,Leeds,y\n3 Mill Rd,York,z"],
+    [
+      "unlike addresses",
+      "ann.lee@example.com,Ann,free\nbob@example.com,Bob,12\ncy@example.com,Cy,3",
+    ],
+    ["user names", "alice,admin,x\nbob42,user,y\ncy7,user,z"],
     ["a missing number", "Ann,n/a,x\nBob,4,y\nCy,5,z"],
     ["a word for a number", "Ann,many,1\nBob,4,2\nCy,5,3"],
     ["Japanese", "東京,晴れ,北\n大阪,雨,南"],
@@ -158,6 +164,7 @@ describe("tables", () => {
 
   it.each([
     "harbour,9\ntotal,4\ntide,2",
+    "harbour,9\ntotal,9\ntide,2",
     "harbour,9\ntide,2\nTotal,4",
     "total,4\nsubtotal,3\ntide,2",
     "#harbour,9\n#1 fan,4\n#,2",
@@ -200,7 +207,7 @@ describe("tables", () => {
 
   it("gives an import the same keys with --all-rows, so that no row is sent twice", async () => {
     const file = join(folder, "totals.csv");
-    writeFileSync(file, "item,weight\nAnvil,50\nTotal,50\n");
+    writeFileSync(file, "item,weight\nAnvil,48\nRope,2\nTotal,50\n");
     const surveyed = (options) => survey(file, options, () => {});
     expect(await surveyed({ allRows: true })).toEqual(await surveyed({}));
   });

@@ -42,10 +42,13 @@ it("finishes with what the callback returns, and fails with what it throws", asy
   });
   expect(await outcome(queue, [2n ** 70n])).toMatchObject({ state: "done", result: [2n ** 70n] });
   expect(await outcome(queue, "throw")).toMatchObject(dead("exhausted", "no paper"));
-  expect(await outcome(queue, "nothing")).toMatchObject(dead("exhausted", "thrown"));
+  expect(await outcome(queue, "nothing")).toMatchObject(dead("exhausted", "threw undefined"));
   expect(await outcome(queue, "permanent")).toMatchObject(dead("permanent", "never"));
   expect(events.error).toEqual([]);
-  expect(await outcome(queue, "circular")).toMatchObject(dead("exhausted", "cannot be stored"));
+  expect(await outcome(queue, "circular")).toMatchObject({
+    state: "done",
+    resultOmitted: expect.stringContaining("circular"),
+  });
 });
 
 it.each([

@@ -64,6 +64,20 @@ describe("a queue that leaves the code", () => {
     expect((await app.api.post("/manage/queues/old/discard", { all: true })).body.count).toBe(1);
   });
 
+  it("shows its bindings as retired, and holds up no publish", async () => {
+    const app = memoryApp({ queues: [idle("old"), idle("audit")] });
+    for (const name of ["old", "audit"])
+      await app.api.put(`/manage/topics/shop/bindings/${name}`, { patterns: ["#"] });
+    await app.api.post("/topics/shop", {});
+    app.deploy({ queues: [idle("audit")] });
+    await app.api.sweep();
+    expect((await app.api.post("/topics/shop", {})).body.jobs).toMatchObject([{ queue: "audit" }]);
+    expect((await app.api.get("/manage/topics")).body.topics[0].bindings[1]).toMatchObject({
+      queue: "old",
+      retired: true,
+    });
+  });
+
   it("keeps its last recorded retention", async () => {
     const { app } = await renamed({ swept: true });
     await app.clock.advance(3_601_000);
@@ -129,6 +143,35 @@ describe("a move", () => {
     await app.api.sweep();
     await app.api.sweep();
     expect(await kindsOf(app)).toEqual(["new code"]);
+  });
+
+  it("brings dead letters that a discard of those seen earlier spares", async () => {
+    const { app } = await renamed({ swept: true });
+    const diedBefore = (await app.api.get("/manage/queues/new")).body.asOf;
+    await app.advance(1);
+    await move(app, "old", "new");
+    expect(
+      (await app.api.post("/manage/queues/new/discard", { all: true, diedBefore })).body.count,
+    ).toBe(0);
+  });
+
+  it("lets a list that was cut short finish in the renamed queue", async () => {
+    const items = range(4).map((data) => ({ data, delay: data === 1 ? 5 : 0 }));
+    const parent = (name) =>
+      defineQueue({
+        name: "parent",
+        backoffSeconds: 3,
+        handler: (job) => job.sendMany("fan", name, items),
+      });
+    const [before, after] = [recording("old", { maxLength: 2 }), recording("new")];
+    const first = parent("old");
+    const app = memoryApp({ queues: [first, before.queue] });
+    await first.send({});
+    await app.advance(1);
+    app.deploy({ queues: [parent("new"), after.queue] });
+    await move(app, "old", "new");
+    await app.advance(6);
+    expect([before.ran, after.ran.sort()]).toEqual([[0], [1, 2, 3]]);
   });
 
   /** Queues "from" and "onto", the first of them paused. */

@@ -36,6 +36,11 @@ describe.for([
   [() => new Error("declined", { cause: { code: 51 } }), /^declined: {"code":51}$/],
   [() => new Error("declined", { cause: "no funds" }), /^declined: no funds$/],
   [() => loop, /^round$/],
+  [() => new Response("", { status: 503 }), /a Response with status 503/],
+  [
+    () => new Error("failed", { cause: { status: 503, loop: [(loop.self = loop)] } }),
+    /^failed: {"status":503}$/,
+  ],
   [revoked, /cannot be shown/],
 ])("a thrown value keeps its causes (%#)", ([make, cause]) => {
   const handler = () => {

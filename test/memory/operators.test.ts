@@ -50,6 +50,12 @@ it("refuses an edit of a binding or of limits that another has changed, but not 
   ]);
   expect((await api.call("DELETE", path, undefined, seen)).body.code).toBe("edit_conflict");
 
+  const declare = async (attempts, headers) =>
+    (await api.call("PUT", "/manage/queues/pull", { kind: "pull", attempts }, headers)).status;
+  await declare(9, {});
+  const declared = { "if-match": (await api.get("/manage/queues/pull")).body.etag };
+  expect([await declare(3, declared), await declare(5, declared)]).toEqual([200, 412]);
+
   const settings = { "if-match": (await api.get("/manage/queues/work")).body.etag };
   const patch = async (change) =>
     (await api.call("PATCH", "/manage/queues/work", change, settings)).status;

@@ -90,11 +90,31 @@ describe("an attempt", () => {
     expect(job).toMatchObject({ reason: "permanent", errors: [{ message: "no" }] });
   });
 
-  it("does not run a step that starts after its end, and says so", async () => {
+  it("still makes a send that starts after its success, and logs one that fails", async () => {
     let late;
-    const { app } = await run((job) => void (late = job.step));
-    await expect(late("late", fail("ran"))).rejects.toThrow('"late" was not run');
-    expect(app.logs.at(-1)).toContain('"late" was not run');
+    const { app } = await run((job) => void (late = job.send));
+    const { id } = await late("late", "mail", "x");
+    expect((await app.wait("mail", id)).result).toBe("x");
+    await expect(late("later", "mial", "x")).rejects.toThrow("mial");
+    expect(app.logs.at(-1)).toContain('"later" began after its attempt had ended, and failed');
+  });
+
+  it("leaves a step that starts after its failure to the next attempt", async () => {
+    let late;
+    await run((job) => ((late = job.step), fail("down")()), { attempts: 1 });
+    await expect(late("late", fail("ran"))).rejects.toThrow("after its attempt had ended");
+  });
+
+  it("counts a failure that a neighbour's wish to run later would hide", async () => {
+    const later = () => Promise.reject(new RetryAfter(5));
+    const { job } = await run(
+      (job) => Promise.all([job.step("a", later), job.step("b", fail("down"))]),
+      { attempts: 2 },
+    );
+    expect(job).toMatchObject({
+      state: "dead",
+      errors: [{ message: "down" }, { message: "down" }],
+    });
   });
 
   it("fails, and the process lives, when a step fails in a function that nobody awaits", () => {
@@ -193,6 +213,15 @@ describe("a step's value", () => {
       return this.rows[0];
     }
   }
+  class Amount {
+    cents = 420;
+    valueOf() {
+      return this.cents;
+    }
+    *[Symbol.iterator]() {
+      yield this.cents;
+    }
+  }
   const socket = { on() {}, emit() {}, header: "Authorization: secret" };
   const mixed = () => ({
     status: 200,
@@ -222,6 +251,18 @@ describe("a step's value", () => {
     [() => new Response("a"), (value) => ({ ...value }), "value,"],
     [() => "x".repeat(33 * 2 ** 20), (value) => value.length, "value,"],
     [mixed, (value) => value.response.json(), "value.response,"],
+    [() => new Amount(), (value) => value > 100, "value.valueOf,"],
+    [() => new Amount(), (value) => Array.from(value), 'value["Symbol.iterator"],'],
+    [
+      () => Object.defineProperty([], "count", { value: 1 }),
+      (value) => value.count,
+      "value[count],",
+    ],
+    [
+      () => ({ request: socket, config: { key: "secret" } }),
+      (value) => value.config.key,
+      "value.config,",
+    ],
     [mixed, (value) => value.retry(), "value.retry,"],
     [mixed, (value) => value.result.first, "value.result.first,"],
   ])("that was not stored is a permanent error to use (%#)", async ([work, use, path]) => {

@@ -35,6 +35,17 @@ describe.each([
       expect(await conflictIndex(store.table.commit("p", [{ type: "delete", key: "a" }]))).toBe(0);
     });
 
+    test("gives the partitions of a range, one after another", async () => {
+      expect(await store.table.nextPartition("", "z")).toBeUndefined();
+      for (const name of ["1|b", "0|z", "1|a.1", "2|a", "1|a"]) {
+        await store.table.commit(name, [insert("x"), insert("y")]);
+      }
+      const nexts = ["1|", "1|a", "1|a.1", "1|b"].map((name) =>
+        store.table.nextPartition(name, "1}"),
+      );
+      expect(await Promise.all(nexts)).toEqual(["1|a", "1|a.1", "1|b", undefined]);
+    });
+
     // One operation travels as a plain request, and more as a transaction.
     describe.each([
       ["alone", 0],

@@ -61,6 +61,7 @@ test("other values are written as JSON writes them, with big integers exact", ()
     list: [undefined, []],
     at: new Date(0),
     url: new URL("https://example.com"),
+    options: new (class Options {})(),
     bare: Object.create(null),
   };
   expect(toText(payloadOf(data).bytes)).toBe(JSON.stringify(data));

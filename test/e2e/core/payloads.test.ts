@@ -118,15 +118,15 @@ describe("at the limit of 32 MiB", () => {
     expect(sha256(result)).toBe(sha256("x".repeat(32 * MiB - 2)));
   });
 
-  test("a result one byte longer is a failed attempt that says so", async () => {
+  test("a result one byte longer is left out, and the job says so", async () => {
     const job = await rig.run("jobs", { do: "returnBytes", bytes: 32 * MiB + 1 });
-    expect(job.state).toBe("dead");
-    expect(messages(job)).toEqual([expect.stringMatching(/result.*33554432 bytes/)]);
+    expect(job).toMatchObject({ state: "done", attempt: 1 });
+    expect(job.resultOmitted).toContain("33554432 bytes");
   });
 
-  test("a step value is stored whole, and one past it fails the attempt", async () => {
-    const job = await rig.run("jobs", { do: "steps", bytes: 32 * MiB - 100 });
-    expect(rig.events(job.id, "saw")[0].detail).toBe(`${job.result} bigint ${32 * MiB - 100}`);
+  test("a step value is stored whole, and one past it is an error to use", async () => {
+    const job = await rig.run("jobs", { do: "steps", bytes: 32 * MiB - 200 });
+    expect(rig.events(job.id, "saw")[0].detail).toBe(`${job.result} bigint ${32 * MiB - 200}`);
     const over = await rig.run("jobs", { do: "steps", bytes: 32 * MiB });
     expect(messages(over)).toEqual([expect.stringMatching(/step "first".*33554432 bytes/)]);
   });

@@ -60,7 +60,6 @@ describe.concurrent("a failed attempt", () => {
     ["throwOdd", "circular", /threw/],
     ["throwOdd", "cause", /fetch failed: connection refused/],
     ["throwOdd", "long", /^語{100,2000}…$/],
-    ["returnOdd", "circular", /result cannot be stored/],
   ])("has a message after %s with %s", async ([action, value, message]) => {
     const job = await rig.run("once", { do: action, value });
     expect(job).toMatchObject({ state: "dead", reason: "exhausted" });
