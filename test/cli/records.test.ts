@@ -235,7 +235,7 @@ describe("tables", () => {
   });
 
   it("keeps a stray quote, but lets none swallow the rows below", async () => {
-    expect(values(await read("a.tsv", 'a\tb\n5" disk\ta "big" one\n'))).toEqual([
+    expect(values(await read("a.tsv", 'a\tb\n5" disk\ta "big" one\n', { headerLine: 1 }))).toEqual([
       { a: '5" disk', b: 'a "big" one' },
     ]);
     for (const broken of ['a,b\n1,2\n3,"x\n4,"y"\n', 'a,b\n1,2\n3,"x\n4,y\n']) {
