@@ -1,6 +1,7 @@
 /** The real engine of Quayside 0.1.0, taken from the history of this repository. */
 import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, renameSync, rmSync } from "node:fs";
+import { createRequire } from "node:module";
 import path from "node:path";
 import { buildSync } from "esbuild";
 
@@ -54,4 +55,9 @@ export function buildFirstRelease() {
   } finally {
     rmSync(folder, { recursive: true });
   }
+}
+
+/** That engine's exports, unless the history lacks it. */
+export function loadFirstRelease() {
+  return canBuildFirstRelease() ? createRequire(import.meta.url)(buildFirstRelease()) : undefined;
 }

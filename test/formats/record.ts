@@ -2,12 +2,12 @@
  * Has the real 0.1.0 write `0.1.0.jsonl`: `npx tsx test/formats/record.ts`. It runs an app for two
  * minutes of a manual clock, and stops it in the middle of everything that can be left half done.
  */
-import { createRequire } from "node:module";
 import { apiOf, defineTheApp, HOST, LARGE, PAYLOADS, QUIET } from "./app.js";
-import { buildFirstRelease } from "./first-release.js";
+import { loadFirstRelease } from "./first-release.js";
 import { writeRecording } from "./recording.js";
 
-const code = createRequire(import.meta.url)(buildFirstRelease());
+const code = loadFirstRelease();
+if (!code) throw new Error("0.1.0 is not in the history here. Run: git fetch --unshallow");
 const clock = code.createManualClock(Date.parse("2025-03-01T23:59:30Z"));
 const store = code.createMemoryStore({ now: clock.now });
 const never = () => new Promise(() => {});

@@ -28,9 +28,12 @@ const maybe = <T>(...values: T[]) => fc.constantFrom<T | undefined>(undefined, .
 
 /** What a handler does on each run of a job. Past the end of its script it succeeds. */
 const MOVES = { ok: 8, fail: 12, permanent: 6, later: 4, slow: 6, hang: 2, kill: 2, killer: 1 };
+/** What a handler does besides. `model/extras.ts` has each. */
+const EXTRAS = { none: 40, step: 8, send: 5, progress: 4, large: 1 };
+const STEP_EXTRAS = { parallel: 4, unawaited: 4, many: 6, rich: 4, unstorable: 2 };
 const job = fc.record({
   script: fc.array(weighted(MOVES, fc.constant), { maxLength: 3 }),
-  extra: weighted({ none: 40, step: 12, send: 6, progress: 4, large: 1 }, fc.constant),
+  extra: weighted({ ...EXTRAS, ...STEP_EXTRAS }, fc.constant),
 });
 
 const item = fc.record({
@@ -76,12 +79,24 @@ const DETAILS = {
       maxLength: 4,
     }),
   },
+  /** Submits a group of short ordered jobs, and cancels it while they run. 230 fill two pages. */
+  cancelLine: {
+    length: weighted({ 3: 10, 6: 10, 12: 4, 230: 1 }, (length) => fc.constant(Number(length))),
+    waitMs: fc.constantFrom(0, 20, 100),
+  },
+  /** Moves the jobs of "work" to "next". Unless "work" is being renamed, it is paused meanwhile. */
+  move: {
+    /** Requests about a job that is on its way. */
+    requests: fc.subarray(["cancel", "redrive", "discard", "resubmit", "sweep", "move"]),
+  },
   sweep: {},
   delete: { force: oneIn(3) },
 };
 
 const ACTIONS = {
-  submit: 9,
+  submit: 10,
+  cancelLine: 1,
+  move: 1,
   publish: 1,
   source: 1,
   cancel: 2,
@@ -98,7 +113,8 @@ const action = weighted(ACTIONS, (type) =>
     type: fc.constant(type),
     /** Most gaps are short, so that requests race each other. */
     afterMs: fc.constantFrom(0, 0, 5, 30, 200, 1000, 2500, 9000),
-    pull: fc.boolean(),
+    /** Where the plan has no such queue, the action is on "work". */
+    queue: fc.constantFrom("work", "work", "pull", "pull", "next"),
     ...DETAILS[type],
   }),
 );
@@ -113,6 +129,12 @@ const settings = fc.record({
   rate: fc.oneof({ weight: 3, arbitrary: fc.constant(undefined) }, { weight: 1, arbitrary: rate }),
 });
 
+const deployment = fc.record({
+  change: fc.constantFrom("upgrade", "upgrade", "rename", "upgrade and rename"),
+  afterMs: fc.constantFrom(0, 0, 1500, 6000),
+  overlapMs: fc.constantFrom(0, 8000, 25_000, 55_000),
+});
+
 export const plans = fc.noBias(
   fc.record({
     /** Decides latencies, and when and where each fault strikes. */
@@ -123,6 +145,8 @@ export const plans = fc.noBias(
     work: settings,
     pull: fc.oneof(fc.constant(undefined), fc.constant(undefined), settings),
     schedule: oneIn(25),
+    /** New instances start beside the first ones, which stop `overlapMs` later. */
+    deployment: fc.oneof(fc.constant(undefined), deployment),
     /** With none, the sweep is switched off too: nothing may then depend on it. */
     trouble: fc.option(
       fc.record({
@@ -139,6 +163,15 @@ export const plans = fc.noBias(
 );
 
 export type Plan = typeof plans extends fc.Arbitrary<infer Value> ? Value : never;
+
+/** Whether the first instances run 0.1.0. */
+export const upgrades = (plan: Plan) => plan.deployment?.change.includes("upgrade") ?? false;
+
+/** Whether the deployment puts the queue "next" in the place of "work". */
+export const renames = (plan: Plan) => plan.deployment?.change.includes("rename") ?? false;
+
+export const hasNext = (plan: Plan) =>
+  renames(plan) || plan.actions.some(({ type }) => type === "move");
 
 export function planOf(seed: number) {
   return fc.sample(plans, { seed, numRuns: 1 })[0];

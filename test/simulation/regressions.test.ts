@@ -1,24 +1,31 @@
 /** Faults that the simulation or a review found, each on the memory store with a manual clock. */
 import { expect, test } from "vitest";
-import { defineApp } from "../../shared/app.js";
-import { sleep } from "../../shared/clock.js";
-import { createEngine } from "../../shared/engine.js";
-import { cancelJob } from "../../shared/jobs/manage.js";
-import { readJob } from "../../shared/jobs/rows.js";
-import { send, sendMany } from "../../shared/jobs/send.js";
-import { INLINE_BYTES } from "../../shared/jobs/values.js";
-import { createManualClock } from "../../shared/manual-clock.js";
-import { receive } from "../../shared/pull/receive.js";
-import { finishJob } from "../../shared/pull/settle.js";
-import { declareQueue, overrideQueue } from "../../shared/queues/declare.js";
-import { defineQueue } from "../../shared/queues/definition.js";
-import { deleteQueue } from "../../shared/queues/delete.js";
-import { requireQueue } from "../../shared/queues/registry.js";
-import { deliverWakeUp } from "../../shared/running/deliver.js";
-import { createMemoryStore } from "../../shared/storage/memory.js";
-import { StorageError } from "../../shared/storage/store.js";
-import { purgeDeletedQueues } from "../../shared/sweep/leftovers.js";
-import { toBytes } from "../../shared/text.js";
+import {
+  cancelJob,
+  createEngine,
+  createManualClock,
+  createMemoryStore,
+  declareQueue,
+  defineApp,
+  defineQueue,
+  deleteQueue,
+  deliverWakeUp,
+  finishJob,
+  INLINE_BYTES,
+  manageJobs,
+  moveJobs,
+  overrideQueue,
+  purgeDeletedQueues,
+  readJob,
+  receive,
+  requireQueue,
+  send,
+  sendMany,
+  sleep,
+  StorageError,
+  sweep,
+  toBytes,
+} from "./engine.js";
 import { QUIET } from "./model/host.js";
 import { HOST } from "./model/instance.js";
 
@@ -201,4 +208,60 @@ test("a deleted queue's blobs go even if their list starts with an empty page", 
     cursor ? list(prefix) : { items: [], cursor: "on" };
   while (await purgeDeletedQueues(engine));
   expect(store.blobs.all()).toEqual([]);
+});
+
+// A moved job without a key keeps its id, and a lease listens for changes by id alone.
+test.fails("a moved job keeps its lease when its original is removed", async () => {
+  const handler = ({ signal }) => sleep(clock, 1000).then(() => signal.throwIfAborted());
+  const { clock, store, engine, declare, jobOf } = setUp({ handler });
+  await declare();
+  const job = await send(engine, "pull", "moved");
+  const source = await overrideQueue(engine, "pull", { paused: true });
+  const { commit } = store.table;
+  store.table.commit = async (partition, operations) => {
+    if (operations[0].type === "delete") await sleep(clock, 500);
+    return commit(partition, operations);
+  };
+  await Promise.all([moveJobs(engine, source, { to: "work" }), clock.advance(10_000)]);
+  expect(await jobOf(job)).toMatchObject({ state: "done", attempt: 1, interruptions: 0 });
+});
+
+// The job does not name its target, and a queue's settings are first stored by a sweep.
+test.fails("a hand-over that is owed is made after its queue has left the code", async () => {
+  const { clock, store, engine, deliverTo } = setUp();
+  const handed = defineQueue({ name: "side", handler() {} });
+  const handler = () => Promise.reject(new Error("No."));
+  const work = defineQueue({ name: "work", handler, attempts: 1, deadLetterQueue: "side" });
+  const [before, after] = [[work, handed], [handed]].map((queues) =>
+    createEngine({ ...engine, app: defineApp({ queues }, HOST) }),
+  );
+  deliverTo(before);
+  const { commit } = store.table;
+  store.table.commit = (partition, operations) =>
+    partition.endsWith("|side") ? new Promise(() => {}) : commit(partition, operations);
+  await send(before, "work", "dies");
+  await clock.advance(1000);
+  store.table.commit = commit;
+  await sweep(after, QUIET);
+  expect(store.table.partitions().filter((name) => /^.\|side$/.test(name))).toHaveLength(1);
+});
+
+// A repeat of a move knows that the copy was made only by finding it.
+test.fails("a move that was cut short does not bring back a copy that was discarded", async () => {
+  let runs = 0;
+  const handler = () => Promise.reject(new Error(`Run ${++runs} fails.`));
+  const { clock, store, engine, other, declare } = setUp({ handler, attempts: 1 });
+  await declare();
+  await send(engine, "pull", "moved");
+  const source = await overrideQueue(engine, "pull", { paused: true });
+  const { commit } = store.table;
+  store.table.commit = (partition, operations) =>
+    operations[0].type === "delete" ? new Promise(() => {}) : commit(partition, operations);
+  void moveJobs(other, source, { to: "work" });
+  await clock.advance(1000);
+  store.table.commit = commit;
+  await manageJobs(engine, await requireQueue(engine, "work"), "discard", { all: true });
+  await clock.advance(120_000);
+  await Promise.all([sweep(engine, QUIET), clock.advance(1000)]);
+  expect(runs).toBe(1);
 });

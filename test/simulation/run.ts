@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { build } from "esbuild";
+import { buildFirstRelease, canBuildFirstRelease } from "../formats/first-release.js";
 import type { Tally } from "./share.js";
 
 /** Runs the schedules whose seeds are `first` and the `count - 1` that follow it. */
@@ -15,7 +16,7 @@ export async function runSeeds(first: number, count: number, processes = availab
     const outfile = join(folder, "share.cjs");
     const resolveDir = fileURLToPath(new URL(".", import.meta.url));
     const contents = `import { runShare } from "./share.js";
-      runShare(...process.argv.slice(2).map(Number)).then((t) => console.log(JSON.stringify(t)));`;
+      runShare(...JSON.parse(process.argv[2])).then((t) => console.log(JSON.stringify(t)));`;
     await build({
       stdin: { contents, resolveDir },
       outfile,
@@ -24,15 +25,17 @@ export async function runSeeds(first: number, count: number, processes = availab
       mainFields: ["module", "main"],
     });
 
+    const bundle = canBuildFirstRelease() ? buildFirstRelease() : undefined;
     const shares = Array.from({ length: processes }, async (_, i) => {
-      const range = [first + i, first + count, processes].map(String);
+      const share = JSON.stringify([first + i, first + count, processes, bundle]);
       const flags = ["--max-semi-space-size=64", "--stack-trace-limit=4"];
-      const { stdout } = await promisify(execFile)(process.execPath, [...flags, outfile, ...range]);
+      const { stdout } = await promisify(execFile)(process.execPath, [...flags, outfile, share]);
       return JSON.parse(stdout) as Tally;
     });
-    const total: Tally = { passed: 0, seen: {}, failures: [] };
-    for (const { passed, seen, failures } of await Promise.all(shares)) {
+    const total: Tally = { passed: 0, skipped: 0, seen: {}, failures: [] };
+    for (const { passed, skipped, seen, failures } of await Promise.all(shares)) {
       total.passed += passed;
+      total.skipped += skipped;
       total.failures.push(...failures);
       for (const event in seen) total.seen[event] = (total.seen[event] ?? 0) + seen[event];
     }

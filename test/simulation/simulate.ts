@@ -1,16 +1,15 @@
 /** Runs one schedule: users and faults, then recovery, then a check that nothing is left over. */
-import { decodeRecord } from "../../shared/format.js";
-import { resolveQueue } from "../../shared/queues/queue.js";
-import { workersOf } from "../../shared/running/workers.js";
-import { runSchedules } from "../../shared/schedules.js";
+import * as today from "./engine.js";
 import { Ledger } from "./checks/ledger.js";
-import { defineSimulatedApp, TICKS } from "./model/app.js";
+import { jobIn } from "./checks/structure.js";
+import { buildOf, TICKS } from "./model/app.js";
 import { consume } from "./model/consumer.js";
-import { startHost } from "./model/host.js";
-import { Instance, request } from "./model/instance.js";
+import { isHeard, startHost } from "./model/host.js";
+import { Instance, request, type Code } from "./model/instance.js";
+import { emptyRetiredQueue, leftBehind } from "./model/mover.js";
 import { Users } from "./model/users.js";
 import { START, World } from "./model/world.js";
-import { ACTIVE_MS, FAULTY_MS, type Plan } from "./plan.js";
+import { ACTIVE_MS, FAULTY_MS, renames, upgrades, type Plan } from "./plan.js";
 
 const MINUTE_MS = 60_000;
 const DAY_MS = 24 * 60 * MINUTE_MS;
@@ -18,14 +17,16 @@ const DAY_MS = 24 * 60 * MINUTE_MS;
 /** Once faults stop. A killed host hides its messages for ten minutes, and a job may kill it again. */
 const RECOVERY_MS = 60 * MINUTE_MS;
 
-/** Throws if a promise is broken. Returns how often each fault and outcome occurred. */
-export async function simulate(plan: Plan, trace?: (line: string) => void) {
+/**
+ * Throws if a promise is broken. Returns how often each fault and outcome occurred. `firstRelease`
+ * is the engine of 0.1.0, which only a plan with an upgrade needs.
+ */
+export async function simulate(plan: Plan, firstRelease?: Code, trace?: (line: string) => void) {
   const world = new World(plan, trace);
   const ledger = new Ledger(world);
   const users = new Users(world, ledger);
-  const appOf = defineSimulatedApp(world, ledger);
-  for (let i = 0; i < plan.instances; i++)
-    world.instances.push(new Instance(world, `i${i}`, appOf));
+  const old = upgrades(plan);
+  startInstances(world, "i", buildOf(ledger, old ? firstRelease : today, { old, main: "work" }));
   startHost(world);
   const phase = async (actor: Promise<unknown>) => {
     world.spawn(actor);
@@ -40,22 +41,44 @@ export async function simulate(plan: Plan, trace?: (line: string) => void) {
   return world.seen;
 }
 
+function startInstances(world: World, prefix: string, build) {
+  for (let i = 0; i < world.plan.instances; i++) {
+    world.instances.push(new Instance(world, prefix + i, build));
+  }
+}
+
+async function deploy(world: World, ledger: Ledger) {
+  const { plan } = world;
+  const { change, afterMs, overlapMs } = plan.deployment;
+  await world.sleep(afterMs);
+  world.log(() => `deployment begins: ${change}`);
+  const main = renames(plan) ? "next" : "work";
+  const build = buildOf(ledger, today, { old: false, main });
+  startInstances(world, "d", build);
+  await world.sleep(overlapMs);
+  world.log(() => "deployment ends");
+  for (const instance of world.instances.filter((one) => one.build !== build)) instance.stop();
+  world.count(change);
+}
+
 function messagesLeft(world: World, prefix = "") {
   const names = world.store.queueNames().filter((name) => name.startsWith(prefix));
-  return names.some((name) => world.store.queue(name).messages().length > 0);
+  return names.some(
+    (name) => isHeard(world, name) && world.store.queue(name).messages().length > 0,
+  );
 }
 
 async function live(world: World, ledger: Ledger, users: Users) {
   const { plan } = world;
   let over = false;
-  if (plan.schedule) await request(world, runSchedules);
+  if (plan.schedule) await request(world, (engine, code) => code.runSchedules(engine));
   if (plan.pull) {
     await users.declare();
     for (let i = 0; i < 2; i++) world.spawn(consume(world, ledger, () => over));
   }
   world.started = true;
 
-  const actions = [];
+  const actions = plan.deployment ? [deploy(world, ledger)] : [];
   for (const [i, action] of plan.actions.entries()) {
     if (world.now < START + ACTIVE_MS) await world.sleep(action.afterMs);
     actions.push(users.perform(action, `job${i}`));
@@ -69,14 +92,16 @@ async function live(world: World, ledger: Ledger, users: Users) {
     // A tick is noted after its job is made, and a sweep must note it before retention ends.
     if (plan.schedule) await users.sweep();
   }
-  for (const queue of ["work", "pull"]) {
+  for (const queue of ["work", "next", "pull"]) {
     if (ledger.limits.isPaused(queue)) await users.override({ queue, change: { paused: false } });
   }
 
   const deadline = world.now + RECOVERY_MS;
   const tickOwed = () => plan.schedule && ticksOf(ledger).at(-1) !== TICKS.at(-1);
-  while (ledger.unfinished().length > 0 || messagesLeft(world, "inbox") || tickOwed()) {
-    world.check(world.now < deadline, "every job ends", ledger.unfinished()[0]?.job.id);
+  const open = () => [...ledger.unfinished(), ...(renames(plan) ? leftBehind(ledger) : [])];
+  while (open().length > 0 || messagesLeft(world, "inbox") || tickOwed()) {
+    world.check(world.now < deadline, "every job ends", open()[0]?.job.id);
+    if (renames(plan)) await emptyRetiredQueue(ledger, users);
     if (!world.calm) await users.sweep();
     await world.sleep(world.calm ? 5000 : MINUTE_MS);
     await unblock(ledger, users);
@@ -104,7 +129,7 @@ function ticksOf(ledger: Ledger) {
 /** No timer is left, so nothing more can happen without a sweep or a user. */
 function checkAtRest(world: World, ledger: Ledger, users: Users) {
   world.check(!messagesLeft(world), "wake-ups die out");
-  const texts = new Set([...ledger.entries.values()].map(({ text }) => text));
+  const texts = new Set(ledger.entries.map(({ text }) => text));
   for (const text of users.sourced) world.check(texts.has(text), "a source loses nothing", text);
 
   const ticks = ticksOf(ledger);
@@ -113,19 +138,28 @@ function checkAtRest(world: World, ledger: Ledger, users: Users) {
   world.check(once && all, "a schedule makes one job for each tick", ticks.join());
   if (ticks.length > 0) world.count("schedule ticked");
 
-  for (const { engine, name } of world.instances) {
-    const workers = workersOf(engine, resolveQueue(engine, "work"));
+  for (const { engine, name, build } of world.instances) {
+    const workers = today.workersOf(engine, today.resolveQueue(engine, build.main));
     const free = workers.take(Infinity);
     workers.release(free);
     world.check(free === workers.size && workers.inHandlers === 0, "no worker leaks", name);
   }
   if (!world.calm) return;
   const gate = world.store.table.peek("control|work", "gate");
-  world.check(!gate || Object.keys(decodeRecord(gate.fields).slots).length === 0, "no slot leaks");
+  world.check(
+    !gate || Object.keys(today.decodeRecord(gate.fields).slots).length === 0,
+    "no slot leaks",
+  );
 }
 
 async function cleanUp(world: World, users: Users) {
   world.timeLimit = Infinity;
+  // A retired queue whose retention was never recorded keeps its jobs until an operator sets one.
+  const record = world.store.table.peek("app", "queue|work");
+  if (renames(world.plan) && !(record && today.decodeRecord(record.fields).lastSettings)) {
+    await world.sleep(DAY_MS);
+    await users.override({ queue: "work", change: { retentionSeconds: 3600 } });
+  }
   await world.sleep(2 * DAY_MS);
   await users.sweep();
 }
@@ -134,7 +168,8 @@ async function cleanUp(world: World, users: Users) {
 async function checkNothingLeft(world: World) {
   const { table, blobs } = world.store;
   const rows = table.partitions().flatMap((name) => (name[1] === "|" ? table.rows(name) : []));
-  const left = rows.find(({ key }) => /^(queued|running|done|cancelled|behind)\|/.test(key));
+  const jobs = rows.filter(({ key }) => key.startsWith("job|"));
+  const left = jobs.find((row) => jobIn(row).state !== "dead");
   world.check(!left, "retention removes every ended job", left?.key);
   const ids = new Set(rows.map(({ key }) => key.split("|")[1]));
   const orphan = blobs.all().find(({ name }) => !ids.has(name.split("/")[2]));

@@ -1,20 +1,35 @@
 /** Follows every job through every write, and holds each write to the promises. */
-import type { ReceivedJob } from "../../../shared/api.js";
-import { decodeRecord } from "../../../shared/format.js";
-import { hasEnded, type Job } from "../../../shared/jobs/job.js";
-import type { Accepted } from "../../../shared/jobs/submit.js";
-import { blobsOf } from "../../../shared/jobs/values.js";
-import type { JobContext } from "../../../shared/queues/definition.js";
-import { storageNameOf, type QueueRecord } from "../../../shared/queues/queue.js";
-import type { RowChange } from "../../../shared/storage/memory.js";
-import { toText } from "../../../shared/text.js";
+import {
+  blobsOf,
+  decodeRecord,
+  hasEnded,
+  storageNameOf,
+  toText,
+  type Accepted,
+  type Job,
+  type JobContext,
+  type QueueRecord,
+  type ReceivedJob,
+  type RowChange,
+} from "../engine.js";
 import type { Instance } from "../model/instance.js";
 import { START, type World } from "../model/world.js";
+import { checkDocumentFormat, checkJobFormat } from "./formats.js";
+import { GroupCancels } from "./groups.js";
 import { Limits } from "./limits.js";
+import { checkCopy } from "./moves.js";
+import { Steps } from "./steps.js";
 import { checkShard, inLine, jobIn } from "./structure.js";
 import { checkTransition } from "./transitions.js";
 
-/** One incarnation of a job. */
+/** What has happened to one incarnation of a job, in whichever queue. */
+export interface Life {
+  starts: number;
+  deaths: number;
+  ranOnOld?: boolean;
+}
+
+/** One incarnation of a job in one queue. */
 export interface Entry {
   queue: string;
   storageName: string;
@@ -24,11 +39,13 @@ export interface Entry {
   /** The payload, unless a late insert brought the job back after its blob had gone with it. */
   text: string;
   changedAt: number;
-  starts: number;
-  deaths: number;
+  life: Life;
+  /** What a move made of it. */
+  copy?: Entry;
+  /** Whether 0.1.0 made it the head of its order key. */
+  promotedByOld?: boolean;
   accepted?: boolean;
   removed?: boolean;
-  step?: string;
 }
 
 /** One claim of a job. */
@@ -46,21 +63,31 @@ export interface Run {
   active?: boolean;
   threw?: boolean;
   timedOut?: boolean;
-  recorded?: boolean;
+  /** The verdict that its holder stored. */
+  recorded?: string;
+  stepFailed?: boolean;
+  /** The steps that it started and did not await. */
+  owes?: string[];
 }
 
 export class Ledger {
-  readonly entries = new Map<string, Entry>();
+  /** In the order of their inserts. */
+  readonly entries: Entry[] = [];
   /** By job id and holder, since a holder whose claim was cancelled goes on to another job. */
   readonly runs = new Map<string, Run>();
   /** What operators have asked for, such as `cancel <id>` or `discard *`. */
   readonly asked = new Set<string>();
   readonly limits: Limits;
+  readonly steps: Steps;
+  readonly groupCancels = new GroupCancels(this);
+  /** When the settings of a queue in code were first stored. */
+  readonly recordedAt = new Map<string, number>();
   readonly #deleted = new Set<string>();
   readonly #watchers = new Set<(entry: Entry) => void>();
 
   constructor(readonly world: World) {
     this.limits = new Limits(world);
+    this.steps = new Steps(world);
     const { table, blobs } = world.store;
     table.onChange((partition, changes) => {
       try {
@@ -78,25 +105,42 @@ export class Ledger {
 
   /** The jobs that have a row, in a queue that exists. */
   stored() {
-    const entries = [...this.entries.values()];
-    return entries.filter((entry) => !entry.removed && !this.#deleted.has(entry.storageName));
+    return this.entries.filter((entry) => !entry.removed && !this.#deleted.has(entry.storageName));
+  }
+
+  /** A moved job has an entry in each queue. With no queue named, this gives the latest. */
+  entryOf(incarnation: string, queue?: string) {
+    return this.entries.findLast(
+      (entry) => entry.job.incarnation === incarnation && entry.queue === (queue ?? entry.queue),
+    );
+  }
+
+  /** The stored jobs that have this one's queue and order key. */
+  lineOf({ storageName, job }: Entry) {
+    return this.stored().filter(
+      (entry) => entry.storageName === storageName && entry.job.orderKey === job.orderKey,
+    );
   }
 
   unfinished() {
-    return this.stored().filter(({ job }) => !hasEnded(job) || job.handover || job.keyBusyUntil);
+    return this.stored().filter(
+      ({ job }) => !hasEnded(job) || job.handover || job.keyBusyUntil || job.movingTo,
+    );
   }
 
   /** The jobs of the queue "side" that match. */
   copies(matches: (job: Job) => unknown) {
-    return [...this.entries.values()].filter(({ queue, job }) => queue === "side" && matches(job));
+    return this.entries.filter(({ queue, job }) => queue === "side" && matches(job));
   }
 
-  /** The next job, other than a copy, that is written in `state` within `ms`. */
-  nextToReach(state: string, ms: number) {
+  /** The next job, other than a copy, that is written in `state`, or "moving", within `ms`. */
+  nextToReach(state: string, ms: number, group?: string) {
     return new Promise<Entry | void>((resolve) => {
       this.world.clock.after(ms, resolve);
       this.#watchers.add((entry) => {
-        if (entry.job.state === state && entry.queue !== "side") resolve(entry);
+        const reached = state === "moving" ? entry.job.movingTo : entry.job.state === state;
+        const fits = reached && entry.job.group === (group ?? entry.job.group);
+        if (fits && entry.queue !== "side") resolve(entry);
       });
     });
   }
@@ -107,18 +151,26 @@ export class Ledger {
     if (shard.length > 1) return changes.forEach((change) => this.#documentChanged(change));
     const deleted = this.#deleted.has(storageName);
     if (changes.length > 90) world.count("full transaction");
-    for (const { key, before, after } of changes) {
+    for (const change of changes) {
+      const { key, before, after } = change;
       if (key.includes("|pack|") && after) {
         world.count(`${key.endsWith("|00") ? "shared" : "shrunk"} ${key.split("|")[0]} index row`);
       }
       if (!key.startsWith("job|") || (deleted && !after)) continue;
       const [old, job] = [before && jobIn(before), after && jobIn(after)];
       world.log(() => `${world.caller.instance.name} ${storageName} ${describe(job ?? old, !job)}`);
-      const entry = old ? this.entries.get(old.incarnation) : this.#inserted(storageName, job);
+      const entry = old
+        ? this.entryOf(old.incarnation, queueOf(storageName))
+        : this.#inserted(storageName, job);
       Object.assign(entry, { job: job ?? old, removed: !job, changedAt: world.now });
+      if (old?.behind && !job?.behind) entry.promotedByOld = world.caller.instance.build.old;
       if (job?.state === "running") this.#held(entry, deleted);
-      if (job?.verdict) this.runs.get(job.id + job.holder).recorded = true;
+      const run = job?.verdict && old?.state === "running" && this.runs.get(job.id + job.holder);
+      if (run) run.recorded = job.verdict;
       if (deleted) continue;
+      if (run) this.steps.recorded(run);
+      if (job?.cancelRequested) world.count("job stopped by its group's cancel");
+      checkJobFormat(world, entry, change);
       for (const watcher of this.#watchers) watcher(entry);
       checkTransition(this, entry, old, job);
       if (job) this.#checkBlobs(entry);
@@ -126,35 +178,44 @@ export class Ledger {
     if (!deleted) checkShard(world, partition);
   }
 
-  #documentChanged({ key, before, after }: RowChange) {
+  #documentChanged(change: RowChange) {
     const { world } = this;
-    world.log(() => `${world.caller.instance.name} ${key} ${after && toText(after.fields.part0)}`);
+    const { key, before, after } = change;
+    checkDocumentFormat(world, change);
+    world.log(
+      () =>
+        `${world.caller.instance.name} ${key} ${after?.fields.part0 && toText(after.fields.part0)}`,
+    );
     if (!key.startsWith("queue|") || !after) return;
     const name = key.slice("queue|".length);
     const [old, record] = [before, after].map(
       (row) => row && decodeRecord<QueueRecord>(row.fields),
     );
     this.limits.changed(name, record);
+    if (record.lastSettings && !old?.lastSettings) this.recordedAt.set(name, world.now);
     if (!old?.declaration || record.declaration) return;
     world.count("queue deleted");
     this.#deleted.add(storageNameOf(name, old));
-    for (const entry of this.entries.values()) this.#checkKept(entry);
+    for (const entry of this.entries) this.#checkKept(entry);
   }
 
   #inserted(storageName: string, job: Job) {
     const { world, entries } = this;
-    world.check(!entries.has(job.incarnation), "an incarnation never recurs", job.id);
-    const again = [...entries.values()].some((entry) => entry.job.id === job.id && entry.removed);
+    const again = entries.some((entry) => entry.job.id === job.id && entry.removed);
     if (again) world.count("resubmitted after removal");
     const { payload } = job;
     const bytes = "blob" in payload ? world.store.blobs.peek(payload.blob)?.bytes : payload;
     world.check(bytes || again, "a blob is written before its row", job.id);
     if ("blob" in payload) world.count("payload in a blob");
-    const [queue] = storageName.split(".");
+    const queue = queueOf(storageName);
     const text = bytes ? toText(bytes) : "";
-    const entry = { queue, storageName, place: entries.size, job, text, starts: 0, deaths: 0 };
-    entries.set(job.incarnation, entry as Entry);
-    return entry as Entry;
+    const original = entries.find((entry) => entry.job.incarnation === job.incarnation);
+    const life = original?.life ?? { starts: 0, deaths: 0 };
+    const entry = { queue, storageName, place: entries.length, job, text, life } as Entry;
+    if (original) checkCopy(this, original, entry);
+    entries.push(entry);
+    this.steps.inserted(entry);
+    return entry;
   }
 
   #held(entry: Entry, deleted: boolean) {
@@ -166,9 +227,7 @@ export class Ledger {
     const claim = { entry, holder, instance, attempt, leaseEnd, holdsSlot, claimedAt: world.now };
     this.runs.set(id + holder, claim);
     if (orderKey === undefined || deleted) return;
-    const line = this.stored().filter(
-      ({ storageName, job }) => storageName === entry.storageName && job.orderKey === orderKey,
-    );
+    const line = this.lineOf(entry);
     const first = line.find(({ job }) => inLine(job));
     world.check(first === entry, "an order key's jobs start in the order accepted", id);
     if (line[0] !== entry) world.count("follower started");
@@ -186,8 +245,8 @@ export class Ledger {
   }
 
   /** A producer has been told that `text` is kept as this job. */
-  accepted({ job, duplicate }: Accepted, text: string) {
-    const entry = this.entries.get(job.incarnation);
+  accepted({ job, queue, duplicate }: Accepted, text: string) {
+    const entry = this.entryOf(job.incarnation, queue.name);
     const kept = entry && (entry.text === text || !entry.text);
     this.world.check(kept, "an accepted job is stored, with its own payload", job.id);
     if (duplicate) this.world.count("duplicate submit");
@@ -196,9 +255,9 @@ export class Ledger {
     return entry;
   }
 
-  handlerStarts(instance: Instance, { id, idempotencyKey, attempt, text }: JobContext) {
+  handlerStarts(instance: Instance, { id, queue, idempotencyKey, attempt, text }: JobContext) {
     const { world } = this;
-    const entry = this.entries.get(idempotencyKey);
+    const entry = this.entryOf(idempotencyKey, queue);
     const run = [...this.runs.values()].findLast(
       (run) => run.entry === entry && run.instance === instance && run.attempt === attempt,
     );
@@ -227,30 +286,24 @@ export class Ledger {
     world.log(() => `${run.instance.name} starts ${id.slice(0, 6)} as ${run.holder}`);
     world.check(run && run.startedAt === undefined, "each run has a claim of its own", id);
     world.check(text === run.entry.text, "a payload comes back as it went in", id);
-    run.entry.starts++;
+    run.entry.life.starts++;
+    run.entry.life.ranOnOld ||= run.instance.build.old;
+    if (run.instance.build.old) world.count("job started on 0.1.0");
     run.startedAt = world.now;
     run.active = true;
     run.heldUp = run.instance.stalledUntil > run.claimedAt - 1000;
     this.limits.starts(run);
+    this.groupCancels.starts(run);
     return run;
-  }
-
-  sawStep({ entry, holder }: Run, value: string) {
-    const same = value === (entry.step ??= value) && entry.job.steps.length === 1;
-    this.world.check(same, "every attempt gets a step's one stored value", entry.job.id);
-    if (!value.startsWith(holder)) this.world.count("step replayed");
-  }
-
-  sentFollowUp({ entry }: Run, id: string) {
-    const sent = this.copies((job) => job.key?.startsWith(entry.job.incarnation));
-    this.world.check(sent.length === 1 && sent[0].job.id === id, "a follow-up is sent once", id);
-    this.world.count("follow-up");
   }
 }
 
+const queueOf = (storageName: string) => storageName.split(".")[0];
+
 function describe(job: Job, removed: boolean) {
   const { state, reason, verdict, holder, attempt, orderKey, sequence, behind, handover } = job;
+  const marks = { movingTo: job.movingTo, cancelRequested: job.cancelRequested };
   const shown = { reason, verdict, holder, attempt, orderKey, sequence, behind, handover };
   const time = ((job.leaseEnd ?? job.runAt) - START) / 1000;
-  return `${job.id.slice(0, 6)} ${removed ? "removed" : state} ${time} ${JSON.stringify(shown)}`;
+  return `${job.id.slice(0, 6)} ${removed ? "removed" : state} ${time} ${JSON.stringify({ ...shown, ...marks })}`;
 }

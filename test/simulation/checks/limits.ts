@@ -1,5 +1,5 @@
 /** Pause, concurrency, rate and order, as handlers and consumers see them. */
-import type { Rate } from "../../../shared/api.js";
+import { type Rate } from "../engine.js";
 import type { World } from "../model/world.js";
 import type { Run } from "./ledger.js";
 
@@ -18,13 +18,12 @@ export class Limits {
   readonly #started: Run[] = [];
 
   constructor(private readonly world: World) {
-    for (const queue of ["work", "side", "pull"]) this.#history.set(queue, []);
-    this.changed("work", {});
-    this.changed("side", {});
+    for (const queue of ["work", "next", "side", "pull"]) this.#history.set(queue, []);
+    for (const queue of ["work", "next", "side"]) this.changed(queue, {});
   }
 
   changed(queue: string, { overrides = {} }) {
-    const own = this.world.plan[queue] ?? {};
+    const own = this.world.settingsOf(queue) ?? {};
     if (overrides.paused) this.world.count("paused");
     this.#history.get(queue).push({
       from: this.world.now,

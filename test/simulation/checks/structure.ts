@@ -1,10 +1,9 @@
 /** What must be true of a shard's rows after every transaction. */
-import { labelHash } from "../../../shared/jobs/ids.js";
-import type { Job } from "../../../shared/jobs/job.js";
-import { entriesOf } from "../../../shared/jobs/pack-rows.js";
-import { decodeJob, idOf, timeOf } from "../../../shared/jobs/rows.js";
-import type { Row } from "../../../shared/storage/store.js";
+import { decodeJob, entriesOf, idOf, labelHash, timeOf, type Job, type Row } from "../engine.js";
 import type { World } from "../model/world.js";
+
+/** When a job that is being moved is due. */
+const NEVER = 10 ** 15 - 1;
 
 const decoded = new WeakMap<Row, Job>();
 const hashes = new Map<string, string>();
@@ -27,13 +26,21 @@ export function inLine(job: Job) {
 
 /** Written apart from the engine's own list of a job's rows, so that each checks the other. */
 function expectedPointers(job: Job) {
-  const time = { queued: job.runAt, running: job.leaseEnd }[job.state] ?? job.finishedAt;
-  const waits = job.state === "queued" && job.behind;
+  const time =
+    { queued: job.movingTo ? NEVER : job.runAt, running: job.leaseEnd }[job.state] ??
+    job.finishedAt;
+  const waits = job.behind && inLine(job);
   return [
-    waits ? `behind ${hashOf(job.orderKey)} ${job.sequence}` : `${job.state} ${time}`,
+    waits && `behind ${hashOf(job.orderKey)} ${job.sequence}`,
+    (!waits || job.state === "dead") && `${job.state} ${time}`,
     job.group && `group ${hashOf(job.group)} ${job.state}`,
-    job.state === "queued" && job.runs === 0 && job.expiresAt && `chore ${job.expiresAt}`,
+    job.state === "queued" &&
+      job.runs === 0 &&
+      !job.movingTo &&
+      job.expiresAt &&
+      `chore ${job.expiresAt}`,
     job.handover && `chore ${job.handover.at}`,
+    job.movingTo && `chore ${job.movingTo.finishAt}`,
     job.keyBusyUntil && `chore ${job.keyBusyUntil}`,
   ].flatMap((pointer) => (pointer ? `${job.id} ${pointer}` : []));
 }
@@ -74,7 +81,7 @@ export function checkShard(world: World, partition: string) {
       line.every((job, i) =>
         i === 0
           ? !job.behind
-          : job.behind && job.state === "queued" && job.sequence > line[i - 1].sequence,
+          : job.behind && job.state !== "running" && job.sequence > line[i - 1].sequence,
       );
     world.check(sound, "a line's first job leads it, and all others wait behind", orderKey);
   }

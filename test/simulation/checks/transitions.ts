@@ -1,7 +1,7 @@
 /** Which writes to a job's row are allowed, and what must have happened before each. */
-import type { Job, StoredJson } from "../../../shared/jobs/job.js";
-import { toText } from "../../../shared/text.js";
+import { toText, type Job, type StoredJson } from "../engine.js";
 import type { Entry, Ledger } from "./ledger.js";
+import { checkOriginal } from "./moves.js";
 
 const FIXED = ["id", "incarnation", "key", "orderKey", "group", "sequence", "createdAt"];
 
@@ -12,20 +12,27 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const asked = (action: string) => ["*", id].some((what) => ledger.asked.has(`${action} ${what}`));
   /** The furthest that any instance's clock has come. */
   const latest = world.now + world.skewMs;
-  const settings = world.plan[entry.queue];
+  const settings = world.settingsOf(entry.queue);
+  const unsure = lacksSettings(ledger, entry.queue);
+
+  if (entry.copy) checkOriginal(ledger, old, job);
+  // `checkCopy` has compared a moved job with its original.
+  const moved = ledger.entryOf(entry.job.incarnation, "work")?.copy === entry;
+  if ((entry.copy && !job) || (moved && !old)) return;
 
   if (!job) {
     world.count(old.state === "dead" ? "discarded" : "removed by retention");
     const retained = old.finishedAt + (settings?.retentionSeconds ?? 0) * 1000;
+    check(old.state !== "queued" && old.state !== "running", "no unfinished job is lost");
     if (old.state === "dead") check(asked("discard") && !old.handover, "a dead letter stays");
     else check(retained <= latest, "only an ended job is removed, and only past its retention");
     return;
   }
   if (job.state !== old?.state) world.count([job.state, job.reason].join(" ").trim());
   if (job.state === "dead" && old?.state !== "dead") {
-    entry.deaths++;
+    if (job.handover) entry.life.deaths++;
     check(job.reason && job.errors.length > 0, "a dead letter explains itself");
-    check(!job.handover === !settings?.deadLetterQueue, "a death owes a hand-over");
+    check(!job.handover === !settings?.deadLetterQueue || unsure, "a death owes a hand-over");
   }
   if (!old) return;
 
@@ -36,9 +43,12 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const kept = JSON.stringify(job.steps.slice(0, old.steps.length)) === JSON.stringify(old.steps);
   check(kept, "a step's value never changes");
   if (old.handover && !job.handover) {
-    const copies = ledger.copies(({ key }) => key?.includes(`:${job.incarnation}:`));
+    const copies = ledger.copies(
+      ({ key, headers }) => headers?.["quayside-job"] && key.includes(job.incarnation),
+    );
     const exact = copies.every(({ text }) => text === entry.text);
-    check(copies.length === entry.deaths && exact, "each death is handed over once");
+    if (unsure && copies.length < entry.life.deaths) entry.life.deaths--;
+    check(copies.length === entry.life.deaths && exact, "each death is handed over once");
     world.count("handed over");
   }
 
@@ -66,6 +76,13 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     );
     check(spent === "0,0,0", "waiting costs no attempt");
   }
+}
+
+/** An instance without a queue in its code knows its `deadLetterQueue` only once that is stored. */
+function lacksSettings({ world, recordedAt }: Ledger, queue: string) {
+  const { engine, stalledMs } = world.caller.instance;
+  if (queue === "pull" || engine.app.queues.has(queue)) return false;
+  return world.now - stalledMs - 5000 < (recordedAt.get(queue) ?? Infinity);
 }
 
 function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string) {
@@ -100,7 +117,7 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
     check(run.threw || run.timedOut, "only a handler's own failure costs an attempt");
   }
   if (job.verdict === "failed" || job.verdict === "requeued") {
-    const spentAll = job.failures === (world.plan[queue]?.attempts ?? 15);
+    const spentAll = job.failures === (world.settingsOf(queue)?.attempts ?? 15);
     check(spent === "0,1,0" && spentAll === (job.state === "dead"), "a job gets all its attempts");
   }
 }

@@ -1,16 +1,14 @@
 /** The app under test. A job's payload is a script that tells its handler how to behave. */
-import { defineApp } from "../../../shared/app.js";
-import { PermanentError, RetryAfter } from "../../../shared/errors.js";
-import { INLINE_BYTES } from "../../../shared/jobs/values.js";
-import { defineQueue, type JobContext } from "../../../shared/queues/definition.js";
+import type { JobContext } from "../engine.js";
+import { hasNext, renames } from "../plan.js";
+import { doExtra, PADDING, pause, valueOf } from "./extras.js";
 import type { Ledger, Run } from "../checks/ledger.js";
 import { SOURCE } from "./host.js";
-import { HOST, type Instance } from "./instance.js";
+import { HOST, type Build, type Code, type Instance } from "./instance.js";
 import { START, type World } from "./world.js";
 
 export const LEASE_SECONDS = 6;
 const TIMEOUT_SECONDS = 15;
-const PADDING = ".".repeat(INLINE_BYTES);
 
 export const TICKS = [10, 30, 50].map((second) => START + second * 1000);
 const SCHEDULE = { name: "tick", cron: "10,30,50 0 0 1 1 *", queue: "side" };
@@ -23,35 +21,18 @@ export function scriptOf(name: string, { script, extra }) {
 export function moveOf(world: World, run: Run) {
   const [, moves = "", extra] = run.entry.text.split(" ", 3);
   const script = moves.split(",");
-  const move = script[0] === "killer" ? "kill" : script[run.entry.starts - 1];
+  const move = script[0] === "killer" ? "kill" : script[run.entry.life.starts - 1];
   const ms = { slow: 1500 * LEASE_SECONDS, hang: 2000 * TIMEOUT_SECONDS }[move];
   return { move, extra, ms: ms ?? world.upTo(world.pick([0, 50, 1500])) };
 }
 
-/** A value that names the run that made it. */
-export function valueOf(run: Run, extra?: string) {
-  return `${run.holder} ${extra === "large" ? PADDING : ""}`;
-}
-
-function pause(instance: Instance, ms: number, signal: AbortSignal) {
-  return new Promise<void>((resolve, reject) => {
-    signal.throwIfAborted();
-    const cancel = instance.after(ms, resolve);
-    signal.addEventListener("abort", () => (cancel(), reject(signal.reason)));
-  });
-}
-
 async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run) {
   const { world } = instance;
+  const { PermanentError, RetryAfter } = instance.build.code;
   if (job.queue === "side") return valueOf(run);
   const { move, extra, ms } = moveOf(world, run);
   if (extra === "instant") return valueOf(run);
-  if (extra === "step" || extra === "large") {
-    ledger.sawStep(run, await job.step("step", () => valueOf(run, extra)));
-  } else if (extra === "send") {
-    const options = { contentType: "text/plain" };
-    ledger.sentFollowUp(run, (await job.send("send", "side", `after:${run.holder}`, options)).id);
-  } else if (extra === "progress") job.progress(run.holder);
+  await doExtra(ledger, job, run, extra);
   await pause(instance, ms, job.signal);
   if (move === "kill" && !world.calm) instance.crash();
   if (move === "later") throw new RetryAfter(world.pick([0, 3]));
@@ -60,18 +41,27 @@ async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run
   return valueOf(run, extra);
 }
 
-/** Returns a function that gives each instance the app, with handlers that run on that instance. */
-export function defineSimulatedApp(world: World, ledger: Ledger) {
-  const { work, workers, schedule } = world.plan;
+/** A build of the app, whose handlers run on the instance that it is put on. */
+export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
+  const { world } = ledger;
+  const { plan } = world;
   const common = { leaseSeconds: LEASE_SECONDS, timeoutSeconds: TIMEOUT_SECONDS, handler() {} };
-  const queues = [
-    defineQueue({ ...common, ...work, name: "work", workers, source: { queue: SOURCE } }),
-    defineQueue({ ...common, name: "side", retentionSeconds: 7200 }),
-  ];
-  const topics = [{ name: "events", bindings: [{ queue: "work", patterns: ["#"] }] }];
-  const app = defineApp({ queues, topics, schedules: schedule ? [SCHEDULE] : [] }, HOST);
+  const names = new Set([main, ...(hasNext(plan) && !renames(plan) ? ["next"] : [])]);
+  const queues = [...names].map((name) => {
+    const source = name === main ? { queue: SOURCE } : undefined;
+    return code.defineQueue({
+      ...common,
+      ...world.settingsOf(name),
+      name,
+      workers: plan.workers,
+      source,
+    });
+  });
+  queues.push(code.defineQueue({ ...common, name: "side", retentionSeconds: 7200 }));
+  const topics = [{ name: "events", bindings: [{ queue: main, patterns: ["#"] }] }];
+  const app = code.defineApp({ queues, topics, schedules: plan.schedule ? [SCHEDULE] : [] }, HOST);
 
-  return (instance: Instance) => {
+  function appOf(instance: Instance) {
     async function handler(job: JobContext) {
       if (!instance.alive) return;
       const run = ledger.handlerStarts(instance, job);
@@ -90,5 +80,6 @@ export function defineSimulatedApp(world: World, ledger: Ledger) {
     }
     const own = queues.map((queue) => ({ ...queue, options: { ...queue.options, handler } }));
     return { ...app, queues: new Map(own.map((queue) => [queue.name, queue])) };
-  };
+  }
+  return { code, old, main, appOf };
 }

@@ -1,18 +1,15 @@
 /** A pull consumer. It follows the same scripts as a handler, through any instance. */
-import type { ReceivedJob } from "../../../shared/api.js";
-import { Refusal } from "../../../shared/errors.js";
-import { openForConsumer } from "../../../shared/pull/access.js";
-import { receive } from "../../../shared/pull/receive.js";
-import { finishJob, settleJob, touchJob } from "../../../shared/pull/settle.js";
+import type { ReceivedJob } from "../engine.js";
 import type { Ledger } from "../checks/ledger.js";
-import { LEASE_SECONDS, moveOf, valueOf } from "./app.js";
+import { LEASE_SECONDS, moveOf } from "./app.js";
+import { valueOf } from "./extras.js";
 import { insist, request } from "./instance.js";
 import type { World } from "./world.js";
 
 const TOUCH_MS = (LEASE_SECONDS * 1000) / 3;
 
-const onQueue = (work) => async (engine) =>
-  work(engine, await openForConsumer(engine, "pull", undefined));
+const onQueue = (work) => async (engine, code) =>
+  work(engine, await code.openForConsumer(engine, "pull", undefined), code);
 
 async function work(world: World, ledger: Ledger, job: ReceivedJob) {
   const { receipt } = job;
@@ -21,11 +18,11 @@ async function work(world: World, ledger: Ledger, job: ReceivedJob) {
   if (move === "slow") {
     for (let left = ms; left > 0; left -= TOUCH_MS) {
       await world.sleep(TOUCH_MS);
-      const { error } = await request(
+      const { refusal } = await request(
         world,
-        onQueue((engine, queue) => touchJob(engine, queue, receipt)),
+        onQueue((engine, queue, code) => code.touchJob(engine, queue, receipt)),
       );
-      if (error instanceof Refusal) return void (run.active = false);
+      if (refusal) return void (run.active = false);
     }
     // One that hangs does not touch its job, and so comes back with a superseded receipt.
   } else await world.sleep(move === "hang" ? 2000 * LEASE_SECONDS : ms);
@@ -39,14 +36,14 @@ async function work(world: World, ledger: Ledger, job: ReceivedJob) {
     later: { type: "requeued", fault, retrySeconds: 1 },
   }[move];
   run.threw = verdict !== undefined;
-  const settle = onQueue((engine, queue) =>
+  const settle = onQueue((engine, queue, code) =>
     verdict
-      ? settleJob(engine, queue, receipt, verdict)
-      : finishJob(engine, queue, receipt, valueOf(run, extra)),
+      ? code.settleJob(engine, queue, receipt, verdict)
+      : code.finishJob(engine, queue, receipt, valueOf(run, extra)),
   );
-  const { value, error } = await insist(world, 3, settle);
+  const { value, refusal } = await insist(world, 3, settle);
   world.check(!value || run.recorded, "a verdict that was acknowledged is stored", job.id);
-  if (error instanceof Refusal) world.count(`refused: ${error.code}`);
+  if (refusal) world.count(`refused: ${refusal}`);
 }
 
 /** To keep schedules short, it polls only while its queue has something to wait for. */
@@ -59,7 +56,7 @@ export async function consume(world: World, ledger: Ledger, until: () => boolean
     const options = { max: 1 + world.upTo(2), waitSeconds: world.pick([0, 1, 2]) };
     const { value: jobs } = await request(
       world,
-      onQueue((engine, queue) => receive(engine, queue, options)),
+      onQueue((engine, queue, code) => code.receive(engine, queue, options)),
     );
     for (const job of jobs ?? []) world.spawn(work(world, ledger, job));
     if (world.calm && jobs?.length === 0 && options.waitSeconds === 2) {

@@ -1,5 +1,5 @@
 /** The network between one instance and storage. */
-import { StorageError, type Store } from "../../../shared/storage/store.js";
+import { ConflictError, type Store } from "../engine.js";
 import { CALL_FAULTS } from "../plan.js";
 import type { Instance } from "./instance.js";
 
@@ -17,6 +17,10 @@ const never = () => new Promise<never>(() => {});
 export function faultyStore(instance: Instance): Store {
   const { world } = instance;
   const { store, plan } = world;
+  const { code } = instance.build;
+  /** The store is today's, and 0.1.0 knows a conflict only by its own class. */
+  const own = (error) =>
+    error instanceof ConflictError ? new code.ConflictError(error.index) : error;
   const faults = CALL_FAULTS.filter((fault) => plan.trouble?.faults.includes(fault));
 
   function apply<T>(effect: () => Promise<T>, late = false) {
@@ -30,7 +34,7 @@ export function faultyStore(instance: Instance): Store {
       const send = (replyMs: number) => {
         apply(effect).then(
           (value) => instance.after(replyMs, () => resolve(value)),
-          (error) => instance.after(replyMs, () => reject(error)),
+          (error) => instance.after(replyMs, () => reject(own(error))),
         );
       };
       if (world.random() < 0.5) send(ms);
@@ -41,7 +45,7 @@ export function faultyStore(instance: Instance): Store {
   function refuse(ms = 1 + world.upTo(plan.latencyMs)) {
     instance.stall(ms + 500);
     return new Promise<never>((_, reject) =>
-      instance.after(ms, () => reject(new StorageError("Storage did not answer."))),
+      instance.after(ms, () => reject(new code.StorageError("Storage did not answer."))),
     );
   }
 
@@ -99,9 +103,14 @@ export function faultyStore(instance: Instance): Store {
     table: {
       get: (partition, key) => call("read", () => table.get(partition, key)),
       list(partition, range) {
+        // A later page of a group is slow, which gives the group's jobs time to move on.
+        if (/^group\|\w+\|\w/.test(range.from)) {
+          return travel(world.upTo(1000), () => call("read", () => table.list(partition, range)));
+        }
         const lookUp = range.from.startsWith("order|") || range.from.startsWith("behind|");
         return call(lookUp ? "read" : "list", () => table.list(partition, range));
       },
+      nextPartition: (...from) => call("list", () => table.nextPartition(...from)),
       commit: (partition, operations) => call("write", () => table.commit(partition, operations)),
       delete: (partition, key, etag) => call("write", () => table.delete(partition, key, etag)),
     },

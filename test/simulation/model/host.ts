@@ -1,9 +1,6 @@
 /** The Functions host's queue listeners: delivery, redelivery and moves to the poison queue. */
-import { deliverPoisoned, deliverWakeUp } from "../../../shared/running/deliver.js";
-import { deliverSource } from "../../../shared/sources.js";
-import type { Message } from "../../../shared/storage/store.js";
-import { toBytes } from "../../../shared/text.js";
-import { HOST, request } from "./instance.js";
+import { toBytes, type Message } from "../engine.js";
+import { HOST, request, type Instance } from "./instance.js";
 import type { World } from "./world.js";
 
 export const SOURCE = "inbox";
@@ -13,13 +10,30 @@ const HIDE_SECONDS = 600;
 const RETRY_MS = 2000;
 const MAX_DEQUEUE_COUNT = 5;
 
+/** The function that takes a Storage queue's messages, and the instances that have it. */
 function triggerOf(name: string) {
-  if (name === SOURCE) return (engine, message) => deliverSource(engine, "work", message);
+  if (name === SOURCE) {
+    return {
+      run:
+        (message) =>
+        (engine, code, { main }) =>
+          code.deliverSource(engine, main, message),
+    };
+  }
   const [, subject, poison] = /^quayside-(\w+)(-poison)?$/.exec(name) ?? [];
   if (!subject) return undefined;
-  const deliver = poison ? deliverPoisoned : deliverWakeUp;
   const queue = subject === "quayside" ? undefined : subject;
-  return (engine, message) => deliver(engine, queue, message, QUIET);
+  return {
+    run: (message) => (engine, code) =>
+      (poison ? code.deliverPoisoned : code.deliverWakeUp)(engine, queue, message, QUIET),
+    listens: ({ engine }: Instance) => !queue || engine.app.queues.has(queue),
+  };
+}
+
+/** Nobody listens to the wake-ups of a queue that has left the code. */
+export function isHeard(world: World, name: string) {
+  const listens = triggerOf(name)?.listens;
+  return !listens || world.instances.some(listens);
 }
 
 export function startHost(world: World) {
@@ -30,6 +44,7 @@ export function startHost(world: World) {
   }
 
   async function poll(name: string) {
+    if (!isHeard(world, name)) return;
     const messages = await world.store.queue(name).receive(32, HIDE_SECONDS);
     await Promise.all(messages.map((message) => deliver(name, message)));
   }
@@ -43,10 +58,12 @@ export function startHost(world: World) {
     const { id, insertedAt, text, dequeueCount } = message;
     const hasPoisonQueue = !name.endsWith("-poison");
     if (dequeueCount <= MAX_DEQUEUE_COUNT) {
-      const { error, killed } = await request(world, (engine) =>
-        triggerOf(name)(engine, { id, insertedAt, bytes: toBytes(text) }),
-      );
-      world.check(!error || !world.calm, "a trigger throws only when storage fails", error?.stack);
+      const { run, listens } = triggerOf(name);
+      const reply = await request(world, run({ id, insertedAt, bytes: toBytes(text) }), listens);
+      if (!reply) return;
+      const { error, killed } = reply;
+      const excused = !world.calm || error?.name === "NewerFormatError";
+      world.check(!error || excused, "a trigger throws only when storage fails", error?.stack);
       if (killed) return showAfter(HIDE_SECONDS * 1000);
       if (!error)
         return world.strikes("duplicate wake-up") ? showAfter(RETRY_MS) : queue.delete(message);

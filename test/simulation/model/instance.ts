@@ -1,7 +1,5 @@
-import type { App } from "../../../shared/app.js";
-import { createEngine, type Engine } from "../../../shared/engine.js";
-import { Refusal } from "../../../shared/errors.js";
-import { StorageError } from "../../../shared/storage/store.js";
+import * as today from "../engine.js";
+import type { App, Engine } from "../engine.js";
 import { faultyStore } from "./faulty-store.js";
 import type { World } from "./world.js";
 
@@ -12,8 +10,23 @@ export const HOST = {
   development: true,
 };
 
+/** The exports of today's engine, or those of 0.1.0. Each has error classes of its own. */
+export type Code = typeof today;
+
+/** What a deployment puts on an instance. */
+export interface Build {
+  code: Code;
+  /** Whether the code is that of 0.1.0. */
+  old: boolean;
+  /** The queue that the app's producers, source and topic feed: "work", or "next" once renamed. */
+  main: string;
+  appOf(instance: Instance): App;
+}
+
+type Work<T> = (engine: Engine, code: Code, build: Build) => Promise<T>;
+
 /** How a call into an instance ended. A killed host says nothing of the messages that it held. */
-export type Reply<T> = { value?: T; error?: Error; killed?: boolean };
+export type Reply<T> = { value?: T; error?: Error; refusal?: string; killed?: boolean };
 
 /** One worker process, with a real engine. It may be wrong about the time, freeze or die. */
 export class Instance {
@@ -31,12 +44,12 @@ export class Instance {
   constructor(
     readonly world: World,
     readonly name: string,
-    private readonly appOf: (instance: Instance) => App,
+    readonly build: Build,
   ) {
     this.aheadMs = world.pick([0, world.skewMs, world.upTo(world.skewMs)]);
     if (this.aheadMs > 0) world.count("clock skew");
-    this.engine = createEngine({
-      app: appOf(this),
+    this.engine = build.code.createEngine({
+      app: build.appOf(this),
       store: faultyStore(this),
       host: HOST,
       random: world.random,
@@ -73,14 +86,22 @@ export class Instance {
     const killed = world.random() < 0.3;
     world.count(killed ? "host killed" : "worker crashed");
     world.log(() => `${this.name} ${killed ? "is killed" : "crashes"}`);
-    for (const end of this.open) end({ error: new StorageError("The instance died."), killed });
-    world.instances.splice(world.instances.indexOf(this), 1);
-    world.instances.push(new Instance(world, `${this.name}'`, this.appOf));
+    for (const end of this.open) end({ error: new Error("The instance died."), killed });
+    if (this.engine.stopping) return;
+    this.stop();
+    world.instances.push(new Instance(world, `${this.name}'`, this.build));
+  }
+
+  /** It is given nothing more to do, and finishes what it has begun. */
+  stop() {
+    this.engine.stopping = true;
+    this.world.instances.splice(this.world.instances.indexOf(this), 1);
   }
 
   /** One invocation. It may be refused or meet a storage failure, but may throw nothing else. */
-  invoke<T>(work: (engine: Engine) => Promise<T>): Promise<Reply<T>> {
-    const { world } = this;
+  invoke<T>(work: Work<T>): Promise<Reply<T>> {
+    const { world, engine, build } = this;
+    const { code } = build;
     return new Promise((resolve) => {
       const end = (reply: Reply<T>) => {
         this.open.delete(end);
@@ -88,30 +109,32 @@ export class Instance {
         resolve(reply);
       };
       const fail = (error: Error) => {
-        const expected = error instanceof Refusal || error instanceof StorageError;
+        const refusal = error instanceof code.Refusal ? error.code : undefined;
+        const expected = refusal || error instanceof code.StorageError;
         world.check(expected, "only refusals and storage failures are thrown", error.stack);
-        end({ error });
+        if (build.old && error.name === "NewerFormatError") world.count("0.1.0 left a newer row");
+        end({ error, refusal });
       };
       const cancelTimeout = world.clock.after(HOST.timeoutSeconds * 1000, () => {
         world.check(this.stalledMs > 0, "an invocation ends within the host's timeout", this.name);
         this.crash();
       });
       this.open.add(end);
-      this.after(0, () => void work(this.engine).then((value) => end({ value }), fail));
+      this.after(0, () => void work(engine, code, build).then((value) => end({ value }), fail));
     });
   }
 }
 
-/** Calls some instance, as a load balancer would. */
-export function request<T>(world: World, work: (engine: Engine) => Promise<T>) {
-  return world.pick(world.instances).invoke(work);
+/** Calls some instance, as a load balancer would, out of those that `can` serve the call. */
+export function request<T>(world: World, work: Work<T>, can?: (instance: Instance) => boolean) {
+  return world.pick(can ? world.instances.filter(can) : world.instances)?.invoke(work);
 }
 
 /** Repeats a request that met a failure, as a client would. */
-export async function insist<T>(world: World, tries: number, work: (engine: Engine) => Promise<T>) {
+export async function insist<T>(world: World, tries: number, work: Work<T>, can?) {
   for (;;) {
-    const reply = await request(world, work);
-    if (!(reply.error instanceof StorageError) || --tries === 0) return reply;
+    const reply = await request(world, work, can);
+    if (!reply?.error || reply.refusal || --tries === 0) return reply;
     await world.sleep(world.upTo(2000));
   }
 }

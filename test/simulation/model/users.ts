@@ -1,18 +1,10 @@
 /** What producers and operators do, and what the answers that they get must mean. */
-import { Refusal } from "../../../shared/errors.js";
-import { cancelJob, manageJobs } from "../../../shared/jobs/manage.js";
-import { submissionOf } from "../../../shared/jobs/send.js";
-import { submit, submitMany } from "../../../shared/jobs/submit.js";
-import { declareQueue, overrideQueue } from "../../../shared/queues/declare.js";
-import { deleteQueue } from "../../../shared/queues/delete.js";
-import { requireQueue } from "../../../shared/queues/registry.js";
-import { sweep } from "../../../shared/sweep/sweep.js";
-import { bind } from "../../../shared/topics/bindings.js";
-import { publish } from "../../../shared/topics/publish.js";
+import { hasNext, renames } from "../plan.js";
 import type { Ledger } from "../checks/ledger.js";
 import { LEASE_SECONDS, scriptOf } from "./app.js";
 import { QUIET, SOURCE } from "./host.js";
 import { insist, request } from "./instance.js";
+import { moveJobs } from "./mover.js";
 import type { World } from "./world.js";
 
 const BULK_JOBS = 60;
@@ -29,17 +21,18 @@ export class Users {
 
   /** `name` is unique to the action. */
   async perform(action, name: string) {
-    const queue = action.pull && this.world.plan.pull ? "pull" : "work";
+    const { plan } = this.world;
+    const queue = { pull: plan.pull, next: hasNext(plan) }[action.queue] ? action.queue : "work";
     this.world.log(() => `user ${name} on ${queue}: ${JSON.stringify(action)}`);
     const reply = await this[action.type]({ ...action, name, queue });
-    if (reply?.error instanceof Refusal) this.world.count(`refused: ${reply.error.code}`);
+    if (reply?.refusal) this.world.count(`refused: ${reply.refusal}`);
   }
 
   declare() {
     const declaration = { ...this.world.plan.pull, kind: "pull", leaseSeconds: LEASE_SECONDS };
-    return insist(this.world, 3, async (engine) => {
-      await declareQueue(engine, "pull", declaration);
-      await bind(engine, "events", "pull", ["order.*"]);
+    return insist(this.world, 3, async (engine, code) => {
+      await code.declareQueue(engine, "pull", declaration);
+      await code.bind(engine, "events", "pull", ["order.*"]);
     });
   }
 
@@ -56,7 +49,7 @@ export class Users {
     };
   }
 
-  async submit({ name, queue, items: planned, bulk, triplets }) {
+  async submit({ name, queue, items: planned, bulk = false, triplets = false }) {
     const { world, ledger } = this;
     const plain = { ...planned[0], key: undefined, job: { script: [], extra: "none" } };
     const instant = { group: plain.group, job: { script: [], extra: "instant" } };
@@ -65,12 +58,17 @@ export class Users {
       ...Array(triplets ? 3 : 0).fill(instant),
     ];
     const items = [...planned, ...added].map((item, i) => this.#item(item, `${name}.${i}`));
-    const reply = await insist(world, 1 + world.upTo(2), async (engine) =>
-      submitMany(engine, await requireQueue(engine, queue), items.map(submissionOf)),
-    );
+    const reply = await insist(world, 1 + world.upTo(2), async (engine, code, { main }) => {
+      const target = await code.requireQueue(engine, queue === "work" ? main : queue);
+      return code.submitMany(
+        engine,
+        target,
+        items.map((item) => code.submissionOf(item)),
+      );
+    });
     const places = new Map<string, number>();
     reply.value?.forEach((result, i) => {
-      if (result instanceof Refusal) return world.count(`refused: ${result.code}`);
+      if (result instanceof Error) return world.count(`refused: ${result.code}`);
       const { place } = ledger.accepted(result, items[i].data);
       const { orderKey } = items[i];
       if (result.duplicate || !orderKey) return;
@@ -84,13 +82,14 @@ export class Users {
   async publish({ name, item: planned }) {
     const { world, ledger } = this;
     const item = { ...this.#item(planned, name), key: name };
-    const submission = { ...submissionOf(item), routingKey: "order.placed" };
-    const reply = await insist(world, 3, (engine) =>
-      publish(engine, "events", submission, { mandatory: true }),
-    );
+    let bound: string;
+    const reply = await insist(world, 3, (engine, code, { main }) => {
+      bound = (world.plan.pull ? [main, "pull"] : [main]).sort().join();
+      const submission = { ...code.submissionOf(item), routingKey: "order.placed" };
+      return code.publish(engine, "events", submission, { mandatory: true });
+    });
     if (!reply.value) return reply;
     const reached = reply.value.map((copy) => ledger.accepted(copy, item.data).queue).join();
-    const bound = world.plan.pull ? "pull,work" : "work";
     world.check(reached === bound || this.#deletes > 0, "each bound queue gets one copy", reached);
     if (reply.value.length > 1) world.count("fan-out");
   }
@@ -124,21 +123,50 @@ export class Users {
 
   async resubmit({ queue, entry: { text, job } }) {
     const { key, orderKey, group, contentType } = job;
-    const submission = submissionOf({ data: text, contentType, key, orderKey, group });
-    const { value } = await insist(this.world, 2, async (engine) =>
-      submit(engine, await requireQueue(engine, queue), submission),
+    const item = { data: text, contentType, key, orderKey, group };
+    const { value } = await insist(this.world, 2, async (engine, code) =>
+      code.submit(engine, await code.requireQueue(engine, queue), code.submissionOf(item)),
     );
     if (value) this.ledger.accepted(value, text);
   }
 
-  manage(action, { queue, by, pick = 0, target = undefined }) {
+  async manage(action, { queue, by, pick = 0, target = undefined, group = "g" }) {
+    const { world, ledger } = this;
     const id = by === "id" ? (target ?? this.#target(queue, pick, ["dead"])) : "*";
     if (!id) return;
-    this.ledger.asked.add(`${action} ${id}`);
-    const selection = { id: { ids: [id] }, group: { group: "g" }, all: { all: true } }[by];
-    return insist(this.world, 2, async (engine) =>
-      manageJobs(engine, await requireQueue(engine, queue), action, selection),
-    );
+    ledger.asked.add(`${action} ${id}`);
+    const selection = { id: { ids: [id] }, group: { group }, all: { all: true } }[by];
+    for (let cursor; ;) {
+      const reply = await insist(world, 2, async (engine, code, { old }) => {
+        if (action === "cancel") ledger.groupCancels.begins(queue, group, old);
+        const found = await code.requireQueue(engine, queue);
+        return code.manageJobs(engine, found, action, { ...selection, cursor });
+      });
+      cursor = reply.value?.cursor;
+      if (!cursor) return reply;
+    }
+  }
+
+  async cancelLine({ name, queue, length, waitMs }) {
+    const item = { job: { script: [], extra: "instant" }, orderKey: name, group: name };
+    await this.submit({ name, queue, items: Array(length).fill(item) });
+    const moving = await this.ledger.nextToReach("running", 5000, name);
+    await this.world.sleep(this.world.upTo(waitMs));
+    return this.manage("cancel", { queue: moving?.queue ?? queue, by: "group", group: name });
+  }
+
+  async move({ requests = [] }) {
+    const racing = requests.length > 0 && this.race({ state: "moving", requests });
+    return (await Promise.all([this.#move(), racing]))[0];
+  }
+
+  async #move() {
+    const { world, ledger } = this;
+    if (renames(world.plan)) return moveJobs(ledger);
+    await this.override({ queue: "work", change: { paused: true } });
+    const reply = await moveJobs(ledger);
+    await this.override({ queue: "work", change: { paused: false } });
+    return reply;
   }
 
   async cancel(action) {
@@ -147,10 +175,10 @@ export class Users {
     const id = action.target ?? this.#target(action.queue, action.pick, ["queued", "running"]);
     if (!id) return;
     ledger.asked.add(`cancel ${id}`);
-    const reply = await insist(world, 2, async (engine) =>
-      cancelJob(engine, await requireQueue(engine, action.queue), id),
+    const reply = await insist(world, 2, async (engine, code) =>
+      code.cancelJob(engine, await code.requireQueue(engine, action.queue), id),
     );
-    const state = reply.value && ledger.entries.get(reply.value.incarnation).job.state;
+    const state = reply.value && ledger.entryOf(reply.value.incarnation).job.state;
     world.check(!state || state === "cancelled", "a cancel that was acknowledged is stored", id);
     return reply;
   }
@@ -160,22 +188,27 @@ export class Users {
   }
 
   discard(action) {
+    // A move that was cut short knows its copy only while that exists, and would make another.
+    const moving = this.ledger.stored().some(({ job }) => job.movingTo);
+    if (moving && action.queue === "next") return;
     return this.manage("discard", action);
   }
 
   override({ queue, change }) {
-    return insist(this.world, 2, (engine) => overrideQueue(engine, queue, change));
+    return insist(this.world, 2, (engine, code) => code.overrideQueue(engine, queue, change));
   }
 
   sweep() {
-    return request(this.world, (engine) => sweep(engine, QUIET));
+    return request(this.world, (engine, code) => code.sweep(engine, QUIET));
   }
 
   async delete({ force }) {
     if (!this.world.plan.pull) return;
     this.#deletes++;
     if (force) this.ledger.asked.add("force");
-    const reply = await request(this.world, (engine) => deleteQueue(engine, "pull", force));
+    const reply = await request(this.world, (engine, code) =>
+      code.deleteQueue(engine, "pull", force),
+    );
     await this.world.sleep(this.world.upTo(3000));
     await this.declare();
     return reply;

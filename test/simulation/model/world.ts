@@ -1,6 +1,4 @@
-import { sleep } from "../../../shared/clock.js";
-import { createManualClock, settle } from "../../../shared/manual-clock.js";
-import { createMemoryStore } from "../../../shared/storage/memory.js";
+import { createManualClock, createMemoryStore, settle, sleep } from "../engine.js";
 import { FAULTY_MS, type Fault, type Plan } from "../plan.js";
 import type { Instance } from "./instance.js";
 
@@ -24,6 +22,7 @@ export class World {
   readonly clock = createManualClock(START);
   readonly random;
   readonly store;
+  /** Those that are given requests and messages. */
   readonly instances: Instance[] = [];
   /** How often each fault and each outcome occurred. */
   readonly seen: Record<string, number> = {};
@@ -55,6 +54,11 @@ export class World {
 
   get faulty() {
     return !this.calm && this.started && this.now < START + FAULTY_MS;
+  }
+
+  /** A queue's options. "next" keeps its jobs long enough to know a move that is repeated. */
+  settingsOf(queue: string) {
+    return queue === "next" ? { ...this.plan.work, retentionSeconds: 7200 } : this.plan[queue];
   }
 
   upTo(most: number) {

@@ -1,0 +1,38 @@
+/** The cancel of a group, as the jobs of an order key meet it. */
+import type { Ledger, Run } from "./ledger.js";
+
+export class GroupCancels {
+  /** The first cancel of each group of a queue. */
+  readonly #first = new Map<string, { at: number; jobs: number; old: boolean }>();
+
+  constructor(private readonly ledger: Ledger) {}
+
+  /** An instance has begun to cancel the group. */
+  begins(queue: string, group: string, old: boolean) {
+    const { world, entries } = this.ledger;
+    const key = `${queue} ${group}`;
+    const first = this.#first.get(key) ?? { at: world.now, jobs: entries.length, old };
+    this.#first.set(key, { ...first, old: first.old || old });
+  }
+
+  /** Jobs that came after the cancel began are not its to take. 0.1.0 promised none of this. */
+  starts({ entry }: Run) {
+    const { ledger } = this;
+    const { id, group, orderKey, createdAt } = entry.job;
+    const cancel = orderKey !== undefined && this.#first.get(`${entry.queue} ${group}`);
+    if (!cancel || cancel.old || entry.promotedByOld) return;
+    if (entry.place >= cancel.jobs || createdAt > cancel.at) return;
+    ledger.world.count("job started during its group's cancel");
+    const passed = ledger.entries.find(
+      ({ job, storageName, place }) =>
+        place < entry.place &&
+        storageName === entry.storageName &&
+        job.orderKey === orderKey &&
+        job.group === group &&
+        job.state === "cancelled" &&
+        job.reason !== "expired" &&
+        !ledger.asked.has(`cancel ${job.id}`),
+    );
+    ledger.world.check(!passed, "no job of a group runs past one that its cancel took", id);
+  }
+}

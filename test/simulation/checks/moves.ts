@@ -1,0 +1,38 @@
+/** A move puts a copy of a job in another queue, and then removes the original. */
+import type { Job } from "../engine.js";
+import { renames } from "../plan.js";
+import type { Entry, Ledger } from "./ledger.js";
+import { inLine } from "./structure.js";
+
+/** What a move must not change. */
+function essenceOf({ job, text }: Entry) {
+  const { key, orderKey, group, state, expiresAt, contentType, attempt, failures, errors } = job;
+  const steps = job.steps.map(({ name, at }) => [name, at]);
+  const due = state === "queued" && job.runAt;
+  const labels = { key, orderKey, group, expiresAt, contentType };
+  return JSON.stringify({ ...labels, text, state, due, attempt, failures, errors, steps });
+}
+
+export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
+  const { world } = ledger;
+  const { id, orderKey, state } = original.job;
+  const check = (holds: unknown, promise: string) => world.check(holds, promise, id);
+  check(ledger.asked.has("move") && original.queue === "work", "no job is moved unasked");
+  check(!original.copy && !original.removed && copy.queue === "next", "a move makes one copy");
+  check(essenceOf(original) === essenceOf(copy), "a moved job is as it was");
+  const line = ledger.lineOf(original).filter((entry) => inLine(entry.job) && !entry.copy);
+  check(orderKey === undefined || line[0] === original, "a move keeps an order key's order");
+  original.copy = copy;
+  world.count(`moved ${state} job`);
+  if (!renames(world.plan)) world.count("move from a paused queue");
+  if (orderKey !== undefined && copy.job.behind) world.count(`moved ${state} follower`);
+  if (copy.job.steps.length > 0) world.count("moved job with steps");
+}
+
+/** Once its copy exists, an original may only be promoted or removed. */
+export function checkOriginal(ledger: Ledger, old: Job, job?: Job) {
+  if (!job && old.movingTo?.finishAt < ledger.world.now)
+    ledger.world.count("abandoned move finished");
+  const stays = !job || job.state === old.state;
+  ledger.world.check(stays, "a moved job lives on in one queue only", old.id);
+}

@@ -1,0 +1,56 @@
+/** An operator who moves the jobs of "work" to "next". */
+import type { Entry, Ledger } from "../checks/ledger.js";
+import { insist, request, type Instance } from "./instance.js";
+import type { Users } from "./users.js";
+import { START } from "./world.js";
+
+const LISTED_WITHIN_MS = 5 * 60_000;
+
+/** 0.1.0 has no move, and a build from before a rename has no "next". */
+const canMove = ({ build, engine }: Instance) => !build.old && engine.app.queues.has("next");
+
+export async function moveJobs({ world, asked }: Ledger) {
+  asked.add("move");
+  for (let cursor; ;) {
+    const move = async (engine, code) =>
+      code.moveJobs(engine, await code.requireQueue(engine, "work"), { to: "next", cursor });
+    const reply = await insist(world, 2, move, canMove);
+    if (reply?.value?.skipped > 0) world.count("move skipped a job");
+    cursor = reply?.value?.cursor;
+    if (!cursor) return reply;
+  }
+}
+
+/** The unfinished and dead jobs of "work". */
+export function leftBehind(ledger: Ledger) {
+  const kept = ({ job }: Entry) => job.state !== "done" && job.state !== "cancelled";
+  return ledger.stored().filter((entry) => entry.queue === "work" && kept(entry));
+}
+
+/** Once a rename is over and faults have stopped, takes all that it can out of the old queue. */
+export async function emptyRetiredQueue(ledger: Ledger, users: Users) {
+  const { world } = ledger;
+  if (leftBehind(ledger).length === 0) return;
+  const { value: queues } = await request(world, (engine, code) =>
+    code.forEachQueue(engine, async (queue) => queue),
+  );
+  const retired = queues?.some(({ name, kind }) => name === "work" && kind === "retired");
+  // Each instance looks for retired queues now and then, more often while it is young.
+  world.check(
+    retired || world.now < START + LISTED_WITHIN_MS,
+    "a queue that leaves the code is listed",
+  );
+  if (!retired) return;
+  world.count("queue retired");
+  await moveJobs(ledger);
+
+  // A job whose key the target holds stays, with the rest of its order key. The operator ends it.
+  for (const entry of leftBehind(ledger)) {
+    const { id, key, orderKey, state } = entry.job;
+    const clashes = ledger
+      .stored()
+      .some(({ queue, job }) => queue === "next" && job.key === key && job.orderKey === orderKey);
+    if (key === undefined || !clashes || entry.copy) continue;
+    await users[state === "dead" ? "discard" : "cancel"]({ queue: "work", by: "id", target: id });
+  }
+}
