@@ -1,5 +1,5 @@
 /** What an operator can do. An action outlives the view that started it. */
-import type { BulkReply, MoveReply } from "../shared/api.js";
+import type { BulkReply, MoveReply } from "../shared/model/api.js";
 import { manage } from "./api.js";
 import { plural } from "./format.js";
 import { refreshAfterAction } from "./queries.js";

@@ -1,4 +1,4 @@
-import type { JobState, QueueSettings, QueueStatus } from "../shared/api.js";
+import type { JobState, QueueSettings, QueueStatus } from "../shared/model/api.js";
 
 export const STATE_NAMES: Record<JobState, string> = {
   queued: "Queued",

@@ -2,10 +2,10 @@
 import { existsSync, readFileSync } from "node:fs";
 import path from "node:path";
 import { parse, type ParseError } from "jsonc-parser";
-import { wrongApp } from "../shared/app.js";
-import type { HostSettings } from "../shared/engine.js";
+import { toText } from "../shared/base/text.js";
+import type { HostSettings } from "../shared/engine/engine.js";
+import { wrongApp } from "../shared/model/app.js";
 import type { Settings } from "../shared/storage/azure/index.js";
-import { toText } from "../shared/text.js";
 
 export interface Host extends HostSettings {
   /** The prefix of every HTTP route in the app. */

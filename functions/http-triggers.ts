@@ -1,9 +1,9 @@
 import { app } from "@azure/functions";
-import type { Engine } from "../shared/engine.js";
+import { inTrace } from "../shared/base/tracing.js";
+import type { Engine } from "../shared/engine/engine.js";
+import type { Hooks } from "../shared/features/webhooks/hooks.js";
 import { AREAS, needsKey, type Role } from "../shared/http/roles.js";
 import type { Server } from "../shared/http/serve.js";
-import type { Hooks } from "../shared/webhooks/hooks.js";
-import { inTrace } from "../shared/telemetry/otel.js";
 import { incomingOf, prepareRequestsOf } from "./http-request.js";
 
 export interface HttpOptions {

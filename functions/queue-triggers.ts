@@ -1,8 +1,8 @@
 import { app, type InvocationContext, type StorageQueueFunctionOptions } from "@azure/functions";
-import type { Engine } from "../shared/engine.js";
-import { deliverPoisoned, deliverWakeUp } from "../shared/running/deliver.js";
-import { wakeQueueName } from "../shared/running/wake.js";
-import { deliverSource, type HostMessage } from "../shared/sources.js";
+import { deliverPoisoned, deliverWakeUp } from "../shared/app/wake-ups.js";
+import type { Engine } from "../shared/engine/engine.js";
+import { deliverSource, type HostMessage } from "../shared/features/sources.js";
+import { wakeQueueName } from "../shared/notify/wake.js";
 import { DEFAULT_CONNECTION } from "../shared/storage/store.js";
 
 type Deliver = (message: HostMessage, context: InvocationContext) => Promise<void>;

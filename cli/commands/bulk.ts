@@ -1,5 +1,5 @@
 /** Changes many jobs, a slice to a request. */
-import type { BulkReply, MoveReply } from "../../shared/api.js";
+import type { BulkReply, MoveReply } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { note, withProgress } from "./output.js";
 

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import type { JobDetail, JobPage } from "../../shared/api.js";
-import { stringifyJson } from "../../shared/client/json.js";
+import type { JobDetail, JobPage } from "../../shared/model/api.js";
+import { stringifyJson } from "../../shared/base/bigint-json.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { count, note, oneLine, print, printTable } from "./output.js";
 import { nonEmpty, positiveInteger, remoteCommand, run, type RemoteOptions } from "./remote.js";

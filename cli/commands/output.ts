@@ -1,6 +1,6 @@
 import { SingleBar } from "cli-progress";
 import Table from "cli-table3";
-import { stringifyJson } from "../../shared/client/json.js";
+import { stringifyJson } from "../../shared/base/bigint-json.js";
 
 /** Control characters, and those that reorder or break a line. */
 const UNSAFE = /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu;

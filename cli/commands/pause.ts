@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { QueueSettings } from "../../shared/api.js";
+import type { QueueSettings } from "../../shared/model/api.js";
 import { print, printJson } from "./output.js";
 import { remoteCommand, run, type RemoteOptions } from "./remote.js";
 

@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import type { ErrorGroups, GroupStatus, QueueStatus } from "../../shared/api.js";
+import type { ErrorGroups, GroupStatus, QueueStatus } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { changeJobs } from "./bulk.js";
 import { count, note, print, printJson } from "./output.js";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import type { GroupStatus, JobDetail, JobState, QueueStatus } from "../../shared/api.js";
-import { stringifyJson } from "../../shared/client/json.js";
+import type { GroupStatus, JobDetail, JobState, QueueStatus } from "../../shared/model/api.js";
+import { stringifyJson } from "../../shared/base/bigint-json.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { QuaysideError } from "../../shared/client/error.js";
 import { duration, note, number, oneLine, print, printJson, printTable } from "./output.js";

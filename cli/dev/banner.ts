@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { parseJson, stringifyJson } from "../../shared/json.js";
+import { parseJson, stringifyJson } from "../../shared/base/json.js";
 import type { App } from "../host/app.js";
 import type { HttpFunction } from "../host/functions.js";
 import { findRoute } from "../host/http-trigger.js";

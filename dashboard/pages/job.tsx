@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
-import type { JobDetail, QueueStatus, Reason } from "../../shared/api.js";
-import { stringifyJson } from "../../shared/client/json.js";
+import type { JobDetail, QueueStatus, Reason } from "../../shared/model/api.js";
+import { stringifyJson } from "../../shared/base/bigint-json.js";
 import { changeJobs, question } from "../actions.js";
 import { fullTime, size, STATE_NAMES } from "../format.js";
 import { Card, Empty, Facts, Heading, Loaded, StateBadge } from "../parts/basics.js";

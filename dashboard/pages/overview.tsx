@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { JobState, QueueStatus } from "../../shared/api.js";
+import type { JobState, QueueStatus } from "../../shared/model/api.js";
 import { countOf, duration, number, plural, STATE_NAMES, sum, summaryOf } from "../format.js";
 import { ActivityCard, useActivity, useRangeName } from "../parts/activity.js";
 import { Card, Empty, Heading, Loaded, None, QueueBadge } from "../parts/basics.js";

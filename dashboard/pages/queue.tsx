@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { JobState, QueueStatus } from "../../shared/api.js";
+import type { JobState, QueueStatus } from "../../shared/model/api.js";
 import { setPaused } from "../actions.js";
 import { countOf, duration, STATE_NAMES, summaryOf } from "../format.js";
 import { ActivityCard, useActivity } from "../parts/activity.js";

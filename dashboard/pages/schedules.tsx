@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { ScheduleStatus } from "../../shared/api.js";
+import type { ScheduleStatus } from "../../shared/model/api.js";
 import { Ago, Empty, Heading, Loaded } from "../parts/basics.js";
 import { Table, type Column } from "../parts/table.js";
 import { useRead } from "../queries.js";

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { TopicStatus } from "../../shared/api.js";
+import type { TopicStatus } from "../../shared/model/api.js";
 import { act, question } from "../actions.js";
 import { hasCode, manage } from "../api.js";
 import { Card, Empty, Heading, Loaded } from "../parts/basics.js";

@@ -1,6 +1,6 @@
 import { useQueries, type UseQueryResult } from "@tanstack/preact-query";
 import type { VNode } from "preact";
-import type { Activity } from "../../shared/api.js";
+import type { Activity } from "../../shared/model/api.js";
 import { per, sum } from "../format.js";
 import { reading } from "../queries.js";
 import { createStore } from "../store.js";

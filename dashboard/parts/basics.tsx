@@ -2,7 +2,7 @@
 import type { UseQueryResult } from "@tanstack/preact-query";
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect } from "preact/hooks";
-import type { JobState, QueueSettings } from "../../shared/api.js";
+import type { JobState, QueueSettings } from "../../shared/model/api.js";
 import { isTransient } from "../../shared/client/error.js";
 import { fullTime, relativeTime, STATE_NAMES } from "../format.js";
 import { refresh } from "../queries.js";

@@ -2,7 +2,7 @@
 import { createScanner } from "jsonc-parser";
 import type { ComponentChildren, VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import { stringifyJson } from "../../shared/client/json.js";
+import { stringifyJson } from "../../shared/base/bigint-json.js";
 
 const SHOWN_CHARACTERS = 100_000;
 

@@ -1,7 +1,6 @@
-import type { JobOptions } from "../api.js";
-import type { BatchReply } from "../api.js";
+import { stringifyJson } from "../base/bigint-json.js";
+import type { BatchReply, JobOptions } from "../model/api.js";
 import { QuaysideError } from "./error.js";
-import { stringifyJson } from "./json.js";
 import { textBody, type ApiRequest, type Transport } from "./transport.js";
 
 export type { JobOptions };

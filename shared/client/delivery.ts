@@ -1,9 +1,9 @@
-import type { ReceivedJob } from "../api.js";
-import { isBranded } from "./brand.js";
-import { describeError } from "./describe-error.js";
+import { parseJson } from "../base/bigint-json.js";
+import { isBranded } from "../base/brand.js";
+import { describeError } from "../base/describe-error.js";
+import { strictJson } from "../base/strict-json.js";
+import type { ReceivedJob } from "../model/api.js";
 import { isOutage, QuaysideError } from "./error.js";
-import { parseJson } from "./json.js";
-import { strictJson } from "./sendable.js";
 import { backoffSeconds, now, sleep } from "./time.js";
 import type { ApiRequest } from "./transport.js";
 

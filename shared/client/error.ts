@@ -1,4 +1,4 @@
-import { brand } from "./brand.js";
+import { brand } from "../base/brand.js";
 
 /** A request that failed, after any retries. */
 export class QuaysideError extends Error {

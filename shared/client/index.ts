@@ -1,9 +1,8 @@
 // The entry point `quayside/client`. It imports nothing from outside this folder at run time.
-import type { BatchReply, JobStatus, PublishReply, SubmitReply } from "../api.js";
+import type { BatchReply, JobStatus, PublishReply, SubmitReply } from "../model/api.js";
 import type { Handler } from "./delivery.js";
 import { nameOf, type InputOf, type QueueRef, type ResultOf } from "./queue.js";
-import { publish, send, sendMany } from "./send.js";
-import type { BatchItem, PublishOptions, SendManyOptions, SendOptions } from "./send.js";
+import { publish, send, sendMany, type BatchItem, type PublishOptions, type SendManyOptions, type SendOptions } from "./send.js";
 import { Subscription, type SubscribeOptions } from "./subscription.js";
 import { createTransport, type ClientOptions } from "./transport.js";
 import { wait, type WaitOptions } from "./wait.js";

@@ -1,4 +1,4 @@
-import type { ReceivedJob } from "../api.js";
+import type { ReceivedJob } from "../model/api.js";
 import { Delivery, type Consume, type Handler } from "./delivery.js";
 import { isOutage, isTransient } from "./error.js";
 import { backoffSeconds, now, sleep } from "./time.js";

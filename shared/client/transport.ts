@@ -1,6 +1,6 @@
-import { describeError } from "./describe-error.js";
+import { parseJson, stringifyJson } from "../base/bigint-json.js";
+import { describeError } from "../base/describe-error.js";
 import { isTransient, QuaysideError } from "./error.js";
-import { parseJson, stringifyJson } from "./json.js";
 import { backoffSeconds, now, sleep } from "./time.js";
 
 export interface ClientOptions {

@@ -1,4 +1,4 @@
-import type { JobStatus } from "../api.js";
+import type { JobStatus } from "../model/api.js";
 import { QuaysideError } from "./error.js";
 import { now, sleep } from "./time.js";
 import type { Transport } from "./transport.js";

@@ -1,12 +1,12 @@
 /** The body of a batch: a JSON array, or one item a line. Each `data` keeps its exact text. */
-import { Refusal } from "../errors.js";
-import type { Submission } from "../jobs/draft.js";
-import type { Batch } from "../jobs/send.js";
-import { tooManyJobs } from "../jobs/submit.js";
-import { parseJson, splitJson } from "../json.js";
-import { MAX } from "../limits.js";
-import { jsonPayload, strictText, type Payload } from "../payload.js";
-import { digest } from "../text.js";
+import { Refusal } from "../base/errors.js";
+import { parseJson, splitJson } from "../base/json.js";
+import { MAX } from "../base/limits.js";
+import { jsonPayload, strictText, type Payload } from "../base/payload.js";
+import { digest } from "../base/text.js";
+import { tooManyJobs } from "../enqueue/insert.js";
+import type { Submission } from "../enqueue/new-job.js";
+import type { Batch } from "../enqueue/submit.js";
 
 export interface BatchDefaults {
   /** Gives each item without a key one by its position. */

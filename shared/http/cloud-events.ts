@@ -1,15 +1,15 @@
 /** Reads CloudEvents in the three modes of their HTTP binding, and Event Grid's own schema. */
 import { Base64 } from "js-base64";
 import { z } from "zod";
-import { checked, Refusal } from "../errors.js";
-import type { Submission } from "../jobs/draft.js";
-import { tooManyJobs } from "../jobs/submit.js";
-import { splitJson } from "../json.js";
-import { MAX } from "../limits.js";
-import { BYTES_TYPE, jsonPayload, payloadOf, strictText, type Payload } from "../payload.js";
-import { quote } from "../text.js";
-import { RoutingKey } from "../topics/patterns.js";
-import { eventKey } from "../webhooks/event-key.js";
+import { checked, Refusal } from "../base/errors.js";
+import { splitJson } from "../base/json.js";
+import { MAX } from "../base/limits.js";
+import { BYTES_TYPE, jsonPayload, payloadOf, strictText, type Payload } from "../base/payload.js";
+import { quote } from "../base/text.js";
+import { tooManyJobs } from "../enqueue/insert.js";
+import type { Submission } from "../enqueue/new-job.js";
+import { eventKey } from "../features/webhooks/event-key.js";
+import { RoutingKey } from "../model/patterns.js";
 import { headerTexts } from "./request.js";
 
 /** Its `options` hold only the key, and its `routingKey` is the event's type. */

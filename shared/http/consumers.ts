@@ -1,14 +1,14 @@
 /** A consumer's key takes jobs from pull queues and settles them. */
 import { z } from "zod";
-import type { Job } from "../jobs/job.js";
-import type { Verdict } from "../jobs/transitions.js";
-import { rowStatus } from "../jobs/view.js";
-import { MAX } from "../limits.js";
-import { openForConsumer } from "../pull/access.js";
-import { peek, receive } from "../pull/receive.js";
-import { finishJob, settleJob, touchJob } from "../pull/settle.js";
-import type { Queue } from "../queues/queue.js";
-import { LeaseSeconds, Seconds } from "../queues/settings.js";
+import { MAX } from "../base/limits.js";
+import { openForConsumer } from "../execution/pull/access.js";
+import { peek, receive } from "../execution/pull/receive.js";
+import { finishJob, settleJob, touchJob } from "../execution/pull/settle.js";
+import type { Job } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { LeaseSeconds, Seconds } from "../model/settings.js";
+import type { Verdict } from "../model/transitions.js";
+import { rowStatus } from "../records/job-status.js";
 import { json } from "./replies.js";
 import { numberParameter } from "./request.js";
 import { route, type Call, type Route } from "./route.js";

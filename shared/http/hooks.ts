@@ -1,9 +1,9 @@
 /** Inbound webhooks. A signature takes the place of the function key. */
-import { Refusal } from "../errors.js";
-import { quote } from "../text.js";
-import type { Hooks } from "../webhooks/hooks.js";
-import { receiveEvent } from "../webhooks/receive.js";
-import { verifyRequest } from "../webhooks/verify.js";
+import { Refusal } from "../base/errors.js";
+import { quote } from "../base/text.js";
+import type { Hooks } from "../features/webhooks/hooks.js";
+import { receiveEvent } from "../features/webhooks/receive.js";
+import { verifyRequest } from "../features/webhooks/verify.js";
 import { json } from "./replies.js";
 import { headerTexts, readPayload } from "./request.js";
 import { route, type Route } from "./route.js";

@@ -1,5 +1,5 @@
-import type { Engine } from "../engine.js";
-import type { Hooks } from "../webhooks/hooks.js";
+import type { Engine } from "../engine/engine.js";
+import type { Hooks } from "../features/webhooks/hooks.js";
 import { consumerRoutes } from "./consumers.js";
 import { hookRoute } from "./hooks.js";
 import { manageJobRoutes } from "./manage-jobs.js";
@@ -10,8 +10,8 @@ import { healthRoute, openApiRoute } from "./public.js";
 import type { Role } from "./roles.js";
 import type { Route } from "./route.js";
 import { createServer, type Server } from "./serve.js";
-import { rotateSecretRoute } from "./webhook-secret.js";
 import { uiRoute } from "./ui.js";
+import { rotateSecretRoute } from "./webhook-secret.js";
 
 /** The server of one role. `served` are all the roles that the app offers. */
 export function serverFor(

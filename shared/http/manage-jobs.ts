@@ -1,15 +1,14 @@
 /** The operator's routes for jobs. */
 import { z } from "zod";
-import { Refusal } from "../errors.js";
-import { Label } from "../jobs/draft.js";
-import { findByKey, listJobs, requireJob } from "../jobs/lookup.js";
-import { CancelSelection, DeadSelection, manageJobs } from "../jobs/manage.js";
-import type { BulkAction, Selection } from "../jobs/manage.js";
-import { moveJobs, MoveRequest } from "../jobs/move.js";
-import { loadPayload, MissingBlobError } from "../jobs/values.js";
-import { jobStatus, withDetail } from "../jobs/view.js";
-import { readQueue, requireQueue } from "../queues/registry.js";
-import { errorGroups, JOB_STATES } from "../queues/status.js";
+import { Refusal } from "../base/errors.js";
+import { Label } from "../enqueue/new-job.js";
+import { findByKey, listJobs, requireJob } from "../operations/lookup.js";
+import { CancelSelection, DeadSelection, manageJobs, type BulkAction, type Selection } from "../operations/manage.js";
+import { moveJobs, MoveRequest } from "../operations/move.js";
+import { errorGroups, JOB_STATES } from "../operations/status.js";
+import { jobStatus, withDetail } from "../records/job-status.js";
+import { readQueue, requireQueue } from "../records/queue-records.js";
+import { loadPayload, MissingBlobError } from "../records/values.js";
 import { groupRoutes, submitJob } from "./producers.js";
 import { json } from "./replies.js";
 import { numberParameter } from "./request.js";

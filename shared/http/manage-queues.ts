@@ -1,16 +1,16 @@
 /** The operator's routes for queues, topics and schedules. */
 import { z } from "zod";
-import { declareQueue, generateQueueName, overrideQueue } from "../queues/declare.js";
-import { deleteQueue } from "../queues/delete.js";
-import type { Precondition } from "../queues/etags.js";
-import { settingsOf } from "../queues/queue.js";
-import { forEachQueue, readQueue, requireQueue } from "../queues/registry.js";
-import { Declaration, Overrides } from "../queues/settings.js";
-import { queueStatus } from "../queues/status.js";
-import { listSchedules } from "../schedules.js";
-import { sweep } from "../sweep/sweep.js";
-import { bind, listTopics, unbind } from "../topics/bindings.js";
-import { Patterns } from "../topics/patterns.js";
+import { bind, listTopics, unbind } from "../enqueue/bindings.js";
+import { listSchedules } from "../features/schedules.js";
+import type { Precondition } from "../model/etags.js";
+import { Patterns } from "../model/patterns.js";
+import { settingsOf } from "../model/queue.js";
+import { Declaration, Overrides } from "../model/settings.js";
+import { declareQueue, generateQueueName, overrideQueue } from "../operations/declare.js";
+import { deleteQueue } from "../operations/delete.js";
+import { queueStatus } from "../operations/status.js";
+import { sweep } from "../operations/sweep/sweep.js";
+import { forEachQueue, readQueue, requireQueue } from "../records/queue-records.js";
 import { json } from "./replies.js";
 import { BooleanParameter } from "./request.js";
 import { route, type Call, type Incoming, type Reply, type Route } from "./route.js";

@@ -1,8 +1,8 @@
 /** The operator's routes for figures over time. */
 import { z } from "zod";
-import { requireQueue } from "../queues/registry.js";
-import { PROMETHEUS_TYPE, prometheusText } from "../telemetry/prometheus.js";
-import { activityOf } from "../telemetry/tally.js";
+import { PROMETHEUS_TYPE, prometheusText } from "../operations/prometheus.js";
+import { activityOf } from "../records/counters.js";
+import { requireQueue } from "../records/queue-records.js";
 import { json } from "./replies.js";
 import { route, type Route } from "./route.js";
 

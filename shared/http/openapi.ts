@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { createDocument } from "zod-openapi";
 import type { ZodOpenApiOperationObject, ZodOpenApiPathsObject } from "zod-openapi";
-import type { Engine } from "../engine.js";
+import type { Engine } from "../engine/engine.js";
 import { needsKey } from "./roles.js";
 import type { Route } from "./route.js";
 import { SCHEMAS } from "./schemas.js";

@@ -1,9 +1,9 @@
 /** The routes that need no key. */
-import { sharedCall } from "../async/batched.js";
-import { all } from "../async/tasks.js";
-import { APP_PARTITION } from "../documents.js";
-import type { Engine } from "../engine.js";
-import { wakeQueueName } from "../running/wake.js";
+import { sharedCall } from "../base/batches.js";
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { wakeQueueName } from "../notify/wake.js";
+import { APP_PARTITION } from "../records/documents.js";
 import { StorageError } from "../storage/store.js";
 import { json, problem } from "./replies.js";
 import { route, type Route } from "./route.js";

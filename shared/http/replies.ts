@@ -1,6 +1,6 @@
-import type { Problem } from "../api.js";
-import { PROBLEMS, type ProblemCode } from "../errors.js";
-import { stringifyJson } from "../json.js";
+import { PROBLEMS, type ProblemCode } from "../base/errors.js";
+import { stringifyJson } from "../base/json.js";
+import type { Problem } from "../model/api.js";
 import type { Reply } from "./route.js";
 
 export function json(status: number, value: unknown, headers?: Record<string, string>): Reply {

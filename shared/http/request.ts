@@ -3,11 +3,11 @@ import { isUtf8 } from "node:buffer";
 import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { z } from "zod";
-import { checked, Refusal } from "../errors.js";
-import { parseJson } from "../json.js";
-import { MAX } from "../limits.js";
-import { BYTES_TYPE, strictText, type Payload } from "../payload.js";
-import { quote } from "../text.js";
+import { checked, Refusal } from "../base/errors.js";
+import { parseJson } from "../base/json.js";
+import { MAX } from "../base/limits.js";
+import { BYTES_TYPE, strictText, type Payload } from "../base/payload.js";
+import { quote } from "../base/text.js";
 import type { Incoming, Route } from "./route.js";
 
 function tooLarge(): Refusal {

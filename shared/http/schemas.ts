@@ -1,10 +1,10 @@
 /** The replies, for the OpenAPI document. The compiler holds each to its type in `api.ts`. */
 import { z } from "zod";
-import type * as Api from "../api.js";
-import { PROBLEMS } from "../errors.js";
-import { RateLimit } from "../queues/settings.js";
-import { JOB_STATES } from "../queues/status.js";
-import type { SweepReport } from "../sweep/sweep.js";
+import type * as Api from "../model/api.js";
+import { PROBLEMS } from "../base/errors.js";
+import { RateLimit } from "../model/settings.js";
+import { JOB_STATES } from "../operations/status.js";
+import type { SweepReport } from "../operations/sweep/sweep.js";
 
 /** Demands a schema for every property of `T`, the optional ones too. */
 function shape<T>(fields: { [K in keyof Required<T>]: z.ZodType<T[K]> }): z.ZodObject<

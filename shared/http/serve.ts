@@ -1,9 +1,9 @@
 import { TrieRouter } from "hono/router/trie-router";
-import type { Engine } from "../engine.js";
-import { Refusal } from "../errors.js";
-import type { Log } from "../running/invocation.js";
+import { Refusal } from "../base/errors.js";
+import { quote } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import type { Log } from "../engine/invocation.js";
 import { StorageError } from "../storage/store.js";
-import { quote } from "../text.js";
 import { problem } from "./replies.js";
 import { readJsonBody, readQuery } from "./request.js";
 import type { Incoming, Reply, Route } from "./route.js";

@@ -1,7 +1,7 @@
 /** What a producer's request holds: a payload, an event, or a batch of events. */
-import { Refusal } from "../errors.js";
-import type { Submission, SubmitOptions } from "../jobs/draft.js";
-import type { Payload } from "../payload.js";
+import { Refusal } from "../base/errors.js";
+import type { Payload } from "../base/payload.js";
+import type { Submission, SubmitOptions } from "../enqueue/new-job.js";
 import { readEvents, type Event } from "./cloud-events.js";
 import { idempotencyKey, readPayload } from "./request.js";
 import type { Incoming } from "./route.js";

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { settingsOf } from "../queues/queue.js";
-import { Seconds, SigningSecret } from "../queues/settings.js";
-import { DEFAULT_OVERLAP_SECONDS, rotateSecret } from "../webhooks/secrets.js";
+import { DEFAULT_OVERLAP_SECONDS, rotateSecret } from "../features/webhooks/secrets.js";
+import { settingsOf } from "../model/queue.js";
+import { Seconds, SigningSecret } from "../model/settings.js";
 import { json } from "./replies.js";
 import { route } from "./route.js";
 

@@ -1,10 +1,10 @@
 import Heap from "tinyqueue";
 import { z } from "zod";
-import { createScope, type Scope } from "../async/scope.js";
-import { systemClock } from "../clock.js";
-import { describeIssues } from "../errors.js";
-import { settle } from "../manual-clock.js";
-import { aFunction, CommonSettings, Seconds } from "../queues/settings.js";
+import { systemClock } from "../base/clock.js";
+import { describeIssues } from "../base/errors.js";
+import { settle } from "../base/manual-clock.js";
+import { createScope, type Scope } from "../base/scope.js";
+import { aFunction, CommonSettings, Seconds } from "../model/settings.js";
 import { createRunner, type Entry, type MemoryJob, type RunOutcome } from "./runner.js";
 
 export interface MemoryQueueOptions<Message> {

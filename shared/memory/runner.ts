@@ -2,27 +2,22 @@
  * Takes one message at a time through the engine. The memory queue decides what starts when, so
  * wake-ups are dropped. Messages and results stay outside the store, and so need not be JSON.
  */
-import { defineApp } from "../app.js";
-import { createEngine, token, type HostSettings } from "../engine.js";
-import { REMOVE } from "../jobs/commit.js";
-import { changeJob } from "../jobs/follow-up.js";
-import { hasEnded, type Job, type Snapshot } from "../jobs/job.js";
-import { readJob } from "../jobs/rows.js";
-import { submit } from "../jobs/submit.js";
-import type { Verdict } from "../jobs/transitions.js";
-import { MAX } from "../limits.js";
-import { jsonPayload } from "../payload.js";
-import {
-  defineQueue,
-  type Handler,
-  type JobContext,
-  type QueueOptions,
-} from "../queues/definition.js";
-import { resolveQueue, type Queue } from "../queues/queue.js";
-import { runAttempt } from "../running/attempt.js";
-import { claimJob } from "../running/claim.js";
-import { invoke } from "../running/invocation.js";
-import { workersOf } from "../running/workers.js";
+import { MAX } from "../base/limits.js";
+import { jsonPayload } from "../base/payload.js";
+import { createEngine, token, type HostSettings } from "../engine/engine.js";
+import { invoke } from "../engine/invocation.js";
+import { workersOf } from "../engine/workers.js";
+import { changeJob } from "../enqueue/follow-up.js";
+import { submit } from "../enqueue/insert.js";
+import { runAttempt } from "../execution/attempt.js";
+import { defineApp } from "../model/app.js";
+import { defineQueue, type Handler, type JobContext, type QueueOptions } from "../model/definition.js";
+import { hasEnded, type Job, type Snapshot } from "../model/job.js";
+import { resolveQueue, type Queue } from "../model/queue.js";
+import type { Verdict } from "../model/transitions.js";
+import { REMOVE } from "../records/commit.js";
+import { readJob } from "../records/rows.js";
+import { claimJob } from "../scheduler/claim.js";
 import { createMemoryStore } from "../storage/memory.js";
 import type { MessageQueue } from "../storage/store.js";
 

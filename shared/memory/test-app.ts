@@ -1,26 +1,26 @@
 /** Runs an app's real definitions in memory, under a clock that the test moves. */
 import { stringify } from "safe-stable-stringify";
 import type { z } from "zod";
-import type { JobDetail, JobState, JobStatus, PublishReply, QueueStatus } from "../api.js";
-import { defineApp, type AppOptions } from "../app.js";
-import { createEngine, type HostSettings } from "../engine.js";
-import { checked } from "../errors.js";
-import { hasEnded, type Job } from "../jobs/job.js";
-import { listJobs, requireJob } from "../jobs/lookup.js";
-import { cancelJob, DeadSelection, manageJobs } from "../jobs/manage.js";
-import { send, submissionOf, type SendOptions } from "../jobs/send.js";
-import { jobStatus, submitReply, withDetail } from "../jobs/view.js";
-import { createManualClock } from "../manual-clock.js";
-import { overrideQueue } from "../queues/declare.js";
-import { bindQueues } from "../queues/definition.js";
-import type { Queue } from "../queues/queue.js";
-import { requireQueue } from "../queues/registry.js";
-import { Overrides, Seconds } from "../queues/settings.js";
-import { queueStatus } from "../queues/status.js";
+import { checked } from "../base/errors.js";
+import { createManualClock } from "../base/manual-clock.js";
+import { createEngine, type HostSettings } from "../engine/engine.js";
+import { publish } from "../enqueue/publish.js";
+import { send, submissionOf, type SendOptions } from "../enqueue/submit.js";
+import type { JobDetail, JobState, JobStatus, PublishReply, QueueStatus } from "../model/api.js";
+import { defineApp, type AppOptions } from "../model/app.js";
+import { bindQueues } from "../model/definition.js";
+import { hasEnded, type Job } from "../model/job.js";
+import { RoutingKey } from "../model/patterns.js";
+import type { Queue } from "../model/queue.js";
+import { Overrides, Seconds } from "../model/settings.js";
+import { overrideQueue } from "../operations/declare.js";
+import { listJobs, requireJob } from "../operations/lookup.js";
+import { cancelJob, DeadSelection, manageJobs } from "../operations/manage.js";
+import { queueStatus } from "../operations/status.js";
+import { sweep, type SweepReport } from "../operations/sweep/sweep.js";
+import { jobStatus, submitReply, withDetail } from "../records/job-status.js";
+import { requireQueue } from "../records/queue-records.js";
 import { createMemoryStore } from "../storage/memory.js";
-import { sweep, type SweepReport } from "../sweep/sweep.js";
-import { RoutingKey } from "../topics/patterns.js";
-import { publish } from "../topics/publish.js";
 import { TestHost } from "./test-host.js";
 
 export interface TestAppOptions extends AppOptions {

@@ -1,15 +1,15 @@
 /** Does for a test app what the Functions host does: delivers wake-ups and runs the sweep. */
-import { systemClock } from "../clock.js";
-import { EVERY_JOB, type Engine, type JobChange } from "../engine.js";
-import { hasEnded, isRunnable } from "../jobs/job.js";
-import { settle, type ManualClock } from "../manual-clock.js";
-import { deliverWakeUp } from "../running/deliver.js";
-import type { Log } from "../running/invocation.js";
-import { wakeQueueName } from "../running/wake.js";
-import { cronOf, nextTick } from "../schedules.js";
+import { deliverWakeUp } from "../app/wake-ups.js";
+import { systemClock } from "../base/clock.js";
+import { settle, type ManualClock } from "../base/manual-clock.js";
+import { toBytes } from "../base/text.js";
+import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
+import type { Log } from "../engine/invocation.js";
+import { cronOf, nextTick } from "../features/schedules.js";
+import { hasEnded, isRunnable } from "../model/job.js";
+import { wakeQueueName } from "../notify/wake.js";
+import { sweep } from "../operations/sweep/sweep.js";
 import type { MemoryStore } from "../storage/memory.js";
-import { sweep } from "../sweep/sweep.js";
-import { toBytes } from "../text.js";
 
 const MINUTE_MS = 60_000;
 

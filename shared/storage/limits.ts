@@ -2,7 +2,7 @@
  * Azure's rules, checked before a call by both stores, so that what passes in memory or on Azurite
  * passes on Azure. A breach is a fault in the caller and throws a plain `Error`.
  */
-import { type Fields, LIMITS, type Operation, type Range } from "./store.js";
+import { LIMITS, type Fields, type Operation, type Range } from "./store.js";
 
 // eslint-disable-next-line no-control-regex -- these are the characters that Azure refuses
 const NOT_IN_KEYS = /[/\\#?\u0000-\u001f\u007f-\u009f]/;

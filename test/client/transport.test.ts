@@ -3,7 +3,7 @@ import http from "node:http";
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { createClient } from "../../shared/client/index.js";
-import { parseJson, stringifyJson } from "../../shared/client/json.js";
+import { parseJson, stringifyJson } from "../../shared/base/bigint-json.js";
 
 /** Stands for what sits in front of an app: a gateway, or the host itself. */
 async function gateway(answer) {

@@ -1,6 +1,6 @@
 /** GitHub's example payloads, from a hook through a topic to a webhook queue's dead letters. */
 import { createRequire } from "node:module";
-import { chunks } from "../../shared/async/tasks.js";
+import { chunks } from "../../shared/base/tasks.js";
 import { until } from "../support/wait.js";
 import { sendAsGitHub, startApp } from "../webhooks/app.js";
 import { startReceiver, verifies, type Delivery } from "../webhooks/receiver.js";

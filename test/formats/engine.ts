@@ -1,13 +1,13 @@
 /** All that this suite imports from today's engine. */
-export { defineApp } from "../../shared/app.js";
-export { systemClock } from "../../shared/clock.js";
-export { createEngine } from "../../shared/engine.js";
-export { PermanentError } from "../../shared/errors.js";
+export { defineApp } from "../../shared/model/app.js";
+export { systemClock } from "../../shared/base/clock.js";
+export { createEngine } from "../../shared/engine/engine.js";
+export { PermanentError } from "../../shared/base/errors.js";
 export { serverFor } from "../../shared/http/index.js";
-export { defineQueue } from "../../shared/queues/definition.js";
-export { deliverPoisoned, deliverWakeUp } from "../../shared/running/deliver.js";
-export { deliverSource } from "../../shared/sources.js";
+export { defineQueue } from "../../shared/model/definition.js";
+export { deliverPoisoned, deliverWakeUp } from "../../shared/app/wake-ups.js";
+export { deliverSource } from "../../shared/features/sources.js";
 export { createAzureStore } from "../../shared/storage/azure/index.js";
 export { createMemoryStore } from "../../shared/storage/memory.js";
-export { webhookHandler } from "../../shared/webhooks/handler.js";
-export { readAddressPolicy } from "../../shared/webhooks/policy.js";
+export { webhookHandler } from "../../shared/features/webhooks/handler.js";
+export { readAddressPolicy } from "../../shared/features/webhooks/policy.js";

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { StorageError } from "../../shared/storage/store.js";
-import { logDepths } from "../../shared/telemetry/depth.js";
+import { logDepths } from "../../shared/operations/depth.js";
 import { memoryApp } from "../support/memory-app.js";
 
 const idle = (name, options = {}) => defineQueue({ name, handler() {}, ...options });

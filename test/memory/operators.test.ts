@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { createClient } from "../../shared/client/index.js";
-import { sleep } from "../../shared/clock.js";
+import { sleep } from "../../shared/base/clock.js";
 import { defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { memoryApp } from "../support/memory-app.js";
 

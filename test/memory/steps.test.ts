@@ -3,7 +3,7 @@ import { setTimeout as realSleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { decodeValue, encodeValue } from "../../shared/jobs/step-values.js";
+import { decodeValue, encodeValue } from "../../shared/model/step-values.js";
 import {
   createMemoryQueue,
   createTestApp,

@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from "vitest";
-import { sleep } from "../../shared/clock.js";
-import { createManualClock } from "../../shared/manual-clock.js";
+import { sleep } from "../../shared/base/clock.js";
+import { createManualClock } from "../../shared/base/manual-clock.js";
 
 afterEach(() => void vi.unstubAllGlobals());
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { createManualClock } from "../../shared/manual-clock.js";
+import { createManualClock } from "../../shared/base/manual-clock.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { scan } from "../../shared/storage/scan.js";
 import { ALL, insert, seeded } from "./helpers.js";

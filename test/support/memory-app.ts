@@ -1,13 +1,13 @@
-import { defineApp } from "../../shared/app.js";
-import { createEngine } from "../../shared/engine.js";
+import { defineApp } from "../../shared/model/app.js";
+import { createEngine } from "../../shared/engine/engine.js";
 import { serverFor } from "../../shared/http/index.js";
 import { AREAS, ROLES } from "../../shared/http/roles.js";
-import { createManualClock } from "../../shared/manual-clock.js";
-import { bindQueues } from "../../shared/queues/definition.js";
-import { deliverWakeUp } from "../../shared/running/deliver.js";
-import { wakeQueueName } from "../../shared/running/wake.js";
+import { createManualClock } from "../../shared/base/manual-clock.js";
+import { bindQueues } from "../../shared/model/definition.js";
+import { deliverWakeUp } from "../../shared/app/wake-ups.js";
+import { wakeQueueName } from "../../shared/notify/wake.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
-import { toBytes } from "../../shared/text.js";
+import { toBytes } from "../../shared/base/text.js";
 import { apiAt } from "./api.js";
 
 const HOST = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, development: false };

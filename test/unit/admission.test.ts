@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { admit, type Gate } from "../../shared/flow/admission.js";
+import { admit, type Gate } from "../../shared/model/limiter-rules.js";
 import { mostInWindow } from "../support/downstream.js";
 
 const SEEDED = { seed: 20261231, numRuns: 300 };

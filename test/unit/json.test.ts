@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { canonicalJson, parseJson, splitJson, stringifyJson } from "../../shared/json.js";
+import { canonicalJson, parseJson, splitJson, stringifyJson } from "../../shared/base/json.js";
 
 const SEEDED = { seed: 20261231, numRuns: 500 };
 const smallNumbers = (_key: string, value: unknown) =>

@@ -1,14 +1,14 @@
 import { expect, test } from "vitest";
-import { defineApp } from "../../shared/app.js";
-import { createEngine } from "../../shared/engine.js";
-import { manageJobs } from "../../shared/jobs/manage.js";
-import { sendMany } from "../../shared/jobs/send.js";
-import { createManualClock } from "../../shared/manual-clock.js";
-import { receive } from "../../shared/pull/receive.js";
-import { finishJob } from "../../shared/pull/settle.js";
-import { defineQueue } from "../../shared/queues/definition.js";
-import { requireQueue } from "../../shared/queues/registry.js";
-import { queueStatus } from "../../shared/queues/status.js";
+import { defineApp } from "../../shared/model/app.js";
+import { createEngine } from "../../shared/engine/engine.js";
+import { manageJobs } from "../../shared/operations/manage.js";
+import { sendMany } from "../../shared/enqueue/submit.js";
+import { createManualClock } from "../../shared/base/manual-clock.js";
+import { receive } from "../../shared/execution/pull/receive.js";
+import { finishJob } from "../../shared/execution/pull/settle.js";
+import { defineQueue } from "../../shared/model/definition.js";
+import { requireQueue } from "../../shared/records/queue-records.js";
+import { queueStatus } from "../../shared/operations/status.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 
 const HOST = { timeoutSeconds: 600, pollingSeconds: 2, decodesMessages: false, development: false };

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { createClient } from "../../shared/client/index.js";
-import { dataOf, looseText, payloadOf } from "../../shared/payload.js";
-import { toBytes, toText } from "../../shared/text.js";
+import { dataOf, looseText, payloadOf } from "../../shared/base/payload.js";
+import { toBytes, toText } from "../../shared/base/text.js";
 
 test("an ArrayBuffer is sent as a copy of its bytes", () => {
   const bytes = new Uint8Array([1, 2, 255]);

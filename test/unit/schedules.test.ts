@@ -1,11 +1,11 @@
 import { describe, expect, test } from "vitest";
-import { defineApp } from "../../shared/app.js";
-import { createEngine } from "../../shared/engine.js";
-import { listJobs } from "../../shared/jobs/lookup.js";
-import { createManualClock } from "../../shared/manual-clock.js";
-import { defineQueue } from "../../shared/queues/definition.js";
-import { requireQueue } from "../../shared/queues/registry.js";
-import { runSchedules } from "../../shared/schedules.js";
+import { defineApp } from "../../shared/model/app.js";
+import { createEngine } from "../../shared/engine/engine.js";
+import { listJobs } from "../../shared/operations/lookup.js";
+import { createManualClock } from "../../shared/base/manual-clock.js";
+import { defineQueue } from "../../shared/model/definition.js";
+import { requireQueue } from "../../shared/records/queue-records.js";
+import { runSchedules } from "../../shared/features/schedules.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 
 const HOST = { timeoutSeconds: 600, pollingSeconds: 2, decodesMessages: false, development: false };

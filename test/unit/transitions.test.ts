@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { encodeRecord } from "../../shared/format.js";
-import type { Job } from "../../shared/jobs/job.js";
+import { encodeRecord } from "../../shared/model/format.js";
+import type { Job } from "../../shared/model/job.js";
 import {
   cancel,
   claim,
@@ -10,9 +10,9 @@ import {
   note,
   redrive,
   settle,
-} from "../../shared/jobs/transitions.js";
-import { INLINE_BYTES } from "../../shared/jobs/values.js";
-import { MAX } from "../../shared/limits.js";
+} from "../../shared/model/transitions.js";
+import { INLINE_BYTES } from "../../shared/records/values.js";
+import { MAX } from "../../shared/base/limits.js";
 import { checkRow } from "../../shared/storage/limits.js";
 
 const policy = { attempts: 2, interruptions: 2, retrySeconds: () => 5, resumeSeconds: () => 1 };

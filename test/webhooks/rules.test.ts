@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
-import type { App } from "../../shared/app.js";
-import { isPrivateHost, maskUrl } from "../../shared/webhooks/addresses.js";
-import { retryAfterSeconds } from "../../shared/webhooks/deliver.js";
-import { defineHooks } from "../../shared/webhooks/hooks.js";
-import { describeFailure } from "../../shared/webhooks/post.js";
+import type { App } from "../../shared/model/app.js";
+import { isPrivateHost, maskUrl } from "../../shared/features/webhooks/addresses.js";
+import { retryAfterSeconds } from "../../shared/features/webhooks/deliver.js";
+import { defineHooks } from "../../shared/features/webhooks/hooks.js";
+import { describeFailure } from "../../shared/features/webhooks/post.js";
 
 test.each([
   ...["127.0.0.1", "2130706433", "0x7f.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1"],

@@ -1,4 +1,4 @@
-import type { Counts } from "../../../shared/api.js";
+import type { Counts } from "../../../shared/model/api.js";
 import { postBatch, splitBatches } from "../../../shared/client/batch.js";
 import { QuaysideError } from "../../../shared/client/error.js";
 import { backoffSeconds, now, sleep } from "../../../shared/client/time.js";

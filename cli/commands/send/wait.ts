@@ -1,4 +1,4 @@
-import type { Counts, GroupStatus, JobStatus } from "../../../shared/api.js";
+import type { Counts, GroupStatus, JobStatus } from "../../../shared/model/api.js";
 import { QuaysideError } from "../../../shared/client/error.js";
 import { now, sleep } from "../../../shared/client/time.js";
 import type { Transport } from "../../../shared/client/transport.js";

@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/preact-query";
 import type { VNode } from "preact";
-import type { JobDetail } from "../../../shared/api.js";
+import type { JobDetail } from "../../../shared/model/api.js";
 import { notice } from "../../actions.js";
 import { manage } from "../../api.js";
 import { size } from "../../format.js";

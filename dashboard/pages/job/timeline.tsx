@@ -1,5 +1,5 @@
 import type { ComponentChildren, VNode } from "preact";
-import type { JobDetail, JobError } from "../../../shared/api.js";
+import type { JobDetail, JobError } from "../../../shared/model/api.js";
 import { between, fullTime, size } from "../../format.js";
 import { Ago } from "../../parts/basics.js";
 import { Code, Value } from "../../parts/code.js";

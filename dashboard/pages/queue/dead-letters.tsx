@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { ErrorGroup, ErrorGroups, QueueStatus } from "../../../shared/api.js";
+import type { ErrorGroup, ErrorGroups, QueueStatus } from "../../../shared/model/api.js";
 import { askToDiscard, changeJobs, type Selection } from "../../actions.js";
 import { countOf, number, plural } from "../../format.js";
 import { Ago, Card, Loaded } from "../../parts/basics.js";

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { JobDetail, JobPage } from "../../../shared/api.js";
+import type { JobDetail, JobPage } from "../../../shared/model/api.js";
 import { hasCode, manage } from "../../api.js";
 import { Field, Form } from "../../parts/form.js";
 import { Dialog } from "../../parts/overlays.js";

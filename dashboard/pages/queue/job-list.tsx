@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/api.js";
+import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/model/api.js";
 import { between, STATE_NAMES } from "../../format.js";
 import { Ago, Card, Empty, Loaded, None } from "../../parts/basics.js";
 import { Table, type Column } from "../../parts/table.js";

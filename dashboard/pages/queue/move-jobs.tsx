@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import type { QueueStatus } from "../../../shared/api.js";
+import type { QueueStatus } from "../../../shared/model/api.js";
 import { changeJobs } from "../../actions.js";
 import { Failure } from "../../parts/basics.js";
 import { Field, Form } from "../../parts/form.js";

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { QueueStatus, Rate } from "../../../shared/api.js";
+import type { QueueStatus, Rate } from "../../../shared/model/api.js";
 import { notice } from "../../actions.js";
 import { hasCode, manage } from "../../api.js";
 import { duration, KIND_NAMES, limitsOf, number } from "../../format.js";

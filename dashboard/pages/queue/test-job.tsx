@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
-import type { QueueStatus, SubmitReply } from "../../../shared/api.js";
-import { randomToken, stringifyJson } from "../../../shared/client/json.js";
+import type { QueueStatus, SubmitReply } from "../../../shared/model/api.js";
+import { randomToken, stringifyJson } from "../../../shared/base/bigint-json.js";
 import { textBody } from "../../../shared/client/transport.js";
 import { act } from "../../actions.js";
 import { manage } from "../../api.js";

@@ -2,7 +2,7 @@
 import * as limits from "../limits.js";
 import { ConflictError, DEFAULT_CONNECTION, type MessageQueue, type Store } from "../store.js";
 import { resolveEndpoint, type Service, type Settings } from "./connection.js";
-import { createCredential, type TokenCredential, withOwnDeadline } from "./credential.js";
+import { createCredential, withOwnDeadline, type TokenCredential } from "./credential.js";
 import { toStorageError } from "./failure.js";
 import type { Link } from "./link.js";
 import type { RequestListener } from "./requests.js";

@@ -3,7 +3,7 @@ import https from "node:https";
 import type { Endpoint } from "./connection.js";
 import type { TokenCredential } from "./credential.js";
 import { hasCode } from "./failure.js";
-import { type RequestListener, Requests } from "./requests.js";
+import { Requests, type RequestListener } from "./requests.js";
 
 /** What an SDK client needs to reach one service. */
 export interface Link {

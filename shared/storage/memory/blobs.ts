@@ -1,6 +1,6 @@
 import { checkBlobName } from "../limits.js";
 import type { BlobInfo, Blobs } from "../store.js";
-import { type Random, resumeAt, SortedMap } from "./pages.js";
+import { resumeAt, SortedMap, type Random } from "./pages.js";
 
 export interface StoredBlob extends BlobInfo {
   bytes: Uint8Array;

@@ -1,6 +1,6 @@
 import { checkEtag, checkKey, checkRange, checkRow, checkTransaction } from "../limits.js";
 import { ConflictError, type Fields, type Operation, type Row, type Table } from "../store.js";
-import { type Random, resumeAt, SortedMap } from "./pages.js";
+import { resumeAt, SortedMap, type Random } from "./pages.js";
 
 export interface RowChange {
   key: string;

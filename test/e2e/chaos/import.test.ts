@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import path from "node:path";
 import { parse } from "csv-parse/sync";
 import { expect, test } from "vitest";
-import { chunks } from "../../../shared/async/tasks.js";
+import { chunks } from "../../../shared/base/tasks.js";
 import { root } from "../../support/host.js";
 import { until } from "../../support/wait.js";
 import { useRig } from "../core/rig.js";

@@ -1,14 +1,14 @@
 import { expect, test } from "vitest";
-import { defineApp } from "../../../shared/app.js";
-import { createEngine } from "../../../shared/engine.js";
-import { PermanentError } from "../../../shared/errors.js";
+import { defineApp } from "../../../shared/model/app.js";
+import { createEngine } from "../../../shared/engine/engine.js";
+import { PermanentError } from "../../../shared/base/errors.js";
 import { serverFor } from "../../../shared/http/index.js";
-import { createManualClock, settle } from "../../../shared/manual-clock.js";
-import { defineQueue } from "../../../shared/queues/definition.js";
-import { deliverWakeUp } from "../../../shared/running/deliver.js";
+import { createManualClock, settle } from "../../../shared/base/manual-clock.js";
+import { defineQueue } from "../../../shared/model/definition.js";
+import { deliverWakeUp } from "../../../shared/app/wake-ups.js";
 import { createMemoryStore } from "../../../shared/storage/memory.js";
 import { StorageError } from "../../../shared/storage/store.js";
-import { sweep } from "../../../shared/sweep/sweep.js";
+import { sweep } from "../../../shared/operations/sweep/sweep.js";
 import { times } from "./rig.js";
 
 const HOUR = 3_600_000;

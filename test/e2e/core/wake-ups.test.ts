@@ -1,5 +1,5 @@
 import { afterEach, expect, test } from "vitest";
-import { FORMAT } from "../../../shared/format.js";
+import { FORMAT } from "../../../shared/model/format.js";
 import { until } from "../../support/wait.js";
 import { expectProblem, messages, useRig } from "./rig.js";
 

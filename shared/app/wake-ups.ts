@@ -1,0 +1,88 @@
+/** What the queue triggers do with a message. They throw to the host only when storage fails. */
+import { sleep } from "../base/clock.js";
+import { all } from "../base/tasks.js";
+import { toText } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import { invoke, type Invocation, type Log } from "../engine/invocation.js";
+import { dispatch, SHORT_WAIT_MS } from "../execution/dispatch.js";
+import { pump } from "../execution/pump.js";
+import { runSchedules } from "../features/schedules.js";
+import { keepUnreadable, type HostMessage } from "../features/sources.js";
+import { isRunnable } from "../model/job.js";
+import { decodeWakeUp, unpackEntry, type WakeUp } from "../model/messages.js";
+import { isLimited } from "../model/queue.js";
+import { sendPack, wakeQueueName } from "../notify/wake.js";
+import { continueSweep } from "../operations/sweep/sweep.js";
+import { findQueue, readQueue } from "../records/queue-records.js";
+import { readJob } from "../records/rows.js";
+import { wakeParked } from "../scheduler/wake-parked.js";
+
+/** How long a message that cannot be handled now stays away. */
+const SEND_BACK_SECONDS = 30;
+
+/** A message on the wake-up queue of `queue`, or on the shared one when there is no name. */
+export async function deliverWakeUp(
+  engine: Engine,
+  queue: string | undefined,
+  message: HostMessage,
+  log: Log,
+): Promise<void> {
+  const decoded = decodeWakeUp(toText(message.bytes));
+  if (decoded.kind === "unreadable") return keepUnreadable(engine, queue, message, log);
+  if (decoded.kind === "newer") return sendBack(engine, queue, decoded.text);
+  await invoke(engine, log, (invocation) => perform(invocation, decoded.wakeUp));
+}
+
+/** The host gave up on a wake-up. That means storage failed, not the job, so it goes back. */
+export async function deliverPoisoned(
+  engine: Engine,
+  queue: string | undefined,
+  message: HostMessage,
+  log: Log,
+): Promise<void> {
+  const decoded = decodeWakeUp(toText(message.bytes));
+  if (decoded.kind === "unreadable") return keepUnreadable(engine, queue, message, log);
+  await sendBack(engine, queue, decoded.text);
+}
+
+function sendBack(engine: Engine, queue: string | undefined, text: string): Promise<void> {
+  return engine.store
+    .queue(wakeQueueName(engine.app.namespace, queue))
+    .send(text, SEND_BACK_SECONDS);
+}
+
+async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
+  const { engine, log } = invocation;
+  switch (wakeUp.task) {
+    case "run":
+      return runPack(invocation, wakeUp);
+    case "sweep":
+      return continueSweep(engine, wakeUp.queue, log);
+    case "schedules":
+      return runSchedules(engine);
+    case "pump": {
+      const queue = await readQueue(engine, wakeUp.queue);
+      if (!queue?.handler) return;
+      return isLimited(queue) ? pump(invocation, queue) : wakeParked(engine, queue, wakeUp);
+    }
+  }
+}
+
+async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" }): Promise<void> {
+  const { engine } = invocation;
+  const queue = await findQueue(engine, wakeUp.queue);
+  if (!queue?.handler) return;
+  const pack = wakeUp.jobs.map(unpackEntry);
+  // A sender whose clock is ahead of ours calls a job due before we would.
+  const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
+  if (at - engine.clock.now() <= SHORT_WAIT_MS) {
+    while (at > engine.clock.now()) await sleep(engine.clock, at - engine.clock.now());
+    return dispatch(invocation, queue.name, pack);
+  }
+  // A hop of a long delay. Only the jobs that still wait for this time travel on.
+  const rows = await all(pack.map(({ id }) => readJob(engine, queue, id)));
+  const waiting = rows.flatMap((known) =>
+    known && isRunnable(known.job) && known.job.runAt <= at ? { id: known.job.id, known } : [],
+  );
+  if (waiting.length > 0) await sendPack(engine, queue, waiting, at);
+}

@@ -1,0 +1,27 @@
+import { MAX_DEPTH } from "./strict-json.js";
+
+/** The limits that users are told of. Azure's own are in `storage/store.ts`. */
+export const MAX = {
+  /** A request, payload, result or step value. */
+  bytes: 32 * 1024 * 1024,
+  batchJobs: 10_000,
+  /** The payloads of one `job.sendMany`, which are stored together before they are sent. */
+  sendListBytes: 128 * 1024 * 1024,
+  keyCharacters: 1024,
+  jsonDepth: MAX_DEPTH,
+  jsonNumberCharacters: 1000,
+  waitSeconds: 60,
+  /** A delay, back-off or retention: ten years. */
+  seconds: 10 * 365 * 24 * 60 * 60,
+  contentTypeCharacters: 256,
+  headerBytes: 16 * 1024,
+  progressBytes: 4096,
+  steps: 500,
+  stepNameCharacters: 100,
+  routingKeyBytes: 255,
+  concurrency: 1000,
+  receiveJobs: 100,
+} as const;
+
+/** The most jobs in one wake-up. Claiming them takes 96 of a transaction's 100 operations. */
+export const PACK_JOBS = 32;

@@ -1,0 +1,84 @@
+/** What a commit leaves to do. If the process dies first, the sweep finds it from the rows. */
+import { orRefusal } from "../base/errors.js";
+import { BYTES_TYPE } from "../base/payload.js";
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { ownKeys } from "../model/ids.js";
+import { isRunnable, type Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { sendWakeUp, wake } from "../notify/wake.js";
+import { commit, type Change, type Outcome } from "../records/commit.js";
+import { findQueue } from "../records/queue-records.js";
+import { deleteBlobs, loadPayload, MissingBlobError } from "../records/values.js";
+import { submit } from "./insert.js";
+
+export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): Promise<void> {
+  const { current, promoted, removed } = outcome;
+  const work: Promise<unknown>[] = [];
+  if (current && isRunnable(current.job)) {
+    // A retry travels alone, in case it was this job that brought its pack down.
+    const alone = current.job.failures + current.job.interruptions > 0;
+    work.push(wake(engine, queue, { id: current.job.id, known: current }, { alone }));
+  }
+  if (current?.job.handover) work.push(handOver(engine, queue, current));
+  if (current?.job.keyBusyUntil) {
+    // The holder may never answer. The delay is rounded up, since an early sweep frees nothing.
+    const delayMs = current.job.keyBusyUntil - engine.clock.now() + 999;
+    work.push(sendWakeUp(engine, undefined, { task: "sweep", queue: queue.name }, delayMs));
+  }
+  if (promoted) work.push(wake(engine, queue, promoted));
+  if (removed) work.push(deleteBlobs(engine, removed));
+  if (work.length > 0) await all(work);
+}
+
+/** Commits a change, and follows it up if it took effect. */
+export async function changeJob(engine: Engine, queue: Queue, change: Change): Promise<Outcome> {
+  const outcome = await commit(engine, queue, change);
+  if (outcome.changed) await followUp(engine, queue, outcome);
+  return outcome;
+}
+
+/** Gives `deadLetterQueue` its copy of a dead job, once for each death. */
+export async function handOver(
+  engine: Engine,
+  queue: Queue,
+  known: Snapshot,
+): Promise<Snapshot | undefined> {
+  const { job } = known;
+  const { id, incarnation, handover } = job;
+  if (!handover) return known;
+  const target = queue.deadLetterQueue && (await findQueue(engine, queue.deadLetterQueue));
+  // With the target gone there is nobody to tell. The dead letter itself stays here.
+  if (target && target.kind !== "retired") {
+    const payload = await loadPayload(engine, job).catch((error: unknown) => {
+      if (error instanceof MissingBlobError) return undefined;
+      throw error;
+    });
+    const submission = {
+      payload: payload ?? { bytes: new Uint8Array(), contentType: BYTES_TYPE },
+      ownKey: ownKeys.death(queue.name, incarnation, job.runs, handover.at),
+      routingKey: job.routingKey,
+      traceparent: job.traceparent,
+      headers: {
+        ...job.headers,
+        "quayside-queue": queue.name,
+        "quayside-job": id,
+        "quayside-reason": handover.reason,
+        "quayside-error": job.errors.at(-1)?.message ?? "",
+      },
+    };
+    const options = { keepInvalid: true, unrefusable: true };
+    const result = await orRefusal(() => submit(engine, target, submission, options));
+    // Only a closing target refuses. It then reopens or goes, and the sweep tries again.
+    if (result instanceof Error) return known;
+  }
+  const { current } = await commit(engine, queue, {
+    id,
+    known,
+    decide: (latest) =>
+      latest?.incarnation === incarnation && latest.handover?.at === handover.at
+        ? { ...latest, handover: undefined }
+        : undefined,
+  });
+  return current;
+}

@@ -1,0 +1,129 @@
+/** Checks one submission, without touching storage. */
+import { z } from "zod";
+import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { MAX } from "../base/limits.js";
+import { dataOf, fingerprintOf, type Payload } from "../base/payload.js";
+import { toBytes } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import type { Reason } from "../model/api.js";
+import { keyedId, randomId } from "../model/ids.js";
+import type { JobOrigin } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { Seconds } from "../model/settings.js";
+
+export const Label = z
+  .string()
+  .min(1, "must not be empty")
+  .refine(
+    (text) => text.length <= 2 * MAX.keyCharacters && [...text].length <= MAX.keyCharacters,
+    `may have ${MAX.keyCharacters} characters at most`,
+  );
+
+/** Without an offset a time could mean any of 24, so it is refused. */
+const IsoTime = z.iso.datetime({ offset: true });
+export const Time = z
+  .union([IsoTime, z.iso.datetime({ offset: true, precision: -1 }), z.date()], {
+    error: "must be an ISO 8601 time with an offset, such as 2031-03-09T14:30:00Z",
+  })
+  .transform((time) => new Date(time).getTime())
+  .refine((time) => time >= 0 && time < Date.UTC(10_000, 0), "must lie between 1970 and 9999");
+
+/** What a producer may say about a job, in any of the ways to submit one. */
+export const JobOptions = z.strictObject({
+  key: Label.optional(),
+  delay: Seconds.optional(),
+  runAt: Time.optional(),
+  orderKey: Label.optional(),
+  group: Label.optional(),
+  expiresAt: Time.optional(),
+});
+
+export interface Submission extends Pick<JobOrigin, "headers" | "routingKey" | "traceparent"> {
+  payload: Payload;
+  /** Checked against `JobOptions`. */
+  options?: unknown;
+  /** One of `ownKeys`, in place of a caller's key. Any job that already has it is a duplicate. */
+  ownKey?: string;
+}
+
+export interface SubmitOptions {
+  /** The key names an event, so any job that already has it is a duplicate, whatever it holds. */
+  keyNamesEvent?: boolean;
+  /** The sender cannot mend a payload, so one that is not valid is kept as a dead letter. */
+  keepInvalid?: boolean;
+  /** The sender cannot be refused, so `maxLength` and a failed wake-up do not stop the submit. */
+  unrefusable?: boolean;
+  /** The submissions have passed `checkSubmissions`, and some may have been stored since. */
+  checked?: boolean;
+  /** Stores the job as a dead letter. */
+  dead?: Death;
+}
+
+export interface Death {
+  reason: Reason;
+  message: string;
+}
+
+export interface Draft {
+  origin: JobOrigin & { payload: Uint8Array };
+  runAt: number;
+  hasOwnKey: boolean;
+  dead?: Death;
+}
+
+export async function draftJob(
+  engine: Engine,
+  queue: Queue,
+  { payload, options: given = {}, ownKey, ...event }: Submission,
+  options: SubmitOptions,
+): Promise<Draft> {
+  const { delay, runAt: at, ...labels } = checked(JobOptions, given);
+  const { key = ownKey, orderKey } = labels;
+  const hasOwnKey = ownKey !== undefined;
+  if (delay !== undefined && at !== undefined) {
+    throw new Refusal("invalid_request", "Give a delay or runAt, not both.");
+  }
+  if (orderKey !== undefined && (delay || at !== undefined)) {
+    throw new Refusal("invalid_request", "A job with an orderKey cannot have a delay or runAt.");
+  }
+  const runAt = at ?? (delay ? engine.clock.now() + Math.ceil(delay * 1000) : 0);
+  // A hand-over adds a few headers to those that a sender was allowed.
+  checkSizes(payload, options.unrefusable ? undefined : event.headers);
+
+  let { dead } = options;
+  const invalid =
+    dead || options.checked ? undefined : await orRefusal(() => checkPayload(queue, payload));
+  if (invalid && !options.keepInvalid) throw invalid;
+  if (invalid) dead = { reason: "invalid", message: invalid.message };
+
+  const id =
+    key === undefined
+      ? randomId(engine, queue.name, orderKey)
+      : keyedId(queue.name, key, orderKey, { own: hasOwnKey });
+  const fingerprint = key === undefined || dead ? undefined : fingerprintOf(payload, queue.schema);
+  const { bytes, contentType } = payload;
+  return {
+    origin: { id, ...labels, key, ...event, fingerprint, contentType, payload: bytes },
+    runAt,
+    hasOwnKey,
+    dead,
+  };
+}
+
+async function checkPayload(queue: Queue, payload: Payload): Promise<undefined> {
+  if (payload.bytes.length === 0) throw new Refusal("empty_payload", "The payload is empty.");
+  await dataOf(payload, queue.schema);
+}
+
+function checkSizes({ bytes, contentType }: Payload, headers: JobOrigin["headers"]): void {
+  if (bytes.length > MAX.bytes) {
+    throw new Refusal("too_large", `A payload may have ${MAX.bytes} bytes at most.`);
+  }
+  if (contentType.length > MAX.contentTypeCharacters || !/^[ -~]+$/.test(contentType)) {
+    const limit = `${MAX.contentTypeCharacters} printable ASCII characters`;
+    throw new Refusal("invalid_request", `A content type has 1 to ${limit}.`);
+  }
+  if (headers && toBytes(JSON.stringify(headers)).length > MAX.headerBytes) {
+    throw new Refusal("too_large", `An event's headers may have ${MAX.headerBytes} bytes at most.`);
+  }
+}

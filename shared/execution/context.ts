@@ -1,0 +1,74 @@
+import { MAX } from "../base/limits.js";
+import { looseText, type Payload } from "../base/payload.js";
+import type { Invocation } from "../engine/invocation.js";
+import type { JobContext } from "../model/definition.js";
+import type { Queue } from "../model/queue.js";
+import { toJson } from "../records/values.js";
+import type { Lease } from "./lease.js";
+import type { Steps } from "./steps.js";
+
+/**
+ * A getter in an object literal would live in V8's old heap, and keep each job's garbage there
+ * with it. One on a prototype does not.
+ */
+class WithText implements Payload {
+  readonly bytes: Uint8Array;
+  readonly contentType: string;
+  #text: string | undefined;
+
+  constructor({ bytes, contentType }: Payload) {
+    this.bytes = bytes;
+    this.contentType = contentType;
+  }
+
+  get text(): string {
+    return (this.#text ??= looseText(this));
+  }
+}
+
+/** What a handler's `job` needs from its attempt. */
+export interface AttemptAccess {
+  lease: Lease;
+  signal: AbortSignal;
+  /** Starts a step or a send, which the attempt then waits for. */
+  start: <T>(name: string, work: (steps: Steps) => Promise<T>) => Promise<T>;
+}
+
+/** The `job` that a handler is given. */
+export function createContext(
+  { log }: Invocation,
+  queue: Queue,
+  { lease, signal, start }: AttemptAccess,
+  payload: Payload,
+  data: unknown,
+): JobContext {
+  const { job } = lease;
+  const members: Omit<JobContext, keyof WithText> = {
+    id: job.id,
+    queue: queue.name,
+    key: job.key,
+    orderKey: job.orderKey,
+    group: job.group,
+    attempt: job.attempt,
+    idempotencyKey: job.incarnation,
+    headers: { ...job.headers },
+    routingKey: job.routingKey,
+    data,
+    signal,
+    log: (...values) => log.log(...values),
+    progress(value) {
+      // Progress is only a display, so a value that cannot be stored must not fail the job.
+      const { text = "null", fault } = toJson(value, "progress", MAX.progressBytes);
+      lease.progress(fault ? JSON.stringify(`The progress was left out: ${fault}`) : text);
+    },
+    step: (name, work) => start(name, (steps) => steps.run(name, work) as Promise<never>),
+    send: (name, target, item, options) =>
+      start(name, async (steps) => {
+        const [id = ""] = await steps.send(name, target, [{ ...options, data: item }]);
+        return { id };
+      }),
+    sendMany: (name, target, items) =>
+      start(name, async (steps) => ({ ids: await steps.send(name, target, items) })),
+  };
+  return Object.assign(new WithText(payload), members);
+}

@@ -1,0 +1,136 @@
+import type { Engine } from "../engine/engine.js";
+import type { Job, Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { isHeldBy, note, settle, type Note, type Verdict } from "../model/transitions.js";
+import { commit, type Change, type Outcome } from "../records/commit.js";
+import { renewSlot } from "../scheduler/limiter.js";
+
+const PROGRESS_EVERY_MS = 1000;
+const RENEW_RETRY_MS = 500;
+
+/** The holder's side of a running job. It renews itself, and makes its writes one at a time. */
+export class Lease {
+  readonly holder: string;
+  /** Why the job is no longer this holder's to run, once that is so. */
+  lost: "cancelled" | "superseded" | "expired" | undefined;
+  #known: Snapshot;
+  #end: number;
+  #writes: Promise<unknown> = Promise.resolve();
+  #progress: string | undefined;
+  #progressAt = -Infinity;
+  #closed = false;
+  readonly #timers = new Map<string, () => void>();
+  readonly #unlisten: () => void;
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly queue: Queue,
+    claimed: Snapshot,
+    private readonly onLost: () => void,
+  ) {
+    this.#known = claimed;
+    this.holder = claimed.job.holder as string;
+    this.#end = claimed.job.leaseEnd as number;
+    this.#unlisten = engine.changes.on(claimed.job.id, ({ after }) => this.#check(after));
+    this.#scheduleRenewal();
+  }
+
+  get job(): Job {
+    return this.#known.job;
+  }
+
+  get end(): number {
+    return this.#end;
+  }
+
+  /** Writes to the running job, and says whether it is still this holder's. */
+  async note(event: Note): Promise<boolean> {
+    const { current } = await this.#write((job) =>
+      note(job, this.holder, { ...event, progress: this.#progress }),
+    );
+    this.#check(current?.job);
+    return isHeldBy(current?.job, this.holder);
+  }
+
+  /** Stored within a second, or with the next write. A failure to store it is not the job's. */
+  progress(json: string): void {
+    this.#progress = json;
+    if (this.#timers.has("progress")) return;
+    this.#after("progress", this.#progressAt + PROGRESS_EVERY_MS - this.engine.clock.now(), () => {
+      this.#progressAt = this.engine.clock.now();
+      this.note({}).catch(() => {});
+    });
+  }
+
+  /** Stops renewing. `settle` may follow. */
+  close(): void {
+    this.#closed = true;
+    this.#unlisten();
+    for (const cancel of this.#timers.values()) cancel();
+  }
+
+  settle(verdict: Verdict): Promise<Outcome> {
+    return this.#write((job, now) => {
+      const noted = note(job, this.holder, { progress: this.#progress });
+      return settle(noted ?? job, this.holder, verdict, this.queue, now);
+    });
+  }
+
+  #write(decide: Change["decide"]): Promise<Outcome> {
+    const write = this.#writes.then(async () => {
+      const known = this.#known;
+      const outcome = await commit(this.engine, this.queue, { id: known.job.id, known, decide });
+      if (isHeldBy(outcome.current?.job, this.holder)) this.#known = outcome.current;
+      return outcome;
+    });
+    this.#writes = write.catch(() => {});
+    return write;
+  }
+
+  #check(job: Job | undefined): void {
+    if (isHeldBy(job, this.holder)) return;
+    this.#lose(job?.state === "cancelled" ? "cancelled" : "superseded");
+  }
+
+  #lose(cause: Lease["lost"]): void {
+    if (this.lost || this.#closed) return;
+    this.lost = cause;
+    this.onLost();
+  }
+
+  #scheduleRenewal(): void {
+    const left = this.#end - this.engine.clock.now();
+    // Renews when two thirds remain, and gives up only if the lease has really run out.
+    this.#after("renew", left - (this.queue.leaseSeconds * 2000) / 3, () => {
+      this.#after("expire", this.#end - this.engine.clock.now(), () => this.#lose("expired"));
+      void this.#renew();
+    });
+  }
+
+  async #renew(): Promise<void> {
+    const { engine, queue } = this;
+    const leaseEnd = engine.clock.now() + Math.ceil(queue.leaseSeconds * 1000);
+    try {
+      // The slot goes first, so it outlasts the lease. A cancelled job keeps it until it stops.
+      if (this.job.holdsSlot && !(await renewSlot(engine, queue, this.holder, leaseEnd))) {
+        return this.#lose("expired");
+      }
+      if (!this.lost) await this.note({ leaseEnd });
+    } catch {
+      const retryMs = Math.min(RENEW_RETRY_MS, queue.leaseSeconds * 100);
+      return this.#after("renew", retryMs, () => void this.#renew());
+    }
+    this.#timers.get("expire")?.();
+    this.#end = leaseEnd;
+    if (!this.lost || this.job.holdsSlot) this.#scheduleRenewal();
+  }
+
+  #after(name: string, ms: number, callback: () => void): void {
+    if (this.#closed) return;
+    const cancel = this.engine.clock.after(Math.max(0, ms), () => {
+      this.#timers.delete(name);
+      callback();
+    });
+    this.#timers.set(name, cancel);
+  }
+}

@@ -1,0 +1,38 @@
+import { quote } from "../base/text.js";
+import type { Invocation } from "../engine/invocation.js";
+import type { Job } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+
+/** Logs one line for the end of a run. `after` is the job as its holder left or found it. */
+export function reportOutcome(
+  { engine, log }: Invocation,
+  queue: Queue,
+  claimed: Job,
+  after: Job | undefined,
+): void {
+  const now = engine.clock.now();
+  const subject = `${queue.name} ${claimed.id}`;
+  const attempt = `attempt ${claimed.attempt}`;
+  if (after?.state === "cancelled") return log.log(`${subject} cancelled during ${attempt}`);
+  if (!after || after.holder !== claimed.holder) {
+    return log.warn(`${subject} lost its lease; the outcome of ${attempt} was not recorded`);
+  }
+  if (after.state === "done") {
+    const line = `${subject} done in ${now - (claimed.startedAt ?? now)} ms (${attempt})`;
+    if (!after.resultOmitted) return log.log(line);
+    const why = engine.host.development ? `: ${quote(after.resultOmitted, 200)}` : "";
+    return log.warn(`${line}, with no result${why}`);
+  }
+  const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
+  if (after.verdict === "released") return;
+  if (after.verdict === "postponed") return log.log(`${subject} postponed for ${wait}`);
+  // A message may quote the payload, so outside development it stays in the job's history.
+  const cause = engine.host.development
+    ? `: ${quote(after.errors.at(-1)?.message ?? "", 200)}`
+    : "";
+  log.warn(
+    after.state === "dead"
+      ? `${subject} dead (${after.reason}) after ${attempt}${cause}`
+      : `${subject} ${after.verdict} (${attempt}), retrying in ${wait}${cause}`,
+  );
+}

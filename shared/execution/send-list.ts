@@ -1,0 +1,133 @@
+/** The jobs of one `job.send` or `job.sendMany`: checked as a whole, kept as text, and then sent. */
+import { Base64 } from "js-base64";
+import { orRefusal, PermanentRefusal, Refusal } from "../base/errors.js";
+import { MAX } from "../base/limits.js";
+import { quote } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import { checkSubmissions, submitMany } from "../enqueue/insert.js";
+import type { Submission } from "../enqueue/new-job.js";
+import { submissionOf, type SendItem } from "../enqueue/submit.js";
+import type { QueueTarget } from "../model/definition.js";
+import { keyedId, ownKeys } from "../model/ids.js";
+import type { Job } from "../model/job.js";
+import { requireQueue } from "../records/queue-records.js";
+import { readJobs } from "../records/rows.js";
+
+interface List {
+  queue: string;
+  items: {
+    bodyBase64: string;
+    contentType: string;
+    options: { key?: string; orderKey?: string };
+  }[];
+}
+
+/** The queue was full, and took none of the list. */
+export class UnsentList extends Refusal {}
+
+function nameOf(target: QueueTarget<unknown> | undefined): string | undefined {
+  return typeof target === "string" ? target : target?.name;
+}
+
+function failure(step: string, position: number, { message }: Refusal): string {
+  return `The step ${quote(step)} could not send item ${position}. ${message}`;
+}
+
+/** Throws for the first refusal among `results`. Only a full queue can pass with time. */
+function throwPermanent(step: string, results: unknown[]): void {
+  const position = results.findIndex(
+    (item) => item instanceof Refusal && item.code !== "queue_full",
+  );
+  const refusal = results[position] as Refusal | undefined;
+  if (refusal) throw new PermanentRefusal(refusal.code, failure(step, position, refusal));
+}
+
+/**
+ * Takes the items as they are now. Returns a function, safe to repeat, that checks them against
+ * the queue and gives the list as text.
+ */
+export function checkList(
+  engine: Engine,
+  step: string,
+  target: QueueTarget<unknown>,
+  items: SendItem[],
+): () => Promise<string> {
+  const name = nameOf(target);
+  if (typeof name !== "string" || !Array.isArray(items)) {
+    const message = `The step ${quote(step)} needs a queue, and its items in an array.`;
+    throw new PermanentRefusal("invalid_request", message);
+  }
+  const parsed = items.map((item) => {
+    try {
+      return submissionOf({ ...item });
+    } catch (error) {
+      return error as Refusal;
+    }
+  });
+  throwPermanent(step, parsed);
+  const submissions = parsed as Submission[];
+  const bytes = submissions.reduce((sum, { payload }) => sum + payload.bytes.length, 0);
+  if (items.length > MAX.batchJobs || bytes > MAX.sendListBytes) {
+    const limits = `${MAX.batchJobs} jobs and ${MAX.sendListBytes} bytes`;
+    throw new PermanentRefusal("too_large", `The step ${quote(step)} may send ${limits} at most.`);
+  }
+  return async () => {
+    throwPermanent(
+      step,
+      await checkSubmissions(engine, await requireQueue(engine, name), submissions),
+    );
+    const list: List = {
+      queue: name,
+      items: submissions.map(({ payload: { bytes, contentType }, options }) => {
+        return {
+          bodyBase64: Base64.fromUint8Array(bytes),
+          contentType,
+          options: options as object,
+        };
+      }),
+    };
+    return JSON.stringify(list);
+  };
+}
+
+/** Returns the ids of the list's jobs. Every item has a key, so a repeat makes no second job. */
+export async function sendList(
+  engine: Engine,
+  parent: Job,
+  step: string,
+  text: string,
+  target: QueueTarget<unknown>,
+): Promise<string[]> {
+  const { queue, items } = JSON.parse(text) as List;
+  const submissions = items.map(({ bodyBase64, contentType, options }, i): Submission => ({
+    payload: { bytes: Base64.toUint8Array(bodyBase64), contentType },
+    options,
+    ownKey: options.key === undefined ? ownKeys.step(parent.incarnation, step, i) : undefined,
+  }));
+  // After a rename the handler names the new queue. It gets the items that the old one lacks.
+  const old = await orRefusal(() => requireQueue(engine, queue)).then((found) =>
+    found instanceof Refusal ? undefined : found,
+  );
+  const name = old && old.kind !== "retired" ? queue : nameOf(target) || queue;
+  const ids = submissions.map(({ ownKey }, i) => {
+    const { key, orderKey } = items[i]?.options ?? {};
+    return name === queue ? "" : keyedId(queue, ownKey ?? key ?? "", orderKey, { own: !!ownKey });
+  });
+  const kept = old && name !== queue ? await readJobs(engine, old, ids) : [];
+  const sent = new Set(kept.map(({ job }) => job.id));
+  const positions = [...ids.keys()].filter((i) => !sent.has(ids[i] as string));
+
+  const rest = positions.map((i) => submissions[i] as Submission);
+  const stored = await submitMany(engine, await requireQueue(engine, name), rest, {
+    checked: true,
+  });
+  const results: (string | Refusal)[] = ids;
+  stored.forEach((result, i) => {
+    results[positions[i] as number] = result instanceof Refusal ? result : result.job.id;
+  });
+  throwPermanent(step, results);
+  const position = results.findIndex((result) => result instanceof Refusal);
+  if (position < 0) return results as string[];
+  const Full = results.every((result) => result instanceof Refusal) ? UnsentList : Refusal;
+  throw new Full("queue_full", failure(step, position, results[position] as Refusal));
+}

@@ -1,0 +1,87 @@
+/** The steps and sends that a handler has started. Its attempt lasts until they have settled. */
+import { sleep, type Clock } from "../base/clock.js";
+import { watchRejections } from "../base/scope.js";
+
+/** A promise that knows whether anything has waited for it. `await` calls `then` on a subclass. */
+class WatchedPromise<T> extends Promise<T> {
+  static override readonly [Symbol.species] = Promise;
+  awaited = false;
+  /** Watches a promise that is chained to this one, and so inherits its failure. */
+  watch: <Next>(next: Promise<Next>) => Promise<Next> = (next) => next;
+
+  override then<A = T, B = never>(
+    onValue?: ((value: T) => A | PromiseLike<A>) | null,
+    onError?: ((reason: unknown) => B | PromiseLike<B>) | null,
+  ): Promise<A | B> {
+    this.awaited = true;
+    return this.watch(super.then(onValue, onError));
+  }
+}
+
+interface Failure {
+  error: unknown;
+  promise: { awaited: boolean };
+}
+
+export class StartedWork {
+  /** The name of each step under way. */
+  readonly #pending = new Map<Promise<unknown>, string>();
+  readonly #failures: Failure[] = [];
+  #started = 0;
+
+  constructor(private readonly clock: Clock) {}
+
+  get pendingNames(): string[] {
+    return [...this.#pending.values()];
+  }
+
+  /** Returns the promise to give the handler. */
+  add<T>(name: string, work: Promise<T>): Promise<T> {
+    const forget = (): void => void this.#pending.delete(settled);
+    const settled = work.then(forget, forget);
+    this.#pending.set(settled, name);
+    this.#started++;
+    return this.#watch(work);
+  }
+
+  /** Waits for all the work, and for any that its end starts in turn. */
+  async settle(): Promise<void> {
+    for (let seen = 0; seen < this.#started;) {
+      seen = this.#started;
+      await Promise.all(this.#pending.keys());
+      await sleep(this.clock, 0);
+    }
+  }
+
+  /** The errors that no code was waiting for. */
+  unawaitedErrors(): unknown[] {
+    return this.#failures.filter(({ promise }) => !promise.awaited).map(({ error }) => error);
+  }
+
+  /** The errors that came after this one, if it was a step's. */
+  errorsAfter(first: unknown): unknown[] {
+    const errors = this.#failures.map(({ error }) => error);
+    return errors.includes(first) ? errors.slice(errors.indexOf(first) + 1) : [];
+  }
+
+  /**
+   * Takes charge of an unhandled rejection that began as a step's failure. That happens when the
+   * step was awaited by a function that nobody awaits, as in `items.forEach(async …)`.
+   */
+  adoptRejection(error: unknown): boolean {
+    if (!this.#failures.some((failure) => failure.error === error)) return false;
+    this.#failures.push({ error, promise: { awaited: false } });
+    return true;
+  }
+
+  #watch<T>(work: Promise<T>): Promise<T> {
+    const promise = new WatchedPromise<T>((resolve, reject) => void work.then(resolve, reject));
+    promise.watch = (next) => this.#watch(next);
+    // This handler does not count as waiting. It keeps the failure from ending the process.
+    void Promise.prototype.then.call(promise, undefined, (error: unknown) => {
+      this.#failures.push({ error, promise });
+      watchRejections();
+    });
+    return promise;
+  }
+}

@@ -1,0 +1,22 @@
+import { describeError } from "../base/describe-error.js";
+import { DelayedFailure, PermanentError, RetryAfter } from "../base/errors.js";
+import type { Fault, Verdict } from "../model/transitions.js";
+
+/** What follows from a value that a handler threw. */
+export function verdictOf(thrown: unknown): Verdict {
+  if (thrown instanceof RetryAfter) return { type: "postponed", seconds: thrown.seconds };
+  const fault: Fault = { message: describeError(thrown), stack: stackOf(thrown), thrown };
+  if (thrown instanceof PermanentError) return { type: "dead", reason: "permanent", fault };
+  const retrySeconds = thrown instanceof DelayedFailure ? thrown.seconds : undefined;
+  return { type: "failed", fault, retrySeconds };
+}
+
+/** Any value can be thrown, even one that throws when it is read. */
+function stackOf(thrown: unknown): string | undefined {
+  try {
+    const { stack } = Object(thrown) as Partial<Error>;
+    return typeof stack === "string" ? stack : undefined;
+  } catch {
+    return undefined;
+  }
+}

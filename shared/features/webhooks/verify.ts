@@ -1,0 +1,117 @@
+/** How each kind of sender signs a request, and where it names its event. */
+import { Refusal } from "../../base/errors.js";
+import { jsonPayload, type Payload } from "../../base/payload.js";
+import { digest, toText } from "../../base/text.js";
+import type { Hook, HookEvent, HookRequest, Scheme, VerifyHook } from "./hooks.js";
+import { hmac, isAmong, standardSignature } from "./signatures.js";
+
+/** Describes a request whose signature was good, and may unwrap its payload. */
+export type Describe = (payload: Payload) => HookEvent & { payload?: Payload };
+
+const TOLERANCE_SECONDS = 300;
+
+function required({ headers }: HookRequest, name: string): string {
+  const value = headers[name];
+  if (!value) throw new Refusal("bad_signature", `The header ${name} is missing.`);
+  return value;
+}
+
+function checkSignature(expected: string, candidates: string[]): void {
+  if (isAmong(expected, candidates)) return;
+  throw new Refusal("bad_signature", "The signature does not match the body and the secret.");
+}
+
+function checkTimestamp(timestamp: string, now: number): void {
+  if (Math.abs(now / 1000 - Number(timestamp)) <= TOLERANCE_SECONDS) return;
+  const detail = `The signed timestamp is more than ${TOLERANCE_SECONDS} s from the present.`;
+  throw new Refusal("bad_signature", detail);
+}
+
+/** A body that is not JSON names nothing, and is still kept. */
+function namesIn({ bytes }: Payload): { id?: string; type?: string } {
+  const text = (value: unknown): string | undefined =>
+    typeof value === "string" && value !== "" ? value : undefined;
+  try {
+    const { id, type } = JSON.parse(toText(bytes)) as Record<string, unknown>;
+    return { id: text(id), type: text(type) };
+  } catch {
+    return {};
+  }
+}
+
+/** With its default content type, GitHub sends the JSON as the form field `payload`. */
+function fromForm({ bytes, contentType }: Payload): Payload | undefined {
+  if (!/^application\/x-www-form-urlencoded/i.test(contentType)) return undefined;
+  const json = new URLSearchParams(toText(bytes)).get("payload");
+  return json === null ? undefined : jsonPayload(json);
+}
+
+const SCHEMES: Record<Scheme, (request: HookRequest, now: number) => Describe> = {
+  github(request) {
+    const expected = `sha256=${hmac(request.secret, "", request.body).toString("hex")}`;
+    checkSignature(expected, [required(request, "x-hub-signature-256")]);
+    const { "x-github-delivery": id, "x-github-event": type } = request.headers;
+    if (!id) throw new Refusal("invalid_request", "The header x-github-delivery is missing.");
+    const own = Object.entries(request.headers).filter(([name]) => name.startsWith("x-github-"));
+    return (payload) => ({
+      id,
+      type,
+      headers: Object.fromEntries(own),
+      payload: fromForm(payload),
+    });
+  },
+
+  stripe(request, now) {
+    const parts = required(request, "stripe-signature").split(/, ?/);
+    const values = (name: string): string[] =>
+      parts.filter((part) => part.startsWith(name)).map((part) => part.slice(name.length));
+    const [timestamp = ""] = values("t=");
+    // Unlike Standard Webhooks, Stripe keys the HMAC with the secret as it is written.
+    const expected = hmac(request.secret, `${timestamp}.`, request.body).toString("hex");
+    checkSignature(expected, values("v1="));
+    checkTimestamp(timestamp, now);
+    return (payload) => {
+      const { id = digest(payload.bytes), type } = namesIn(payload);
+      return { id, type };
+    };
+  },
+
+  standard(request, now) {
+    // Svix, where the standard began, still sends the same headers under its own name.
+    const prefix = "svix-id" in request.headers ? "svix" : "webhook";
+    const id = required(request, `${prefix}-id`);
+    const timestamp = required(request, `${prefix}-timestamp`);
+    const signatures = required(request, `${prefix}-signature`).split(" ");
+    checkSignature(standardSignature(request.secret, id, timestamp, request.body), signatures);
+    checkTimestamp(timestamp, now);
+    const headers = { "webhook-id": id, "webhook-timestamp": timestamp };
+    return (payload) => ({ id, type: namesIn(payload).type, headers });
+  },
+};
+
+async function verifyWith(verify: VerifyHook, request: HookRequest): Promise<Describe> {
+  let verdict;
+  try {
+    verdict = await verify(request);
+  } catch {
+    // Most senders' libraries refuse by throwing, and some quote the expected signature.
+    throw new Refusal("bad_signature", "The hook's verify function threw an error.");
+  }
+  if (verdict === true) return () => ({});
+  if (!verdict || typeof verdict !== "object" || verdict instanceof Error) {
+    throw new Refusal("bad_signature", "The hook's verify function refused the request.");
+  }
+  const { id, type, headers } = verdict;
+  return () => ({ id, type, headers });
+}
+
+/** Throws a `Refusal` unless the hook's sender signed these bytes. */
+export async function verifyRequest(
+  { verify, secret }: Hook,
+  headers: Record<string, string>,
+  body: Uint8Array,
+  now: number,
+): Promise<Describe> {
+  const request = { body, headers, secret };
+  return typeof verify === "function" ? verifyWith(verify, request) : SCHEMES[verify](request, now);
+}

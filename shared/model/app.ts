@@ -1,0 +1,177 @@
+/** An app's definitions, checked as a whole so that a wrong one stops start-up. */
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { z } from "zod";
+import { describeIssues } from "../base/errors.js";
+import { parseJson } from "../base/json.js";
+import { strictText } from "../base/payload.js";
+import type { HostSettings } from "../engine/engine.js";
+import { cronOf, nextTick, payloadOfSchedule, type Schedule } from "../features/schedules.js";
+import type { QueueDefinition } from "./definition.js";
+import { Patterns } from "./patterns.js";
+import { PlainName, QueueName } from "./settings.js";
+
+export interface Topic {
+  name: string;
+  bindings: { queue: string; patterns: string[] }[];
+}
+
+/** A queue is given by its definition or by its name. */
+type WithQueue<T> = Omit<T, "queue"> & { queue: string | { name: string } };
+
+export interface AppOptions {
+  queues: readonly QueueDefinition[];
+  /** Prefixes all storage, so that apps can share an account. Default: `quayside`. */
+  namespace?: string;
+  topics?: { name: string; bindings?: WithQueue<Topic["bindings"][number]>[] }[];
+  schedules?: WithQueue<Schedule>[];
+}
+
+export interface App {
+  namespace: string;
+  queues: ReadonlyMap<string, QueueDefinition>;
+  topics: ReadonlyMap<string, Topic>;
+  schedules: readonly Schedule[];
+  /** Rejects if a schedule's data fails a schema that can only be checked asynchronously. */
+  checked: Promise<unknown>;
+}
+
+export const QueueReference = z.preprocess(
+  (queue) => (Object(queue) === queue ? (queue as { name: unknown }).name : queue),
+  QueueName,
+);
+
+const Options = z.strictObject({
+  queues: z.array(
+    z.custom<QueueDefinition>(
+      (queue) => Object(queue) === queue && "options" in (queue as object),
+      "must come from defineQueue()",
+    ),
+  ),
+  // It names a table, which allows no hyphen.
+  namespace: z
+    .string()
+    .regex(
+      /^[a-z][a-z0-9]{2,14}$/,
+      "must be 3 to 15 lower-case letters and digits, led by a letter",
+    )
+    .default("quayside"),
+  topics: z
+    .array(
+      z.strictObject({
+        name: PlainName,
+        bindings: z
+          .array(z.strictObject({ queue: QueueReference, patterns: Patterns }))
+          .default([]),
+      }),
+    )
+    .default([]),
+  schedules: z
+    .array(
+      z.strictObject({
+        name: PlainName,
+        cron: z.string(),
+        timeZone: z.string().optional(),
+        queue: QueueReference,
+        data: z.unknown().optional(),
+      }),
+    )
+    .default([]),
+});
+
+export function wrongApp(problem: string): Error {
+  return new Error(`Quayside cannot start. ${problem}`);
+}
+
+export function byName<T extends { name: string }>(kind: string, items: T[]): Map<string, T> {
+  const named = new Map<string, T>();
+  for (const item of items) {
+    if (named.has(item.name)) throw wrongApp(`The ${kind} "${item.name}" is defined twice.`);
+    named.set(item.name, item);
+  }
+  return named;
+}
+
+export function defineApp(options: AppOptions, host: HostSettings): App {
+  const { data, error } = Options.safeParse(options);
+  if (error) throw wrongApp(describeIssues(error.issues));
+  const app: App = {
+    namespace: data.namespace,
+    queues: byName("queue", data.queues),
+    topics: byName("topic", data.topics),
+    schedules: [...byName("schedule", data.schedules).values()],
+    checked: Promise.resolve(),
+  };
+  for (const queue of app.queues.values()) checkQueue(app, queue, host);
+  for (const { name, bindings } of app.topics.values()) {
+    for (const { queue } of bindings) requireDefined(app, queue, `The topic "${name}"`);
+  }
+  for (const schedule of app.schedules) checkSchedule(app, schedule);
+  app.checked = Promise.all(app.schedules.flatMap((schedule) => checkData(app, schedule) ?? []));
+  // Whoever starts the app awaits it, but may do so only later.
+  app.checked.catch(() => {});
+  return app;
+}
+
+export function requireDefined(app: App, queue: string, subject: string): void {
+  if (app.queues.has(queue)) return;
+  throw wrongApp(`${subject} names the queue "${queue}", which is not among the app's queues.`);
+}
+
+function checkQueue(app: App, { name, options }: QueueDefinition, host: HostSettings): void {
+  const { timeoutSeconds = 0, source } = options;
+  if (timeoutSeconds >= host.timeoutSeconds) {
+    throw wrongApp(
+      `The timeoutSeconds of the queue "${name}" must be under the host's functionTimeout of ` +
+        `${host.timeoutSeconds} s, past which the host kills every job on the worker.`,
+    );
+  }
+  const passed = new Set([name]);
+  for (let next = options.deadLetterQueue; next !== undefined;) {
+    requireDefined(app, next, `The deadLetterQueue of "${[...passed].at(-1)}"`);
+    if (passed.has(next))
+      throw wrongApp(`The deadLetterQueue of "${name}" leads back to "${next}".`);
+    passed.add(next);
+    next = app.queues.get(next)?.options.deadLetterQueue;
+  }
+  if (!source) return;
+  for (const other of ["quayside", ...app.queues.keys()]) {
+    if (source.queue === `${app.namespace}-${other}`) {
+      throw wrongApp(`The source of "${name}" is "${source.queue}", which Quayside uses itself.`);
+    }
+    const rival = other === name ? undefined : app.queues.get(other)?.options.source;
+    if (rival?.queue === source.queue && rival.connection === source.connection) {
+      throw wrongApp(
+        `The queues "${name}" and "${other}" have the same source, "${source.queue}".`,
+      );
+    }
+  }
+}
+
+function checkSchedule(app: App, schedule: Schedule): void {
+  const subject = `The schedule "${schedule.name}"`;
+  requireDefined(app, schedule.queue, subject);
+  try {
+    new Intl.DateTimeFormat("en", { timeZone: schedule.timeZone });
+    payloadOfSchedule(schedule);
+    const cron = cronOf(schedule);
+    if (cron.getOnce()) throw new Error("Its cron is a date. Submit one job with runAt instead.");
+    if (nextTick(cron, 0) === undefined) throw new Error("Its cron never ticks.");
+  } catch (error) {
+    throw wrongApp(`${subject} is wrongly defined. ${(error as Error).message}`);
+  }
+}
+
+/** Throws if the schedule's data fails its queue's schema, or rejects if the schema is asynchronous. */
+function checkData(app: App, schedule: Schedule): Promise<void> | undefined {
+  const schema = app.queues.get(schedule.queue)?.options.schema;
+  if (!schema) return undefined;
+  const refuse = ({ issues }: StandardSchemaV1.Result<unknown>): undefined => {
+    if (!issues) return;
+    const subject = `The data of the schedule "${schedule.name}"`;
+    throw wrongApp(
+      `${subject} does not fit the schema of "${schedule.queue}". ${describeIssues(issues)}`,
+    );
+  };
+  const result = schema["~standard"].validate(parseJson(strictText(payloadOfSchedule(schedule))));
+  return "then" in result ? result.then(refuse) : refuse(result);
+}

@@ -1,0 +1,48 @@
+import { toBytes, toText } from "../base/text.js";
+import { LIMITS, StorageError, type Fields } from "../storage/store.js";
+
+/**
+ * The newest format that this code reads. Each row and wake-up is stamped with the lowest format
+ * that can handle it rightly, so that during a deployment the old code still runs all that it can.
+ */
+export const FORMAT = 2;
+
+/** During a deployment, old code meets rows of a newer format. It leaves them to the new code. */
+export class NewerFormatError extends StorageError {
+  override name = "NewerFormatError";
+
+  constructor(format: number) {
+    super(`A row has format ${format}, and this version of Quayside reads up to ${FORMAT}.`);
+  }
+}
+
+/** A record as JSON, in as many binary fields as it needs. */
+export function encodeRecord(record: object, format = 1): Fields {
+  const bytes = toBytes(JSON.stringify(record));
+  const fields: Fields = { format: String(format), size: String(bytes.length) };
+  for (let part = 0; part * LIMITS.fieldBytes < bytes.length; part++) {
+    const start = part * LIMITS.fieldBytes;
+    fields[`part${part}`] = bytes.subarray(start, start + LIMITS.fieldBytes);
+  }
+  return fields;
+}
+
+export function isNewer(fields: Fields): boolean {
+  return Number(fields.format) > FORMAT;
+}
+
+/** For `catch`, in a list: a row of a newer format counts as missing. */
+export function skipNewer(error: unknown): undefined {
+  if (error instanceof NewerFormatError) return undefined;
+  throw error;
+}
+
+/** An update merges, so parts of an earlier and longer record may remain. `size` excludes them. */
+export function decodeRecord<T>(fields: Fields): T {
+  if (isNewer(fields)) throw new NewerFormatError(Number(fields.format));
+  const bytes = new Uint8Array(Number(fields.size));
+  for (let part = 0; part * LIMITS.fieldBytes < bytes.length; part++) {
+    bytes.set(fields[`part${part}`] as Uint8Array, part * LIMITS.fieldBytes);
+  }
+  return JSON.parse(toText(bytes)) as T;
+}

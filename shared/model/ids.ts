@@ -1,0 +1,70 @@
+import { PACK_JOBS } from "../base/limits.js";
+import { digest } from "../base/text.js";
+import { perEngine, token, type Engine } from "../engine/engine.js";
+import type { Queue } from "./queue.js";
+
+/** An id's first digit names its shard. */
+export const SHARDS: readonly string[] = [..."0123456789abcdef"];
+
+export function isJobId(text: string): boolean {
+  return /^[0-9a-f]{32}$/.test(text);
+}
+
+/** Leads with the shard, so that Azure can spread one queue's partitions over its servers. */
+export function partitionOf(queue: Pick<Queue, "storageName">, idOrShard: string): string {
+  return `${idOrShard.charAt(0)}|${queue.storageName}`;
+}
+
+/** The partition of a queue's records other than jobs. */
+export function controlPartition(queue: Pick<Queue, "storageName">): string {
+  return `control|${queue.storageName}`;
+}
+
+/** Users' text as part of a row key. JSON keeps lone surrogates apart. */
+export function labelHash(label: string): string {
+  return digest(JSON.stringify(label));
+}
+
+/** The keys that Quayside gives the jobs that it makes itself, so that it makes each only once. */
+export const ownKeys = {
+  tick: (schedule: string, time: string) => `schedule:${schedule}:${time}`,
+  death: (queue: string, incarnation: string, runs: number, at: number) =>
+    `dead:${queue}:${incarnation}:${runs}:${at}`,
+  message: (id: string, insertedAt: number, body: Uint8Array) =>
+    `message:${id}:${insertedAt}:${digest(body)}`,
+  step: (incarnation: string, name: string, position: number) =>
+    `${incarnation}:${name}:${position}`,
+};
+
+/** Matches every key that `ownKeys` can make. */
+const OWN_KEY =
+  /^(schedule:[\w.-]+:\d{4}-[\d-]+T[\d:.]+Z|dead:[a-z\d-]+:[\da-f]{32}:\d+:[\d.]+|message:.*:[\da-f]{32}|[\da-f]{32}:.+:\d+)$/s;
+
+/**
+ * The id of the job that has a key. A caller's key that looks like one of Quayside's own is hashed
+ * apart, so the two never meet. Jobs of one order key share a shard, so that one transaction can
+ * end a job and promote the next.
+ */
+export function keyedId(
+  queue: string,
+  key: string,
+  orderKey?: string,
+  { own = false } = {},
+): string {
+  const apart = !own && OWN_KEY.test(key) ? ["caller"] : [];
+  const id = digest(JSON.stringify([queue, orderKey ?? null, key, ...apart]));
+  return orderKey === undefined ? id : labelHash(orderKey).charAt(0) + id.slice(1);
+}
+
+const keyless = perEngine(({ random }) => ({
+  count: PACK_JOBS * Math.floor(random() * SHARDS.length),
+}));
+
+/** Jobs without keys fill one pack, and then move on to the next shard. */
+export function randomId(engine: Engine, queue: string, orderKey?: string): string {
+  const shard =
+    orderKey === undefined
+      ? SHARDS[Math.floor(keyless(engine, queue).count++ / PACK_JOBS) % SHARDS.length]
+      : labelHash(orderKey).charAt(0);
+  return `${shard}${token(engine, 32).slice(1)}`;
+}

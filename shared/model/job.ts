@@ -1,0 +1,160 @@
+import type { JobState, Reason } from "./api.js";
+
+/** A value too large for the job's row. */
+export interface BlobRef {
+  blob: string;
+  size: number;
+}
+
+/** Text, in the row or in a blob. */
+export type StoredJson = string | BlobRef;
+
+export interface Failure {
+  attempt: number;
+  at: number;
+  startedAt?: number;
+  message: string;
+  stack?: string;
+}
+
+export interface Step {
+  name: string;
+  at: number;
+  /** Missing when the step returned `undefined`. */
+  value?: StoredJson;
+  /** Missing when the value is plain JSON. */
+  encoding?: "devalue";
+}
+
+/** The jobs of a `job.send` or `job.sendMany`, stored until every one of them has been sent. */
+export interface SendList {
+  /** The name of its step. */
+  name: string;
+  list: StoredJson;
+}
+
+export interface Destination {
+  queue: string;
+  storageName: string;
+  /** When the sweep finishes the move, if its mover has not. */
+  finishAt: number;
+}
+
+/** What a submit decides. It never changes afterwards. Times are milliseconds since the epoch. */
+export interface JobOrigin {
+  id: string;
+  key?: string;
+  /** Tells a repeat of a keyed submit from a reuse of its key. */
+  fingerprint?: string;
+  orderKey?: string;
+  group?: string;
+  expiresAt?: number;
+  contentType: string;
+  payload: Uint8Array | BlobRef;
+  headers?: Record<string, string>;
+  routingKey?: string;
+  /** The W3C trace context of the submit. */
+  traceparent?: string;
+}
+
+/**
+ * A job's row. The states, and what moves a job on from each:
+ *
+ * - `queued`: a claim once `runAt` has come, a cancel, or expiry.
+ * - `running`: its holder's verdict, the end of its lease, or a cancel.
+ * - `dead`: a redrive or a discard.
+ * - `done` and `cancelled`: only retention, which removes the job.
+ */
+export interface Job extends JobOrigin {
+  /** Ids recur after a removal; this does not. Handlers see it as `idempotencyKey`. */
+  incarnation: string;
+  createdAt: number;
+  state: JobState;
+  runAt: number;
+  startedAt?: number;
+  finishedAt?: number;
+  reason?: Reason;
+
+  /** The number of the latest attempt. */
+  attempt: number;
+  /** How many times a handler has been given the job, counting runs that cost no attempt. */
+  runs: number;
+  /** Failed attempts since the submit or the last redrive. */
+  failures: number;
+  /** Expired leases since the submit or the last redrive. */
+  interruptions: number;
+
+  /** The lease's token. It outlasts the holder's verdict, so that a repeat can be recognised. */
+  holder?: string;
+  /** The kind of verdict that `holder` gave. */
+  verdict?: string;
+  leaseEnd?: number;
+  /** Whether `holder` also names a slot of the queue's concurrency limit. */
+  holdsSlot?: boolean;
+
+  /** The job's place among those of its order key. */
+  sequence?: number;
+  /** Set while an earlier job of the order key has not ended. */
+  behind?: boolean;
+  /** Set on a job cancelled in its handler, which keeps its order key until it stops or until then. */
+  keyBusyUntil?: number;
+
+  /** Set on a job whose turn came while its group was being cancelled. Its claim cancels it. */
+  cancelRequested?: boolean;
+  /** Set while the job is moved to another queue. Nothing else changes it meanwhile. */
+  movingTo?: Destination;
+
+  errors: Failure[];
+  steps: Step[];
+  sends?: SendList[];
+  /** JSON text. */
+  progress?: string;
+  result?: StoredJson;
+  resultOmitted?: string;
+  /** A death that `deadLetterQueue` has yet to be told of. */
+  handover?: { at: number; reason: Reason };
+
+  /** The token of the last write, by which a writer knows its own work after a lost reply. */
+  writer: string;
+  /** The token of the write that made the index row. It keeps that row's key from recurring. */
+  indexWriter: string;
+  /** `<token>|<first size>` of the index row that it shares, in place of one of its own. */
+  packRow?: string;
+}
+
+/** A job as it stood under one ETag. */
+export interface Snapshot {
+  job: Job;
+  etag: string;
+}
+
+/** A job that may be due, with its row if that is at hand. The row may be stale. */
+export interface Candidate {
+  id: string;
+  known?: Snapshot;
+}
+
+export function hasEnded(job: Job): boolean {
+  return job.state !== "queued" && job.state !== "running";
+}
+
+/** Queued, and waiting for nothing but its time and the queue's limits. */
+export function isRunnable(
+  job: Job | undefined,
+): job is Job & { state: "queued"; behind: undefined } {
+  return job?.state === "queued" && !job.behind && !job.movingTo;
+}
+
+/** The lowest format whose code handles this job rightly. */
+export function formatOf(job: Job): number {
+  const isNew =
+    job.sends ??
+    job.movingTo ??
+    job.cancelRequested ??
+    ((job.state === "dead" && job.behind) || job.steps.some(({ encoding }) => encoding));
+  return isNew ? 2 : 1;
+}
+
+export function payloadSize({ payload }: Job): number {
+  return payload instanceof Uint8Array ? payload.length : payload.size;
+}

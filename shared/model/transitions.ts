@@ -1,0 +1,236 @@
+/**
+ * Every change of state, as a pure function of job, event and time. Each returns the next job, or
+ * `undefined` when the event does not apply to this one.
+ */
+import { clip, toBytes } from "../base/text.js";
+import type { Reason } from "./api.js";
+import { hasEnded, isRunnable, type Failure, type Job, type JobOrigin, type SendList, type Step, type StoredJson } from "./job.js";
+
+/** The part of a queue's settings that decides what follows a failure. */
+export interface Policy {
+  attempts: number;
+  interruptions: number;
+  deadLetterQueue?: string;
+  /** The wait after the nth failed attempt. */
+  retrySeconds(failures: number): number;
+  /** The wait after the nth expired lease. */
+  resumeSeconds(interruptions: number): number;
+}
+
+export interface Fault {
+  message: string;
+  stack?: string;
+  /** The value that was thrown. It is not stored. */
+  thrown?: unknown;
+}
+
+/** How a holder ends its run. */
+export type Verdict =
+  | { type: "done"; result?: StoredJson; resultOmitted?: string }
+  /** `reason` is the job's if this was its last attempt. */
+  | { type: "failed"; fault: Fault; retrySeconds?: number; reason?: Reason }
+  | { type: "requeued"; fault: Fault; retrySeconds: number; reason?: Reason }
+  | { type: "dead"; fault: Fault; reason: Reason }
+  | { type: "interrupted"; fault: Fault }
+  /** The handler asked to run later. */
+  | { type: "postponed"; seconds: number }
+  /** The handler was never called. */
+  | { type: "released"; seconds: number };
+
+export interface Claim {
+  holder: string;
+  leaseEnd: number;
+  holdsSlot?: boolean;
+}
+
+export function create(origin: JobOrigin, incarnation: string, runAt: number, now: number): Job {
+  return {
+    ...origin,
+    incarnation,
+    createdAt: now,
+    state: "queued",
+    runAt: Math.max(runAt, now),
+    attempt: 0,
+    runs: 0,
+    failures: 0,
+    interruptions: 0,
+    errors: [],
+    steps: [],
+    writer: "",
+    indexWriter: "",
+  };
+}
+
+/** Takes a due job, unless it has expired or is to be cancelled, which cancels it instead. */
+export function claim(job: Job | undefined, lease: Claim, now: number): Job | undefined {
+  if (!isRunnable(job) || job.runAt > now) return undefined;
+  if (job.cancelRequested) return cancel(job, now);
+  return (
+    expire(job, now) ?? {
+      ...job,
+      state: "running",
+      holder: lease.holder,
+      leaseEnd: lease.leaseEnd,
+      holdsSlot: lease.holdsSlot,
+      verdict: undefined,
+      startedAt: now,
+      attempt: job.attempt + 1,
+      runs: job.runs + 1,
+    }
+  );
+}
+
+export function isHeldBy(job: Job | undefined, holder: string): job is Job & { state: "running" } {
+  return job?.state === "running" && job.holder === holder;
+}
+
+/** A holder's write that leaves the job running. */
+export interface Note {
+  leaseEnd?: number;
+  progress?: string;
+  /** A step that has succeeded. It takes the place of the send list of that name. */
+  step?: Step;
+  send?: SendList;
+  /** The name of a send list that is given up. */
+  unsend?: string;
+}
+
+export function note(job: Job | undefined, holder: string, event: Note): Job | undefined {
+  if (!isHeldBy(job, holder)) return undefined;
+  const { leaseEnd = job.leaseEnd, progress = job.progress, step, send, unsend } = event;
+  const isNew = step && !job.steps.some(({ name }) => name === step.name);
+  const steps = isNew ? [...job.steps, step] : job.steps;
+  const replaced = step?.name ?? send?.name ?? unsend;
+  const sends = [
+    ...(job.sends ?? []).filter(({ name }) => name !== replaced),
+    ...(send ? [send] : []),
+  ];
+  return { ...job, leaseEnd, progress, steps, sends: sends.length > 0 ? sends : undefined };
+}
+
+export function settle(
+  held: Job | undefined,
+  holder: string,
+  verdict: Verdict,
+  policy: Policy,
+  now: number,
+): Job | undefined {
+  // The holder of a cancelled job records nothing, but it has stopped.
+  if (!isHeldBy(held, holder)) return held?.holder === holder ? freeKey(held, Infinity) : undefined;
+  const job: Job = { ...held, leaseEnd: undefined, verdict: verdict.type };
+  switch (verdict.type) {
+    case "done": {
+      const { result, resultOmitted } = verdict;
+      return { ...job, state: "done", finishedAt: now, result, resultOmitted };
+    }
+    case "dead":
+      return die(job, verdict.reason, verdict.fault, policy, now);
+    case "postponed":
+      return requeue({ ...job, attempt: job.attempt - 1 }, verdict.seconds, now);
+    case "released":
+      return requeue(
+        { ...job, attempt: job.attempt - 1, runs: job.runs - 1 },
+        verdict.seconds,
+        now,
+      );
+    case "interrupted": {
+      const next = { ...job, interruptions: job.interruptions + 1 };
+      if (next.interruptions >= policy.interruptions) {
+        return die(next, "interrupted", verdict.fault, policy, now);
+      }
+      const seconds = policy.resumeSeconds(next.interruptions);
+      return requeue(withFault(next, verdict.fault, now), seconds, now);
+    }
+    case "failed":
+    case "requeued": {
+      const next = { ...job, failures: job.failures + 1 };
+      if (next.failures >= policy.attempts)
+        return die(next, verdict.reason ?? "exhausted", verdict.fault, policy, now);
+      const seconds = verdict.retrySeconds ?? policy.retrySeconds(next.failures);
+      return requeue(withFault(next, verdict.fault, now), seconds, now);
+    }
+  }
+}
+
+export const LEASE_EXPIRED: Fault = {
+  message: "Interrupted: the lease expired. The worker stopped, froze or lost its connection.",
+};
+
+/** Takes a job from a holder whose lease has ended. */
+export function interrupt(job: Job | undefined, policy: Policy, now: number): Job | undefined {
+  if (job?.state !== "running" || (job.leaseEnd ?? 0) > now) return undefined;
+  const verdict: Verdict = { type: "interrupted", fault: LEASE_EXPIRED };
+  const next = settle(job, job.holder ?? "", verdict, policy, now);
+  return next && { ...next, holder: undefined, verdict: undefined };
+}
+
+export function cancel(job: Job | undefined, now: number): Job | undefined {
+  if (!job || hasEnded(job) || job.movingTo) return undefined;
+  // A holder hears of a cancel at its next renewal, and gives up by the end of its lease.
+  const keyBusyUntil = job.orderKey === undefined ? undefined : job.leaseEnd;
+  const ended = { finishedAt: now, leaseEnd: undefined, cancelRequested: undefined };
+  return { ...job, ...ended, state: "cancelled", keyBusyUntil };
+}
+
+/** Lets the next job of an order key follow one that was cancelled while it ran. */
+export function freeKey(job: Job | undefined, now: number): Job | undefined {
+  if (job?.keyBusyUntil === undefined || job.keyBusyUntil > now) return undefined;
+  return { ...job, keyBusyUntil: undefined };
+}
+
+export function canExpire(job: Job): job is Job & { expiresAt: number } {
+  return job.state === "queued" && job.runs === 0 && !job.movingTo && job.expiresAt !== undefined;
+}
+
+export function expire(job: Job | undefined, now: number): Job | undefined {
+  if (!job || !canExpire(job) || job.expiresAt > now) return undefined;
+  return { ...job, state: "cancelled", reason: "expired", finishedAt: now };
+}
+
+/** Whether the job was already dead at `cutoff`, with no hand-over or move under way. */
+export function isDeadLetter(job: Job | undefined, cutoff: number): job is Job {
+  return job?.state === "dead" && (job.finishedAt ?? 0) <= cutoff && !job.handover && !job.movingTo;
+}
+
+export function redrive(job: Job | undefined, cutoff: number, now: number): Job | undefined {
+  if (!isDeadLetter(job, cutoff)) return undefined;
+  const fresh = { failures: 0, interruptions: 0, reason: undefined, finishedAt: undefined };
+  return requeue({ ...job, ...fresh }, 0, now);
+}
+
+/** Makes a job the head of its order key. */
+export function promote(job: Job, cancelRequested = job.cancelRequested): Job {
+  return { ...job, behind: undefined, cancelRequested };
+}
+
+export function die(job: Job, reason: Reason, fault: Fault, policy: Policy, now: number): Job {
+  const handover = policy.deadLetterQueue === undefined ? undefined : { at: now, reason };
+  return { ...withFault(job, fault, now), state: "dead", reason, finishedAt: now, handover };
+}
+
+function requeue(job: Job, seconds: number, now: number): Job {
+  return { ...job, state: "queued", runAt: now + Math.ceil(seconds * 1000) };
+}
+
+const MESSAGE_CHARACTERS = 1000;
+const STACK_CHARACTERS = 2000;
+const HISTORY_BYTES = 48 * 1024;
+
+/** Adds to the history, which is bounded so that an outcome can always be stored. */
+function withFault(job: Job, { message, stack }: Fault, now: number): Job {
+  const failure: Failure = {
+    attempt: job.attempt,
+    at: now,
+    startedAt: job.startedAt,
+    message: clip(message, MESSAGE_CHARACTERS),
+    stack: stack && clip(stack, STACK_CHARACTERS),
+  };
+  const errors = [...job.errors, failure];
+  // The first error and the latest ones tell the most, so cuts start at the second.
+  while (errors.length > 2 && toBytes(JSON.stringify(errors)).length > HISTORY_BYTES) {
+    const stacked = errors.findIndex((error, i) => i > 0 && error.stack && error !== failure);
+    if (stacked > 0) errors[stacked] = { ...(errors[stacked] as Failure), stack: undefined };
+    else errors.splice(1, 1);
+  }
+  return { ...job, errors };
+}

@@ -1,0 +1,96 @@
+/** Sending wake-ups. The table is the truth, so an extra or a lost one does no harm. */
+import { batched, type Ticket } from "../base/batches.js";
+import { PACK_JOBS } from "../base/limits.js";
+import { all, chunks, groupBy } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import type { Candidate } from "../model/job.js";
+import { encodeWakeUp, packEntries, type WakeUp } from "../model/messages.js";
+import type { Queue } from "../model/queue.js";
+import { LIMITS } from "../storage/store.js";
+import { ringBell } from "./pull-notices.js";
+
+/** The Storage queue that wakes a queue in code or, with no name, the one that all else shares. */
+export function wakeQueueName(namespace: string, queue = "quayside"): string {
+  return `${namespace}-${queue}`;
+}
+
+/** Azure delays by whole seconds, so the receiver waits out the rest. Past a week it hops. */
+export function sendWakeUp(
+  engine: Engine,
+  queue: Queue | undefined,
+  wakeUp: WakeUp,
+  delayMs = 0,
+): Promise<void> {
+  // A retired queue's messages wait for code that has it, which during a deployment may be running.
+  const hasOwn = queue?.kind === "code" || queue?.kind === "retired";
+  const name = wakeQueueName(engine.app.namespace, hasOwn ? queue.name : undefined);
+  const seconds = Math.min(Math.max(0, Math.floor(delayMs / 1000)), LIMITS.messageDelaySeconds);
+  return engine.store.queue(name).send(encodeWakeUp(wakeUp), seconds);
+}
+
+/** Sends one pack as it is. */
+export function sendPack(
+  engine: Engine,
+  queue: Queue,
+  pack: Candidate[],
+  at?: number,
+): Promise<void> {
+  const wakeUp: WakeUp = { task: "run", queue: queue.name, at, jobs: packEntries(pack) };
+  return sendWakeUp(engine, queue, wakeUp, at === undefined ? 0 : at - engine.clock.now());
+}
+
+/** Has a queue look for the jobs that it may now start. */
+export function sendPump(engine: Engine, queue: Queue, delayMs = 0): Promise<void> {
+  if (queue.kind === "pull") return ringBell(engine, queue);
+  return sendWakeUp(engine, queue, { task: "pump", queue: queue.name }, delayMs);
+}
+
+interface Call {
+  queue: Queue;
+  candidate: Candidate;
+  at: number | undefined;
+}
+
+/** Keeps the jobs of one shard together, since they are claimed in one transaction. */
+function packsOf(tickets: Ticket<Call, void>[]): Ticket<Call, void>[][] {
+  const shards = groupBy(tickets, ({ item }) => item.candidate.id.charAt(0));
+  const packs: Ticket<Call, void>[][] = [];
+  for (const part of [...shards.values()].flatMap((shard) => chunks(shard, PACK_JOBS))) {
+    const last = packs.at(-1);
+    if (last && last.length + part.length <= PACK_JOBS) last.push(...part);
+    else packs.push(part);
+  }
+  return packs;
+}
+
+/** The most sends in flight for one queue. */
+const PARALLEL_SENDS = 64;
+
+const sendTogether = batched<Engine, Call, void>(async (engine, _key, tickets) => {
+  const packs = [...groupBy(tickets, ({ item }) => item.at).values()].flatMap(packsOf);
+  const send = async (pack: Ticket<Call, void>[]): Promise<void> => {
+    const { queue, at } = pack[0]?.item as Call;
+    await sendPack(
+      engine,
+      queue,
+      pack.map(({ item }) => item.candidate),
+      at,
+    );
+    for (const ticket of pack) ticket.resolve();
+  };
+  for (const round of chunks(packs, PARALLEL_SENDS)) await all(round.map(send));
+});
+
+/** Wakes a job when it is due. Jobs woken at about the same moment share a message. */
+export function wake(
+  engine: Engine,
+  queue: Queue,
+  candidate: Candidate,
+  { alone = false } = {},
+): Promise<void> {
+  if (queue.kind === "pull") return ringBell(engine, queue);
+  const runAt = candidate.known?.job.runAt ?? 0;
+  const at = runAt > engine.clock.now() ? runAt : undefined;
+  if (alone) return sendPack(engine, queue, [candidate], at);
+  return sendTogether(engine, queue.storageName, { queue, candidate, at });
+}

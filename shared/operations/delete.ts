@@ -1,0 +1,127 @@
+/** Deleting a declared or retired queue. Its rows and blobs go later, with the sweep. */
+import { sleep } from "../base/clock.js";
+import { Refusal } from "../base/errors.js";
+import { token, type Engine } from "../engine/engine.js";
+import type { Queue, QueueRecord } from "../model/queue.js";
+import { APP_PARTITION, putDocument } from "../records/documents.js";
+import { scanShards } from "../records/indexes.js";
+import { changeQueue, editQueue, readQueue, REMAINS_PREFIX, SETTINGS_CACHE_MS, type Remains } from "../records/queue-records.js";
+import { indexRange, type IndexName } from "../records/rows.js";
+
+/** How long a queue stays closing before it is checked: every instance's cache, and a margin. */
+const CLOSING_MS = SETTINGS_CACHE_MS + 500;
+
+/** In the order that jobs move, but for the repeats, which catch a retry, redrive or promotion. */
+const KEPT_STATES: IndexName[] = ["behind", "queued", "running", "dead", "queued", "running"];
+
+async function holds(engine: Engine, queue: Queue, indexes: IndexName[]): Promise<boolean> {
+  for (const index of indexes) {
+    if ((await scanShards(engine, queue, indexRange(index), 1)).flat().length > 0) return true;
+  }
+  return false;
+}
+
+export async function deleteQueue(engine: Engine, name: string, force: boolean): Promise<void> {
+  await closeAndDelete(engine, name, false, async (queue) => {
+    if (force || !(await holds(engine, queue, KEPT_STATES))) return;
+    const detail = `The queue "${name}" holds unfinished or dead jobs. Add ?force=true to delete them.`;
+    throw new Refusal("queue_not_empty", detail);
+  });
+}
+
+function isIdle({ kind, record }: Queue, now: number): boolean {
+  const { declaration, usedUntil = 0 } = record;
+  if (kind !== "pull" || declaration?.kind !== "pull") return false;
+  return now >= usedUntil + (declaration.autoDeleteAfterIdleSeconds ?? Infinity) * 1000;
+}
+
+/** Deletes a temporary queue that no consumer has used for its idle time, and says if it did. */
+export async function deleteIfIdle(engine: Engine, queue: Queue): Promise<boolean> {
+  if (!isIdle(queue, engine.clock.now())) return false;
+  try {
+    await closeAndDelete(engine, queue.name, true, async (current) => {
+      if (isIdle(current, engine.clock.now()) && !(await holds(engine, current, ["running"])))
+        return;
+      throw new Refusal("queue_not_empty", "The queue is in use.");
+    });
+    return true;
+  } catch (error) {
+    if (error instanceof Refusal) return false;
+    throw error;
+  }
+}
+
+/** Marks the queue closing, outwaits every instance's cache, and deletes it if `check` passes. */
+async function closeAndDelete(
+  engine: Engine,
+  name: string,
+  idle: boolean,
+  check: (queue: Queue) => Promise<void>,
+): Promise<void> {
+  const read = (change: (record: QueueRecord) => QueueRecord): Promise<Queue> =>
+    changeQueue(engine, name, ({ kind, record }) => {
+      if (kind !== "code") return change(record);
+      throw new Refusal("queue_conflict", `The queue "${name}" is defined in the app's code.`);
+    });
+  const found = await read((record) => record);
+  await check(found);
+
+  const own = token(engine);
+  let by = own;
+  await read((record) => {
+    const { closing } = record;
+    // Deletes of one kind share a mark, so either can finish. The sweep yields to an operator.
+    by = closing && (closing.idle ?? false) === idle ? closing.by : own;
+    if (idle && closing && !closing.idle) return record;
+    return { ...record, closing: { at: engine.clock.now(), by, idle } };
+  });
+  await sleep(engine.clock, CLOSING_MS);
+  try {
+    const queue = await readQueue(engine, name);
+    if (queue?.record.closing?.by === by) {
+      await check(queue);
+      if (await remove(engine, queue, by)) return;
+    }
+  } catch (error) {
+    await reopen(engine, name, by);
+    throw error;
+  }
+  // Another delete finished or took over, or this one was called off.
+  if ((await outwaitClosing(engine, name))?.storageName === found.storageName) {
+    throw new Refusal("queue_closing", `The queue "${name}" changed meanwhile. Try again.`);
+  }
+}
+
+/** Deletes the queue if it still has the mark of the delete `by`, and says whether it did. */
+async function remove(
+  engine: Engine,
+  { name, storageName, kind }: Queue,
+  by: string,
+): Promise<boolean> {
+  const remains: Remains = { queue: name, deletedAt: engine.clock.now() };
+  const key = REMAINS_PREFIX + storageName;
+  await putDocument(engine, { partition: APP_PARTITION, key }, remains);
+  // Should the queue return to the code, it must not store its jobs among those being purged.
+  const value = kind === "retired" ? { generation: token(engine, 8) } : {};
+  return editQueue(engine, name, (record) =>
+    record?.closing?.by === by ? { value, result: true } : { result: false },
+  );
+}
+
+/** The queue once its delete has gone through or been called off, or after a few seconds. */
+export async function outwaitClosing(engine: Engine, name: string): Promise<Queue | undefined> {
+  const deadline = engine.clock.now() + 3 * CLOSING_MS;
+  for (;;) {
+    const queue = await readQueue(engine, name);
+    if (!queue?.record.closing || engine.clock.now() >= deadline) return queue;
+    await sleep(engine.clock, CLOSING_MS / 8);
+  }
+}
+
+/** Lifts one delete's mark. That delete can then no longer finish. */
+export function reopen(engine: Engine, name: string, by: string): Promise<void> {
+  return editQueue(engine, name, (record) => ({
+    value: record?.closing?.by === by ? { ...record, closing: undefined } : undefined,
+    result: undefined,
+  }));
+}

@@ -1,0 +1,95 @@
+/** Finding one job, waiting for it, and paging through a state. */
+import { Refusal } from "../base/errors.js";
+import { all } from "../base/tasks.js";
+import { quote } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import { changeJob } from "../enqueue/follow-up.js";
+import type { JobPage, JobState } from "../model/api.js";
+import { isJobId, keyedId } from "../model/ids.js";
+import { hasEnded, type Job, type Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { expire } from "../model/transitions.js";
+import { mergeShards, rangeAfter, scanShards } from "../records/indexes.js";
+import { rowStatus, withDetail } from "../records/job-status.js";
+import { blockerOf } from "../records/order-keys.js";
+import { idOf, indexRange, readJob, readJobs, type IndexName } from "../records/rows.js";
+import type { Row } from "../storage/store.js";
+
+export function unknownJob(queue: Queue, id: string): Refusal {
+  const detail = `The queue "${queue.name}" has no job ${quote(id)}. Its retention may have ended.`;
+  return new Refusal("unknown_job", detail);
+}
+
+/** A job that has expired since the last sweep is cancelled here, rather than shown as queued. */
+export async function requireJob(engine: Engine, queue: Queue, id: string): Promise<Snapshot> {
+  let known = isJobId(id) ? await readJob(engine, queue, id) : undefined;
+  if (expire(known?.job, engine.clock.now())) {
+    known = (await changeJob(engine, queue, { id, known, decide: expire })).current;
+  }
+  if (!known) throw unknownJob(queue, id);
+  return known;
+}
+
+/** The job with a caller's key, or else the one to which Quayside gave that key. */
+export async function findByKey(
+  engine: Engine,
+  queue: Queue,
+  key: string,
+  orderKey?: string,
+): Promise<Job | undefined> {
+  const ids = [false, true].map((own) => keyedId(queue.name, key, orderKey, { own }));
+  const rows = await all([...new Set(ids)].map((id) => readJob(engine, queue, id)));
+  return rows.find((known) => known)?.job;
+}
+
+/** The job once it has ended, or as it stands after `seconds`. */
+export async function waitForEnd(
+  engine: Engine,
+  queue: Queue,
+  start: Job,
+  seconds: number,
+): Promise<Job> {
+  const deadline = engine.clock.now() + seconds * 1000;
+  let job = start;
+  for (let pauseMs = 100; !hasEnded(job); pauseMs = Math.min(1.5 * pauseMs, 1000)) {
+    const left = deadline - engine.clock.now();
+    if (left <= 0) break;
+    await engine.changes.next(job.id, Math.min(pauseMs, left), ({ after }) => {
+      if (after) job = after;
+      return hasEnded(job);
+    });
+    if (!hasEnded(job)) job = (await readJob(engine, queue, job.id))?.job ?? job;
+  }
+  return job;
+}
+
+/** Queued jobs come soonest first, then those behind an order key. Ended jobs come newest first. */
+export async function listJobs(
+  engine: Engine,
+  queue: Queue,
+  { state, limit, cursor }: { state: JobState; limit: number; cursor?: string },
+): Promise<JobPage> {
+  const indexes: IndexName[] = state === "queued" ? ["queued", "behind"] : [state];
+  const start = cursor === undefined ? 0 : indexes.findIndex((i) => cursor.startsWith(`${i}_`));
+  if (start < 0 || (cursor !== undefined && !/^\w{1,200}$/.test(cursor))) {
+    throw new Refusal("invalid_request", `cursor: does not come from a list of ${state} jobs.`);
+  }
+  const rows: Row[] = [];
+  for (const index of indexes.slice(start)) {
+    if (rows.length > limit) break;
+    const after = index === indexes[start] ? cursor?.replaceAll("_", "|") : undefined;
+    const range = rangeAfter(indexRange(index), after);
+    rows.push(...mergeShards(await scanShards(engine, queue, range, limit + 1 - rows.length)));
+  }
+  const page = rows.slice(0, limit);
+  const jobs = (await readJobs(engine, queue, page.map(idOf))).map(({ job }) => job);
+  const details = jobs.map(async (job) => {
+    if (job.state !== state) return [];
+    const blockedBy = await blockerOf(engine, queue, job);
+    return [withDetail({ ...rowStatus(queue, job), blockedBy }, job)];
+  });
+  return {
+    jobs: (await all(details)).flat(),
+    cursor: rows.length > limit ? page.at(-1)?.key.replaceAll("|", "_") : undefined,
+  };
+}

@@ -1,0 +1,182 @@
+/** Cancel, redrive and discard: for one job, or for many, a slice at a time. */
+import { z } from "zod";
+import { Refusal } from "../base/errors.js";
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { changeJob, handOver } from "../enqueue/follow-up.js";
+import { Label, Time } from "../enqueue/new-job.js";
+import type { BulkReply } from "../model/api.js";
+import { isJobId, SHARDS } from "../model/ids.js";
+import type { Job } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { cancel, isDeadLetter, redrive } from "../model/transitions.js";
+import { REMOVE, type Change } from "../records/commit.js";
+import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
+import { rangeAfter, scanShard } from "../records/indexes.js";
+import { leads } from "../records/order-keys.js";
+import { errorOf, groupRange, idOf, rangeUntil, readJobs } from "../records/rows.js";
+import type { KeyRange } from "../storage/scan.js";
+import type { Row } from "../storage/store.js";
+import { requireJob, unknownJob } from "./lookup.js";
+
+export async function cancelJob(engine: Engine, queue: Queue, id: string): Promise<Job> {
+  const known = await requireJob(engine, queue, id);
+  const job = (await changeJob(engine, queue, { id, known, decide: cancel })).current?.job;
+  if (!job) throw unknownJob(queue, id);
+  if (job.state === "cancelled") return job;
+  if (job.movingTo) {
+    throw new Refusal(
+      "queue_conflict",
+      `The job ${id} is moving to the queue "${job.movingTo.queue}".`,
+    );
+  }
+  throw new Refusal("job_finished", `The job ${id} is ${job.state}, so it cannot be cancelled.`);
+}
+
+/** The most jobs that one call looks at. */
+const SLICE_JOBS = 1000;
+const PAGE_JOBS = 200;
+const SLICE_MS = 3000;
+
+const JobIds = z
+  .array(z.string().refine(isJobId, "must be a job id of 32 hex digits"))
+  .min(1)
+  .max(SLICE_JOBS);
+
+function oneOf(...names: string[]): [(body: object) => boolean, string] {
+  const check = (body: object): boolean => names.filter((name) => name in body).length === 1;
+  return [check, `Give exactly one of ${names.join(", ")}`];
+}
+
+const Chosen = z.strictObject({
+  ids: JobIds.optional(),
+  group: Label.optional(),
+  cursor: z.string().optional(),
+});
+
+export const CancelSelection = Chosen.refine(...oneOf("ids", "group"));
+
+export const DeadSelection = Chosen.extend({
+  /** Part of the last error. */
+  errorContains: z.string().min(1).optional(),
+  /** The whole last error. */
+  error: z.string().optional(),
+  all: z.literal(true).optional(),
+  /** Leaves out jobs that died after this time, such as the `asOf` of the figures last seen. */
+  diedBefore: Time.optional(),
+}).refine(...oneOf("ids", "errorContains", "error", "group", "all"));
+
+export type Selection = z.infer<typeof DeadSelection>;
+export type BulkAction = "redrive" | "discard" | "cancel";
+
+/** `cutoff` is the time of the first call. Jobs that died or arrived later are left alone. */
+interface Position {
+  cutoff: number;
+  shard: number;
+  after?: string;
+  /**
+   * Cancelling the head of an order key starts its next job, which may be on a later page. So heads
+   * are `spared` until the shard's last page, and are then `due` in a second pass over it.
+   */
+  heads?: "spared" | "due";
+}
+
+function decisionOf(action: BulkAction, cutoff: number): Change["decide"] {
+  if (action === "redrive") return (job, now) => redrive(job, cutoff, now);
+  if (action === "discard") return (job) => (isDeadLetter(job, cutoff) ? REMOVE : undefined);
+  return (job, now) => (job && job.createdAt <= cutoff ? cancel(job, now) : undefined);
+}
+
+function rowsOf(
+  action: BulkAction,
+  { group, error, errorContains }: Selection,
+  cutoff: number,
+): { range: KeyRange; chooses: (row: Row) => boolean } {
+  if (group !== undefined) {
+    const states = action === "cancel" ? ["queued", "running"] : ["dead"];
+    return {
+      range: groupRange(group),
+      chooses: (row) => states.includes(row.fields.state as string),
+    };
+  }
+  const chooses = (row: Row): boolean =>
+    error === undefined ? errorOf(row).includes(errorContains ?? "") : errorOf(row) === error;
+  return { range: rangeUntil("dead", cutoff), chooses };
+}
+
+export async function manageJobs(
+  engine: Engine,
+  queue: Queue,
+  action: BulkAction,
+  selection: Selection,
+): Promise<BulkReply> {
+  const startedAt = engine.clock.now();
+  const position = decodeCursor(selection.cursor) ?? { cutoff: startedAt, shard: 0 };
+  // Jobs named by id are taken as they are, whatever another instance's clock says.
+  const cutoff = Math.min(
+    selection.ids ? Infinity : position.cutoff,
+    selection.diedBefore ?? Infinity,
+  );
+  const decide = decisionOf(action, cutoff);
+  const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
+    const snapshots = (await readJobs(engine, queue, ids)).map(async (known) =>
+      known.job.handover ? handOver(engine, queue, known) : known,
+    );
+    const found = (await all(snapshots)).flatMap((known) => known ?? []);
+    const chosen = found.filter(({ job }) => !(sparesHeads && leads(job)));
+    if (chosen.length < found.length) position.heads = "spared";
+    // Followers go before their head, or cancelling it would let the next one start.
+    chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));
+    const changes = chosen.map((known) =>
+      changeJob(engine, queue, { id: known.job.id, known, decide }),
+    );
+    return (await all(changes)).filter(({ changed }) => changed).length;
+  };
+  if (selection.ids) return { count: await apply([...new Set(selection.ids)]) };
+
+  const { range, chooses } = rowsOf(action, selection, cutoff);
+  const cancelledGroup = action === "cancel" ? selection.group : undefined;
+  if (cancelledGroup && !selection.cursor)
+    await beginGroupCancel(engine, queue, cancelledGroup, cutoff);
+  let count = 0;
+  for (let seen = 0; position.shard < SHARDS.length;) {
+    if (seen >= SLICE_JOBS || (seen > 0 && engine.clock.now() - startedAt > SLICE_MS)) {
+      return { count, cursor: encodeCursor(position) };
+    }
+    const shard = SHARDS[position.shard] as string;
+    const rows = await scanShard(
+      engine,
+      queue,
+      shard,
+      rangeAfter(range, position.after),
+      PAGE_JOBS,
+    );
+    const more = rows.length === PAGE_JOBS;
+    const sparesHeads = action === "cancel" && more && position.heads !== "due";
+    count += await apply(rows.filter(chooses).map(idOf), sparesHeads);
+    seen += rows.length;
+    position.after = more ? rows.at(-1)?.key : undefined;
+    if (more) continue;
+    position.heads = position.heads === "spared" ? "due" : undefined;
+    if (!position.heads) position.shard++;
+  }
+  if (cancelledGroup) await endGroupCancel(engine, queue, cancelledGroup, cutoff);
+  return { count };
+}
+
+function encodeCursor({ cutoff, shard, after = "", heads }: Position): string {
+  return `${Math.floor(cutoff)}.${shard}.${after.replaceAll("|", "_")}.${heads ?? ""}`;
+}
+
+function decodeCursor(cursor: string | undefined): Position | undefined {
+  if (cursor === undefined) return undefined;
+  const [, cutoff, shard, after, heads] =
+    /^(\d{1,14})\.(\d{1,2})\.(\w{0,200})\.(spared|due)?$/.exec(cursor) ?? [];
+  if (!cutoff) throw new Refusal("invalid_request", "cursor: does not come from this route.");
+  return {
+    cutoff: Number(cutoff),
+    shard: Number(shard),
+    after: after?.replaceAll("_", "|") || undefined,
+    heads: heads as Position["heads"],
+  };
+}

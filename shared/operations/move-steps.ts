@@ -1,0 +1,149 @@
+/**
+ * How jobs get from one queue to another. No transaction spans two queues, so it takes three writes:
+ *
+ * 1. Mark the job `movingTo`. From then on nothing claims, cancels or redrives it.
+ * 2. Insert its copy. The copy has the job's `incarnation`, by which a repeat knows it.
+ * 3. Remove the job, or lift the mark if another job has the copy's key.
+ *
+ * After a crash, the sweep or a repeat of the request goes on from the mark.
+ */
+import { all, groupBy } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { changeJob, followUp } from "../enqueue/follow-up.js";
+import { keyedId } from "../model/ids.js";
+import type { Destination, Job, Snapshot } from "../model/job.js";
+import { resolveQueue, type Queue, type QueueRecord } from "../model/queue.js";
+import { commit, REMOVE } from "../records/commit.js";
+import { readDocument } from "../records/documents.js";
+import { queueAddress } from "../records/queue-records.js";
+import { readJob } from "../records/rows.js";
+import { withCopiedBlobs } from "../records/values.js";
+import { StorageError } from "../storage/store.js";
+
+/** How long a mover has before the sweep takes over. */
+const MOVE_MS = 60_000;
+
+function isMovable(job: Job): boolean {
+  return (job.state === "queued" || job.state === "dead") && !job.handover;
+}
+
+/** A key gives a job another id in each queue. A job without one keeps its id. */
+function idIn(target: Queue, source: Queue, { id, key, orderKey }: Job): string {
+  if (key === undefined) return id;
+  const own = id !== keyedId(source.record.storage ?? source.name, key, orderKey);
+  return keyedId(target.name, key, orderKey, { own });
+}
+
+/** Whether the job can go: it is not running, and no other job has its key in the target. */
+export async function canMove(
+  engine: Engine,
+  source: Queue,
+  target: Queue,
+  job: Job,
+): Promise<boolean> {
+  if (job.movingTo) return true;
+  if (!isMovable(job)) return false;
+  // A job that is moved back may meet its own original, which has yet to be removed.
+  return !(await readJob(engine, target, idIn(target, source, job)));
+}
+
+/** Returns those of the jobs that now have a mark, in their order. */
+export async function markJobs(
+  engine: Engine,
+  source: Queue,
+  target: Queue,
+  jobs: Snapshot[],
+): Promise<Snapshot[]> {
+  const { name: queue, storageName } = target;
+  const marks = jobs.map((known) =>
+    commit(engine, source, {
+      id: known.job.id,
+      known,
+      decide: (job, now) =>
+        job?.incarnation === known.job.incarnation && isMovable(job) && !job.movingTo
+          ? { ...job, movingTo: { queue, storageName, finishAt: now + MOVE_MS } }
+          : undefined,
+    }),
+  );
+  return (await all(marks)).flatMap(({ current }) => (current?.job.movingTo ? current : []));
+}
+
+/** The queue that a mark names, or none if it has been deleted. */
+async function targetOf(
+  engine: Engine,
+  { queue: name, storageName }: Destination,
+): Promise<Queue | undefined> {
+  const record = await readDocument<QueueRecord>(engine, queueAddress(name));
+  // During a deployment, the target may be in the code of other instances only.
+  const target = resolveQueue(engine, name, { ...record, retired: true });
+  if (target?.storageName !== storageName) return undefined;
+  if (target.record.closing) throw new StorageError(`The queue "${name}" is being deleted.`);
+  return target;
+}
+
+/** Moves marked jobs, in their order, and returns how many went. */
+export async function finishMoves(
+  engine: Engine,
+  source: Queue,
+  marked: Snapshot[],
+): Promise<number> {
+  let count = 0;
+  for (const jobs of groupBy(marked, ({ job }) => job.movingTo?.storageName).values()) {
+    const destination = jobs[0]?.job.movingTo as Destination;
+    const target = await targetOf(engine, destination);
+    const arrived = target ? await insertCopies(engine, source, target, jobs) : [];
+    // A delete outwaits the settings cache, so if the target is open now it will see the copies.
+    const isOpen = target && (await targetOf(engine, destination));
+    const leaves = jobs.map((known, i) => ({ known, gone: isOpen && arrived[i] }));
+    // The head of an order key goes last, so that no marked job is promoted on the way.
+    const changes = leaves.reverse().map(({ known, gone }) =>
+      changeJob(engine, source, {
+        id: known.job.id,
+        known,
+        decide(job) {
+          const isOurs =
+            job?.incarnation === known.job.incarnation &&
+            job.movingTo?.finishAt === known.job.movingTo?.finishAt;
+          if (!isOurs) return undefined;
+          return gone ? REMOVE : { ...job, movingTo: undefined };
+        },
+      }),
+    );
+    await all(changes);
+    count += leaves.filter(({ gone }) => gone).length;
+  }
+  return count;
+}
+
+/** Says of each job whether its copy is in the target. */
+async function insertCopies(
+  engine: Engine,
+  source: Queue,
+  target: Queue,
+  jobs: Snapshot[],
+): Promise<boolean[]> {
+  const copies: Job[] = [];
+  // One at a time, since each blob may have 32 MiB.
+  for (const { job } of jobs) {
+    const copy = {
+      ...job,
+      id: idIn(target, source, job),
+      movingTo: undefined,
+      holdsSlot: undefined,
+    };
+    // An insert gives an ordered job its true place. Until then it counts as behind, which takes most room.
+    const behind = job.orderKey !== undefined || undefined;
+    // A dead letter is new to the target, so a discard of those seen there earlier must spare it.
+    const finishedAt = job.finishedAt && engine.clock.now();
+    copies.push(await withCopiedBlobs(engine, target, { ...copy, behind, finishedAt }));
+  }
+  const inserts = copies.map(async (copy) => {
+    const decide = (existing: Job | undefined): Job | undefined => (existing ? undefined : copy);
+    const outcome = await commit(engine, target, { id: copy.id, known: null, decide });
+    const found = outcome.current?.job;
+    if (found?.incarnation !== copy.incarnation) return false;
+    await followUp(engine, target, outcome);
+    return true;
+  });
+  return all(inserts);
+}

@@ -1,0 +1,207 @@
+/** Moves the unfinished and dead jobs of a queue to another, a slice at a time. */
+import { z } from "zod";
+import { Refusal } from "../base/errors.js";
+import { PACK_JOBS } from "../base/limits.js";
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { handOver } from "../enqueue/follow-up.js";
+import type { MoveReply } from "../model/api.js";
+import { SHARDS } from "../model/ids.js";
+import type { Job, Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { QueueName } from "../model/settings.js";
+import { rangeAfter, scanShard } from "../records/indexes.js";
+import { headIdOf, leads, LINE_ROWS, readHead } from "../records/order-keys.js";
+import { readQueue, requireQueue, retiredQueue } from "../records/queue-records.js";
+import { followerRange, idOf, indexRange, readJob } from "../records/rows.js";
+import { canMove, finishMoves, markJobs } from "./move-steps.js";
+
+export const MoveRequest = z.strictObject({ to: QueueName, cursor: z.string().optional() });
+
+/** A call returns once it has dealt with this many jobs, or has taken this long. */
+const SLICE_JOBS = 1000;
+const SLICE_MS = 3000;
+
+/**
+ * The passes over each shard, with the rows of a page. Ordered jobs go by their lines. Running jobs
+ * are counted before the others are taken, so one that ends meanwhile is not overlooked.
+ */
+const PASSES = [
+  { range: LINE_ROWS, pageRows: 16 },
+  ...(["running", "queued", "dead"] as const).map((index) => ({
+    range: indexRange(index),
+    pageRows: 3 * PACK_JOBS,
+  })),
+];
+
+export async function moveJobs(
+  engine: Engine,
+  source: Queue,
+  { to, cursor }: z.infer<typeof MoveRequest>,
+): Promise<MoveReply> {
+  const target = await requireQueue(engine, to, readQueue);
+  checkQueues(source, target);
+  const move = new Move(engine, source, target);
+  let { step, after } = decodeCursor(cursor);
+  while (step < SHARDS.length * PASSES.length) {
+    if (move.isSpent)
+      return { ...move.reply, cursor: `${step}.${(after ?? "").replaceAll("|", "_")}` };
+    const shard = SHARDS[Math.floor(step / PASSES.length)] as string;
+    const { range, pageRows } = PASSES[step % PASSES.length] as (typeof PASSES)[number];
+    const rows = await scanShard(engine, source, shard, rangeAfter(range, after), pageRows);
+    if (range !== LINE_ROWS) await move.unordered(rows.map(idOf));
+    else if (!(await move.lines(rows.flatMap((row) => headIdOf(row) ?? [])))) continue;
+    after = rows.length === pageRows ? rows.at(-1)?.key : undefined;
+    if (after === undefined) step++;
+  }
+  return move.reply;
+}
+
+function checkQueues(source: Queue, target: Queue): void {
+  if (source.kind !== "retired" && !source.paused) {
+    throw new Refusal(
+      "queue_conflict",
+      `Pause the queue "${source.name}" before you move its jobs.`,
+    );
+  }
+  if (target.name === source.name)
+    throw new Refusal("invalid_request", "to: must be another queue.");
+  if (target.kind === "retired") throw retiredQueue(target.name);
+  if (target.record.closing) {
+    throw new Refusal("queue_closing", `The queue "${target.name}" is being deleted.`);
+  }
+}
+
+function decodeCursor(cursor = "0."): { step: number; after?: string } {
+  const [, step, after] = /^(\d{1,2})\.(\w{0,200})$/.exec(cursor) ?? [];
+  if (!step) throw new Refusal("invalid_request", "cursor: does not come from this route.");
+  return { step: Number(step), after: after?.replaceAll("_", "|") || undefined };
+}
+
+class Move {
+  readonly reply = { count: 0, skipped: 0 };
+  readonly #startedAt: number;
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly source: Queue,
+    private readonly target: Queue,
+  ) {
+    this.#startedAt = engine.clock.now();
+  }
+
+  get isSpent(): boolean {
+    const jobs = this.reply.count + this.reply.skipped;
+    return jobs >= SLICE_JOBS || this.engine.clock.now() - this.#startedAt > SLICE_MS;
+  }
+
+  async unordered(ids: string[]): Promise<void> {
+    const { engine, source, target } = this;
+    const found = await readAll(engine, source, ids);
+    const jobs = found.filter(({ job }) => job.orderKey === undefined && isWanted(job));
+    const movable = await this.#movable(jobs);
+    const marked = await markJobs(
+      engine,
+      source,
+      target,
+      movable.flatMap((known) => known ?? []),
+    );
+    const count = await finishMoves(engine, source, marked);
+    this.reply.count += count;
+    this.reply.skipped += jobs.length - count;
+  }
+
+  /**
+   * Moves the first jobs of each line, and says whether all the lines are done. A job that stays
+   * keeps those behind it back, since they must not run before it.
+   */
+  async lines(headIds: string[]): Promise<boolean> {
+    const { engine, source } = this;
+    const heads = (await readAll(engine, source, headIds)).map(({ job }) => job);
+    // A head that has gone since its row was read may have left a line behind.
+    if (heads.length < headIds.length) return false;
+    const left = await all(heads.map((head) => this.#advanceLine(head)));
+    if (left.includes(undefined)) return false;
+    for (const jobs of left) this.reply.skipped += jobs ?? 0;
+    return true;
+  }
+
+  /** Returns how many jobs stay in the line, or nothing while more of them may move. */
+  async #advanceLine(head: Job): Promise<number | undefined> {
+    const { engine, source, target } = this;
+    const line = await readLine(engine, source, head);
+    const movable = await this.#movable(line);
+    const stop = movable.indexOf(undefined);
+    if (line.length === 0) return 0;
+    if (stop === 0) {
+      const followers = await scanShard(
+        engine,
+        source,
+        head.id,
+        followerRange(head.orderKey ?? ""),
+        Infinity,
+      );
+      return followers.length + Number(isWanted((line[0] as Snapshot).job));
+    }
+    // Once the first job is marked, none behind it can start.
+    const [first, ...rest] = (stop < 0 ? movable : movable.slice(0, stop)) as Snapshot[];
+    const marked = await markJobs(engine, source, target, [first as Snapshot]);
+    if (marked.length > 0) marked.push(...(await markJobs(engine, source, target, rest)));
+    const count = await finishMoves(engine, source, marked);
+    this.reply.count += count;
+    if (count < marked.length) await this.#checkTarget();
+    return undefined;
+  }
+
+  /** Each job that can move, by position. A dead job first makes the hand-over that it owes. */
+  #movable(jobs: Snapshot[]): Promise<(Snapshot | undefined)[]> {
+    const { engine, source, target } = this;
+    const checks = jobs.map(async (found) => {
+      const known = await handOver(engine, source, found);
+      return known && (await canMove(engine, source, target, known.job)) ? known : undefined;
+    });
+    return all(checks);
+  }
+
+  /** A line would be tried without end if its target had been deleted. */
+  async #checkTarget(): Promise<void> {
+    const { name, storageName } = this.target;
+    if ((await requireQueue(this.engine, name, readQueue)).storageName === storageName) return;
+    throw new Refusal("queue_conflict", `The queue "${name}" was deleted during the move.`);
+  }
+}
+
+function isWanted({ state }: Job): boolean {
+  return state !== "done" && state !== "cancelled";
+}
+
+/** A job of a newer format stops the move, which must not seem complete without it. */
+async function readAll(engine: Engine, queue: Queue, ids: string[]): Promise<Snapshot[]> {
+  return (await all(ids.map((id) => readJob(engine, queue, id)))).flatMap((known) => known ?? []);
+}
+
+/** The first jobs of a job's line, in order. The head is read last, so that no job is missed. */
+async function readLine(engine: Engine, queue: Queue, job: Job): Promise<Snapshot[]> {
+  const rows = await scanShard(engine, queue, job.id, followerRange(job.orderKey ?? ""), PACK_JOBS);
+  const head = await readHead(engine, queue, job);
+  const followers = await readAll(
+    engine,
+    queue,
+    rows.map(idOf).filter((id) => id !== head?.job.id),
+  );
+  return [
+    ...(head && leads(head.job) ? [head] : []),
+    ...followers.filter((known) => isWanted(known.job)),
+  ].sort((a, b) => (a.job.sequence ?? 0) - (b.job.sequence ?? 0));
+}
+
+/** Finishes the move of a job whose mover stopped, and says whether it did. */
+export async function resumeMove(engine: Engine, source: Queue, known: Snapshot): Promise<boolean> {
+  const line =
+    known.job.orderKey === undefined ? [known] : await readLine(engine, source, known.job);
+  const marked = line.filter(({ job }) => job.movingTo);
+  // The marked jobs of a line go together, with the first of them.
+  if (marked[0]?.job.id !== known.job.id) return false;
+  await finishMoves(engine, source, marked);
+  return true;
+}

@@ -1,0 +1,71 @@
+/** The sweep's work on index rows whose time has come. Each clears the rows that it handles. */
+import { all } from "../../base/tasks.js";
+import type { Engine } from "../../engine/engine.js";
+import { changeJob, handOver } from "../../enqueue/follow-up.js";
+import { skipNewer } from "../../model/format.js";
+import type { Job, Snapshot } from "../../model/job.js";
+import type { Queue } from "../../model/queue.js";
+import { expire, freeKey, interrupt } from "../../model/transitions.js";
+import { REMOVE, type Change } from "../../records/commit.js";
+import { scanShards } from "../../records/indexes.js";
+import { idOf, rangeUntil, readJobs } from "../../records/rows.js";
+import type { KeyRange } from "../../storage/scan.js";
+import { resumeMove } from "../move.js";
+
+const ROWS_PER_SHARD = 100;
+
+export interface Progress {
+  count: number;
+  /** Whether another round would find more. */
+  more: boolean;
+}
+
+/** `handle` says whether it changed the job. */
+async function forDueJobs(
+  engine: Engine,
+  queue: Queue,
+  range: KeyRange,
+  handle: (id: string, known: Snapshot) => Promise<boolean>,
+): Promise<Progress> {
+  const shards = await scanShards(engine, queue, range, ROWS_PER_SHARD);
+  const counts = shards.map(async (rows) => {
+    // Reading first lets the changes to one shard share transactions.
+    const jobs = await readJobs(engine, queue, rows.map(idOf));
+    const changes = jobs.map((known) => handle(known.job.id, known).catch(skipNewer));
+    return (await all(changes)).filter(Boolean).length;
+  });
+  const count = (await all(counts)).reduce((sum, next) => sum + next);
+  return { count, more: count > 0 && shards.some((rows) => rows.length === ROWS_PER_SHARD) };
+}
+
+export function reclaimLeases(engine: Engine, queue: Queue): Promise<Progress> {
+  const decide = (job: Job | undefined, now: number): Job | undefined => interrupt(job, queue, now);
+  return forDueJobs(engine, queue, rangeUntil("running", engine.clock.now()), async (id, known) => {
+    return (await changeJob(engine, queue, { id, known, decide })).changed;
+  });
+}
+
+/** Cancels the jobs that have expired, frees order keys, and finishes hand-overs and moves. */
+export function doChores(engine: Engine, queue: Queue): Promise<Progress> {
+  const decide: Change["decide"] = (job, now) => expire(job, now) ?? freeKey(job, now);
+  return forDueJobs(engine, queue, rangeUntil("chore", engine.clock.now()), async (id, known) => {
+    if (known.job.movingTo) return resumeMove(engine, queue, known);
+    if (known.job.handover) return !(await handOver(engine, queue, known))?.job.handover;
+    return (await changeJob(engine, queue, { id, known, decide })).changed;
+  });
+}
+
+export function removePastRetention(
+  engine: Engine,
+  queue: Queue,
+  state: "done" | "cancelled",
+): Promise<Progress> {
+  const cutoff = engine.clock.now() - queue.retentionSeconds * 1000;
+  const decide = (job: Job | undefined): typeof REMOVE | undefined =>
+    job?.state === state && (job.finishedAt ?? 0) <= cutoff && !job.keyBusyUntil
+      ? REMOVE
+      : undefined;
+  return forDueJobs(engine, queue, rangeUntil(state, cutoff), async (id, known) => {
+    return (await changeJob(engine, queue, { id, known, decide })).changed;
+  });
+}

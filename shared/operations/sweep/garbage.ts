@@ -1,0 +1,89 @@
+/** Storage that nothing refers to any more. Each function says whether it has more to do. */
+import { all, chunks } from "../../base/tasks.js";
+import type { Engine } from "../../engine/engine.js";
+import { decodeRecord, isNewer, skipNewer } from "../../model/format.js";
+import { controlPartition, isJobId, partitionOf, SHARDS } from "../../model/ids.js";
+import { storageNameOf, type QueueRecord } from "../../model/queue.js";
+import { APP_PARTITION, listDocuments, putDocument, readDocument } from "../../records/documents.js";
+import { queueAddress, REMAINS_PREFIX, type Remains } from "../../records/queue-records.js";
+import { readJob } from "../../records/rows.js";
+import { BLOB_PREFIX, blobsOf } from "../../records/values.js";
+import { prefixRange, scan } from "../../storage/scan.js";
+import { ConflictError, LIMITS } from "../../storage/store.js";
+
+const HOUR_MS = 60 * 60 * 1000;
+const DAY_MS = 24 * HOUR_MS;
+const PARALLEL_BLOBS = 32;
+
+/**
+ * Deletes blobs whose row was never written, a page at a time and one pass a day. Only those over
+ * a day old count, since a blob is written before its row.
+ */
+export async function collectBlobs(engine: Engine): Promise<boolean> {
+  const address = { partition: APP_PARTITION, key: "collector" };
+  const pass = await readDocument<{ cursor?: string; nextAt?: number }>(engine, address);
+  const now = engine.clock.now();
+  if (now < (pass?.nextAt ?? 0)) return false;
+  const { items, cursor } = await engine.store.blobs.list(BLOB_PREFIX, pass?.cursor);
+  const collect = async ({ name }: { name: string }): Promise<void> => {
+    const [, storageName = "", id = ""] = name.split("/");
+    if (!isJobId(id)) return;
+    const job = (await readJob(engine, { storageName }, id))?.job;
+    if (!job || !blobsOf(job).includes(name)) await engine.store.blobs.delete(name);
+  };
+  const old = items.filter(({ writtenAt }) => now - writtenAt > DAY_MS);
+  for (const round of chunks(old, PARALLEL_BLOBS))
+    await all(round.map((blob) => collect(blob).catch(skipNewer)));
+  await putDocument(engine, address, cursor === undefined ? { nextAt: now + DAY_MS } : { cursor });
+  return cursor !== undefined;
+}
+
+/** Deletes the rows and blobs of deleted queues. */
+export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
+  const { table } = engine.store;
+  for (const { name, etag, value } of await listDocuments<Remains>(engine, REMAINS_PREFIX)) {
+    const { partition, key } = queueAddress(value.queue);
+    const row = await table.get(partition, key);
+    if (row && isNewer(row.fields)) continue;
+    const record = row && decodeRecord<QueueRecord>(row.fields);
+    // The mark is written just before the delete, which may have failed.
+    const alive = record && storageNameOf(value.queue, record) === name;
+    if (!alive && (await purge(engine, name))) return true;
+    // It stays an hour, for a write that was still on its way when the queue went.
+    if (engine.clock.now() - value.deletedAt < HOUR_MS || (alive && record.closing)) continue;
+    if (row && Object.keys(record ?? {}).length === 0) await table.delete(partition, key, row.etag);
+    await table.delete(APP_PARTITION, REMAINS_PREFIX + name, etag);
+  }
+  return false;
+}
+
+/** Deletes a slice of one queue's storage, and says whether there was any. */
+async function purge(engine: Engine, storageName: string): Promise<boolean> {
+  const { table, blobs } = engine.store;
+  const queue = { storageName };
+  const partitions = [controlPartition(queue), ...SHARDS.map((shard) => partitionOf(queue, shard))];
+  const purgeRows = async (partition: string): Promise<boolean> => {
+    const rows = await scan(table, partition, prefixRange(""), LIMITS.transactionOperations);
+    if (rows.length === 0) return false;
+    await table
+      .commit(
+        partition,
+        rows.map(({ key }) => ({ type: "delete", key })),
+      )
+      .catch((error: unknown) => {
+        if (!(error instanceof ConflictError)) throw error;
+      });
+    return true;
+  };
+  if ((await all(partitions.map(purgeRows))).includes(true)) return true;
+  const prefix = `${BLOB_PREFIX}${storageName}/`;
+  let page = await blobs.list(prefix);
+  // An empty page is not the end while it has a cursor.
+  while (page.items.length === 0 && page.cursor !== undefined) {
+    page = await blobs.list(prefix, page.cursor);
+  }
+  const { items } = page;
+  for (const round of chunks(items, PARALLEL_BLOBS))
+    await all(round.map(({ name }) => blobs.delete(name)));
+  return items.length > 0;
+}

@@ -1,0 +1,61 @@
+/** Wakes due jobs whose wake-up was lost: to a crash between commit and send, or a killed host. */
+import { all } from "../../base/tasks.js";
+import type { Engine } from "../../engine/engine.js";
+import { controlPartition, SHARDS } from "../../model/ids.js";
+import { isLimited, type Queue } from "../../model/queue.js";
+import { sendPump, wake } from "../../notify/wake.js";
+import { putDocument, readDocument } from "../../records/documents.js";
+import { scanShard, scanShards } from "../../records/indexes.js";
+import { idOf, rangeUntil } from "../../records/rows.js";
+
+const JOBS_PER_SHARD = 256;
+const LONGEST_PAUSE_MINUTES = 60;
+
+/** A shard's oldest due job, as the last sweep saw it. */
+interface Head {
+  key: string;
+  wakes: number;
+  nextWakeAt: number;
+}
+
+interface Memory {
+  heads: (Head | null)[];
+  /** The settings for which a pump has been sent. */
+  revision?: string;
+}
+
+/** Returns how many jobs it woke. */
+export async function wakeStalled(engine: Engine, queue: Queue): Promise<number> {
+  if (queue.kind === "pull" || queue.kind === "retired" || queue.paused) return 0;
+  const now = engine.clock.now();
+  const due = rangeUntil("queued", now);
+  const oldest = (await scanShards(engine, queue, due, 1)).map(([row]) => row?.key);
+  const waiting = oldest.some((key) => key !== undefined);
+  if (isLimited(queue)) {
+    if (waiting) await sendPump(engine, queue);
+    return 0;
+  }
+
+  const address = { partition: controlPartition(queue), key: "sweep" };
+  const before = (await readDocument<Memory>(engine, address)) ?? { heads: SHARDS.map(() => null) };
+  const { revision } = queue.record;
+  // The request that lifted the limits may have died before it sent its own pump.
+  if (waiting && revision !== before.revision) await sendPump(engine, queue);
+
+  let woken = 0;
+  const heads = oldest.map(async (key, shard): Promise<Head | null> => {
+    const seen = before.heads[shard];
+    if (key === undefined) return null;
+    if (seen?.key !== key) return { key, wakes: 0, nextWakeAt: 0 };
+    if (now < seen.nextWakeAt) return seen;
+    const rows = await scanShard(engine, queue, SHARDS[shard] as string, due, JOBS_PER_SHARD);
+    await all(rows.map((row) => wake(engine, queue, { id: idOf(row) })));
+    woken += rows.length;
+    // Backing off keeps a queue that nobody serves from filling with wake-ups.
+    const minutes = Math.min(2 ** seen.wakes, LONGEST_PAUSE_MINUTES);
+    return { key, wakes: seen.wakes + 1, nextWakeAt: now + minutes * 60_000 };
+  });
+  const after: Memory = { heads: await all(heads), revision };
+  if (JSON.stringify(after) !== JSON.stringify(before)) await putDocument(engine, address, after);
+  return woken;
+}

@@ -1,0 +1,188 @@
+/** The one path by which a job is written. */
+import { batched, type Ticket } from "../base/batches.js";
+import { all } from "../base/tasks.js";
+import { EVERY_JOB, token, type Engine } from "../engine/engine.js";
+import { NewerFormatError } from "../model/format.js";
+import { partitionOf } from "../model/ids.js";
+import type { Candidate, Job, Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { ConflictError, type Operation, type StorageError } from "../storage/store.js";
+import { retryable, WriteTries } from "./retry.js";
+import { readJob } from "./rows.js";
+import { Transaction, type Write } from "./transaction.js";
+
+export const REMOVE = Symbol("remove");
+
+export interface Change {
+  id: string;
+  /** The row as last seen, or `null` if there should be none. Either saves a read. */
+  known?: Snapshot | null;
+  /** Gives the next job, or nothing to leave it alone. It is asked again after a conflict. */
+  decide: (job: Job | undefined, now: number) => Job | typeof REMOVE | undefined;
+}
+
+export interface Outcome {
+  changed: boolean;
+  /** The job after the change, or as it was found. */
+  current: Snapshot | undefined;
+  /** The job that the change removed. */
+  removed?: Job;
+  /** The job that the change made the head of its order key. */
+  promoted?: Candidate;
+}
+
+interface Entry extends Pick<Change, "id" | "decide"> {
+  queue: Queue;
+  writer: string;
+  known: Snapshot | undefined;
+  /** Whether `known` was read for this change. A copy is only good for trying a write. */
+  fresh: boolean;
+  /** The latest write tried, if any try got no clear reply. */
+  unclear?: Write;
+}
+
+type Pending = Ticket<Entry, Outcome>;
+
+/**
+ * Decides a change from the job's row, and writes it under that row's ETag. Changes to one shard
+ * that are made together share a transaction, in the order made, and a conflict on one row never
+ * fails the others.
+ */
+export async function commit(engine: Engine, queue: Queue, change: Change): Promise<Outcome> {
+  const { id, decide } = change;
+  const fresh = change.known === undefined;
+  const known = fresh ? await readJob(engine, queue, id) : (change.known ?? undefined);
+  const entry = { id, decide, queue, known, fresh, writer: token(engine) };
+  return writeToShard(engine, partitionOf(queue, id), entry);
+}
+
+const writeToShard = batched<Engine, Entry, Outcome>((engine, partition, tickets) =>
+  new ShardWriter(engine, partition, tickets).run(),
+);
+
+class ShardWriter {
+  readonly #pending: Set<Pending>;
+  #tries: WriteTries;
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly partition: string,
+    tickets: Pending[],
+  ) {
+    this.#pending = new Set(tickets);
+    this.#tries = new WriteTries(engine);
+  }
+
+  async run(): Promise<void> {
+    while (this.#pending.size > 0) {
+      const { transaction, members, unverified } = this.#plan();
+      if (members.length > 0) await this.#write(transaction, members);
+      await this.#reread(unverified);
+    }
+  }
+
+  #plan(): { transaction: Transaction; members: Pending[]; unverified: Pending[] } {
+    const [first] = this.#pending;
+    const transaction = new Transaction(this.engine, (first as Pending).item.queue);
+    const members: Pending[] = [];
+    const unverified: Pending[] = [];
+    const now = this.engine.clock.now();
+    for (const ticket of this.#pending) {
+      const { known, fresh, decide, writer } = ticket.item;
+      const next = decide(known?.job, now);
+      if (next === undefined) {
+        if (fresh) this.#resolve(ticket, { changed: false, current: known });
+        else unverified.push(ticket);
+      } else if (transaction.add(known, next === REMOVE ? undefined : next, writer)) {
+        members.push(ticket);
+      } else break;
+    }
+    return { transaction, members, unverified };
+  }
+
+  async #write(transaction: Transaction, members: Pending[]): Promise<void> {
+    const operations = await transaction.build();
+    let etags: string[];
+    try {
+      etags = await this.engine.store.table.commit(this.partition, operations);
+    } catch (error) {
+      return this.#recover(retryable(error), operations, transaction.writes, members);
+    }
+    transaction.succeeded();
+    const snapshotOf = ({ after, operations: [own] }: Write): Snapshot | undefined =>
+      after && { job: after, etag: etags[operations.indexOf(own as Operation)] as string };
+    transaction.writes.forEach((write, i) => {
+      const promoted = write.promotion && snapshotOf(write.promotion);
+      this.#succeed(members[i] as Pending, write, snapshotOf(write), promoted);
+    });
+    this.#tries = new WriteTries(this.engine);
+  }
+
+  async #recover(
+    error: ConflictError | StorageError,
+    operations: Operation[],
+    writes: Write[],
+    members: Pending[],
+  ): Promise<void> {
+    let suspects = members;
+    if (error instanceof ConflictError) {
+      // A transaction names only its first conflict. After a second, all copies are in doubt,
+      // also those still in line: changes to one job go one to a transaction, and would each fail.
+      const failed = operations[error.index] as Operation;
+      const named = writes.map(
+        (write) => write.guard === failed || write.operations.includes(failed),
+      );
+      const doubtAll = named.includes(true) && this.#tries.conflicts > 0;
+      suspects = doubtAll ? [...this.#pending] : members.filter((_, i) => named[i]);
+    } else {
+      members.forEach(({ item }, i) => (item.unclear = writes[i]));
+    }
+    const before = this.#pending.size;
+    await this.#reread(suspects);
+    if (error instanceof ConflictError || this.#pending.size === before) {
+      await this.#tries.after(error);
+    }
+  }
+
+  /** Our token on the row means that a write with no clear reply did land. */
+  async #reread(tickets: Pending[]): Promise<void> {
+    const rereadOne = async (ticket: Pending): Promise<void> => {
+      const entry = ticket.item;
+      try {
+        entry.known = await readJob(this.engine, entry.queue, entry.id);
+      } catch (error) {
+        if (!(error instanceof NewerFormatError)) throw error;
+        this.#pending.delete(ticket);
+        return ticket.reject(error);
+      }
+      entry.fresh = true;
+      const { unclear, known, writer } = entry;
+      if (unclear && (known ? known.job.writer === writer : !unclear.after)) {
+        this.#succeed(ticket, unclear, known, undefined);
+      }
+    };
+    if (tickets.length > 0) await all(tickets.map(rereadOne));
+  }
+
+  #succeed(
+    ticket: Pending,
+    { before, promotion }: Write,
+    current: Snapshot | undefined,
+    promoted: Snapshot | undefined,
+  ): void {
+    const { id, queue } = ticket.item;
+    this.#resolve(ticket, {
+      changed: true,
+      current,
+      removed: current ? undefined : before?.job,
+      promoted: promotion?.after && { id: promotion.after.id, known: promoted },
+    });
+    const change = { queue, before: before?.job, after: current?.job };
+    for (const topic of [id, queue.name, EVERY_JOB]) this.engine.changes.emit(topic, change);
+  }
+
+  #resolve(ticket: Pending, outcome: Outcome): void {
+    this.#pending.delete(ticket);
+    ticket.resolve(outcome);
+  }
+}

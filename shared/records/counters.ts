@@ -1,0 +1,166 @@
+/**
+ * Counts outcomes and storage requests for the whole app. Each instance counts in memory and adds
+ * its share to one row now and then, so no job pays for a write. A crash loses the last share.
+ */
+import { all } from "../base/tasks.js";
+import { isoTime } from "../base/text.js";
+import { countOutcome } from "../base/tracing.js";
+import { EVERY_JOB, perEngine, type Engine, type JobChange } from "../engine/engine.js";
+import type { Activity } from "../model/api.js";
+import { skipNewer } from "../model/format.js";
+import { controlPartition } from "../model/ids.js";
+import type { Queue } from "../model/queue.js";
+import { APP_PARTITION, editDocument, readDocument, type Address } from "./documents.js";
+
+const FLUSH_EVERY_MS = 10_000;
+
+export const OUTCOMES = ["done", "failed", "interrupted", "dead", "cancelled"] as const;
+type Outcome = (typeof OUTCOMES)[number];
+
+type Sums = Partial<Record<string, number>>;
+
+/** The steps that each plot is made of. */
+const RANGES = { hour: { stepMs: 60_000, steps: 60 }, day: { stepMs: 900_000, steps: 96 } };
+export type Range = keyof typeof RANGES;
+
+/** A queue's outcomes: in all, and by the number of each recent step. */
+type History = { totals: Sums } & Record<Range, Record<string, Sums>>;
+
+const noHistory = (): History => ({ totals: {}, hour: {}, day: {} });
+
+const noSums = (): Sums => ({});
+
+const unsaved = perEngine(() => ({
+  histories: new Map<string, History>(),
+  requests: noSums(),
+  /** Set from the first count until its flush has ended, whose own requests must not start another. */
+  armed: false,
+}));
+
+const REQUESTS: Address = { partition: APP_PARTITION, key: "requests" };
+
+function historyAddress(storageName: string): Address {
+  return { partition: controlPartition({ storageName }), key: "history" };
+}
+
+function add(a: Sums = {}, b: Sums = {}): Sums {
+  const sums = { ...a };
+  for (const [name, count = 0] of Object.entries(b)) sums[name] = (sums[name] ?? 0) + count;
+  return sums;
+}
+
+function merge(a: History, b: History, now: number): History {
+  const series = (range: Range): Record<string, Sums> => {
+    const oldest = Math.floor(now / RANGES[range].stepMs) - RANGES[range].steps;
+    const steps = Object.keys({ ...a[range], ...b[range] }).filter((step) => Number(step) > oldest);
+    return Object.fromEntries(steps.map((step) => [step, add(a[range][step], b[range][step])]));
+  };
+  return { totals: add(a.totals, b.totals), hour: series("hour"), day: series("day") };
+}
+
+/** `failed` counts every attempt that failed, so the last one of a dead job counts twice over. */
+function outcomesOf({ before, after }: JobChange): Outcome[] {
+  if (!after || before?.state === after.state) return [];
+  const outcomes: Outcome[] = [];
+  if (before && after.interruptions > before.interruptions) outcomes.push("interrupted");
+  else if (
+    before?.state === "running" &&
+    (after.state === "dead" || after.failures > before.failures)
+  ) {
+    outcomes.push("failed");
+  }
+  if (after.state !== "queued" && after.state !== "running") outcomes.push(after.state);
+  return outcomes;
+}
+
+export function countOutcomes(engine: Engine): void {
+  engine.changes.on(EVERY_JOB, (change) => {
+    const { name, storageName } = change.queue;
+    const { histories } = unsaved(engine);
+    for (const outcome of outcomesOf(change)) {
+      const history = histories.get(storageName) ?? noHistory();
+      histories.set(storageName, history);
+      const steps = (["hour", "day"] as const).map((range) => {
+        return (history[range][Math.floor(engine.clock.now() / RANGES[range].stepMs)] ??= {});
+      });
+      for (const sums of [history.totals, ...steps]) sums[outcome] = (sums[outcome] ?? 0) + 1;
+      countOutcome(name, outcome);
+      arm(engine);
+    }
+  });
+}
+
+export function countRequest(engine: Engine, service: string): void {
+  const { requests } = unsaved(engine);
+  requests[service] = (requests[service] ?? 0) + 1;
+  arm(engine);
+}
+
+function arm(engine: Engine): void {
+  const state = unsaved(engine);
+  if (state.armed) return;
+  state.armed = true;
+  engine.clock.after(FLUSH_EVERY_MS, () => {
+    void flushTallies(engine).then(() => {
+      state.armed = false;
+      if (state.histories.size > 0) arm(engine);
+    });
+  });
+}
+
+/** Saves this instance's counts. What cannot be saved waits for the next time. */
+export async function flushTallies(engine: Engine): Promise<void> {
+  const state = unsaved(engine);
+  const { histories, requests } = state;
+  Object.assign(state, { histories: new Map(), requests: {} });
+  const now = engine.clock.now();
+  const save = <T extends object>(at: Address, edit: (stored: T | undefined) => T): Promise<void> =>
+    editDocument<T, void>(engine, at, (stored) => ({ value: edit(stored), result: undefined }));
+  const saves = [...histories].map(([name, history]) =>
+    save<History>(historyAddress(name), (stored) =>
+      merge(stored ?? noHistory(), history, now),
+    ).catch(() => {
+      state.histories.set(name, merge(history, state.histories.get(name) ?? noHistory(), now));
+    }),
+  );
+  if (Object.keys(requests).length > 0) {
+    saves.push(
+      save<Sums>(REQUESTS, (stored) => add(stored, requests)).catch(() => {
+        state.requests = add(state.requests, requests);
+      }),
+    );
+  }
+  await all(saves);
+}
+
+async function readHistory(engine: Engine, { storageName }: Queue): Promise<History> {
+  return (
+    (await readDocument<History>(engine, historyAddress(storageName)).catch(skipNewer)) ??
+    noHistory()
+  );
+}
+
+export async function outcomeTotals(engine: Engine, queue: Queue): Promise<Sums> {
+  return (await readHistory(engine, queue)).totals;
+}
+
+export async function requestTotals(engine: Engine): Promise<Sums> {
+  return (await readDocument<Sums>(engine, REQUESTS).catch(skipNewer)) ?? {};
+}
+
+export async function activityOf(engine: Engine, queue: Queue, range: Range): Promise<Activity> {
+  const stored = await readHistory(engine, queue);
+  const now = engine.clock.now();
+  const history = merge(
+    stored,
+    unsaved(engine).histories.get(queue.storageName) ?? noHistory(),
+    now,
+  );
+  const { stepMs, steps } = RANGES[range];
+  const points = Array.from({ length: steps }, (_, i) => {
+    const step = Math.floor(now / stepMs) - steps + 1 + i;
+    const { done = 0, failed = 0, interrupted = 0, dead = 0 } = history[range][step] ?? {};
+    return { at: isoTime(step * stepMs), done, failed: failed + interrupted, dead };
+  });
+  return { stepSeconds: stepMs / 1000, points };
+}

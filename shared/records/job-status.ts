@@ -1,0 +1,75 @@
+/** A job as producers and operators see it. */
+import { parseJson } from "../base/json.js";
+import { isoTime } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import type { Accepted } from "../enqueue/insert.js";
+import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
+import { payloadSize, type Failure, type Job, type StoredJson } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { viewValue } from "../model/step-values.js";
+import { blockerOf } from "./order-keys.js";
+import { loadJson } from "./values.js";
+
+function inline(stored: StoredJson | undefined): unknown {
+  return typeof stored === "string" ? parseJson(stored) : undefined;
+}
+
+function errorOf({ attempt, at, startedAt, message }: Failure): JobError {
+  return { attempt, at: isoTime(at), message, startedAt: isoTime(startedAt) };
+}
+
+/** What the job's row holds, with no further read. */
+export function rowStatus(queue: Queue, job: Job): JobStatus {
+  return {
+    id: job.id,
+    queue: queue.name,
+    key: job.key,
+    state: job.state,
+    attempt: job.attempt,
+    createdAt: isoTime(job.createdAt),
+    runAt: job.state === "queued" ? isoTime(job.runAt) : undefined,
+    startedAt: isoTime(job.startedAt),
+    finishedAt: isoTime(job.finishedAt),
+    expiresAt: isoTime(job.expiresAt),
+    orderKey: job.orderKey,
+    group: job.group,
+    progress: inline(job.progress),
+    result: inline(job.result),
+    resultOmitted: job.resultOmitted,
+    reason: job.reason,
+    errors: job.errors.map(errorOf),
+  };
+}
+
+export async function jobStatus(engine: Engine, queue: Queue, job: Job): Promise<JobStatus> {
+  return {
+    ...rowStatus(queue, job),
+    result: await loadJson(engine, job.result),
+    blockedBy: await blockerOf(engine, queue, job),
+  };
+}
+
+/** A new job is not looked up further, so that a submit costs no read. */
+export async function submitReply(engine: Engine, accepted: Accepted): Promise<SubmitReply> {
+  const { queue, job, duplicate } = accepted;
+  const brief = !duplicate && job.state === "queued";
+  return { ...(brief ? rowStatus(queue, job) : await jobStatus(engine, queue, job)), duplicate };
+}
+
+/** Adds what only operators may see. */
+export function withDetail(status: JobStatus, job: Job): JobDetail {
+  return {
+    ...status,
+    errors: job.errors.map((failure) => ({ ...errorOf(failure), stack: failure.stack })),
+    contentType: job.contentType,
+    payloadBytes: payloadSize(job),
+    routingKey: job.routingKey,
+    headers: job.headers,
+    steps: job.steps.map(({ name, at, value, encoding }) => ({
+      name,
+      at: isoTime(at),
+      value: typeof value === "string" ? viewValue({ text: value, encoding }) : undefined,
+      valueBytes: typeof value === "object" ? value.size : undefined,
+    })),
+  };
+}

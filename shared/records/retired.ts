@@ -1,0 +1,127 @@
+/**
+ * A queue that leaves the code with jobs in it is retired. Nothing need have been recorded about it
+ * before, so an inventory of the table's partitions finds it, and marks its record.
+ */
+import { all, chunks } from "../base/tasks.js";
+import { perEngine, type Engine } from "../engine/engine.js";
+import { skipNewer } from "../model/format.js";
+import { partitionOf, SHARDS } from "../model/ids.js";
+import { resolveQueue, storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
+import { QueueName } from "../model/settings.js";
+import { prefixRange, scan } from "../storage/scan.js";
+import { listDocuments } from "./documents.js";
+import { editQueue, QUEUE_PREFIX, REMAINS_PREFIX } from "./queue-records.js";
+
+const MINUTE_MS = 60_000;
+const HOUR_MS = 60 * MINUTE_MS;
+const PARALLEL_EDITS = 16;
+
+const inventories = perEngine(() => ({ dueAt: -Infinity, taken: Promise.resolve() }));
+
+/**
+ * Takes the inventory if it is due: at its first use on an instance, and then ever more rarely,
+ * down to once an hour. The early repeats find what the old code wrote during a deployment.
+ */
+export function findRetired(engine: Engine): Promise<void> {
+  const state = inventories(engine);
+  const now = engine.clock.now();
+  if (now >= state.dueAt) {
+    state.dueAt = now + Math.min(Math.max(now - engine.startedAt, MINUTE_MS), HOUR_MS);
+    state.taken = takeInventory(engine).catch((error: unknown) => {
+      state.dueAt = -Infinity;
+      throw error;
+    });
+  }
+  return state.taken;
+}
+
+/** The storage names that have rows in one shard, at one request for each. */
+async function storageNamesIn(engine: Engine, shard: string): Promise<string[]> {
+  const { from, to } = prefixRange(partitionOf({ storageName: "" }, shard));
+  const names: string[] = [];
+  for (
+    let last: string | undefined = from;
+    (last = await engine.store.table.nextPartition(last, to));
+  ) {
+    names.push(last.slice(from.length));
+  }
+  return names;
+}
+
+async function takeInventory(engine: Engine): Promise<void> {
+  // In this order, a queue that is deleted meanwhile is seen either as it was, or among the remains.
+  const holding = new Set((await all(SHARDS.map((shard) => storageNamesIn(engine, shard)))).flat());
+  const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
+  const records = new Map(stored.map(({ name, value }) => [name, value]));
+  const storageOf = (name: string): string => storageNameOf(name, records.get(name) ?? {});
+  const names = new Set([...engine.app.queues.keys(), ...records.keys()]);
+  for (const storageName of holding) {
+    if (QueueName.safeParse(storageName).success) names.add(storageName);
+  }
+
+  const edits = new Map<string, (record: QueueRecord) => QueueRecord>();
+  for (const name of names) {
+    edits.set(name, (record) => {
+      // Its own name has come free, and shows these jobs again.
+      if (record.storage && storageOf(record.storage) === record.storage) return {};
+      if (engine.app.queues.has(name)) return withLastSettings(engine, name, record);
+      const isRetired = !record.declaration && holding.has(storageNameOf(name, record));
+      return isRetired ? { ...record, retired: true } : record;
+    });
+  }
+
+  // Version 0.1.0 let a declaration take the name of a queue that still held jobs.
+  const owned = new Set([...names].map(storageOf));
+  const hidden = [...names].filter((name) => holding.has(name) && !owned.has(name));
+  const remains = hidden.length > 0 ? await listDocuments(engine, REMAINS_PREFIX) : [];
+  for (const storage of hidden.filter((name) => !remains.some((gone) => gone.name === name))) {
+    const name = `${storage.slice(0, 32).replace(/-$/, "")}-retired`;
+    if (resolveQueue(engine, name, records.get(name)) || holding.has(name)) continue;
+    edits.set(name, (record) => (record.declaration ? record : { retired: true, storage }));
+  }
+
+  const changes = [...edits].filter(([name, edit]) => {
+    const record = records.get(name) ?? {};
+    return JSON.stringify(edit(record)) !== JSON.stringify(record);
+  });
+  for (const round of chunks(changes, PARALLEL_EDITS)) {
+    const writes = round.map(([name, edit]) =>
+      editQueue(engine, name, (record = {}) => ({ value: edit(record), result: undefined })),
+    );
+    await all(writes.map((write) => write.catch(skipNewer)));
+  }
+}
+
+function withLastSettings(engine: Engine, name: string, record: QueueRecord): QueueRecord {
+  const { retentionSeconds, interruptions, deadLetterQueue } = resolveQueue(
+    engine,
+    name,
+    record,
+  ) as Queue;
+  return {
+    ...record,
+    retired: undefined,
+    lastSettings: { retentionSeconds, interruptions, deadLetterQueue },
+  };
+}
+
+/** Whether any job is stored under this name, in any state. */
+export async function holdsJobs(engine: Engine, storageName: string): Promise<boolean> {
+  const firsts = SHARDS.map((shard) =>
+    scan(engine.store.table, partitionOf({ storageName }, shard), prefixRange(""), 1),
+  );
+  return (await all(firsts)).flat().length > 0;
+}
+
+/** Takes a retired queue off the list once it is empty, and says whether it did. */
+export async function forgetIfEmpty(
+  engine: Engine,
+  { name, storageName }: Queue,
+): Promise<boolean> {
+  if (await holdsJobs(engine, storageName)) return false;
+  await editQueue(engine, name, (record) => ({
+    value: record && { ...record, retired: undefined, storage: undefined },
+    result: undefined,
+  }));
+  return true;
+}

@@ -1,0 +1,181 @@
+/**
+ * The rows of a shard:
+ *
+ *     job|<id>                                   the job
+ *     <state>|<time>|<id>|<token>                its one index row, or else
+ *     <state>|<time>|pack|...                    one that it shares (see pack-rows.ts), or else
+ *     behind|<order key>|<place>|<id>|<token>    while an earlier job of its key has not ended
+ *     group|<group>|<id>                         its state, if it has a group
+ *     chore|<time>|<id>|<kind>                   an expiry, a hand-over, a move or an order key to free
+ *     order|<order key>|...                      see order.ts
+ */
+import { all } from "../base/tasks.js";
+import { toBytes, toText } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import type { JobState } from "../model/api.js";
+import { decodeRecord, encodeRecord, skipNewer } from "../model/format.js";
+import { labelHash, partitionOf } from "../model/ids.js";
+import { formatOf, type Job, type Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { canExpire } from "../model/transitions.js";
+import { prefixRange, type KeyRange } from "../storage/scan.js";
+import type { Fields, Operation, Row } from "../storage/store.js";
+
+export type IndexName = JobState | "behind" | "chore";
+
+const LAST_TIME = 10 ** 15 - 1;
+const NEWEST_FIRST = new Set<string>(["done", "dead", "cancelled"]);
+
+export function sortable(value: number): string {
+  return String(value).padStart(15, "0");
+}
+
+/** Azure lists keys in rising order only, so ended jobs are filed under a falling time. */
+function timePart(index: IndexName, time: number): string {
+  return sortable(NEWEST_FIRST.has(index) ? LAST_TIME - time : time);
+}
+
+export function indexRange(index: IndexName): KeyRange {
+  return prefixRange(`${index}|`);
+}
+
+/** The part of an index whose times are `time` or earlier. */
+export function rangeUntil(index: Exclude<IndexName, "behind">, time: number): KeyRange {
+  const { from, to } = indexRange(index);
+  const bound = Math.max(0, Math.floor(time));
+  return NEWEST_FIRST.has(index)
+    ? { from: from + timePart(index, bound), to }
+    : { from, to: from + timePart(index, bound + 1) };
+}
+
+export function groupRange(group: string): KeyRange {
+  return prefixRange(`group|${labelHash(group)}|`);
+}
+
+export function followerRange(orderKey: string): KeyRange {
+  return prefixRange(`behind|${labelHash(orderKey)}|`);
+}
+
+/** The job that an index, group or chore row stands for. */
+export function idOf({ key }: Row): string {
+  const parts = key.split("|");
+  return parts[parts[0] === "behind" ? 3 : parts[2] === "pack" ? 4 : 2] as string;
+}
+
+export function timeOf({ key }: Row): number {
+  const [index = "", time] = key.split("|");
+  return NEWEST_FIRST.has(index) ? LAST_TIME - Number(time) : Number(time);
+}
+
+/** The last error of the job that a `dead` index row stands for. */
+export function errorOf({ fields }: Row): string {
+  return JSON.parse(toText(fields.error as Uint8Array)) as string;
+}
+
+function followerPlace({ orderKey = "", sequence = 0 }: Job): string {
+  return followerRange(orderKey).from + sortable(sequence);
+}
+
+/** The row that keeps a job's place behind the earlier jobs of its order key. */
+export function followerKey(job: Job): string {
+  return `${followerPlace(job)}|${job.id}|${job.indexWriter}`;
+}
+
+export function indexPlace(job: Job): string {
+  if (job.state === "queued" && job.behind) return followerPlace(job);
+  // A job that is being moved is never due.
+  const runAt = job.movingTo ? LAST_TIME : job.runAt;
+  const time = job.state === "queued" ? runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
+  return `${job.state}|${timePart(job.state, time)}`;
+}
+
+/**
+ * Signs a write. The index row moves only when the job's state or time has changed, or when a move
+ * begins or is called off, which a removal from a stale copy must notice.
+ */
+export function stamp(before: Job | undefined, after: Job, writer: string): Job {
+  const stays =
+    before && indexPlace(before) === indexPlace(after) && !before.movingTo === !after.movingTo;
+  const { indexWriter, packRow } = stays ? before : { indexWriter: writer, packRow: undefined };
+  return { ...after, writer, indexWriter, packRow };
+}
+
+export function ownIndexKey(job: Job): string {
+  return `${indexPlace(job)}|${job.id}|${job.indexWriter}`;
+}
+
+/** Every row that points at this job alone. */
+function pointerRows(job: Job | undefined): Map<string, Fields> {
+  const rows = new Map<string, Fields>();
+  if (!job) return rows;
+  const { id, state } = job;
+  const summary: Fields =
+    state === "dead" ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) } : {};
+  if (!job.packRow) rows.set(ownIndexKey(job), summary);
+  // A move can put a dead job behind others. It is then in both indexes.
+  if (state === "dead" && job.behind) rows.set(followerKey(job), { state });
+  if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
+  if (canExpire(job)) rows.set(`chore|${sortable(job.expiresAt)}|${id}|expiry`, {});
+  if (job.handover) rows.set(`chore|${sortable(job.handover.at)}|${id}|handover`, {});
+  if (job.keyBusyUntil) rows.set(`chore|${sortable(job.keyBusyUntil)}|${id}|key`, {});
+  if (job.movingTo) rows.set(`chore|${sortable(job.movingTo.finishAt)}|${id}|move`, {});
+  return rows;
+}
+
+/**
+ * The operations that turn `before` into `after`. The ETag guards an update. A delete has no ETag
+ * in a transaction, so a removal is guarded by deleting the exact index row that was read.
+ */
+export function writeOperations(before: Snapshot | undefined, after: Job | undefined): Operation[] {
+  const operations = [jobOperation(before, after)];
+  const old = pointerRows(before?.job);
+  for (const [key, fields] of pointerRows(after)) {
+    const kept = old.get(key);
+    old.delete(key);
+    if (!kept) operations.push({ type: "insert", key, fields });
+    else if (kept.state !== fields.state) operations.push({ type: "upsert", key, fields });
+  }
+  for (const key of old.keys()) operations.push({ type: "delete", key });
+  return operations;
+}
+
+/** A merge cannot remove a field. */
+const NO_PACK_ROW = "none";
+
+function jobOperation(before: Snapshot | undefined, after: Job | undefined): Operation {
+  const key = `job|${(after ?? before?.job)?.id}`;
+  if (!after) return { type: "delete", key };
+  const inline = after.payload instanceof Uint8Array ? after.payload : undefined;
+  const fields = encodeRecord(
+    { ...after, payload: inline ? undefined : after.payload, packRow: undefined },
+    formatOf(after),
+  );
+  // It is a field apart, since it is only known once the whole transaction is.
+  if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NO_PACK_ROW;
+  if (before) return { type: "update", key, fields, etag: before.etag };
+  // The payload is written once. Updates merge, so they leave it in place.
+  if (inline?.length) fields.payload = inline;
+  return { type: "insert", key, fields };
+}
+
+export function decodeJob(fields: Fields): Job {
+  const job = decodeRecord<Job>(fields);
+  job.payload ??= (fields.payload as Uint8Array | undefined) ?? new Uint8Array();
+  if (fields.packRow && fields.packRow !== NO_PACK_ROW) job.packRow = fields.packRow as string;
+  return job;
+}
+
+export async function readJob(
+  engine: Engine,
+  queue: Pick<Queue, "storageName">,
+  id: string,
+): Promise<Snapshot | undefined> {
+  const row = await engine.store.table.get(partitionOf(queue, id), `job|${id}`);
+  return row && { job: decodeJob(row.fields), etag: row.etag };
+}
+
+/** The jobs that exist, in the order asked. Those of a newer format are left to the newer code. */
+export async function readJobs(engine: Engine, queue: Queue, ids: string[]): Promise<Snapshot[]> {
+  const rows = await all(ids.map((id) => readJob(engine, queue, id).catch(skipNewer)));
+  return rows.filter((known) => known !== undefined);
+}

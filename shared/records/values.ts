@@ -1,0 +1,137 @@
+/** Payloads, results and step values: in the job's row when they fit, and otherwise in blobs. */
+import { describeError } from "../base/describe-error.js";
+import { PermanentError } from "../base/errors.js";
+import { parseJson } from "../base/json.js";
+import { MAX } from "../base/limits.js";
+import type { Payload } from "../base/payload.js";
+import { strictJson } from "../base/strict-json.js";
+import { all } from "../base/tasks.js";
+import { clip, toBytes, toText } from "../base/text.js";
+import { token, type Engine } from "../engine/engine.js";
+import type { BlobRef, Job, StoredJson } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { LIMITS } from "../storage/store.js";
+
+/**
+ * The room in a row for the payload, for the result, and for all step values together. With JSON
+ * escapes doubling the last two, and every other part at its limit, a row stays under 1 MiB.
+ */
+export const INLINE_BYTES = LIMITS.fieldBytes;
+
+export const BLOB_PREFIX = "jobs/";
+
+/** A blob is written before the row that refers to it, under a name that is never used again. */
+export async function putBlob(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  bytes: Uint8Array,
+): Promise<BlobRef> {
+  const blob = `${BLOB_PREFIX}${queue.storageName}/${id}/${token(engine)}`;
+  await engine.store.blobs.put(blob, bytes);
+  return { blob, size: bytes.length };
+}
+
+async function getBlob(engine: Engine, { blob }: BlobRef): Promise<Uint8Array> {
+  const bytes = await engine.store.blobs.get(blob);
+  if (!bytes) throw new MissingBlobError(`The blob ${blob} has been deleted.`);
+  return bytes;
+}
+
+/** No retry brings a blob back. */
+export class MissingBlobError extends PermanentError {}
+
+export async function loadPayload(engine: Engine, job: Job): Promise<Payload> {
+  const { payload, contentType } = job;
+  // A copy, since a handler may change its bytes while the row is still in use.
+  const bytes = "blob" in payload ? await getBlob(engine, payload) : new Uint8Array(payload);
+  return { bytes, contentType };
+}
+
+/** A value as JSON that reads back the same, or else why it cannot be. `root` starts each path. */
+export function toJson(
+  value: unknown,
+  root: string,
+  maxBytes: number = MAX.bytes,
+): { text?: string; fault?: string } {
+  if (value === undefined) return {};
+  try {
+    const text = strictJson(value, root);
+    if (text.length * 3 > maxBytes && toBytes(text).length > maxBytes) {
+      return { fault: `it is over ${maxBytes} bytes.` };
+    }
+    // The reader has limits of its own, such as on the length of a number.
+    parseJson(text);
+    return { text };
+  } catch (error) {
+    return { fault: clip(describeError(error), 500) };
+  }
+}
+
+/** A result that JSON cannot hold is left out, and the job says why: its work is done all the same. */
+export async function storeResult(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  value: unknown,
+): Promise<Pick<Job, "result" | "resultOmitted">> {
+  const { text, fault } = toJson(value, "result");
+  if (fault) return { resultOmitted: `The result was left out: ${fault}` };
+  return { result: await storeJson(engine, queue, id, text) };
+}
+
+export async function storeJson(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  text: string | undefined,
+  inlineBytes = INLINE_BYTES,
+): Promise<StoredJson | undefined> {
+  if (text === undefined) return undefined;
+  const bytes = toBytes(text);
+  return bytes.length <= inlineBytes ? text : putBlob(engine, queue, id, bytes);
+}
+
+export async function loadText(
+  engine: Engine,
+  stored: StoredJson | undefined,
+): Promise<string | undefined> {
+  return typeof stored === "object" ? toText(await getBlob(engine, stored)) : stored;
+}
+
+export async function loadJson(engine: Engine, stored: StoredJson | undefined): Promise<unknown> {
+  const text = await loadText(engine, stored);
+  return text === undefined ? undefined : parseJson(text);
+}
+
+function isBlob(value: unknown): value is BlobRef {
+  return typeof value === "object" && value !== null && "blob" in value;
+}
+
+export function blobsOf({ payload, result, steps, sends = [] }: Job): string[] {
+  const values = [
+    payload,
+    result,
+    ...steps.map(({ value }) => value),
+    ...sends.map(({ list }) => list),
+  ];
+  return values.filter(isBlob).map(({ blob }) => blob);
+}
+
+/** The job with its own copies of its blobs, for another queue. A blob that is gone stays so. */
+export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): Promise<Job> {
+  const copy = async <T>(value: T | BlobRef): Promise<T | BlobRef> => {
+    if (!isBlob(value)) return value;
+    const bytes = await engine.store.blobs.get(value.blob);
+    return bytes ? putBlob(engine, queue, job.id, bytes) : value;
+  };
+  const steps: Job["steps"] = [];
+  for (const step of job.steps) steps.push({ ...step, value: await copy(step.value) });
+  const sends: Job["sends"] = [];
+  for (const send of job.sends ?? []) sends.push({ ...send, list: await copy(send.list) });
+  return { ...job, payload: await copy(job.payload), steps, sends: job.sends && sends };
+}
+
+export async function deleteBlobs(engine: Engine, job: Job): Promise<void> {
+  await all(blobsOf(job).map((name) => engine.store.blobs.delete(name)));
+}

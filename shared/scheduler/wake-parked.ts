@@ -1,0 +1,38 @@
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { SHARDS } from "../model/ids.js";
+import type { Queue } from "../model/queue.js";
+import { sendWakeUp, wake } from "../notify/wake.js";
+import { rangeAfter, scanShard } from "../records/indexes.js";
+import { idOf, rangeUntil } from "../records/rows.js";
+
+const JOBS_PER_MESSAGE = 4000;
+
+/** Wakes every due job of a queue that no longer has limits, and continues by message. */
+export async function wakeParked(
+  engine: Engine,
+  queue: Queue,
+  start: { shard?: number; after?: string },
+): Promise<void> {
+  const due = rangeUntil("queued", engine.clock.now());
+  let { shard = 0, after } = start;
+  for (let room = JOBS_PER_MESSAGE; shard < SHARDS.length; shard++, after = undefined) {
+    const rows = await scanShard(
+      engine,
+      queue,
+      SHARDS[shard] as string,
+      rangeAfter(due, after),
+      room,
+    );
+    await all(rows.map((row) => wake(engine, queue, { id: idOf(row) })));
+    room -= rows.length;
+    if (room === 0) {
+      return sendWakeUp(engine, queue, {
+        task: "pump",
+        queue: queue.name,
+        shard,
+        after: rows.at(-1)?.key,
+      });
+    }
+  }
+}
