@@ -29,11 +29,22 @@ const adapter = {
   regex: "(^|/)storage/azure/",
   message: "Use the storage interface. Only functions/ and cli/ choose the Azure adapter.",
 };
-const aboveStorage = (regex) => ({
-  regex: `${regex}|^quayside(/|$)`,
-  message: "Storage knows nothing of jobs.",
-});
-const aboveAdapter = aboveStorage("^(\\./)?\\.\\./(?!(store|limits)\\.js$)");
+
+/** The folders of shared/. Each may import only those before it, and the last three not each other. */
+const LAYERS = [
+  ...["base", "storage", "model", "engine", "records", "notify", "enqueue", "scheduler"],
+  ...["execution", "features", "operations", "app"],
+];
+const ENTRY_POINTS = ["http", "memory", "client"];
+const later = (folder) => {
+  const after = LAYERS.includes(folder) ? LAYERS.slice(LAYERS.indexOf(folder) + 1) : [];
+  const folders = [...after, ...ENTRY_POINTS].filter((other) => other !== folder);
+  return {
+    regex: `^(\\./)?(\\.\\./)+(${folders.join("|")})/`,
+    message: `shared/${folder} may import only the layers below it. See docs/architecture.md.`,
+  };
+};
+const fromShared = [outward("functions", "cli", "dashboard"), adapter];
 
 export default defineConfig(
   { ignores: ["dist", ".quayside"] },
@@ -54,10 +65,15 @@ export default defineConfig(
       "@typescript-eslint/no-unused-vars": ["error", { ignoreRestSiblings: true }],
     },
   },
-  forbid(["shared/**"], outward("functions", "cli", "dashboard"), azure, adapter),
-  forbid(["shared/storage/*"], aboveStorage("^(\\./)?\\.\\./|^\\./azure/"), azure),
-  forbid(["shared/storage/*/**/*"], aboveAdapter, azure),
-  forbid(["shared/storage/azure/**"], aboveAdapter),
+  forbid(["shared/*"], { regex: ".", message: "Put this file in one of the layers." }),
+  ...[...LAYERS, ...ENTRY_POINTS].map((folder) =>
+    forbid([`shared/${folder}/**`], ...fromShared, azure, later(folder)),
+  ),
+  forbid(["shared/storage/*"], ...fromShared, azure, later("storage"), {
+    ...adapter,
+    regex: "^\\./azure/",
+  }),
+  forbid(["shared/storage/azure/**"], ...fromShared, later("storage")),
   forbid(["functions/**"], outward("cli", "dashboard")),
   forbid(["cli/**"], outward("functions", "dashboard")),
   forbid(["dashboard/**"], outward("functions", "cli"), azure, adapter),

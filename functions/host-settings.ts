@@ -3,8 +3,8 @@ import { existsSync, readFileSync } from "node:fs";
 import path from "node:path";
 import { parse, type ParseError } from "jsonc-parser";
 import { toText } from "../shared/base/text.js";
-import type { HostSettings } from "../shared/engine/engine.js";
 import { wrongApp } from "../shared/model/app.js";
+import type { HostSettings } from "../shared/model/host.js";
 import type { Settings } from "../shared/storage/azure/index.js";
 
 export interface Host extends HostSettings {

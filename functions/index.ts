@@ -1,12 +1,17 @@
 /** The package's entry point. Importing it registers nothing and connects to nothing. */
 export type * from "../shared/model/api.js";
 export { PermanentError, Refusal, RetryAfter } from "../shared/base/errors.js";
-export type { SendItem, SendManyResult, SendOptions } from "../shared/enqueue/submit.js";
-export { defineQueue } from "../shared/model/definition.js";
+export type { SendItem, SendManyResult, SendOptions } from "../shared/model/definition.js";
+export { defineQueue } from "../shared/app/define-queue.js";
 export type { Handler, JobContext, Source } from "../shared/model/definition.js";
 export type { QueueDefinition, QueueOptions } from "../shared/model/definition.js";
-export type { Schedule } from "../shared/features/schedules.js";
+export type { Schedule } from "../shared/model/schedule.js";
 export { StorageError } from "../shared/storage/store.js";
 export type { Json, Stored, Unstorable } from "../shared/base/value-types.js";
-export type { HookEvent, HookOptions, HookRequest, VerifyHook } from "../shared/features/webhooks/hooks.js";
+export type {
+  HookEvent,
+  HookOptions,
+  HookRequest,
+  VerifyHook,
+} from "../shared/features/webhooks/hooks.js";
 export { register, type RegisterOptions } from "./register.js";

@@ -1,7 +1,8 @@
 import { app, type InvocationContext, type StorageQueueFunctionOptions } from "@azure/functions";
-import { deliverPoisoned, deliverWakeUp } from "../shared/app/wake-ups.js";
+import { handlePoisonedWakeUp, handleWakeUp } from "../shared/app/wake-ups.js";
 import type { Engine } from "../shared/engine/engine.js";
-import { deliverSource, type HostMessage } from "../shared/features/sources.js";
+import { handleSourceMessage } from "../shared/features/sources.js";
+import type { HostMessage } from "../shared/model/host.js";
 import { wakeQueueName } from "../shared/notify/wake.js";
 import { DEFAULT_CONNECTION } from "../shared/storage/store.js";
 
@@ -43,15 +44,15 @@ export function registerQueueTriggers(engine: Engine): void {
     const queueName = wakeQueueName(namespace, queue);
     const subject = queue ?? "quayside";
     listen(`${namespace}_run_${subject}`, queueName, (message, context) =>
-      deliverWakeUp(engine, queue, message, context),
+      handleWakeUp(engine, queue, message, context),
     );
     listen(`${namespace}_poison_${subject}`, `${queueName}-poison`, (message, context) =>
-      deliverPoisoned(engine, queue, message, context),
+      handlePoisonedWakeUp(engine, queue, message, context),
     );
   }
   for (const { name, options } of queues.values()) {
     if (!options.source) continue;
-    const deliver: Deliver = (message) => deliverSource(engine, name, message);
+    const deliver: Deliver = (message) => handleSourceMessage(engine, name, message);
     listen(`${namespace}_source_${name}`, options.source.queue, deliver, options.source.connection);
   }
 }

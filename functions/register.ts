@@ -1,17 +1,16 @@
 import { app } from "@azure/functions";
 import { z } from "zod";
+import { bindQueues } from "../shared/app/define-queue.js";
 import { describeIssues } from "../shared/base/errors.js";
 import { all } from "../shared/base/tasks.js";
 import { createEngine } from "../shared/engine/engine.js";
-import { webhookHandler } from "../shared/features/webhooks/handler.js";
+import { webhooksFor } from "../shared/features/webhooks/handler.js";
 import { defineHooks, type HookOptions } from "../shared/features/webhooks/hooks.js";
-import { readAddressPolicy } from "../shared/features/webhooks/policy.js";
 import { needsKey, ROLES, type Role } from "../shared/http/roles.js";
 import { defineApp, wrongApp, type AppOptions } from "../shared/model/app.js";
-import { bindQueues } from "../shared/model/definition.js";
 import { logDepths } from "../shared/operations/depth.js";
 import { sweep } from "../shared/operations/sweep/sweep.js";
-import { countOutcomes, countRequest, flushTallies } from "../shared/records/counters.js";
+import { countOutcomes, countRequest, flushCounters } from "../shared/records/counters.js";
 import { checkConnection, createAzureStore } from "../shared/storage/azure/index.js";
 import { readHost } from "./host-settings.js";
 import { registerHttpTriggers } from "./http-triggers.js";
@@ -55,10 +54,9 @@ export function register(options: RegisterOptions): void {
   const { namespace } = definitions;
   const onRequest = (service: string): void => countRequest(engine, service);
   const store = createAzureStore({ namespace, settings, onRequest });
-  const engine = createEngine({ app: definitions, webhookHandler, host, store });
+  const engine = createEngine({ app: definitions, webhooks: webhooksFor(settings), host, store });
   bindQueues(engine);
   countOutcomes(engine);
-  readAddressPolicy(engine, settings);
   const roles = ROLES.filter((role) => {
     if (needsKey(role)) return http.includes(role);
     return http.length > 0 && (role !== "hooks" || hooks.size > 0);
@@ -80,6 +78,6 @@ export function register(options: RegisterOptions): void {
   app.hook.appStart(async () => void (await definitions.checked));
   app.hook.appTerminate(() => {
     engine.stopping = true;
-    return flushTallies(engine);
+    return flushCounters(engine);
   });
 }

@@ -3,13 +3,14 @@ import { sleep } from "../base/clock.js";
 import { all } from "../base/tasks.js";
 import { toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import { invoke, type Invocation, type Log } from "../engine/invocation.js";
+import { invoke, type Invocation } from "../engine/invocation.js";
 import { dispatch, SHORT_WAIT_MS } from "../execution/dispatch.js";
 import { pump } from "../execution/pump.js";
 import { runSchedules } from "../features/schedules.js";
-import { keepUnreadable, type HostMessage } from "../features/sources.js";
+import { keepUnreadable } from "../features/sources.js";
+import type { HostMessage, Log } from "../model/host.js";
 import { isRunnable } from "../model/job.js";
-import { decodeWakeUp, unpackEntry, type WakeUp } from "../model/messages.js";
+import { decodeWakeUp, TAKE, unpackEntry, type WakeUp } from "../model/messages.js";
 import { isLimited } from "../model/queue.js";
 import { sendPack, wakeQueueName } from "../notify/wake.js";
 import { continueSweep } from "../operations/sweep/sweep.js";
@@ -21,7 +22,7 @@ import { wakeParked } from "../scheduler/wake-parked.js";
 const SEND_BACK_SECONDS = 30;
 
 /** A message on the wake-up queue of `queue`, or on the shared one when there is no name. */
-export async function deliverWakeUp(
+export async function handleWakeUp(
   engine: Engine,
   queue: string | undefined,
   message: HostMessage,
@@ -34,7 +35,7 @@ export async function deliverWakeUp(
 }
 
 /** The host gave up on a wake-up. That means storage failed, not the job, so it goes back. */
-export async function deliverPoisoned(
+export async function handlePoisonedWakeUp(
   engine: Engine,
   queue: string | undefined,
   message: HostMessage,
@@ -60,7 +61,7 @@ async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
       return continueSweep(engine, wakeUp.queue, log);
     case "schedules":
       return runSchedules(engine);
-    case "pump": {
+    case TAKE: {
       const queue = await readQueue(engine, wakeUp.queue);
       if (!queue?.handler) return;
       return isLimited(queue) ? pump(invocation, queue) : wakeParked(engine, queue, wakeUp);

@@ -4,48 +4,49 @@ export interface Ticket<Item, Result> {
   reject: (error: unknown) => void;
 }
 
-/**
- * Groups calls that share an owner and a key. One `flush` runs at a time for each, and calls made
- * meanwhile form the next, so grouping adds no wait to a lone call. A flush settles its tickets.
- * If it throws, the calls waiting behind it fail too, rather than each wait out a dead service.
- */
-export function batched<Owner extends object, Item, Result>(
-  flush: (owner: Owner, key: string, tickets: Ticket<Item, Result>[]) => Promise<void>,
-): (owner: Owner, key: string, item: Item) => Promise<Result> {
-  type Lines = Map<string, Ticket<Item, Result>[]>;
-  const owners = new WeakMap<Owner, Lines>();
+/** Does the work of several calls at once, and settles their tickets. */
+export type Flush<Item, Result> = (tickets: Ticket<Item, Result>[]) => Promise<void>;
 
-  async function drain(owner: Owner, key: string, lines: Lines): Promise<void> {
-    const waiting = lines.get(key) ?? [];
-    await Promise.resolve();
-    while (waiting.length > 0) {
-      const tickets = waiting.splice(0);
-      try {
-        await flush(owner, key, tickets);
-      } catch (error) {
-        for (const ticket of [...tickets, ...waiting.splice(0)]) ticket.reject(error);
-      }
-    }
-    lines.delete(key);
+type Call<Item, Result> = Ticket<Item, Result> & { flush: Flush<Item, Result> };
+
+/**
+ * Groups calls that share a key. One flush runs at a time for each key, and the calls made
+ * meanwhile form the next, so grouping adds no wait to a lone call. If a flush throws, the calls
+ * waiting behind it fail too, rather than each wait out a service that is down.
+ */
+export class Batches {
+  /** The calls that wait, under each key that has a flush running. */
+  readonly #waiting = new Map<string, unknown[]>();
+
+  /** Calls with one key must be of one kind: the `flush` of the latest serves them all. */
+  add<Item, Result>(key: string, item: Item, flush: Flush<Item, Result>): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      const call = { item, resolve, reject, flush };
+      const waiting = this.#waiting.get(key);
+      if (waiting) waiting.push(call);
+      else void this.#drain(key, [call]);
+    });
   }
 
-  return (owner, key, item) =>
-    new Promise((resolve, reject) => {
-      let lines = owners.get(owner);
-      if (!lines) owners.set(owner, (lines = new Map() as Lines));
-      const waiting = lines.get(key);
-      if (waiting) return void waiting.push({ item, resolve, reject });
-      lines.set(key, [{ item, resolve, reject }]);
-      void drain(owner, key, lines);
+  /** Shares one call among callers. Each gets the result of a call that began after its own. */
+  share<Result>(key: string, call: () => Promise<Result>): Promise<Result> {
+    return this.add<undefined, Result>(key, undefined, async (tickets) => {
+      const result = await call();
+      for (const ticket of tickets) ticket.resolve(result);
     });
-}
+  }
 
-/** Shares one call among callers. Each gets the result of a call that began after its own. */
-export function sharedCall<Owner extends object, Item, Result>(
-  read: (owner: Owner, item: Item) => Promise<Result>,
-): (owner: Owner, key: string, item: Item) => Promise<Result> {
-  return batched(async (owner, _key, tickets) => {
-    const result = await read(owner, tickets.at(-1)?.item as Item);
-    for (const ticket of tickets) ticket.resolve(result);
-  });
+  async #drain<Item, Result>(key: string, waiting: Call<Item, Result>[]): Promise<void> {
+    this.#waiting.set(key, waiting);
+    await Promise.resolve();
+    while (waiting.length > 0) {
+      const calls = waiting.splice(0);
+      try {
+        await calls.at(-1)?.flush(calls);
+      } catch (error) {
+        for (const call of [...calls, ...waiting.splice(0)]) call.reject(error);
+      }
+    }
+    this.#waiting.delete(key);
+  }
 }

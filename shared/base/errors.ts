@@ -1,5 +1,4 @@
 import type { z } from "zod";
-import { StorageError } from "../storage/store.js";
 import { brand, mark } from "./brand.js";
 import { MAX } from "./limits.js";
 
@@ -86,7 +85,6 @@ brand(Refusal, "Refusal");
 brand(PermanentError, "PermanentError");
 brand(RetryAfter, "RetryAfter");
 brand(DelayedFailure, "DelayedFailure");
-brand(StorageError, "StorageError");
 mark(PermanentRefusal, "PermanentError");
 
 interface Issue {

@@ -1,8 +1,16 @@
-// The entry point `quayside/client`. It imports nothing from outside this folder at run time.
+// The entry point `quayside/client`. It imports no other package at run time.
 import type { BatchReply, JobStatus, PublishReply, SubmitReply } from "../model/api.js";
-import type { Handler } from "./delivery.js";
+import type { Handler } from "./leased-job.js";
 import { nameOf, type InputOf, type QueueRef, type ResultOf } from "./queue.js";
-import { publish, send, sendMany, type BatchItem, type PublishOptions, type SendManyOptions, type SendOptions } from "./send.js";
+import {
+  publish,
+  send,
+  sendMany,
+  type BatchItem,
+  type PublishOptions,
+  type SendManyOptions,
+  type SendOptions,
+} from "./send.js";
 import { Subscription, type SubscribeOptions } from "./subscription.js";
 import { createTransport, type ClientOptions } from "./transport.js";
 import { wait, type WaitOptions } from "./wait.js";
@@ -12,7 +20,7 @@ export type { BatchItem, PublishOptions, SendManyOptions, SendOptions };
 export type { ClientOptions, Handler, SubscribeOptions, Subscription, WaitOptions };
 export type { InputOf, QueueRef, ResultOf };
 export type { JobOptions } from "./batch.js";
-export type { DeliveredJob } from "./delivery.js";
+export type { DeliveredJob } from "./leased-job.js";
 export type { SubscriptionEvents } from "./subscription.js";
 export { QuaysideError } from "./error.js";
 export { queueRef } from "./queue.js";

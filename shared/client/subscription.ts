@@ -1,6 +1,6 @@
 import type { ReceivedJob } from "../model/api.js";
-import { Delivery, type Consume, type Handler } from "./delivery.js";
 import { isOutage, isTransient } from "./error.js";
+import { LeasedJob, type Consume, type Handler } from "./leased-job.js";
 import { backoffSeconds, now, sleep } from "./time.js";
 import type { Transport } from "./transport.js";
 
@@ -45,7 +45,7 @@ export class Subscription {
     reconnected: new Set(),
   };
   /** Jobs of a poll that was already open when the limit was lowered. Their leases are kept. */
-  readonly #held: Delivery[] = [];
+  readonly #held: LeasedJob[] = [];
   #maxInFlight = 1;
   #inFlight = 0;
   #hasConnected = false;
@@ -133,7 +133,7 @@ export class Subscription {
     this.#hasConnected = true;
     const report = (error: unknown): void => this.#emit("error", error as Error);
     const owner = { consume: this.#consume, report, closing: this.#closing.signal };
-    this.#held.push(...jobs.map((job) => new Delivery(job, owner)));
+    this.#held.push(...jobs.map((job) => new LeasedJob(job, owner)));
     this.#startHeld();
     // An empty answer that came at once must not make this a busy loop.
     if (jobs.length === 0) await sleep(Math.max(0, started + 0.25 - now()), this.#closing.signal);

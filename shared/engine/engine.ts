@@ -1,22 +1,14 @@
+import { Batches } from "../base/batches.js";
 import { systemClock, type Clock } from "../base/clock.js";
 import { Signals } from "../base/signals.js";
 import type { App } from "../model/app.js";
+import type { History, Sums } from "../model/counts.js";
 import type { Handler } from "../model/definition.js";
+import type { HostSettings } from "../model/host.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import type { Store } from "../storage/store.js";
-
-/** What the engine must know of the host that runs it. */
-export interface HostSettings {
-  /** `functionTimeout`. Past it the host restarts the worker, with every job on it. */
-  timeoutSeconds: number;
-  /** `maxPollingInterval`. */
-  pollingSeconds: number;
-  /** Whether the host decodes messages from base64 before it delivers them. */
-  decodesMessages: boolean;
-  /** In development a failure's log line shows its message, which may quote the payload. */
-  development: boolean;
-}
+import { QueueState } from "./queue-state.js";
 
 /** A committed change to a job. `before` is missing for an insert, and `after` for a removal. */
 export interface JobChange {
@@ -25,32 +17,84 @@ export interface JobChange {
   after: Job | undefined;
 }
 
-/** One instance of an app: its definitions, its storage, and its sources of time and chance. */
-export interface Engine {
+/** How webhook queues deliver, where the platform can send webhooks. */
+export interface Webhooks {
+  handler: (engine: Engine, queue: Queue) => Handler;
+  /** Whether they may call private addresses. */
+  allowPrivate: boolean;
+}
+
+export interface EngineOptions {
   readonly app: App;
   readonly store: Store;
   readonly host: HostSettings;
-  readonly clock: Clock;
+  readonly webhooks?: Webhooks;
+  readonly clock?: Clock;
   /** Uniform in [0, 1), with at least 32 bits that cannot be guessed. */
+  readonly random?: () => number;
+}
+
+/** One instance of an app: its definitions, its storage, and all that it keeps in memory. */
+export interface Engine extends EngineOptions {
+  readonly clock: Clock;
   readonly random: () => number;
   readonly startedAt: number;
   /** The changes made by this instance, under the job's id, the queue's name and `EVERY_JOB`. */
   readonly changes: Signals<JobChange>;
-  /** Makes the handler of a webhook queue, where the platform can send webhooks. */
-  readonly webhookHandler?: (engine: Engine, queue: Queue) => Handler;
-  /** Once set, running jobs may finish but no more start. */
+  /** Groups the storage calls that are made at the same time. */
+  readonly batches: Batches;
+  /** Each queue as it was last read, by name. */
+  readonly settings: Map<string, { queue: Queue; readAt: number }>;
+  /** By storage name. */
+  readonly queues: Map<string, QueueState>;
+  /** What has been counted and not yet saved. `armed` is set until a flush has ended. */
+  readonly counters: { histories: Map<string, History>; requests: Sums; armed: boolean };
+  /** The latest search for retired queues, and when the next is due. */
+  readonly inventory: { taken: Promise<void>; dueAt: number };
+  /** Whether the schedules that have left the code have been marked so. */
+  removedSchedulesNoted: boolean;
+  /** Once set, no more jobs start. */
   stopping: boolean;
 }
 
 export const EVERY_JOB = "*";
 
-export type EngineOptions = Pick<Engine, "app" | "store" | "host" | "webhookHandler"> &
-  Partial<Pick<Engine, "clock" | "random">>;
-
 export function createEngine(options: EngineOptions): Engine {
   const { clock = systemClock, random = secureRandom } = options;
-  const changes = new Signals<JobChange>(clock);
-  return { ...options, clock, random, changes, startedAt: clock.now(), stopping: false };
+  return {
+    ...options,
+    clock,
+    random,
+    startedAt: clock.now(),
+    changes: new Signals(clock),
+    batches: new Batches(),
+    settings: new Map(),
+    queues: new Map(),
+    counters: { histories: new Map(), requests: {}, armed: false },
+    inventory: { taken: Promise.resolve(), dueAt: -Infinity },
+    removedSchedulesNoted: false,
+    stopping: false,
+  };
+}
+
+/** What this instance keeps in memory about a queue. */
+export function stateOf(engine: Engine, { name, storageName }: Queue): QueueState {
+  const now = engine.clock.now();
+  let state = engine.queues.get(storageName);
+  if (!state) {
+    // An instance that never hears of a queue again is not told when another deletes it.
+    for (const [key, other] of engine.queues) if (other.isStale(now)) forgetQueue(engine, key);
+    engine.queues.set(storageName, (state = new QueueState(name, engine.random())));
+  }
+  state.usedAt = now;
+  return state;
+}
+
+/** Drops all that is kept in memory about a queue. */
+export function forgetQueue(engine: Engine, storageName: string): void {
+  engine.settings.delete(engine.queues.get(storageName)?.name ?? "");
+  engine.queues.delete(storageName);
+  engine.counters.histories.delete(storageName);
 }
 
 const entropy = new Uint32Array(1024);

@@ -1,11 +1,7 @@
 import { Tasks } from "../base/tasks.js";
+import type { Log } from "../model/host.js";
 import type { Queue } from "../model/queue.js";
 import type { Engine } from "./engine.js";
-
-export interface Log {
-  log(...values: unknown[]): void;
-  warn(...values: unknown[]): void;
-}
 
 /** One call from the host. It lasts until every job that it started has ended. */
 export interface Invocation {

@@ -10,7 +10,8 @@ import { matches, Patterns } from "../model/patterns.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { PlainName } from "../model/settings.js";
 import { APP_PARTITION, listDocuments, putDocument, readDocument } from "../records/documents.js";
-import { changeQueue, listQueues, requireQueue, retiredQueue } from "../records/queue-records.js";
+import { listQueues } from "../records/queue-records.js";
+import { changeQueue, requireQueue, retiredQueue } from "../records/queues.js";
 import type { Fields } from "../storage/store.js";
 
 /** Marks a topic that was made at run time, so that it outlasts its bindings. */

@@ -2,7 +2,7 @@
  * `maxLength`: how many more jobs a queue may accept. An instance knows what it is storing itself,
  * but not what others are, so each can fill the free room once.
  */
-import { batched } from "../base/batches.js";
+import type { Ticket } from "../base/batches.js";
 import { all } from "../base/tasks.js";
 import { perEngine, type Engine } from "../engine/engine.js";
 import type { Queue } from "../model/queue.js";
@@ -22,29 +22,31 @@ export interface Room {
   release(): void;
 }
 
-const reserve = batched<Engine, { queue: Queue; ids: string[] }, Room>(
-  async (engine, key, tickets) => {
-    const { queue } = tickets[0]?.item as { queue: Queue };
-    const { maxLength = Infinity } = queue;
-    const state = tally(engine, key);
-    const total = tickets.reduce((sum, { item }) => sum + item.ids.length, 0);
-    const now = engine.clock.now();
-    // A refusal always rests on a new count, so room that has been freed is usable at once.
-    if (now - state.countedAt >= COUNT_CACHE_MS || state.length + total > maxLength) {
-      state.length = await countUnfinished(engine, queue, [...state.storing].flat(), maxLength);
-      state.countedAt = now;
-    }
-    for (const { item, resolve } of tickets) {
-      const granted = item.ids.slice(0, Math.max(0, maxLength - state.length));
-      state.length += granted.length;
-      state.storing.add(granted);
-      resolve({ jobs: granted.length, release: () => void state.storing.delete(granted) });
-    }
-  },
-);
+async function reserve(
+  engine: Engine,
+  key: string,
+  tickets: Ticket<{ queue: Queue; ids: string[] }, Room>[],
+): Promise<void> {
+  const { queue } = tickets[0]?.item as { queue: Queue };
+  const { maxLength = Infinity } = queue;
+  const state = tally(engine, key);
+  const total = tickets.reduce((sum, { item }) => sum + item.ids.length, 0);
+  const now = engine.clock.now();
+  // A refusal always rests on a new count, so room that has been freed is usable at once.
+  if (now - state.countedAt >= COUNT_CACHE_MS || state.length + total > maxLength) {
+    state.length = await countUnfinished(engine, queue, [...state.storing].flat(), maxLength);
+    state.countedAt = now;
+  }
+  for (const { item, resolve } of tickets) {
+    const granted = item.ids.slice(0, Math.max(0, maxLength - state.length));
+    state.length += granted.length;
+    state.storing.add(granted);
+    resolve({ jobs: granted.length, release: () => void state.storing.delete(granted) });
+  }
+}
 
 /** In the order that jobs move. `running` comes twice, to catch both a retry and a claim. */
-const UNFINISHED = [["behind", "running"], ["queued"], ["running"]] as const;
+const UNFINISHED = [["blocked", "running"], ["queued"], ["running"]] as const;
 
 /** Counts by id, since a job that is stored or moves during the count is seen twice. */
 async function countUnfinished(
@@ -66,5 +68,9 @@ async function countUnfinished(
 }
 
 export function reserveRoom(engine: Engine, queue: Queue, ids: string[]): Promise<Room> {
-  return reserve(engine, queue.storageName, { queue, ids });
+  return engine.batches.add<{ queue: Queue; ids: string[] }, Room>(
+    `capacity ${queue.storageName}`,
+    { queue, ids },
+    (tickets) => reserve(engine, queue.storageName, tickets),
+  );
 }

@@ -10,7 +10,7 @@ import { sendWakeUp, wake } from "../notify/wake.js";
 import { commit, type Change, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { deleteBlobs, loadPayload, MissingBlobError } from "../records/values.js";
-import { submit } from "./insert.js";
+import { submit } from "./submit.js";
 
 export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): Promise<void> {
   const { current, promoted, removed } = outcome;
@@ -54,7 +54,7 @@ export async function handOver(
       if (error instanceof MissingBlobError) return undefined;
       throw error;
     });
-    const submission = {
+    const jobRequest = {
       payload: payload ?? { bytes: new Uint8Array(), contentType: BYTES_TYPE },
       ownKey: ownKeys.death(queue.name, incarnation, job.runs, handover.at),
       routingKey: job.routingKey,
@@ -68,7 +68,7 @@ export async function handOver(
       },
     };
     const options = { keepInvalid: true, unrefusable: true };
-    const result = await orRefusal(() => submit(engine, target, submission, options));
+    const result = await orRefusal(() => submit(engine, [target], jobRequest, options));
     // Only a closing target refuses. It then reopens or goes, and the sweep tries again.
     if (result instanceof Error) return known;
   }

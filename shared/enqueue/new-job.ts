@@ -1,13 +1,14 @@
-/** Checks one submission, without touching storage. */
+/** Checks what a sender asks for, and makes a new job of it, without touching storage. */
 import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
-import { dataOf, fingerprintOf, type Payload } from "../base/payload.js";
+import { dataOf, fingerprintOf, payloadOf, type Payload } from "../base/payload.js";
 import { toBytes } from "../base/text.js";
-import type { Engine } from "../engine/engine.js";
+import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
+import type { SendItem } from "../model/definition.js";
 import { keyedId, randomId } from "../model/ids.js";
-import type { JobOrigin } from "../model/job.js";
+import type { JobInput } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { Seconds } from "../model/settings.js";
 
@@ -38,7 +39,7 @@ export const JobOptions = z.strictObject({
   expiresAt: Time.optional(),
 });
 
-export interface Submission extends Pick<JobOrigin, "headers" | "routingKey" | "traceparent"> {
+export interface JobRequest extends Pick<JobInput, "headers" | "routingKey" | "traceparent"> {
   payload: Payload;
   /** Checked against `JobOptions`. */
   options?: unknown;
@@ -53,8 +54,10 @@ export interface SubmitOptions {
   keepInvalid?: boolean;
   /** The sender cannot be refused, so `maxLength` and a failed wake-up do not stop the submit. */
   unrefusable?: boolean;
-  /** The submissions have passed `checkSubmissions`, and some may have been stored since. */
+  /** The requests have passed `checkBatch`, and some may have been stored since. */
   checked?: boolean;
+  /** The sender did not choose the queue, so a refusal must name it. */
+  namesQueue?: boolean;
   /** Stores the job as a dead letter. */
   dead?: Death;
 }
@@ -64,19 +67,19 @@ export interface Death {
   message: string;
 }
 
-export interface Draft {
-  origin: JobOrigin & { payload: Uint8Array };
+export interface NewJob {
+  input: JobInput & { payload: Uint8Array };
   runAt: number;
   hasOwnKey: boolean;
   dead?: Death;
 }
 
-export async function draftJob(
+export async function newJob(
   engine: Engine,
   queue: Queue,
-  { payload, options: given = {}, ownKey, ...event }: Submission,
+  { payload, options: given = {}, ownKey, ...event }: JobRequest,
   options: SubmitOptions,
-): Promise<Draft> {
+): Promise<NewJob> {
   const { delay, runAt: at, ...labels } = checked(JobOptions, given);
   const { key = ownKey, orderKey } = labels;
   const hasOwnKey = ownKey !== undefined;
@@ -98,12 +101,12 @@ export async function draftJob(
 
   const id =
     key === undefined
-      ? randomId(engine, queue.name, orderKey)
+      ? randomId(token(engine, 32), stateOf(engine, queue).keylessCount++, orderKey)
       : keyedId(queue.name, key, orderKey, { own: hasOwnKey });
   const fingerprint = key === undefined || dead ? undefined : fingerprintOf(payload, queue.schema);
   const { bytes, contentType } = payload;
   return {
-    origin: { id, ...labels, key, ...event, fingerprint, contentType, payload: bytes },
+    input: { id, ...labels, key, ...event, fingerprint, contentType, payload: bytes },
     runAt,
     hasOwnKey,
     dead,
@@ -115,7 +118,7 @@ async function checkPayload(queue: Queue, payload: Payload): Promise<undefined> 
   await dataOf(payload, queue.schema);
 }
 
-function checkSizes({ bytes, contentType }: Payload, headers: JobOrigin["headers"]): void {
+function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"]): void {
   if (bytes.length > MAX.bytes) {
     throw new Refusal("too_large", `A payload may have ${MAX.bytes} bytes at most.`);
   }
@@ -126,4 +129,8 @@ function checkSizes({ bytes, contentType }: Payload, headers: JobOrigin["headers
   if (headers && toBytes(JSON.stringify(headers)).length > MAX.headerBytes) {
     throw new Refusal("too_large", `An event's headers may have ${MAX.headerBytes} bytes at most.`);
   }
+}
+
+export function requestOf({ data, contentType, ...options }: SendItem): JobRequest {
+  return { payload: payloadOf(data, contentType), options };
 }

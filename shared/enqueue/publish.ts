@@ -1,13 +1,14 @@
-import { orRefusal, Refusal } from "../base/errors.js";
+import { Refusal } from "../base/errors.js";
 import { all } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { Queue } from "../model/queue.js";
-import { outwaitClosing } from "../operations/delete.js";
+import type { Accepted } from "../records/job-status.js";
+import { outwaitClosing } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
 import { route } from "./bindings.js";
-import { Intake, type Accepted } from "./insert.js";
-import { draftJob, type Submission, type SubmitOptions } from "./new-job.js";
+import type { JobRequest, SubmitOptions } from "./new-job.js";
+import { submit } from "./submit.js";
 
 export interface PublishOptions extends SubmitOptions {
   /** Whether a message that matches no binding is refused. */
@@ -21,38 +22,15 @@ export interface PublishOptions extends SubmitOptions {
 export async function publish(
   engine: Engine,
   topic: string,
-  submission: Submission,
+  jobRequest: JobRequest,
   options: PublishOptions,
 ): Promise<Accepted[]> {
-  const { routingKey = "" } = submission;
+  const { routingKey = "" } = jobRequest;
   const queues = await openQueues(engine, topic, routingKey);
   if (queues.length === 0 && options.mandatory) {
     throw new Refusal("unroutable", `No binding of "${topic}" matches ${quote(routingKey)}.`);
   }
-  const named = ({ name }: Queue, { code, message }: Refusal): Refusal =>
-    new Refusal(code, `For the queue "${name}": ${message}`);
-
-  const intakes: Intake[] = [];
-  try {
-    const check = async (queue: Queue): Promise<void> => {
-      const copy = { ...submission, routingKey };
-      const draft = await orRefusal(() => draftJob(engine, queue, copy, options));
-      const intake = new Intake(engine, queue, [draft], options);
-      intakes.push(intake);
-      await intake.check({ thorough: queues.length > 1 });
-      const [result] = intake.results;
-      if (result instanceof Refusal) throw named(queue, result);
-    };
-    await all(queues.map(check));
-    intakes.sort((a, b) => (a.queue.name < b.queue.name ? -1 : 1));
-    const results = await all(intakes.map((intake) => intake.store()));
-    return results.map(([result], i) => {
-      if (result instanceof Refusal) throw named((intakes[i] as Intake).queue, result);
-      return result as Accepted;
-    });
-  } finally {
-    for (const intake of intakes) intake.release();
-  }
+  return submit(engine, queues, { ...jobRequest, routingKey }, { ...options, namesQueue: true });
 }
 
 /**

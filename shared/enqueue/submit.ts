@@ -1,102 +1,133 @@
-/** Submitting from the app's own code, and in batches. */
-import { orRefusal, Refusal } from "../base/errors.js";
+/**
+ * The two ways in: one job for one or more queues, and many jobs for one queue. Each checks the
+ * request, inserts the rows, sends the wake-ups, and only then answers.
+ */
+import { orRefusal, Refusal, type ProblemCode } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
-import { payloadOf } from "../base/payload.js";
+import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import type { BatchReply, JobOptions, SubmitReply } from "../model/api.js";
+import type { BatchReply } from "../model/api.js";
 import type { Queue } from "../model/queue.js";
-import { submitReply } from "../records/job-status.js";
-import { requireQueue } from "../records/queue-records.js";
-import { submit, submitMany, tooManyJobs, type SubmitResult } from "./insert.js";
-import type { Submission, SubmitOptions } from "./new-job.js";
+import type { Accepted } from "../records/job-status.js";
+import { retiredQueue } from "../records/queues.js";
+import { Insert, type SubmitResult } from "./insert.js";
+import { newJob, type JobRequest, type NewJob, type SubmitOptions } from "./new-job.js";
 
-export interface SendOptions extends JobOptions {
-  /** With it, a string is sent as it is rather than as JSON. */
-  contentType?: string;
-}
-
-export interface SendItem<Input = unknown> extends SendOptions {
-  data: Input;
-}
-
-export type SendManyResult = BatchReply;
-
-export function submissionOf({ data, contentType, ...options }: SendItem): Submission {
-  return { payload: payloadOf(data, contentType), options };
-}
-
-export async function send(
+/** Gives each queue a copy of one job. If any refuses, that is thrown and none gets it. */
+export async function submit<const Queues extends readonly Queue[]>(
   engine: Engine,
-  name: string,
-  data: unknown,
-  options?: SendOptions,
-): Promise<SubmitReply> {
-  const submission = submissionOf({ ...options, data });
-  return submitReply(engine, await submit(engine, await requireQueue(engine, name), submission));
+  queues: Queues,
+  request: JobRequest,
+  options: SubmitOptions = {},
+): Promise<{ [I in keyof Queues]: Accepted }> {
+  const inserts: Insert[] = [];
+  const unlessRefused = ({ queue, results: [result] }: Insert): SubmitResult | undefined => {
+    if (!(result instanceof Refusal)) return result;
+    const { code, message } = result;
+    throw options.namesQueue
+      ? new Refusal(code, `For the queue "${queue.name}": ${message}`)
+      : result;
+  };
+  try {
+    for (const queue of queues) inserts.push(await prepare(engine, queue, [request], options));
+    inserts.forEach(unlessRefused);
+    await all(inserts.map((insert) => insert.check({ thorough: queues.length > 1 })));
+    inserts.forEach(unlessRefused);
+    await all(inserts.map((insert) => insert.store()));
+    return inserts.map(unlessRefused) as { [I in keyof Queues]: Accepted };
+  } finally {
+    for (const insert of inserts) insert.release();
+  }
 }
 
-export async function sendMany(
-  engine: Engine,
-  name: string,
-  items: SendItem[],
-): Promise<BatchReply> {
-  const submissions = await Promise.all(items.map((item) => orRefusal(() => submissionOf(item))));
-  return submitBatch(engine, await requireQueue(engine, name), submissions);
+/** An array will do, but a batch may also make its items only when they are asked for. */
+export interface Batch {
+  length: number;
+  slice(start: number, end: number): (JobRequest | Refusal)[];
 }
 
 /** About four full packs for each shard. */
 const SLICE_JOBS = 2000;
 
-/** An array will do, but a batch may also make its items only when they are asked for. */
-export interface Batch {
-  length: number;
-  slice(start: number, end: number): (Submission | Refusal)[];
-}
-
-/** Stores a batch a slice at a time, so that its jobs are never all in memory at once. */
+/**
+ * Stores the items that it can, and reports each by position. It takes a slice at a time, so that
+ * the jobs are never all in memory at once.
+ */
 export async function submitBatch(
   engine: Engine,
   queue: Queue,
   batch: Batch,
-  options?: SubmitOptions,
+  options: SubmitOptions = {},
 ): Promise<BatchReply> {
   if (batch.length > MAX.batchJobs) throw tooManyJobs();
-  const reply = batchReply([]);
+  const reply: BatchReply = { accepted: 0, duplicates: 0, refused: 0, jobs: [] };
   // Once a full queue has refused an item, no later one of its order key may be stored before it.
   const full = new Map<unknown, Refusal>();
   for (let start = 0; start < batch.length; start += SLICE_JOBS) {
     const slice = batch
       .slice(start, start + SLICE_JOBS)
       .map((item) => full.get(orderKeyOf(item)) ?? item);
-    const results = await submitMany(engine, queue, slice, options);
-    results.forEach((result, i) => {
-      const orderKey = orderKeyOf(slice[i]);
-      if (orderKey && result instanceof Refusal && result.code === "queue_full")
-        full.set(orderKey, result);
-    });
-    batchReply(results, reply);
-  }
-  return reply;
-}
-
-function orderKeyOf(item: Submission | Refusal | undefined): unknown {
-  return (item as { options?: JobOptions } | undefined)?.options?.orderKey;
-}
-
-export function batchReply(
-  results: SubmitResult[],
-  reply: BatchReply = { accepted: 0, duplicates: 0, refused: 0, jobs: [] },
-): BatchReply {
-  for (const result of results) {
-    if (result instanceof Refusal) {
-      reply.refused++;
-      reply.jobs.push({
-        error: { status: result.status, code: result.code, detail: result.message },
-      });
-    } else {
-      reply[result.duplicate ? "duplicates" : "accepted"]++;
-      reply.jobs.push({ id: result.job.id, duplicate: result.duplicate });
+    const insert = await prepare(engine, queue, slice, options);
+    try {
+      await insert.check({ thorough: false });
+      for (const [i, result] of (await insert.store()).entries()) {
+        if (result instanceof Refusal) {
+          const { status, code, message: detail } = result;
+          if (code === "queue_full" && orderKeyOf(slice[i])) full.set(orderKeyOf(slice[i]), result);
+          reply.refused++;
+          reply.jobs.push({ error: { status, code, detail } });
+        } else {
+          reply[result.duplicate ? "duplicates" : "accepted"]++;
+          reply.jobs.push({ id: result.job.id, duplicate: result.duplicate });
+        }
+      }
+    } finally {
+      insert.release();
     }
   }
   return reply;
+}
+
+/** The refusal that each item would meet, however full the queue is. It stores nothing. */
+export async function checkBatch(
+  engine: Engine,
+  queue: Queue,
+  requests: JobRequest[],
+): Promise<(Refusal | undefined)[]> {
+  const insert = await prepare(engine, queue, requests, { unrefusable: true });
+  await insert.check({ thorough: true });
+  return insert.refusals();
+}
+
+async function prepare(
+  engine: Engine,
+  queue: Queue,
+  requests: (JobRequest | Refusal)[],
+  options: SubmitOptions,
+): Promise<Insert> {
+  if (queue.kind === "retired") throw retiredQueue(queue.name);
+  if (queue.record.closing)
+    throw new Refusal("queue_closing", `The queue "${queue.name}" is being deleted.`);
+  const jobs: (NewJob | Refusal)[] = [];
+  for (const item of requests) {
+    jobs.push(
+      item instanceof Refusal ? item : await orRefusal(() => newJob(engine, queue, item, options)),
+    );
+  }
+  return new Insert(engine, queue, jobs, options);
+}
+
+function orderKeyOf(item: JobRequest | Refusal | undefined): unknown {
+  return (item as { options?: { orderKey?: unknown } } | undefined)?.options?.orderKey;
+}
+
+/** A batch's outcomes by position: the id of each job, or the item's refusal. */
+export function outcomesOf({ jobs }: BatchReply): (string | Refusal)[] {
+  return jobs.map((job) =>
+    "id" in job ? job.id : new Refusal(job.error.code as ProblemCode, job.error.detail),
+  );
+}
+
+export function tooManyJobs(): Refusal {
+  return new Refusal("too_large", `A batch may have ${MAX.batchJobs} jobs at most.`);
 }

@@ -10,7 +10,7 @@ import { workersOf } from "../engine/workers.js";
 import { followUp } from "../enqueue/follow-up.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { LEASE_EXPIRED, type Verdict } from "../model/transitions.js";
+import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
 import { persist, persistUntilAborted } from "../records/retry.js";
 import { loadPayload, storeResult } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
@@ -19,16 +19,16 @@ import { Lease } from "./lease.js";
 import { reportOutcome } from "./report.js";
 import { StartedWork } from "./started-work.js";
 import { Steps } from "./steps.js";
-import { verdictOf } from "./thrown.js";
+import { resultOfThrow } from "./thrown.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
 const GRACE_MS = 1000;
 
-const NOT_STARTED: Verdict = { type: "released", seconds: 1 };
-const LOST: Verdict = { type: "interrupted", fault: LEASE_EXPIRED };
-const NOT_STORED: Verdict = {
+const NOT_STARTED: AttemptResult = { type: "released", seconds: 1 };
+const LOST: AttemptResult = { type: "interrupted", error: LEASE_EXPIRED };
+const NOT_STORED: AttemptResult = {
   type: "interrupted",
-  fault: { message: "Interrupted: storage did not take the result in time." },
+  error: { message: "Interrupted: storage did not take the result in time." },
 };
 
 /** Whether a job that may be killing its workers is running in this process. */
@@ -48,38 +48,38 @@ export async function runAttempt(
   queue: Queue,
   claimed: Snapshot,
   beforeHandler?: () => Promise<void>,
-): Promise<{ verdict: Verdict; next: Candidate | undefined }> {
+): Promise<{ attemptResult: AttemptResult; next: Candidate | undefined }> {
   const { engine } = invocation;
   const attempt = new Attempt(invocation, queue, claimed, beforeHandler);
   const { lease } = attempt;
-  const verdict = await traced(
+  const attemptResult = await traced(
     "process",
     queue.name,
     [claimed.job],
     () => attempt.run(),
     (ended) => ({
-      errorType: "fault" in ended ? ended.type : undefined,
+      errorType: "error" in ended ? ended.type : undefined,
     }),
   );
   const until = engine.clock.now() + spareMs(engine, queue) / 2;
   const outcome = await persist(
     engine,
     () => until,
-    () => lease.settle(verdict),
+    () => lease.settle(attemptResult),
   );
   const job = outcome.current?.job;
   reportOutcome(invocation, queue, claimed.job, job);
   if (job?.holder === lease.holder) {
     invocation.tasks.add(followUp(engine, queue, { ...outcome, promoted: undefined }));
   }
-  return { verdict, next: outcome.promoted };
+  return { attemptResult, next: outcome.promoted };
 }
 
 class Attempt {
   readonly lease: Lease;
   readonly #abort = new AbortController();
   /** What a timeout means at the moment, if not that the handler took too long. */
-  #excuse: Verdict | undefined;
+  #onTimeout: AttemptResult | undefined;
   readonly #work: StartedWork;
   #scope: Scope = (work) => work();
   #ended = false;
@@ -97,7 +97,7 @@ class Attempt {
     });
   }
 
-  async run(): Promise<Verdict> {
+  async run(): Promise<AttemptResult> {
     const { queue, lease } = this;
     const { engine } = this.invocation;
     const workers = workersOf(engine, queue);
@@ -121,24 +121,24 @@ class Attempt {
   }
 
   /** The handler's time counts from its start, within a bound on the whole attempt. */
-  #withTimeout(): Promise<Verdict> {
+  #withTimeout(): Promise<AttemptResult> {
     const { engine } = this.invocation;
     const { clock } = engine;
     const { timeoutSeconds } = this.queue;
     const marginMs = spareMs(engine, this.queue) / 4;
     const latestEnd = clock.now() + timeoutSeconds * 1000 + marginMs;
     return new Promise((resolve) => {
-      let timeout: Verdict | undefined;
+      let timeout: AttemptResult | undefined;
       const timeOut = (): void => {
         const [step] = this.#work.pendingNames;
         const during = step === undefined ? "" : `, in the step ${quote(step)}`;
         const message = `Timed out after ${timeoutSeconds} s${during}.`;
         const thrown = new DOMException(message, "TimeoutError");
-        const failed: Verdict = this.lease.lost
+        const failed: AttemptResult = this.lease.lost
           ? LOST
-          : { type: "failed", fault: { message, thrown } };
-        const verdict = (timeout = this.#excuse ?? failed);
-        cancel = clock.after(Math.min(GRACE_MS, marginMs), () => resolve(verdict));
+          : { type: "failed", error: { message, thrown } };
+        const attemptResult = (timeout = this.#onTimeout ?? failed);
+        cancel = clock.after(Math.min(GRACE_MS, marginMs), () => resolve(attemptResult));
         this.#stop(thrown);
       };
       let cancel = clock.after(latestEnd - clock.now(), timeOut);
@@ -146,9 +146,9 @@ class Attempt {
         cancel();
         cancel = clock.after(Math.min(timeoutSeconds * 1000, latestEnd - clock.now()), timeOut);
       };
-      void this.#scope(() => this.#handle(onStart)).then((verdict) => {
+      void this.#scope(() => this.#handle(onStart)).then((attemptResult) => {
         cancel();
-        resolve(timeout ?? verdict);
+        resolve(timeout ?? attemptResult);
       });
     });
   }
@@ -158,14 +158,14 @@ class Attempt {
     this.#scope(() => this.#abort.abort(reason));
   }
 
-  async #waitFor<T>(work: Promise<T>, excuse = NOT_STARTED): Promise<T> {
-    this.#excuse = excuse;
+  async #waitFor<T>(work: Promise<T>, onTimeout = NOT_STARTED): Promise<T> {
+    this.#onTimeout = onTimeout;
     const value = await work;
-    this.#excuse = undefined;
+    this.#onTimeout = undefined;
     return value;
   }
 
-  async #handle(onStart: () => void): Promise<Verdict> {
+  async #handle(onStart: () => void): Promise<AttemptResult> {
     const { invocation, queue, lease } = this;
     const { engine } = invocation;
     const { signal } = this.#abort;
@@ -178,7 +178,7 @@ class Attempt {
       if (data instanceof Refusal) {
         // During a deployment, the code that accepted the job may have a wider schema than this.
         const type = queue.schema ? "failed" : "dead";
-        return { type, reason: "invalid", fault: { message: data.message } };
+        return { type, reason: "invalid", error: { message: data.message } };
       }
       if (this.beforeHandler) await this.#waitFor(this.beforeHandler());
       // A worker that froze since its claim may have been superseded, and the job may be done.
@@ -191,7 +191,7 @@ class Attempt {
       return { type: "done", ...(await this.#waitFor(storing, NOT_STORED)) };
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
-      return lease.lost ? LOST : verdictOf(error);
+      return lease.lost ? LOST : resultOfThrow(error);
     }
   }
 
@@ -221,7 +221,7 @@ class Attempt {
     } catch (error) {
       errors.push(error);
       // If a step now hangs until the timeout, this error is still the cause to report.
-      if (!(error instanceof RetryAfter || signal.aborted)) this.#excuse = verdictOf(error);
+      if (!(error instanceof RetryAfter || signal.aborted)) this.#onTimeout = resultOfThrow(error);
     }
     await this.#work.settle();
     errors.push(...this.#work.unawaitedErrors());

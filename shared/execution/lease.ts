@@ -1,7 +1,13 @@
 import type { Engine } from "../engine/engine.js";
 import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { isHeldBy, note, settle, type Note, type Verdict } from "../model/transitions.js";
+import {
+  isHeldBy,
+  settle,
+  updateLease,
+  type AttemptResult,
+  type LeaseUpdate,
+} from "../model/transitions.js";
 import { commit, type Change, type Outcome } from "../records/commit.js";
 import { renewSlot } from "../scheduler/limiter.js";
 
@@ -44,9 +50,9 @@ export class Lease {
   }
 
   /** Writes to the running job, and says whether it is still this holder's. */
-  async note(event: Note): Promise<boolean> {
+  async update(event: LeaseUpdate): Promise<boolean> {
     const { current } = await this.#write((job) =>
-      note(job, this.holder, { ...event, progress: this.#progress }),
+      updateLease(job, this.holder, { ...event, progress: this.#progress }),
     );
     this.#check(current?.job);
     return isHeldBy(current?.job, this.holder);
@@ -58,7 +64,7 @@ export class Lease {
     if (this.#timers.has("progress")) return;
     this.#after("progress", this.#progressAt + PROGRESS_EVERY_MS - this.engine.clock.now(), () => {
       this.#progressAt = this.engine.clock.now();
-      this.note({}).catch(() => {});
+      this.update({}).catch(() => {});
     });
   }
 
@@ -69,10 +75,10 @@ export class Lease {
     for (const cancel of this.#timers.values()) cancel();
   }
 
-  settle(verdict: Verdict): Promise<Outcome> {
+  settle(attemptResult: AttemptResult): Promise<Outcome> {
     return this.#write((job, now) => {
-      const noted = note(job, this.holder, { progress: this.#progress });
-      return settle(noted ?? job, this.holder, verdict, this.queue, now);
+      const noted = updateLease(job, this.holder, { progress: this.#progress });
+      return settle(noted ?? job, this.holder, attemptResult, this.queue, now);
     });
   }
 
@@ -115,7 +121,7 @@ export class Lease {
       if (this.job.holdsSlot && !(await renewSlot(engine, queue, this.holder, leaseEnd))) {
         return this.#lose("expired");
       }
-      if (!this.lost) await this.note({ leaseEnd });
+      if (!this.lost) await this.update({ leaseEnd });
     } catch {
       const retryMs = Math.min(RENEW_RETRY_MS, queue.leaseSeconds * 100);
       return this.#after("renew", retryMs, () => void this.#renew());

@@ -11,7 +11,7 @@ import type { Candidate, Snapshot } from "../model/job.js";
 import { LONGEST_SLEEP_MS, pacing } from "../model/limiter-rules.js";
 import { isLimited, type Queue } from "../model/queue.js";
 import type { Claim } from "../model/transitions.js";
-import { sendPump } from "../notify/wake.js";
+import { sendTake } from "../notify/wake.js";
 import { mergeShards, scanShards } from "../records/indexes.js";
 import { findQueue, readQueue } from "../records/queue-records.js";
 import { idOf, rangeUntil } from "../records/rows.js";
@@ -97,7 +97,7 @@ async function turn(invocation: Invocation, known: Queue, backlog: Backlog): Pro
   if (!queue || !backlog.hasWork) return false;
   if (windowMs(invocation, queue) <= 0 || tasks.failed) {
     backlog.forget();
-    await sendPump(engine, queue, tasks.failed ? CALL_FOR_HELP_MS : 0);
+    await sendTake(engine, queue, tasks.failed ? CALL_FOR_HELP_MS : 0);
     return false;
   }
 
@@ -149,7 +149,7 @@ async function callBack(
   backlog: Backlog,
   at: number,
 ): Promise<void> {
-  await sendPump(engine, queue, at - engine.clock.now());
+  await sendTake(engine, queue, at - engine.clock.now());
   backlog.messageAt = at;
 }
 

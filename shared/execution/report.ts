@@ -24,8 +24,8 @@ export function reportOutcome(
     return log.warn(`${line}, with no result${why}`);
   }
   const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
-  if (after.verdict === "released") return;
-  if (after.verdict === "postponed") return log.log(`${subject} postponed for ${wait}`);
+  if (after.lastResult === "released") return;
+  if (after.lastResult === "postponed") return log.log(`${subject} postponed for ${wait}`);
   // A message may quote the payload, so outside development it stays in the job's history.
   const cause = engine.host.development
     ? `: ${quote(after.errors.at(-1)?.message ?? "", 200)}`
@@ -33,6 +33,6 @@ export function reportOutcome(
   log.warn(
     after.state === "dead"
       ? `${subject} dead (${after.reason}) after ${attempt}${cause}`
-      : `${subject} ${after.verdict} (${attempt}), retrying in ${wait}${cause}`,
+      : `${subject} ${after.lastResult} (${attempt}), retrying in ${wait}${cause}`,
   );
 }

@@ -4,13 +4,12 @@ import { orRefusal, PermanentRefusal, Refusal } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import { checkSubmissions, submitMany } from "../enqueue/insert.js";
-import type { Submission } from "../enqueue/new-job.js";
-import { submissionOf, type SendItem } from "../enqueue/submit.js";
-import type { QueueTarget } from "../model/definition.js";
+import { requestOf, type JobRequest } from "../enqueue/new-job.js";
+import { checkBatch, outcomesOf, submitBatch } from "../enqueue/submit.js";
+import type { QueueTarget, SendItem } from "../model/definition.js";
 import { keyedId, ownKeys } from "../model/ids.js";
 import type { Job } from "../model/job.js";
-import { requireQueue } from "../records/queue-records.js";
+import { requireQueue } from "../records/queues.js";
 import { readJobs } from "../records/rows.js";
 
 interface List {
@@ -59,26 +58,23 @@ export function checkList(
   }
   const parsed = items.map((item) => {
     try {
-      return submissionOf({ ...item });
+      return requestOf({ ...item });
     } catch (error) {
       return error as Refusal;
     }
   });
   throwPermanent(step, parsed);
-  const submissions = parsed as Submission[];
-  const bytes = submissions.reduce((sum, { payload }) => sum + payload.bytes.length, 0);
+  const jobRequests = parsed as JobRequest[];
+  const bytes = jobRequests.reduce((sum, { payload }) => sum + payload.bytes.length, 0);
   if (items.length > MAX.batchJobs || bytes > MAX.sendListBytes) {
     const limits = `${MAX.batchJobs} jobs and ${MAX.sendListBytes} bytes`;
     throw new PermanentRefusal("too_large", `The step ${quote(step)} may send ${limits} at most.`);
   }
   return async () => {
-    throwPermanent(
-      step,
-      await checkSubmissions(engine, await requireQueue(engine, name), submissions),
-    );
+    throwPermanent(step, await checkBatch(engine, await requireQueue(engine, name), jobRequests));
     const list: List = {
       queue: name,
-      items: submissions.map(({ payload: { bytes, contentType }, options }) => {
+      items: jobRequests.map(({ payload: { bytes, contentType }, options }) => {
         return {
           bodyBase64: Base64.fromUint8Array(bytes),
           contentType,
@@ -99,7 +95,7 @@ export async function sendList(
   target: QueueTarget<unknown>,
 ): Promise<string[]> {
   const { queue, items } = JSON.parse(text) as List;
-  const submissions = items.map(({ bodyBase64, contentType, options }, i): Submission => ({
+  const jobRequests = items.map(({ bodyBase64, contentType, options }, i): JobRequest => ({
     payload: { bytes: Base64.toUint8Array(bodyBase64), contentType },
     options,
     ownKey: options.key === undefined ? ownKeys.step(parent.incarnation, step, i) : undefined,
@@ -109,7 +105,7 @@ export async function sendList(
     found instanceof Refusal ? undefined : found,
   );
   const name = old && old.kind !== "retired" ? queue : nameOf(target) || queue;
-  const ids = submissions.map(({ ownKey }, i) => {
+  const ids = jobRequests.map(({ ownKey }, i) => {
     const { key, orderKey } = items[i]?.options ?? {};
     return name === queue ? "" : keyedId(queue, ownKey ?? key ?? "", orderKey, { own: !!ownKey });
   });
@@ -117,14 +113,12 @@ export async function sendList(
   const sent = new Set(kept.map(({ job }) => job.id));
   const positions = [...ids.keys()].filter((i) => !sent.has(ids[i] as string));
 
-  const rest = positions.map((i) => submissions[i] as Submission);
-  const stored = await submitMany(engine, await requireQueue(engine, name), rest, {
+  const rest = positions.map((i) => jobRequests[i] as JobRequest);
+  const stored = await submitBatch(engine, await requireQueue(engine, name), rest, {
     checked: true,
   });
   const results: (string | Refusal)[] = ids;
-  stored.forEach((result, i) => {
-    results[positions[i] as number] = result instanceof Refusal ? result : result.job.id;
-  });
+  outcomesOf(stored).forEach((result, i) => (results[positions[i] as number] = result));
   throwPermanent(step, results);
   const position = results.findIndex((result) => result instanceof Refusal);
   if (position < 0) return results as string[];

@@ -3,12 +3,11 @@ import { PermanentError } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { quote, toBytes } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import type { SendItem } from "../enqueue/submit.js";
-import type { QueueTarget } from "../model/definition.js";
+import type { QueueTarget, SendItem } from "../model/definition.js";
 import type { Step, StoredJson } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { decodeValue, encodeValue } from "../model/step-values.js";
-import type { Note } from "../model/transitions.js";
+import type { LeaseUpdate } from "../model/transitions.js";
 import { persistUntilAborted } from "../records/retry.js";
 import { INLINE_BYTES, loadText, storeJson } from "../records/values.js";
 import type { Lease } from "./lease.js";
@@ -127,8 +126,8 @@ export class Steps {
     return this.#persist(() => storeJson(engine, queue, lease.job.id, text, room));
   }
 
-  async #note(name: string, event: Note): Promise<void> {
-    if (!this.#stores || (await this.#persist(() => this.lease.note(event)))) return;
+  async #note(name: string, event: LeaseUpdate): Promise<void> {
+    if (!this.#stores || (await this.#persist(() => this.lease.update(event)))) return;
     this.signal.throwIfAborted();
     throw new Error(`The step ${quote(name)} ended after its attempt did.`);
   }

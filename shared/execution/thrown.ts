@@ -1,14 +1,14 @@
 import { describeError } from "../base/describe-error.js";
 import { DelayedFailure, PermanentError, RetryAfter } from "../base/errors.js";
-import type { Fault, Verdict } from "../model/transitions.js";
+import type { AttemptError, AttemptResult } from "../model/transitions.js";
 
 /** What follows from a value that a handler threw. */
-export function verdictOf(thrown: unknown): Verdict {
+export function resultOfThrow(thrown: unknown): AttemptResult {
   if (thrown instanceof RetryAfter) return { type: "postponed", seconds: thrown.seconds };
-  const fault: Fault = { message: describeError(thrown), stack: stackOf(thrown), thrown };
-  if (thrown instanceof PermanentError) return { type: "dead", reason: "permanent", fault };
+  const error: AttemptError = { message: describeError(thrown), stack: stackOf(thrown), thrown };
+  if (thrown instanceof PermanentError) return { type: "dead", reason: "permanent", error };
   const retrySeconds = thrown instanceof DelayedFailure ? thrown.seconds : undefined;
-  return { type: "failed", fault, retrySeconds };
+  return { type: "failed", error, retrySeconds };
 }
 
 /** Any value can be thrown, even one that throws when it is read. */

@@ -1,28 +1,31 @@
 /** Schedules: one job for each tick, whichever instances see it. */
-import { Cron } from "croner";
+import type { Cron } from "croner";
 import { sleep } from "../base/clock.js";
-import { payloadOf, type Payload } from "../base/payload.js";
 import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
-import { perEngine, type Engine } from "../engine/engine.js";
-import { submit } from "../enqueue/insert.js";
+import type { Engine } from "../engine/engine.js";
+import { submit } from "../enqueue/submit.js";
 import type { ScheduleStatus } from "../model/api.js";
 import { skipNewer } from "../model/format.js";
 import { ownKeys } from "../model/ids.js";
+import {
+  cronOf,
+  isTick,
+  latestTick,
+  nextTick,
+  payloadOfSchedule,
+  type Schedule,
+  type Timing,
+} from "../model/schedule.js";
 import { sendWakeUp } from "../notify/wake.js";
-import { APP_PARTITION, editDocument, listDocuments, readDocument, type Address } from "../records/documents.js";
-import { requireQueue } from "../records/queue-records.js";
-
-export interface Schedule {
-  name: string;
-  /** Five fields, or six with seconds first. */
-  cron: string;
-  /** An IANA name. Default: UTC. */
-  timeZone?: string;
-  queue: string;
-  /** The payload of each job. Default: `{}`. */
-  data?: unknown;
-}
+import {
+  APP_PARTITION,
+  editDocument,
+  listDocuments,
+  readDocument,
+  type Address,
+} from "../records/documents.js";
+import { requireQueue } from "../records/queues.js";
 
 interface Progress {
   /** Every tick up to here has had its job, or has been passed over. */
@@ -34,8 +37,6 @@ interface Progress {
   timing?: Timing | null;
 }
 
-type Timing = Pick<Schedule, "cron" | "timeZone">;
-
 const PREFIX = "schedule|";
 
 /** About how long a deployment keeps an app down. */
@@ -44,39 +45,6 @@ const DEPLOYMENT_MS = 5 * 60_000;
 /** The sweep comes each minute. A tick before the next one is met by a delayed message. */
 const ARM_WITHIN_MS = 65_000;
 const EARLY_MS = 500;
-
-export function cronOf({ cron, timeZone = "UTC" }: Timing): Cron {
-  return new Cron(cron, { timezone: timeZone, mode: "5-or-6-parts" });
-}
-
-export function payloadOfSchedule({ data = {} }: Schedule): Payload {
-  return payloadOf(data);
-}
-
-/** The first tick later than `after`. */
-export function nextTick(cron: Cron, after: number): number | undefined {
-  let from = after;
-  // In the hour that repeats when clocks go back, the library can name a time that has passed.
-  for (let tick; (tick = cron.nextRun(new Date(from))?.getTime()) !== undefined; from += 60_000) {
-    if (tick > after) return tick;
-  }
-  return undefined;
-}
-
-/** The last tick in `(after, now]`, found by halving so that long downtime costs little. */
-export function latestTick(cron: Cron, after: number, now: number): number | undefined {
-  let latest: number | undefined;
-  for (
-    let low = after, high = now, probe = after;
-    low < high;
-    probe = Math.floor((low + high) / 2)
-  ) {
-    const tick = nextTick(cron, probe);
-    if (tick !== undefined && tick <= now) low = latest = tick;
-    else high = probe;
-  }
-  return latest;
-}
 
 function addressOf({ name }: { name: string }): Address {
   return { partition: APP_PARTITION, key: PREFIX + name };
@@ -87,22 +55,16 @@ export async function runSchedules(engine: Engine): Promise<void> {
   await all([...runs, noteRemoved(engine)].map((work) => work.catch(skipNewer)));
 }
 
-const removals = perEngine(() => ({ noted: false }));
-
 /** Marks the schedules that have left the code, so that none makes up a tick if it returns. */
 async function noteRemoved(engine: Engine): Promise<void> {
-  if (removals(engine).noted) return;
+  if (engine.removedSchedulesNoted) return;
   for (const { name, value } of await listDocuments<Progress>(engine, PREFIX)) {
     if (value.timing === null || engine.app.schedules.some((kept) => kept.name === name)) continue;
     await editDocument<Progress, void>(engine, addressOf({ name }), (current = value) => {
       return { value: { ...current, timing: null }, result: undefined };
     });
   }
-  removals(engine).noted = true;
-}
-
-function isTick(cron: Cron, time: number): boolean {
-  return nextTick(cron, time - 1) === time;
+  engine.removedSchedulesNoted = true;
 }
 
 /**
@@ -135,13 +97,13 @@ async function runSchedule(engine: Engine, schedule: Schedule): Promise<void> {
   const isPast = stored && latest !== undefined && latest < engine.startedAt;
   const tick = isPast && !wasMissed(engine, cron, stored, latest) ? undefined : latest;
   if (tick !== undefined) {
-    const submission = {
+    const jobRequest = {
       payload: payloadOfSchedule(schedule),
       ownKey: ownKeys.tick(schedule.name, isoTime(tick)),
       headers: { "quayside-schedule": schedule.name, "quayside-tick": isoTime(tick) },
     };
     const options = { keepInvalid: true, unrefusable: true };
-    await submit(engine, await requireQueue(engine, schedule.queue), submission, options);
+    await submit(engine, [await requireQueue(engine, schedule.queue)], jobRequest, options);
   }
 
   const next = nextTick(cron, now);

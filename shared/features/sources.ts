@@ -3,22 +3,14 @@ import { Base64 } from "js-base64";
 import { BYTES_TYPE, JSON_TYPE, strictText, TEXT_TYPE, type Payload } from "../base/payload.js";
 import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import type { Log } from "../engine/invocation.js";
-import { submit } from "../enqueue/insert.js";
 import type { Death } from "../enqueue/new-job.js";
+import { submit } from "../enqueue/submit.js";
 import type { Source } from "../model/definition.js";
+import type { HostMessage, Log } from "../model/host.js";
 import { ownKeys } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { requireQueue } from "../records/queue-records.js";
+import { requireQueue } from "../records/queues.js";
 import { LIMITS } from "../storage/store.js";
-
-/** A queue message as the host delivers it. */
-export interface HostMessage {
-  id: string;
-  /** Milliseconds since the epoch. */
-  insertedAt: number;
-  bytes: Uint8Array;
-}
 
 /** Only an object or an array counts as JSON, so the text `12e4` or `null` stays text. */
 function typeOf(bytes: Uint8Array): string {
@@ -60,13 +52,13 @@ async function keep(
   dead?: Death,
 ): Promise<void> {
   const ownKey = ownKeys.message(message.id, message.insertedAt, message.bytes);
-  const submission = { payload: payloadOf(message.bytes, encoding), ownKey };
+  const jobRequest = { payload: payloadOf(message.bytes, encoding), ownKey };
   const options = { keepInvalid: true, unrefusable: true, dead };
-  await submit(engine, queue, submission, options);
+  await submit(engine, [queue], jobRequest, options);
 }
 
 /** Makes a job of a message from a queue's source. */
-export async function deliverSource(
+export async function handleSourceMessage(
   engine: Engine,
   name: string,
   message: HostMessage,

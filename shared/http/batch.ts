@@ -4,9 +4,8 @@ import { parseJson, splitJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { jsonPayload, strictText, type Payload } from "../base/payload.js";
 import { digest } from "../base/text.js";
-import { tooManyJobs } from "../enqueue/insert.js";
-import type { Submission } from "../enqueue/new-job.js";
-import type { Batch } from "../enqueue/submit.js";
+import type { JobRequest } from "../enqueue/new-job.js";
+import { tooManyJobs, type Batch } from "../enqueue/submit.js";
 
 export interface BatchDefaults {
   /** Gives each item without a key one by its position. */
@@ -23,7 +22,7 @@ export function parseBatch(body: Payload, defaults: BatchDefaults): Batch {
   const add = (source: string): void => {
     if (sources.push(source) > MAX.batchJobs) throw tooManyJobs();
   };
-  const itemAt = (position: number): Submission | Refusal => {
+  const itemAt = (position: number): JobRequest | Refusal => {
     try {
       return parseItem(sources[position] as string, position, defaults);
     } catch (error) {
@@ -35,7 +34,7 @@ export function parseBatch(body: Payload, defaults: BatchDefaults): Batch {
   if (/^\s*\[/.test(text) && !/ndjson|jsonl/i.test(body.contentType)) splitJson(text, add);
   else {
     let line = 0;
-    let first: Submission | Refusal | undefined;
+    let first: JobRequest | Refusal | undefined;
     for (const [source] of text.matchAll(/[^\r\n]*(?:\r\n?|\n)?/g)) {
       line++;
       if (source.trim() === "") continue;
@@ -57,7 +56,7 @@ export function parseBatch(body: Payload, defaults: BatchDefaults): Batch {
   };
 }
 
-function isBrokenJson(item: Submission | Refusal | undefined): item is Refusal {
+function isBrokenJson(item: JobRequest | Refusal | undefined): item is Refusal {
   return item instanceof Refusal && item.code === "invalid_json";
 }
 
@@ -72,7 +71,7 @@ function isJson(text: string): boolean {
 
 const MOST_FIELDS = 20;
 
-function parseItem(source: string, position: number, defaults: BatchDefaults): Submission {
+function parseItem(source: string, position: number, defaults: BatchDefaults): JobRequest {
   const fields: [string, unknown][] = [];
   let data: string | undefined;
   splitJson(source, (value, name) => {

@@ -6,14 +6,14 @@ import { splitJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { BYTES_TYPE, jsonPayload, payloadOf, strictText, type Payload } from "../base/payload.js";
 import { quote } from "../base/text.js";
-import { tooManyJobs } from "../enqueue/insert.js";
-import type { Submission } from "../enqueue/new-job.js";
+import type { JobRequest } from "../enqueue/new-job.js";
+import { tooManyJobs } from "../enqueue/submit.js";
 import { eventKey } from "../features/webhooks/event-key.js";
 import { RoutingKey } from "../model/patterns.js";
 import { headerTexts } from "./request.js";
 
 /** Its `options` hold only the key, and its `routingKey` is the event's type. */
-export type Event = Submission & { options: { key?: string } };
+export type Event = JobRequest & { options: { key?: string } };
 
 type Attributes = Record<string, string>;
 

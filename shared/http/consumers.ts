@@ -7,7 +7,7 @@ import { finishJob, settleJob, touchJob } from "../execution/pull/settle.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { LeaseSeconds, Seconds } from "../model/settings.js";
-import type { Verdict } from "../model/transitions.js";
+import type { AttemptResult } from "../model/transitions.js";
 import { rowStatus } from "../records/job-status.js";
 import { json } from "./replies.js";
 import { numberParameter } from "./request.js";
@@ -86,9 +86,13 @@ export const consumerRoutes: Route[] = [
     "Put a job back, at the cost of an attempt",
     Held.extend({ delaySeconds: Seconds.default(1) }),
     ({ engine, body }, queue) => {
-      const fault = { message: "Requeued by its consumer." };
-      const verdict: Verdict = { type: "requeued", fault, retrySeconds: body.delaySeconds };
-      return settleJob(engine, queue, body.receipt, verdict);
+      const error = { message: "Requeued by its consumer." };
+      const attemptResult: AttemptResult = {
+        type: "requeued",
+        error,
+        retrySeconds: body.delaySeconds,
+      };
+      return settleJob(engine, queue, body.receipt, attemptResult);
     },
   ),
   withReceipt(
@@ -96,11 +100,11 @@ export const consumerRoutes: Route[] = [
     "Fail an attempt, or with `permanent` the job",
     Held.extend({ error: z.string(), permanent: z.boolean().optional() }),
     ({ engine, body }, queue) => {
-      const fault = { message: body.error || "The consumer gave no error." };
-      const verdict: Verdict = body.permanent
-        ? { type: "dead", reason: "permanent", fault }
-        : { type: "failed", fault };
-      return settleJob(engine, queue, body.receipt, verdict);
+      const error = { message: body.error || "The consumer gave no error." };
+      const attemptResult: AttemptResult = body.permanent
+        ? { type: "dead", reason: "permanent", error }
+        : { type: "failed", error };
+      return settleJob(engine, queue, body.receipt, attemptResult);
     },
   ),
   route({

@@ -2,12 +2,20 @@
 import { z } from "zod";
 import { Refusal } from "../base/errors.js";
 import { Label } from "../enqueue/new-job.js";
+import { JOB_STATES } from "../model/job.js";
 import { findByKey, listJobs, requireJob } from "../operations/lookup.js";
-import { CancelSelection, DeadSelection, manageJobs, type BulkAction, type Selection } from "../operations/manage.js";
+import {
+  CancelSelection,
+  DeadSelection,
+  manageJobs,
+  type BulkAction,
+  type Selection,
+} from "../operations/manage.js";
 import { moveJobs, MoveRequest } from "../operations/move.js";
-import { errorGroups, JOB_STATES } from "../operations/status.js";
+import { errorGroups } from "../operations/status.js";
 import { jobStatus, withDetail } from "../records/job-status.js";
-import { readQueue, requireQueue } from "../records/queue-records.js";
+import { readQueue } from "../records/queue-records.js";
+import { requireQueue } from "../records/queues.js";
 import { loadPayload, MissingBlobError } from "../records/values.js";
 import { groupRoutes, submitJob } from "./producers.js";
 import { json } from "./replies.js";

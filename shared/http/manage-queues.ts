@@ -10,7 +10,8 @@ import { declareQueue, generateQueueName, overrideQueue } from "../operations/de
 import { deleteQueue } from "../operations/delete.js";
 import { queueStatus } from "../operations/status.js";
 import { sweep } from "../operations/sweep/sweep.js";
-import { forEachQueue, readQueue, requireQueue } from "../records/queue-records.js";
+import { readQueue } from "../records/queue-records.js";
+import { forEachQueue, requireQueue } from "../records/queues.js";
 import { json } from "./replies.js";
 import { BooleanParameter } from "./request.js";
 import { route, type Call, type Incoming, type Reply, type Route } from "./route.js";

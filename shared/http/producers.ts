@@ -3,10 +3,9 @@ import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
 import { all, chunks } from "../base/tasks.js";
 import { route as matchingQueues } from "../enqueue/bindings.js";
-import { submit, submitMany, type Accepted } from "../enqueue/insert.js";
-import { Label, type Submission } from "../enqueue/new-job.js";
+import { Label, type JobRequest } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
-import { batchReply, submitBatch } from "../enqueue/submit.js";
+import { outcomesOf, submit, submitBatch } from "../enqueue/submit.js";
 import type { GroupStatus } from "../model/api.js";
 import { hasEnded } from "../model/job.js";
 import { RoutingKey } from "../model/patterns.js";
@@ -14,15 +13,15 @@ import { Seconds } from "../model/settings.js";
 import { requireJob, waitForEnd } from "../operations/lookup.js";
 import { cancelJob } from "../operations/manage.js";
 import { groupStatus } from "../operations/status.js";
-import { jobStatus, rowStatus, submitReply } from "../records/job-status.js";
-import { requireQueue } from "../records/queue-records.js";
+import { jobStatus, rowStatus, submitReply, type Accepted } from "../records/job-status.js";
+import { requireQueue } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
 import { parseBatch } from "./batch.js";
 import { withHandshakes } from "./handshakes.js";
+import { isTemporary, readJobRequests, requireAllStored } from "./job-requests.js";
 import { json } from "./replies.js";
 import { BooleanParameter, idempotencyKey, numberParameter, preferredWait } from "./request.js";
 import { route, type Call, type Route } from "./route.js";
-import { isTemporary, readSubmissions, requireAllStored } from "./submissions.js";
 
 /** A `+` that was left unescaped in an offset arrives as a space. */
 const TimeParameter = z.string().overwrite((time) => time.replace(/(?<=T[\d:.]+) /, "+"));
@@ -55,12 +54,13 @@ export const submitJob = route({
   },
   async handle({ engine, request, base, param, query }) {
     const queue = await requireQueue(engine, param("queue"));
-    const { content, options } = await readSubmissions(request, query);
+    const { content, options } = await readJobRequests(request, query);
     if (Array.isArray(content)) {
-      const results = await submitMany(engine, queue, content, options);
-      return json(202, batchReply(requireAllStored(results)));
+      const reply = await submitBatch(engine, queue, content, options);
+      requireAllStored(outcomesOf(reply));
+      return json(202, reply);
     }
-    const accepted = await submit(engine, queue, content, options);
+    const [accepted] = await submit(engine, [queue], content, options);
     const location = `${base}/queues/${queue.name}/jobs/${accepted.job.id}`;
     const seconds = preferredWait(request);
     try {
@@ -95,7 +95,7 @@ const postBatch = route({
   async handle({ engine, request, param, query }) {
     const queue = await requireQueue(engine, param("queue"));
     const defaults = { group: query.group, key: idempotencyKey(request, query.key) };
-    const { body, content, isEvent, options } = await readSubmissions(request, query);
+    const { body, content, isEvent, options } = await readJobRequests(request, query);
     const items = isEvent ? [content].flat() : parseBatch(body, defaults);
     const reply = await submitBatch(engine, queue, items, options);
     return json(reply.refused === 0 ? 202 : reply.refused < items.length ? 207 : 422, reply);
@@ -181,9 +181,9 @@ const publishToTopic = route({
   body: PAYLOAD,
   replies: { 202: ["One job is stored for each matching queue", "PublishReply"] },
   async handle({ engine, request, param, query: { routingKey, mandatory, ...query } }) {
-    const { content, options } = await readSubmissions(request, query);
-    const publishOne = (submission: Submission): Promise<Accepted[]> => {
-      const routed = { ...submission, routingKey: routingKey ?? submission.routingKey };
+    const { content, options } = await readJobRequests(request, query);
+    const publishOne = (jobRequest: JobRequest): Promise<Accepted[]> => {
+      const routed = { ...jobRequest, routingKey: routingKey ?? jobRequest.routingKey };
       return publish(engine, param("topic"), routed, { ...options, mandatory });
     };
     const accepted = Array.isArray(content)
@@ -200,11 +200,11 @@ const PARALLEL_EVENTS = 64;
  * would run before it when the sender repeats the batch.
  */
 async function publishEach(
-  events: (Submission | Refusal)[],
+  events: (JobRequest | Refusal)[],
   ordered: boolean,
-  publishOne: (event: Submission) => Promise<Accepted[]>,
+  publishOne: (event: JobRequest) => Promise<Accepted[]>,
 ): Promise<Accepted[]> {
-  const attempt = async (event: Submission | Refusal): Promise<Accepted[] | Refusal> =>
+  const attempt = async (event: JobRequest | Refusal): Promise<Accepted[] | Refusal> =>
     event instanceof Refusal ? event : orRefusal(() => publishOne(event));
   const results: (Accepted[] | Refusal)[] = [];
   for (const round of chunks(events, ordered ? 1 : PARALLEL_EVENTS)) {

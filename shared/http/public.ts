@@ -1,5 +1,4 @@
 /** The routes that need no key. */
-import { sharedCall } from "../base/batches.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { wakeQueueName } from "../notify/wake.js";
@@ -9,13 +8,13 @@ import { json, problem } from "./replies.js";
 import { route, type Route } from "./route.js";
 
 /** Asks each service for something that does not exist, which still needs its role. */
-const probe = sharedCall(({ store, app }: Engine) =>
-  all<unknown>([
+function probe({ store, app }: Engine): Promise<unknown> {
+  return all<unknown>([
     store.table.get(APP_PARTITION, "health"),
     store.blobs.get("health"),
     store.queue(wakeQueueName(app.namespace, "quayside-health")).receive(1, 1),
-  ]),
-);
+  ]);
+}
 
 export const healthRoute = route({
   method: "GET",
@@ -24,7 +23,7 @@ export const healthRoute = route({
   replies: { 200: ["Storage answers"] },
   async handle({ engine, log }) {
     try {
-      await probe(engine, "", undefined);
+      await engine.batches.share("health", () => probe(engine));
       return json(200, { status: "ok" });
     } catch (error) {
       if (!(error instanceof StorageError)) throw error;

@@ -1,7 +1,7 @@
 /** A route describes itself, so one definition serves routing, validation and OpenAPI. */
 import type { z } from "zod";
 import type { Engine } from "../engine/engine.js";
-import type { Log } from "../engine/invocation.js";
+import type { Log } from "../model/host.js";
 import type { SchemaName } from "./schemas.js";
 
 export interface Incoming {

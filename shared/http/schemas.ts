@@ -2,8 +2,8 @@
 import { z } from "zod";
 import type * as Api from "../model/api.js";
 import { PROBLEMS } from "../base/errors.js";
+import { JOB_STATES } from "../model/job.js";
 import { RateLimit } from "../model/settings.js";
-import { JOB_STATES } from "../operations/status.js";
 import type { SweepReport } from "../operations/sweep/sweep.js";
 
 /** Demands a schema for every property of `T`, the optional ones too. */

@@ -2,7 +2,7 @@ import { TrieRouter } from "hono/router/trie-router";
 import { Refusal } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import type { Log } from "../engine/invocation.js";
+import type { Log } from "../model/host.js";
 import { StorageError } from "../storage/store.js";
 import { problem } from "./replies.js";
 import { readJsonBody, readQuery } from "./request.js";

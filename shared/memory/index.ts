@@ -1,8 +1,8 @@
 /** `quayside/memory`: the engine on the memory store. Nothing here imports from Azure or Node. */
 export type * from "../model/api.js";
 export { PermanentError, Refusal, RetryAfter } from "../base/errors.js";
-export type { SendItem, SendManyResult, SendOptions } from "../enqueue/submit.js";
-export { defineQueue } from "../model/definition.js";
+export type { SendItem, SendManyResult, SendOptions } from "../model/definition.js";
+export { defineQueue } from "../app/define-queue.js";
 export type { Handler, JobContext, QueueDefinition, QueueOptions } from "../model/definition.js";
 export type { Json, Stored, Unstorable } from "../base/value-types.js";
 export { createMemoryQueue } from "./queue.js";

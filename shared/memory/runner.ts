@@ -2,19 +2,22 @@
  * Takes one message at a time through the engine. The memory queue decides what starts when, so
  * wake-ups are dropped. Messages and results stay outside the store, and so need not be JSON.
  */
+import { defineQueue } from "../app/define-queue.js";
 import { MAX } from "../base/limits.js";
 import { jsonPayload } from "../base/payload.js";
-import { createEngine, token, type HostSettings } from "../engine/engine.js";
+import { createEngine, token } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
+import { resolveQueue } from "../engine/resolve-queue.js";
 import { workersOf } from "../engine/workers.js";
 import { changeJob } from "../enqueue/follow-up.js";
-import { submit } from "../enqueue/insert.js";
+import { submit } from "../enqueue/submit.js";
 import { runAttempt } from "../execution/attempt.js";
 import { defineApp } from "../model/app.js";
-import { defineQueue, type Handler, type JobContext, type QueueOptions } from "../model/definition.js";
+import type { Handler, JobContext, QueueOptions } from "../model/definition.js";
+import type { HostSettings } from "../model/host.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
-import { resolveQueue, type Queue } from "../model/queue.js";
-import type { Verdict } from "../model/transitions.js";
+import type { Queue } from "../model/queue.js";
+import type { AttemptResult } from "../model/transitions.js";
 import { REMOVE } from "../records/commit.js";
 import { readJob } from "../records/rows.js";
 import { claimJob } from "../scheduler/claim.js";
@@ -76,39 +79,41 @@ export function createRunner<Message, Result>(
   });
   const queue = resolveQueue(engine, definition.name) as Queue;
 
-  /** Makes one attempt. There is no verdict if the wall clock went back, and the job is not due. */
-  async function attempt(id: string, call: Handler): Promise<Verdict | undefined> {
+  /** Makes one attempt. There is no result if the wall clock went back, and the job is not due. */
+  async function attempt(id: string, call: Handler): Promise<AttemptResult | undefined> {
     const leaseEnd = engine.clock.now() + LEASE_SECONDS * 1000;
     const claimed = await claimJob(engine, queue, { id }, { holder: token(engine), leaseEnd });
     if (!claimed) return undefined;
     workersOf(engine, queue).take(1);
-    let verdict: Verdict | undefined;
+    let attemptResult: AttemptResult | undefined;
     await invoke(engine, NO_LOG, async (invocation) => {
-      ({ verdict } = await runAttempt(invocation, { ...queue, handler: call }, claimed));
+      ({ attemptResult } = await runAttempt(invocation, { ...queue, handler: call }, claimed));
     });
-    return verdict;
+    return attemptResult;
   }
 
   return async (entry) => {
-    const id = (entry.id ??= (await submit(engine, queue, { payload: jsonPayload("0") })).job.id);
+    const id = (entry.id ??= (
+      await submit(engine, [queue], { payload: jsonPayload("0") })
+    )[0].job.id);
     let result: Result | undefined;
-    const verdict = await attempt(id, async ({ attempt, idempotencyKey, signal, step }) => {
+    const attemptResult = await attempt(id, async ({ attempt, idempotencyKey, signal, step }) => {
       result = await handler(entry.message, { id, attempt, idempotencyKey, signal, step });
     });
     const known = (await readJob(engine, queue, id)) as Snapshot;
     if (hasEnded(known.job)) await changeJob(engine, queue, { id, known, decide: () => REMOVE });
     if (known.job.state === "done") return { type: "done", result: result as Result };
-    return failure(known.job, verdict);
+    return failure(known.job, attemptResult);
   };
 }
 
 function failure(
   { state, attempt, runAt, errors }: Job,
-  verdict: Verdict | undefined,
+  attemptResult: AttemptResult | undefined,
 ): RunOutcome<never> {
-  const error = verdict && "fault" in verdict ? verdict.fault.thrown : undefined;
+  const error = attemptResult && "error" in attemptResult ? attemptResult.error.thrown : undefined;
   if (state === "dead") return { type: "dead", error };
-  if (verdict?.type !== "failed") return { type: "later", runAt };
+  if (attemptResult?.type !== "failed") return { type: "later", runAt };
   const delaySeconds = (runAt - (errors.at(-1)?.at ?? runAt)) / 1000;
   return { type: "retry", error, attempt, runAt, delaySeconds };
 }

@@ -1,14 +1,17 @@
 /** Runs an app's real definitions in memory, under a clock that the test moves. */
 import { stringify } from "safe-stable-stringify";
 import type { z } from "zod";
+import { bindQueues } from "../app/define-queue.js";
+import { send } from "../app/send.js";
 import { checked } from "../base/errors.js";
 import { createManualClock } from "../base/manual-clock.js";
-import { createEngine, type HostSettings } from "../engine/engine.js";
+import { createEngine } from "../engine/engine.js";
+import { requestOf } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
-import { send, submissionOf, type SendOptions } from "../enqueue/submit.js";
 import type { JobDetail, JobState, JobStatus, PublishReply, QueueStatus } from "../model/api.js";
 import { defineApp, type AppOptions } from "../model/app.js";
-import { bindQueues } from "../model/definition.js";
+import type { SendOptions } from "../model/definition.js";
+import type { HostSettings } from "../model/host.js";
 import { hasEnded, type Job } from "../model/job.js";
 import { RoutingKey } from "../model/patterns.js";
 import type { Queue } from "../model/queue.js";
@@ -19,7 +22,7 @@ import { cancelJob, DeadSelection, manageJobs } from "../operations/manage.js";
 import { queueStatus } from "../operations/status.js";
 import { sweep, type SweepReport } from "../operations/sweep/sweep.js";
 import { jobStatus, submitReply, withDetail } from "../records/job-status.js";
-import { requireQueue } from "../records/queue-records.js";
+import { requireQueue } from "../records/queues.js";
 import { createMemoryStore } from "../storage/memory.js";
 import { TestHost } from "./test-host.js";
 
@@ -167,11 +170,11 @@ export function createTestApp({ now = new Date(), ...options }: TestAppOptions):
       });
     },
     async publish(topic, data, { routingKey = "", mandatory = true, ...sendOptions } = {}) {
-      const submission = {
-        ...submissionOf({ ...sendOptions, data }),
+      const jobRequest = {
+        ...requestOf({ ...sendOptions, data }),
         routingKey: checked(RoutingKey, routingKey),
       };
-      const copies = await publish(engine, topic, submission, { mandatory });
+      const copies = await publish(engine, topic, jobRequest, { mandatory });
       return { jobs: await Promise.all(copies.map((copy) => submitReply(engine, copy))) };
     },
     async get(target, id) {

@@ -1,12 +1,12 @@
 /** Does for a test app what the Functions host does: delivers wake-ups and runs the sweep. */
-import { deliverWakeUp } from "../app/wake-ups.js";
+import { handleWakeUp } from "../app/wake-ups.js";
 import { systemClock } from "../base/clock.js";
 import { settle, type ManualClock } from "../base/manual-clock.js";
 import { toBytes } from "../base/text.js";
 import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
-import type { Log } from "../engine/invocation.js";
-import { cronOf, nextTick } from "../features/schedules.js";
+import type { Log } from "../model/host.js";
 import { hasEnded, isRunnable } from "../model/job.js";
+import { cronOf, nextTick } from "../model/schedule.js";
 import { wakeQueueName } from "../notify/wake.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import type { MemoryStore } from "../storage/memory.js";
@@ -100,7 +100,7 @@ export class TestHost {
     const queue = this.store.queue(name);
     for (const message of await queue.receive(1, 1)) {
       await queue.delete(message);
-      await deliverWakeUp(
+      await handleWakeUp(
         this.engine,
         owner,
         { ...message, bytes: toBytes(message.text) },

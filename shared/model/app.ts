@@ -4,10 +4,10 @@ import { z } from "zod";
 import { describeIssues } from "../base/errors.js";
 import { parseJson } from "../base/json.js";
 import { strictText } from "../base/payload.js";
-import type { HostSettings } from "../engine/engine.js";
-import { cronOf, nextTick, payloadOfSchedule, type Schedule } from "../features/schedules.js";
 import type { QueueDefinition } from "./definition.js";
+import type { HostSettings } from "./host.js";
 import { Patterns } from "./patterns.js";
+import { cronOf, nextTick, payloadOfSchedule, type Schedule } from "./schedule.js";
 import { PlainName, QueueName } from "./settings.js";
 
 export interface Topic {

@@ -1,12 +1,17 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { z } from "zod";
-import { describeIssues } from "../base/errors.js";
-import { processWide } from "../base/process-wide.js";
-import type { Json, Received, Stored } from "../base/value-types.js";
-import type { Engine } from "../engine/engine.js";
-import { send, sendMany, type SendItem, type SendManyResult, type SendOptions } from "../enqueue/submit.js";
-import type { JobStatus, Rate } from "./api.js";
-import { aFunction, CommonSettings, QueueName, Seconds } from "./settings.js";
+import type { Stored } from "../base/value-types.js";
+import type { BatchReply, JobOptions, JobStatus, Rate } from "./api.js";
+
+export interface SendOptions extends JobOptions {
+  /** With it, a string is sent as it is rather than as JSON. */
+  contentType?: string;
+}
+
+export interface SendItem<Input = unknown> extends SendOptions {
+  data: Input;
+}
+
+export type SendManyResult = BatchReply;
 
 /** What a handler is given. */
 export interface JobContext<Data = unknown> {
@@ -110,72 +115,4 @@ export interface QueueDefinition<Input = unknown, Result = unknown> {
   send(data: Input, options?: SendOptions): Promise<JobStatus<Result> & { duplicate: boolean }>;
   /** Stores the items that it can, and reports each one by position. */
   sendMany(items: SendItem<Input>[]): Promise<SendManyResult>;
-}
-
-const Options = CommonSettings.extend({
-  name: QueueName,
-  handler: aFunction(),
-  example: z.unknown().optional(),
-  schema: z
-    .custom((value) => Object(value) === value && "~standard" in (value as object), {
-      error: "must be a Standard Schema, such as one from zod, Valibot or ArkType",
-    })
-    .optional(),
-  backoffSeconds: z.union([Seconds, aFunction()], "must be seconds or a function").optional(),
-  source: z
-    .strictObject({
-      queue: z
-        .string()
-        .regex(
-          /^(?=.{3,56}$)[a-z0-9]+(-[a-z0-9]+)*$/,
-          "must name a Storage queue, in 3 to 56 characters",
-        )
-        .refine((name) => !name.endsWith("-poison"), "a poison queue cannot be a source"),
-      connection: z.string().min(1).optional(),
-      encoding: z.enum(["base64", "text"]).optional(),
-    })
-    .optional(),
-});
-
-type Sender = Pick<QueueDefinition, "send" | "sendMany">;
-
-/** A definition may come from another copy of the package than the app that runs it. */
-const senders = processWide("senders", () => new WeakMap<QueueDefinition, Sender>());
-
-/** Points each definition's `send` and `sendMany` at this engine. */
-export function bindQueues(engine: Engine): void {
-  for (const [name, definition] of engine.app.queues) {
-    senders.set(definition, {
-      send: (data, options) => send(engine, name, data, options),
-      sendMany: (items) => sendMany(engine, name, items),
-    });
-  }
-}
-
-/** Describes a queue. Nothing runs or connects until it is passed to `register`. */
-export function defineQueue<Data = unknown, Result = unknown, Input = Data>(
-  options: QueueOptions<Data, Result, Input> & { schema: object },
-): QueueDefinition<Input, Json<Awaited<Result>>>;
-/** Without a schema, the handler gets the payload as JSON gives it back: a `Date` is a string. */
-export function defineQueue<Data = unknown, Result = unknown, Input = Data>(
-  options: QueueOptions<Received<Data>, Result, Input>,
-): QueueDefinition<Input, Json<Awaited<Result>>>;
-export function defineQueue(options: QueueOptions): QueueDefinition {
-  const { error } = Options.safeParse(options);
-  const name = (options as Partial<typeof options> | undefined)?.name ?? "";
-  if (error)
-    throw new Error(`The queue "${name}" is wrongly defined. ${describeIssues(error.issues)}`);
-
-  const sender = (): Sender => {
-    const bound = senders.get(definition);
-    if (!bound) throw new Error(`The queue "${name}" has not been passed to register().`);
-    return bound;
-  };
-  const definition: QueueDefinition = {
-    name,
-    options,
-    send: async (data, sendOptions) => sender().send(data, sendOptions),
-    sendMany: async (items) => sender().sendMany(items),
-  };
-  return definition;
 }

@@ -1,5 +1,6 @@
 import { toBytes, toText } from "../base/text.js";
 import { LIMITS, StorageError, type Fields } from "../storage/store.js";
+import type { Job } from "./job.js";
 
 /**
  * The newest format that this code reads. Each row and wake-up is stamped with the lowest format
@@ -45,4 +46,28 @@ export function decodeRecord<T>(fields: Fields): T {
     bytes.set(fields[`part${part}`] as Uint8Array, part * LIMITS.fieldBytes);
   }
   return JSON.parse(toText(bytes)) as T;
+}
+
+/** A job's JSON, in which two fields have other names than in the code. */
+export type StoredJob = Omit<Job, "blocked" | "lastResult"> & {
+  behind?: boolean;
+  verdict?: string;
+};
+
+export function toStored({ blocked, lastResult, ...job }: Job): StoredJob {
+  return Object.assign(job, { behind: blocked, verdict: lastResult });
+}
+
+export function fromStored({ behind, verdict, ...job }: StoredJob): Job {
+  return Object.assign(job, { blocked: behind, lastResult: verdict });
+}
+
+/** The lowest format whose code handles this job rightly. */
+export function formatOf(job: Job): number {
+  const isNew =
+    job.sends ??
+    job.movingTo ??
+    job.cancelRequested ??
+    ((job.state === "dead" && job.blocked) || job.steps.some(({ encoding }) => encoding));
+  return isNew ? 2 : 1;
 }

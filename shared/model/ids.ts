@@ -1,6 +1,5 @@
 import { PACK_JOBS } from "../base/limits.js";
 import { digest } from "../base/text.js";
-import { perEngine, token, type Engine } from "../engine/engine.js";
 import type { Queue } from "./queue.js";
 
 /** An id's first digit names its shard. */
@@ -56,15 +55,14 @@ export function keyedId(
   return orderKey === undefined ? id : labelHash(orderKey).charAt(0) + id.slice(1);
 }
 
-const keyless = perEngine(({ random }) => ({
-  count: PACK_JOBS * Math.floor(random() * SHARDS.length),
-}));
-
-/** Jobs without keys fill one pack, and then move on to the next shard. */
-export function randomId(engine: Engine, queue: string, orderKey?: string): string {
+/**
+ * The id of a job without a key, from 32 random hex digits. `count` rises with each such job, so
+ * that they fill one pack and then move on to the next shard.
+ */
+export function randomId(digits: string, count: number, orderKey?: string): string {
   const shard =
     orderKey === undefined
-      ? SHARDS[Math.floor(keyless(engine, queue).count++ / PACK_JOBS) % SHARDS.length]
+      ? SHARDS[Math.floor(count / PACK_JOBS) % SHARDS.length]
       : labelHash(orderKey).charAt(0);
-  return `${shard}${token(engine, 32).slice(1)}`;
+  return `${shard}${digits.slice(1)}`;
 }

@@ -41,7 +41,7 @@ export interface Destination {
 }
 
 /** What a submit decides. It never changes afterwards. Times are milliseconds since the epoch. */
-export interface JobOrigin {
+export interface JobInput {
   id: string;
   key?: string;
   /** Tells a repeat of a keyed submit from a reuse of its key. */
@@ -61,11 +61,11 @@ export interface JobOrigin {
  * A job's row. The states, and what moves a job on from each:
  *
  * - `queued`: a claim once `runAt` has come, a cancel, or expiry.
- * - `running`: its holder's verdict, the end of its lease, or a cancel.
+ * - `running`: its holder's result, the end of its lease, or a cancel.
  * - `dead`: a redrive or a discard.
  * - `done` and `cancelled`: only retention, which removes the job.
  */
-export interface Job extends JobOrigin {
+export interface Job extends JobInput {
   /** Ids recur after a removal; this does not. Handlers see it as `idempotencyKey`. */
   incarnation: string;
   createdAt: number;
@@ -84,10 +84,10 @@ export interface Job extends JobOrigin {
   /** Expired leases since the submit or the last redrive. */
   interruptions: number;
 
-  /** The lease's token. It outlasts the holder's verdict, so that a repeat can be recognised. */
+  /** The lease's token. It outlasts the holder's result, so that a repeat can be recognised. */
   holder?: string;
-  /** The kind of verdict that `holder` gave. */
-  verdict?: string;
+  /** The kind of result that `holder` gave. */
+  lastResult?: string;
   leaseEnd?: number;
   /** Whether `holder` also names a slot of the queue's concurrency limit. */
   holdsSlot?: boolean;
@@ -95,7 +95,7 @@ export interface Job extends JobOrigin {
   /** The job's place among those of its order key. */
   sequence?: number;
   /** Set while an earlier job of the order key has not ended. */
-  behind?: boolean;
+  blocked?: boolean;
   /** Set on a job cancelled in its handler, which keeps its order key until it stops or until then. */
   keyBusyUntil?: number;
 
@@ -141,20 +141,12 @@ export function hasEnded(job: Job): boolean {
 /** Queued, and waiting for nothing but its time and the queue's limits. */
 export function isRunnable(
   job: Job | undefined,
-): job is Job & { state: "queued"; behind: undefined } {
-  return job?.state === "queued" && !job.behind && !job.movingTo;
-}
-
-/** The lowest format whose code handles this job rightly. */
-export function formatOf(job: Job): number {
-  const isNew =
-    job.sends ??
-    job.movingTo ??
-    job.cancelRequested ??
-    ((job.state === "dead" && job.behind) || job.steps.some(({ encoding }) => encoding));
-  return isNew ? 2 : 1;
+): job is Job & { state: "queued"; blocked: undefined } {
+  return job?.state === "queued" && !job.blocked && !job.movingTo;
 }
 
 export function payloadSize({ payload }: Job): number {
   return payload instanceof Uint8Array ? payload.length : payload.size;
 }
+
+export const JOB_STATES = ["queued", "running", "done", "dead", "cancelled"] as const;

@@ -6,9 +6,9 @@ import { Base64 } from "js-base64";
 import { z } from "zod";
 import { toBytes } from "../base/text.js";
 import { LIMITS } from "../storage/store.js";
-import { FORMAT } from "./format.js";
+import { FORMAT, formatOf, fromStored, toStored, type StoredJob } from "./format.js";
 import { isJobId } from "./ids.js";
-import { formatOf, type Candidate, type Job } from "./job.js";
+import type { Candidate } from "./job.js";
 
 const PREFIX = "quayside:";
 
@@ -16,10 +16,13 @@ const PREFIX = "quayside:";
 const Entry = z.object({
   id: z.string().refine(isJobId),
   etag: z.string().optional(),
-  job: z.custom<Job>((job) => Object(job) === job).optional(),
+  job: z.custom<StoredJob>((job) => Object(job) === job).optional(),
   payload: z.string().optional(),
 });
 type Entry = z.infer<typeof Entry>;
+
+/** The stored name of the task that has a queue's scheduler look for due jobs. */
+export const TAKE = "pump";
 
 const WakeUp = z.discriminatedUnion("task", [
   /** Run these jobs. With `at`, they are not due before then. */
@@ -31,7 +34,7 @@ const WakeUp = z.discriminatedUnion("task", [
   }),
   /** Start the queue's parked jobs. `shard` and `after` continue an earlier message. */
   z.object({
-    task: z.literal("pump"),
+    task: z.literal(TAKE),
     queue: z.string(),
     shard: z.int().min(0).max(15).optional(),
     after: z.string().optional(),
@@ -47,7 +50,7 @@ const UnknownTask = z.object({ task: z.string().refine((task) => !TASKS.includes
 
 export function encodeWakeUp(wakeUp: WakeUp): string {
   const jobs = wakeUp.task === "run" ? wakeUp.jobs : [];
-  const format = Math.max(1, ...jobs.map(({ job }) => (job ? formatOf(job) : 1)));
+  const format = Math.max(1, ...jobs.map(({ job }) => (job ? formatOf(fromStored(job)) : 1)));
   return Base64.encode(`${PREFIX}${format}:${JSON.stringify(wakeUp)}`);
 }
 
@@ -87,10 +90,10 @@ export function packEntries(candidates: Candidate[]): Entry[] {
       ? {
           id,
           etag,
-          job: { ...job, payload: undefined as never },
+          job: { ...toStored(job), payload: undefined as never },
           payload: Base64.fromUint8Array(inline),
         }
-      : { id, etag, job };
+      : { id, etag, job: toStored(job) };
     const bytes = toBytes(JSON.stringify(entry)).length;
     if (bytes > room) return { id };
     room -= bytes;
@@ -101,5 +104,5 @@ export function packEntries(candidates: Candidate[]): Entry[] {
 export function unpackEntry({ id, etag, job, payload }: Entry): Candidate {
   if (etag === undefined || job?.id !== id) return { id };
   if (payload !== undefined) job.payload = Base64.toUint8Array(payload);
-  return { id, known: { job, etag } };
+  return { id, known: { job: fromStored(job), etag } };
 }

@@ -76,3 +76,6 @@ export type Overrides = z.infer<typeof Overrides>;
 export function aFunction<T>(): z.ZodType<T> {
   return z.custom<T>((value) => typeof value === "function", "must be a function");
 }
+
+/** The app setting that lets webhook queues call private addresses. */
+export const ALLOW_PRIVATE = "QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS";

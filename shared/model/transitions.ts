@@ -4,7 +4,16 @@
  */
 import { clip, toBytes } from "../base/text.js";
 import type { Reason } from "./api.js";
-import { hasEnded, isRunnable, type Failure, type Job, type JobOrigin, type SendList, type Step, type StoredJson } from "./job.js";
+import {
+  hasEnded,
+  isRunnable,
+  type Failure,
+  type Job,
+  type JobInput,
+  type SendList,
+  type Step,
+  type StoredJson,
+} from "./job.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -17,7 +26,7 @@ export interface Policy {
   resumeSeconds(interruptions: number): number;
 }
 
-export interface Fault {
+export interface AttemptError {
   message: string;
   stack?: string;
   /** The value that was thrown. It is not stored. */
@@ -25,13 +34,13 @@ export interface Fault {
 }
 
 /** How a holder ends its run. */
-export type Verdict =
+export type AttemptResult =
   | { type: "done"; result?: StoredJson; resultOmitted?: string }
   /** `reason` is the job's if this was its last attempt. */
-  | { type: "failed"; fault: Fault; retrySeconds?: number; reason?: Reason }
-  | { type: "requeued"; fault: Fault; retrySeconds: number; reason?: Reason }
-  | { type: "dead"; fault: Fault; reason: Reason }
-  | { type: "interrupted"; fault: Fault }
+  | { type: "failed"; error: AttemptError; retrySeconds?: number; reason?: Reason }
+  | { type: "requeued"; error: AttemptError; retrySeconds: number; reason?: Reason }
+  | { type: "dead"; error: AttemptError; reason: Reason }
+  | { type: "interrupted"; error: AttemptError }
   /** The handler asked to run later. */
   | { type: "postponed"; seconds: number }
   /** The handler was never called. */
@@ -43,9 +52,9 @@ export interface Claim {
   holdsSlot?: boolean;
 }
 
-export function create(origin: JobOrigin, incarnation: string, runAt: number, now: number): Job {
+export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
   return {
-    ...origin,
+    ...input,
     incarnation,
     createdAt: now,
     state: "queued",
@@ -72,7 +81,7 @@ export function claim(job: Job | undefined, lease: Claim, now: number): Job | un
       holder: lease.holder,
       leaseEnd: lease.leaseEnd,
       holdsSlot: lease.holdsSlot,
-      verdict: undefined,
+      lastResult: undefined,
       startedAt: now,
       attempt: job.attempt + 1,
       runs: job.runs + 1,
@@ -85,7 +94,7 @@ export function isHeldBy(job: Job | undefined, holder: string): job is Job & { s
 }
 
 /** A holder's write that leaves the job running. */
-export interface Note {
+export interface LeaseUpdate {
   leaseEnd?: number;
   progress?: string;
   /** A step that has succeeded. It takes the place of the send list of that name. */
@@ -95,7 +104,11 @@ export interface Note {
   unsend?: string;
 }
 
-export function note(job: Job | undefined, holder: string, event: Note): Job | undefined {
+export function updateLease(
+  job: Job | undefined,
+  holder: string,
+  event: LeaseUpdate,
+): Job | undefined {
   if (!isHeldBy(job, holder)) return undefined;
   const { leaseEnd = job.leaseEnd, progress = job.progress, step, send, unsend } = event;
   const isNew = step && !job.steps.some(({ name }) => name === step.name);
@@ -111,57 +124,57 @@ export function note(job: Job | undefined, holder: string, event: Note): Job | u
 export function settle(
   held: Job | undefined,
   holder: string,
-  verdict: Verdict,
+  attemptResult: AttemptResult,
   policy: Policy,
   now: number,
 ): Job | undefined {
   // The holder of a cancelled job records nothing, but it has stopped.
   if (!isHeldBy(held, holder)) return held?.holder === holder ? freeKey(held, Infinity) : undefined;
-  const job: Job = { ...held, leaseEnd: undefined, verdict: verdict.type };
-  switch (verdict.type) {
+  const job: Job = { ...held, leaseEnd: undefined, lastResult: attemptResult.type };
+  switch (attemptResult.type) {
     case "done": {
-      const { result, resultOmitted } = verdict;
+      const { result, resultOmitted } = attemptResult;
       return { ...job, state: "done", finishedAt: now, result, resultOmitted };
     }
     case "dead":
-      return die(job, verdict.reason, verdict.fault, policy, now);
+      return die(job, attemptResult.reason, attemptResult.error, policy, now);
     case "postponed":
-      return requeue({ ...job, attempt: job.attempt - 1 }, verdict.seconds, now);
+      return requeue({ ...job, attempt: job.attempt - 1 }, attemptResult.seconds, now);
     case "released":
       return requeue(
         { ...job, attempt: job.attempt - 1, runs: job.runs - 1 },
-        verdict.seconds,
+        attemptResult.seconds,
         now,
       );
     case "interrupted": {
       const next = { ...job, interruptions: job.interruptions + 1 };
       if (next.interruptions >= policy.interruptions) {
-        return die(next, "interrupted", verdict.fault, policy, now);
+        return die(next, "interrupted", attemptResult.error, policy, now);
       }
       const seconds = policy.resumeSeconds(next.interruptions);
-      return requeue(withFault(next, verdict.fault, now), seconds, now);
+      return requeue(withError(next, attemptResult.error, now), seconds, now);
     }
     case "failed":
     case "requeued": {
       const next = { ...job, failures: job.failures + 1 };
       if (next.failures >= policy.attempts)
-        return die(next, verdict.reason ?? "exhausted", verdict.fault, policy, now);
-      const seconds = verdict.retrySeconds ?? policy.retrySeconds(next.failures);
-      return requeue(withFault(next, verdict.fault, now), seconds, now);
+        return die(next, attemptResult.reason ?? "exhausted", attemptResult.error, policy, now);
+      const seconds = attemptResult.retrySeconds ?? policy.retrySeconds(next.failures);
+      return requeue(withError(next, attemptResult.error, now), seconds, now);
     }
   }
 }
 
-export const LEASE_EXPIRED: Fault = {
+export const LEASE_EXPIRED: AttemptError = {
   message: "Interrupted: the lease expired. The worker stopped, froze or lost its connection.",
 };
 
 /** Takes a job from a holder whose lease has ended. */
 export function interrupt(job: Job | undefined, policy: Policy, now: number): Job | undefined {
   if (job?.state !== "running" || (job.leaseEnd ?? 0) > now) return undefined;
-  const verdict: Verdict = { type: "interrupted", fault: LEASE_EXPIRED };
-  const next = settle(job, job.holder ?? "", verdict, policy, now);
-  return next && { ...next, holder: undefined, verdict: undefined };
+  const attemptResult: AttemptResult = { type: "interrupted", error: LEASE_EXPIRED };
+  const next = settle(job, job.holder ?? "", attemptResult, policy, now);
+  return next && { ...next, holder: undefined, lastResult: undefined };
 }
 
 export function cancel(job: Job | undefined, now: number): Job | undefined {
@@ -200,12 +213,18 @@ export function redrive(job: Job | undefined, cutoff: number, now: number): Job 
 
 /** Makes a job the head of its order key. */
 export function promote(job: Job, cancelRequested = job.cancelRequested): Job {
-  return { ...job, behind: undefined, cancelRequested };
+  return { ...job, blocked: undefined, cancelRequested };
 }
 
-export function die(job: Job, reason: Reason, fault: Fault, policy: Policy, now: number): Job {
+export function die(
+  job: Job,
+  reason: Reason,
+  error: AttemptError,
+  policy: Policy,
+  now: number,
+): Job {
   const handover = policy.deadLetterQueue === undefined ? undefined : { at: now, reason };
-  return { ...withFault(job, fault, now), state: "dead", reason, finishedAt: now, handover };
+  return { ...withError(job, error, now), state: "dead", reason, finishedAt: now, handover };
 }
 
 function requeue(job: Job, seconds: number, now: number): Job {
@@ -217,7 +236,7 @@ const STACK_CHARACTERS = 2000;
 const HISTORY_BYTES = 48 * 1024;
 
 /** Adds to the history, which is bounded so that an outcome can always be stored. */
-function withFault(job: Job, { message, stack }: Fault, now: number): Job {
+function withError(job: Job, { message, stack }: AttemptError, now: number): Job {
   const failure: Failure = {
     attempt: job.attempt,
     at: now,

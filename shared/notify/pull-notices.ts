@@ -1,26 +1,22 @@
-/** A pull queue has no trigger. Its wake-up is one row, which a long poll watches for a change. */
-import { sharedCall } from "../base/batches.js";
+/** A pull queue has no trigger. Its wake-up is a change to one row, which long polls watch. */
 import { token, type Engine } from "../engine/engine.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
 import { putDocument, readDocument, type Address } from "../records/documents.js";
 
-function bellOf(queue: Queue): Address {
+function addressOf(queue: Queue): Address {
   return { partition: controlPartition(queue), key: "bell" };
 }
 
-const ring = sharedCall((engine: Engine, queue: Queue) =>
-  putDocument(engine, bellOf(queue), { ring: token(engine) }),
-);
-
-const read = sharedCall(async (engine: Engine, queue: Queue) => {
-  return (await readDocument<{ ring: string }>(engine, bellOf(queue)))?.ring;
-});
-
-export function ringBell(engine: Engine, queue: Queue): Promise<void> {
-  return ring(engine, queue.storageName, queue);
+export function notifyConsumers(engine: Engine, queue: Queue): Promise<void> {
+  return engine.batches.share(`notify ${queue.storageName}`, () =>
+    putDocument(engine, addressOf(queue), { ring: token(engine) }),
+  );
 }
 
-export function readBell(engine: Engine, queue: Queue): Promise<string | undefined> {
-  return read(engine, queue.storageName, queue);
+/** A value that changes with each notice. */
+export function readNotice(engine: Engine, queue: Queue): Promise<string | undefined> {
+  return engine.batches.share(`notice ${queue.storageName}`, async () => {
+    return (await readDocument<{ ring: string }>(engine, addressOf(queue)))?.ring;
+  });
 }

@@ -1,13 +1,13 @@
 /** Sending wake-ups. The table is the truth, so an extra or a lost one does no harm. */
-import { batched, type Ticket } from "../base/batches.js";
+import type { Ticket } from "../base/batches.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks, groupBy } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { Candidate } from "../model/job.js";
-import { encodeWakeUp, packEntries, type WakeUp } from "../model/messages.js";
+import { encodeWakeUp, packEntries, TAKE, type WakeUp } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS } from "../storage/store.js";
-import { ringBell } from "./pull-notices.js";
+import { notifyConsumers } from "./pull-notices.js";
 
 /** The Storage queue that wakes a queue in code or, with no name, the one that all else shares. */
 export function wakeQueueName(namespace: string, queue = "quayside"): string {
@@ -40,9 +40,9 @@ export function sendPack(
 }
 
 /** Has a queue look for the jobs that it may now start. */
-export function sendPump(engine: Engine, queue: Queue, delayMs = 0): Promise<void> {
-  if (queue.kind === "pull") return ringBell(engine, queue);
-  return sendWakeUp(engine, queue, { task: "pump", queue: queue.name }, delayMs);
+export function sendTake(engine: Engine, queue: Queue, delayMs = 0): Promise<void> {
+  if (queue.kind === "pull") return notifyConsumers(engine, queue);
+  return sendWakeUp(engine, queue, { task: TAKE, queue: queue.name }, delayMs);
 }
 
 interface Call {
@@ -66,7 +66,7 @@ function packsOf(tickets: Ticket<Call, void>[]): Ticket<Call, void>[][] {
 /** The most sends in flight for one queue. */
 const PARALLEL_SENDS = 64;
 
-const sendTogether = batched<Engine, Call, void>(async (engine, _key, tickets) => {
+async function sendTogether(engine: Engine, tickets: Ticket<Call, void>[]): Promise<void> {
   const packs = [...groupBy(tickets, ({ item }) => item.at).values()].flatMap(packsOf);
   const send = async (pack: Ticket<Call, void>[]): Promise<void> => {
     const { queue, at } = pack[0]?.item as Call;
@@ -79,7 +79,7 @@ const sendTogether = batched<Engine, Call, void>(async (engine, _key, tickets) =
     for (const ticket of pack) ticket.resolve();
   };
   for (const round of chunks(packs, PARALLEL_SENDS)) await all(round.map(send));
-});
+}
 
 /** Wakes a job when it is due. Jobs woken at about the same moment share a message. */
 export function wake(
@@ -88,9 +88,13 @@ export function wake(
   candidate: Candidate,
   { alone = false } = {},
 ): Promise<void> {
-  if (queue.kind === "pull") return ringBell(engine, queue);
+  if (queue.kind === "pull") return notifyConsumers(engine, queue);
   const runAt = candidate.known?.job.runAt ?? 0;
   const at = runAt > engine.clock.now() ? runAt : undefined;
   if (alone) return sendPack(engine, queue, [candidate], at);
-  return sendTogether(engine, queue.storageName, { queue, candidate, at });
+  return engine.batches.add<Call, void>(
+    `wake ${queue.storageName}`,
+    { queue, candidate, at },
+    (tickets) => sendTogether(engine, tickets),
+  );
 }

@@ -3,14 +3,16 @@ import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
 import { digest } from "../base/text.js";
 import { token, type Engine } from "../engine/engine.js";
+import { resolveQueue } from "../engine/resolve-queue.js";
 import { planWebhook } from "../features/webhooks/secrets.js";
 import type { DeclareReply } from "../model/api.js";
 import { checkPrecondition, type Precondition } from "../model/etags.js";
-import { resolveQueue, settingsOf, storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
+import { settingsOf, storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import { QueueName, type Declaration, type Overrides } from "../model/settings.js";
-import { sendPump } from "../notify/wake.js";
+import { sendTake } from "../notify/wake.js";
 import { readDocument } from "../records/documents.js";
-import { changeQueue, editQueue, queueAddress, readQueue } from "../records/queue-records.js";
+import { editQueue, queueAddress, readQueue } from "../records/queue-records.js";
+import { changeQueue } from "../records/queues.js";
 import { holdsJobs } from "../records/retired.js";
 
 export function generateQueueName(engine: Engine): string {
@@ -58,7 +60,7 @@ export async function declareQueue(
 
   const queue = resolveQueue(engine, name, record) as Queue;
   const created = record.generation === generation;
-  if (record.revision === revision) await sendPump(engine, queue);
+  if (record.revision === revision) await sendTake(engine, queue);
   const shownOnce = created && { consumerToken, secret: webhook?.generated };
   return { created, reply: { ...settingsOf(queue), ...shownOnce } };
 }
@@ -153,6 +155,6 @@ export async function overrideQueue(
     checkPrecondition(precondition, `the settings of "${name}"`, before?.etag, after?.etag);
     return changed;
   });
-  if (!queue.paused) await sendPump(engine, queue);
+  if (!queue.paused) await sendTake(engine, queue);
   return queue;
 }

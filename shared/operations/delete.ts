@@ -5,14 +5,17 @@ import { token, type Engine } from "../engine/engine.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { APP_PARTITION, putDocument } from "../records/documents.js";
 import { scanShards } from "../records/indexes.js";
-import { changeQueue, editQueue, readQueue, REMAINS_PREFIX, SETTINGS_CACHE_MS, type Remains } from "../records/queue-records.js";
+import {
+  DELETED_PREFIX,
+  editQueue,
+  readQueue,
+  type DeletedQueue,
+} from "../records/queue-records.js";
+import { changeQueue, CLOSING_MS, outwaitClosing } from "../records/queues.js";
 import { indexRange, type IndexName } from "../records/rows.js";
 
-/** How long a queue stays closing before it is checked: every instance's cache, and a margin. */
-const CLOSING_MS = SETTINGS_CACHE_MS + 500;
-
 /** In the order that jobs move, but for the repeats, which catch a retry, redrive or promotion. */
-const KEPT_STATES: IndexName[] = ["behind", "queued", "running", "dead", "queued", "running"];
+const KEPT_STATES: IndexName[] = ["blocked", "queued", "running", "dead", "queued", "running"];
 
 async function holds(engine: Engine, queue: Queue, indexes: IndexName[]): Promise<boolean> {
   for (const index of indexes) {
@@ -98,24 +101,14 @@ async function remove(
   { name, storageName, kind }: Queue,
   by: string,
 ): Promise<boolean> {
-  const remains: Remains = { queue: name, deletedAt: engine.clock.now() };
-  const key = REMAINS_PREFIX + storageName;
+  const remains: DeletedQueue = { queue: name, deletedAt: engine.clock.now() };
+  const key = DELETED_PREFIX + storageName;
   await putDocument(engine, { partition: APP_PARTITION, key }, remains);
   // Should the queue return to the code, it must not store its jobs among those being purged.
   const value = kind === "retired" ? { generation: token(engine, 8) } : {};
   return editQueue(engine, name, (record) =>
     record?.closing?.by === by ? { value, result: true } : { result: false },
   );
-}
-
-/** The queue once its delete has gone through or been called off, or after a few seconds. */
-export async function outwaitClosing(engine: Engine, name: string): Promise<Queue | undefined> {
-  const deadline = engine.clock.now() + 3 * CLOSING_MS;
-  for (;;) {
-    const queue = await readQueue(engine, name);
-    if (!queue?.record.closing || engine.clock.now() >= deadline) return queue;
-    await sleep(engine.clock, CLOSING_MS / 8);
-  }
 }
 
 /** Lifts one delete's mark. That delete can then no longer finish. */

@@ -1,6 +1,6 @@
 import type { Engine } from "../engine/engine.js";
-import type { Log } from "../engine/invocation.js";
-import { forEachQueue } from "../records/queue-records.js";
+import type { Log } from "../model/host.js";
+import { forEachQueue } from "../records/queues.js";
 import { queueStatus } from "./status.js";
 
 /** Logs a line for each queue that has queued or dead jobs. The alerts in `infra/` read them. */

@@ -69,8 +69,11 @@ export async function listJobs(
   queue: Queue,
   { state, limit, cursor }: { state: JobState; limit: number; cursor?: string },
 ): Promise<JobPage> {
-  const indexes: IndexName[] = state === "queued" ? ["queued", "behind"] : [state];
-  const start = cursor === undefined ? 0 : indexes.findIndex((i) => cursor.startsWith(`${i}_`));
+  const indexes: IndexName[] = state === "queued" ? ["queued", "blocked"] : [state];
+  const start =
+    cursor === undefined
+      ? 0
+      : indexes.findIndex((i) => cursor.replace("_", "|").startsWith(indexRange(i).from));
   if (start < 0 || (cursor !== undefined && !/^\w{1,200}$/.test(cursor))) {
     throw new Refusal("invalid_request", `cursor: does not come from a list of ${state} jobs.`);
   }

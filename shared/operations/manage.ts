@@ -13,7 +13,7 @@ import { cancel, isDeadLetter, redrive } from "../model/transitions.js";
 import { REMOVE, type Change } from "../records/commit.js";
 import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
-import { leads } from "../records/order-keys.js";
+import { isHead } from "../records/order-keys.js";
 import { errorOf, groupRange, idOf, rangeUntil, readJobs } from "../records/rows.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
@@ -123,7 +123,7 @@ export async function manageJobs(
       known.job.handover ? handOver(engine, queue, known) : known,
     );
     const found = (await all(snapshots)).flatMap((known) => known ?? []);
-    const chosen = found.filter(({ job }) => !(sparesHeads && leads(job)));
+    const chosen = found.filter(({ job }) => !(sparesHeads && isHead(job)));
     if (chosen.length < found.length) position.heads = "spared";
     // Followers go before their head, or cancelling it would let the next one start.
     chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));

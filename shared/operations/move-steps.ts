@@ -9,10 +9,11 @@
  */
 import { all, groupBy } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
+import { resolveQueue } from "../engine/resolve-queue.js";
 import { changeJob, followUp } from "../enqueue/follow-up.js";
 import { keyedId } from "../model/ids.js";
 import type { Destination, Job, Snapshot } from "../model/job.js";
-import { resolveQueue, type Queue, type QueueRecord } from "../model/queue.js";
+import type { Queue, QueueRecord } from "../model/queue.js";
 import { commit, REMOVE } from "../records/commit.js";
 import { readDocument } from "../records/documents.js";
 import { queueAddress } from "../records/queue-records.js";
@@ -132,10 +133,10 @@ async function insertCopies(
       holdsSlot: undefined,
     };
     // An insert gives an ordered job its true place. Until then it counts as behind, which takes most room.
-    const behind = job.orderKey !== undefined || undefined;
+    const blocked = job.orderKey !== undefined || undefined;
     // A dead letter is new to the target, so a discard of those seen there earlier must spare it.
     const finishedAt = job.finishedAt && engine.clock.now();
-    copies.push(await withCopiedBlobs(engine, target, { ...copy, behind, finishedAt }));
+    copies.push(await withCopiedBlobs(engine, target, { ...copy, blocked, finishedAt }));
   }
   const inserts = copies.map(async (copy) => {
     const decide = (existing: Job | undefined): Job | undefined => (existing ? undefined : copy);

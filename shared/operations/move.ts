@@ -11,9 +11,10 @@ import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
-import { headIdOf, leads, LINE_ROWS, readHead } from "../records/order-keys.js";
-import { readQueue, requireQueue, retiredQueue } from "../records/queue-records.js";
-import { followerRange, idOf, indexRange, readJob } from "../records/rows.js";
+import { headIdOf, isHead, ORDER_ROWS, readHead } from "../records/order-keys.js";
+import { readQueue } from "../records/queue-records.js";
+import { requireQueue, retiredQueue } from "../records/queues.js";
+import { blockedRange, idOf, indexRange, readJob } from "../records/rows.js";
 import { canMove, finishMoves, markJobs } from "./move-steps.js";
 
 export const MoveRequest = z.strictObject({ to: QueueName, cursor: z.string().optional() });
@@ -27,7 +28,7 @@ const SLICE_MS = 3000;
  * are counted before the others are taken, so one that ends meanwhile is not overlooked.
  */
 const PASSES = [
-  { range: LINE_ROWS, pageRows: 16 },
+  { range: ORDER_ROWS, pageRows: 16 },
   ...(["running", "queued", "dead"] as const).map((index) => ({
     range: indexRange(index),
     pageRows: 3 * PACK_JOBS,
@@ -49,7 +50,7 @@ export async function moveJobs(
     const shard = SHARDS[Math.floor(step / PASSES.length)] as string;
     const { range, pageRows } = PASSES[step % PASSES.length] as (typeof PASSES)[number];
     const rows = await scanShard(engine, source, shard, rangeAfter(range, after), pageRows);
-    if (range !== LINE_ROWS) await move.unordered(rows.map(idOf));
+    if (range !== ORDER_ROWS) await move.unordered(rows.map(idOf));
     else if (!(await move.lines(rows.flatMap((row) => headIdOf(row) ?? [])))) continue;
     after = rows.length === pageRows ? rows.at(-1)?.key : undefined;
     if (after === undefined) step++;
@@ -129,7 +130,7 @@ class Move {
   /** Returns how many jobs stay in the line, or nothing while more of them may move. */
   async #advanceLine(head: Job): Promise<number | undefined> {
     const { engine, source, target } = this;
-    const line = await readLine(engine, source, head);
+    const line = await readOrderKey(engine, source, head);
     const movable = await this.#movable(line);
     const stop = movable.indexOf(undefined);
     if (line.length === 0) return 0;
@@ -138,7 +139,7 @@ class Move {
         engine,
         source,
         head.id,
-        followerRange(head.orderKey ?? ""),
+        blockedRange(head.orderKey ?? ""),
         Infinity,
       );
       return followers.length + Number(isWanted((line[0] as Snapshot).job));
@@ -181,8 +182,8 @@ async function readAll(engine: Engine, queue: Queue, ids: string[]): Promise<Sna
 }
 
 /** The first jobs of a job's line, in order. The head is read last, so that no job is missed. */
-async function readLine(engine: Engine, queue: Queue, job: Job): Promise<Snapshot[]> {
-  const rows = await scanShard(engine, queue, job.id, followerRange(job.orderKey ?? ""), PACK_JOBS);
+async function readOrderKey(engine: Engine, queue: Queue, job: Job): Promise<Snapshot[]> {
+  const rows = await scanShard(engine, queue, job.id, blockedRange(job.orderKey ?? ""), PACK_JOBS);
   const head = await readHead(engine, queue, job);
   const followers = await readAll(
     engine,
@@ -190,7 +191,7 @@ async function readLine(engine: Engine, queue: Queue, job: Job): Promise<Snapsho
     rows.map(idOf).filter((id) => id !== head?.job.id),
   );
   return [
-    ...(head && leads(head.job) ? [head] : []),
+    ...(head && isHead(head.job) ? [head] : []),
     ...followers.filter((known) => isWanted(known.job)),
   ].sort((a, b) => (a.job.sequence ?? 0) - (b.job.sequence ?? 0));
 }
@@ -198,7 +199,7 @@ async function readLine(engine: Engine, queue: Queue, job: Job): Promise<Snapsho
 /** Finishes the move of a job whose mover stopped, and says whether it did. */
 export async function resumeMove(engine: Engine, source: Queue, known: Snapshot): Promise<boolean> {
   const line =
-    known.job.orderKey === undefined ? [known] : await readLine(engine, source, known.job);
+    known.job.orderKey === undefined ? [known] : await readOrderKey(engine, source, known.job);
   const marked = line.filter(({ job }) => job.movingTo);
   // The marked jobs of a line go together, with the first of them.
   if (marked[0]?.job.id !== known.job.id) return false;

@@ -1,7 +1,7 @@
 /** Every figure is the whole app's, so it does not matter which instance a scrape reaches. */
 import type { Engine } from "../engine/engine.js";
-import { flushTallies, OUTCOMES, outcomeTotals, requestTotals } from "../records/counters.js";
-import { forEachQueue } from "../records/queue-records.js";
+import { flushCounters, OUTCOMES, outcomeTotals, requestTotals } from "../records/counters.js";
+import { forEachQueue } from "../records/queues.js";
 import { queueStatus } from "./status.js";
 
 export const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
@@ -14,7 +14,7 @@ function family(name: string, help: string, samples: [labels: string, value: num
 }
 
 export async function prometheusText(engine: Engine): Promise<string> {
-  await flushTallies(engine);
+  await flushCounters(engine);
   const queues = await forEachQueue(engine, async (queue) => ({
     label: `queue="${queue.name}"`,
     status: await queueStatus(engine, queue, ["queued", "running", "dead"]),

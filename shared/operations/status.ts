@@ -3,6 +3,7 @@ import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { Counts, ErrorGroups, GroupStatus, JobState, QueueStatus } from "../model/api.js";
+import { JOB_STATES } from "../model/job.js";
 import { settingsOf, type Queue } from "../model/queue.js";
 import { visitRows } from "../records/indexes.js";
 import { errorOf, groupRange, idOf, indexRange, readJobs, timeOf } from "../records/rows.js";
@@ -17,17 +18,15 @@ export const COUNT_CAPS: Counts = {
   cancelled: 1000,
 };
 
-export const JOB_STATES = ["queued", "running", "done", "dead", "cancelled"] as const;
-
 function noCounts(): Counts {
   return { queued: 0, running: 0, done: 0, dead: 0, cancelled: 0 };
 }
 
 /** How many order keys have their first follower read, since its index row holds no time. */
-const LINES_TIMED = 16;
+const KEYS_TIMED = 16;
 
 /** The followers of each order key, as far as the `behind` index has been visited. */
-class Lines {
+class BlockedJobs {
   readonly #byKey = new Map<string, { firstId: string; length: number }>();
 
   add(row: Row): void {
@@ -41,7 +40,7 @@ class Lines {
   async waitingSince(engine: Engine, queue: Queue): Promise<number> {
     const longest = [...this.#byKey.values()]
       .sort((a, b) => b.length - a.length)
-      .slice(0, LINES_TIMED);
+      .slice(0, KEYS_TIMED);
     const firsts = await readJobs(
       engine,
       queue,
@@ -60,12 +59,12 @@ export async function queueStatus(
   const now = engine.clock.now();
   const counts = noCounts();
   let oldest = now;
-  const lines = new Lines();
-  const indexes = [...states, "behind" as const].map(async (index) => {
-    const state = index === "behind" ? "queued" : index;
+  const lines = new BlockedJobs();
+  const indexes = [...states, "blocked" as const].map(async (index) => {
+    const state = index === "blocked" ? "queued" : index;
     const seen = await visitRows(engine, queue, indexRange(index), COUNT_CAPS[state], (row) => {
       if (index === "queued") oldest = Math.min(oldest, timeOf(row));
-      if (index !== "behind") return;
+      if (index !== "blocked") return;
       // A dead job that waits its turn is counted as dead.
       if (row.fields.state === "dead") counts.queued--;
       else lines.add(row);

@@ -1,5 +1,5 @@
 /** The one path by which a job is written. */
-import { batched, type Ticket } from "../base/batches.js";
+import type { Ticket } from "../base/batches.js";
 import { all } from "../base/tasks.js";
 import { EVERY_JOB, token, type Engine } from "../engine/engine.js";
 import { NewerFormatError } from "../model/format.js";
@@ -8,8 +8,8 @@ import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { ConflictError, type Operation, type StorageError } from "../storage/store.js";
 import { retryable, WriteTries } from "./retry.js";
-import { readJob } from "./rows.js";
-import { Transaction, type Write } from "./transaction.js";
+import { readJob, type Write } from "./rows.js";
+import { Transaction } from "./transaction.js";
 
 export const REMOVE = Symbol("remove");
 
@@ -53,12 +53,11 @@ export async function commit(engine: Engine, queue: Queue, change: Change): Prom
   const fresh = change.known === undefined;
   const known = fresh ? await readJob(engine, queue, id) : (change.known ?? undefined);
   const entry = { id, decide, queue, known, fresh, writer: token(engine) };
-  return writeToShard(engine, partitionOf(queue, id), entry);
+  const partition = partitionOf(queue, id);
+  return engine.batches.add<Entry, Outcome>(`commit ${partition}`, entry, (tickets) =>
+    new ShardWriter(engine, partition, tickets).run(),
+  );
 }
-
-const writeToShard = batched<Engine, Entry, Outcome>((engine, partition, tickets) =>
-  new ShardWriter(engine, partition, tickets).run(),
-);
 
 class ShardWriter {
   readonly #pending: Set<Pending>;

@@ -5,8 +5,9 @@
 import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
 import { countOutcome } from "../base/tracing.js";
-import { EVERY_JOB, perEngine, type Engine, type JobChange } from "../engine/engine.js";
+import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
 import type { Activity } from "../model/api.js";
+import { noHistory, RANGES, type History, type PlotRange, type Sums } from "../model/counts.js";
 import { skipNewer } from "../model/format.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
@@ -16,26 +17,6 @@ const FLUSH_EVERY_MS = 10_000;
 
 export const OUTCOMES = ["done", "failed", "interrupted", "dead", "cancelled"] as const;
 type Outcome = (typeof OUTCOMES)[number];
-
-type Sums = Partial<Record<string, number>>;
-
-/** The steps that each plot is made of. */
-const RANGES = { hour: { stepMs: 60_000, steps: 60 }, day: { stepMs: 900_000, steps: 96 } };
-export type Range = keyof typeof RANGES;
-
-/** A queue's outcomes: in all, and by the number of each recent step. */
-type History = { totals: Sums } & Record<Range, Record<string, Sums>>;
-
-const noHistory = (): History => ({ totals: {}, hour: {}, day: {} });
-
-const noSums = (): Sums => ({});
-
-const unsaved = perEngine(() => ({
-  histories: new Map<string, History>(),
-  requests: noSums(),
-  /** Set from the first count until its flush has ended, whose own requests must not start another. */
-  armed: false,
-}));
 
 const REQUESTS: Address = { partition: APP_PARTITION, key: "requests" };
 
@@ -50,7 +31,7 @@ function add(a: Sums = {}, b: Sums = {}): Sums {
 }
 
 function merge(a: History, b: History, now: number): History {
-  const series = (range: Range): Record<string, Sums> => {
+  const series = (range: PlotRange): Record<string, Sums> => {
     const oldest = Math.floor(now / RANGES[range].stepMs) - RANGES[range].steps;
     const steps = Object.keys({ ...a[range], ...b[range] }).filter((step) => Number(step) > oldest);
     return Object.fromEntries(steps.map((step) => [step, add(a[range][step], b[range][step])]));
@@ -76,7 +57,7 @@ function outcomesOf({ before, after }: JobChange): Outcome[] {
 export function countOutcomes(engine: Engine): void {
   engine.changes.on(EVERY_JOB, (change) => {
     const { name, storageName } = change.queue;
-    const { histories } = unsaved(engine);
+    const { histories } = engine.counters;
     for (const outcome of outcomesOf(change)) {
       const history = histories.get(storageName) ?? noHistory();
       histories.set(storageName, history);
@@ -91,17 +72,17 @@ export function countOutcomes(engine: Engine): void {
 }
 
 export function countRequest(engine: Engine, service: string): void {
-  const { requests } = unsaved(engine);
+  const { requests } = engine.counters;
   requests[service] = (requests[service] ?? 0) + 1;
   arm(engine);
 }
 
 function arm(engine: Engine): void {
-  const state = unsaved(engine);
+  const state = engine.counters;
   if (state.armed) return;
   state.armed = true;
   engine.clock.after(FLUSH_EVERY_MS, () => {
-    void flushTallies(engine).then(() => {
+    void flushCounters(engine).then(() => {
       state.armed = false;
       if (state.histories.size > 0) arm(engine);
     });
@@ -109,8 +90,8 @@ function arm(engine: Engine): void {
 }
 
 /** Saves this instance's counts. What cannot be saved waits for the next time. */
-export async function flushTallies(engine: Engine): Promise<void> {
-  const state = unsaved(engine);
+export async function flushCounters(engine: Engine): Promise<void> {
+  const state = engine.counters;
   const { histories, requests } = state;
   Object.assign(state, { histories: new Map(), requests: {} });
   const now = engine.clock.now();
@@ -148,12 +129,16 @@ export async function requestTotals(engine: Engine): Promise<Sums> {
   return (await readDocument<Sums>(engine, REQUESTS).catch(skipNewer)) ?? {};
 }
 
-export async function activityOf(engine: Engine, queue: Queue, range: Range): Promise<Activity> {
+export async function activityOf(
+  engine: Engine,
+  queue: Queue,
+  range: PlotRange,
+): Promise<Activity> {
   const stored = await readHistory(engine, queue);
   const now = engine.clock.now();
   const history = merge(
     stored,
-    unsaved(engine).histories.get(queue.storageName) ?? noHistory(),
+    engine.counters.histories.get(queue.storageName) ?? noHistory(),
     now,
   );
   const { stepMs, steps } = RANGES[range];

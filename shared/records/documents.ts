@@ -1,5 +1,5 @@
 /** Small records other than jobs: settings, limits in use, and the sweep's memory. */
-import { batched } from "../base/batches.js";
+import type { Flush, Ticket } from "../base/batches.js";
 import { token, type Engine } from "../engine/engine.js";
 import { decodeRecord, encodeRecord, isNewer } from "../model/format.js";
 import { prefixRange, scan } from "../storage/scan.js";
@@ -46,44 +46,46 @@ export async function putDocument(engine: Engine, at: Address, value: object): P
 /** Gives the next value, or none to leave the document alone, and a result for the caller. */
 export type Edit<T, Result> = (current: T | undefined) => { value?: T; result: Result };
 
-const applyEdits = batched<Engine, { at: Address; edit: Edit<object, unknown> }, unknown>(
-  async (engine, _key, tickets) => {
-    const { partition, key } = tickets[0]?.item.at as Address;
-    const writer = token(engine);
-    const tries = new WriteTries(engine);
-    let row = await engine.store.table.get(partition, key);
-    for (let round = 0; ; round++) {
-      const stored = row && decodeRecord<object>(row.fields);
-      let value = stored;
-      const replies = tickets.map(({ item, resolve, reject }) => {
-        try {
-          const edited = item.edit(value);
-          value = edited.value ?? value;
-          return () => resolve(edited.result);
-        } catch (error) {
-          return () => reject(error);
-        }
-      });
-      if (value && JSON.stringify(value) !== JSON.stringify(stored)) {
-        const fields = { ...encodeRecord(value), writer: `${writer}-${round}` };
-        const operation: Operation = row
-          ? { type: "update", key, fields, etag: row.etag }
-          : { type: "insert", key, fields };
-        try {
-          await engine.store.table.commit(partition, [operation]);
-        } catch (error) {
-          const failure = retryable(error);
-          row = await engine.store.table.get(partition, key);
-          if (row?.fields.writer !== fields.writer) {
-            await tries.after(failure);
-            continue;
-          }
+/** Applies the edits in order, and writes their outcome once. */
+async function applyEdits<T extends object>(
+  engine: Engine,
+  { partition, key }: Address,
+  tickets: Ticket<Edit<T, unknown>, unknown>[],
+): Promise<void> {
+  const writer = token(engine);
+  const tries = new WriteTries(engine);
+  let row = await engine.store.table.get(partition, key);
+  for (let round = 0; ; round++) {
+    const stored = row && decodeRecord<T>(row.fields);
+    let value = stored;
+    const replies = tickets.map(({ item, resolve, reject }) => {
+      try {
+        const edited = item(value);
+        value = edited.value ?? value;
+        return () => resolve(edited.result);
+      } catch (error) {
+        return () => reject(error);
+      }
+    });
+    if (value && JSON.stringify(value) !== JSON.stringify(stored)) {
+      const fields = { ...encodeRecord(value), writer: `${writer}-${round}` };
+      const operation: Operation = row
+        ? { type: "update", key, fields, etag: row.etag }
+        : { type: "insert", key, fields };
+      try {
+        await engine.store.table.commit(partition, [operation]);
+      } catch (error) {
+        const failure = retryable(error);
+        row = await engine.store.table.get(partition, key);
+        if (row?.fields.writer !== fields.writer) {
+          await tries.after(failure);
+          continue;
         }
       }
-      return replies.forEach((reply) => reply());
     }
-  },
-);
+    return replies.forEach((reply) => reply());
+  }
+}
 
 /**
  * Changes a document under its ETag. After a lost reply `edit` may meet a value that already holds
@@ -94,6 +96,6 @@ export function editDocument<T extends object, Result>(
   at: Address,
   edit: Edit<T, Result>,
 ): Promise<Result> {
-  const item = { at, edit: edit as unknown as Edit<object, unknown> };
-  return applyEdits(engine, `${at.partition}/${at.key}`, item) as Promise<Result>;
+  const flush: Flush<Edit<T, unknown>, unknown> = (tickets) => applyEdits(engine, at, tickets);
+  return engine.batches.add(`edit ${at.partition} ${at.key}`, edit, flush) as Promise<Result>;
 }

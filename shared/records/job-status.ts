@@ -2,7 +2,6 @@
 import { parseJson } from "../base/json.js";
 import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import type { Accepted } from "../enqueue/insert.js";
 import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
 import { payloadSize, type Failure, type Job, type StoredJson } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
@@ -47,6 +46,13 @@ export async function jobStatus(engine: Engine, queue: Queue, job: Job): Promise
     result: await loadJson(engine, job.result),
     blockedBy: await blockerOf(engine, queue, job),
   };
+}
+
+/** A job that a submit stored, or found to be stored already. */
+export interface Accepted {
+  queue: Queue;
+  job: Job;
+  duplicate: boolean;
 }
 
 /** A new job is not looked up further, so that a submit costs no read. */

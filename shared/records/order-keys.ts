@@ -16,24 +16,24 @@ import { promote } from "../model/transitions.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { StorageError, type Operation, type Row } from "../storage/store.js";
 import { isBeingCancelled } from "./group-cancels.js";
-import { followerKey, followerRange, idOf, readJob, sortable } from "./rows.js";
+import { blockedKey, blockedRange, idOf, readJob, sortable } from "./rows.js";
 
 /** The most operations that a change to a line adds to a transaction. */
-export const LINE_OPERATIONS = 4;
+export const ORDER_OPERATIONS = 4;
 
 /** A dead head keeps its place until it is redriven or discarded, a cancelled one until it stops. */
-export function leads(job: Job | undefined): boolean {
+export function isHead(job: Job | undefined): boolean {
   if (job?.orderKey === undefined) return false;
   if (job.keyBusyUntil !== undefined) return true;
-  return !job.behind && job.state !== "done" && job.state !== "cancelled";
+  return !job.blocked && job.state !== "done" && job.state !== "cancelled";
 }
 
-export function lineRole(
+export function orderRole(
   before: Job | undefined,
   after: Job | undefined,
 ): "append" | "advance" | "stay" {
   if (!before) return "append";
-  return leads(before) && !leads(after) ? "advance" : "stay";
+  return isHead(before) && !isHead(after) ? "advance" : "stay";
 }
 
 const headKey = (orderKey: string): string => `order|${labelHash(orderKey)}|head`;
@@ -60,7 +60,7 @@ export async function append(
   const tail = await readTail(engine, queue, first);
   const start = tail?.next ?? 0;
   const placed = jobs.map((job, i) => {
-    return { ...job, sequence: start + i, behind: start + i > 0 || undefined };
+    return { ...job, sequence: start + i, blocked: start + i > 0 || undefined };
   });
   const tailKey = `${tailPrefix(orderKey)}${sortable(start + jobs.length)}|${token(engine)}`;
   const guard: Operation = tail
@@ -85,14 +85,14 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
     const [row] =
       tail.next === sequence + 1
         ? []
-        : await scan(engine.store.table, partitionOf(queue, id), followerRange(orderKey), 1);
+        : await scan(engine.store.table, partitionOf(queue, id), blockedRange(orderKey), 1);
     if (!row) {
       return { operations: [headKey(orderKey), tail.key].map((key) => ({ type: "delete", key })) };
     }
     if (idOf(row) === id) return { operations: [] }; // Likewise: it has since rejoined the line.
     const before = await readJob(engine, queue, idOf(row));
     // The follower may have left, and even come back at the end, since its index row was read.
-    if (!before || !before.job.behind || row.key !== followerKey(before.job)) continue;
+    if (!before || !before.job.blocked || row.key !== blockedKey(before.job)) continue;
     // This is read after the follower, so a cancel that took an earlier job cannot be missed.
     const cancelled = await isBeingCancelled(engine, queue, before.job);
     return {
@@ -109,7 +109,7 @@ export async function blockerOf(
   queue: Queue,
   job: Job,
 ): Promise<string | undefined> {
-  if (job.state !== "queued" || !job.behind) return undefined;
+  if (job.state !== "queued" || !job.blocked) return undefined;
   const head = await readHead(engine, queue, job).catch(skipNewer);
   return head?.job.state === "dead" ? head.job.id : undefined;
 }
@@ -125,7 +125,7 @@ export async function readHead(
 }
 
 /** The range of every line's rows in a shard. */
-export const LINE_ROWS = prefixRange("order|");
+export const ORDER_ROWS = prefixRange("order|");
 
 /** The id in a head row, or none for a tail row. */
 export function headIdOf({ fields }: Row): string | undefined {

@@ -3,27 +3,26 @@
  * before, so an inventory of the table's partitions finds it, and marks its record.
  */
 import { all, chunks } from "../base/tasks.js";
-import { perEngine, type Engine } from "../engine/engine.js";
+import type { Engine } from "../engine/engine.js";
+import { resolveQueue } from "../engine/resolve-queue.js";
 import { skipNewer } from "../model/format.js";
 import { partitionOf, SHARDS } from "../model/ids.js";
-import { resolveQueue, storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
+import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { listDocuments } from "./documents.js";
-import { editQueue, QUEUE_PREFIX, REMAINS_PREFIX } from "./queue-records.js";
+import { DELETED_PREFIX, editQueue, QUEUE_PREFIX } from "./queue-records.js";
 
 const MINUTE_MS = 60_000;
 const HOUR_MS = 60 * MINUTE_MS;
 const PARALLEL_EDITS = 16;
-
-const inventories = perEngine(() => ({ dueAt: -Infinity, taken: Promise.resolve() }));
 
 /**
  * Takes the inventory if it is due: at its first use on an instance, and then ever more rarely,
  * down to once an hour. The early repeats find what the old code wrote during a deployment.
  */
 export function findRetired(engine: Engine): Promise<void> {
-  const state = inventories(engine);
+  const state = engine.inventory;
   const now = engine.clock.now();
   if (now >= state.dueAt) {
     state.dueAt = now + Math.min(Math.max(now - engine.startedAt, MINUTE_MS), HOUR_MS);
@@ -73,7 +72,7 @@ async function takeInventory(engine: Engine): Promise<void> {
   // Version 0.1.0 let a declaration take the name of a queue that still held jobs.
   const owned = new Set([...names].map(storageOf));
   const hidden = [...names].filter((name) => holding.has(name) && !owned.has(name));
-  const remains = hidden.length > 0 ? await listDocuments(engine, REMAINS_PREFIX) : [];
+  const remains = hidden.length > 0 ? await listDocuments(engine, DELETED_PREFIX) : [];
   for (const storage of hidden.filter((name) => !remains.some((gone) => gone.name === name))) {
     const name = `${storage.slice(0, 32).replace(/-$/, "")}-retired`;
     if (resolveQueue(engine, name, records.get(name)) || holding.has(name)) continue;

@@ -3,25 +3,47 @@
  *
  *     job|<id>                                   the job
  *     <state>|<time>|<id>|<token>                its one index row, or else
- *     <state>|<time>|pack|...                    one that it shares (see pack-rows.ts), or else
- *     behind|<order key>|<place>|<id>|<token>    while an earlier job of its key has not ended
+ *     <state>|<time>|pack|...                    one that it shares (see shared-index-rows.ts), or else
+ *     behind|<order key>|<place>|<id>|<token>    while it is blocked by an earlier job of its order key
  *     group|<group>|<id>                         its state, if it has a group
- *     chore|<time>|<id>|<kind>                   an expiry, a hand-over, a move or an order key to free
- *     order|<order key>|...                      see order.ts
+ *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, or finish a copy or a move
+ *     order|<order key>|...                      see order-keys.ts
  */
 import { all } from "../base/tasks.js";
 import { toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobState } from "../model/api.js";
-import { decodeRecord, encodeRecord, skipNewer } from "../model/format.js";
+import {
+  decodeRecord,
+  encodeRecord,
+  formatOf,
+  fromStored,
+  skipNewer,
+  toStored,
+} from "../model/format.js";
 import { labelHash, partitionOf } from "../model/ids.js";
-import { formatOf, type Job, type Snapshot } from "../model/job.js";
+import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { canExpire } from "../model/transitions.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
 
-export type IndexName = JobState | "behind" | "chore";
+/** One job's part in a transaction. */
+export interface Write {
+  before: Snapshot | undefined;
+  after: Job | undefined;
+  /** The job's own row comes first. */
+  operations: Operation[];
+  /** The delete of the shared index row that the job leaves. */
+  guard?: Operation;
+  /** The next job of the order key, which becomes its head in the same transaction. */
+  promotion?: Write;
+}
+
+export type IndexName = JobState | "blocked" | "timer";
+
+/** The indexes whose rows are stored under other names than the code's. */
+const STORED_NAMES: Partial<Record<IndexName, string>> = { blocked: "behind", timer: "chore" };
 
 const LAST_TIME = 10 ** 15 - 1;
 const NEWEST_FIRST = new Set<string>(["done", "dead", "cancelled"]);
@@ -36,11 +58,11 @@ function timePart(index: IndexName, time: number): string {
 }
 
 export function indexRange(index: IndexName): KeyRange {
-  return prefixRange(`${index}|`);
+  return prefixRange(`${STORED_NAMES[index] ?? index}|`);
 }
 
 /** The part of an index whose times are `time` or earlier. */
-export function rangeUntil(index: Exclude<IndexName, "behind">, time: number): KeyRange {
+export function rangeUntil(index: Exclude<IndexName, "blocked">, time: number): KeyRange {
   const { from, to } = indexRange(index);
   const bound = Math.max(0, Math.floor(time));
   return NEWEST_FIRST.has(index)
@@ -52,11 +74,11 @@ export function groupRange(group: string): KeyRange {
   return prefixRange(`group|${labelHash(group)}|`);
 }
 
-export function followerRange(orderKey: string): KeyRange {
+export function blockedRange(orderKey: string): KeyRange {
   return prefixRange(`behind|${labelHash(orderKey)}|`);
 }
 
-/** The job that an index, group or chore row stands for. */
+/** The job that an index, group or timer row stands for. */
 export function idOf({ key }: Row): string {
   const parts = key.split("|");
   return parts[parts[0] === "behind" ? 3 : parts[2] === "pack" ? 4 : 2] as string;
@@ -72,17 +94,17 @@ export function errorOf({ fields }: Row): string {
   return JSON.parse(toText(fields.error as Uint8Array)) as string;
 }
 
-function followerPlace({ orderKey = "", sequence = 0 }: Job): string {
-  return followerRange(orderKey).from + sortable(sequence);
+function blockedPlace({ orderKey = "", sequence = 0 }: Job): string {
+  return blockedRange(orderKey).from + sortable(sequence);
 }
 
 /** The row that keeps a job's place behind the earlier jobs of its order key. */
-export function followerKey(job: Job): string {
-  return `${followerPlace(job)}|${job.id}|${job.indexWriter}`;
+export function blockedKey(job: Job): string {
+  return `${blockedPlace(job)}|${job.id}|${job.indexWriter}`;
 }
 
 export function indexPlace(job: Job): string {
-  if (job.state === "queued" && job.behind) return followerPlace(job);
+  if (job.state === "queued" && job.blocked) return blockedPlace(job);
   // A job that is being moved is never due.
   const runAt = job.movingTo ? LAST_TIME : job.runAt;
   const time = job.state === "queued" ? runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
@@ -113,7 +135,7 @@ function pointerRows(job: Job | undefined): Map<string, Fields> {
     state === "dead" ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) } : {};
   if (!job.packRow) rows.set(ownIndexKey(job), summary);
   // A move can put a dead job behind others. It is then in both indexes.
-  if (state === "dead" && job.behind) rows.set(followerKey(job), { state });
+  if (state === "dead" && job.blocked) rows.set(blockedKey(job), { state });
   if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
   if (canExpire(job)) rows.set(`chore|${sortable(job.expiresAt)}|${id}|expiry`, {});
   if (job.handover) rows.set(`chore|${sortable(job.handover.at)}|${id}|handover`, {});
@@ -147,7 +169,7 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   if (!after) return { type: "delete", key };
   const inline = after.payload instanceof Uint8Array ? after.payload : undefined;
   const fields = encodeRecord(
-    { ...after, payload: inline ? undefined : after.payload, packRow: undefined },
+    { ...toStored(after), payload: inline ? undefined : after.payload, packRow: undefined },
     formatOf(after),
   );
   // It is a field apart, since it is only known once the whole transaction is.
@@ -159,7 +181,7 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
 }
 
 export function decodeJob(fields: Fields): Job {
-  const job = decodeRecord<Job>(fields);
+  const job = fromStored(decodeRecord(fields));
   job.payload ??= (fields.payload as Uint8Array | undefined) ?? new Uint8Array();
   if (fields.packRow && fields.packRow !== NO_PACK_ROW) job.packRow = fields.packRow as string;
   return job;

@@ -8,19 +8,17 @@
  */
 import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
-import { perEngine, token, type Engine } from "../engine/engine.js";
+import { stateOf, token, type Engine } from "../engine/engine.js";
 import { partitionOf } from "../model/ids.js";
 import type { Job } from "../model/job.js";
 import { isLimited, type Queue } from "../model/queue.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import type { Operation, Row } from "../storage/store.js";
-import { indexPlace, ownIndexKey } from "./rows.js";
-import type { Write } from "./transaction.js";
+import { indexPlace, ownIndexKey, type Write } from "./rows.js";
 
 const MARK = "|pack|";
 
-/** The ids left in rows that this process wrote. Only a guess, which saves reading the row. */
-const remembered = perEngine(() => new Map<string, string[]>());
+/** The most rows whose ids a queue's state holds. They are only a guess, which saves a read. */
 const MOST_REMEMBERED = 1000;
 
 function rowOf(job: Job): { prefix: string; size: number } {
@@ -51,7 +49,7 @@ function mayShare(queue: Queue, job: Job): boolean {
 }
 
 /** The shared index rows that one transaction's writes leave and join. */
-export class PackRows {
+export class SharedIndexRows {
   /** By the prefix of the row. */
   readonly #leaving = new Map<string, Write[]>();
   readonly #joining: Write[][] = [];
@@ -100,7 +98,7 @@ export class PackRows {
 
   /** Call once the transaction has succeeded. */
   remember(): void {
-    const rows = remembered(this.engine);
+    const rows = stateOf(this.engine, this.queue).sharedRows;
     for (const [prefix, ids] of this.#written) rows.set(prefix, ids);
     for (const prefix of rows.keys()) {
       if (rows.size <= MOST_REMEMBERED) break;
@@ -131,8 +129,9 @@ export class PackRows {
     const first = writes[0]?.before?.job as Job;
     const { prefix, size } = rowOf(first);
     const leaving = new Set(writes.map((write) => write.before?.job.id));
-    let ids = remembered(engine).get(prefix);
-    remembered(engine).delete(prefix);
+    const { sharedRows } = stateOf(engine, queue);
+    let ids = sharedRows.get(prefix);
+    sharedRows.delete(prefix);
     if (!ids && leaving.size < size) {
       const [row] = await scan(
         engine.store.table,
@@ -143,7 +142,8 @@ export class PackRows {
       ids = (row?.fields.ids as string | undefined)?.split(",");
     }
     const rest = ids?.filter((id) => !leaving.has(id)) ?? [];
-    // If a leaver is not in the row its copy is stale, and deleting the row's first form will fail.
+    // If a job is missing from the shared row, our copy of that job is stale. We then delete the row
+    // by its original key, which is gone, so the transaction fails and is decided again.
     const known = ids?.length === rest.length + leaving.size ? ids : undefined;
     const guard: Operation = { type: "delete", key: keyOf(prefix, size - (known?.length ?? size)) };
     for (const write of writes) write.guard = guard;

@@ -3,21 +3,9 @@ import { token, type Engine } from "../engine/engine.js";
 import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS, type Operation } from "../storage/store.js";
-import { advance, append, LINE_OPERATIONS, lineRole } from "./order-keys.js";
-import { stamp, writeOperations } from "./rows.js";
-import { PackRows } from "./shared-index-rows.js";
-
-/** One job's part in a transaction. */
-export interface Write {
-  before: Snapshot | undefined;
-  after: Job | undefined;
-  /** The job's own row comes first. */
-  operations: Operation[];
-  /** The delete of the shared index row that the job leaves. */
-  guard?: Operation;
-  /** The next job of the order key, which becomes its head in the same transaction. */
-  promotion?: Write;
-}
+import { advance, append, ORDER_OPERATIONS, orderRole } from "./order-keys.js";
+import { stamp, writeOperations, type Write } from "./rows.js";
+import { SharedIndexRows } from "./shared-index-rows.js";
 
 /** Leaves room for base64, and for the rows of promoted jobs. */
 const BYTES_BUDGET = LIMITS.transactionBytes / 2;
@@ -41,8 +29,8 @@ function bytesOf(operation: Operation): number {
 export class Transaction {
   readonly writes: Write[] = [];
   readonly #ids = new Set<string>();
-  readonly #lines = new Map<string, ReturnType<typeof lineRole>>();
-  readonly #packRows: PackRows;
+  readonly #lines = new Map<string, ReturnType<typeof orderRole>>();
+  readonly #packRows: SharedIndexRows;
   #operations = 0;
   #bytes = 0;
 
@@ -50,14 +38,14 @@ export class Transaction {
     private readonly engine: Engine,
     private readonly queue: Queue,
   ) {
-    this.#packRows = new PackRows(engine, queue);
+    this.#packRows = new SharedIndexRows(engine, queue);
   }
 
   /** Returns the write, or `undefined` if it must wait for the next transaction. */
   add(before: Snapshot | undefined, after: Job | undefined, writer: string): Write | undefined {
     const write = writeOf(before, after, writer);
     const { id, orderKey } = jobOf(write);
-    const role = lineRole(before?.job, after);
+    const role = orderRole(before?.job, after);
     const present = orderKey === undefined ? undefined : this.#lines.get(orderKey);
     const opensLine = orderKey !== undefined && !present;
     const sharing = this.#packRows.consider(write);
@@ -65,7 +53,7 @@ export class Transaction {
       this.#operations +
       write.operations.length +
       sharing.operations +
-      (opensLine ? LINE_OPERATIONS : 0);
+      (opensLine ? ORDER_OPERATIONS : 0);
     const bytes = write.operations.reduce((sum, next) => sum + bytesOf(next), this.#bytes);
     // Advancing a line writes its next job too, so nothing else may touch that line.
     const clashes = this.#ids.has(id) || (present && (present !== role || role === "advance"));

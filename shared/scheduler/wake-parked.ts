@@ -1,6 +1,7 @@
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { SHARDS } from "../model/ids.js";
+import { TAKE } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
 import { sendWakeUp, wake } from "../notify/wake.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
@@ -28,7 +29,7 @@ export async function wakeParked(
     room -= rows.length;
     if (room === 0) {
       return sendWakeUp(engine, queue, {
-        task: "pump",
+        task: TAKE,
         queue: queue.name,
         shard,
         after: rows.at(-1)?.key,

@@ -1,3 +1,5 @@
+import { brand } from "../base/brand.js";
+
 /**
  * All that Quayside asks of storage. A store serves one namespace: one table, one blob container
  * and any number of queues, each created on first use.
@@ -114,6 +116,8 @@ export const LIMITS = {
 export class StorageError extends Error {
   override name = "StorageError";
 }
+
+brand(StorageError, "StorageError");
 
 /** A transaction changed nothing, because the condition of one operation did not hold. */
 export class ConflictError extends Error {

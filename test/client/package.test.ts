@@ -2,14 +2,16 @@ import { spawnSync } from "node:child_process";
 import { build } from "esbuild";
 import { expect, it } from "vitest";
 
-it("quayside/client imports nothing outside its folder", async () => {
+it("quayside/client imports no other package, and nothing of the engine", async () => {
   const { metafile } = await build({
     stdin: { contents: 'export * from "quayside/client"', resolveDir: process.cwd() },
     bundle: true,
     write: false,
     metafile: true,
   });
-  const outside = Object.keys(metafile.inputs).filter((path) => !path.includes("shared/client/"));
+  const outside = Object.keys(metafile.inputs).filter(
+    (path) => !/shared\/(client|base)\//.test(path),
+  );
   expect(outside).toEqual(["<stdin>"]);
 });
 

@@ -15,7 +15,7 @@ it("bundles for a browser, with nothing from Azure or Node", async () => {
     metafile: true,
   });
   const inputs = Object.keys(metafile.inputs);
-  expect(inputs).toContain("dist/shared/engine.js");
+  expect(inputs).toContain("dist/shared/engine/engine.js");
   expect(inputs.filter((path) => /azure|dist\/(functions|cli)\//.test(path))).toEqual([]);
 });
 

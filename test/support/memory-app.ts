@@ -1,13 +1,13 @@
-import { defineApp } from "../../shared/model/app.js";
+import { bindQueues } from "../../shared/app/define-queue.js";
+import { handleWakeUp } from "../../shared/app/wake-ups.js";
+import { createManualClock } from "../../shared/base/manual-clock.js";
+import { toBytes } from "../../shared/base/text.js";
 import { createEngine } from "../../shared/engine/engine.js";
 import { serverFor } from "../../shared/http/index.js";
 import { AREAS, ROLES } from "../../shared/http/roles.js";
-import { createManualClock } from "../../shared/base/manual-clock.js";
-import { bindQueues } from "../../shared/model/definition.js";
-import { deliverWakeUp } from "../../shared/app/wake-ups.js";
+import { defineApp } from "../../shared/model/app.js";
 import { wakeQueueName } from "../../shared/notify/wake.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
-import { toBytes } from "../../shared/base/text.js";
 import { apiAt } from "./api.js";
 
 const HOST = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, development: false };
@@ -38,7 +38,7 @@ export function memoryApp(options, start = "2031-03-01T00:00:00Z") {
       for (let messages; (messages = await queue.receive(32, 600)).length > 0;) {
         for (const message of messages) {
           const delivery = { ...message, bytes: toBytes(message.text) };
-          void deliverWakeUp(app.engine, owner, delivery, log).then(
+          void handleWakeUp(app.engine, owner, delivery, log).then(
             () => queue.delete(message),
             (error) => logs.push(String(error)),
           );

@@ -1,14 +1,14 @@
 import { expect, test } from "vitest";
-import { defineApp } from "../../shared/model/app.js";
-import { createEngine } from "../../shared/engine/engine.js";
-import { manageJobs } from "../../shared/operations/manage.js";
-import { sendMany } from "../../shared/enqueue/submit.js";
+import { defineQueue } from "../../shared/app/define-queue.js";
+import { sendMany } from "../../shared/app/send.js";
 import { createManualClock } from "../../shared/base/manual-clock.js";
+import { createEngine } from "../../shared/engine/engine.js";
 import { receive } from "../../shared/execution/pull/receive.js";
 import { finishJob } from "../../shared/execution/pull/settle.js";
-import { defineQueue } from "../../shared/model/definition.js";
-import { requireQueue } from "../../shared/records/queue-records.js";
+import { defineApp } from "../../shared/model/app.js";
+import { manageJobs } from "../../shared/operations/manage.js";
 import { queueStatus } from "../../shared/operations/status.js";
+import { requireQueue } from "../../shared/records/queues.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 
 const HOST = { timeoutSeconds: 600, pollingSeconds: 2, decodesMessages: false, development: false };

@@ -1,17 +1,17 @@
 import { expect, test, vi } from "vitest";
-import { defineApp } from "../../shared/model/app.js";
+import { defineQueue } from "../../shared/app/define-queue.js";
+import { send, sendMany } from "../../shared/app/send.js";
+import { createManualClock } from "../../shared/base/manual-clock.js";
 import { createEngine } from "../../shared/engine/engine.js";
-import { commit, REMOVE } from "../../shared/records/commit.js";
-import { rangeAfter, scanShard, visitRows } from "../../shared/records/indexes.js";
+import { defineApp } from "../../shared/model/app.js";
+import { claim, settle } from "../../shared/model/transitions.js";
 import { listJobs } from "../../shared/operations/lookup.js";
 import { cancelJob } from "../../shared/operations/manage.js";
-import { idOf, indexRange, readJob } from "../../shared/records/rows.js";
-import { send, sendMany } from "../../shared/enqueue/submit.js";
-import { claim, settle } from "../../shared/model/transitions.js";
-import { createManualClock } from "../../shared/base/manual-clock.js";
-import { defineQueue } from "../../shared/model/definition.js";
-import { requireQueue } from "../../shared/records/queue-records.js";
 import { queueStatus } from "../../shared/operations/status.js";
+import { commit, REMOVE } from "../../shared/records/commit.js";
+import { rangeAfter, scanShard, visitRows } from "../../shared/records/indexes.js";
+import { requireQueue } from "../../shared/records/queues.js";
+import { idOf, indexRange, readJob } from "../../shared/records/rows.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { scan } from "../../shared/storage/scan.js";
 

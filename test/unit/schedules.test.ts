@@ -1,11 +1,11 @@
 import { describe, expect, test } from "vitest";
-import { defineApp } from "../../shared/model/app.js";
-import { createEngine } from "../../shared/engine/engine.js";
-import { listJobs } from "../../shared/operations/lookup.js";
+import { defineQueue } from "../../shared/app/define-queue.js";
 import { createManualClock } from "../../shared/base/manual-clock.js";
-import { defineQueue } from "../../shared/model/definition.js";
-import { requireQueue } from "../../shared/records/queue-records.js";
+import { createEngine } from "../../shared/engine/engine.js";
 import { runSchedules } from "../../shared/features/schedules.js";
+import { defineApp } from "../../shared/model/app.js";
+import { listJobs } from "../../shared/operations/lookup.js";
+import { requireQueue } from "../../shared/records/queues.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 
 const HOST = { timeoutSeconds: 600, pollingSeconds: 2, decodesMessages: false, development: false };

@@ -7,7 +7,7 @@ import {
   create,
   expire,
   interrupt,
-  note,
+  updateLease,
   redrive,
   settle,
 } from "../../shared/model/transitions.js";
@@ -17,7 +17,7 @@ import { checkRow } from "../../shared/storage/limits.js";
 
 const policy = { attempts: 2, interruptions: 2, retrySeconds: () => 5, resumeSeconds: () => 1 };
 const origin = { id: "0".repeat(32), contentType: "text/plain", payload: new Uint8Array(1) };
-const fault = { message: "E" };
+const error = { message: "E" };
 
 const queued = (extra = {}) => create({ ...origin, ...extra }, "incarnation", 0, 1000);
 const run = (job: Job | undefined) =>
@@ -28,14 +28,14 @@ test("only a due job at the head of its line is claimed", () => {
   const lease = { holder: "h", leaseEnd: 9000 };
   expect(claim(queued(), lease, 1000)).toMatchObject({ state: "running", attempt: 1 });
   expect(claim(queued(), lease, 999)).toBeUndefined();
-  expect(claim({ ...queued(), behind: true }, lease, 1000)).toBeUndefined();
+  expect(claim({ ...queued(), blocked: true }, lease, 1000)).toBeUndefined();
   expect(claim(run(queued()), lease, 1000)).toBeUndefined();
 });
 
 test("a superseded holder records nothing", () => {
   const job = run(queued());
   expect(settle(job, "other", { type: "done" }, policy, 2000)).toBeUndefined();
-  expect(note(job, "other", { leaseEnd: 1 })).toBeUndefined();
+  expect(updateLease(job, "other", { leaseEnd: 1 })).toBeUndefined();
   expect(settle(cancel(job, 2000), "h", { type: "done" }, policy, 2000)).toBeUndefined();
 });
 
@@ -44,9 +44,9 @@ test("failures, interruptions and postponements have separate budgets", () => {
   expect(job).toMatchObject({ state: "queued", attempt: 0, runAt: 10_000, errors: [] });
   job = run(job);
   expect(interrupt(job, policy, job.leaseEnd! - 1)).toBeUndefined();
-  job = end(run(interrupt(job, policy, job.leaseEnd!)), { type: "failed", fault });
+  job = end(run(interrupt(job, policy, job.leaseEnd!)), { type: "failed", error });
   expect(job).toMatchObject({ state: "queued", attempt: 2, failures: 1, interruptions: 1 });
-  expect(end(run(job), { type: "failed", fault })).toMatchObject({
+  expect(end(run(job), { type: "failed", error })).toMatchObject({
     state: "dead",
     reason: "exhausted",
   });
@@ -57,8 +57,8 @@ test("failures, interruptions and postponements have separate budgets", () => {
 });
 
 test("a redrive keeps the history, and takes only jobs dead by its cutoff", () => {
-  const stepped = note(run(queued()), "h", { step: { name: "s", at: 1, value: "1" } })!;
-  const dead = end(stepped, { type: "dead", reason: "permanent", fault });
+  const stepped = updateLease(run(queued()), "h", { step: { name: "s", at: 1, value: "1" } })!;
+  const dead = end(stepped, { type: "dead", reason: "permanent", error });
   expect(redrive(dead, 999, 5000)).toBeUndefined();
   const { errors, steps, incarnation } = dead;
   expect(redrive(dead, 1000, 5000)).toMatchObject({
@@ -75,7 +75,7 @@ test("only a job that never started expires", () => {
   expect(expire(job, 1999)).toBeUndefined();
   expect(expire(job, 2000)).toMatchObject({ state: "cancelled", reason: "expired" });
   expect(expire(end(run(job), { type: "released", seconds: 0 }), 2000)?.state).toBe("cancelled");
-  expect(expire(end(run(job), { type: "failed", fault }), 2000)).toBeUndefined();
+  expect(expire(end(run(job), { type: "failed", error }), 2000)).toBeUndefined();
 });
 
 test("a job with every part at its limit fits an Azure row, and keeps its first and last errors", () => {
@@ -91,7 +91,7 @@ test("a job with every part at its limit fits an Azure row, and keeps its first 
   for (let i = 0; i < 100; i++) {
     job = end(
       run(job),
-      { type: "failed", fault: { message: i + wide(9000), stack: wide(9000) } },
+      { type: "failed", error: { message: i + wide(9000), stack: wide(9000) } },
       { ...policy, attempts: 999 },
     );
   }

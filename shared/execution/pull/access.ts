@@ -2,7 +2,7 @@ import { Refusal } from "../../base/errors.js";
 import { digest } from "../../base/text.js";
 import type { Engine } from "../../engine/engine.js";
 import type { Queue } from "../../model/queue.js";
-import { changeQueue, requireQueue, retiredQueue } from "../../records/queue-records.js";
+import { changeQueue, requireQueue, retiredQueue } from "../../records/queues.js";
 
 /**
  * The pull queue that a consumer asks for, if it may use it. A temporary queue is marked as in use

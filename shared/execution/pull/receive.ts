@@ -1,6 +1,5 @@
 /** Handing the jobs of a pull queue to consumers. */
 import { Base64 } from "js-base64";
-import { sharedCall } from "../../base/batches.js";
 import { MAX, PACK_JOBS } from "../../base/limits.js";
 import { all } from "../../base/tasks.js";
 import { traced } from "../../base/tracing.js";
@@ -11,7 +10,7 @@ import { skipNewer } from "../../model/format.js";
 import { isRunnable, payloadSize, type Job, type Snapshot } from "../../model/job.js";
 import type { Queue } from "../../model/queue.js";
 import { expire, interrupt, type Claim } from "../../model/transitions.js";
-import { readBell } from "../../notify/pull-notices.js";
+import { readNotice } from "../../notify/pull-notices.js";
 import { mergeShards, scanShards } from "../../records/indexes.js";
 import { findQueue, unknownQueue } from "../../records/queue-records.js";
 import { idOf, indexRange, rangeUntil, readJobs, timeOf } from "../../records/rows.js";
@@ -33,7 +32,7 @@ const LOOK_FRESH_MS = 1000;
 const shelves = perEngine(() => ({ ids: [] as string[], lookedAt: -Infinity }));
 
 /** Takes back expired leases and stocks the shelf. Returns when more will fall due unannounced. */
-const restock = sharedCall(async (engine: Engine, queue: Queue): Promise<number> => {
+const restock = async (engine: Engine, queue: Queue): Promise<number> => {
   const first = async (index: "running" | "queued"): Promise<[string[], number]> => {
     const rows = mergeShards(await scanShards(engine, queue, indexRange(index), PACK_JOBS));
     const now = engine.clock.now();
@@ -46,7 +45,7 @@ const restock = sharedCall(async (engine: Engine, queue: Queue): Promise<number>
   const [ids, nextRun] = await first("queued");
   Object.assign(shelves(engine, queue.storageName), { ids, lookedAt: engine.clock.now() });
   return Math.min(nextExpiry, nextRun);
-});
+};
 
 export interface ReceiveOptions {
   max: number;
@@ -83,7 +82,7 @@ async function poll(
     const queue = await findQueue(engine, opened.name);
     if (queue?.storageName !== opened.storageName) throw unknownQueue(opened.name);
     // The bell is read before the look, so a job that the look misses rings it afterwards.
-    const rung = options.waitSeconds > 0 ? await readBell(engine, queue) : undefined;
+    const rung = options.waitSeconds > 0 ? await readNotice(engine, queue) : undefined;
     if (queue.paused) retryAt = 0;
     else if (rung !== bell || queue.record.revision !== revision || clock.now() >= retryAt) {
       const taken = await take(engine, queue, options);
@@ -116,7 +115,9 @@ async function take(
 ): Promise<{ jobs: ReceivedJob[]; retryAt: number }> {
   const shelf = shelves(engine, queue.storageName);
   if (shelf.ids.length < max || engine.clock.now() - shelf.lookedAt > LOOK_FRESH_MS) {
-    const nextAt = await restock(engine, queue.storageName, queue);
+    const nextAt = await engine.batches.share(`due ${queue.storageName}`, () =>
+      restock(engine, queue),
+    );
     if (shelf.ids.length === 0) return { jobs: [], retryAt: nextAt };
   }
   // The same jobs again are ones that this code cannot claim, such as those of a newer format.
@@ -234,8 +235,11 @@ async function handOut(
       await settleJob(engine, queue, receipt, { type: "released", seconds: 1 });
       throw error;
     }
-    const fault = { message: error.message };
-    await settleJob(engine, queue, receipt, { type: "dead", reason: "permanent", fault });
+    await settleJob(engine, queue, receipt, {
+      type: "dead",
+      reason: "permanent",
+      error: { message: error.message },
+    });
     return [];
   }
 }

@@ -5,8 +5,8 @@ import type { Engine } from "../../engine/engine.js";
 import { followUp } from "../../enqueue/follow-up.js";
 import type { Job } from "../../model/job.js";
 import type { Queue } from "../../model/queue.js";
-import { isHeldBy, note, settle, type Verdict } from "../../model/transitions.js";
-import { ringBell } from "../../notify/pull-notices.js";
+import { isHeldBy, settle, updateLease, type AttemptResult } from "../../model/transitions.js";
+import { notifyConsumers } from "../../notify/pull-notices.js";
 import { commit } from "../../records/commit.js";
 import { readJob } from "../../records/rows.js";
 import { storeResult } from "../../records/values.js";
@@ -38,35 +38,37 @@ function superseded(id: string, job: Job | undefined): Refusal {
 /** Gives a slot back, and tells the long polls that may be waiting for one. */
 export async function freeSlot(engine: Engine, queue: Queue, holder: string): Promise<void> {
   await releaseSlot(engine, queue, holder);
-  await ringBell(engine, queue);
+  await notifyConsumers(engine, queue);
 }
 
-/** Ends the consumer's run. Repeating the same verdict succeeds and changes nothing. */
+/** Ends the consumer's run. Repeating the same result succeeds and changes nothing. */
 export async function settleJob(
   engine: Engine,
   queue: Queue,
   receipt: string,
-  verdict: Verdict,
+  attemptResult: AttemptResult,
 ): Promise<Job> {
   const held = parseReceipt(receipt);
-  return traced("settle", queue.name, [held], () => recordVerdict(engine, queue, held, verdict));
+  return traced("settle", queue.name, [held], () =>
+    recordResult(engine, queue, held, attemptResult),
+  );
 }
 
-async function recordVerdict(
+async function recordResult(
   engine: Engine,
   queue: Queue,
   { id, holder }: Receipt,
-  verdict: Verdict,
+  attemptResult: AttemptResult,
 ): Promise<Job> {
   const outcome = await commit(engine, queue, {
     id,
-    decide: (job, now) => settle(job, holder, verdict, queue, now),
+    decide: (job, now) => settle(job, holder, attemptResult, queue, now),
   });
   const job = outcome.current?.job;
   if (job?.holder !== holder) throw superseded(id, job);
   if (job.holdsSlot) await freeSlot(engine, queue, holder);
   await followUp(engine, queue, outcome);
-  if (job.verdict !== verdict.type) throw superseded(id, job);
+  if (job.lastResult !== attemptResult.type) throw superseded(id, job);
   return job;
 }
 
@@ -102,7 +104,7 @@ export async function touchJob(
   const { current } = await commit(engine, queue, {
     id,
     known,
-    decide: (job) => note(job, holder, { leaseEnd }),
+    decide: (job) => updateLease(job, holder, { leaseEnd }),
   });
   if (!isHeldBy(current?.job, holder)) throw superseded(id, current?.job);
   return current.job;

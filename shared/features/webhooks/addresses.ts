@@ -1,7 +1,7 @@
 /** Which addresses a webhook queue may call, and how much of one may be shown. */
 import ipaddr from "ipaddr.js";
 import { Refusal } from "../../base/errors.js";
-import { ALLOW_PRIVATE } from "./policy.js";
+import { ALLOW_PRIVATE } from "../../model/settings.js";
 
 /** Azure's own platform endpoint, which lies in a public range but is local to every machine. */
 export const AZURE_PLATFORM_ADDRESS = "168.63.129.16";

@@ -5,13 +5,12 @@ import { DelayedFailure, RetryAfter } from "../../base/errors.js";
 import { clip, toBytes, toText } from "../../base/text.js";
 import type { Engine } from "../../engine/engine.js";
 import type { JobContext } from "../../model/definition.js";
-import type { Queue } from "../../model/queue.js";
-import { overrideQueue } from "../../operations/declare.js";
+import type { Queue, WebhookSecrets } from "../../model/queue.js";
 import { SETTINGS_CACHE_MS } from "../../records/queue-records.js";
+import { changeQueue } from "../../records/queues.js";
 import { MASK, maskUrl } from "./addresses.js";
-import { addressPolicy } from "./policy.js";
 import { post, type Answer } from "./post.js";
-import { secretsInUse, type WebhookSecrets } from "./secrets.js";
+import { secretsInUse } from "./secrets.js";
 import { standardSignature } from "./signatures.js";
 
 const LONGEST_RETRY_AFTER_SECONDS = 86_400;
@@ -28,7 +27,7 @@ export async function deliver(
     url,
     headers: { ...eventHeaders(job), ...signedHeaders(job, secrets, engine.clock.now()) },
     body: job.bytes,
-    allowPrivate: addressPolicy(engine).allowPrivate,
+    allowPrivate: engine.webhooks?.allowPrivate === true,
     signal: job.signal,
   });
   const { status } = answer;
@@ -36,7 +35,9 @@ export async function deliver(
   if (status >= 200 && status < 300) return { status, body: text };
   if (status !== 410) throw failureOf({ ...answer, text }, engine.clock.now());
 
-  await overrideQueue(engine, queue.name, { paused: true });
+  await changeQueue(engine, queue.name, ({ record }) => {
+    return { ...record, overrides: { ...record.overrides, paused: true } };
+  });
   const notice = "The receiver answered 410 Gone, so the queue was paused.";
   job.log(`${queue.name}: ${notice}`);
   job.progress(notice);

@@ -1,8 +1,11 @@
-import type { Engine } from "../../engine/engine.js";
-import type { Handler } from "../../model/definition.js";
-import type { Queue } from "../../model/queue.js";
+import type { Webhooks } from "../../engine/engine.js";
+import { ALLOW_PRIVATE } from "../../model/settings.js";
 
 /** For Node only. The code that sends loads with the first delivery, to keep start-up short. */
-export function webhookHandler(engine: Engine, queue: Queue): Handler {
-  return async (job) => (await import("./deliver.js")).deliver(engine, queue, job);
+export function webhooksFor(settings: Record<string, string | undefined>): Webhooks {
+  return {
+    allowPrivate: settings[ALLOW_PRIVATE]?.trim().toLowerCase() === "true",
+    handler: (engine, queue) => async (job) =>
+      (await import("./deliver.js")).deliver(engine, queue, job),
+  };
 }

@@ -3,11 +3,12 @@ import { checked } from "../../base/errors.js";
 import type { Payload } from "../../base/payload.js";
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
-import { submit, type Accepted } from "../../enqueue/insert.js";
-import type { Submission } from "../../enqueue/new-job.js";
+import type { JobRequest } from "../../enqueue/new-job.js";
 import { publish } from "../../enqueue/publish.js";
+import { submit } from "../../enqueue/submit.js";
 import { RoutingKey } from "../../model/patterns.js";
-import { requireQueue } from "../../records/queue-records.js";
+import type { Accepted } from "../../records/job-status.js";
+import { requireQueue } from "../../records/queues.js";
 import { eventKey } from "./event-key.js";
 import type { Hook, HookEvent } from "./hooks.js";
 
@@ -23,21 +24,22 @@ export async function receiveEvent(
   { id, type, headers, payload }: HookEvent & { payload: Payload },
 ): Promise<Accepted[]> {
   const key = String(id ?? "");
-  const submission: Submission = {
+  const jobRequest: JobRequest = {
     payload,
     options: key ? { key: eventKey(key) } : {},
     routingKey: type ? checked(RoutingKey, type) : undefined,
     headers: { ...safeHeaders(hook, headers), [HOOK_HEADER]: hook.name },
   };
   const accepted = hook.topic
-    ? await publish(engine, hook.topic, submission, { ...AS_EVENT, mandatory: false })
-    : [await submit(engine, await requireQueue(engine, hook.queue ?? ""), submission, AS_EVENT)];
+    ? await publish(engine, hook.topic, jobRequest, { ...AS_EVENT, mandatory: false })
+    : await submit(engine, [await requireQueue(engine, hook.queue ?? "")], jobRequest, AS_EVENT);
 
   // An id is unique only to its sender. If another's job has it, the hook's name goes in front.
   const claim = async (result: Accepted): Promise<Accepted> => {
     if (result.job.headers?.[HOOK_HEADER] === hook.name) return result;
     const options = { key: eventKey(`${hook.name}:${result.job.key}`) };
-    return claim(await submit(engine, result.queue, { ...submission, options }, AS_EVENT));
+    const [renamed] = await submit(engine, [result.queue], { ...jobRequest, options }, AS_EVENT);
+    return claim(renamed);
   };
   return all(accepted.map(claim));
 }

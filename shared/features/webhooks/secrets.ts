@@ -3,19 +3,11 @@ import { hexToBytes } from "@noble/hashes/utils.js";
 import { Base64 } from "js-base64";
 import { Refusal } from "../../base/errors.js";
 import { token, type Engine } from "../../engine/engine.js";
-import type { Queue } from "../../model/queue.js";
+import type { Queue, WebhookSecrets } from "../../model/queue.js";
 import type { Declaration } from "../../model/settings.js";
 import { SECRET_PREFIX } from "../../model/signing-key.js";
-import { changeQueue } from "../../records/queue-records.js";
+import { changeQueue } from "../../records/queues.js";
 import { checkAddress, MASK, maskUrl } from "./addresses.js";
-import { addressPolicy } from "./policy.js";
-
-export interface WebhookSecrets {
-  /** The whole URL, with any credentials. */
-  url: string;
-  /** Newest first. A replaced one has an end. */
-  signing: { secret: string; until?: number }[];
-}
 
 export const DEFAULT_OVERLAP_SECONDS = 86_400;
 const DEFAULT_TIMEOUT_SECONDS = 30;
@@ -62,7 +54,7 @@ export function planWebhook(
   { secret: given, ...settings }: Declaration & { kind: "webhook" },
 ): WebhookPlan {
   const address = new URL(settings.url);
-  checkAddress(address, addressPolicy(engine).allowPrivate);
+  checkAddress(address, engine.webhooks?.allowPrivate === true);
   const { shown } = maskUrl(address);
   const secret = given ?? generateSecret(engine);
   const timeoutSeconds =

@@ -46,9 +46,9 @@ export function reclaimLeases(engine: Engine, queue: Queue): Promise<Progress> {
 }
 
 /** Cancels the jobs that have expired, frees order keys, and finishes hand-overs and moves. */
-export function doChores(engine: Engine, queue: Queue): Promise<Progress> {
+export function fireTimers(engine: Engine, queue: Queue): Promise<Progress> {
   const decide: Change["decide"] = (job, now) => expire(job, now) ?? freeKey(job, now);
-  return forDueJobs(engine, queue, rangeUntil("chore", engine.clock.now()), async (id, known) => {
+  return forDueJobs(engine, queue, rangeUntil("timer", engine.clock.now()), async (id, known) => {
     if (known.job.movingTo) return resumeMove(engine, queue, known);
     if (known.job.handover) return !(await handOver(engine, queue, known))?.job.handover;
     return (await changeJob(engine, queue, { id, known, decide })).changed;

@@ -4,8 +4,13 @@ import type { Engine } from "../../engine/engine.js";
 import { decodeRecord, isNewer, skipNewer } from "../../model/format.js";
 import { controlPartition, isJobId, partitionOf, SHARDS } from "../../model/ids.js";
 import { storageNameOf, type QueueRecord } from "../../model/queue.js";
-import { APP_PARTITION, listDocuments, putDocument, readDocument } from "../../records/documents.js";
-import { queueAddress, REMAINS_PREFIX, type Remains } from "../../records/queue-records.js";
+import {
+  APP_PARTITION,
+  listDocuments,
+  putDocument,
+  readDocument,
+} from "../../records/documents.js";
+import { DELETED_PREFIX, queueAddress, type DeletedQueue } from "../../records/queue-records.js";
 import { readJob } from "../../records/rows.js";
 import { BLOB_PREFIX, blobsOf } from "../../records/values.js";
 import { prefixRange, scan } from "../../storage/scan.js";
@@ -41,7 +46,7 @@ export async function collectBlobs(engine: Engine): Promise<boolean> {
 /** Deletes the rows and blobs of deleted queues. */
 export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
   const { table } = engine.store;
-  for (const { name, etag, value } of await listDocuments<Remains>(engine, REMAINS_PREFIX)) {
+  for (const { name, etag, value } of await listDocuments<DeletedQueue>(engine, DELETED_PREFIX)) {
     const { partition, key } = queueAddress(value.queue);
     const row = await table.get(partition, key);
     if (row && isNewer(row.fields)) continue;
@@ -52,7 +57,7 @@ export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
     // It stays an hour, for a write that was still on its way when the queue went.
     if (engine.clock.now() - value.deletedAt < HOUR_MS || (alive && record.closing)) continue;
     if (row && Object.keys(record ?? {}).length === 0) await table.delete(partition, key, row.etag);
-    await table.delete(APP_PARTITION, REMAINS_PREFIX + name, etag);
+    await table.delete(APP_PARTITION, DELETED_PREFIX + name, etag);
   }
   return false;
 }

@@ -3,7 +3,7 @@ import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { controlPartition, SHARDS } from "../../model/ids.js";
 import { isLimited, type Queue } from "../../model/queue.js";
-import { sendPump, wake } from "../../notify/wake.js";
+import { sendTake, wake } from "../../notify/wake.js";
 import { putDocument, readDocument } from "../../records/documents.js";
 import { scanShard, scanShards } from "../../records/indexes.js";
 import { idOf, rangeUntil } from "../../records/rows.js";
@@ -32,7 +32,7 @@ export async function wakeStalled(engine: Engine, queue: Queue): Promise<number>
   const oldest = (await scanShards(engine, queue, due, 1)).map(([row]) => row?.key);
   const waiting = oldest.some((key) => key !== undefined);
   if (isLimited(queue)) {
-    if (waiting) await sendPump(engine, queue);
+    if (waiting) await sendTake(engine, queue);
     return 0;
   }
 
@@ -40,7 +40,7 @@ export async function wakeStalled(engine: Engine, queue: Queue): Promise<number>
   const before = (await readDocument<Memory>(engine, address)) ?? { heads: SHARDS.map(() => null) };
   const { revision } = queue.record;
   // The request that lifted the limits may have died before it sent its own pump.
-  if (waiting && revision !== before.revision) await sendPump(engine, queue);
+  if (waiting && revision !== before.revision) await sendTake(engine, queue);
 
   let woken = 0;
   const heads = oldest.map(async (key, shard): Promise<Head | null> => {

@@ -1,17 +1,18 @@
 /** The sweep runs each minute, and finishes whatever a crash or a lost message left undone. */
 import { all, Tasks } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
-import type { Log } from "../../engine/invocation.js";
 import { runSchedules } from "../../features/schedules.js";
 import { drainPoison } from "../../features/sources.js";
 import { skipNewer } from "../../model/format.js";
+import type { Log } from "../../model/host.js";
 import type { Queue } from "../../model/queue.js";
 import { sendWakeUp } from "../../notify/wake.js";
-import { forEachQueue, readQueue } from "../../records/queue-records.js";
+import { readQueue } from "../../records/queue-records.js";
+import { forEachQueue } from "../../records/queues.js";
 import { forgetIfEmpty } from "../../records/retired.js";
 import { LIMITS } from "../../storage/store.js";
 import { deleteIfIdle, reopen } from "../delete.js";
-import { doChores, reclaimLeases, removePastRetention, type Progress } from "./due.js";
+import { fireTimers, reclaimLeases, removePastRetention, type Progress } from "./due.js";
 import { collectBlobs, purgeDeletedQueues } from "./garbage.js";
 import { wakeStalled } from "./stalled.js";
 
@@ -50,7 +51,7 @@ export async function sweep(engine: Engine, log: Log): Promise<SweepReport> {
     await Promise.allSettled([task]);
   };
   tasks.add(runSchedules(engine));
-  tasks.add(sweepLeftovers(engine, deadline).catch(skipNewer));
+  tasks.add(collectGarbage(engine, deadline).catch(skipNewer));
   tasks.add(forEachQueue(engine, sweepOrDefer));
   await tasks.wait();
   logReport(log, report);
@@ -62,7 +63,7 @@ export async function continueSweep(
   name: string | undefined,
   log: Log,
 ): Promise<void> {
-  if (name === undefined) return sweepLeftovers(engine, deadlineOf(engine));
+  if (name === undefined) return collectGarbage(engine, deadlineOf(engine));
   const queue = await readQueue(engine, name);
   const report = emptyReport();
   if (queue) await sweepQueue(engine, queue, report, deadlineOf(engine));
@@ -99,7 +100,7 @@ async function sweepQueue(
   };
   await all([
     repeat("interrupted", () => reclaimLeases(engine, queue)),
-    repeat("chores", () => doChores(engine, queue)),
+    repeat("chores", () => fireTimers(engine, queue)),
     repeat("removed", () => removePastRetention(engine, queue, "done")),
     repeat("removed", () => removePastRetention(engine, queue, "cancelled")),
     repeat("woken", async () => ({ count: await wakeStalled(engine, queue), more: false })),
@@ -111,7 +112,7 @@ async function sweepQueue(
   if (unfinished) await sendWakeUp(engine, undefined, { task: "sweep", queue: name });
 }
 
-async function sweepLeftovers(engine: Engine, deadline: number): Promise<void> {
+async function collectGarbage(engine: Engine, deadline: number): Promise<void> {
   while ((await all([purgeDeletedQueues(engine), collectBlobs(engine)])).includes(true)) {
     if (engine.clock.now() >= deadline) return sendWakeUp(engine, undefined, { task: "sweep" });
   }

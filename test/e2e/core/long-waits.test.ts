@@ -1,14 +1,14 @@
 import { expect, test } from "vitest";
-import { defineApp } from "../../../shared/model/app.js";
-import { createEngine } from "../../../shared/engine/engine.js";
+import { defineQueue } from "../../../shared/app/define-queue.js";
+import { handleWakeUp } from "../../../shared/app/wake-ups.js";
 import { PermanentError } from "../../../shared/base/errors.js";
-import { serverFor } from "../../../shared/http/index.js";
 import { createManualClock, settle } from "../../../shared/base/manual-clock.js";
-import { defineQueue } from "../../../shared/model/definition.js";
-import { deliverWakeUp } from "../../../shared/app/wake-ups.js";
+import { createEngine } from "../../../shared/engine/engine.js";
+import { serverFor } from "../../../shared/http/index.js";
+import { defineApp } from "../../../shared/model/app.js";
+import { sweep } from "../../../shared/operations/sweep/sweep.js";
 import { createMemoryStore } from "../../../shared/storage/memory.js";
 import { StorageError } from "../../../shared/storage/store.js";
-import { sweep } from "../../../shared/operations/sweep/sweep.js";
 import { times } from "./rig.js";
 
 const HOUR = 3_600_000;
@@ -58,7 +58,7 @@ function startApp(handler: (job) => unknown = () => "done", options = {}) {
     const queue = store.queue("quayside-jobs");
     for (const message of await queue.receive(32, 600)) {
       await finish(
-        deliverWakeUp(engine, "jobs", { ...message, bytes: Buffer.from(message.text) }, log),
+        handleWakeUp(engine, "jobs", { ...message, bytes: Buffer.from(message.text) }, log),
       );
       await queue.delete(message);
     }

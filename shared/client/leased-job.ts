@@ -57,7 +57,7 @@ const MIN_TOUCH_TIMEOUT_SECONDS = 2;
 const MAX_ERROR_LENGTH = 16_384;
 
 /** Holds one received job, from its arrival until its outcome is stored. */
-export class Delivery {
+export class LeasedJob {
   readonly #received: ReceivedJob;
   readonly #owner: Owner;
   readonly #lost = new AbortController();

@@ -1,7 +1,7 @@
 /** What a producer's request holds: a payload, an event, or a batch of events. */
 import { Refusal } from "../base/errors.js";
 import type { Payload } from "../base/payload.js";
-import type { Submission, SubmitOptions } from "../enqueue/new-job.js";
+import type { JobRequest, SubmitOptions } from "../enqueue/new-job.js";
 import { readEvents, type Event } from "./cloud-events.js";
 import { idempotencyKey, readPayload } from "./request.js";
 import type { Incoming } from "./route.js";
@@ -9,13 +9,13 @@ import type { Incoming } from "./route.js";
 export interface Sent {
   body: Payload;
   /** A list only for a batch of events. */
-  content: Submission | (Submission | Refusal)[];
+  content: JobRequest | (JobRequest | Refusal)[];
   isEvent: boolean;
   options: SubmitOptions;
 }
 
 /** `query` holds the job options of the URL. An event's own source and id outrank any key there. */
-export async function readSubmissions(request: Incoming, query: { key?: string }): Promise<Sent> {
+export async function readJobRequests(request: Incoming, query: { key?: string }): Promise<Sent> {
   const key = idempotencyKey(request, query.key);
   const body = await readPayload(request);
   const events = readEvents(request.headers, body);
@@ -23,7 +23,7 @@ export async function readSubmissions(request: Incoming, query: { key?: string }
     const content = { payload: body, options: { ...query, key } };
     return { body, content, isEvent: false, options: {} };
   }
-  const withQuery = (event: Event): Submission => {
+  const withQuery = (event: Event): JobRequest => {
     return { ...event, options: { ...query, key: event.options.key } };
   };
   const content = Array.isArray(events)

@@ -1,0 +1,68 @@
+import { MAX } from "../base/limits.js";
+import type { QueueOptions } from "../model/definition.js";
+import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
+import type { Engine } from "./engine.js";
+
+const DEFAULT_TIMEOUT_SECONDS = 240;
+
+/** Joins a queue's definition or declaration with its stored overrides and the defaults. */
+export function resolveQueue(
+  engine: Engine,
+  name: string,
+  record: QueueRecord = {},
+): Queue | undefined {
+  const { declaration, overrides = {} } = record;
+  const defined = engine.app.queues.get(name)?.options;
+  const options: Partial<QueueOptions> | undefined =
+    defined ??
+    declaration ??
+    (record.retired ? { retentionSeconds: Infinity, ...record.lastSettings } : undefined);
+  if (!options) return undefined;
+  const concurrency = overrides.concurrency ?? options.concurrency;
+  const rate = overrides.rate ?? options.rate;
+  const kind = defined ? "code" : (declaration?.kind ?? "retired");
+  const queue: Queue = {
+    name,
+    // Code that takes over a declared queue's name takes over its jobs.
+    storageName: storageNameOf(name, record),
+    kind,
+    record,
+    handler: options.handler,
+    schema: options.schema,
+    source: options.source,
+    example: options.example,
+    attempts: options.attempts ?? 15,
+    interruptions: options.interruptions ?? 5,
+    timeoutSeconds:
+      options.timeoutSeconds ?? Math.min(DEFAULT_TIMEOUT_SECONDS, 0.8 * engine.host.timeoutSeconds),
+    leaseSeconds: options.leaseSeconds ?? 30,
+    retentionSeconds: options.retentionSeconds ?? 604_800,
+    deadLetterQueue: options.deadLetterQueue,
+    maxLength: options.maxLength,
+    paused: overrides.paused ?? false,
+    concurrency,
+    rate,
+    workers: options.workers ?? (concurrency || rate ? 256 : 64),
+    retrySeconds: (failures) =>
+      chosenBackoff(options.backoffSeconds, failures) ??
+      Math.min(3600, 2 ** failures * (0.8 + 0.4 * engine.random())),
+    // Jobs that died together come back apart, so that they do not share a worker again.
+    resumeSeconds: (interruptions) =>
+      kind === "pull" ? 0 : engine.random() * engine.host.pollingSeconds * 3 * interruptions,
+  };
+  if (kind === "webhook") queue.handler = engine.webhooks?.handler(engine, queue);
+  return queue;
+}
+
+/** A faulty back-off function must not keep an outcome from being stored, so it yields nothing. */
+function chosenBackoff(
+  backoff: QueueOptions["backoffSeconds"],
+  failures: number,
+): number | undefined {
+  try {
+    const seconds = typeof backoff === "function" ? backoff(failures) : backoff;
+    return typeof seconds === "number" && seconds >= 0 ? Math.min(seconds, MAX.seconds) : undefined;
+  } catch {
+    return undefined;
+  }
+}
