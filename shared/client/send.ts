@@ -2,7 +2,14 @@ import { randomToken } from "../base/bigint-json.js";
 import { describeError } from "../base/describe-error.js";
 import { asUtf8, copyBytes, isBytes, strictJson } from "../base/strict-json.js";
 import type { BatchReply, JobStatus, PublishReply, SubmitReply } from "../model/api.js";
-import { batchLine, isoTime, postBatch, splitBatches, type FullOrderKeys, type JobOptions } from "./batch.js";
+import {
+  batchLine,
+  isoTime,
+  postBatch,
+  splitBatches,
+  type FullOrderKeys,
+  type JobOptions,
+} from "./batch.js";
 import { QuaysideError } from "./error.js";
 import { textBody, type ApiRequest, type Body, type Transport } from "./transport.js";
 

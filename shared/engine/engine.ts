@@ -39,7 +39,7 @@ export interface Engine extends EngineOptions {
   readonly clock: Clock;
   readonly random: () => number;
   readonly startedAt: number;
-  /** The changes made by this instance, under the job's id, the queue's name and `EVERY_JOB`. */
+  /** The changes made by this instance, under `jobTopic`, the queue's name and `EVERY_JOB`. */
   readonly changes: Signals<JobChange>;
   /** Groups the storage calls that are made at the same time. */
   readonly batches: Batches;
@@ -58,6 +58,11 @@ export interface Engine extends EngineOptions {
 }
 
 export const EVERY_JOB = "*";
+
+/** A moved job keeps its id, so the id alone does not name a job. */
+export function jobTopic({ storageName }: Queue, id: string): string {
+  return `${storageName}/${id}`;
+}
 
 export function createEngine(options: EngineOptions): Engine {
   const { clock = systemClock, random = secureRandom } = options;

@@ -9,6 +9,8 @@ export class QueueState {
   usedAt = 0;
   /** Rises with each job that has no key, and chooses its shard. */
   keylessCount: number;
+  /** The `runAt` that this instance last gave a new job, and how many jobs have had it. */
+  readonly lastRunAt = { at: 0, jobs: 0 };
   /** The ids left in the shared index rows that this instance wrote, by each row's prefix. */
   readonly sharedRows = new Map<string, string[]>();
 

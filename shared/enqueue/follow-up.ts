@@ -47,7 +47,9 @@ export async function handOver(
   const { job } = known;
   const { id, incarnation, handover } = job;
   if (!handover) return known;
-  const target = queue.deadLetterQueue && (await findQueue(engine, queue.deadLetterQueue));
+  // A retired queue may no longer know its settings.
+  const name = queue.deadLetterQueue ?? handover.to;
+  const target = name && (await findQueue(engine, name));
   // With the target gone there is nobody to tell. The dead letter itself stays here.
   if (target && target.kind !== "retired") {
     const payload = await loadPayload(engine, job).catch((error: unknown) => {

@@ -1,4 +1,4 @@
-import type { Engine } from "../engine/engine.js";
+import { jobTopic, type Engine } from "../engine/engine.js";
 import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import {
@@ -37,7 +37,9 @@ export class Lease {
     this.#known = claimed;
     this.holder = claimed.job.holder as string;
     this.#end = claimed.job.leaseEnd as number;
-    this.#unlisten = engine.changes.on(claimed.job.id, ({ after }) => this.#check(after));
+    this.#unlisten = engine.changes.on(jobTopic(queue, claimed.job.id), ({ after }) =>
+      this.#check(after),
+    );
     this.#scheduleRenewal();
   }
 

@@ -5,7 +5,7 @@ import { bindQueues } from "../app/define-queue.js";
 import { send } from "../app/send.js";
 import { checked } from "../base/errors.js";
 import { createManualClock } from "../base/manual-clock.js";
-import { createEngine } from "../engine/engine.js";
+import { createEngine, jobTopic } from "../engine/engine.js";
 import { requestOf } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
 import type { JobDetail, JobState, JobStatus, PublishReply, QueueStatus } from "../model/api.js";
@@ -153,7 +153,7 @@ export function createTestApp({ now = new Date(), ...options }: TestAppOptions):
     async wait(target, id, patience) {
       const queue = await queueOf(target);
       let { job } = await requireJob(engine, queue, id);
-      const unlisten = engine.changes.on(id, ({ after }) => (job = after ?? job));
+      const unlisten = engine.changes.on(jobTopic(queue, id), ({ after }) => (job = after ?? job));
       await driveUntil(() => hasEnded(job) || isDrained(), patience).finally(unlisten);
       const found = await view<never>(queue, job);
       if (hasEnded(job)) return found;

@@ -103,6 +103,8 @@ export interface Job extends JobInput {
   cancelRequested?: boolean;
   /** Set while the job is moved to another queue. Nothing else changes it meanwhile. */
   movingTo?: Destination;
+  /** Where a moved job came from. Its original may still be there, if the move was cut short. */
+  movedFrom?: { queue: string; id: string };
 
   errors: Failure[];
   steps: Step[];
@@ -112,7 +114,7 @@ export interface Job extends JobInput {
   result?: StoredJson;
   resultOmitted?: string;
   /** A death that `deadLetterQueue` has yet to be told of. */
-  handover?: { at: number; reason: Reason };
+  handover?: { at: number; reason: Reason; to?: string };
 
   /** The token of the last write, by which a writer knows its own work after a lost reply. */
   writer: string;

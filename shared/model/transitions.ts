@@ -223,7 +223,8 @@ export function die(
   policy: Policy,
   now: number,
 ): Job {
-  const handover = policy.deadLetterQueue === undefined ? undefined : { at: now, reason };
+  const to = policy.deadLetterQueue;
+  const handover = to === undefined ? undefined : { at: now, reason, to };
   return { ...withError(job, error, now), state: "dead", reason, finishedAt: now, handover };
 }
 

@@ -2,7 +2,7 @@
 import { Refusal } from "../base/errors.js";
 import { all } from "../base/tasks.js";
 import { quote } from "../base/text.js";
-import type { Engine } from "../engine/engine.js";
+import { jobTopic, type Engine } from "../engine/engine.js";
 import { changeJob } from "../enqueue/follow-up.js";
 import type { JobPage, JobState } from "../model/api.js";
 import { isJobId, keyedId } from "../model/ids.js";
@@ -54,7 +54,7 @@ export async function waitForEnd(
   for (let pauseMs = 100; !hasEnded(job); pauseMs = Math.min(1.5 * pauseMs, 1000)) {
     const left = deadline - engine.clock.now();
     if (left <= 0) break;
-    await engine.changes.next(job.id, Math.min(pauseMs, left), ({ after }) => {
+    await engine.changes.next(jobTopic(queue, job.id), Math.min(pauseMs, left), ({ after }) => {
       if (after) job = after;
       return hasEnded(job);
     });

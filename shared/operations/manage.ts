@@ -18,6 +18,7 @@ import { errorOf, groupRange, idOf, rangeUntil, readJobs } from "../records/rows
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 import { requireJob, unknownJob } from "./lookup.js";
+import { removeOriginal } from "./move-steps.js";
 
 export async function cancelJob(engine: Engine, queue: Queue, id: string): Promise<Job> {
   const known = await requireJob(engine, queue, id);
@@ -125,6 +126,8 @@ export async function manageJobs(
     const found = (await all(snapshots)).flatMap((known) => known ?? []);
     const chosen = found.filter(({ job }) => !(sparesHeads && isHead(job)));
     if (chosen.length < found.length) position.heads = "spared";
+    if (action === "discard")
+      await all(chosen.map(({ job }) => removeOriginal(engine, queue, job)));
     // Followers go before their head, or cancelling it would let the next one start.
     chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));
     const changes = chosen.map((known) =>

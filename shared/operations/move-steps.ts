@@ -44,7 +44,7 @@ export async function canMove(
 ): Promise<boolean> {
   if (job.movingTo) return true;
   if (!isMovable(job)) return false;
-  // A job that is moved back may meet its own original, which has yet to be removed.
+  await removeOriginal(engine, source, job);
   return !(await readJob(engine, target, idIn(target, source, job)));
 }
 
@@ -69,15 +69,19 @@ export async function markJobs(
   return (await all(marks)).flatMap(({ current }) => (current?.job.movingTo ? current : []));
 }
 
+/** During a deployment, a queue may be in the code of other instances only. */
+async function anyQueue(engine: Engine, name: string): Promise<Queue> {
+  const record = await readDocument<QueueRecord>(engine, queueAddress(name));
+  return resolveQueue(engine, name, { ...record, retired: true }) as Queue;
+}
+
 /** The queue that a mark names, or none if it has been deleted. */
 async function targetOf(
   engine: Engine,
   { queue: name, storageName }: Destination,
 ): Promise<Queue | undefined> {
-  const record = await readDocument<QueueRecord>(engine, queueAddress(name));
-  // During a deployment, the target may be in the code of other instances only.
-  const target = resolveQueue(engine, name, { ...record, retired: true });
-  if (target?.storageName !== storageName) return undefined;
+  const target = await anyQueue(engine, name);
+  if (target.storageName !== storageName) return undefined;
   if (target.record.closing) throw new StorageError(`The queue "${name}" is being deleted.`);
   return target;
 }
@@ -134,9 +138,10 @@ async function insertCopies(
     };
     // An insert gives an ordered job its true place. Until then it counts as behind, which takes most room.
     const blocked = job.orderKey !== undefined || undefined;
+    const movedFrom = { queue: source.name, id: job.id };
     // A dead letter is new to the target, so a discard of those seen there earlier must spare it.
     const finishedAt = job.finishedAt && engine.clock.now();
-    copies.push(await withCopiedBlobs(engine, target, { ...copy, blocked, finishedAt }));
+    copies.push(await withCopiedBlobs(engine, target, { ...copy, blocked, finishedAt, movedFrom }));
   }
   const inserts = copies.map(async (copy) => {
     const decide = (existing: Job | undefined): Job | undefined => (existing ? undefined : copy);
@@ -147,4 +152,23 @@ async function insertCopies(
     return true;
   });
   return all(inserts);
+}
+
+/**
+ * Call this before a job is removed from `queue`. If it is the copy of a move that was cut short,
+ * its original would otherwise be moved again, and run a second time.
+ */
+export async function removeOriginal(
+  engine: Engine,
+  queue: Queue,
+  { movedFrom, incarnation }: Job,
+): Promise<void> {
+  if (!movedFrom) return;
+  await changeJob(engine, await anyQueue(engine, movedFrom.queue), {
+    id: movedFrom.id,
+    decide: (job) =>
+      job?.incarnation === incarnation && job.movingTo?.storageName === queue.storageName
+        ? REMOVE
+        : undefined,
+  });
 }

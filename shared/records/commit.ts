@@ -1,7 +1,7 @@
 /** The one path by which a job is written. */
 import type { Ticket } from "../base/batches.js";
 import { all } from "../base/tasks.js";
-import { EVERY_JOB, token, type Engine } from "../engine/engine.js";
+import { EVERY_JOB, jobTopic, token, type Engine } from "../engine/engine.js";
 import { NewerFormatError } from "../model/format.js";
 import { partitionOf } from "../model/ids.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
@@ -177,7 +177,8 @@ class ShardWriter {
       promoted: promotion?.after && { id: promotion.after.id, known: promoted },
     });
     const change = { queue, before: before?.job, after: current?.job };
-    for (const topic of [id, queue.name, EVERY_JOB]) this.engine.changes.emit(topic, change);
+    for (const topic of [jobTopic(queue, id), queue.name, EVERY_JOB])
+      this.engine.changes.emit(topic, change);
   }
 
   #resolve(ticket: Pending, outcome: Outcome): void {

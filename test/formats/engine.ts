@@ -12,5 +12,4 @@ export {
 export { handleSourceMessage as deliverSource } from "../../shared/features/sources.js";
 export { createAzureStore } from "../../shared/storage/azure/index.js";
 export { createMemoryStore } from "../../shared/storage/memory.js";
-export { webhookHandler } from "../../shared/features/webhooks/handler.js";
-export { readAddressPolicy } from "../../shared/features/webhooks/policy.js";
+export { webhooksFor } from "../../shared/features/webhooks/handler.js";

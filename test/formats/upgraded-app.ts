@@ -33,10 +33,14 @@ export async function openRecording(recording, createStore) {
       return "upgraded";
     },
   });
-  const { webhookHandler } = code;
-  const options = { app, store: { ...store, queue }, host: HOST, clock, webhookHandler };
-  const engine = code.createEngine(options);
-  code.readAddressPolicy(engine, { QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true" });
+  const webhooks = code.webhooksFor({ QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true" });
+  const engine = code.createEngine({
+    app,
+    store: { ...store, queue },
+    host: HOST,
+    clock,
+    webhooks,
+  });
   const api = apiOf(code, engine);
 
   /** The host listens only to the queues of the code that it runs. */

@@ -1,32 +1,40 @@
 /** All that the simulation imports from today's engine. */
-export type { Rate, ReceivedJob } from "../../shared/api.js";
-export { defineApp, type App } from "../../shared/app.js";
-export { sleep } from "../../shared/clock.js";
-export { createEngine, type Engine } from "../../shared/engine.js";
-export { PermanentError, Refusal, RetryAfter } from "../../shared/errors.js";
-export { decodeRecord } from "../../shared/format.js";
-export { labelHash } from "../../shared/jobs/ids.js";
-export { hasEnded, type Job, type StoredJson } from "../../shared/jobs/job.js";
-export { cancelJob, manageJobs } from "../../shared/jobs/manage.js";
-export { moveJobs } from "../../shared/jobs/move.js";
-export { entriesOf } from "../../shared/jobs/pack-rows.js";
-export { decodeJob, idOf, readJob, timeOf } from "../../shared/jobs/rows.js";
-export { send, sendMany, submissionOf } from "../../shared/jobs/send.js";
-export { submit, submitMany, type Accepted } from "../../shared/jobs/submit.js";
-export { blobsOf, INLINE_BYTES } from "../../shared/jobs/values.js";
-export { createManualClock, settle } from "../../shared/manual-clock.js";
-export { openForConsumer } from "../../shared/pull/access.js";
-export { receive } from "../../shared/pull/receive.js";
-export { finishJob, settleJob, touchJob } from "../../shared/pull/settle.js";
-export { declareQueue, overrideQueue } from "../../shared/queues/declare.js";
-export { defineQueue, type JobContext } from "../../shared/queues/definition.js";
-export { deleteQueue } from "../../shared/queues/delete.js";
-export { resolveQueue, storageNameOf, type QueueRecord } from "../../shared/queues/queue.js";
-export { forEachQueue, requireQueue } from "../../shared/queues/registry.js";
-export { deliverPoisoned, deliverWakeUp } from "../../shared/running/deliver.js";
-export { workersOf } from "../../shared/running/workers.js";
-export { runSchedules } from "../../shared/schedules.js";
-export { deliverSource } from "../../shared/sources.js";
+import { submit as submitToQueues } from "../../shared/enqueue/submit.js";
+
+export type { Rate, ReceivedJob } from "../../shared/model/api.js";
+export { defineApp, type App } from "../../shared/model/app.js";
+export { sleep } from "../../shared/base/clock.js";
+export { createEngine, type Engine } from "../../shared/engine/engine.js";
+export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";
+export { decodeRecord } from "../../shared/model/format.js";
+export { labelHash } from "../../shared/model/ids.js";
+export { hasEnded, type Job, type StoredJson } from "../../shared/model/job.js";
+export { cancelJob, manageJobs } from "../../shared/operations/manage.js";
+export { moveJobs } from "../../shared/operations/move.js";
+export { entriesOf } from "../../shared/records/shared-index-rows.js";
+export { decodeJob, idOf, readJob, timeOf } from "../../shared/records/rows.js";
+export { send, sendMany } from "../../shared/app/send.js";
+export { requestOf as submissionOf } from "../../shared/enqueue/new-job.js";
+export type { Accepted } from "../../shared/records/job-status.js";
+export { blobsOf, INLINE_BYTES } from "../../shared/records/values.js";
+export { createManualClock, settle } from "../../shared/base/manual-clock.js";
+export { openForConsumer } from "../../shared/execution/pull/access.js";
+export { receive } from "../../shared/execution/pull/receive.js";
+export { finishJob, settleJob, touchJob } from "../../shared/execution/pull/settle.js";
+export { declareQueue, overrideQueue } from "../../shared/operations/declare.js";
+export { defineQueue } from "../../shared/app/define-queue.js";
+export type { JobContext } from "../../shared/model/definition.js";
+export { deleteQueue } from "../../shared/operations/delete.js";
+export { resolveQueue } from "../../shared/engine/resolve-queue.js";
+export { storageNameOf, type QueueRecord } from "../../shared/model/queue.js";
+export { forEachQueue, requireQueue } from "../../shared/records/queues.js";
+export {
+  handlePoisonedWakeUp as deliverPoisoned,
+  handleWakeUp as deliverWakeUp,
+} from "../../shared/app/wake-ups.js";
+export { workersOf } from "../../shared/engine/workers.js";
+export { runSchedules } from "../../shared/features/schedules.js";
+export { handleSourceMessage as deliverSource } from "../../shared/features/sources.js";
 export { createMemoryStore, type RowChange } from "../../shared/storage/memory.js";
 export {
   ConflictError,
@@ -35,8 +43,11 @@ export {
   type Row,
   type Store,
 } from "../../shared/storage/store.js";
-export { purgeDeletedQueues } from "../../shared/sweep/leftovers.js";
-export { sweep } from "../../shared/sweep/sweep.js";
-export { toBytes, toText } from "../../shared/text.js";
-export { bind } from "../../shared/topics/bindings.js";
-export { publish } from "../../shared/topics/publish.js";
+export { purgeDeletedQueues } from "../../shared/operations/sweep/garbage.js";
+export { sweep } from "../../shared/operations/sweep/sweep.js";
+export { toBytes, toText } from "../../shared/base/text.js";
+export { bind } from "../../shared/enqueue/bindings.js";
+export { publish } from "../../shared/enqueue/publish.js";
+
+export const submit = async (engine, queue, request) =>
+  (await submitToQueues(engine, [queue], request))[0];

@@ -210,8 +210,7 @@ test("a deleted queue's blobs go even if their list starts with an empty page", 
   expect(store.blobs.all()).toEqual([]);
 });
 
-// A moved job without a key keeps its id, and a lease listens for changes by id alone.
-test.fails("a moved job keeps its lease when its original is removed", async () => {
+test("a moved job keeps its lease when its original is removed", async () => {
   const handler = ({ signal }) => sleep(clock, 1000).then(() => signal.throwIfAborted());
   const { clock, store, engine, declare, jobOf } = setUp({ handler });
   await declare();
@@ -226,8 +225,7 @@ test.fails("a moved job keeps its lease when its original is removed", async () 
   expect(await jobOf(job)).toMatchObject({ state: "done", attempt: 1, interruptions: 0 });
 });
 
-// The job does not name its target, and a queue's settings are first stored by a sweep.
-test.fails("a hand-over that is owed is made after its queue has left the code", async () => {
+test("a hand-over that is owed is made after its queue has left the code", async () => {
   const { clock, store, engine, deliverTo } = setUp();
   const handed = defineQueue({ name: "side", handler() {} });
   const handler = () => Promise.reject(new Error("No."));
@@ -246,8 +244,7 @@ test.fails("a hand-over that is owed is made after its queue has left the code",
   expect(store.table.partitions().filter((name) => /^.\|side$/.test(name))).toHaveLength(1);
 });
 
-// A repeat of a move knows that the copy was made only by finding it.
-test.fails("a move that was cut short does not bring back a copy that was discarded", async () => {
+test("a move that was cut short does not bring back a copy that was discarded", async () => {
   let runs = 0;
   const handler = () => Promise.reject(new Error(`Run ${++runs} fails.`));
   const { clock, store, engine, other, declare } = setUp({ handler, attempts: 1 });

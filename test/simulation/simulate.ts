@@ -112,7 +112,7 @@ async function live(world: World, ledger: Ledger, users: Users) {
 
 /** A dead job holds its order key until an operator steps in. */
 async function unblock(ledger: Ledger, users: Users) {
-  const blocked = ledger.unfinished().filter(({ job }) => job.behind);
+  const blocked = ledger.unfinished().filter(({ job }) => job.blocked);
   for (const queue of new Set(blocked.map((entry) => entry.queue))) {
     const dead = ledger
       .stored()

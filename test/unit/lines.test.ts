@@ -39,7 +39,7 @@ test("cancelling a group passes its order key to none of its jobs, however many"
   await send(1, { orderKey: "a", data: "kept" });
   let promoted = 0;
   engine.changes.on("lines", ({ before }) => {
-    if (before?.group === "mistake" && before.sequence! > 0 && !before.behind) promoted++;
+    if (before?.group === "mistake" && before.sequence! > 0 && !before.blocked) promoted++;
   });
   let [total, cursor] = [0, undefined as string | undefined];
   do {

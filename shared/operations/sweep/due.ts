@@ -10,6 +10,7 @@ import { REMOVE, type Change } from "../../records/commit.js";
 import { scanShards } from "../../records/indexes.js";
 import { idOf, rangeUntil, readJobs } from "../../records/rows.js";
 import type { KeyRange } from "../../storage/scan.js";
+import { removeOriginal } from "../move-steps.js";
 import { resumeMove } from "../move.js";
 
 const ROWS_PER_SHARD = 100;
@@ -66,6 +67,7 @@ export function removePastRetention(
       ? REMOVE
       : undefined;
   return forDueJobs(engine, queue, rangeUntil(state, cutoff), async (id, known) => {
+    if (known.job.movedFrom) await removeOriginal(engine, queue, known.job);
     return (await changeJob(engine, queue, { id, known, decide })).changed;
   });
 }

@@ -163,10 +163,10 @@ export class Ledger {
         ? this.entryOf(old.incarnation, queueOf(storageName))
         : this.#inserted(storageName, job);
       Object.assign(entry, { job: job ?? old, removed: !job, changedAt: world.now });
-      if (old?.behind && !job?.behind) entry.promotedByOld = world.caller.instance.build.old;
+      if (old?.blocked && !job?.blocked) entry.promotedByOld = world.caller.instance.build.old;
       if (job?.state === "running") this.#held(entry, deleted);
-      const run = job?.verdict && old?.state === "running" && this.runs.get(job.id + job.holder);
-      if (run) run.recorded = job.verdict;
+      const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
+      if (run) run.recorded = job.lastResult;
       if (deleted) continue;
       if (run) this.steps.recorded(run);
       if (job?.cancelRequested) world.count("job stopped by its group's cancel");
@@ -245,6 +245,13 @@ export class Ledger {
   }
 
   /** A producer has been told that `text` is kept as this job. */
+  /** The job that last had this id, for a reply that gives only the id. */
+  latestJob(queue: string, id: string) {
+    const entry = this.entries.findLast((entry) => entry.queue === queue && entry.job.id === id);
+    this.world.check(entry, "an accepted job is stored", id);
+    return entry.job;
+  }
+
   accepted({ job, queue, duplicate }: Accepted, text: string) {
     const entry = this.entryOf(job.incarnation, queue.name);
     const kept = entry && (entry.text === text || !entry.text);
@@ -301,9 +308,9 @@ export class Ledger {
 const queueOf = (storageName: string) => storageName.split(".")[0];
 
 function describe(job: Job, removed: boolean) {
-  const { state, reason, verdict, holder, attempt, orderKey, sequence, behind, handover } = job;
+  const { state, reason, lastResult, holder, attempt, orderKey, sequence, blocked, handover } = job;
   const marks = { movingTo: job.movingTo, cancelRequested: job.cancelRequested };
-  const shown = { reason, verdict, holder, attempt, orderKey, sequence, behind, handover };
+  const shown = { reason, lastResult, holder, attempt, orderKey, sequence, blocked, handover };
   const time = ((job.leaseEnd ?? job.runAt) - START) / 1000;
   return `${job.id.slice(0, 6)} ${removed ? "removed" : state} ${time} ${JSON.stringify({ ...shown, ...marks })}`;
 }

@@ -25,7 +25,7 @@ export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
   original.copy = copy;
   world.count(`moved ${state} job`);
   if (!renames(world.plan)) world.count("move from a paused queue");
-  if (orderKey !== undefined && copy.job.behind) world.count(`moved ${state} follower`);
+  if (orderKey !== undefined && copy.job.blocked) world.count(`moved ${state} follower`);
   if (copy.job.steps.length > 0) world.count("moved job with steps");
 }
 

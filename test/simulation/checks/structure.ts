@@ -29,7 +29,7 @@ function expectedPointers(job: Job) {
   const time =
     { queued: job.movingTo ? NEVER : job.runAt, running: job.leaseEnd }[job.state] ??
     job.finishedAt;
-  const waits = job.behind && inLine(job);
+  const waits = job.blocked && inLine(job);
   return [
     waits && `behind ${hashOf(job.orderKey)} ${job.sequence}`,
     (!waits || job.state === "dead") && `${job.state} ${time}`,
@@ -80,8 +80,8 @@ export function checkShard(world: World, partition: string) {
       Number(tail?.key.split("|")[3]) > line.at(-1).sequence &&
       line.every((job, i) =>
         i === 0
-          ? !job.behind
-          : job.behind && job.state !== "running" && job.sequence > line[i - 1].sequence,
+          ? !job.blocked
+          : job.blocked && job.state !== "running" && job.sequence > line[i - 1].sequence,
       );
     world.check(sound, "a line's first job leads it, and all others wait behind", orderKey);
   }

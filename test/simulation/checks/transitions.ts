@@ -93,9 +93,9 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   const textOf = (value: StoredJson) =>
     typeof value === "string" ? value : toText(world.store.blobs.peek(value.blob).bytes);
 
-  if (job.holder === undefined || job.verdict === "interrupted") {
+  if (job.holder === undefined || job.lastResult === "interrupted") {
     world.count("lease expired");
-    check(old.leaseEnd <= world.now + world.skewMs || job.verdict, "a live lease is not taken");
+    check(old.leaseEnd <= world.now + world.skewMs || job.lastResult, "a live lease is not taken");
     check(!world.calm || queue === "pull", "no lease is lost without a fault");
     return check(spent === "0,0,1", "an interruption is no failure");
   }
@@ -108,15 +108,15 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   check(own, "a superseded holder records nothing");
   if (job.state === "running") return check(spent === "0,0,0", "a renewal costs nothing");
 
-  world.count(`verdict: ${job.verdict}`);
+  world.count(`verdict: ${job.lastResult}`);
   if (run.timedOut) world.count("timed out");
-  if (job.verdict === "released") check(!run.startedAt, "only a job that never ran is released");
-  if (job.verdict === "released" || job.verdict === "postponed") {
+  if (job.lastResult === "released") check(!run.startedAt, "only a job that never ran is released");
+  if (job.lastResult === "released" || job.lastResult === "postponed") {
     check(spent === "-1,0,0", "waiting costs no attempt");
   } else if (job.state !== "done" && entry.text) {
     check(run.threw || run.timedOut, "only a handler's own failure costs an attempt");
   }
-  if (job.verdict === "failed" || job.verdict === "requeued") {
+  if (job.lastResult === "failed" || job.lastResult === "requeued") {
     const spentAll = job.failures === (world.settingsOf(queue)?.attempts ?? 15);
     check(spent === "0,1,0" && spentAll === (job.state === "dead"), "a job gets all its attempts");
   }

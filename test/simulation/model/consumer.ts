@@ -29,11 +29,12 @@ async function work(world: World, ledger: Ledger, job: ReceivedJob) {
   run.active = false;
   if (move === "kill") return;
 
+  // 0.1.0 calls an error a fault.
   const fault = { message: run.holder };
   const verdict = {
-    fail: { type: "failed", fault },
-    permanent: { type: "dead", reason: "permanent", fault },
-    later: { type: "requeued", fault, retrySeconds: 1 },
+    fail: { type: "failed", fault, error: fault },
+    permanent: { type: "dead", reason: "permanent", fault, error: fault },
+    later: { type: "requeued", fault, error: fault, retrySeconds: 1 },
   }[move];
   run.threw = verdict !== undefined;
   const settle = onQueue((engine, queue, code) =>
@@ -49,7 +50,7 @@ async function work(world: World, ledger: Ledger, job: ReceivedJob) {
 /** To keep schedules short, it polls only while its queue has something to wait for. */
 export async function consume(world: World, ledger: Ledger, until: () => boolean) {
   const open = () =>
-    ledger.unfinished().filter(({ queue, job }) => queue === "pull" && !job.behind);
+    ledger.unfinished().filter(({ queue, job }) => queue === "pull" && !job.blocked);
   while (!until()) {
     await world.sleep(world.upTo(3000));
     if (open().length === 0) continue;

@@ -60,10 +60,11 @@ export class Users {
     const items = [...planned, ...added].map((item, i) => this.#item(item, `${name}.${i}`));
     const reply = await insist(world, 1 + world.upTo(2), async (engine, code, { main }) => {
       const target = await code.requireQueue(engine, queue === "work" ? main : queue);
-      return code.submitMany(
-        engine,
-        target,
-        items.map((item) => code.submissionOf(item)),
+      const { jobs } = await code.sendMany(engine, target.name, items);
+      return jobs.map(({ id, duplicate, error }) =>
+        error
+          ? new code.Refusal(error.code, error.detail)
+          : { job: ledger.latestJob(target.name, id), queue: target, duplicate },
       );
     });
     const places = new Map<string, number>();
@@ -188,9 +189,6 @@ export class Users {
   }
 
   discard(action) {
-    // A move that was cut short knows its copy only while that exists, and would make another.
-    const moving = this.ledger.stored().some(({ job }) => job.movingTo);
-    if (moving && action.queue === "next") return;
     return this.manage("discard", action);
   }
 
