@@ -17,6 +17,7 @@ import { INLINE_BYTES, putBlob } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
 import { reserveRoom, type Room } from "./capacity.js";
 import type { NewJob, SubmitOptions } from "./new-job.js";
+import { runTimes } from "./run-times.js";
 
 export type SubmitResult = Accepted | Refusal;
 
@@ -26,6 +27,8 @@ const LABELLED_PACK_JOBS = 25;
 interface Item {
   newJob: NewJob;
   position: number;
+  /** Takes the place of "now" as the job's `runAt`. */
+  dueAt?: number;
 }
 
 /** It has two phases, `check` and `store`, so that a publish can check every queue first. */
@@ -90,7 +93,12 @@ export class Insert {
     return this.results.map((result) => (result instanceof Refusal ? result : undefined));
   }
 
-  store(): Promise<SubmitResult[]> {
+  /** `following` is how many more items of the same batch are still to come. */
+  store(following = 0): Promise<SubmitResult[]> {
+    const now = this.engine.clock.now();
+    const due = this.#items.filter(({ newJob }) => newJob.runAt <= now);
+    const times = runTimes(this.engine, this.queue, due.length, following);
+    due.forEach((item, i) => (item.dueAt = times[i]));
     const jobs = this.#items.map(({ newJob }) => ({ id: newJob.input.id }));
     return traced("send", this.queue.name, jobs, (traceparent) => this.#store(traceparent));
   }
@@ -148,6 +156,7 @@ export class Insert {
         tried.push(incarnation);
         const payload = payloads[i] as Job["payload"];
         const job = create({ ...input, payload }, incarnation, runAt, now);
+        job.runAt = item.dueAt ?? job.runAt;
         return dead ? die({ ...job, orderKey: undefined }, dead.reason, dead, queue, now) : job;
       };
       const { current } = await commit(engine, queue, { id: input.id, known: null, decide });

@@ -70,7 +70,8 @@ export async function submitBatch(
     const insert = await prepare(engine, queue, slice, options);
     try {
       await insert.check({ thorough: false });
-      for (const [i, result] of (await insert.store()).entries()) {
+      const results = await insert.store(batch.length - start - slice.length);
+      for (const [i, result] of results.entries()) {
         if (result instanceof Refusal) {
           const { status, code, message: detail } = result;
           if (code === "queue_full" && orderKeyOf(slice[i])) full.set(orderKeyOf(slice[i]), result);
