@@ -1,13 +1,32 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
+/** The tests that need no build, emulator or browser. */
+const FAST = [
+  "test/{unit,routes}/**/*.test.ts",
+  "test/memory/!(package).test.ts",
+  "test/simulation/{regressions,sample}.test.ts",
+  "test/storage/{connection,limits,manual-clock,memory,requests}.test.ts",
+  "test/{cli/records,client/transport,host/log,host/rules,webhooks/rules}.test.ts",
+];
+
 export default defineConfig({
   test: {
-    include: ["test/**/*.test.ts"],
-    globalSetup: "test/support/build.ts",
     // Most tests wait on other processes, so more workers than cores finish sooner.
     maxWorkers: Math.max(3, availableParallelism() - 1),
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    projects: [
+      { extends: true, test: { name: "fast", include: FAST } },
+      {
+        extends: true,
+        test: {
+          name: "built",
+          include: ["test/**/*.test.ts"],
+          exclude: FAST,
+          globalSetup: "test/support/build.ts",
+        },
+      },
+    ],
   },
 });

@@ -6,7 +6,9 @@ import { runModule } from "./examples.js";
 const range = (length) => Array.from({ length }, (_, i) => i);
 
 const inNode = (script) =>
-  runModule(`import { createMemoryQueue } from "quayside/memory"; ${script}`);
+  runModule(`import { createMemoryQueue } from "./shared/memory/index.js"; ${script}`, {
+    NODE_OPTIONS: "--import tsx",
+  });
 
 it("runs messages in the order added, and finishes once", async () => {
   const seen = [];

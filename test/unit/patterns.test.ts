@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { matches } from "../../../shared/model/patterns.js";
+import { matches } from "../../shared/model/patterns.js";
 
 function oracle([part, ...rest], words) {
   if (part === undefined) return words.length === 0;

@@ -1,0 +1,12 @@
+import { expect, test } from "vitest";
+import { runSeeds } from "./run.js";
+
+/** Far from the seeds of simulation.test.ts, so that `npm test` runs no schedule twice. */
+const FIRST_SEED = 1_000_000;
+const SCHEDULES = 200;
+
+test(`the promises hold in a sample of ${SCHEDULES} schedules`, { timeout: 600_000 }, async () => {
+  const { passed, skipped, failures } = await runSeeds(FIRST_SEED, SCHEDULES);
+  expect(failures).toEqual([]);
+  expect(passed + skipped).toBe(SCHEDULES);
+});
