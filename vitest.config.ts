@@ -7,7 +7,7 @@ const FAST = [
   "test/memory/!(package).test.ts",
   "test/simulation/{regressions,sample}.test.ts",
   "test/storage/{connection,limits,manual-clock,memory,requests}.test.ts",
-  "test/{cli/records,client/transport,host/log,host/rules,webhooks/rules}.test.ts",
+  "test/{client/transport,host/log,host/rules,webhooks/rules}.test.ts",
 ];
 
 export default defineConfig({

@@ -1,13 +1,12 @@
-import { afterAll, beforeAll } from "vitest";
-import { startAzurite } from "../support/azurite.js";
-import { fixture, startHost } from "../support/host.js";
+import { beforeAll } from "vitest";
+import { fixture } from "../support/host.js";
+import { useAzurite } from "../support/use-azurite.js";
 
 export const KEY = "host-key-of-the-tests";
 
 /** Serves the client's fixture app, with keys required, for the tests of one file. */
 export function useApp({ routePrefix = "", args = [] } = {}) {
-  let azurite;
-  let host;
+  const azurite = useAzurite();
   let queues = 0;
 
   const app = {
@@ -38,18 +37,12 @@ export function useApp({ routePrefix = "", args = [] } = {}) {
   };
 
   beforeAll(async () => {
-    azurite = await startAzurite();
-    host = await startHost({
+    const host = await azurite.startHost({
       app: fixture("client-app"),
-      storage: azurite.connectionString,
       env: { ROUTE_PREFIX: routePrefix || undefined },
       args: ["--key", `host=${KEY}`, "--port", "0", ...args],
     });
     app.url = host.url;
-  });
-  afterAll(async () => {
-    await host?.kill();
-    await azurite?.stop();
   });
   return app;
 }

@@ -1,14 +1,14 @@
-import { afterAll, beforeAll } from "vitest";
-import { apiAt, FAST_POLLING, type Api } from "../support/api.js";
-import { startAzurite } from "../support/azurite.js";
-import { fixture, startHost } from "../support/host.js";
+import { beforeAll } from "vitest";
+import { FAST_POLLING, type Api } from "../support/api.js";
+import { fixture } from "../support/host.js";
 import { until } from "../support/wait.js";
+import { useAzurite } from "../support/use-azurite.js";
 
 /** Runs a deployment that has `queues`, and leaves each with a done, a dead and two waiting jobs. */
-async function deployEarlier(storage: string, queues: string[]) {
+async function deployEarlier(azurite, queues: string[]) {
   const env = { ...FAST_POLLING, FORMER_QUEUES: queues.join() };
-  const host = await startHost({ app: fixture("dashboard-app"), storage, env });
-  const api = apiAt(host.url);
+  const host = await azurite.startHost({ app: fixture("dashboard-app"), env });
+  const { api } = host;
   try {
     for (const queue of queues) {
       const send = async (query: string, data = {}) =>
@@ -26,7 +26,8 @@ async function deployEarlier(storage: string, queues: string[]) {
 
 /** Serves the fixture app for the tests of one suite. `retired` names queues that it once had. */
 export function useApp({ env = {}, args = [] as string[], retired = [] as string[] } = {}) {
-  let azurite, host;
+  const azurite = useAzurite();
+  let host;
   let queues = 0;
   const app = {
     url: "",
@@ -57,20 +58,14 @@ export function useApp({ env = {}, args = [] as string[], retired = [] as string
     },
   };
   beforeAll(async () => {
-    azurite = await startAzurite();
-    if (retired.length > 0) await deployEarlier(azurite.connectionString, retired);
-    host = await startHost({
+    if (retired.length > 0) await deployEarlier(azurite, retired);
+    host = await azurite.startHost({
       app: fixture("dashboard-app"),
-      storage: azurite.connectionString,
       env: { ...FAST_POLLING, ...env },
       args,
     });
     app.url = host.url;
-    app.api = apiAt(host.url);
-  });
-  afterAll(async () => {
-    await host?.kill();
-    await azurite?.stop();
+    app.api = host.api;
   });
   return app;
 }

@@ -1,12 +1,12 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { apiAt } from "../support/api.js";
-import { startAzurite } from "../support/azurite.js";
 import { fixture } from "../support/host.js";
 import { hostForTest } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
+
+const azurite = useAzurite();
 
 test("ordered events that meet a full queue keep their order when the batch is repeated", async () => {
-  const azurite = await startAzurite();
-  onTestFinished(() => azurite.stop());
   const env = { HOOK_SECRET: "a secret" };
   const storage = azurite.connectionString;
   const api = apiAt((await hostForTest({ app: fixture("host-routes"), storage, env })).url);

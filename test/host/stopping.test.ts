@@ -1,15 +1,13 @@
 import { appendFile, readFile } from "node:fs/promises";
 import path from "node:path";
 import { QueueClient } from "@azure/storage-queue";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { FAST_POLLING, newNamespace } from "../support/api.js";
-import { startAzurite, type TestAzurite } from "../support/azurite.js";
 import { until } from "../support/wait.js";
 import { hostForTest, isAlive, send, tempApp } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
 
-let azurite: TestAzurite;
-beforeAll(async () => void (azurite = await startAzurite()));
-afterAll(() => azurite?.stop());
+const azurite = useAzurite();
 
 /** Its queue function runs until the file "release" appears. */
 const APP = `

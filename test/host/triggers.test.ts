@@ -4,14 +4,12 @@ import { BlobServiceClient } from "@azure/storage-blob";
 import { QueueClient } from "@azure/storage-queue";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { connectionStringFor } from "../../cli/dev/azurite.js";
-import { startAzurite, type TestAzurite } from "../support/azurite.js";
 import { fixture, startHost, type TestHost } from "../support/host.js";
 import { until } from "../support/wait.js";
 import { send } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
 
-let azurite: TestAzurite;
-beforeAll(async () => void (azurite = await startAzurite()));
-afterAll(() => azurite?.stop());
+const azurite = useAzurite();
 
 const base64 = (body) => Buffer.from(body).toString("base64");
 let count = 0;

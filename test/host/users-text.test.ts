@@ -1,12 +1,10 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { apiAt, newNamespace, type Api } from "../support/api.js";
-import { startAzurite, type TestAzurite } from "../support/azurite.js";
 import { fixture, startHost, type TestHost } from "../support/host.js";
 import { send, utf8 } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
 
-let azurite: TestAzurite;
-beforeAll(async () => void (azurite = await startAzurite()));
-afterAll(() => azurite?.stop());
+const azurite = useAzurite();
 
 describe.each(["off", "on"])("with HTTP streams %s", (STREAMS) => {
   let host: TestHost;

@@ -2,53 +2,27 @@
  * The app as Azure runs it: with the Bicep's settings, by identity, and outside development. The
  * local host always uses an account key, so this test calls the registered functions itself.
  */
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
-import os from "node:os";
-import path from "node:path";
-import tls from "node:tls";
 import { app, HttpRequest, InvocationContext } from "@azure/functions";
-import { generate } from "selfsigned";
-import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { defineQueue, PermanentError, register } from "../../functions/index.js";
 import { createCredential } from "../../shared/storage/azure/credential.js";
 import { createAzureStore } from "../../shared/storage/azure/index.js";
-import { startAzurite } from "../support/azurite.js";
 import { root } from "../support/host.js";
 import { until } from "../support/wait.js";
 import { appSettings, query, read } from "./bicep.js";
+import { tokenFor, useAzuriteByIdentity } from "../support/use-azurite.js";
 
 vi.mock("../../shared/storage/azure/credential.js", async (original) => ({
   ...(await original()),
-  // Azurite checks a token's claims, and not its signature.
-  createCredential: vi.fn(async () => ({
-    async getToken() {
-      const now = Math.floor(Date.now() / 1000) - 60;
-      const [aud, iss] = ["https://storage.azure.com", "https://sts.windows.net/tenant/"];
-      const parts = [{ alg: "HS256" }, { aud, iss, iat: now, nbf: now, exp: now + 3600 }, "none"];
-      const encoded = parts.map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"));
-      return { token: encoded.join("."), expiresOnTimestamp: (now + 3600) * 1000 };
-    },
-  })),
+  createCredential: vi.fn(async () => ({ getToken: async () => tokenFor() })),
 }));
 
 const CLIENT_ID = "00000000-0000-0000-0000-00000000c11e";
 const functions = new Map();
-let azurite, directory, settings;
+const azurite = useAzuriteByIdentity();
+let settings;
 
 beforeAll(async () => {
-  const pems = await generate([{ name: "commonName", value: "127.0.0.1" }], {
-    algorithm: "sha256",
-    extensions: [{ name: "subjectAltName", altNames: [{ type: 7, ip: "127.0.0.1" }] }],
-  });
-  directory = await mkdtemp(path.join(os.tmpdir(), "quayside-tls-"));
-  const [cert, key] = ["cert.pem", "key.pem"].map((name) => path.join(directory, name));
-  await Promise.all([writeFile(cert, pems.cert), writeFile(key, pems.private)]);
-  azurite = await startAzurite({ args: ["--oauth", "basic", "--cert", cert, "--key", key] });
-  const { connect } = tls;
-  vi.spyOn(tls, "connect").mockImplementation((options) =>
-    connect({ ...(options as tls.ConnectionOptions), ca: pems.cert }),
-  );
-
   const endpoints = Object.entries(azurite.ports).map(([service, port]) => [
     `storage.properties.primaryEndpoints.${service}`,
     `https://127.0.0.1:${port}/devstoreaccount1/`,
@@ -75,11 +49,6 @@ beforeAll(async () => {
     handler: () => Promise.reject(new PermanentError("No.")),
   });
   register({ queues: [sizes, doomed] });
-});
-
-afterAll(async () => {
-  await azurite.stop();
-  await rm(directory, { recursive: true });
 });
 
 /** Returns what the function replied, and the lines that it logged at the level Information. */

@@ -2,7 +2,7 @@ import { spawnSync } from "node:child_process";
 import { once } from "node:events";
 import http from "node:http";
 import { build } from "esbuild";
-import { expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { bundleForBrowser, describeInBrowser, launchBrowser } from "../support/browser.js";
 import { examplesOf, runModule } from "./examples.js";
 
@@ -33,6 +33,53 @@ it("runs the examples of its page", async () => {
   const examples = examplesOf("memory.md");
   expect(examples).toHaveLength(2);
   for (const source of examples) expect((await runModule(source)).stderr).toBe("");
+});
+
+describe("a memory queue in a process of its own", () => {
+  const inNode = (script) =>
+    runModule(`import { createMemoryQueue } from "quayside/memory"; ${script}`);
+
+  it("lets the process exit when idle or stopped, but not before a retry", async () => {
+    const { stdout, stderr } = await inNode(`
+    const fail = () => { throw new Error("unheard"); };
+    createMemoryQueue(fail, { autoStart: false, messages: [1] });
+    const stopped = createMemoryQueue(fail, { attempts: 2, backoffSeconds: 3600, messages: [1] });
+    stopped.on("retry", () => stopped.stop());
+    createMemoryQueue(fail, { attempts: 2, backoffSeconds: 0.05, messages: [1] })
+      .on("finished", () => console.log("finished"));`);
+    expect(stdout).toBe("finished\n");
+    expect(stderr).toContain("unheard");
+  });
+
+  it("goes on after a listener throws, and lets timers run meanwhile", async () => {
+    const { stdout } = await inNode(`
+    process.on("uncaughtException", (error) => console.log(error.message));
+    let ticked = false;
+    setTimeout(() => (ticked = true), 20);
+    const queue = createMemoryQueue((n) => n).on("processed", (n) => {
+      if (!ticked) queue.add(n + 1);
+      if (n === 0) throw new Error("listener");
+    });
+    await queue.add(0).nextStop();
+    console.log("stopped");`);
+    expect(stdout).toBe("listener\nstopped\n");
+  });
+
+  it("keeps nothing of a message that has ended", async () => {
+    const { stdout } = await inNode(`
+    const queue = createMemoryQueue((n) => { if (n % 4 === 0) throw new Error("no"); }, { workers: 8 });
+    queue.on("error", () => {});
+    async function heapAfter(count) {
+      for (let n = 0; n < count; n++) queue.add(n);
+      await queue.nextStop();
+      gc();
+      return process.memoryUsage().heapUsed;
+    }
+    const before = await heapAfter(3000);
+    console.log(((await heapAfter(6000)) - before) / 6000);`);
+    // A job's row alone takes over 500 bytes.
+    expect(Number(stdout)).toBeLessThan(100);
+  });
 });
 
 describeInBrowser("in a page", () => {

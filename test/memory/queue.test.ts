@@ -1,14 +1,8 @@
 import { setImmediate as turn } from "node:timers/promises";
 import { expect, it, vi } from "vitest";
 import { createMemoryQueue, PermanentError, RetryAfter } from "../../shared/memory/index.js";
-import { runModule } from "./examples.js";
 
 const range = (length) => Array.from({ length }, (_, i) => i);
-
-const inNode = (script) =>
-  runModule(`import { createMemoryQueue } from "./shared/memory/index.js"; ${script}`, {
-    NODE_OPTIONS: "--import tsx",
-  });
 
 it("runs messages in the order added, and finishes once", async () => {
   const seen = [];
@@ -112,46 +106,4 @@ it("names a wrong option or event", () => {
   expect(() => createMemoryQueue(String, { maxAttempts: 2 })).toThrow("maxAttempts");
   expect(() => createMemoryQueue({})).toThrow("handler: must be a function");
   expect(() => createMemoryQueue(String).on("done", String)).toThrow('no event "done"');
-});
-
-it("lets the process exit when idle or stopped, but not before a retry", async () => {
-  const { stdout, stderr } = await inNode(`
-    const fail = () => { throw new Error("unheard"); };
-    createMemoryQueue(fail, { autoStart: false, messages: [1] });
-    const stopped = createMemoryQueue(fail, { attempts: 2, backoffSeconds: 3600, messages: [1] });
-    stopped.on("retry", () => stopped.stop());
-    createMemoryQueue(fail, { attempts: 2, backoffSeconds: 0.05, messages: [1] })
-      .on("finished", () => console.log("finished"));`);
-  expect(stdout).toBe("finished\n");
-  expect(stderr).toContain("unheard");
-});
-
-it("goes on after a listener throws, and lets timers run meanwhile", async () => {
-  const { stdout } = await inNode(`
-    process.on("uncaughtException", (error) => console.log(error.message));
-    let ticked = false;
-    setTimeout(() => (ticked = true), 20);
-    const queue = createMemoryQueue((n) => n).on("processed", (n) => {
-      if (!ticked) queue.add(n + 1);
-      if (n === 0) throw new Error("listener");
-    });
-    await queue.add(0).nextStop();
-    console.log("stopped");`);
-  expect(stdout).toBe("listener\nstopped\n");
-});
-
-it("keeps nothing of a message that has ended", async () => {
-  const { stdout } = await inNode(`
-    const queue = createMemoryQueue((n) => { if (n % 4 === 0) throw new Error("no"); }, { workers: 8 });
-    queue.on("error", () => {});
-    async function heapAfter(count) {
-      for (let n = 0; n < count; n++) queue.add(n);
-      await queue.nextStop();
-      gc();
-      return process.memoryUsage().heapUsed;
-    }
-    const before = await heapAfter(3000);
-    console.log(((await heapAfter(6000)) - before) / 6000);`);
-  // A job's row alone takes over 500 bytes.
-  expect(Number(stdout)).toBeLessThan(100);
 });

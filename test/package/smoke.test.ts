@@ -1,27 +1,21 @@
 import path from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { apiAt } from "../support/api.js";
-import { startAzurite } from "../support/azurite.js";
-import { root, startHost } from "../support/host.js";
+import { root } from "../support/host.js";
 import { attempt } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
 
-let azurite, keyed, open;
+const azurite = useAzurite();
+let keyed, open;
 
 beforeAll(async () => {
-  azurite = await startAzurite();
-  const start = (options) =>
-    startHost({ app: root, storage: azurite.connectionString, ...options });
+  const start = (options) => azurite.startHost({ app: root, ...options });
   // Neither runs the jobs of `archive`.
   const env = { AzureWebJobs_quayside_run_archive_Disabled: "true" };
   [keyed, open] = await Promise.all([
     start({ env, args: ["--key", "host=secret"] }),
     start({ env }),
   ]);
-});
-
-afterAll(async () => {
-  await Promise.all([keyed.stop(), open.stop()]);
-  await azurite.stop();
 });
 
 const smoke = (host, args = "", key = "secret") =>

@@ -1,15 +1,11 @@
 /** Faults that the simulation or a review found, each on the memory store with a manual clock. */
 import { expect, test } from "vitest";
+import { memoryApp } from "../support/memory-app.js";
 import {
   cancelJob,
-  createEngine,
-  createManualClock,
-  createMemoryStore,
   declareQueue,
-  defineApp,
   defineQueue,
   deleteQueue,
-  deliverWakeUp,
   finishJob,
   INLINE_BYTES,
   manageJobs,
@@ -24,34 +20,19 @@ import {
   sleep,
   StorageError,
   sweep,
-  toBytes,
 } from "./engine.js";
-import { QUIET } from "./model/host.js";
-import { HOST } from "./model/instance.js";
 
 const LARGE = "x".repeat(INLINE_BYTES);
 
 /** Two instances of an app with the queue "work". Wake-ups go to the first, until `deliverTo`. */
 function setUp(options = {}) {
-  const clock = createManualClock();
-  const store = createMemoryStore({ now: clock.now });
-  const app = defineApp(
-    { queues: [defineQueue({ name: "work", handler() {}, ...options })] },
-    HOST,
-  );
-  const [engine, other] = [0, 1].map(() => createEngine({ app, store, host: HOST, clock }));
-  let receiver = engine;
-  store.onSend((_, { text, visibleAt, id, insertedAt }) =>
-    clock.after(visibleAt - clock.now(), () =>
-      deliverWakeUp(receiver, "work", { id, insertedAt, bytes: toBytes(text) }, QUIET),
-    ),
-  );
+  const app = memoryApp({ queues: [defineQueue({ name: "work", handler() {}, ...options })] });
+  const { engine } = app;
+  app.listen();
   return {
-    clock,
-    store,
-    engine,
-    other,
-    deliverTo: (instance) => (receiver = instance),
+    ...app,
+    other: app.addInstance().engine,
+    deliverTo: (instance) => (app.engine = instance),
     jobOf: async ({ id }) => (await readJob(engine, { storageName: "work" }, id)).job,
     async declare(settings = {}) {
       await declareQueue(engine, "pull", { kind: "pull", ...settings });
@@ -226,12 +207,12 @@ test("a moved job keeps its lease when its original is removed", async () => {
 });
 
 test("a hand-over that is owed is made after its queue has left the code", async () => {
-  const { clock, store, engine, deliverTo } = setUp();
+  const { clock, store, log, addInstance, deliverTo } = setUp();
   const handed = defineQueue({ name: "side", handler() {} });
   const handler = () => Promise.reject(new Error("No."));
   const work = defineQueue({ name: "work", handler, attempts: 1, deadLetterQueue: "side" });
-  const [before, after] = [[work, handed], [handed]].map((queues) =>
-    createEngine({ ...engine, app: defineApp({ queues }, HOST) }),
+  const [before, after] = [[work, handed], [handed]].map(
+    (queues) => addInstance({ queues }).engine,
   );
   deliverTo(before);
   const { commit } = store.table;
@@ -240,14 +221,14 @@ test("a hand-over that is owed is made after its queue has left the code", async
   await send(before, "work", "dies");
   await clock.advance(1000);
   store.table.commit = commit;
-  await sweep(after, QUIET);
+  await sweep(after, log);
   expect(store.table.partitions().filter((name) => /^.\|side$/.test(name))).toHaveLength(1);
 });
 
 test("a move that was cut short does not bring back a copy that was discarded", async () => {
   let runs = 0;
   const handler = () => Promise.reject(new Error(`Run ${++runs} fails.`));
-  const { clock, store, engine, other, declare } = setUp({ handler, attempts: 1 });
+  const { clock, store, engine, log, other, declare } = setUp({ handler, attempts: 1 });
   await declare();
   await send(engine, "pull", "moved");
   const source = await overrideQueue(engine, "pull", { paused: true });
@@ -259,6 +240,6 @@ test("a move that was cut short does not bring back a copy that was discarded", 
   store.table.commit = commit;
   await manageJobs(engine, await requireQueue(engine, "work"), "discard", { all: true });
   await clock.advance(120_000);
-  await Promise.all([sweep(engine, QUIET), clock.advance(1000)]);
+  await Promise.all([sweep(engine, log), clock.advance(1000)]);
   expect(runs).toBe(1);
 });

@@ -1,6 +1,6 @@
 import { bindQueues } from "../../shared/app/define-queue.js";
 import { handleWakeUp } from "../../shared/app/wake-ups.js";
-import { createManualClock } from "../../shared/base/manual-clock.js";
+import { createManualClock, settle } from "../../shared/base/manual-clock.js";
 import { toBytes } from "../../shared/base/text.js";
 import { createEngine } from "../../shared/engine/engine.js";
 import { serverFor } from "../../shared/http/index.js";
@@ -10,35 +10,42 @@ import { wakeQueueName } from "../../shared/notify/wake.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { apiAt } from "./api.js";
 
+export const ORIGIN = "http://127.0.0.1";
 const HOST = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, development: false };
 
 /**
  * An app on the memory store, with the real routes and a clock that the test moves. `deploy`
- * replaces its code and keeps its storage. Jobs run only during `advance`.
+ * replaces its code and keeps its storage. Jobs run only during `advance`, or after `listen`.
+ * With `random`, the store's pages are at times short or empty.
  */
-export function memoryApp(options, start = "2031-03-01T00:00:00Z") {
+export function memoryApp(options, start = "2031-03-01T00:00:00Z", random?: () => number) {
   const clock = createManualClock(Date.parse(start));
-  const store = createMemoryStore({ now: clock.now });
+  const store = createMemoryStore({ now: clock.now, random });
   const logs: string[] = [];
   const log = { log: (line) => logs.push(line), warn: (line) => logs.push(line) };
 
-  async function serve(url, init) {
-    const request = new Request(url, init);
-    const address = new URL(url);
-    const role = ROLES.find((name) => AREAS[name].includes(address.pathname.split("/")[2]));
-    const read = async () => new Uint8Array(await request.arrayBuffer());
-    const incoming = { method: request.method, url: address, headers: request.headers, read };
-    const reply = await serverFor(app.engine, "/api", role, ROLES)(incoming, log);
-    return new Response(reply.body, reply);
+  /** A `fetch` and an `api` that call the routes of the engine that `engineOf` then gives. */
+  function routesOf(engineOf) {
+    async function fetch(url, init) {
+      const request = new Request(url, init);
+      const address = new URL(url);
+      const role = ROLES.find((name) => AREAS[name].includes(address.pathname.split("/")[2]));
+      const read = async () => new Uint8Array(await request.arrayBuffer());
+      const incoming = { method: request.method, url: address, headers: request.headers, read };
+      const reply = await serverFor(engineOf(), "/api", role, ROLES)(incoming, log);
+      return new Response(reply.body, reply);
+    }
+    return { fetch, api: apiAt(ORIGIN, {}, fetch) };
   }
 
   async function poll() {
-    for (const owner of [undefined, ...app.engine.app.queues.keys()]) {
-      const queue = store.queue(wakeQueueName("quayside", owner));
+    const { engine } = app;
+    for (const owner of [undefined, ...engine.app.queues.keys()]) {
+      const queue = store.queue(wakeQueueName(engine.app.namespace, owner));
       for (let messages; (messages = await queue.receive(32, 600)).length > 0;) {
         for (const message of messages) {
           const delivery = { ...message, bytes: toBytes(message.text) };
-          void handleWakeUp(app.engine, owner, delivery, log).then(
+          void handleWakeUp(engine, owner, delivery, log).then(
             () => queue.delete(message),
             (error) => logs.push(String(error)),
           );
@@ -52,12 +59,18 @@ export function memoryApp(options, start = "2031-03-01T00:00:00Z") {
     store,
     log,
     logs,
+    /** The instance that serves `api` and gets the wake-ups. A test may put another here. */
     engine: undefined,
-    fetch: serve,
-    api: apiAt("http://127.0.0.1", {}, serve),
+    ...routesOf(() => app.engine),
     deploy(next) {
-      app.engine = createEngine({ app: defineApp(next, HOST), host: HOST, store, clock });
+      app.engine = app.addInstance(next).engine;
       bindQueues(app.engine);
+    },
+    /** Another instance on the same storage, which runs the same code unless `code` is given. */
+    addInstance(code?) {
+      const definitions = code ? defineApp(code, HOST) : app.engine.app;
+      const engine = createEngine({ app: definitions, host: HOST, store, clock });
+      return { engine, ...routesOf(() => engine) };
     },
     /** Lets time pass while the host polls its queues, five times a second. */
     async advance(seconds) {
@@ -66,11 +79,17 @@ export function memoryApp(options, start = "2031-03-01T00:00:00Z") {
         await clock.advance(200);
       }
     },
+    /** From now on, delivers each wake-up at the moment it is due, whatever moves the clock. */
+    listen() {
+      const pollFor = ({ visibleAt }) => clock.after(visibleAt - clock.now(), poll);
+      for (const name of store.queueNames()) store.queue(name).messages().forEach(pollFor);
+      store.onSend((_, message) => pollFor(message));
+    },
     /** Lets time pass until a request that waits on the clock is answered. */
     async until(promise) {
       let settled = false;
       void promise.finally(() => (settled = true)).catch(() => {});
-      while (!settled) await clock.advance(100);
+      for (await settle(); !settled;) await clock.advance(100);
       return promise;
     },
   };

@@ -1,20 +1,20 @@
 import { SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import parsePrometheus from "parse-prometheus-text-format";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { apiAt, type Api } from "../support/api.js";
-import { startAzurite, type TestAzurite } from "../support/azurite.js";
-import { fixture, startHost, type TestHost } from "../support/host.js";
+import { fixture, type TestHost } from "../support/host.js";
 import { until } from "../support/wait.js";
+import { useAzurite } from "../support/use-azurite.js";
 
 const TRACE = "4bf92f3577b34da6a3ce929d0e0e4736";
-let azurite: TestAzurite;
+const azurite = useAzurite();
 let hosts: TestHost[];
 let api: Api;
 let sent: string;
 let failed: string;
 
 const start = (env = {}) =>
-  startHost({ app: fixture("telemetry"), storage: azurite.connectionString, env });
+  azurite.startHost({ app: fixture("telemetry"), storage: azurite.connectionString, env });
 const exported = async () => (await api.get("/exported")).body;
 const spanOf = (name: string, id: string) =>
   until(async () =>
@@ -24,7 +24,6 @@ const spanOf = (name: string, id: string) =>
   );
 
 beforeAll(async () => {
-  azurite = await startAzurite();
   // The second instance runs no jobs, as an HTTP instance on the Flex plan does not.
   hosts = await Promise.all([start(), start({ AzureWebJobs_quayside_run_mail_Disabled: "true" })]);
   api = apiAt(hosts[0]!.url);
@@ -33,11 +32,6 @@ beforeAll(async () => {
   failed = (await api.post("/queues/mail/jobs", { to: "private-address", fail: true })).body.id;
   await api.post("/queues/mail/jobs?delay=3600", { to: "later" });
   await Promise.all([sent, failed].map((id) => api.ended("mail", id)));
-});
-
-afterAll(async () => {
-  await Promise.all(hosts.map((host) => host.kill()));
-  await azurite.stop();
 });
 
 test("a job's span links to the request that submitted it, and holds the handler's spans", async () => {

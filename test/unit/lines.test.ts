@@ -1,24 +1,17 @@
 import { expect, test } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { sendMany } from "../../shared/app/send.js";
-import { createManualClock } from "../../shared/base/manual-clock.js";
-import { createEngine } from "../../shared/engine/engine.js";
 import { receive } from "../../shared/execution/pull/receive.js";
 import { finishJob } from "../../shared/execution/pull/settle.js";
-import { defineApp } from "../../shared/model/app.js";
 import { manageJobs } from "../../shared/operations/manage.js";
 import { queueStatus } from "../../shared/operations/status.js";
 import { requireQueue } from "../../shared/records/queues.js";
-import { createMemoryStore } from "../../shared/storage/memory.js";
-
-const HOST = { timeoutSeconds: 600, pollingSeconds: 2, decodesMessages: false, development: false };
+import { memoryApp } from "../support/memory-app.js";
 
 /** A queue whose jobs start only when the test takes them. */
 async function newQueue() {
-  const clock = createManualClock(Date.parse("2031-01-01T10:00Z"));
-  const app = defineApp({ queues: [defineQueue({ name: "lines", handler() {} })] }, HOST);
-  const store = createMemoryStore({ now: clock.now });
-  const engine = createEngine({ app, store, clock, host: HOST });
+  const queues = [defineQueue({ name: "lines", handler() {} })];
+  const { clock, engine } = memoryApp({ queues }, "2031-01-01T10:00Z");
   const queue = await requireQueue(engine, "lines");
   return {
     clock,

@@ -1,9 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { send, sendMany } from "../../shared/app/send.js";
-import { createManualClock } from "../../shared/base/manual-clock.js";
-import { createEngine } from "../../shared/engine/engine.js";
-import { defineApp } from "../../shared/model/app.js";
 import { claim, settle } from "../../shared/model/transitions.js";
 import { listJobs } from "../../shared/operations/lookup.js";
 import { cancelJob } from "../../shared/operations/manage.js";
@@ -12,18 +9,16 @@ import { commit, REMOVE } from "../../shared/records/commit.js";
 import { rangeAfter, scanShard, visitRows } from "../../shared/records/indexes.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { idOf, indexRange, readJob } from "../../shared/records/rows.js";
-import { createMemoryStore } from "../../shared/storage/memory.js";
 import { scan } from "../../shared/storage/scan.js";
-
-const host = { timeoutSeconds: 600, pollingSeconds: 2, decodesMessages: false, development: false };
+import { memoryApp } from "../support/memory-app.js";
 
 /** Two instances, and `count` keyed jobs that the first has stored. */
 async function stored(count: number) {
-  const clock = createManualClock();
   let pages = 0;
-  const store = createMemoryStore({ now: clock.now, random: () => (++pages * 0.618) % 1 });
-  const app = defineApp({ queues: [defineQueue({ name: "work", handler() {} })] }, host);
-  const [engine, other] = [0, 1].map(() => createEngine({ app, store, host, clock }));
+  const random = () => (++pages * 0.618) % 1;
+  const queues = [defineQueue({ name: "work", handler() {} })];
+  const { store, engine, addInstance } = memoryApp({ queues }, undefined, random);
+  const other = addInstance().engine;
   const items = Array.from({ length: count }, (_, n) => ({ data: n, key: `k${n}` }));
   const ids = (await sendMany(engine, "work", items)).jobs.map(({ id }) => id);
   const queue = await requireQueue(engine, "work");

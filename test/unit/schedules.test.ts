@@ -1,26 +1,18 @@
 import { describe, expect, test } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
-import { createManualClock } from "../../shared/base/manual-clock.js";
-import { createEngine } from "../../shared/engine/engine.js";
 import { runSchedules } from "../../shared/features/schedules.js";
-import { defineApp } from "../../shared/model/app.js";
 import { listJobs } from "../../shared/operations/lookup.js";
 import { requireQueue } from "../../shared/records/queues.js";
-import { createMemoryStore } from "../../shared/storage/memory.js";
+import { memoryApp } from "../support/memory-app.js";
 
-const HOST = { timeoutSeconds: 600, pollingSeconds: 2, decodesMessages: false, development: false };
 const MINUTE = 60_000;
 
 /** Two instances that sweep side by side, from `start` on. */
 function scheduled(cron: string, timeZone: string | undefined, start: string) {
-  const clock = createManualClock(Date.parse(start));
-  const store = createMemoryStore({ now: clock.now });
   const queues = [defineQueue({ name: "ticks", handler() {} })];
-  const app = defineApp(
-    { queues, schedules: [{ name: "s", cron, timeZone, queue: "ticks" }] },
-    HOST,
-  );
-  const boot = () => [0, 1].map(() => createEngine({ app, store, clock, host: HOST }));
+  const schedules = [{ name: "s", cron, timeZone, queue: "ticks" }];
+  const { clock, addInstance } = memoryApp({ queues, schedules }, start);
+  const boot = () => [0, 1].map(() => addInstance().engine);
   let engines = boot();
   return {
     async runFor(minutes: number, step = 5) {
@@ -96,6 +88,6 @@ test.each([
 ])("%j stops start-up", (schedule, message) => {
   const queues = [defineQueue({ name: "ticks", handler() {} })];
   expect(() =>
-    defineApp({ queues, schedules: [{ name: "s", queue: "ticks", ...schedule }] }, HOST),
+    memoryApp({ queues, schedules: [{ name: "s", queue: "ticks", ...schedule }] }),
   ).toThrow(message);
 });

@@ -1,108 +1,153 @@
 import { describe, expect, test } from "vitest";
 import { until } from "../../support/wait.js";
-import { expectProblem, messages, useRig } from "./rig.js";
+import { messages, times, useRig } from "./rig.js";
 
 const rig = useRig({
   queues: {
-    jobs: { attempts: 3, backoffSeconds: 0, leaseSeconds: 6 },
-    children: {},
-    payments: { schema: true },
+    doubling: { attempts: 4, backoffs: [0.5, 1, 2] },
+    patient: { backoffSeconds: 4 },
+    jobs: { leaseSeconds: 6 },
+    listed: {},
+    once: { attempts: 1 },
+    hasty: { attempts: 2, backoffSeconds: 0, timeoutSeconds: 2 },
   },
 });
-const cancel = (id: string, api = rig.api) => api.delete(`/queues/jobs/jobs/${id}`);
 
-describe.concurrent("cancelling", () => {
-  test("a queued job keeps it from running, and keeps its key taken", async () => {
-    const id = await rig.submit("jobs", "x", "?key=regret&delay=3600");
-    const reply = await cancel(id);
-    expect([reply.status, reply.body.state]).toEqual([200, "cancelled"]);
-    expect((await cancel(id)).body).toEqual(reply.body);
-    const again = await rig.api.post("/queues/jobs/jobs?key=regret", "x");
-    expectProblem(again, 409, "job_cancelled", /regret.*cancelled/);
-    expect(rig.events(id)).toEqual([]);
+/** The milliseconds between a job's runs. */
+function gaps(id: string) {
+  const starts = rig.events(id).map(({ at }) => at);
+  return starts.slice(1).map((at, n) => at - starts[n]);
+}
+
+describe.concurrent("a failed attempt", () => {
+  test("is retried on its queue's schedule, and stays in the history", async () => {
+    const job = await rig.run("doubling", { do: "fail", errors: ["E1", "E2", "E3"] });
+    expect(job).toMatchObject({ state: "done", attempt: 4, result: "recovered" });
+    expect(messages(job)).toEqual(["E1", "E2", "E3"]);
+    expect(gaps(job.id).map((gap, n) => gap >= 500 * 2 ** n)).toEqual([true, true, true]);
+    expect(rig.events(job.id).map(({ attempt }) => attempt)).toEqual([1, 2, 3, 4]);
+    expect(new Set(rig.events(job.id).map((run) => run.idempotencyKey)).size).toBe(1);
   });
 
-  test("a running job aborts its signal, even from another instance", async () => {
+  test("on another queue waits for that queue's back-off", async () => {
+    const job = await rig.run("patient", { do: "fail", errors: ["E1"] });
+    expect(job.state).toBe("done");
+    expect(gaps(job.id)[0]).toBeGreaterThanOrEqual(4000);
+  });
+
+  test("by a PermanentError is the last", async () => {
+    const job = await rig.run("patient", { do: "reject", message: "No such customer." });
+    expect(job).toMatchObject({ state: "dead", reason: "permanent", attempt: 1 });
+    expect(messages(job)).toEqual(["No such customer."]);
+  });
+
+  test("is not what RetryAfter costs", async () => {
+    const { gate, open } = rig.gate();
+    const id = await rig.submit("once", { do: "postpone", seconds: 1, gate });
+    await until(() => rig.events(id).length >= 3);
+    open();
+    expect(await rig.api.ended("once", id)).toMatchObject({
+      state: "done",
+      attempt: 1,
+      errors: [],
+    });
+    expect(Math.min(...gaps(id))).toBeGreaterThanOrEqual(1000);
+  });
+
+  test.for([
+    ["throwOdd", "undefined", /undefined/],
+    ["throwOdd", "null", /null/],
+    ["throwOdd", "text", /^just text$/],
+    ["throwOdd", "object", /"code":7/],
+    ["throwOdd", "circular", /threw/],
+    ["throwOdd", "cause", /fetch failed: connection refused/],
+    ["throwOdd", "long", /^語{100,2000}…$/],
+  ])("has a message after %s with %s", async ([action, value, message]) => {
+    const job = await rig.run("once", { do: action, value });
+    expect(job).toMatchObject({ state: "dead", reason: "exhausted" });
+    expect(messages(job)).toEqual([expect.stringMatching(message)]);
+  });
+});
+
+describe.concurrent("a job that outlasts its timeout", () => {
+  test("is aborted and retried, while its neighbours finish once", async () => {
+    const hanging = { do: "hold", gate: "never" };
+    const [id, ...healthy] = await rig.submitAll("hasty", [hanging, ...times(5, (n) => ({ n }))]);
+    const job = await rig.api.ended("hasty", id);
+    expect(job).toMatchObject({ state: "done", result: "attempt 2" });
+    expect(messages(job)).toEqual(["Timed out after 2 s."]);
+    expect(rig.events(id, "abort")).toMatchObject([{ attempt: 1, detail: "TimeoutError" }]);
+    for (const other of healthy) {
+      expect((await rig.api.ended("hasty", other)).state).toBe("done");
+      expect(rig.events(other)).toHaveLength(1);
+    }
+  });
+
+  test("and ignores the signal is retried too, and its late result is dropped", async () => {
+    const { gate, open } = rig.gate();
+    const job = await rig.run("hasty", { do: "hold", gate, deaf: true });
+    expect(job.result).toBe("attempt 2");
+    open();
+    await until(() => rig.events(job.id, "end").length === 2);
+    expect(await rig.api.ended("hasty", job.id)).toEqual(job);
+  });
+});
+
+test("operators count each state, and page through it with no gap or repeat", async () => {
+  const done = await rig.submitAll(
+    "listed",
+    times(25, (n) => ({ n })),
+  );
+  const dead = await rig.submitAll(
+    "listed",
+    times(7, () => ({ do: "reject", message: "No." })),
+  );
+  const later = times(12, (n) => ({ data: n, key: `later-${n}`, delay: 7200 - 60 * n }));
+  const { jobs } = (await rig.api.post("/queues/listed/batch", later)).body;
+  const [cancelled, ...queued] = jobs.map(({ id }) => id);
+  await rig.api.delete(`/queues/listed/jobs/${cancelled}`);
+  const running = await rig.submit("listed", { do: "wait", gate: "never" });
+  await rig.noted(running);
+  await Promise.all([...done, ...dead].map((id) => rig.api.ended("listed", id)));
+
+  const idsOf = async (state) =>
+    (await rig.list("listed", state, { limit: 5 })).map(({ id }) => id);
+  expect((await idsOf("done")).sort()).toEqual(done.sort());
+  expect((await idsOf("dead")).sort()).toEqual(dead.sort());
+  expect(await idsOf("queued")).toEqual(queued.reverse());
+  expect(await idsOf("running")).toEqual([running]);
+  expect(await idsOf("cancelled")).toEqual([cancelled]);
+  const { queues } = (await rig.api.get("/manage/queues")).body;
+  expect(queues.find(({ name }) => name === "listed")).toMatchObject({
+    counts: { queued: 11, running: 1, done: 25, dead: 7, cancelled: 1 },
+    oldestQueuedSeconds: 0,
+    attempts: 15,
+    timeoutSeconds: 240,
+    leaseSeconds: 30,
+    retentionSeconds: 604_800,
+  });
+});
+
+describe.concurrent("a handler", () => {
+  test("has its signal aborted by a cancel, even from another instance", async () => {
     const id = await rig.submit("jobs", { do: "hold", gate: "never" });
     await rig.noted(id);
     const env = { "AzureWebJobs.quayside_run_jobs.Disabled": "true" };
-    const other = await rig.addHost({ env });
-    expect((await cancel(id, other.api)).body.state).toBe("cancelled");
+    const other = await rig.addHost({ queues: { jobs: {} }, env });
+    expect((await other.api.delete(`/queues/jobs/jobs/${id}`)).body.state).toBe("cancelled");
     expect((await rig.noted(id, "abort")).detail).toBe("AbortError");
     await until(() => rig.hosts[0].output().includes(`${id} cancelled`));
     expect(await rig.api.job("jobs", id)).toMatchObject({ state: "cancelled", errors: [] });
     expect(rig.events(id)).toHaveLength(1);
   });
 
-  test("a job that carries on regardless records no result", async () => {
-    const { gate, open } = rig.gate();
-    const id = await rig.submit("jobs", { do: "hold", gate, deaf: true });
-    await rig.noted(id);
-    const { body: cancelled } = await cancel(id);
-    open();
-    await until(() => rig.hosts[0].output().includes(`${id} cancelled`));
-    expect(await rig.api.ended("jobs", id)).toEqual(cancelled);
-    expect(cancelled).not.toHaveProperty("result");
-  });
-
-  test("is refused once a job is done or dead", async () => {
-    const done = await rig.run("jobs", { n: 1 });
-    const dead = await rig.run("jobs", { do: "reject", message: "No." });
-    expectProblem(await cancel(done.id), 409, "job_finished", /is done/);
-    expectProblem(await cancel(dead.id), 409, "job_finished", /is dead/);
-  });
-});
-
-describe.concurrent("a handler", () => {
-  test("shows its progress in the status", async () => {
-    const { gate, open } = rig.gate();
-    const id = await rig.submit("jobs", { do: "hold", gate, progress: { rows: 40, of: 100 } });
-    const status = async () => (await rig.api.get(`/queues/jobs/jobs/${id}`)).body;
-    await until(async () => (await status()).progress);
-    expect(await status()).toMatchObject({ state: "running", progress: { rows: 40, of: 100 } });
-    open();
-    expect((await rig.api.ended("jobs", id)).state).toBe("done");
-  });
-
   test("writes to the invocation's log", async () => {
     await rig.run("jobs", { do: "log", line: "counted the crates" });
     await until(() => rig.hosts[0].output().includes("counted the crates"));
   });
+});
 
-  test.each([0, 200_000])(
-    "runs a step once, and sees its %i bytes on each attempt",
-    async (bytes) => {
-      const { id, result } = await rig.run("jobs", { do: "steps", failures: 2, bytes });
-      const seen = `${result} bigint ${bytes}`;
-      expect(rig.events(id, "saw").map(({ detail }) => detail)).toEqual([seen, seen, seen]);
-      expect(rig.events(id, "step first")).toHaveLength(1);
-      expect((await rig.api.job("jobs", id)).steps).toMatchObject([
-        { name: "first" },
-        { name: "second" },
-      ]);
-    },
-  );
-
-  test("that uses a step's name twice is told so", async () => {
-    const job = await rig.run("jobs", { do: "repeatStep" });
-    expect(job.state).toBe("dead");
-    expect(messages(job)[0]).toMatch(/"twice" is used twice/);
-  });
-
-  test("sends its follow-ups once, though it is retried", async () => {
-    const job = await rig.run("jobs", { do: "fanOut", to: "children", count: 50 });
-    expect(job).toMatchObject({ state: "done", attempt: 2 });
-    expect((await rig.drained("children")).done).toBe(51);
-    const children = await rig.list("children", "done");
-    expect(children.map(({ id }) => id).sort()).toEqual(job.result.sort());
-    expect(new Set(children.map(({ result }) => result.data.sentOn))).toEqual(new Set([1]));
-  });
-
-  test.each([
-    ["nowhere", /nowhere/],
-    ["payments", /step "one".*amount/],
-  ])("that cannot send to %s fails with the cause", async (to, cause) => {
-    const job = await rig.run("jobs", { do: "fanOut", to, count: 1 });
-    expect([job.state, messages(job)[0]]).toEqual(["dead", expect.stringMatching(cause)]);
-  });
+test("no handler's failure was a failed invocation or a crash", async () => {
+  expect(rig.hosts[0].output()).not.toMatch(/^\S+ error/m);
+  expect(new Set(rig.journal().map(({ pid }) => pid)).size).toBe(1);
 });

@@ -1,9 +1,19 @@
+/** The submits that need a real host or real storage. The rest are in test/routes/. */
+import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
-import { expectProblem, JSON_TYPE, times, useRig } from "./rig.js";
+import { until } from "../../support/wait.js";
+import { expectProblem, JSON_TYPE, MiB, times, useRig } from "./rig.js";
 
-const rig = useRig({ hosts: 2, queues: { jobs: {}, payments: { schema: true } } });
+const rig = useRig({
+  hosts: 2,
+  queues: { jobs: {}, payments: { schema: true }, narrow: { workers: 4 } },
+});
 const post = (body, key: string) =>
   rig.api.post("/queues/jobs/jobs", body, { ...JSON_TYPE, "idempotency-key": key });
+const batch = (body, headers?) => rig.api.post("/queues/jobs/batch", body, headers);
+const ended = (ids: string[]) => Promise.all(ids.map((id) => rig.api.ended("jobs", id)));
+const idsOf = ({ body }) => body.jobs.map(({ id }) => id);
+const codesOf = ({ body }) => body.jobs.map(({ error }) => error?.code);
 
 describe.concurrent("a submit", () => {
   test("answers 202 with the job, whose Location leads to its result", async () => {
@@ -21,35 +31,6 @@ describe.concurrent("a submit", () => {
     expect(job.finishedAt >= job.createdAt).toBe(true);
   });
 
-  test("with Prefer: wait answers 200 when the job ends in time, however it ends", async () => {
-    const wait = (body) => rig.api.post("/queues/jobs/jobs", body, { prefer: "wait=60" });
-    const done = await wait({ do: "return", value: 7 });
-    expect([done.status, done.body.state, done.body.result]).toEqual([200, "done", 7]);
-    const dead = await wait({ do: "reject", message: "No." });
-    expect([dead.status, dead.body.state]).toEqual([200, "dead"]);
-  });
-
-  test("with Prefer: wait answers 202 once the wait is over", async () => {
-    const startedAt = Date.now();
-    const prefer = "respond-async, wait=1";
-    const reply = await rig.api.post("/queues/jobs/jobs?delay=3600", { n: 1 }, { prefer });
-    expect([reply.status, reply.body.state]).toEqual([202, "queued"]);
-    expect(Date.now() - startedAt).toBeGreaterThanOrEqual(990);
-  });
-
-  test("with a delay or a time does not run early", async () => {
-    const due = Date.now() + 2500;
-    const inKathmandu = new Date(due + 345 * 60_000).toISOString().replace("Z", "+05:45");
-    const ids = [
-      await rig.submit("jobs", { n: 1 }, "?delay=2.5"),
-      await rig.submit("jobs", { n: 2 }, `?runAt=${inKathmandu}`),
-    ];
-    for (const id of ids) {
-      expect((await rig.api.ended("jobs", id)).state).toBe("done");
-      expect(rig.events(id).map(({ at }) => at >= due)).toEqual([true]);
-    }
-  });
-
   test("takes a delay longer than Storage can hide a message, and a time in the past", async () => {
     const { body } = await rig.api.post(`/queues/jobs/jobs?delay=${30 * 86_400}`, { n: 1 });
     expect((Date.parse(body.runAt) - Date.parse(body.createdAt)) / 86_400_000).toBeCloseTo(30, 2);
@@ -57,11 +38,39 @@ describe.concurrent("a submit", () => {
     expect((await rig.api.ended("jobs", late)).state).toBe("done");
     expect(await rig.api.job("jobs", body.id)).toMatchObject({ state: "queued", attempt: 0 });
   });
+});
 
-  test("gives a handler its schema's output, whatever the content type", async () => {
-    const form = { "content-type": "application/x-www-form-urlencoded" };
-    const { result } = await rig.run("payments", '{"amount": 5}', form);
-    expect(result).toMatchObject({ data: { amount: 5, currency: "EUR" }, text: '{"amount": 5}' });
+describe.concurrent("a submit is refused", () => {
+  test("for a chunked body, which the host drops", async () => {
+    const response = await fetch(`${rig.hosts[0].url}/api/queues/jobs/jobs`, {
+      method: "POST",
+      body: new Blob(["lost"]).stream(),
+      duplex: "half",
+    });
+    const reply = {
+      status: response.status,
+      headers: response.headers,
+      body: await response.json(),
+    };
+    expectProblem(reply, 411, "length_required", /Content-Length/);
+  });
+
+  test("for an empty key header, which the host passes on", async () => {
+    expectProblem(await post({}, ""), 400, "invalid_request", /Idempotency-Key/);
+  });
+
+  test("for a body over 32 MiB, which the host passes on", async () => {
+    const reply = await rig.api.post("/queues/jobs/jobs", Buffer.alloc(32 * MiB + 1));
+    expectProblem(reply, 413, "too_large", /32 MiB/);
+  });
+
+  test("for a key that is not UTF-8, which the host leaves escaped", async () => {
+    const reply = await rig.api.post("/queues/jobs/jobs?key=caf%E9", { n: 1 });
+    expectProblem(reply, 400, "invalid_request", /key.*UTF-8/);
+  });
+
+  test("for a queue whose name holds an escaped slash", async () => {
+    expectProblem(await rig.api.post("/queues/a%2Fb/jobs", "x"), 404, "unknown_queue", /queue/);
   });
 });
 
@@ -78,39 +87,6 @@ describe.concurrent("a key", () => {
     expect(rig.events(id)).toHaveLength(1);
   });
 
-  test("repeated gives the first job and its result; with another payload it is refused", async () => {
-    const { id } = (await post({ amount: 10 }, "pay-9")).body;
-    const done = await rig.api.ended("jobs", id);
-    expectProblem(await post({ amount: 11 }, "pay-9"), 422, "key_reused", /pay-9.*another payload/);
-    expect((await post({ amount: 10 }, "pay-9")).body).toEqual({ ...done, duplicate: true });
-    expect(rig.events(id)).toHaveLength(1);
-  });
-
-  test.each([
-    [
-      "property order and spacing",
-      '{"x":1,"y":{"a":1,"b":2}}',
-      '{ "y": {"b":2,"a":1},\n"x":1 }',
-      202,
-    ],
-    ["escapes", '"é/"', '"\\u00e9\\/"', 202],
-    ["array order", "[1,2]", "[2,1]", 422],
-    ["the last digit of a long id", '{"id":9007199254740993}', '{"id":9007199254740992}', 422],
-  ])("compares JSON that differs in %s", async (key, first, second, status) => {
-    expect((await post(first, key)).status).toBe(202);
-    const reply = await post(second, key);
-    expect([reply.status, reply.body.duplicate]).toEqual([status, status === 202 || undefined]);
-  });
-
-  test("is the same bare, quoted and in the query, and belongs to one queue", async () => {
-    const payload = { amount: 1 };
-    const id = await rig.submit("jobs", payload, "?key=a%22b");
-    expect((await post(payload, 'a"b')).body).toMatchObject({ id, duplicate: true });
-    expect((await post(payload, '"a\\"b"')).body).toMatchObject({ id, duplicate: true });
-    const elsewhere = await rig.api.post("/queues/payments/jobs?key=a%22b", payload);
-    expect(elsewhere.body.duplicate).toBe(false);
-  });
-
   test("may hold any text, and finds its own job", async () => {
     const keys = ["a/b", "a_b", "a#b", "A_B", "it's", "注文:7", "\0\t\u2028?\\", "\ufffd"];
     for (const key of [...keys, "k".repeat(1024), "語".repeat(800)]) {
@@ -120,12 +96,71 @@ describe.concurrent("a key", () => {
       expect(found).toMatchObject([{ id, key }]);
     }
   });
+});
 
-  test("is optional: two keyless submits are two jobs", async () => {
-    const jobs = await Promise.all(times(2, () => rig.run("jobs", { same: true })));
-    const downstream = jobs.map(({ id }) => rig.events(id)[0].idempotencyKey);
-    expect(new Set(jobs.map(({ id }) => id)).size).toBe(2);
-    expect(new Set(downstream).size).toBe(2);
+describe.concurrent("a batch", () => {
+  const values = [
+    '{"id":9007199254740993}',
+    "1.10",
+    "1e400",
+    '"12e4"',
+    "null",
+    '"\\u0000語\u2028"',
+    "[]",
+  ];
+  const lines = values.map((value) => `{"data":${value}}`);
+
+  test.each([
+    ["an array", `[\n${lines.join(",\n")}\n]`, { "content-type": "application/json" }],
+    ["NDJSON", lines.join("\n"), { "content-type": "application/x-ndjson" }],
+    ["NDJSON from Windows, with no type", `\ufeff${lines.join("\r\n")}\r\n\r\n`, {}],
+    ["NDJSON with carriage returns", lines.join("\r"), {}],
+    ["gzip", gzipSync(lines.join("\n")), { "content-encoding": "gzip" }],
+  ])("sent as %s gives each job its exact value", async (_, body, headers) => {
+    const reply = await batch(body, headers);
+    expect(reply.status).toBe(202);
+    expect(reply.body).toMatchObject({ accepted: values.length, duplicates: 0, refused: 0 });
+    const results = (await ended(idsOf(reply))).map(({ result }) => result);
+    expect(results.map(({ text }) => text)).toEqual(values);
+    expect(results[0].idType).toBe("bigint");
+  });
+
+  test.each(["import-1", "k".repeat(1024)])(
+    "under key %# can be sent again, to any instance",
+    async (key) => {
+      const headers = { "idempotency-key": key };
+      const items = times(70, () => ({ data: "same" }));
+      const replies = await Promise.all(
+        rig.hosts.map(({ api }) => api.post("/queues/jobs/batch", items, headers)),
+      );
+      const ids = idsOf(replies[0]);
+      expect(idsOf(replies[1])).toEqual(ids);
+      expect(replies[0].body.accepted + replies[1].body.accepted).toBe(70);
+      await ended(ids);
+      expect(ids.map((id) => rig.events(id).length)).toEqual(times(70, () => 1));
+      expect(codesOf(await batch([{ data: "same" }, { data: "other" }], headers))).toEqual([
+        undefined,
+        "key_reused",
+      ]);
+    },
+  );
+
+  test("takes keys of 1,024 characters in any script", async () => {
+    const reply = await batch(
+      [1024, 1025].map((length) => ({ data: 1, key: "🚚".repeat(length) })),
+    );
+    expect(codesOf(reply)).toEqual([undefined, "invalid_request"]);
+    expect(await ended([idsOf(reply)[0]])).toMatchObject([
+      { state: "done", key: "🚚".repeat(1024) },
+    ]);
+  });
+
+  test("gives each item its own delay, and takes large items", async () => {
+    const large = times(40, (n) => ({ data: `${n}`.padEnd(n % 2 ? 60_000 : 150_000) }));
+    const [later, ...ids] = idsOf(await batch([{ data: 1, delay: 3600 }, ...large]));
+    const sizes = (await ended(ids)).map(({ result }) => result.size - 2);
+    expect(sizes).toEqual(large.map(({ data }) => data.length));
+    expect(await rig.api.job("jobs", later)).toMatchObject({ state: "queued", attempt: 0 });
   });
 });
 
@@ -163,4 +198,20 @@ describe.concurrent("another function of the app", () => {
     const ended = await rig.api.ended("payments", body.jobs[2].id);
     expect(ended.result.data.amount).toBe(2);
   });
+});
+
+test("slow jobs of one batch spread across instances, and wait at no cost", async () => {
+  const { gate, open } = rig.gate();
+  const ids = await rig.submitAll(
+    "narrow",
+    times(32, () => ({ do: "wait", gate })),
+  );
+  const starts = () =>
+    rig.journal().filter(({ queue, event }) => queue === "narrow" && event === "start");
+  await until(() => starts().length >= 8);
+  expect(starts()).toHaveLength(8);
+  expect(new Set(starts().map(({ pid }) => pid)).size).toBe(2);
+  open();
+  const jobs = await Promise.all(ids.map((id) => rig.api.ended("narrow", id)));
+  expect(jobs).toMatchObject(times(32, () => ({ state: "done", attempt: 1 })));
 });

@@ -1,9 +1,7 @@
-import { afterEach, expect, it } from "vitest";
-import { until } from "../../support/wait.js";
-import { bytesOf, problemOf, useApp } from "./app.js";
+import { expect, it } from "vitest";
+import { bytesOf, problemOf, memoryMessaging } from "./messaging.js";
 
-const app = useApp();
-afterEach(() => void (app.proxy.rule = () => "pass"));
+const app = memoryMessaging();
 
 const publish = (topic, query, data: unknown = {}, headers?) =>
   app.api.post(`/topics/${topic}?${new URLSearchParams(query)}`, data, headers);
@@ -73,42 +71,6 @@ it("gives no queue a copy when one refuses", async () => {
   expect(problemOf(await publish("picky", { key: "k" }, { n: 2 }))).toEqual([422, "key_reused"]);
   expect(problemOf(await publish("picky", {}, { n: 3 }))).toEqual([429, "queue_full"]);
   expect(await queued(names)).toEqual([1, 1]);
-});
-
-it.each(["503", "drop"] as const)(
-  "completes a fan-out that a storage fault (%s) cut short",
-  async (fault) => {
-    const topic = `broken-${fault}`;
-    const names = await channels(topic, {}, {}, {});
-    let writing = false;
-    // From its first write on, every request about the second queue fails.
-    app.proxy.rule = ({ operation, url, body }) => {
-      if (!`${url}${body}`.includes(`${names[1]}.`)) return "pass";
-      writing ||= operation === "transaction";
-      return writing ? fault : "pass";
-    };
-    const failed = await publish(topic, { key: "k" });
-    expect(problemOf(failed)).toEqual([503, "storage_unavailable"]);
-    app.proxy.rule = () => "pass";
-    expect(await queued(names)).toEqual([1, fault === "drop" ? 1 : 0, 1]);
-
-    const { jobs } = (await publish(topic, { key: "k" })).body;
-    expect(jobs.filter(({ duplicate }) => !duplicate)).toHaveLength(fault === "drop" ? 0 : 1);
-    expect(await queued(names)).toEqual([1, 1, 1]);
-  },
-);
-
-it("is not refused because one of its queues is being deleted", async () => {
-  const [stays, goes] = await channels("busy", {}, {});
-  const removal = app.api.delete(`/manage/queues/${goes}?force=true`);
-  await until(async () => (await app.send(goes)).status !== 202);
-  // A delete that outlasts the publish's patience is a 503, which publishers repeat.
-  const reply = await until(async () => {
-    const reply = await publish("busy", { key: "k" });
-    return reply.status !== 503 && reply;
-  });
-  expect([reply.status, reply.body.jobs]).toMatchObject([202, [{ queue: stays }]]);
-  expect((await removal).status).toBe(200);
 });
 
 it("gives each queue its own copy of a payload too large for a row", async () => {

@@ -1,8 +1,7 @@
 import { describe, expect, it } from "vitest";
-import { until } from "../../support/wait.js";
-import { bytesOf, problemOf, range, useApp } from "./app.js";
+import { bytesOf, problemOf, range, memoryMessaging } from "./messaging.js";
 
-const app = useApp({ instances: 2 });
+const app = memoryMessaging();
 const LOST = [409, "lease_lost"];
 const VERBS = { finish: {}, touch: {}, requeue: {}, fail: { error: "late" } };
 
@@ -19,12 +18,6 @@ async function expectSuperseded(name, receipt, verbs = Object.keys(VERBS)) {
   }
 }
 
-const fill = (name, count) =>
-  app.api.post(
-    `/queues/${name}/batch`,
-    range(count).map((data) => ({ data })),
-  );
-
 describe("receive", () => {
   it("gives batches of what peek showed, oldest first", async () => {
     const name = await app.pullQueue();
@@ -38,21 +31,6 @@ describe("receive", () => {
     expect([(await receive()).length, (await receive()).length]).toEqual([2, 0]);
   });
 
-  it("shares a queue among consumers on two instances, each job once", async () => {
-    const name = await app.pullQueue({ leaseSeconds: 600 });
-    await fill(name, 120);
-    const seen = [];
-    const consumer = async (i) => {
-      for (;;) {
-        const { jobs } = (await app.consume(name, "receive", { max: 7 }, i % 2)).body;
-        if (jobs.length === 0) return;
-        seen.push(...jobs.map((job) => Number(bytesOf(job))));
-      }
-    };
-    await Promise.all(range(6).map(consumer));
-    expect(seen.sort((a, b) => a - b)).toEqual(range(120));
-  });
-
   it("ends a long poll when another instance takes a job in, or a delay ends", async () => {
     const name = await app.pullQueue({ leaseSeconds: 600 });
     const poll = app.take(name, { max: 10 }, 1);
@@ -62,20 +40,7 @@ describe("receive", () => {
 
     const delayed = (await app.send(name, {}, "?delay=1")).body;
     expect((await app.take(name, {}, 1)).id).toBe(delayed.id);
-    expect(Date.now()).toBeGreaterThanOrEqual(Date.parse(delayed.runAt));
-  });
-
-  it.each([
-    ["text/plain; charset=utf-8", Buffer.from("\ufeffnaïve 注文\r\n")],
-    ["text/csv; charset=iso-8859-1", Buffer.from("café", "latin1")],
-    ["application/json", Buffer.from('{ "id": 18446744073709551615 }')],
-    ["image/png", Buffer.from(range(256))],
-    ["application/octet-stream", Buffer.alloc(300_000, Buffer.from([255, 0, 13]))],
-  ])("returns %s byte for byte", async (contentType, bytes) => {
-    const name = await app.pullQueue();
-    await app.api.post(`/queues/${name}/jobs`, bytes, { "content-type": contentType });
-    const job = await app.take(name, {}, 1);
-    expect([job.contentType, bytesOf(job).equals(bytes)]).toEqual([contentType, true]);
+    expect(app.now()).toBeGreaterThanOrEqual(Date.parse(delayed.runAt));
   });
 
   it("keeps to order keys, concurrency and a pause", async () => {
@@ -199,7 +164,7 @@ describe("dead letters", () => {
   it("come from a job whose consumers keep vanishing", async () => {
     const { name, id } = await heldJob({ interruptions: 2 }, { leaseSeconds: 0.1 });
     await app.take(name, { leaseSeconds: 0.1 });
-    await until(async () => {
+    await app.until(async () => {
       await app.consume(name, "receive");
       return (await app.api.job(name, id)).state === "dead";
     });

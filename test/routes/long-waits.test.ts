@@ -1,79 +1,35 @@
 import { expect, test } from "vitest";
-import { defineQueue } from "../../../shared/app/define-queue.js";
-import { handleWakeUp } from "../../../shared/app/wake-ups.js";
-import { PermanentError } from "../../../shared/base/errors.js";
-import { createManualClock, settle } from "../../../shared/base/manual-clock.js";
-import { createEngine } from "../../../shared/engine/engine.js";
-import { serverFor } from "../../../shared/http/index.js";
-import { defineApp } from "../../../shared/model/app.js";
-import { sweep } from "../../../shared/operations/sweep/sweep.js";
-import { createMemoryStore } from "../../../shared/storage/memory.js";
-import { StorageError } from "../../../shared/storage/store.js";
-import { times } from "./rig.js";
+import { defineQueue } from "../../shared/app/define-queue.js";
+import { PermanentError } from "../../shared/base/errors.js";
+import { sweep } from "../../shared/operations/sweep/sweep.js";
+import { StorageError } from "../../shared/storage/store.js";
+import { memoryApp } from "../support/memory-app.js";
+import { JSON_TYPE, times } from "../support/rig.js";
 
 const HOUR = 3_600_000;
 const DAY = 24 * HOUR;
 const LARGE = "x".repeat(100_000);
-const log = { log() {}, warn() {} };
 
-/** The real engine and routes on the memory store, with a clock that can pass weeks. */
+/** An app with the queue "jobs". The host delivers nothing before the first `pass`. */
 function startApp(handler: (job) => unknown = () => "done", options = {}) {
-  const clock = createManualClock();
-  const store = createMemoryStore({ now: clock.now });
-  const host = {
-    timeoutSeconds: 600,
-    pollingSeconds: 2,
-    decodesMessages: false,
-    development: false,
-  };
   const starts: number[] = [];
   const jobs = defineQueue({
     name: "jobs",
     ...options,
     handler: (job) => (starts.push(clock.now()), handler(job)),
   });
-  const engine = createEngine({ app: defineApp({ queues: [jobs] }, host), store, host, clock });
+  const { clock, store, engine, log, api, listen, until } = memoryApp({ queues: [jobs] });
+  const call = async (method: string, path: string, body?, headers?) =>
+    (await until(api.call(method, path, JSON.stringify(body), { ...JSON_TYPE, ...headers }))).body;
 
-  /** Moves the clock only while the work waits on it. */
-  async function finish<T>(work: Promise<T>) {
-    let pending = true;
-    const watched = work.finally(() => (pending = false));
-    for (await settle(); pending; await settle()) clock.fireNext();
-    return watched;
-  }
-
-  async function call(method: string, path: string, body?, headers = {}) {
-    const role = path.startsWith("/manage") ? "operators" : "producers";
-    const request = {
-      method,
-      url: new URL(path, "http://127.0.0.1"),
-      headers: new Headers({ "content-type": "application/json", ...headers }),
-      read: async () => Buffer.from(JSON.stringify(body) ?? ""),
-    };
-    const reply = await finish(serverFor(engine, "", role, [role])(request, log));
-    return JSON.parse(Buffer.from(reply.body).toString());
-  }
-
-  async function deliver() {
-    const queue = store.queue("quayside-jobs");
-    for (const message of await queue.receive(32, 600)) {
-      await finish(
-        handleWakeUp(engine, "jobs", { ...message, bytes: Buffer.from(message.text) }, log),
-      );
-      await queue.delete(message);
-    }
-  }
-
+  let listening = false;
   /** Passes time with a host that delivers each message when it is due, and sweeps each hour. */
   async function pass(ms: number) {
+    if (!listening) listen();
+    listening = true;
     for (const end = clock.now() + ms; clock.now() < end;) {
-      const sweepAt = Math.min(end, clock.now() + HOUR);
-      while ((store.nextVisibleAt() ?? Infinity) <= sweepAt) {
-        await clock.advance(Math.max(0, store.nextVisibleAt() - clock.now()));
-        await deliver();
-      }
-      await clock.advance(Math.max(0, sweepAt - clock.now()));
-      await finish(sweep(engine, log));
+      await clock.advance(Math.min(end - clock.now(), HOUR));
+      await until(sweep(engine, log));
     }
   }
 

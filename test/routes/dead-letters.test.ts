@@ -1,19 +1,15 @@
 import { describe, expect, test } from "vitest";
-import { until } from "../../support/wait.js";
-import { messages, sha256, times, useRig } from "./rig.js";
+import { messages, sha256, times, MemoryRig } from "./rig.js";
 
-const rig = useRig({
-  queues: {
-    jobs: { attempts: 3, backoffSeconds: 0 },
-    guarded: { attempts: 1, deadLetterQueue: "morgue" },
-    morgue: { backoffSeconds: 0 },
-    redrive: {},
-    discard: {},
-    listed: {},
-  },
+const rig = new MemoryRig({
+  jobs: { attempts: 3, backoffSeconds: 0 },
+  guarded: { attempts: 1, deadLetterQueue: "morgue" },
+  morgue: { backoffSeconds: 0 },
+  redrive: {},
+  discard: {},
 });
 
-describe.concurrent("a dead letter", () => {
+describe("a dead letter", () => {
   test("keeps its payload and each error, and shows stacks to operators alone", async () => {
     const payload = { do: "fail", errors: ["E1", "E2", "E3"], at: "2031-03-09T01:30:00.120+05:45" };
     const job = await rig.run("jobs", payload);
@@ -66,7 +62,7 @@ describe.concurrent("a dead letter", () => {
     });
     const { id } = await rig.run("guarded", payload, { "content-type": "application/json" });
     const copies = async (count: number) => {
-      await until(async () => (await rig.api.counts("morgue")).done >= count);
+      await rig.until(async () => (await rig.api.counts("morgue")).done >= count);
       await rig.drained("morgue", { sweeping: true });
       return rig.list("morgue", "done");
     };
@@ -114,39 +110,4 @@ describe.concurrent("a dead letter", () => {
       expect((await rig.api.job(queue, waiting)).state).toBe("queued");
     },
   );
-});
-
-test("operators count each state, and page through it with no gap or repeat", async () => {
-  const done = await rig.submitAll(
-    "listed",
-    times(25, (n) => ({ n })),
-  );
-  const dead = await rig.submitAll(
-    "listed",
-    times(7, () => ({ do: "reject", message: "No." })),
-  );
-  const later = times(12, (n) => ({ data: n, key: `later-${n}`, delay: 7200 - 60 * n }));
-  const { jobs } = (await rig.api.post("/queues/listed/batch", later)).body;
-  const [cancelled, ...queued] = jobs.map(({ id }) => id);
-  await rig.api.delete(`/queues/listed/jobs/${cancelled}`);
-  const running = await rig.submit("listed", { do: "wait", gate: "never" });
-  await rig.noted(running);
-  await Promise.all([...done, ...dead].map((id) => rig.api.ended("listed", id)));
-
-  const idsOf = async (state) =>
-    (await rig.list("listed", state, { limit: 5 })).map(({ id }) => id);
-  expect((await idsOf("done")).sort()).toEqual(done.sort());
-  expect((await idsOf("dead")).sort()).toEqual(dead.sort());
-  expect(await idsOf("queued")).toEqual(queued.reverse());
-  expect(await idsOf("running")).toEqual([running]);
-  expect(await idsOf("cancelled")).toEqual([cancelled]);
-  const { queues } = (await rig.api.get("/manage/queues")).body;
-  expect(queues.find(({ name }) => name === "listed")).toMatchObject({
-    counts: { queued: 11, running: 1, done: 25, dead: 7, cancelled: 1 },
-    oldestQueuedSeconds: 0,
-    attempts: 15,
-    timeoutSeconds: 240,
-    leaseSeconds: 30,
-    retentionSeconds: 604_800,
-  });
 });

@@ -1,0 +1,37 @@
+import { expect } from "vitest";
+import type { Api } from "./api.js";
+
+/** The requests that tests of topics and pull queues repeat. `apiOf` gives an instance's API. */
+export function messagingCalls(apiOf: (instance: number) => Api) {
+  let names = 0;
+  const calls = {
+    async pullQueue(options = {}) {
+      const name = `pull-${++names}`;
+      const reply = await apiOf(0).put(`/manage/queues/${name}`, { kind: "pull", ...options });
+      expect(reply.status, reply.text).toBe(201);
+      return name;
+    },
+    bind: (topic, queue, ...patterns) =>
+      apiOf(0).put(`/manage/topics/${topic}/bindings/${queue}`, { patterns }),
+    send: (queue, data: unknown = {}, query = "") =>
+      apiOf(0).post(`/queues/${queue}/jobs${query}`, data),
+    consume: (queue, verb, body = {}, instance = 0) =>
+      apiOf(instance).post(`/consume/${queue}/${verb}`, body),
+    /** Waits for one job. */
+    async take(queue, options = {}, instance = 0) {
+      const reply = await calls.consume(
+        queue,
+        "receive",
+        { waitSeconds: 50, ...options },
+        instance,
+      );
+      expect(reply.body.jobs, reply.text).toHaveLength(1);
+      return reply.body.jobs[0];
+    },
+  };
+  return calls;
+}
+
+export const range = (length) => Array.from({ length }, (_, i) => i);
+export const problemOf = ({ status, body }) => [status, body.code];
+export const bytesOf = (job) => Buffer.from(job.bodyBase64, "base64");

@@ -1,0 +1,77 @@
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import os from "node:os";
+import path from "node:path";
+import tls from "node:tls";
+import { afterAll, beforeAll, vi } from "vitest";
+import { apiAt } from "./api.js";
+import { startAzurite } from "./azurite.js";
+import { type FaultProxy, startFaultProxy } from "./fault-proxy.js";
+import { startHost, type TestHost, type TestHostOptions } from "./host.js";
+
+const UNSAVED = path.join(import.meta.dirname, "unsaved.cjs");
+
+/**
+ * One Azurite for the tests of a file or a suite. It and the hosts that it starts end with those
+ * tests. With `proxied`, the hosts reach it through `proxy`. Its fields are set in a `beforeAll`.
+ */
+export function useAzurite({ proxied = false, args = [] as string[] } = {}) {
+  const hosts: TestHost[] = [];
+  const azurite = {
+    ...({} as Awaited<ReturnType<typeof startAzurite>> & { proxy: FaultProxy }),
+    async startHost(options: TestHostOptions) {
+      const { connectionString } = azurite.proxy ?? azurite;
+      const host = await startHost({ storage: connectionString, ...options });
+      hosts.push(host);
+      return { ...host, api: apiAt(host.url) };
+    },
+  };
+  beforeAll(async () => {
+    vi.stubEnv("NODE_OPTIONS", `--require ${JSON.stringify(UNSAVED)}`);
+    Object.assign(azurite, await startAzurite({ args }).finally(() => vi.unstubAllEnvs()));
+    if (proxied) azurite.proxy = await startFaultProxy(azurite);
+  });
+  afterAll(async () => {
+    await Promise.all(hosts.map((host) => host.kill()));
+    await azurite.proxy?.stop();
+    await azurite.stop?.();
+  });
+  return azurite;
+}
+
+/** An Azurite that wants HTTPS and a token, with a certificate that this process trusts. */
+export function useAzuriteByIdentity() {
+  const args = ["--oauth", "basic"];
+  beforeAll(async () => {
+    const { generate } = await import("selfsigned");
+    const pems = await generate([{ name: "commonName", value: "127.0.0.1" }], {
+      algorithm: "sha256",
+      extensions: [{ name: "subjectAltName", altNames: [{ type: 7, ip: "127.0.0.1" }] }],
+    });
+    const folder = await mkdtemp(path.join(os.tmpdir(), "quayside-tls-"));
+    const [cert, key] = ["cert.pem", "key.pem"].map((name) => path.join(folder, name));
+    await Promise.all([writeFile(cert, pems.cert), writeFile(key, pems.private)]);
+    args.push("--cert", cert, "--key", key);
+    // Node 20 cannot be told to trust a certificate once it has started.
+    const { connect } = tls;
+    vi.spyOn(tls, "connect").mockImplementation((options) =>
+      connect({ ...(options as tls.ConnectionOptions), ca: pems.cert }),
+    );
+    return () => rm(folder, { recursive: true });
+  });
+  return useAzurite({ args });
+}
+
+/** A token for that Azurite, which checks a token's claims and not its signature. */
+export function tokenFor(aud = "https://storage.azure.com") {
+  const now = Math.floor(Date.now() / 1000) - 60;
+  const claims = {
+    aud,
+    iss: "https://sts.windows.net/tenant/",
+    iat: now,
+    nbf: now,
+    exp: now + 3600,
+  };
+  const parts = [{ alg: "HS256", typ: "JWT" }, claims, "unsigned"];
+  const encoded = parts.map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"));
+  return { token: encoded.join("."), expiresOnTimestamp: claims.exp * 1000 };
+}
