@@ -1,6 +1,6 @@
 import { sleep } from "../base/clock.js";
 import type { Engine } from "../engine/engine.js";
-import { ConflictError, StorageError } from "../storage/store.js";
+import { ConflictError, StorageError, ThrottledError } from "../storage/store.js";
 
 const MOST_CONFLICTS = 60;
 const MOST_UNCLEAR_REPLIES = 4;
@@ -34,6 +34,8 @@ export class WriteTries {
 
 /** Returns the error of a write that is worth another try, and throws any other. */
 export function retryable(error: unknown): ConflictError | StorageError {
+  // The store has already backed off, and a read to see whether the write landed would add load.
+  if (error instanceof ThrottledError) throw error;
   if (error instanceof ConflictError || error instanceof StorageError) return error;
   throw error;
 }

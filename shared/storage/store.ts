@@ -58,8 +58,8 @@ export interface Table {
   nextPartition(after: string, before: string): Promise<string | undefined>;
   /**
    * Applies all operations or none, and returns the new ETags by position ("" for a delete).
-   * It is never repeated behind the caller's back, so a `ConflictError` means that this call
-   * changed nothing.
+   * It is repeated only after throttling, which applies nothing, so a `ConflictError` means that
+   * this call changed nothing.
    */
   commit(partition: string, operations: Operation[]): Promise<string[]>;
   /** Deletes one row if it still has this ETag, and says whether it did. */
@@ -118,6 +118,9 @@ export class StorageError extends Error {
 }
 
 brand(StorageError, "StorageError");
+
+/** Storage kept throttling a request for as long as it was repeated. It did not take effect. */
+export class ThrottledError extends StorageError {}
 
 /** A transaction changed nothing, because the condition of one operation did not hold. */
 export class ConflictError extends Error {

@@ -278,8 +278,8 @@ describe.concurrent("faults", () => {
   );
 
   test.for<[Fault, number, boolean]>([
-    ["503", 1, false],
-    ["503", 2, false],
+    [{ status: 503, code: "ServiceUnavailable" }, 1, false],
+    [{ status: 500, code: "OperationTimedOut" }, 2, false],
     ["refuse", 2, false],
     ["drop", 1, true],
     ["drop", 2, true],
@@ -294,6 +294,19 @@ describe.concurrent("faults", () => {
       expect(await failure(store.table.commit("p", operations))).toBeInstanceOf(StorageError);
       expect(proxy.total()).toBe(1);
       expect((await store.table.get("p", "x")) !== undefined).toBe(stored);
+    },
+  );
+
+  test.for<Fault>(["503", { status: 429, code: "TooManyRequests" }])(
+    "writes that are throttled with %j are repeated, and applied once",
+    async (fault, context) => {
+      const { proxy, store, queueName } = await setUp({ finished: context.onTestFinished });
+      const twice = <T>(call: () => Promise<T>) => ((proxy.rule = inTurn(fault, fault)), call());
+      const [etag] = await twice(() => store.table.commit("p", [insert("x")]));
+      await twice(() => store.table.commit("p", [insert("y"), insert("z")]));
+      expect(await twice(() => store.table.delete("p", "x", etag))).toBe(true);
+      expect(await twice(() => store.queue(queueName).receive(1, 30))).toEqual([]);
+      expect(proxy.counts.table).toEqual({ insert: 3, transaction: 3, delete: 3 });
     },
   );
 

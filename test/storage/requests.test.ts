@@ -52,6 +52,18 @@ test("a line inside a healthy service waits too, even when the answers are refus
   expect(await distinct(calls)).toEqual(["failed at 3000", "answered at 6000", "answered at 9000"]);
 });
 
+test("a page of a query may take 5 s, and a call that waits behind hung ones still fails in 4", async () => {
+  const page = (send) =>
+    requests.retrying("list", send).then(
+      () => "answered",
+      () => `failed at ${Date.now()}`,
+    );
+  expect(await distinct([page(() => after(5500))])).toEqual(["answered"]);
+  vi.setSystemTime(0);
+  const hung = Array.from({ length: 32 }, () => page(silence));
+  expect(await distinct([...hung, outcome(silence)])).toEqual(["failed at 6000", "failed at 4000"]);
+});
+
 test("later answers do not keep a hung call alive", async () => {
   const hung = outcome(silence);
   for (let second = 1; second <= 8; second++) void outcome(() => after(second * 1000));

@@ -1,4 +1,4 @@
-import { StorageError } from "../store.js";
+import { StorageError, ThrottledError } from "../store.js";
 import type { Endpoint, Service } from "./connection.js";
 
 /** What a failed request says of itself. Without a status, no answer came. */
@@ -33,6 +33,12 @@ export function ignoring(...codes: string[]): (error: unknown) => undefined {
   };
 }
 
+/** Whether the service turned the request away unapplied. A bare 503 may come from a gateway. */
+export function isThrottled(error: unknown): boolean {
+  const { status, code } = failureOf(error);
+  return status === 429 || (status === 503 && code === "ServerBusy");
+}
+
 /** Whether the same request may well succeed in a moment. */
 export function isTransient(error: unknown): boolean {
   if (error instanceof StorageError) return false;
@@ -55,7 +61,8 @@ export function toStorageError(error: unknown, endpoint: Endpoint): StorageError
     status === undefined || status < 300
       ? `gave no complete answer (${code})`
       : `answered ${status}${failure.code ? ` (${failure.code})` : ""}`;
-  return new StorageError(`${describe(endpoint)} ${what}.${advice(failure, endpoint)}`);
+  const Kind = isThrottled(error) ? ThrottledError : StorageError;
+  return new Kind(`${describe(endpoint)} ${what}.${advice(failure, endpoint)}`);
 }
 
 export const describe = ({ service, setting }: Endpoint): string =>
