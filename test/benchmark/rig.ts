@@ -12,7 +12,7 @@ import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
 
-export type AppName = "bare" | "quayside";
+export type AppName = "bare" | "quayside" | "memory";
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 export type Instance = Awaited<ReturnType<Rig["start"]>>;
 

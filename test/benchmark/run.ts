@@ -2,6 +2,7 @@
 import os from "node:os";
 import { flow } from "./flow.js";
 import { idle, latency, load } from "./latency.js";
+import { memory } from "./memory.js";
 import { batch, retention, scale, singles } from "./throughput.js";
 
 const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
@@ -10,6 +11,7 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   scale: ["20,000 jobs against 2,000", scale],
   retention: ["Removing 2,000 jobs when their retention ends", retention],
   flow: ["Limits and order, on three instances", flow],
+  memory: ["Large payloads, beside a job with a short lease", memory],
   load: ["Starting the app", load],
   latency: ["One job at a time, 50 ms apart", latency],
   idle: ["An idle app with one queue", idle],
