@@ -7,6 +7,11 @@ export function randomToken(): string {
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
+/** JSON that `stringifyJson` writes as it is, so that a large value need not be parsed. */
+export class RawJson {
+  constructor(readonly text: string) {}
+}
+
 /** Sees each value after its `toJSON`, with the object that holds it, and may throw. */
 export type Check = (holder: object, key: string, value: unknown) => void;
 
@@ -16,17 +21,22 @@ export type Check = (holder: object, key: string, value: unknown) => void;
  */
 export function stringifyJson(value: unknown, indent?: number, check?: Check): string {
   let mark: string | undefined;
+  const raw: string[] = [];
+  const standIn = (text: string): string => `${(mark ??= randomToken())}${raw.push(text) - 1}`;
   function replace(this: object, key: string, item: unknown): unknown {
     check?.(this, key, item);
-    if (typeof item === "bigint") return `${(mark ??= randomToken())}${item}`;
+    if (typeof item === "bigint") return standIn(String(item));
+    if (item instanceof RawJson) return standIn(item.text);
     if (!Number.isInteger(item) || Number.isSafeInteger(item)) return item;
-    return `${(mark ??= randomToken())}${(item as number).toExponential()}`;
+    return standIn((item as number).toExponential());
   }
   const text = JSON.stringify(value, replace, indent) as string | undefined;
   if (text === undefined) throw new TypeError(`A value of type ${typeof value} has no JSON form.`);
-  return mark ? text.replace(new RegExp(`"${mark}([^"]+)"`, "g"), "$1") : text;
+  if (!mark) return text;
+  return text.replace(new RegExp(`"${mark}(\\d+)"`, "g"), (_, i: string) => raw[+i] as string);
 }
 
+/** For the client, which reads what the app has accepted and so needs none of its limits. */
 export function parseJson(text: string): unknown {
   const value: unknown = JSON.parse(text);
   if (!/\d{16}/.test(text)) return value;

@@ -10,6 +10,13 @@ export const MAX = {
   keyCharacters: 1024,
   jsonDepth: MAX_DEPTH,
   jsonNumberCharacters: 1000,
+  /** The densest real file measured, TopoJSON, has 11 million and 3.8 million in 32 MiB. */
+  jsonValues: 15_000_000,
+  jsonContainers: 5_000_000,
+  /** The values in a request that carries no payload or result. */
+  commandValues: 100_000,
+  /** A page of jobs ends with the job that takes it past this. */
+  pageBytes: 4 * 1024 * 1024,
   waitSeconds: 60,
   /** A delay, back-off or retention: ten years. */
   seconds: 10 * 365 * 24 * 60 * 60,

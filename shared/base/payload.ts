@@ -1,11 +1,15 @@
 // Node's own decoder reads windows-1252 as Latin-1 in some versions, which loses € and quotes.
 import { normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding-browser.js";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { canonicalJson } from "./canonical-json.js";
 import { describeError } from "./describe-error.js";
 import { describeIssues, Refusal } from "./errors.js";
-import { canonicalJson, parseJson } from "./json.js";
+import type { JsonLimits } from "./json-scanner.js";
+import { checkingJson, parsingJson } from "./json.js";
+import { settle } from "./manual-clock.js";
+import { inSlices, SliceCounter } from "./slices.js";
 import { asUtf8, copyBytes, isBytes, strictJson } from "./strict-json.js";
-import { digest, quote, toBytes } from "./text.js";
+import { digesting, quote, toBytes } from "./text.js";
 
 export interface Payload {
   bytes: Uint8Array;
@@ -68,7 +72,7 @@ export async function dataOf(payload: Payload, schema?: StandardSchemaV1): Promi
   if (!isJson(payload, schema)) {
     return TEXT_TYPES.test(payload.contentType) ? strictText(payload) : payload.bytes;
   }
-  const value = parseJson(strictText(payload));
+  const value = await inSlices(parsingJson(strictText(payload)));
   if (!schema) return value;
   let result: StandardSchemaV1.Result<unknown>;
   try {
@@ -80,7 +84,43 @@ export async function dataOf(payload: Payload, schema?: StandardSchemaV1): Promi
   return result.value;
 }
 
-/** Equal for payloads that count as the same. The payload must have passed `dataOf`. */
-export function fingerprintOf(payload: Payload, schema?: StandardSchemaV1): string {
-  return digest(isJson(payload, schema) ? canonicalJson(strictText(payload)) : payload.bytes);
+/**
+ * Checks the payloads of one request. What a payload's queues have in common is worked out once,
+ * and the event loop turns after each slice, also when a slice is made of many small payloads.
+ */
+export class PayloadChecks {
+  readonly #counter = new SliceCounter();
+  #payload: Payload | undefined;
+  /** The work done on that payload, by its name or its schema. */
+  readonly #done = new Map<unknown, Promise<unknown>>();
+
+  /** Refuses what `dataOf` would, and JSON that passes `limits`. */
+  async check(payload: Payload, limits: JsonLimits, schema?: StandardSchemaV1): Promise<void> {
+    if (payload.bytes.length === 0) throw new Refusal("empty_payload", "The payload is empty.");
+    if (!isJson(payload, schema)) {
+      return this.#once(payload, "text", async () => void (await dataOf(payload)));
+    }
+    await this.#once(payload, "json", () => inSlices(checkingJson(strictText(payload), limits)));
+    // A schema may change the value that it is given, so no two schemas share one.
+    if (schema) await this.#once(payload, schema, async () => void (await dataOf(payload, schema)));
+  }
+
+  /** Equal for payloads that count as the same. The payload must have passed `check`. */
+  fingerprint(payload: Payload, schema?: StandardSchemaV1): Promise<string> {
+    if (!isJson(payload, schema)) {
+      return this.#once(payload, "hash of bytes", () => inSlices(digesting(payload.bytes)));
+    }
+    return this.#once(payload, "hash of json", async () => {
+      return inSlices(digesting(toBytes(await inSlices(canonicalJson(strictText(payload))))));
+    });
+  }
+
+  #once<T>(payload: Payload, name: unknown, work: () => Promise<T>): Promise<T> {
+    if (payload !== this.#payload) this.#done.clear();
+    this.#payload = payload;
+    let done = this.#done.get(name) as Promise<T> | undefined;
+    done ??= this.#counter.add(payload.bytes.length) ? settle().then(work) : work();
+    this.#done.set(name, done);
+    return done;
+  }
 }

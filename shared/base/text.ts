@@ -1,5 +1,6 @@
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex } from "@noble/hashes/utils.js";
+import { atOnce, SLICE_BYTES, type Sliced } from "./slices.js";
 
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
@@ -14,7 +15,16 @@ export function toText(bytes: Uint8Array): string {
 
 /** The first 128 bits of the SHA-256, in hex. */
 export function digest(value: string | Uint8Array): string {
-  return bytesToHex(sha256(typeof value === "string" ? toBytes(value) : value).subarray(0, 16));
+  return atOnce(digesting(typeof value === "string" ? toBytes(value) : value));
+}
+
+export function* digesting(bytes: Uint8Array): Sliced<string> {
+  const hash = sha256.create();
+  for (let at = 0; at < bytes.length; at += SLICE_BYTES) {
+    if (at > 0) yield;
+    hash.update(bytes.subarray(at, at + SLICE_BYTES));
+  }
+  return bytesToHex(hash.digest().subarray(0, 16));
 }
 
 export function clip(text: string, characters: number): string {

@@ -1,8 +1,9 @@
 /** Checks what a sender asks for, and makes a new job of it, without touching storage. */
 import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { NEW_JSON, STORED_JSON } from "../base/json-scanner.js";
 import { MAX } from "../base/limits.js";
-import { dataOf, fingerprintOf, payloadOf, type Payload } from "../base/payload.js";
+import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
 import { toBytes } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
@@ -60,6 +61,8 @@ export interface SubmitOptions {
   namesQueue?: boolean;
   /** Stores the job as a dead letter. */
   dead?: Death;
+  /** Shared by the jobs of one request. */
+  checks?: PayloadChecks;
 }
 
 export interface Death {
@@ -93,17 +96,22 @@ export async function newJob(
   // A hand-over adds a few headers to those that a sender was allowed.
   checkSizes(payload, options.unrefusable ? undefined : event.headers);
 
+  const { checks = new PayloadChecks() } = options;
   let { dead } = options;
-  const invalid =
-    dead || options.checked ? undefined : await orRefusal(() => checkPayload(queue, payload));
-  if (invalid && !options.keepInvalid) throw invalid;
-  if (invalid) dead = { reason: "invalid", message: invalid.message };
+  if (!dead && !options.checked) {
+    // What can be neither refused nor mended is in storage already, as a hand-over's payload is.
+    const limits = options.unrefusable && options.keepInvalid ? STORED_JSON : NEW_JSON;
+    const invalid = await orRefusal(() => checks.check(payload, limits, queue.schema));
+    if (invalid && (!options.keepInvalid || invalid.code === "too_large")) throw invalid;
+    if (invalid) dead = { reason: "invalid", message: invalid.message };
+  }
 
   const id =
     key === undefined
       ? randomId(token(engine, 32), stateOf(engine, queue).keylessCount++, orderKey)
       : keyedId(queue.name, key, orderKey, { own: hasOwnKey });
-  const fingerprint = key === undefined || dead ? undefined : fingerprintOf(payload, queue.schema);
+  const fingerprint =
+    key === undefined || dead ? undefined : await checks.fingerprint(payload, queue.schema);
   const { bytes, contentType } = payload;
   return {
     input: { id, ...labels, key, ...event, fingerprint, contentType, payload: bytes },
@@ -111,11 +119,6 @@ export async function newJob(
     hasOwnKey,
     dead,
   };
-}
-
-async function checkPayload(queue: Queue, payload: Payload): Promise<undefined> {
-  if (payload.bytes.length === 0) throw new Refusal("empty_payload", "The payload is empty.");
-  await dataOf(payload, queue.schema);
 }
 
 function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"]): void {

@@ -1,4 +1,5 @@
 import { Refusal } from "../base/errors.js";
+import { PayloadChecks } from "../base/payload.js";
 import { all } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
@@ -30,7 +31,8 @@ export async function publish(
   if (queues.length === 0 && options.mandatory) {
     throw new Refusal("unroutable", `No binding of "${topic}" matches ${quote(routingKey)}.`);
   }
-  return submit(engine, queues, { ...jobRequest, routingKey }, { ...options, namesQueue: true });
+  const shared = { ...options, namesQueue: true, checks: new PayloadChecks() };
+  return submit(engine, queues, { ...jobRequest, routingKey }, shared);
 }
 
 /**

@@ -1,9 +1,10 @@
 /** The body of a batch: a JSON array, or one item a line. Each `data` keeps its exact text. */
 import { Refusal } from "../base/errors.js";
-import { parseJson, splitJson } from "../base/json.js";
+import { parseJson, splitJson, splittingJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { jsonPayload, strictText, type Payload } from "../base/payload.js";
-import { digest } from "../base/text.js";
+import { SliceCounter, type Sliced } from "../base/slices.js";
+import { digest, quote } from "../base/text.js";
 import type { JobRequest } from "../enqueue/new-job.js";
 import { tooManyJobs, type Batch } from "../enqueue/submit.js";
 
@@ -15,7 +16,7 @@ export interface BatchDefaults {
 
 const FORM = "A batch is a JSON array of items, or one item a line.";
 
-export function parseBatch(body: Payload, defaults: BatchDefaults): Batch {
+export function* parsingBatch(body: Payload, defaults: BatchDefaults): Sliced<Batch> {
   const text = strictText(body);
   const sources: string[] = [];
   const lines: number[] = [];
@@ -31,17 +32,20 @@ export function parseBatch(body: Payload, defaults: BatchDefaults): Batch {
       return new Refusal(error.code, place + error.message.replace("line 1, ", ""));
     }
   };
-  if (/^\s*\[/.test(text) && !/ndjson|jsonl/i.test(body.contentType)) splitJson(text, add);
-  else {
+  if (/^\s*\[/.test(text) && !/ndjson|jsonl/i.test(body.contentType)) {
+    yield* splittingJson(text, add);
+  } else {
+    const counter = new SliceCounter();
     let line = 0;
     let first: JobRequest | Refusal | undefined;
     for (const [source] of text.matchAll(/[^\r\n]*(?:\r\n?|\n)?/g)) {
       line++;
+      if (counter.add(source.length)) yield;
       if (source.trim() === "") continue;
       add(source.trimEnd());
       lines.push(line);
       // Some lines of an indented document may look like items, but they are only parts of it.
-      if (!first && isBrokenJson((first = itemAt(0))) && isJson(text)) {
+      if (!first && isBrokenJson((first = itemAt(0))) && (yield* isJson(text))) {
         throw new Refusal("invalid_json", `${FORM} This is one value spread over several lines.`);
       }
     }
@@ -60,9 +64,9 @@ function isBrokenJson(item: JobRequest | Refusal | undefined): item is Refusal {
   return item instanceof Refusal && item.code === "invalid_json";
 }
 
-function isJson(text: string): boolean {
+function* isJson(text: string): Sliced<boolean> {
   try {
-    splitJson(text, () => {});
+    yield* splittingJson(text, () => {});
     return true;
   } catch {
     return false;
@@ -77,7 +81,12 @@ function parseItem(source: string, position: number, defaults: BatchDefaults): J
   splitJson(source, (value, name) => {
     if (name === "data") data = value;
     // `null` is how many serialisers write an option that was left out.
-    else if (value !== "null" && fields.length < MOST_FIELDS) fields.push([name, parseJson(value)]);
+    else if (value !== "null" && fields.length < MOST_FIELDS) {
+      if (value.length > MAX.headerBytes && /^[[{]/.test(value)) {
+        throw new Refusal("invalid_request", `${quote(name)} is too large to be an option.`);
+      }
+      fields.push([name, parseJson(value)]);
+    }
   });
   if (data === undefined) {
     throw new Refusal("invalid_request", 'An item is an object with its payload in "data".');

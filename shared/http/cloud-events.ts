@@ -2,9 +2,10 @@
 import { Base64 } from "js-base64";
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
-import { splitJson } from "../base/json.js";
+import { splitJson, splittingJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { BYTES_TYPE, jsonPayload, payloadOf, strictText, type Payload } from "../base/payload.js";
+import { inSlices } from "../base/slices.js";
 import { quote } from "../base/text.js";
 import type { JobRequest } from "../enqueue/new-job.js";
 import { tooManyJobs } from "../enqueue/submit.js";
@@ -24,10 +25,10 @@ const Routed = z.object({ type: RoutingKey });
 const REQUIRED = ["specversion", "id", "source", "type"];
 
 /** One event, or a batch with a refusal in the place of each faulty one; none for other bodies. */
-export function readEvents(
+export async function readEvents(
   headers: Headers,
   body: Payload,
-): Event | (Event | Refusal)[] | undefined {
+): Promise<Event | (Event | Refusal)[] | undefined> {
   const type = body.contentType.toLowerCase();
   if (type.startsWith("application/cloudevents")) {
     if (!/^application\/cloudevents(-batch)?\+json\s*(;|$)/.test(type)) {
@@ -46,10 +47,13 @@ function invalid(detail: string): Refusal {
   return new Refusal("invalid_request", detail);
 }
 
-function readBatch(text: string, read: (source: string) => Event): (Event | Refusal)[] {
+async function readBatch(
+  text: string,
+  read: (source: string) => Event,
+): Promise<(Event | Refusal)[]> {
   if (!/^\s*\[/.test(text)) throw invalid("A batch of events is a JSON array.");
   const events: (Event | Refusal)[] = [];
-  splitJson(text, (source) => {
+  const add = (source: string): void => {
     if (events.length === MAX.batchJobs) throw tooManyJobs();
     try {
       events.push(read(source));
@@ -57,7 +61,8 @@ function readBatch(text: string, read: (source: string) => Event): (Event | Refu
       if (!(error instanceof Refusal)) throw error;
       events.push(error);
     }
-  });
+  };
+  await inSlices(splittingJson(text, add));
   return events;
 }
 
@@ -96,11 +101,18 @@ function decodeHeader(name: string, value: string): string {
   }
 }
 
+/** More attributes than this could never fit an event's headers. */
+const MOST_MEMBERS = MAX.headerBytes / 8;
+
 /** `null` stands for a member that was left out. */
-function membersOf(text: string): Members {
+function membersOf(text: string, only?: string[]): Members {
   if (!/^\s*\{/.test(text)) throw invalid("A structured CloudEvent is a JSON object.");
   const members: Members = new Map();
-  splitJson(text, (source, name) => source !== "null" && members.set(name, source));
+  splitJson(text, (source, name) => {
+    if (source === "null" || (only && !only.includes(name))) return;
+    if (members.set(name, source).size <= MOST_MEMBERS) return;
+    throw new Refusal("too_large", `An event's headers may have ${MAX.headerBytes} bytes at most.`);
+  });
   return members;
 }
 
@@ -139,7 +151,7 @@ function dataOf(members: Members, type: string | undefined): Payload | undefined
   return isText ? payloadOf(textOf(data), contentType) : jsonPayload(data);
 }
 
-const GRID_NAMES = Object.entries({
+const GRID_NAMES = {
   id: "id",
   topic: "source",
   eventType: "type",
@@ -147,16 +159,16 @@ const GRID_NAMES = Object.entries({
   eventTime: "time",
   dataVersion: "dataversion",
   data: "data",
-});
+};
 
 /** Event Grid drops what gets a 400, so an event in a custom schema is kept whole, with no key. */
 function gridEvent(source: string): Event {
-  const members = source.startsWith("{") ? membersOf(source) : undefined;
+  const members = source.startsWith("{") ? membersOf(source, Object.keys(GRID_NAMES)) : undefined;
   if (!members || !["id", "topic", "eventType"].every((name) => textOf(members.get(name) ?? ""))) {
     return { payload: jsonPayload(source), options: {} };
   }
   const renamed: Members = new Map([["specversion", '"1.0"']]);
-  for (const [own, name] of GRID_NAMES) {
+  for (const [own, name] of Object.entries(GRID_NAMES)) {
     const value = members.get(own);
     if (value !== undefined) renamed.set(name, value);
   }

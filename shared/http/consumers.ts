@@ -36,6 +36,7 @@ function withReceipt<Body>(
     summary,
     headers,
     body,
+    holdsResult: name === "finish",
     replies: { 200: ["The job", "Job"] },
     async handle(call) {
       const queue = await open(call);

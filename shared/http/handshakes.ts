@@ -1,5 +1,6 @@
 /** The two ways in which Event Grid asks whether an address wants its events. */
 import { z } from "zod";
+import { checked } from "../base/errors.js";
 import { json } from "./replies.js";
 import { readJsonBody } from "./request.js";
 import { route, type Call, type Incoming, type Reply, type Route } from "./route.js";
@@ -21,7 +22,7 @@ export function withHandshakes(
   const handle = async (call: Call): Promise<Reply> => {
     if (!isValidation(call.request)) return post.handle(call);
     await checkTarget(call);
-    const [event] = (await readJsonBody(call.request, Validation)) as z.infer<typeof Validation>;
+    const [event] = checked(Validation, await readJsonBody(call));
     // Event Grid takes only 200 for consent, and not 202.
     return json(200, { validationResponse: event.data.validationCode });
   };

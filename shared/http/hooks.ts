@@ -5,7 +5,7 @@ import type { Hooks } from "../features/webhooks/hooks.js";
 import { receiveEvent } from "../features/webhooks/receive.js";
 import { verifyRequest } from "../features/webhooks/verify.js";
 import { json } from "./replies.js";
-import { headerTexts, readPayload } from "./request.js";
+import { headerTexts, readBytes, readPayload } from "./request.js";
 import { route, type Route } from "./route.js";
 
 export function hookRoute(hooks: Hooks): Route {
@@ -15,17 +15,15 @@ export function hookRoute(hooks: Hooks): Route {
     summary: "Receive a signed webhook",
     body: "The event, as its sender signed it",
     replies: { 202: ["The event is stored, or was already", "HookReply"] },
-    async handle({ engine, request, param }) {
+    async handle({ engine, request, share, param }) {
       const hook = hooks.get(param("name"));
       if (!hook) throw new Refusal("not_found", `There is no hook named ${quote(param("name"))}.`);
       const headers = headerTexts(request.headers);
       // The signature covers the bytes as sent, and nothing is inflated for a stranger.
-      const plain = new Headers(request.headers);
-      plain.delete("content-encoding");
-      const { bytes } = await readPayload({ ...request, headers: plain });
+      const bytes = await readBytes(request);
       const describe = await verifyRequest(hook, headers, bytes, engine.clock.now());
 
-      const sent = await readPayload({ ...request, read: async () => bytes });
+      const sent = await readPayload({ request, share }, bytes);
       const { payload = sent, ...event } = describe(sent);
       const accepted = await receiveEvent(engine, hook, { ...event, payload });
       // Senders show replies to their own users, so a job's result and errors stay out.

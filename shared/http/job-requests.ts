@@ -1,10 +1,9 @@
 /** What a producer's request holds: a payload, an event, or a batch of events. */
 import { Refusal } from "../base/errors.js";
-import type { Payload } from "../base/payload.js";
+import { PayloadChecks, type Payload } from "../base/payload.js";
 import type { JobRequest, SubmitOptions } from "../enqueue/new-job.js";
 import { readEvents, type Event } from "./cloud-events.js";
-import { idempotencyKey, readPayload } from "./request.js";
-import type { Incoming } from "./route.js";
+import { idempotencyKey, readPayload, type BodySource } from "./request.js";
 
 export interface Sent {
   body: Payload;
@@ -15,13 +14,15 @@ export interface Sent {
 }
 
 /** `query` holds the job options of the URL. An event's own source and id outrank any key there. */
-export async function readJobRequests(request: Incoming, query: { key?: string }): Promise<Sent> {
+export async function readJobRequests(source: BodySource, query: { key?: string }): Promise<Sent> {
+  const { request } = source;
+  const checks = new PayloadChecks();
   const key = idempotencyKey(request, query.key);
-  const body = await readPayload(request);
-  const events = readEvents(request.headers, body);
+  const body = await readPayload(source);
+  const events = await readEvents(request.headers, body);
   if (!events) {
     const content = { payload: body, options: { ...query, key } };
-    return { body, content, isEvent: false, options: {} };
+    return { body, content, isEvent: false, options: { checks } };
   }
   const withQuery = (event: Event): JobRequest => {
     return { ...event, options: { ...query, key: event.options.key } };
@@ -31,7 +32,7 @@ export async function readJobRequests(request: Incoming, query: { key?: string }
     : withQuery(events);
   // Event Grid cannot mend an event. It would repeat a refused one for a day, and then drop it.
   const keepInvalid = request.headers.has("aeg-event-type");
-  return { body, content, isEvent: true, options: { keyNamesEvent: true, keepInvalid } };
+  return { body, content, isEvent: true, options: { keyNamesEvent: true, keepInvalid, checks } };
 }
 
 /** Whether the same request may be accepted later, as when a queue is full. */

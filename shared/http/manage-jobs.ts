@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { Refusal } from "../base/errors.js";
 import { Label } from "../enqueue/new-job.js";
-import { JOB_STATES } from "../model/job.js";
+import { JOB_STATES, payloadSize } from "../model/job.js";
 import { findByKey, listJobs, requireJob } from "../operations/lookup.js";
 import {
   CancelSelection,
@@ -13,12 +13,12 @@ import {
 } from "../operations/manage.js";
 import { moveJobs, MoveRequest } from "../operations/move.js";
 import { errorGroups } from "../operations/status.js";
-import { jobStatus, withDetail } from "../records/job-status.js";
+import { withDetail } from "../records/job-status.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
 import { loadPayload, MissingBlobError } from "../records/values.js";
 import { groupRoutes, submitJob } from "./producers.js";
-import { json } from "./replies.js";
+import { json, shownJob } from "./replies.js";
 import { numberParameter } from "./request.js";
 import { route, type Route } from "./route.js";
 
@@ -51,14 +51,15 @@ export const manageJobRoutes: Route[] = [
       orderKey: Label.optional().describe("The order key of the job that `key` names"),
     }),
     replies: { 200: ["A page of jobs", "JobPage"] },
-    async handle({ engine, param, query }) {
+    async handle(call) {
+      const { engine, param, query } = call;
       const queue = await requireQueue(engine, param("queue"));
       if (query.key === undefined) {
         if (query.orderKey === undefined) return json(200, await listJobs(engine, queue, query));
         throw new Refusal("invalid_request", "orderKey filters no list. Give the job's key too.");
       }
       const job = await findByKey(engine, queue, query.key, query.orderKey);
-      return json(200, { jobs: job ? [withDetail(await jobStatus(engine, queue, job), job)] : [] });
+      return json(200, { jobs: job ? [withDetail(await shownJob(call, queue, job), job)] : [] });
     },
   }),
   route({
@@ -66,10 +67,11 @@ export const manageJobRoutes: Route[] = [
     path: "/manage/queues/:queue/jobs/:id",
     summary: "Read a job with its steps and stack traces",
     replies: { 200: ["The job", "JobDetail"] },
-    async handle({ engine, param }) {
+    async handle(call) {
+      const { engine, param } = call;
       const queue = await requireQueue(engine, param("queue"));
       const { job } = await requireJob(engine, queue, param("id"));
-      return json(200, withDetail(await jobStatus(engine, queue, job), job));
+      return json(200, withDetail(await shownJob(call, queue, job), job));
     },
   }),
   route({
@@ -77,12 +79,13 @@ export const manageJobRoutes: Route[] = [
     path: "/manage/queues/:queue/jobs/:id/payload",
     summary: "Download a job's payload",
     replies: { 200: ["The exact bytes"] },
-    async handle({ engine, param }) {
+    async handle({ engine, share, param }) {
       const { job } = await requireJob(
         engine,
         await requireQueue(engine, param("queue")),
         param("id"),
       );
+      await share.resize(payloadSize(job));
       const { bytes, contentType } = await loadPayload(engine, job).catch((error: unknown) => {
         throw error instanceof MissingBlobError ? new Refusal("unknown_job", error.message) : error;
       });

@@ -1,25 +1,27 @@
 /** A producer's key submits jobs and follows them. It reads no payload and changes no setting. */
 import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { inSlices } from "../base/slices.js";
 import { all, chunks } from "../base/tasks.js";
 import { route as matchingQueues } from "../enqueue/bindings.js";
 import { Label, type JobRequest } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
 import { outcomesOf, submit, submitBatch } from "../enqueue/submit.js";
-import type { GroupStatus } from "../model/api.js";
+import type { BatchReply, GroupStatus } from "../model/api.js";
 import { hasEnded } from "../model/job.js";
 import { RoutingKey } from "../model/patterns.js";
+import type { Queue } from "../model/queue.js";
 import { Seconds } from "../model/settings.js";
 import { requireJob, waitForEnd } from "../operations/lookup.js";
 import { cancelJob } from "../operations/manage.js";
 import { groupStatus } from "../operations/status.js";
-import { jobStatus, rowStatus, submitReply, type Accepted } from "../records/job-status.js";
+import { rowStatus, type Accepted } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
-import { parseBatch } from "./batch.js";
+import { parsingBatch } from "./batch.js";
 import { withHandshakes } from "./handshakes.js";
 import { isTemporary, readJobRequests, requireAllStored } from "./job-requests.js";
-import { json } from "./replies.js";
+import { json, shownJob, shownSubmits } from "./replies.js";
 import { BooleanParameter, idempotencyKey, numberParameter, preferredWait } from "./request.js";
 import { route, type Call, type Route } from "./route.js";
 
@@ -41,6 +43,18 @@ const PREFER_HEADER = {
 };
 const PAYLOAD = "The payload, of any content type, or CloudEvents in any mode";
 
+/** It is a function apart so that the body is not kept in memory while the request waits. */
+async function submitBody(
+  call: Call<{ key?: string }>,
+  queue: Queue,
+): Promise<Accepted | BatchReply> {
+  const { content, options } = await readJobRequests(call, call.query);
+  if (!Array.isArray(content)) return (await submit(call.engine, [queue], content, options))[0];
+  const reply = await submitBatch(call.engine, queue, content, options);
+  requireAllStored(outcomesOf(reply));
+  return reply;
+}
+
 export const submitJob = route({
   method: "POST",
   path: "/queues/:queue/jobs",
@@ -52,20 +66,17 @@ export const submitJob = route({
     200: ["The job ended within the wait", "SubmitReply"],
     202: ["The job is stored", "SubmitReply"],
   },
-  async handle({ engine, request, base, param, query }) {
+  async handle(call) {
+    const { engine, request, base, param } = call;
     const queue = await requireQueue(engine, param("queue"));
-    const { content, options } = await readJobRequests(request, query);
-    if (Array.isArray(content)) {
-      const reply = await submitBatch(engine, queue, content, options);
-      requireAllStored(outcomesOf(reply));
-      return json(202, reply);
-    }
-    const [accepted] = await submit(engine, [queue], content, options);
+    const accepted = await submitBody(call, queue);
+    call.share.release();
+    if ("jobs" in accepted) return json(202, accepted);
     const location = `${base}/queues/${queue.name}/jobs/${accepted.job.id}`;
     const seconds = preferredWait(request);
     try {
       const job = await waitForEnd(engine, queue, accepted.job, seconds);
-      const reply = await submitReply(engine, { ...accepted, job });
+      const [reply] = await shownSubmits(call, [{ ...accepted, job }]);
       if (seconds > 0 && hasEnded(job)) return json(200, reply, { location });
       return json(202, reply, { location, "retry-after": "1" });
     } catch (error) {
@@ -92,11 +103,11 @@ const postBatch = route({
     207: ["Some items are refused", "BatchReply"],
     422: ["Every item is refused", "BatchReply"],
   },
-  async handle({ engine, request, param, query }) {
+  async handle({ engine, request, share, param, query }) {
     const queue = await requireQueue(engine, param("queue"));
     const defaults = { group: query.group, key: idempotencyKey(request, query.key) };
-    const { body, content, isEvent, options } = await readJobRequests(request, query);
-    const items = isEvent ? [content].flat() : parseBatch(body, defaults);
+    const { body, content, isEvent, options } = await readJobRequests({ request, share }, query);
+    const items = isEvent ? [content].flat() : await inSlices(parsingBatch(body, defaults));
     const reply = await submitBatch(engine, queue, items, options);
     return json(reply.refused === 0 ? 202 : reply.refused < items.length ? 207 : 422, reply);
   },
@@ -108,11 +119,12 @@ const getJob = route({
   summary: "Read a job's status",
   headers: PREFER_HEADER,
   replies: { 200: ["The job", "Job"] },
-  async handle({ engine, request, param }) {
+  async handle(call) {
+    const { engine, request, param } = call;
     const queue = await requireQueue(engine, param("queue"));
     const { job } = await requireJob(engine, queue, param("id"));
     const latest = await waitForEnd(engine, queue, job, preferredWait(request));
-    return json(200, await jobStatus(engine, queue, latest));
+    return json(200, await shownJob(call, queue, latest));
   },
 });
 
@@ -180,8 +192,10 @@ const publishToTopic = route({
   headers: KEY_HEADER,
   body: PAYLOAD,
   replies: { 202: ["One job is stored for each matching queue", "PublishReply"] },
-  async handle({ engine, request, param, query: { routingKey, mandatory, ...query } }) {
-    const { content, options } = await readJobRequests(request, query);
+  async handle(call) {
+    const { engine, param } = call;
+    const { routingKey, mandatory, ...query } = call.query;
+    const { content, options } = await readJobRequests(call, query);
     const publishOne = (jobRequest: JobRequest): Promise<Accepted[]> => {
       const routed = { ...jobRequest, routingKey: routingKey ?? jobRequest.routingKey };
       return publish(engine, param("topic"), routed, { ...options, mandatory });
@@ -189,7 +203,7 @@ const publishToTopic = route({
     const accepted = Array.isArray(content)
       ? await publishEach(content, query.orderKey !== undefined, publishOne)
       : await publishOne(content);
-    return json(202, { jobs: await all(accepted.map((job) => submitReply(engine, job))) });
+    return json(202, { jobs: await shownSubmits(call, accepted) });
   },
 });
 

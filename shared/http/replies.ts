@@ -1,7 +1,13 @@
 import { PROBLEMS, type ProblemCode } from "../base/errors.js";
 import { stringifyJson } from "../base/json.js";
-import type { Problem } from "../model/api.js";
-import type { Reply } from "./route.js";
+import { MAX } from "../base/limits.js";
+import { all } from "../base/tasks.js";
+import type { JobStatus, Problem, SubmitReply } from "../model/api.js";
+import type { Job } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { jobStatus, rowStatus, submitReply, type Accepted } from "../records/job-status.js";
+import { loadRawJson } from "../records/values.js";
+import type { Call, Reply } from "./route.js";
 
 export function json(status: number, value: unknown, headers?: Record<string, string>): Reply {
   return {
@@ -9,6 +15,40 @@ export function json(status: number, value: unknown, headers?: Record<string, st
     headers: { "content-type": "application/json", ...headers },
     body: `${stringifyJson(value)}\n`,
   };
+}
+
+const resultBlobBytes = ({ result }: Job): number => (typeof result === "object" ? result.size : 0);
+
+/** A job with its result, which counts against the server's budget and is never parsed. */
+export async function shownJob(
+  { engine, share }: Call,
+  queue: Queue,
+  job: Job,
+): Promise<JobStatus> {
+  await share.resize(resultBlobBytes(job));
+  return jobStatus(engine, queue, job, loadRawJson);
+}
+
+/** The same for a request's jobs. Results that would take the reply past 32 MiB are left out. */
+export async function shownSubmits(
+  { engine, share }: Call,
+  jobs: Accepted[],
+): Promise<SubmitReply[]> {
+  let bytes = 0;
+  const fits = jobs.map(({ job }) => {
+    if (bytes + resultBlobBytes(job) > MAX.bytes) return false;
+    bytes += resultBlobBytes(job);
+    return true;
+  });
+  await share.resize(bytes);
+  const resultOmitted = "The results are too large for one reply. Read this job by its id.";
+  return all(
+    jobs.map(async (accepted, i) => {
+      if (fits[i]) return submitReply(engine, accepted, loadRawJson);
+      const { queue, job, duplicate } = accepted;
+      return { ...rowStatus(queue, job), resultOmitted, duplicate };
+    }),
+  );
 }
 
 /** An RFC 9457 problem. */

@@ -4,18 +4,22 @@ import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
-import { parseJson } from "../base/json.js";
+import { NEW_JSON } from "../base/json-scanner.js";
+import { checkingJson, parsingJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { BYTES_TYPE, strictText, type Payload } from "../base/payload.js";
+import { inSlices, SLICE_BYTES } from "../base/slices.js";
 import { quote } from "../base/text.js";
-import type { Incoming, Route } from "./route.js";
+import type { Call, Incoming, Route } from "./route.js";
 
 function tooLarge(): Refusal {
   return new Refusal("too_large", `A request may have 32 MiB (${MAX.bytes} bytes) at most.`);
 }
 
-/** The body, inflated if it came with gzip, and its content type. */
-export async function readPayload({ headers, read }: Incoming): Promise<Payload> {
+export type BodySource = Pick<Call, "request" | "share">;
+
+/** The body as it was sent. It takes none of the budget, which a slow sender could then hold. */
+export async function readBytes({ headers, read }: Incoming): Promise<Uint8Array> {
   if (Number(headers.get("content-length")) > MAX.bytes) throw tooLarge();
   const sent = await read();
   if (sent.length > MAX.bytes) throw tooLarge();
@@ -23,25 +27,53 @@ export async function readPayload({ headers, read }: Incoming): Promise<Payload>
     const detail = "The Functions host drops a chunked body. Send it with a Content-Length.";
     throw new Refusal("length_required", detail);
   }
-  const contentType = headers.get("content-type") || BYTES_TYPE;
-  const encoding = headers.get("content-encoding")?.toLowerCase() || "identity";
-  if (encoding === "identity") return { bytes: sent, contentType };
-  if (encoding !== "gzip") {
+  return sent;
+}
+
+/** The body, inflated if it came with gzip, and its content type. A large one waits its turn. */
+export async function readPayload(
+  { request, share }: BodySource,
+  sent?: Uint8Array,
+): Promise<Payload> {
+  let bytes = sent ?? (await readBytes(request));
+  const encoding = request.headers.get("content-encoding")?.toLowerCase() || "identity";
+  if (encoding === "gzip") {
+    // Only inflating tells the size, so a body that proves not to be small counts as the largest.
+    let inflated = await inflate(bytes, SLICE_BYTES);
+    if (!inflated) await share.resize(MAX.bytes);
+    inflated ??= await inflate(bytes, MAX.bytes);
+    if (!inflated) throw tooLarge();
+    bytes = inflated;
+  } else if (encoding !== "identity") {
     const detail = `Content-Encoding may be gzip, but not ${quote(encoding)}.`;
     throw new Refusal("unsupported_encoding", detail);
   }
+  await share.resize(bytes.length);
+  return { bytes, contentType: request.headers.get("content-type") || BYTES_TYPE };
+}
+
+/** Gives nothing if there are more than `maxOutputLength` bytes. */
+async function inflate(
+  bytes: Uint8Array,
+  maxOutputLength: number,
+): Promise<Uint8Array | undefined> {
   try {
-    return { bytes: await promisify(gunzip)(sent, { maxOutputLength: MAX.bytes }), contentType };
+    return await promisify(gunzip)(bytes, { maxOutputLength });
   } catch (error) {
-    if (error instanceof RangeError) throw tooLarge();
+    if (error instanceof RangeError) return undefined;
     throw new Refusal("invalid_request", `The body is not gzip: ${(error as Error).message}.`);
   }
 }
 
 /** JSON whatever the content type, since `curl -d` calls it a form. No body stands for `{}`. */
-export async function readJsonBody(request: Incoming, schema: z.ZodType): Promise<unknown> {
-  const payload = await readPayload(request);
-  return checked(schema, payload.bytes.length === 0 ? {} : parseJson(strictText(payload)));
+export async function readJsonBody(source: BodySource, holdsResult = false): Promise<unknown> {
+  const payload = await readPayload(source);
+  if (payload.bytes.length === 0) return {};
+  const text = strictText(payload);
+  // A schema makes an error of every wrong value, and millions of those would fill the memory.
+  const limits = holdsResult ? NEW_JSON : { ...NEW_JSON, values: MAX.commandValues };
+  await inSlices(checkingJson(text, limits));
+  return inSlices(parsingJson(text));
 }
 
 const NO_PARAMETERS = z.object({});

@@ -2,6 +2,7 @@
 import type { z } from "zod";
 import type { Engine } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
+import type { Share } from "./body-budget.js";
 import type { SchemaName } from "./schemas.js";
 
 export interface Incoming {
@@ -23,6 +24,8 @@ export interface Call<Query = unknown, Body = unknown> {
   engine: Engine;
   log: Log;
   request: Incoming;
+  /** The request's part of the server's budget for large bodies. It ends with the request. */
+  share: Share;
   /** The path that all routes share, such as `/api`. */
   base: string;
   /** A parameter of the route's path. */
@@ -42,6 +45,8 @@ export interface Route<Query = unknown, Body = unknown> {
   headers?: Record<string, string>;
   /** A JSON body, or a description of one that the route reads itself. */
   body?: z.ZodType<Body> | string;
+  /** The body holds a job's result, and so may have as many values as a payload. */
+  holdsResult?: boolean;
   replies: Record<number, [description: string, schema?: SchemaName]>;
   handle(call: Call<Query, Body>): Promise<Reply>;
 }

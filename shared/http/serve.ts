@@ -1,9 +1,10 @@
 import { TrieRouter } from "hono/router/trie-router";
-import { Refusal } from "../base/errors.js";
+import { checked, Refusal } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
 import { StorageError } from "../storage/store.js";
+import { BodyBudget, type Share } from "./body-budget.js";
 import { problem } from "./replies.js";
 import { readJsonBody, readQuery } from "./request.js";
 import type { Incoming, Reply, Route } from "./route.js";
@@ -14,8 +15,9 @@ export type Server = (request: Incoming, log: Log) => Promise<Reply>;
 export function createServer(engine: Engine, base: string, routes: Route[]): Server {
   const router = new TrieRouter<Route>();
   for (const route of routes) router.add("ALL", route.path, route);
+  const budget = new BodyBudget();
 
-  async function answer(request: Incoming, log: Log): Promise<Reply> {
+  async function answer(request: Incoming, share: Share, log: Log): Promise<Reply> {
     const path = request.url.pathname.slice(base.length).replace(/\/$/, "");
     const matches = router.match("ALL", path)[0] as [Route, Record<string, string>][];
     const method = request.method === "HEAD" ? "GET" : request.method;
@@ -31,13 +33,20 @@ export function createServer(engine: Engine, base: string, routes: Route[]): Ser
     }
     const query = readQuery(request, route);
     const body =
-      typeof route.body === "object" ? await readJsonBody(request, route.body) : undefined;
+      typeof route.body === "object"
+        ? checked(route.body, await readJsonBody({ request, share }, route.holdsResult))
+        : undefined;
     const param = (name: string): string => decodeSegment(params?.[name] ?? "");
-    return route.handle({ engine, log, request, base, param, query, body });
+    return route.handle({ engine, log, request, share, base, param, query, body });
   }
 
   return async (request, log) => {
-    const reply = await answer(request, log).catch((error: unknown) => failure(error, log));
+    const share = budget.share();
+    const reply = await answer(request, share, log).catch((error: unknown) => {
+      if (error instanceof StorageError) share.release(error);
+      return failure(error, log);
+    });
+    share.release();
     const headers = { "cache-control": "no-store", "x-content-type-options": "nosniff" };
     return { ...reply, headers: { ...headers, ...reply.headers } };
   };

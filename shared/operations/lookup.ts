@@ -1,10 +1,12 @@
 /** Finding one job, waiting for it, and paging through a state. */
 import { Refusal } from "../base/errors.js";
-import { all } from "../base/tasks.js";
-import { quote } from "../base/text.js";
+import { stringifyJson } from "../base/json.js";
+import { MAX } from "../base/limits.js";
+import { all, chunks } from "../base/tasks.js";
+import { quote, toBytes } from "../base/text.js";
 import { jobTopic, type Engine } from "../engine/engine.js";
 import { changeJob } from "../enqueue/follow-up.js";
-import type { JobPage, JobState } from "../model/api.js";
+import type { JobDetail, JobPage, JobState } from "../model/api.js";
 import { isJobId, keyedId } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
@@ -63,7 +65,13 @@ export async function waitForEnd(
   return job;
 }
 
-/** Queued jobs come soonest first, then those behind an order key. Ended jobs come newest first. */
+/** A row may have 1 MiB, so a page's rows are never all in memory at once. */
+const ROWS_AT_ONCE = 50;
+
+/**
+ * Queued jobs come soonest first, then those behind an order key. Ended jobs come newest first. A
+ * page of large jobs ends early, with a cursor, unless `limit` is `Infinity`.
+ */
 export async function listJobs(
   engine: Engine,
   queue: Queue,
@@ -84,15 +92,34 @@ export async function listJobs(
     const range = rangeAfter(indexRange(index), after);
     rows.push(...mergeShards(await scanShards(engine, queue, range, limit + 1 - rows.length)));
   }
-  const page = rows.slice(0, limit);
-  const jobs = (await readJobs(engine, queue, page.map(idOf))).map(({ job }) => job);
-  const details = jobs.map(async (job) => {
-    if (job.state !== state) return [];
-    const blockedBy = await blockerOf(engine, queue, job);
-    return [withDetail({ ...rowStatus(queue, job), blockedBy }, job)];
-  });
+  const jobs: JobDetail[] = [];
+  let room = limit === Infinity ? Infinity : MAX.pageBytes;
+  let taken = 0;
+  for (const round of chunks(rows.slice(0, limit), ROWS_AT_ONCE)) {
+    if (room <= 0) break;
+    for (const job of await all(round.map((row) => listed(engine, queue, idOf(row), state)))) {
+      if (room <= 0) break;
+      taken++;
+      if (!job) continue;
+      jobs.push(job);
+      room -= toBytes(stringifyJson(job)).length;
+    }
+  }
   return {
-    jobs: (await all(details)).flat(),
-    cursor: rows.length > limit ? page.at(-1)?.key.replaceAll("|", "_") : undefined,
+    jobs,
+    cursor: taken < rows.length ? rows[taken - 1]?.key.replaceAll("|", "_") : undefined,
   };
+}
+
+/** Gives nothing for a job that has left the state since its index row was read. */
+async function listed(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  state: JobState,
+): Promise<JobDetail | undefined> {
+  const job = (await readJobs(engine, queue, [id]))[0]?.job;
+  if (job?.state !== state) return undefined;
+  const blockedBy = await blockerOf(engine, queue, job);
+  return withDetail({ ...rowStatus(queue, job), blockedBy }, job);
 }

@@ -40,10 +40,15 @@ export function rowStatus(queue: Queue, job: Job): JobStatus {
   };
 }
 
-export async function jobStatus(engine: Engine, queue: Queue, job: Job): Promise<JobStatus> {
+export async function jobStatus(
+  engine: Engine,
+  queue: Queue,
+  job: Job,
+  load = loadJson,
+): Promise<JobStatus> {
   return {
     ...rowStatus(queue, job),
-    result: await loadJson(engine, job.result),
+    result: await load(engine, job.result),
     blockedBy: await blockerOf(engine, queue, job),
   };
 }
@@ -56,10 +61,17 @@ export interface Accepted {
 }
 
 /** A new job is not looked up further, so that a submit costs no read. */
-export async function submitReply(engine: Engine, accepted: Accepted): Promise<SubmitReply> {
+export async function submitReply(
+  engine: Engine,
+  accepted: Accepted,
+  load = loadJson,
+): Promise<SubmitReply> {
   const { queue, job, duplicate } = accepted;
   const brief = !duplicate && job.state === "queued";
-  return { ...(brief ? rowStatus(queue, job) : await jobStatus(engine, queue, job)), duplicate };
+  return {
+    ...(brief ? rowStatus(queue, job) : await jobStatus(engine, queue, job, load)),
+    duplicate,
+  };
 }
 
 /** Adds what only operators may see. */

@@ -1,9 +1,11 @@
 /** Payloads, results and step values: in the job's row when they fit, and otherwise in blobs. */
+import { RawJson } from "../base/bigint-json.js";
 import { describeError } from "../base/describe-error.js";
 import { PermanentError } from "../base/errors.js";
-import { parseJson } from "../base/json.js";
+import { checkingJson, parsingJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import type { Payload } from "../base/payload.js";
+import { atOnce, inSlices } from "../base/slices.js";
 import { strictJson } from "../base/strict-json.js";
 import { all } from "../base/tasks.js";
 import { clip, toBytes, toText } from "../base/text.js";
@@ -61,7 +63,7 @@ export function toJson(
       return { fault: `it is over ${maxBytes} bytes.` };
     }
     // The reader has limits of its own, such as on the length of a number.
-    parseJson(text);
+    atOnce(checkingJson(text));
     return { text };
   } catch (error) {
     return { fault: clip(describeError(error), 500) };
@@ -101,7 +103,16 @@ export async function loadText(
 
 export async function loadJson(engine: Engine, stored: StoredJson | undefined): Promise<unknown> {
   const text = await loadText(engine, stored);
-  return text === undefined ? undefined : parseJson(text);
+  return text === undefined ? undefined : inSlices(parsingJson(text));
+}
+
+/** For a value that is only passed on in a reply. */
+export async function loadRawJson(
+  engine: Engine,
+  stored: StoredJson | undefined,
+): Promise<unknown> {
+  const text = await loadText(engine, stored);
+  return text === undefined ? undefined : new RawJson(text);
 }
 
 function isBlob(value: unknown): value is BlobRef {

@@ -1,5 +1,6 @@
 /** How each kind of sender signs a request, and where it names its event. */
 import { Refusal } from "../../base/errors.js";
+import { splitJson } from "../../base/json.js";
 import { jsonPayload, type Payload } from "../../base/payload.js";
 import { digest, toText } from "../../base/text.js";
 import type { Hook, HookEvent, HookRequest, Scheme, VerifyHook } from "./hooks.js";
@@ -29,11 +30,13 @@ function checkTimestamp(timestamp: string, now: number): void {
 
 /** A body that is not JSON names nothing, and is still kept. */
 function namesIn({ bytes }: Payload): { id?: string; type?: string } {
-  const text = (value: unknown): string | undefined =>
-    typeof value === "string" && value !== "" ? value : undefined;
+  const names: { id?: string; type?: string } = {};
   try {
-    const { id, type } = JSON.parse(toText(bytes)) as Record<string, unknown>;
-    return { id: text(id), type: text(type) };
+    splitJson(toText(bytes), (source, key) => {
+      if (key !== "id" && key !== "type") return;
+      names[key] = (source.startsWith('"') && (JSON.parse(source) as string)) || undefined;
+    });
+    return names;
   } catch {
     return {};
   }
