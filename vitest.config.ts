@@ -1,12 +1,12 @@
 import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
-/** The tests that need no build, emulator or browser. */
+/** The quick tests that need no build, emulator or browser. */
 const FAST = [
   "test/{unit,routes}/**/*.test.ts",
-  "test/memory/!(package).test.ts",
+  "test/memory/!(package|large-bodies).test.ts",
   "test/simulation/{regressions,sample}.test.ts",
-  "test/storage/{connection,limits,manual-clock,memory,requests}.test.ts",
+  "test/storage/{limits,manual-clock,memory,requests}.test.ts",
   "test/{client/transport,host/log,host/rules,webhooks/rules}.test.ts",
 ];
 
@@ -17,7 +17,8 @@ export default defineConfig({
     testTimeout: 120_000,
     hookTimeout: 120_000,
     projects: [
-      { extends: true, test: { name: "fast", include: FAST } },
+      // These share modules within a worker, to load the engine once. So they cannot use `vi.mock`.
+      { extends: true, test: { name: "fast", include: FAST, isolate: false } },
       {
         extends: true,
         test: {

@@ -1,7 +1,7 @@
 import os from "node:os";
 import path from "node:path";
+import { hostValues, parseTimeSpan } from "../../shared/base/host-json.js";
 import { type Env, readJson } from "./settings.js";
-import { parseTimeSpan } from "./time.js";
 
 export interface QueueConfig {
   batchSize: number;
@@ -30,14 +30,8 @@ export async function readHostConfig(appDir: string, env: Env): Promise<HostConf
   return parseHostConfig((await readJson(path.join(appDir, "host.json"))) ?? {}, env);
 }
 
-/** host.json under its `AzureFunctionsJobHost__` overrides. Keys ignore case, as in .NET. */
 export function parseHostConfig(json: unknown, env: Env): HostConfig {
-  const values = new Map(flatten(json, []));
-  for (const [name, value] of Object.entries(env)) {
-    const [root, ...rest] = name.toLowerCase().split(/__|:/);
-    if (root === "azurefunctionsjobhost" && value !== undefined) values.set(rest.join("."), value);
-  }
-
+  const values = hostValues(json, env);
   const text = (key: string): string | undefined => values.get(key.toLowerCase());
   const refuse = (key: string, rule: string): never => {
     throw new Error(`host.json: ${key} is "${text(key)}", but must be ${rule}.`);
@@ -86,10 +80,4 @@ export function parseHostConfig(json: unknown, env: Env): HostConfig {
     logLevels: Object.fromEntries(under("logging.loglevel.")),
     only: only.length > 0 ? only : undefined,
   };
-}
-
-function flatten(value: unknown, keys: string[]): [string, string][] {
-  if (value === null) return [];
-  if (typeof value !== "object") return [[keys.join(".").toLowerCase(), `${value as string}`]];
-  return Object.entries(value).flatMap(([key, inner]) => flatten(inner, [...keys, key]));
 }

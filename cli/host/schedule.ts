@@ -1,5 +1,5 @@
 import { Cron } from "croner";
-import { parseTimeSpan } from "./time.js";
+import { parseTimeSpan } from "../../shared/base/host-json.js";
 
 export interface Schedule {
   /** The first occurrence after `time`; Infinity when there is none. */
@@ -10,7 +10,7 @@ export interface Schedule {
 
 /** An NCRONTAB expression of six or five fields, in UTC, or a fixed `hh:mm:ss` interval. */
 export function parseSchedule(text: string): Schedule {
-  const interval = parseTimeSpan(text);
+  const interval = text.includes(":") && parseTimeSpan(text);
   if (interval) return { next: (time) => time + interval, subMinute: interval < 60_000 };
 
   const fields = text.trim().split(/\s+/);

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import path from "node:path";
-import { parse, type ParseError, printParseErrorCode } from "jsonc-parser";
 import { z } from "zod";
+import { parseJsonFile } from "../../shared/base/host-json.js";
 
 export type Env = Record<string, string | undefined>;
 
@@ -15,14 +15,7 @@ export async function readJson(file: string): Promise<unknown> {
     if (!(error instanceof TypeError)) throw error;
     throw new Error(`${file} is not UTF-8 text. Save it as UTF-8.`, { cause: error });
   }
-  const errors: ParseError[] = [];
-  const value: unknown = parse(text, errors, { allowTrailingComma: true });
-  if (errors[0]) {
-    const line = text.slice(0, errors[0].offset).split("\n").length;
-    const reason = printParseErrorCode(errors[0].error);
-    throw new Error(`${file} is not valid JSON: ${reason} on line ${line}.`);
-  }
-  return value;
+  return parseJsonFile(text, file);
 }
 
 export function check<T>(schema: z.ZodType<T>, value: unknown, file: string): T {

@@ -27,11 +27,3 @@ export function backoffMs(count: number, maxMs: number, random = Math.random): n
   if (count <= 1) return 100;
   return Math.min(maxMs, 100 + 100 * 2 ** (count - 2) * (0.8 + 0.4 * random()));
 }
-
-/** Milliseconds in a .NET time span, `[days.]hours:minutes:seconds[.fraction]`. */
-export function parseTimeSpan(text: string): number | undefined {
-  const match = /^(?:(\d+)\.)?(\d\d?):([0-5]?\d)(?::([0-5]?\d(?:\.\d+)?))?$/.exec(text.trim());
-  if (!match) return undefined;
-  const part = (index: number): number => Number(match[index] ?? 0);
-  return Math.round((((part(1) * 24 + part(2)) * 60 + part(3)) * 60 + part(4)) * 1000);
-}

@@ -1,9 +1,34 @@
-/** The bodies of the HTTP API. Types only, so that the client and the dashboard can share them. */
+/**
+ * The bodies of the HTTP API, each as a schema and a type of the same name. Only the OpenAPI
+ * document needs the schemas. Everything else uses `import type`, so that it never loads them.
+ */
+import { z } from "zod";
+import { PROBLEMS } from "../base/errors.js";
+import { RateLimit } from "./settings.js";
 
-export type JobState = "queued" | "running" | "done" | "dead" | "cancelled";
+/** The type that `z.object` returns would lose the fields' comments in the published declarations. */
+function object<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape> {
+  return z.object(shape);
+}
+
+const text = z.string();
+const count = z.int();
+const time = z.iso.datetime();
+const headers = z.record(text, text);
+
+export type JobState = z.infer<typeof JobState>;
+export const JobState = z.enum(["queued", "running", "done", "dead", "cancelled"]);
 
 /** Why a job is dead, or `expired` for one cancelled because it had not started in time. */
-export type Reason = "exhausted" | "permanent" | "interrupted" | "invalid" | "poisoned" | "expired";
+export type Reason = z.infer<typeof Reason>;
+export const Reason = z.enum([
+  "exhausted",
+  "permanent",
+  "interrupted",
+  "invalid",
+  "poisoned",
+  "expired",
+]);
 
 /** When and among which others a job runs. */
 export interface JobOptions {
@@ -20,198 +45,224 @@ export interface JobOptions {
   expiresAt?: Date | string;
 }
 
-export interface JobError {
-  attempt: number;
-  at: string;
-  message: string;
-  startedAt?: string;
+export type JobError = z.infer<typeof JobError>;
+export const JobError = object({
+  attempt: count,
+  at: time,
+  message: text,
+  startedAt: time.optional(),
   /** For operators only. */
-  stack?: string;
-}
+  stack: text.optional(),
+});
 
-export interface JobStatus<Result = unknown> {
-  id: string;
-  queue: string;
-  key?: string;
-  state: JobState;
-  /** The latest attempt to start; 0 before the first. */
-  attempt: number;
-  createdAt: string;
-  runAt?: string;
-  startedAt?: string;
-  finishedAt?: string;
-  expiresAt?: string;
-  orderKey?: string;
-  /** The dead job that holds up this job's order key. */
-  blockedBy?: string;
-  group?: string;
-  progress?: unknown;
+export interface JobStatus<Result = unknown> extends z.infer<typeof JobStatus> {
   result?: Result;
-  /** Why a done job has no `result`: what its handler returned could not be stored as JSON. */
-  resultOmitted?: string;
-  reason?: Reason;
-  errors: JobError[];
 }
+export const JobStatus = object({
+  id: text,
+  queue: text,
+  key: text.optional(),
+  state: JobState,
+  /** The latest attempt to start; 0 before the first. */
+  attempt: count,
+  createdAt: time,
+  runAt: time.optional(),
+  startedAt: time.optional(),
+  finishedAt: time.optional(),
+  expiresAt: time.optional(),
+  orderKey: text.optional(),
+  /** The dead job that holds up this job's order key. */
+  blockedBy: text.optional(),
+  group: text.optional(),
+  progress: z.unknown().optional(),
+  result: z.unknown().optional(),
+  /** Why a done job has no `result`: what its handler returned could not be stored as JSON. */
+  resultOmitted: text.optional(),
+  reason: Reason.optional(),
+  errors: z.array(JobError),
+});
 
 /** A job as operators see it. In a list, a result kept in a blob is left out. */
-export interface JobDetail extends JobStatus {
-  contentType: string;
-  payloadBytes: number;
-  routingKey?: string;
-  headers?: Record<string, string>;
+export type JobDetail = z.infer<typeof JobDetail>;
+export const JobDetail = object({
+  ...JobStatus.shape,
+  contentType: text,
+  payloadBytes: count,
+  routingKey: text.optional(),
+  headers: headers.optional(),
   /** A step whose value is kept in a blob shows `valueBytes` instead. */
-  steps: { name: string; at: string; value?: unknown; valueBytes?: number }[];
-}
+  steps: z.array(
+    object({ name: text, at: time, value: z.unknown().optional(), valueBytes: count.optional() }),
+  ),
+});
 
-export interface SubmitReply<Result = unknown> extends JobStatus<Result> {
-  duplicate: boolean;
+export interface SubmitReply<Result = unknown> extends z.infer<typeof SubmitReply> {
+  result?: Result;
 }
+export const SubmitReply = object({ ...JobStatus.shape, duplicate: z.boolean() });
 
-export interface ItemError {
-  status: number;
-  code: string;
-  detail: string;
-}
+export type ItemError = z.infer<typeof ItemError>;
+export const ItemError = object({
+  status: count,
+  code: z.enum(Object.keys(PROBLEMS)),
+  detail: text,
+});
 
-export interface Problem extends ItemError {
-  type: string;
-  title: string;
-}
+export type Problem = z.infer<typeof Problem>;
+export const Problem = object({ type: text, title: text, ...ItemError.shape });
 
-export interface BatchReply {
-  accepted: number;
-  duplicates: number;
-  refused: number;
-  jobs: ({ id: string; duplicate: boolean } | { error: ItemError })[];
-}
+export type BatchReply = z.infer<typeof BatchReply>;
+export const BatchReply = object({
+  accepted: count,
+  duplicates: count,
+  refused: count,
+  jobs: z.array(
+    z.union([object({ id: text, duplicate: z.boolean() }), object({ error: ItemError })]),
+  ),
+});
 
-export interface PublishReply {
-  jobs: SubmitReply[];
-}
+export type PublishReply = z.infer<typeof PublishReply>;
+export const PublishReply = object({ jobs: z.array(SubmitReply) });
 
-export interface PeekedJob {
-  id: string;
-  attempt: number;
-  contentType: string;
-  bodyBase64: string;
-  key?: string;
-  routingKey?: string;
-  headers?: Record<string, string>;
-}
+export type PeekedJob = z.infer<typeof PeekedJob>;
+export const PeekedJob = object({
+  id: text,
+  attempt: count,
+  contentType: text,
+  bodyBase64: text,
+  key: text.optional(),
+  routingKey: text.optional(),
+  headers: headers.optional(),
+});
 
-export interface ReceivedJob extends PeekedJob {
-  receipt: string;
-  leaseSeconds: number;
+export type ReceivedJob = z.infer<typeof ReceivedJob>;
+export const ReceivedJob = object({
+  ...PeekedJob.shape,
+  receipt: text,
+  leaseSeconds: z.number(),
   /** The W3C trace context of the submit, for the consumer's span to link to. */
-  traceparent?: string;
-}
+  traceparent: text.optional(),
+});
 
-export type Counts = Record<JobState, number>;
+export type Counts = z.infer<typeof Counts>;
+export const Counts = object({
+  queued: count,
+  running: count,
+  done: count,
+  dead: count,
+  cancelled: count,
+});
 
-export interface Rate {
-  limit: number;
-  perSeconds: number;
-}
+export type Rate = z.infer<typeof RateLimit>;
 
-export interface QueueSettings {
-  name: string;
+export type QueueSettings = z.infer<typeof QueueSettings>;
+export const QueueSettings = object({
+  name: text,
   /** A `retired` queue holds jobs, but is no longer in the app's code. */
-  kind: "code" | "pull" | "webhook" | "retired";
+  kind: z.enum(["code", "pull", "webhook", "retired"]),
   /** Stands for the settings other than `paused`. Send it as `If-Match` with a change. */
-  etag: string;
-  paused: boolean;
-  concurrency?: number;
-  rate?: Rate;
-  attempts: number;
-  timeoutSeconds: number;
-  leaseSeconds: number;
+  etag: text,
+  paused: z.boolean(),
+  concurrency: count.optional(),
+  rate: RateLimit.optional(),
+  attempts: count,
+  timeoutSeconds: z.number(),
+  leaseSeconds: z.number(),
   /** A retired queue may have none, and then nothing is removed. */
-  retentionSeconds?: number;
-  maxLength?: number;
-  deadLetterQueue?: string;
-  autoDeleteAfterIdleSeconds?: number;
-  exclusive?: boolean;
-  url?: string;
+  retentionSeconds: z.number().optional(),
+  maxLength: count.optional(),
+  deadLetterQueue: text.optional(),
+  autoDeleteAfterIdleSeconds: z.number().optional(),
+  exclusive: z.boolean().optional(),
+  url: text.optional(),
   /** A payload to try. */
-  example?: unknown;
-}
+  example: z.unknown().optional(),
+});
 
-export interface QueueStatus extends QueueSettings {
-  counts: Counts;
+export type QueueStatus = z.infer<typeof QueueStatus>;
+export const QueueStatus = object({
+  ...QueueSettings.shape,
+  counts: Counts,
   /** The states whose count reached its cap, and is therefore a lower bound. */
-  lowerBounds: JobState[];
+  lowerBounds: z.array(JobState),
   /** How long the oldest due job has waited; 0 when none is due. */
-  oldestQueuedSeconds: number;
+  oldestQueuedSeconds: z.number(),
   /** The server's time of these figures. As `diedBefore`, it selects the dead letters counted. */
-  asOf: string;
-}
+  asOf: time,
+});
 
 /** `secret` and `consumerToken` are shown once, by the request that generated them. */
-export interface DeclareReply extends QueueSettings {
-  secret?: string;
-  consumerToken?: string;
-}
+export type DeclareReply = z.infer<typeof DeclareReply>;
+export const DeclareReply = object({
+  ...QueueSettings.shape,
+  secret: text.optional(),
+  consumerToken: text.optional(),
+});
 
 /** `failed` counts attempts, interrupted ones too; `done` and `dead` count jobs. */
-export interface Activity {
-  stepSeconds: number;
-  points: { at: string; done: number; failed: number; dead: number }[];
-}
+export type Activity = z.infer<typeof Activity>;
+export const Activity = object({
+  stepSeconds: count,
+  points: z.array(object({ at: time, done: count, failed: count, dead: count })),
+});
 
-export interface GroupStatus {
-  group: string;
-  counts: Counts;
-}
+export type GroupStatus = z.infer<typeof GroupStatus>;
+export const GroupStatus = object({ group: text, counts: Counts });
 
-export interface JobPage {
-  jobs: JobDetail[];
-  cursor?: string;
-}
+export type JobPage = z.infer<typeof JobPage>;
+export const JobPage = object({ jobs: z.array(JobDetail), cursor: text.optional() });
 
 /** Repeat the request with `cursor` while there is one. */
-export interface BulkReply {
-  count: number;
-  cursor?: string;
-}
+export type BulkReply = z.infer<typeof BulkReply>;
+export const BulkReply = object({ count, cursor: text.optional() });
 
-export interface MoveReply extends BulkReply {
+export type MoveReply = z.infer<typeof MoveReply>;
+export const MoveReply = object({
+  count,
   /** The jobs that stay where they are. */
-  skipped: number;
-}
+  skipped: count,
+  cursor: text.optional(),
+});
 
 /** Dead letters that share their last error. */
-export interface ErrorGroup {
-  error: string;
-  count: number;
-  lastAt: string;
+export type ErrorGroup = z.infer<typeof ErrorGroup>;
+export const ErrorGroup = object({
+  error: text,
+  count,
+  lastAt: time,
   /** The most recent of them. */
-  ids: string[];
-}
+  ids: z.array(text),
+});
 
-export interface ErrorGroups {
-  groups: ErrorGroup[];
+export type ErrorGroups = z.infer<typeof ErrorGroups>;
+export const ErrorGroups = object({
+  groups: z.array(ErrorGroup),
   /** Whether some dead letters are in none of the groups. */
-  partial: boolean;
-  asOf: string;
-}
+  partial: z.boolean(),
+  asOf: time,
+});
 
-export interface TopicStatus {
-  name: string;
+export type TopicStatus = z.infer<typeof TopicStatus>;
+export const TopicStatus = object({
+  name: text,
   /** `etag` stands for the patterns, for `If-Match`. A `retired` queue gets no copies. */
-  bindings: {
-    queue: string;
-    patterns: string[];
-    inCode: boolean;
-    etag: string;
-    retired?: boolean;
-  }[];
-}
+  bindings: z.array(
+    object({
+      queue: text,
+      patterns: z.array(text),
+      inCode: z.boolean(),
+      etag: text,
+      retired: z.boolean().optional(),
+    }),
+  ),
+});
 
-export interface ScheduleStatus {
-  name: string;
-  cron: string;
-  timeZone: string;
-  queue: string;
-  lastTickAt?: string;
-  nextTickAt?: string;
-}
+export type ScheduleStatus = z.infer<typeof ScheduleStatus>;
+export const ScheduleStatus = object({
+  name: text,
+  cron: text,
+  timeZone: text,
+  queue: text,
+  lastTickAt: time.optional(),
+  nextTickAt: time.optional(),
+});

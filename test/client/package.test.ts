@@ -1,4 +1,5 @@
 import { spawnSync } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { build } from "esbuild";
 import { expect, it } from "vitest";
 
@@ -13,6 +14,13 @@ it("quayside/client imports no other package, and nothing of the engine", async 
     (path) => !/shared\/(client|base)\//.test(path),
   );
   expect(outside).toEqual(["<stdin>"]);
+});
+
+it("publishes every comment on a field of the API's types", () => {
+  const comments = readFileSync("shared/model/api.ts", "utf8").match(/(?<=^ +)\/\*\*.*\*\//gm);
+  expect(comments.length).toBeGreaterThan(15);
+  const published = readFileSync("dist/shared/model/api.d.ts", "utf8");
+  expect(comments.filter((comment) => !published.includes(comment))).toEqual([]);
 });
 
 it("infers payload and result types from a queue's definition", () => {

@@ -14,20 +14,19 @@ import { startAzurite } from "../support/azurite.js";
 import { fixture, root, startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
 import { attempt, copyWithout, serve, sh } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
 
 vi.setConfig({ testTimeout: 900_000, hookTimeout: 300_000 });
 
 let temp: string;
-let azurite;
+const azurite = useAzurite();
 const at = (...parts: string[]) => path.join(temp, ...parts);
 
 beforeAll(async () => {
   temp = await mkdtemp(path.join(os.tmpdir(), "quayside-package-"));
-  azurite = await startAzurite();
 });
 
 afterAll(async () => {
-  await azurite.stop();
   await rm(temp, { recursive: true, force: true });
 });
 
@@ -200,6 +199,14 @@ test("this project runs from its deployable files, with production dependencies 
 
 test("installed from git into an existing app, it leaves the app's own functions working", async () => {
   const repository = await clone("repository");
+  // npm installs every development dependency before it builds. These large ones serve only tests.
+  const unused =
+    /azurite|vega|playwright|vitest|eslint|prettier|axe|selfsigned|cloudevents|^@(action-validator|octokit|opentelemetry|readme)\//;
+  const manifest = JSON.parse(await readFile(path.join(repository, "package.json"), "utf8"));
+  for (const name in manifest.devDependencies) {
+    if (unused.test(name)) delete manifest.devDependencies[name];
+  }
+  await writeFile(path.join(repository, "package.json"), JSON.stringify(manifest));
   const identity = "-c user.name=Test -c user.email=test@example.com -c commit.gpgsign=false";
   await sh(repository, `git init -q && git add . && git ${identity} commit -qm Start --no-verify`);
   const dir = at("existing");
