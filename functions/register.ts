@@ -10,11 +10,12 @@ import { needsKey, ROLES, type Role } from "../shared/http/roles.js";
 import { defineApp, wrongApp, type AppOptions } from "../shared/model/app.js";
 import { logDepths } from "../shared/operations/depth.js";
 import { sweep } from "../shared/operations/sweep/sweep.js";
-import { countOutcomes, countRequest, flushCounters } from "../shared/records/counters.js";
+import { countOutcomes, countRequest } from "../shared/records/counters.js";
 import { checkConnection, createAzureStore } from "../shared/storage/azure/index.js";
 import { readHost } from "./host-settings.js";
 import { registerHttpTriggers } from "./http-triggers.js";
 import { registerQueueTriggers } from "./queue-triggers.js";
+import { shutDownWithWorker } from "./shutdown.js";
 
 export interface RegisterOptions extends AppOptions {
   /** Goes after `/api` in every route, to keep clear of the app's own. Default: none. */
@@ -76,8 +77,5 @@ export function register(options: RegisterOptions): void {
     },
   });
   app.hook.appStart(async () => void (await definitions.checked));
-  app.hook.appTerminate(() => {
-    engine.stopping = true;
-    return flushCounters(engine);
-  });
+  shutDownWithWorker(engine);
 }

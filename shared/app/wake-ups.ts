@@ -2,16 +2,15 @@
 import { sleep } from "../base/clock.js";
 import { all } from "../base/tasks.js";
 import { toText } from "../base/text.js";
-import type { Engine } from "../engine/engine.js";
-import { invoke, type Invocation } from "../engine/invocation.js";
-import { dispatch, SHORT_WAIT_MS } from "../execution/dispatch.js";
-import { pump } from "../execution/pump.js";
+import type { Engine, Invocation } from "../engine/engine.js";
+import { invoke } from "../engine/invocation.js";
+import { runJobs, runParked, SHORT_WAIT_MS } from "../execution/runner.js";
 import { runSchedules } from "../features/schedules.js";
 import { keepUnreadable } from "../features/sources.js";
 import type { HostMessage, Log } from "../model/host.js";
 import { isRunnable } from "../model/job.js";
 import { decodeWakeUp, TAKE, unpackEntry, type WakeUp } from "../model/messages.js";
-import { isLimited } from "../model/queue.js";
+import { parksJobs } from "../model/queue.js";
 import { sendPack, wakeQueueName } from "../notify/wake.js";
 import { continueSweep } from "../operations/sweep/sweep.js";
 import { findQueue, readQueue } from "../records/queue-records.js";
@@ -31,6 +30,7 @@ export async function handleWakeUp(
   const decoded = decodeWakeUp(toText(message.bytes));
   if (decoded.kind === "unreadable") return keepUnreadable(engine, queue, message, log);
   if (decoded.kind === "newer") return sendBack(engine, queue, decoded.text);
+  if (engine.stopping) return sendBack(engine, queue, decoded.text, 1);
   await invoke(engine, log, (invocation) => perform(invocation, decoded.wakeUp));
 }
 
@@ -46,10 +46,13 @@ export async function handlePoisonedWakeUp(
   await sendBack(engine, queue, decoded.text);
 }
 
-function sendBack(engine: Engine, queue: string | undefined, text: string): Promise<void> {
-  return engine.store
-    .queue(wakeQueueName(engine.app.namespace, queue))
-    .send(text, SEND_BACK_SECONDS);
+function sendBack(
+  engine: Engine,
+  queue: string | undefined,
+  text: string,
+  seconds = SEND_BACK_SECONDS,
+): Promise<void> {
+  return engine.store.queue(wakeQueueName(engine.app.namespace, queue)).send(text, seconds);
 }
 
 async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
@@ -64,7 +67,10 @@ async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
     case TAKE: {
       const queue = await readQueue(engine, wakeUp.queue);
       if (!queue?.handler) return;
-      return isLimited(queue) ? pump(invocation, queue) : wakeParked(engine, queue, wakeUp);
+      const { successorOf } = wakeUp;
+      return parksJobs(queue) || successorOf
+        ? runParked(invocation, queue, successorOf)
+        : wakeParked(engine, queue, wakeUp);
     }
   }
 }
@@ -78,9 +84,9 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
   if (at - engine.clock.now() <= SHORT_WAIT_MS) {
     while (at > engine.clock.now()) await sleep(engine.clock, at - engine.clock.now());
-    return dispatch(invocation, queue.name, pack);
+    return runJobs(invocation, queue, pack);
   }
-  // A hop of a long delay. Only the jobs that still wait for this time travel on.
+  // A message can be delayed by a week at most. The jobs that still wait are sent on.
   const rows = await all(pack.map(({ id }) => readJob(engine, queue, id)));
   const waiting = rows.flatMap((known) =>
     known && isRunnable(known.job) && known.job.runAt <= at ? { id: known.job.id, known } : [],

@@ -1,6 +1,6 @@
 import type { Clock } from "./clock.js";
 
-/** News within one process. It only shortens waits: storage decides everything. */
+/** Events within one process. They only shorten waits: what happens is decided in storage. */
 export class Signals<Value> {
   readonly #listeners = new Map<string, Set<(value: Value) => void>>();
 
@@ -20,7 +20,7 @@ export class Signals<Value> {
   }
 
   /** Waits for matching news, for `ms` at most. */
-  next(topic: string, ms: number, matches: (value: Value) => boolean): Promise<void> {
+  next(topic: string, ms: number, matches: (value: Value) => boolean = () => true): Promise<void> {
     return new Promise((resolve) => {
       const finish = (): void => {
         unlisten();

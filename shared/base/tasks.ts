@@ -3,6 +3,10 @@ export class Tasks {
   readonly #pending = new Set<Promise<unknown>>();
   readonly #errors: unknown[] = [];
 
+  get running(): boolean {
+    return this.#pending.size > 0;
+  }
+
   get failed(): boolean {
     return this.#errors.length > 0;
   }

@@ -1,10 +1,11 @@
 import { Batches } from "../base/batches.js";
 import { systemClock, type Clock } from "../base/clock.js";
 import { Signals } from "../base/signals.js";
+import { Tasks } from "../base/tasks.js";
 import type { App } from "../model/app.js";
 import type { History, Sums } from "../model/counts.js";
 import type { Handler } from "../model/definition.js";
-import type { HostSettings } from "../model/host.js";
+import type { HostSettings, Log } from "../model/host.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import type { Store } from "../storage/store.js";
@@ -47,6 +48,15 @@ export interface Engine extends EngineOptions {
   readonly settings: Map<string, { queue: Queue; readAt: number }>;
   /** By storage name. */
   readonly queues: Map<string, QueueState>;
+  /** The calls from the host that are under way. */
+  readonly invocations: Set<Invocation>;
+  /** For each Storage queue, the invocation under which its jobs start. */
+  readonly runners: Map<string, Invocation>;
+  readonly attempts: Set<RunningAttempt>;
+  /** About how much memory the large payloads of running jobs take. */
+  payloadBytes: number;
+  /** Tells a scheduler, and the wake-ups that wait for it, to look again. By `QueueState.id`. */
+  readonly news: Signals<void>;
   /** What has been counted and not yet saved. `armed` is set until a flush has ended. */
   readonly counters: { histories: Map<string, History>; requests: Sums; armed: boolean };
   /** The latest search for retired queues, and when the next is due. */
@@ -55,6 +65,24 @@ export interface Engine extends EngineOptions {
   removedSchedulesNoted: boolean;
   /** Once set, no more jobs start. */
   stopping: boolean;
+}
+
+/** One call from the host. It lasts until every job that it started has ended. */
+export interface Invocation {
+  engine: Engine;
+  log: Log;
+  startedAt: number;
+  tasks: Tasks;
+}
+
+/** An attempt, as the rest of its instance sees it. */
+export interface RunningAttempt {
+  readonly queue: Queue;
+  readonly job: Job;
+  /** Whether it only waits for its time under a rate. */
+  readonly isAsleep: boolean;
+  /** Tells the handler that the process is about to end. It never rejects. */
+  shutDown(): Promise<void>;
 }
 
 export const EVERY_JOB = "*";
@@ -75,6 +103,11 @@ export function createEngine(options: EngineOptions): Engine {
     batches: new Batches(),
     settings: new Map(),
     queues: new Map(),
+    invocations: new Set(),
+    runners: new Map(),
+    attempts: new Set(),
+    payloadBytes: 0,
+    news: new Signals(clock),
     counters: { histories: new Map(), requests: {}, armed: false },
     inventory: { taken: Promise.resolve(), dueAt: -Infinity },
     removedSchedulesNoted: false,
@@ -89,7 +122,7 @@ export function stateOf(engine: Engine, { name, storageName }: Queue): QueueStat
   if (!state) {
     // An instance that never hears of a queue again is not told when another deletes it.
     for (const [key, other] of engine.queues) if (other.isStale(now)) forgetQueue(engine, key);
-    engine.queues.set(storageName, (state = new QueueState(name, engine.random())));
+    engine.queues.set(storageName, (state = new QueueState(name, token(engine))));
   }
   state.usedAt = now;
   return state;
@@ -119,6 +152,12 @@ export function token({ random }: Engine, digits = 16): string {
       .padStart(8, "0");
   }
   return text;
+}
+
+/** Has a queue's scheduler look again, if it is running. */
+export function tell(engine: Engine, state: QueueState): void {
+  state.hasNews = true;
+  engine.news.emit(state.id);
 }
 
 /** State that a module keeps in memory, one value for each engine and key. */

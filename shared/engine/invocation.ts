@@ -1,15 +1,7 @@
 import { Tasks } from "../base/tasks.js";
 import type { Log } from "../model/host.js";
 import type { Queue } from "../model/queue.js";
-import type { Engine } from "./engine.js";
-
-/** One call from the host. It lasts until every job that it started has ended. */
-export interface Invocation {
-  engine: Engine;
-  log: Log;
-  startedAt: number;
-  tasks: Tasks;
-}
+import type { Engine, Invocation } from "./engine.js";
 
 export async function invoke(
   engine: Engine,
@@ -17,10 +9,13 @@ export async function invoke(
   work: (invocation: Invocation) => Promise<void>,
 ): Promise<void> {
   const invocation = { engine, log, startedAt: engine.clock.now(), tasks: new Tasks() };
-  invocation.tasks.add(work(invocation));
-  await invocation.tasks.wait();
+  engine.invocations.add(invocation);
+  // The task is counted before it begins, so the invocation is open from its first line.
+  invocation.tasks.add(Promise.resolve(invocation).then(work));
+  await invocation.tasks.wait().finally(() => engine.invocations.delete(invocation));
 }
 
+/** The host never says that it is draining, so no invocation starts jobs for longer than this. */
 const LONGEST_WINDOW_SECONDS = 60;
 
 /**
@@ -33,6 +28,8 @@ export function spareMs(engine: Engine, queue: Queue): number {
 }
 
 /** How much longer the invocation may start jobs. */
-export function windowMs({ engine, startedAt }: Invocation, queue: Queue): number {
-  return engine.stopping ? 0 : startedAt + spareMs(engine, queue) - engine.clock.now();
+export function windowMs({ engine, startedAt, tasks }: Invocation, queue: Queue): number {
+  return engine.stopping || tasks.failed || !tasks.running
+    ? 0
+    : startedAt + spareMs(engine, queue) - engine.clock.now();
 }

@@ -1,12 +1,14 @@
 import { PACK_JOBS } from "../base/limits.js";
-import { SHARDS } from "../model/ids.js";
+import type { Reservation } from "../model/limiter-rules.js";
+import { DueJobs } from "./due-jobs.js";
 
 /** How long the state of a queue that this instance does not use is kept. */
 const UNUSED_MS = 60 * 60_000;
 
-/** What one instance keeps in memory about one queue. Storage holds the truth: this saves requests. */
+/** What one instance keeps in memory about one queue. The truth is in storage. */
 export class QueueState {
   usedAt = 0;
+
   /** Rises with each job that has no key, and chooses its shard. */
   keylessCount: number;
   /** The `runAt` that this instance last gave a new job, and how many jobs have had it. */
@@ -14,15 +16,49 @@ export class QueueState {
   /** The ids left in the shared index rows that this instance wrote, by each row's prefix. */
   readonly sharedRows = new Map<string, string[]>();
 
-  /** `chance`, in [0, 1), has instances begin on different shards. */
+  readonly due = new DueJobs();
+  /** The jobs from their claim until their outcome is stored, and how many have an order key. */
+  activeJobs = 0;
+  orderedJobs = 0;
+  /** The workers that are taken, and how many of them are past their claim. */
+  busyWorkers = 0;
+  attempts = 0;
+  /** This queue's part of the engine's `payloadBytes`, and whether its next job must wait for more. */
+  payloadBytes = 0;
+  waitsForMemory = false;
+
+  /** The slots of this instance's running jobs. */
+  readonly heldSlots = new Set<string>();
+  /** Reservations that have ended, and go back with the next request to the limiter. */
+  readonly released: Reservation[] = [];
+  /** How long it has lately taken from a reservation to the job's start. */
+  leadMs = 0;
+  /** How many jobs to choose for the next request to the limiter. */
+  nextAsk = 1;
+  /** Whether a message has asked this instance to be the one that waits for the rate. */
+  takesOver = false;
+  /** Whether the limiter names this instance as that one. */
+  waitsForRate = false;
+
+  /** Whether the scheduler's loop is running, and whether anything has happened since it last looked. */
+  scheduling = false;
+  hasNews = false;
+  /** Until when this instance is ready to take over from another. */
+  standbyUntil = 0;
+  /** When this instance last sent for a successor. */
+  calledAt = -Infinity;
+  /** The time for which this instance last sent a delayed message to the scheduler. */
+  messageFor = 0;
+
+  /** `id` is random. It names this instance's scheduler, and has it begin on a shard of its own. */
   constructor(
     readonly name: string,
-    chance: number,
+    readonly id: string,
   ) {
-    this.keylessCount = PACK_JOBS * Math.floor(chance * SHARDS.length);
+    this.keylessCount = PACK_JOBS * parseInt(id.charAt(0), 16);
   }
 
   isStale(now: number): boolean {
-    return now - this.usedAt > UNUSED_MS;
+    return now - this.usedAt > UNUSED_MS && this.activeJobs === 0 && !this.scheduling;
   }
 }

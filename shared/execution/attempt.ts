@@ -4,15 +4,17 @@ import { dataOf, type Payload } from "../base/payload.js";
 import { createScope, type Scope } from "../base/scope.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
-import { perEngine } from "../engine/engine.js";
-import { spareMs, type Invocation } from "../engine/invocation.js";
-import { workersOf } from "../engine/workers.js";
+import type { Engine, Invocation, RunningAttempt } from "../engine/engine.js";
+import { spareMs } from "../engine/invocation.js";
 import { followUp } from "../enqueue/follow-up.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
+import type { Reservation } from "../model/limiter-rules.js";
 import type { Queue } from "../model/queue.js";
 import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
 import { persist, persistUntilAborted } from "../records/retry.js";
 import { loadPayload, storeResult } from "../records/values.js";
+import { isOnTime, waitForStart } from "../scheduler/limiter.js";
+import type { Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
 import { createContext, type AttemptAccess } from "./context.js";
 import { Lease } from "./lease.js";
@@ -25,32 +27,42 @@ import { resultOfThrow } from "./thrown.js";
 const GRACE_MS = 1000;
 
 const NOT_STARTED: AttemptResult = { type: "released", seconds: 1 };
+const NOT_NOW: AttemptResult = { type: "released", seconds: 0 };
 const LOST: AttemptResult = { type: "interrupted", error: LEASE_EXPIRED };
 const NOT_STORED: AttemptResult = {
   type: "interrupted",
   error: { message: "Interrupted: storage did not take the result in time." },
 };
 
-/** Whether a job that may be killing its workers is running in this process. */
-const suspects = perEngine(() => ({ running: false }));
+const STOPPED: AttemptResult = { type: "stopped" };
 
-/** Jobs near the end of their budget run one at a time, so only the guilty one uses it up. */
-function isSuspect(job: Job, queue: Queue): boolean {
-  return job.interruptions > 0 && job.interruptions >= queue.interruptions - 2;
+/** One more interruption would make the job dead. */
+function isSuspect({ job, queue }: RunningAttempt): boolean {
+  return job.interruptions > 0 && job.interruptions >= queue.interruptions - 1;
 }
 
 /**
- * Runs the job on a worker that the caller took, and releases that worker. `next` is the next job
- * of its order key, which the caller must see started. Throws only when storage fails.
+ * A job that kills its worker interrupts its neighbours too. So that only the guilty one ends dead,
+ * a job on its last chance shares a process with no other job that has been interrupted.
+ */
+function mayRun(engine: Engine, attempt: RunningAttempt): boolean {
+  if (attempt.job.interruptions === 0) return true;
+  const others = [...engine.attempts].filter(({ job }) => job.interruptions > 0);
+  return isSuspect(attempt) ? others.length === 0 : !others.some(isSuspect);
+}
+
+/**
+ * Runs a claimed job and stores the outcome. It calls `onHandlerEnd` between the two. `next` is
+ * the next job of its order key, which the caller must see started. Throws only when storage fails.
  */
 export async function runAttempt(
   invocation: Invocation,
   queue: Queue,
-  claimed: Snapshot,
-  beforeHandler?: () => Promise<void>,
+  { known: claimed, reservation }: Claimed,
+  onHandlerEnd: () => void = () => {},
 ): Promise<{ attemptResult: AttemptResult; next: Candidate | undefined }> {
   const { engine } = invocation;
-  const attempt = new Attempt(invocation, queue, claimed, beforeHandler);
+  const attempt = new Attempt(invocation, queue, claimed, reservation);
   const { lease } = attempt;
   const attemptResult = await traced(
     "process",
@@ -61,6 +73,7 @@ export async function runAttempt(
       errorType: "error" in ended ? ended.type : undefined,
     }),
   );
+  onHandlerEnd();
   const until = engine.clock.now() + spareMs(engine, queue) / 2;
   const outcome = await persist(
     engine,
@@ -75,20 +88,22 @@ export async function runAttempt(
   return { attemptResult, next: outcome.promoted };
 }
 
-class Attempt {
+class Attempt implements RunningAttempt {
   readonly lease: Lease;
+  isAsleep = false;
   readonly #abort = new AbortController();
   /** What a timeout means at the moment, if not that the handler took too long. */
   #onTimeout: AttemptResult | undefined;
   readonly #work: StartedWork;
   #scope: Scope = (work) => work();
   #ended = false;
+  #shuttingDown = false;
 
   constructor(
     private readonly invocation: Invocation,
-    private readonly queue: Queue,
+    readonly queue: Queue,
     claimed: Snapshot,
-    private readonly beforeHandler?: () => Promise<void>,
+    private readonly reservation: Reservation,
   ) {
     this.#work = new StartedWork(invocation.engine.clock);
     this.lease = new Lease(invocation.engine, queue, claimed, () => {
@@ -97,27 +112,32 @@ class Attempt {
     });
   }
 
+  get job(): Job {
+    return this.lease.job;
+  }
+
   async run(): Promise<AttemptResult> {
     const { queue, lease } = this;
     const { engine } = this.invocation;
-    const workers = workersOf(engine, queue);
-    const lock = isSuspect(lease.job, queue) ? suspects(engine) : undefined;
     // It is made here, so that it starts within the attempt's span.
     this.#scope = createScope((reason) => this.#work.adoptRejection(reason));
-    const mayRun = !lock?.running;
-    workers.inHandlers++;
     try {
-      if (!mayRun)
+      if (!mayRun(engine, this))
         return { type: "released", seconds: 1 + queue.resumeSeconds(queue.interruptions) };
-      if (lock) lock.running = true;
+      engine.attempts.add(this);
       return await this.#withTimeout();
     } finally {
-      if (lock && mayRun) lock.running = false;
+      engine.attempts.delete(this);
       this.#ended = true;
       lease.close();
-      workers.inHandlers--;
-      workers.release(1);
     }
+  }
+
+  /** The job's row is marked too, so that the end of its lease costs it nothing. */
+  async shutDown(): Promise<void> {
+    this.#shuttingDown = !this.#abort.signal.aborted;
+    this.#stop(new DOMException("The worker is shutting down.", "AbortError"));
+    await this.lease.update({ stopping: true }).catch(() => {});
   }
 
   /** The handler's time counts from its start, within a bound on the whole attempt. */
@@ -180,10 +200,18 @@ class Attempt {
         const type = queue.schema ? "failed" : "dead";
         return { type, reason: "invalid", error: { message: data.message } };
       }
-      if (this.beforeHandler) await this.#waitFor(this.beforeHandler());
+      // Another job's handler may run between the end of a wait and this line, so check again here.
+      for (
+        let times: Reservation[] | undefined = [this.reservation];
+        !isOnTime(queue, times, engine.clock.now());
+      ) {
+        this.isAsleep = true;
+        times = await this.#waitFor(waitForStart(engine, queue, times, signal));
+        this.isAsleep = false;
+        if (!times) return NOT_NOW;
+      }
       // A worker that froze since its claim may have been superseded, and the job may be done.
-      if (signal.aborted || engine.clock.now() >= lease.end)
-        return { type: "released", seconds: 0 };
+      if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
       onStart();
       const { value } = await this.#callHandler(payload, data);
@@ -191,7 +219,7 @@ class Attempt {
       return { type: "done", ...(await this.#waitFor(storing, NOT_STORED)) };
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
-      return lease.lost ? LOST : resultOfThrow(error);
+      return lease.lost ? LOST : this.#shuttingDown ? STOPPED : resultOfThrow(error);
     }
   }
 
@@ -212,12 +240,16 @@ class Attempt {
       );
       return this.#work.add(name, running);
     };
+    let heedsSignal = false;
+    const readSignal = (): AbortSignal => ((heedsSignal = true), signal);
     const errors: unknown[] = [];
     let value: unknown;
     try {
       value = await queue.handler(
-        createContext(invocation, queue, { lease, signal, start }, payload, data),
+        createContext(invocation, queue, { lease, readSignal, start }, payload, data),
       );
+      // A handler that watches its signal may have returned early, with its work half done.
+      if (heedsSignal && this.#shuttingDown) signal.throwIfAborted();
     } catch (error) {
       errors.push(error);
       // If a step now hangs until the timeout, this error is still the cause to report.

@@ -1,6 +1,6 @@
 import { MAX } from "../base/limits.js";
 import { looseText, type Payload } from "../base/payload.js";
-import type { Invocation } from "../engine/invocation.js";
+import type { Invocation } from "../engine/engine.js";
 import type { JobContext } from "../model/definition.js";
 import type { Queue } from "../model/queue.js";
 import { toJson } from "../records/values.js";
@@ -26,10 +26,20 @@ class WithText implements Payload {
   }
 }
 
+const READ_SIGNAL = Symbol("readSignal");
+
+/** One getter serves all jobs, for the same reason. It is each job's own, so a spread copies it. */
+const SIGNAL: PropertyDescriptor = {
+  enumerable: true,
+  get(this: { [READ_SIGNAL]: () => AbortSignal }) {
+    return this[READ_SIGNAL]();
+  },
+};
+
 /** What a handler's `job` needs from its attempt. */
 export interface AttemptAccess {
   lease: Lease;
-  signal: AbortSignal;
+  readSignal: () => AbortSignal;
   /** Starts a step or a send, which the attempt then waits for. */
   start: <T>(name: string, work: (steps: Steps) => Promise<T>) => Promise<T>;
 }
@@ -38,12 +48,12 @@ export interface AttemptAccess {
 export function createContext(
   { log }: Invocation,
   queue: Queue,
-  { lease, signal, start }: AttemptAccess,
+  { lease, readSignal, start }: AttemptAccess,
   payload: Payload,
   data: unknown,
 ): JobContext {
   const { job } = lease;
-  const members: Omit<JobContext, keyof WithText> = {
+  const members: Omit<JobContext, keyof WithText | "signal"> = {
     id: job.id,
     queue: queue.name,
     key: job.key,
@@ -54,7 +64,6 @@ export function createContext(
     headers: { ...job.headers },
     routingKey: job.routingKey,
     data,
-    signal,
     log: (...values) => log.log(...values),
     progress(value) {
       // Progress is only a display, so a value that cannot be stored must not fail the job.
@@ -70,5 +79,6 @@ export function createContext(
     sendMany: (name, target, items) =>
       start(name, async (steps) => ({ ids: await steps.send(name, target, items) })),
   };
-  return Object.assign(new WithText(payload), members);
+  const context = Object.assign(new WithText(payload), members, { [READ_SIGNAL]: readSignal });
+  return Object.defineProperty(context, "signal", SIGNAL) as unknown as JobContext;
 }

@@ -13,6 +13,8 @@ import { renewSlot } from "../scheduler/limiter.js";
 
 const PROGRESS_EVERY_MS = 1000;
 const RENEW_RETRY_MS = 500;
+const BLOCKED_MS = 100;
+const LAST_CHANCE_MS = 2000;
 
 /** The holder's side of a running job. It renews itself, and makes its writes one at a time. */
 export class Lease {
@@ -110,9 +112,18 @@ export class Lease {
     const left = this.#end - this.engine.clock.now();
     // Renews when two thirds remain, and gives up only if the lease has really run out.
     this.#after("renew", left - (this.queue.leaseSeconds * 2000) / 3, () => {
-      this.#after("expire", this.#end - this.engine.clock.now(), () => this.#lose("expired"));
+      this.#after("expire", this.#end - this.engine.clock.now(), () => this.#expire());
       void this.#renew();
     });
+  }
+
+  /**
+   * If this runs late, the process was blocked and its renewal has had no chance. Most likely nobody
+   * has taken the job meanwhile, so the renewal gets a moment to find out.
+   */
+  #expire(): void {
+    if (this.engine.clock.now() - this.#end < BLOCKED_MS) return this.#lose("expired");
+    this.#after("expire", LAST_CHANCE_MS, () => this.#lose("expired"));
   }
 
   async #renew(): Promise<void> {

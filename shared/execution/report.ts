@@ -1,5 +1,5 @@
 import { quote } from "../base/text.js";
-import type { Invocation } from "../engine/invocation.js";
+import type { Invocation } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 
@@ -25,6 +25,8 @@ export function reportOutcome(
   }
   const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
   if (after.lastResult === "released") return;
+  if (after.lastResult === "stopped")
+    return log.log(`${subject} stopped by a shutdown, and will run again`);
   if (after.lastResult === "postponed") return log.log(`${subject} postponed for ${wait}`);
   // A message may quote the payload, so outside development it stays in the job's history.
   const cause = engine.host.development

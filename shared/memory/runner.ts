@@ -5,10 +5,9 @@
 import { defineQueue } from "../app/define-queue.js";
 import { MAX } from "../base/limits.js";
 import { jsonPayload } from "../base/payload.js";
-import { createEngine, token } from "../engine/engine.js";
+import { createEngine, stateOf } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
-import { workersOf } from "../engine/workers.js";
 import { changeJob } from "../enqueue/follow-up.js";
 import { submit } from "../enqueue/submit.js";
 import { runAttempt } from "../execution/attempt.js";
@@ -20,7 +19,7 @@ import type { Queue } from "../model/queue.js";
 import type { AttemptResult } from "../model/transitions.js";
 import { REMOVE } from "../records/commit.js";
 import { readJob } from "../records/rows.js";
-import { claimJob } from "../scheduler/claim.js";
+import { take } from "../scheduler/take.js";
 import { createMemoryStore } from "../storage/memory.js";
 import type { MessageQueue } from "../storage/store.js";
 
@@ -81,10 +80,10 @@ export function createRunner<Message, Result>(
 
   /** Makes one attempt. There is no result if the wall clock went back, and the job is not due. */
   async function attempt(id: string, call: Handler): Promise<AttemptResult | undefined> {
-    const leaseEnd = engine.clock.now() + LEASE_SECONDS * 1000;
-    const claimed = await claimJob(engine, queue, { id }, { holder: token(engine), leaseEnd });
+    // Each worker takes its own message: the list is empty again before this function first waits.
+    stateOf(engine, queue).due.add([{ id }], 0);
+    const claimed = await (await take(engine, queue, { max: 1 })).claims[0];
     if (!claimed) return undefined;
-    workersOf(engine, queue).take(1);
     let attemptResult: AttemptResult | undefined;
     await invoke(engine, NO_LOG, async (invocation) => {
       ({ attemptResult } = await runAttempt(invocation, { ...queue, handler: call }, claimed));

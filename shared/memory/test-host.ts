@@ -62,7 +62,8 @@ export class TestHost {
         const at = clock.nextTimerAt() ?? Infinity;
         if (at > clock.now()) {
           if (isDone?.()) return true;
-          const busy = this.running.size > 0 && !hurry;
+          const asleep = [...this.engine.attempts].filter(({ isAsleep }) => isAsleep).length;
+          const busy = this.running.size > asleep && !hurry;
           if (!busy && at > until) return false;
           if (busy && !(await this.#staysQuietUntil(at))) continue;
         }

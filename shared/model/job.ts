@@ -89,6 +89,8 @@ export interface Job extends JobInput {
   /** The kind of result that `holder` gave. */
   lastResult?: string;
   leaseEnd?: number;
+  /** Set to `holder` when its worker shuts down. The end of the lease is then no interruption. */
+  stoppingHolder?: string;
   /** Whether `holder` also names a slot of the queue's concurrency limit. */
   holdsSlot?: boolean;
 

@@ -38,6 +38,8 @@ const WakeUp = z.discriminatedUnion("task", [
     queue: z.string(),
     shard: z.int().min(0).max(15).optional(),
     after: z.string().optional(),
+    /** The scheduler that sends for a successor. */
+    successorOf: z.string().optional(),
   }),
   /** Continue the sweep of one queue, or else of what deleted queues left behind. */
   z.object({ task: z.literal("sweep"), queue: z.string().optional() }),

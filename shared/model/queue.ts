@@ -52,7 +52,7 @@ export interface Queue extends Policy {
   workers: number;
 }
 
-/** Whether a job needs leave to start. */
+/** Whether a due job may have to wait although a worker is free. */
 export function isLimited(queue: Queue): boolean {
   return queue.paused || queue.concurrency !== undefined || queue.rate !== undefined;
 }
@@ -90,4 +90,13 @@ export interface WebhookSecrets {
   url: string;
   /** Newest first. A replaced one has an end. */
   signing: { secret: string; until?: number }[];
+}
+
+/**
+ * Whether a job that cannot start is parked: its wake-up is dropped, and the scheduler finds it in
+ * the index. Otherwise the wake-up waits or goes back on its Storage queue, where Azure sees it and
+ * adds instances. Webhook queues share one Storage queue, so none of them may keep a message waiting.
+ */
+export function parksJobs(queue: Queue): boolean {
+  return isLimited(queue) || queue.kind === "webhook";
 }

@@ -43,6 +43,8 @@ export type AttemptResult =
   | { type: "interrupted"; error: AttemptError }
   /** The handler asked to run later. */
   | { type: "postponed"; seconds: number }
+  /** The worker is shutting down. */
+  | { type: "stopped" }
   /** The handler was never called. */
   | { type: "released"; seconds: number };
 
@@ -102,6 +104,8 @@ export interface LeaseUpdate {
   send?: SendList;
   /** The name of a send list that is given up. */
   unsend?: string;
+  /** The worker is shutting down. */
+  stopping?: boolean;
 }
 
 export function updateLease(
@@ -118,7 +122,15 @@ export function updateLease(
     ...(job.sends ?? []).filter(({ name }) => name !== replaced),
     ...(send ? [send] : []),
   ];
-  return { ...job, leaseEnd, progress, steps, sends: sends.length > 0 ? sends : undefined };
+  const stoppingHolder = event.stopping ? holder : job.stoppingHolder;
+  return {
+    ...job,
+    leaseEnd,
+    progress,
+    steps,
+    stoppingHolder,
+    sends: sends.length > 0 ? sends : undefined,
+  };
 }
 
 export function settle(
@@ -130,7 +142,12 @@ export function settle(
 ): Job | undefined {
   // The holder of a cancelled job records nothing, but it has stopped.
   if (!isHeldBy(held, holder)) return held?.holder === holder ? freeKey(held, Infinity) : undefined;
-  const job: Job = { ...held, leaseEnd: undefined, lastResult: attemptResult.type };
+  const job: Job = {
+    ...held,
+    leaseEnd: undefined,
+    stoppingHolder: undefined,
+    lastResult: attemptResult.type,
+  };
   switch (attemptResult.type) {
     case "done": {
       const { result, resultOmitted } = attemptResult;
@@ -138,6 +155,8 @@ export function settle(
     }
     case "dead":
       return die(job, attemptResult.reason, attemptResult.error, policy, now);
+    case "stopped":
+      return requeue({ ...job, attempt: job.attempt - 1 }, 0, now);
     case "postponed":
       return requeue({ ...job, attempt: job.attempt - 1 }, attemptResult.seconds, now);
     case "released":
@@ -172,7 +191,10 @@ export const LEASE_EXPIRED: AttemptError = {
 /** Takes a job from a holder whose lease has ended. */
 export function interrupt(job: Job | undefined, policy: Policy, now: number): Job | undefined {
   if (job?.state !== "running" || (job.leaseEnd ?? 0) > now) return undefined;
-  const attemptResult: AttemptResult = { type: "interrupted", error: LEASE_EXPIRED };
+  const attemptResult: AttemptResult =
+    job.stoppingHolder === job.holder
+      ? { type: "stopped" }
+      : { type: "interrupted", error: LEASE_EXPIRED };
   const next = settle(job, job.holder ?? "", attemptResult, policy, now);
   return next && { ...next, holder: undefined, lastResult: undefined };
 }

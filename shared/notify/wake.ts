@@ -14,18 +14,21 @@ export function wakeQueueName(namespace: string, queue = "quayside"): string {
   return `${namespace}-${queue}`;
 }
 
-/** Azure delays by whole seconds, so the receiver waits out the rest. Past a week it hops. */
+/** A retired queue's messages wait for code that has it, which during a deployment may be running. */
+export function wakeQueueOf(engine: Engine, queue: Queue | undefined): string {
+  const hasOwn = queue?.kind === "code" || queue?.kind === "retired";
+  return wakeQueueName(engine.app.namespace, hasOwn ? queue.name : undefined);
+}
+
+/** Azure delays by whole seconds, so the receiver waits out the rest. Past a week it is sent again. */
 export function sendWakeUp(
   engine: Engine,
   queue: Queue | undefined,
   wakeUp: WakeUp,
   delayMs = 0,
 ): Promise<void> {
-  // A retired queue's messages wait for code that has it, which during a deployment may be running.
-  const hasOwn = queue?.kind === "code" || queue?.kind === "retired";
-  const name = wakeQueueName(engine.app.namespace, hasOwn ? queue.name : undefined);
   const seconds = Math.min(Math.max(0, Math.floor(delayMs / 1000)), LIMITS.messageDelaySeconds);
-  return engine.store.queue(name).send(encodeWakeUp(wakeUp), seconds);
+  return engine.store.queue(wakeQueueOf(engine, queue)).send(encodeWakeUp(wakeUp), seconds);
 }
 
 /** Sends one pack as it is. */
@@ -39,7 +42,7 @@ export function sendPack(
   return sendWakeUp(engine, queue, wakeUp, at === undefined ? 0 : at - engine.clock.now());
 }
 
-/** Has a queue look for the jobs that it may now start. */
+/** Has a queue's scheduler look for the jobs that it may now start. */
 export function sendTake(engine: Engine, queue: Queue, delayMs = 0): Promise<void> {
   if (queue.kind === "pull") return notifyConsumers(engine, queue);
   return sendWakeUp(engine, queue, { task: TAKE, queue: queue.name }, delayMs);

@@ -6,15 +6,17 @@ import type { Queue } from "../model/queue.js";
 import { sendWakeUp, wake } from "../notify/wake.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
 import { idOf, rangeUntil } from "../records/rows.js";
+import { clearBacklog } from "./limiter.js";
 
 const JOBS_PER_MESSAGE = 4000;
 
-/** Wakes every due job of a queue that no longer has limits, and continues by message. */
+/** Wakes every due job of a queue whose jobs are no longer parked, and continues by message. */
 export async function wakeParked(
   engine: Engine,
   queue: Queue,
   start: { shard?: number; after?: string },
 ): Promise<void> {
+  if (start.shard === undefined) await clearBacklog(engine, queue);
   const due = rangeUntil("queued", engine.clock.now());
   let { shard = 0, after } = start;
   for (let room = JOBS_PER_MESSAGE; shard < SHARDS.length; shard++, after = undefined) {

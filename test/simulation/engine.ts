@@ -32,7 +32,6 @@ export {
   handlePoisonedWakeUp as deliverPoisoned,
   handleWakeUp as deliverWakeUp,
 } from "../../shared/app/wake-ups.js";
-export { workersOf } from "../../shared/engine/workers.js";
 export { runSchedules } from "../../shared/features/schedules.js";
 export { handleSourceMessage as deliverSource } from "../../shared/features/sources.js";
 export { createMemoryStore, type RowChange } from "../../shared/storage/memory.js";

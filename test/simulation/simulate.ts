@@ -138,11 +138,17 @@ function checkAtRest(world: World, ledger: Ledger, users: Users) {
   world.check(once && all, "a schedule makes one job for each tick", ticks.join());
   if (ticks.length > 0) world.count("schedule ticked");
 
-  for (const { engine, name, build } of world.instances) {
-    const workers = today.workersOf(engine, today.resolveQueue(engine, build.main));
-    const free = workers.take(Infinity);
-    workers.release(free);
-    world.check(free === workers.size && workers.inHandlers === 0, "no worker leaks", name);
+  for (const { engine, name } of world.instances) {
+    const held = [...engine.queues.values()].flatMap((state) => [
+      state.busyWorkers,
+      state.activeJobs,
+      state.attempts,
+      state.heldSlots.size,
+      state.payloadBytes,
+      state.due.hasTaken,
+      state.scheduling,
+    ]);
+    world.check(!held.some(Boolean) && engine.attempts.size === 0, "no worker leaks", name);
   }
   if (!world.calm) return;
   const gate = world.store.table.peek("control|work", "gate");

@@ -1,7 +1,7 @@
 /** What a consumer does with a receipt. */
 import { Refusal } from "../../base/errors.js";
 import { traced } from "../../base/tracing.js";
-import type { Engine } from "../../engine/engine.js";
+import { stateOf, type Engine } from "../../engine/engine.js";
 import { followUp } from "../../enqueue/follow-up.js";
 import type { Job } from "../../model/job.js";
 import type { Queue } from "../../model/queue.js";
@@ -10,7 +10,7 @@ import { notifyConsumers } from "../../notify/pull-notices.js";
 import { commit } from "../../records/commit.js";
 import { readJob } from "../../records/rows.js";
 import { storeResult } from "../../records/values.js";
-import { releaseSlot, renewSlot } from "../../scheduler/limiter.js";
+import { releaseReservations, renewSlot } from "../../scheduler/limiter.js";
 
 interface Receipt {
   id: string;
@@ -35,9 +35,9 @@ function superseded(id: string, job: Job | undefined): Refusal {
   return new Refusal("lease_lost", `This receipt no longer holds the job ${id}, which ${now}.`);
 }
 
-/** Gives a slot back, and tells the long polls that may be waiting for one. */
-export async function freeSlot(engine: Engine, queue: Queue, holder: string): Promise<void> {
-  await releaseSlot(engine, queue, holder);
+/** Gives ended reservations back, and tells the long polls that may be waiting for a slot. */
+export async function freeSlots(engine: Engine, queue: Queue): Promise<void> {
+  await releaseReservations(engine, queue);
   await notifyConsumers(engine, queue);
 }
 
@@ -66,7 +66,10 @@ async function recordResult(
   });
   const job = outcome.current?.job;
   if (job?.holder !== holder) throw superseded(id, job);
-  if (job.holdsSlot) await freeSlot(engine, queue, holder);
+  if (job.holdsSlot) {
+    stateOf(engine, queue).released.push({ holder, holdsSlot: true, madeAt: 0 });
+    await freeSlots(engine, queue);
+  }
   await followUp(engine, queue, outcome);
   if (job.lastResult !== attemptResult.type) throw superseded(id, job);
   return job;

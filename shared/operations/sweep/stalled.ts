@@ -2,11 +2,12 @@
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { controlPartition, SHARDS } from "../../model/ids.js";
-import { isLimited, type Queue } from "../../model/queue.js";
+import { parksJobs, type Queue } from "../../model/queue.js";
 import { sendTake, wake } from "../../notify/wake.js";
 import { putDocument, readDocument } from "../../records/documents.js";
 import { scanShard, scanShards } from "../../records/indexes.js";
 import { idOf, rangeUntil } from "../../records/rows.js";
+import { hasBacklog } from "../../scheduler/limiter.js";
 
 const JOBS_PER_SHARD = 256;
 const LONGEST_PAUSE_MINUTES = 60;
@@ -20,7 +21,7 @@ interface Head {
 
 interface Memory {
   heads: (Head | null)[];
-  /** The settings for which a pump has been sent. */
+  /** The settings for which parked jobs have been woken. */
   revision?: string;
 }
 
@@ -31,7 +32,7 @@ export async function wakeStalled(engine: Engine, queue: Queue): Promise<number>
   const due = rangeUntil("queued", now);
   const oldest = (await scanShards(engine, queue, due, 1)).map(([row]) => row?.key);
   const waiting = oldest.some((key) => key !== undefined);
-  if (isLimited(queue)) {
+  if (parksJobs(queue)) {
     if (waiting) await sendTake(engine, queue);
     return 0;
   }
@@ -39,8 +40,9 @@ export async function wakeStalled(engine: Engine, queue: Queue): Promise<number>
   const address = { partition: controlPartition(queue), key: "sweep" };
   const before = (await readDocument<Memory>(engine, address)) ?? { heads: SHARDS.map(() => null) };
   const { revision } = queue.record;
-  // The request that lifted the limits may have died before it sent its own pump.
-  if (waiting && revision !== before.revision) await sendTake(engine, queue);
+  // Limits that have left the code, or were lifted by a request that then died, leave jobs parked.
+  if (waiting && (revision !== before.revision || (await hasBacklog(engine, queue))))
+    await sendTake(engine, queue);
 
   let woken = 0;
   const heads = oldest.map(async (key, shard): Promise<Head | null> => {

@@ -46,12 +46,12 @@ describe.concurrent("limits across three instances", () => {
     await cluster.api.patch("/manage/queues/paced", { paused: false });
     await cluster.counted("paced", { done: 90 });
     const starts = cluster.downstream.calls("paced").map(({ at }) => at);
-    // The stated burst is a quarter of a second's worth, and one.
+    // These times are the service's, so they include the way there. The scheduler's tests are exact.
     expect(mostInWindow(starts, 1000)).toBeLessThanOrEqual(20 + 6);
     expect(mostInWindow(starts, 3000)).toBeLessThanOrEqual(60 + 6);
   });
 
-  test("a slow rate continues by message", async () => {
+  test("a slow rate spaces its jobs", async () => {
     await cluster.api.post("/queues/slow/batch", numbered(3));
     await cluster.counted("slow", { done: 3 });
     const starts = cluster.downstream.calls("slow").map(({ at }) => at);

@@ -279,7 +279,9 @@ export class Ledger {
   /** The handler has ended or been told to. Limits rest on that happening while the lease lasts. */
   handlerStops(run: Run) {
     const { aheadMs, frozenUntil } = run.instance;
-    const inTime = this.world.now <= Math.max(run.leaseEnd - aheadMs, frozenUntil);
+    const leaseEnd = run.leaseEnd - aheadMs;
+    // A process that was frozen past the lease's end first has two seconds to try a renewal.
+    const inTime = this.world.now <= (frozenUntil >= leaseEnd ? frozenUntil + 2000 : leaseEnd);
     this.world.check(inTime || !run.active, "a handler is aborted when its lease ends", run.holder);
     run.active = false;
   }

@@ -1,0 +1,42 @@
+import { groupBy } from "../base/tasks.js";
+import { tell, type Engine } from "../engine/engine.js";
+import { sendWakeUp } from "../notify/wake.js";
+import { flushCounters } from "../records/counters.js";
+
+/** The host gives a worker 5 s to shut down. Handlers get this much of it. */
+const HANDLERS_MS = 3500;
+const LAST_WRITES_MS = 1000;
+
+/**
+ * Starts no more jobs, and aborts those that run. One whose handler and steps settle in time is
+ * given back at once. Any other runs again when its lease ends. Neither costs an attempt.
+ */
+export async function shutDown(engine: Engine): Promise<void> {
+  engine.stopping = true;
+  const marks = [...engine.attempts].map((attempt) => attempt.shutDown());
+  for (const state of engine.queues.values()) tell(engine, state);
+  await within(engine, HANDLERS_MS, [
+    ...marks,
+    ...[...engine.invocations].map(({ tasks }) => tasks.wait()),
+  ]);
+
+  const left = groupBy(engine.attempts, ({ queue }) => queue.name);
+  const sweeps = [...left].map(([queue, attempts]) => {
+    const leaseEnd = Math.max(...attempts.map(({ job }) => job.leaseEnd ?? 0));
+    // The delay is rounded up, since an early sweep finds nothing.
+    return sendWakeUp(
+      engine,
+      undefined,
+      { task: "sweep", queue },
+      leaseEnd - engine.clock.now() + 999,
+    );
+  });
+  await within(engine, LAST_WRITES_MS, [...sweeps, flushCounters(engine)]);
+}
+
+function within({ clock }: Engine, ms: number, work: Promise<unknown>[]): Promise<void> {
+  return new Promise((resolve) => {
+    const cancel = clock.after(ms, resolve);
+    void Promise.allSettled(work).then(() => resolve(cancel()));
+  });
+}

@@ -1,0 +1,39 @@
+/** Running jobs share a budget of memory. A job's row gives its payload's size before that is read. */
+import { tell, type Engine } from "../engine/engine.js";
+import { QueueState } from "../engine/queue-state.js";
+import { payloadSize, type Job } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { INLINE_BYTES } from "../records/values.js";
+
+const MIB = 1024 * 1024;
+const INSTANCE_BYTES = 384 * MIB;
+
+/** One queue leaves the others a third. The largest payload just fits in this. */
+const QUEUE_BYTES = 256 * MIB;
+
+/** About how much memory a job takes while it runs. Small payloads are bounded by `workers`. */
+export function weightOf(queue: Queue, job: Job): number {
+  const size = payloadSize(job);
+  if (size <= INLINE_BYTES) return 0;
+  // Beside the bytes there are the text and the parsed values, or the base64 of a reply.
+  const isParsed = queue.schema || queue.kind === "pull" || /json|text/i.test(job.contentType);
+  return size * (isParsed ? 8 : 2);
+}
+
+/** Takes the bytes if they are free, and says whether it did. */
+export function holdMemory(engine: Engine, state: QueueState, bytes: number): boolean {
+  const fits =
+    engine.payloadBytes + bytes <= INSTANCE_BYTES && state.payloadBytes + bytes <= QUEUE_BYTES;
+  if (!fits) return false;
+  engine.payloadBytes += bytes;
+  state.payloadBytes += bytes;
+  return true;
+}
+
+export function freeMemory(engine: Engine, state: QueueState, bytes: number): void {
+  if (bytes === 0) return;
+  engine.payloadBytes -= bytes;
+  state.payloadBytes -= bytes;
+  for (const other of engine.queues.values())
+    if (other !== state && other.waitsForMemory) tell(engine, other);
+}
