@@ -286,7 +286,10 @@ class Loop {
     if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#isAwaited()))
       return againAt;
     const everyMs = spareMs(engine, queue) / CALLS_PER_WINDOW;
-    const callAt = (): number => Math.max(this.invocation.startedAt, state.calledAt) + everyMs;
+    // A new runner keeps the beat of the one before it, so that calls do not thin out as it changes.
+    const { startedAt } = this.invocation;
+    const callAt = (): number =>
+      (state.calledAt > startedAt - 2 * everyMs ? state.calledAt : startedAt) + everyMs;
     if (now >= callAt()) {
       state.calledAt = now;
       await sendWakeUp(engine, queue, { task: TAKE, queue: queue.name, successorOf: state.id });

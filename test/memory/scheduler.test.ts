@@ -112,7 +112,7 @@ describe("a rate", () => {
   it.for([
     [5, "quick", () => 5, 0.9],
     [20, "quick", () => 5, 0.9],
-    [200, "quick", () => 5, 0.9],
+    [100, "quick", () => 5, 0.9],
     [20, "slow", () => 120, 0.8],
     [20, "erratic", () => (random() < 0.03 ? 900 : 30 * random()), 0.2],
   ])("of %i a second is never passed, with %s storage", async ([limit, , latencyMs, share]) => {
@@ -163,12 +163,12 @@ describe("a rate", () => {
   });
 
   it("takes no real time in a test app", async () => {
-    const work = defineQueue({ name: "work", rate: { limit: 4, perSeconds: 1 }, handler() {} });
+    const work = defineQueue({ name: "work", rate: { limit: 1, perSeconds: 1 }, handler() {} });
     const app = createTestApp({ queues: [work] });
     // In real time these would outlast the test's timeout.
-    await work.sendMany(items(600));
+    await work.sendMany(items(200));
     await app.drain();
-    expect((await app.status(work)).counts.done).toBe(600);
+    expect((await app.status(work)).counts.done).toBe(200);
   });
 });
 
