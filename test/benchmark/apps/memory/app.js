@@ -18,6 +18,7 @@ const queues = [
   defineQueue({
     name: "neighbour",
     leaseSeconds: 5,
+    timeoutSeconds: 3000,
     async handler({ signal }) {
       neighbour.starts++;
       await new Promise((resolve) => signal.addEventListener("abort", resolve));
