@@ -44,8 +44,8 @@ export const flow = () =>
     const { starts } = await limited({ rate: { limit: 20, perSeconds: 1 } }, 600);
     const perSecond = ((starts.length - 1) * 1000) / (starts.at(-1)! - starts[0]!);
     figure("rate 20/s: % of the limit", (100 * perSecond) / 20, { least: 90 });
-    figure("rate 20/s: most starts in 1 s", mostInWindow(starts, 1000), { most: 26 });
-    figure("rate 20/s: most starts in 10 s", mostInWindow(starts, 10_000), { most: 206 });
+    figure("rate 20/s: most starts in 1 s", mostInWindow(starts, 1000), { most: 20 });
+    figure("rate 20/s: most starts in 10 s", mostInWindow(starts, 10_000), { most: 200 });
 
     const slots = await limited({ concurrency: 4 }, 400, { workMs: 200 });
     const busyMs = slots.runs.reduce((total, [, start, end]) => total + end - start, 0);
@@ -79,9 +79,9 @@ export const flow = () =>
     }
 
     await limited({}, 3);
-    const line = await runJobs(rig, instances, 500, () =>
+    const ordered = await runJobs(rig, instances, 500, () =>
       first.batch(500, { item: { orderKey: "one" } }),
     );
-    figure("one order key: jobs/s", line.perSecond, { least: 10 });
-    figure("one order key: storage requests a job", line.requests);
+    figure("one order key: jobs/s", ordered.perSecond, { least: 10 });
+    figure("one order key: storage requests a job", ordered.requests);
   });
