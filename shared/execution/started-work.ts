@@ -77,7 +77,7 @@ export class StartedWork {
   #watch<T>(work: Promise<T>): Promise<T> {
     const promise = new WatchedPromise<T>((resolve, reject) => void work.then(resolve, reject));
     promise.watch = (next) => this.#watch(next);
-    // This handler does not count as waiting. It keeps the failure from result the process.
+    // This handler does not count as waiting. It keeps the failure from ending the process.
     void Promise.prototype.then.call(promise, undefined, (error: unknown) => {
       this.#failures.push({ error, promise });
       watchRejections();

@@ -32,7 +32,7 @@ export interface JobContext<Data = unknown> {
   readonly bytes: Uint8Array;
   readonly text: string;
   readonly contentType: string;
-  /** Aborts on a timeout, a cancel or the loss of the lease. */
+  /** Aborts on a timeout, a cancel, the loss of the lease, or a shutdown. */
   readonly signal: AbortSignal;
   /** Writes to the invocation's log. */
   readonly log: (...values: unknown[]) => void;

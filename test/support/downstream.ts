@@ -16,6 +16,7 @@ export interface DownstreamCall {
   step?: string;
   at: number;
   host: number;
+  worker: number;
   /** The calls of the same queue that were open when this one arrived, itself included. */
   beside: DownstreamCall[];
 }

@@ -46,9 +46,9 @@ describe.concurrent("limits across three instances", () => {
     await cluster.api.patch("/manage/queues/paced", { paused: false });
     await cluster.counted("paced", { done: 90 });
     const starts = cluster.downstream.calls("paced").map(({ at }) => at);
-    // These times are the service's, so they include the way there. The scheduler's tests are exact.
-    expect(mostInWindow(starts, 1000)).toBeLessThanOrEqual(20 + 6);
-    expect(mostInWindow(starts, 3000)).toBeLessThanOrEqual(60 + 6);
+    // A busy machine can suspend a worker just as it calls the handler. Tests on a manual clock are exact.
+    expect(mostInWindow(starts, 1000)).toBeLessThanOrEqual(20 + 1);
+    expect(mostInWindow(starts, 3000)).toBeLessThanOrEqual(60 + 1);
   });
 
   test("a slow rate spaces its jobs", async () => {

@@ -78,6 +78,6 @@ test(
         rows.map(({ at }) => at),
         1000,
       ),
-    ).toBeLessThanOrEqual(20 + 6);
+    ).toBeLessThanOrEqual(20 + 1);
   },
 );
