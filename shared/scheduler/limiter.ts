@@ -49,6 +49,10 @@ export async function askLimiter(
     const { limiter, grant } = reserve(before, queue, request, now);
     state.waitsForRate = limiter.waiter?.by === id;
     return { value: limiter, result: grant };
+  }).catch((error: unknown) => {
+    // Giving a reservation back twice is safe, and never giving it back blocks a slot for a lease.
+    state.released.push(...request.released);
+    throw error;
   });
 }
 
