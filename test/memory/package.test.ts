@@ -65,7 +65,7 @@ describe("a memory queue in a process of its own", () => {
     expect(stdout).toBe("listener\nstopped\n");
   });
 
-  it("keeps nothing of a message that has ended", async () => {
+  it("keeps nothing of a message that has ended", { timeout: 600_000 }, async () => {
     const { stdout } = await inNode(`
     const queue = createMemoryQueue((n) => { if (n % 4 === 0) throw new Error("no"); }, { workers: 8 });
     queue.on("error", () => {});

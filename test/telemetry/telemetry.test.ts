@@ -13,8 +13,7 @@ let api: Api;
 let sent: string;
 let failed: string;
 
-const start = (env = {}) =>
-  azurite.startHost({ app: fixture("telemetry"), storage: azurite.connectionString, env });
+const start = (env = {}) => azurite.startHost({ app: fixture("telemetry"), env });
 const exported = async () => (await api.get("/exported")).body;
 const spanOf = (name: string, id: string) =>
   until(async () =>
@@ -114,7 +113,9 @@ test("an instance that ran no job reports the whole app's figures", async () => 
   expect(value("queue_depth", { queue })).toBe(1);
   expect(value("dead_letters", { queue })).toBe(1);
   expect(value("oldest_queued_seconds", { queue })).toBe(0);
-  expect(value("storage_requests_total", { service: "queue" })).toBeGreaterThanOrEqual(4);
+  // The counts of requests are saved apart from the outcomes, so they may arrive later.
+  const requests = async () => (await scrape())("storage_requests_total", { service: "queue" });
+  await expect.poll(requests, { interval: 1000, timeout: 60_000 }).toBeGreaterThanOrEqual(4);
 
   for (const [range, steps] of [
     ["hour", 60],
