@@ -1,76 +1,163 @@
 /**
- * `maxLength`: how many more jobs a queue may accept. An instance knows what it is storing itself,
- * but not what others are, so each can fill the free room once.
+ * Keeps a queue within its `maxLength`, across all instances. Jobs that have been let in but may not
+ * be stored yet are listed as holds, in one document of the queue's control partition. A submit:
+ *
+ * 1. Reads the holds, and then the queue's length. If the queue is full, it is refused.
+ * 2. Adds a hold for as many of its jobs as fit beside the length, the holds that it read, and any
+ *    that have been added since. Every other job is in one of the three.
+ * 3. Stores its jobs, and drops its hold.
+ *
+ * A job that has just been stored is both in the length and in a hold. So a submit that only holds
+ * keep out waits for them to be dropped, and counts again.
  */
 import type { Ticket } from "../base/batches.js";
-import { all } from "../base/tasks.js";
-import { perEngine, type Engine } from "../engine/engine.js";
+import { token, type Engine } from "../engine/engine.js";
+import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { visitRows } from "../records/indexes.js";
-import { idOf, indexRange } from "../records/rows.js";
+import { editDocument, readDocument, type Address } from "../records/documents.js";
+import { queueLength } from "../records/lengths.js";
+import { StorageError } from "../storage/store.js";
 
-/** How long a count of the queue's unfinished jobs may be used to accept more. */
-const COUNT_CACHE_MS = 1000;
+/** How long a submit waits for other holds, and how long a hold is worth waiting for. */
+const WAIT_MS = 5000;
+const FIRST_PAUSE_MS = 25;
+const LONGEST_PAUSE_MS = 400;
+/** How long after its hold a submit may begin a write. */
+const STORE_MS = 60_000;
+/** When the hold of a submit that crashed ends. Its last write has landed or failed by then. */
+const HOLD_MS = 2 * STORE_MS;
 
-/** `length` includes what this instance has granted since; `storing` may be in no index yet. */
-const tally = perEngine(() => ({ length: 0, countedAt: -Infinity, storing: new Set<string[]>() }));
+interface Hold {
+  id: string;
+  jobs: number;
+  at: number;
+  /** Set when its submit has failed, and storage may yet apply the writes. */
+  failed?: boolean;
+}
 
-export interface Room {
+interface Holds {
+  holds: Hold[];
+  /** The running total of the jobs in all holds that were ever added. */
+  total: number;
+}
+
+const NO_HOLDS: Holds = { holds: [], total: 0 };
+
+export interface Capacity {
   /** How many of the jobs fit, from the first on. */
   jobs: number;
-  /** Call once the jobs have been stored, or have failed to be. */
-  release(): void;
+  /** No write of these jobs may begin after this time. */
+  until: number;
+  /** Call it once, with the number of jobs whose write failed and may still take effect. */
+  release(unclear: number): Promise<void>;
 }
 
-async function reserve(
-  engine: Engine,
-  key: string,
-  tickets: Ticket<{ queue: Queue; ids: string[] }, Room>[],
-): Promise<void> {
-  const { queue } = tickets[0]?.item as { queue: Queue };
-  const { maxLength = Infinity } = queue;
-  const state = tally(engine, key);
-  const total = tickets.reduce((sum, { item }) => sum + item.ids.length, 0);
-  const now = engine.clock.now();
-  // A refusal always rests on a new count, so room that has been freed is usable at once.
-  if (now - state.countedAt >= COUNT_CACHE_MS || state.length + total > maxLength) {
-    state.length = await countUnfinished(engine, queue, [...state.storing].flat(), maxLength);
-    state.countedAt = now;
-  }
-  for (const { item, resolve } of tickets) {
-    const granted = item.ids.slice(0, Math.max(0, maxLength - state.length));
-    state.length += granted.length;
-    state.storing.add(granted);
-    resolve({ jobs: granted.length, release: () => void state.storing.delete(granted) });
+type Request = Ticket<number, Capacity>;
+
+const REFUSED: Capacity = { jobs: 0, until: 0, release: () => Promise.resolve() };
+
+const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0);
+
+const unexpired = (holds: Hold[], now: number): Hold[] =>
+  holds.filter(({ at }) => now < at + HOLD_MS);
+
+function addressOf(queue: Queue): Address {
+  return { partition: controlPartition(queue), key: "holds" };
+}
+
+/** Emitted on `engine.changes` when this instance drops a hold. */
+const dropTopic = (queue: Queue): string => `holds ${queue.storageName}`;
+
+/** Asks for capacity for `jobs` new jobs. Submits that ask at the same time share one hold. */
+export function reserveCapacity(engine: Engine, queue: Queue, jobs: number): Promise<Capacity> {
+  return engine.batches.add<number, Capacity>(`capacity ${queue.storageName}`, jobs, (requests) =>
+    serve(engine, queue, requests),
+  );
+}
+
+async function serve(engine: Engine, queue: Queue, requests: Request[]): Promise<void> {
+  const deadline = engine.clock.now() + WAIT_MS;
+  let waiting = requests;
+  let dropped: boolean;
+  const unlisten = engine.changes.on(dropTopic(queue), () => (dropped = true));
+  try {
+    for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+      dropped = false;
+      waiting = await admit(engine, queue, waiting, engine.clock.now() < deadline);
+      if (waiting.length === 0) return;
+      if (!dropped) await engine.changes.next(dropTopic(queue), pauseMs, () => true);
+    }
+  } finally {
+    unlisten();
   }
 }
 
-/** In the order that jobs move. `running` comes twice, to catch both a retry and a claim. */
-const UNFINISHED = [["blocked", "running"], ["queued"], ["running"]] as const;
-
-/** Counts by id, since a job that is stored or moves during the count is seen twice. */
-async function countUnfinished(
+/** Counts once and answers the requests that it can, in order. Returns those that must wait. */
+async function admit(
   engine: Engine,
   queue: Queue,
-  storing: string[],
-  cap: number,
-): Promise<number> {
-  const ids = new Set(storing);
-  for (const round of UNFINISHED) {
-    if (ids.size >= cap) break;
-    await all(
-      round.map((index) =>
-        visitRows(engine, queue, indexRange(index), cap, (row) => ids.add(idOf(row))),
-      ),
-    );
+  requests: Request[],
+  mayWait: boolean,
+): Promise<Request[]> {
+  const startedAt = engine.clock.now();
+  const seen = (await readDocument<Holds>(engine, addressOf(queue))) ?? NO_HOLDS;
+  const free = (queue.maxLength ?? Infinity) - (await queueLength(engine, queue));
+  if (free <= 0) {
+    for (const { resolve } of requests) resolve(REFUSED);
+    return [];
   }
-  return ids.size;
+  const held = sum(unexpired(seen.holds, startedAt).map(({ jobs }) => jobs));
+  const isBusy = seen.holds.some(({ at, failed }) => !failed && startedAt < at + WAIT_MS);
+  const id = token(engine);
+  const at = engine.clock.now();
+  let shares: number[] = [];
+  await editDocument<Holds, void>(engine, addressOf(queue), ({ holds, total } = NO_HOLDS) => {
+    // After a lost reply, the hold may be there already.
+    if (holds.some((hold) => hold.id === id)) return { result: undefined };
+    const since = total - seen.total;
+    shares = divide(free - held - since, requests, mayWait && (isBusy || since > 0));
+    const jobs = sum(shares);
+    const value = { holds: [...unexpired(holds, at), { id, jobs, at }], total: total + jobs };
+    return { value: jobs > 0 ? value : undefined, result: undefined };
+  });
+
+  let holders = shares.filter((jobs) => jobs > 0).length;
+  let unclear = 0;
+  const release = async (jobs: number): Promise<void> => {
+    unclear += jobs;
+    if (--holders === 0) await dropHold(engine, queue, id, unclear);
+  };
+  shares.forEach((jobs, i) => {
+    requests[i]?.resolve(jobs > 0 ? { jobs, until: at + STORE_MS, release } : REFUSED);
+  });
+  return requests.slice(shares.length);
 }
 
-export function reserveRoom(engine: Engine, queue: Queue, ids: string[]): Promise<Room> {
-  return engine.batches.add<{ queue: Queue; ids: string[] }, Room>(
-    `capacity ${queue.storageName}`,
-    { queue, ids },
-    (tickets) => reserve(engine, queue.storageName, tickets),
-  );
+/** Each request's share of `free`. With `wait`, the list ends at the first that does not fit whole. */
+function divide(free: number, requests: Request[], wait: boolean): number[] {
+  const shares: number[] = [];
+  let left = Math.max(0, free);
+  for (const { item: wanted } of requests) {
+    if (wait && wanted > left) break;
+    shares.push(Math.min(wanted, left));
+    left = Math.max(0, left - wanted);
+  }
+  return shares;
+}
+
+/** Jobs whose write is `unclear` stay held until the hold expires. So do all, if this write fails. */
+async function dropHold(engine: Engine, queue: Queue, id: string, unclear: number): Promise<void> {
+  const rest = (hold: Hold): Hold[] => {
+    if (hold.id !== id) return [hold];
+    return unclear > 0 ? [{ ...hold, jobs: unclear, failed: true }] : [];
+  };
+  try {
+    await editDocument<Holds, void>(engine, addressOf(queue), (stored) => ({
+      value: stored && { ...stored, holds: stored.holds.flatMap(rest) },
+      result: undefined,
+    }));
+  } catch (error) {
+    if (!(error instanceof StorageError)) throw error;
+  }
+  engine.changes.emit(dropTopic(queue), { queue, before: undefined, after: undefined });
 }

@@ -15,7 +15,7 @@ import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { INLINE_BYTES, putBlob } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
-import { reserveRoom, type Room } from "./capacity.js";
+import { reserveCapacity, type Capacity } from "./capacity.js";
 import type { NewJob, SubmitOptions } from "./new-job.js";
 import { runTimes } from "./run-times.js";
 
@@ -35,7 +35,9 @@ interface Item {
 export class Insert {
   readonly results: (SubmitResult | undefined)[];
   #items: Item[];
-  #room: Room | undefined;
+  #capacity: Capacity | undefined;
+  /** The jobs whose write has begun and not succeeded. Storage may apply it even after a failure. */
+  #unclear = 0;
   readonly #wakeUps = new Tasks();
 
   constructor(
@@ -52,7 +54,7 @@ export class Insert {
 
   /**
    * Settles what can be settled before any write. An insert finds a used key by itself, so keys are
-   * looked up only when `thorough`, or when a duplicate would take up room or leave a blob behind.
+   * looked up only when `thorough`, or when a duplicate would take up capacity or leave a blob behind.
    */
   async check({ thorough }: { thorough: boolean }): Promise<void> {
     const { engine, queue } = this;
@@ -70,8 +72,8 @@ export class Insert {
     if (!bounded || this.#items.length === 0) return;
 
     const ids = [...new Set(this.#items.map(({ newJob }) => newJob.input.id))];
-    this.#room = await reserveRoom(engine, queue, ids);
-    const excess = new Set(ids.slice(this.#room.jobs));
+    this.#capacity = await reserveCapacity(engine, queue, ids.length);
+    const excess = new Set(ids.slice(this.#capacity.jobs));
     const full = `The queue "${queue.name}" holds its maxLength of ${queue.maxLength} unfinished jobs.`;
     const refusal = new Refusal("queue_full", full);
     for (const { newJob, position } of this.#items) {
@@ -106,6 +108,7 @@ export class Insert {
   async #store(traceparent: string | undefined): Promise<SubmitResult[]> {
     for (const { newJob } of this.#items) newJob.input.traceparent ??= traceparent;
     await this.#byPack(this.#items, (pack) => this.#insert(pack));
+    await this.release();
     await this.#confirmOpen();
     try {
       await this.#wakeUps.wait();
@@ -119,8 +122,11 @@ export class Insert {
     return this.results as SubmitResult[];
   }
 
-  release(): void {
-    this.#room?.release();
+  /** Gives back the capacity that `check` reserved. It is safe to repeat. */
+  async release(): Promise<void> {
+    const capacity = this.#capacity;
+    this.#capacity = undefined;
+    await capacity?.release(this.#unclear);
   }
 
   #dropSettled(): void {
@@ -148,10 +154,10 @@ export class Insert {
     );
     const inserts = pack.map(async (item, i) => {
       const { input, runAt, dead } = item.newJob;
-      // The row may have been written and moved on before a lost reply is looked into.
+      // After a lost reply, the job that we then find is ours if it has one of these incarnations.
       const tried: string[] = [];
       const decide = (existing: Job | undefined, now: number): Job | undefined => {
-        if (existing) return undefined;
+        if (existing || now > (this.#capacity?.until ?? Infinity)) return undefined;
         const incarnation = token(engine, 32);
         tried.push(incarnation);
         const payload = payloads[i] as Job["payload"];
@@ -159,9 +165,11 @@ export class Insert {
         job.runAt = item.dueAt ?? job.runAt;
         return dead ? die({ ...job, orderKey: undefined }, dead.reason, dead, queue, now) : job;
       };
+      this.#unclear++;
       const { current } = await commit(engine, queue, { id: input.id, known: null, decide });
-      const snapshot = current as Snapshot;
-      this.#record(item, snapshot, !tried.includes(snapshot.job.incarnation));
+      if (!current) throw new StorageError(`Storing jobs in "${queue.name}" took too long.`);
+      this.#unclear--;
+      this.#record(item, current, !tried.includes(current.job.incarnation));
     });
     await all(inserts);
   }
@@ -177,7 +185,7 @@ export class Insert {
     }
   }
 
-  /** A delete outwaits the settings cache, so if the queue is open now it will see these jobs. */
+  /** A delete waits for cached settings to expire. If the queue is open now, it will see these jobs. */
   async #confirmOpen(): Promise<void> {
     const { name, storageName, record } = this.queue;
     if (!record.declaration) return;

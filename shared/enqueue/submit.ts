@@ -36,7 +36,7 @@ export async function submit<const Queues extends readonly Queue[]>(
     await all(inserts.map((insert) => insert.store()));
     return inserts.map(unlessRefused) as { [I in keyof Queues]: Accepted };
   } finally {
-    for (const insert of inserts) insert.release();
+    await all(inserts.map((insert) => insert.release()));
   }
 }
 
@@ -83,7 +83,7 @@ export async function submitBatch(
         }
       }
     } finally {
-      insert.release();
+      await insert.release();
     }
   }
   return reply;

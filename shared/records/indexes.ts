@@ -58,6 +58,18 @@ export async function scanShard(
   return entries.slice(0, limit);
 }
 
+/** Visits a whole range in one shard, and keeps only a page of it in memory. */
+export async function visitShard(
+  engine: Engine,
+  queue: Queue,
+  shard: string,
+  range: KeyRange,
+  visit: (row: Row) => void,
+): Promise<void> {
+  const reader = new ShardReader(engine, partitionOf(queue, shard), range);
+  while (!reader.ended) (await reader.next(LIMITS.pageRows)).forEach(visit);
+}
+
 export function scanShards(
   engine: Engine,
   queue: Queue,

@@ -1,6 +1,6 @@
 /**
- * A queue that leaves the code with jobs in it is retired. Nothing need have been recorded about it
- * before, so an inventory of the table's partitions finds it, and marks its record.
+ * A queue that leaves the code with jobs in it is retired. It may never have had a record, so it is
+ * found by an inventory of the table's partitions, which then marks it as retired.
  */
 import { all, chunks } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
@@ -11,6 +11,7 @@ import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { listDocuments } from "./documents.js";
+import { forgetLength } from "./lengths.js";
 import { DELETED_PREFIX, editQueue, QUEUE_PREFIX } from "./queue-records.js";
 
 const MINUTE_MS = 60_000;
@@ -48,12 +49,21 @@ async function storageNamesIn(engine: Engine, shard: string): Promise<string[]> 
 }
 
 async function takeInventory(engine: Engine): Promise<void> {
-  // In this order, a queue that is deleted meanwhile is seen either as it was, or among the remains.
+  // In this order, a queue that is deleted meanwhile is seen either as it was, or as deleted.
   const holding = new Set((await all(SHARDS.map((shard) => storageNamesIn(engine, shard)))).flat());
   const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
   const records = new Map(stored.map(({ name, value }) => [name, value]));
   const storageOf = (name: string): string => storageNameOf(name, records.get(name) ?? {});
   const names = new Set([...engine.app.queues.keys(), ...records.keys()]);
+  // A queue that had a `maxLength` keeps a row in each shard after its last job has gone.
+  const defined = [...names].filter(
+    (name) => engine.app.queues.has(name) || records.get(name)?.declaration,
+  );
+  const inUse = new Set(defined.map(storageOf));
+  for (const storageName of holding) {
+    if (!inUse.has(storageName) && !(await holdsJobs(engine, storageName)))
+      holding.delete(storageName);
+  }
   for (const storageName of holding) {
     if (QueueName.safeParse(storageName).success) names.add(storageName);
   }
@@ -61,7 +71,7 @@ async function takeInventory(engine: Engine): Promise<void> {
   const edits = new Map<string, (record: QueueRecord) => QueueRecord>();
   for (const name of names) {
     edits.set(name, (record) => {
-      // Its own name has come free, and shows these jobs again.
+      // These jobs were listed under another name. Their own is free again, so they go back to it.
       if (record.storage && storageOf(record.storage) === record.storage) return {};
       if (engine.app.queues.has(name)) return withLastSettings(engine, name, record);
       const isRetired = !record.declaration && holding.has(storageNameOf(name, record));
@@ -72,8 +82,8 @@ async function takeInventory(engine: Engine): Promise<void> {
   // Version 0.1.0 let a declaration take the name of a queue that still held jobs.
   const owned = new Set([...names].map(storageOf));
   const hidden = [...names].filter((name) => holding.has(name) && !owned.has(name));
-  const remains = hidden.length > 0 ? await listDocuments(engine, DELETED_PREFIX) : [];
-  for (const storage of hidden.filter((name) => !remains.some((gone) => gone.name === name))) {
+  const deleted = hidden.length > 0 ? await listDocuments(engine, DELETED_PREFIX) : [];
+  for (const storage of hidden.filter((name) => !deleted.some((gone) => gone.name === name))) {
     const name = `${storage.slice(0, 32).replace(/-$/, "")}-retired`;
     if (resolveQueue(engine, name, records.get(name)) || holding.has(name)) continue;
     edits.set(name, (record) => (record.declaration ? record : { retired: true, storage }));
@@ -107,18 +117,16 @@ function withLastSettings(engine: Engine, name: string, record: QueueRecord): Qu
 /** Whether any job is stored under this name, in any state. */
 export async function holdsJobs(engine: Engine, storageName: string): Promise<boolean> {
   const firsts = SHARDS.map((shard) =>
-    scan(engine.store.table, partitionOf({ storageName }, shard), prefixRange(""), 1),
+    scan(engine.store.table, partitionOf({ storageName }, shard), prefixRange("job|"), 1),
   );
   return (await all(firsts)).flat().length > 0;
 }
 
 /** Takes a retired queue off the list once it is empty, and says whether it did. */
-export async function forgetIfEmpty(
-  engine: Engine,
-  { name, storageName }: Queue,
-): Promise<boolean> {
-  if (await holdsJobs(engine, storageName)) return false;
-  await editQueue(engine, name, (record) => ({
+export async function forgetIfEmpty(engine: Engine, queue: Queue): Promise<boolean> {
+  if (await holdsJobs(engine, queue.storageName)) return false;
+  await forgetLength(engine, queue);
+  await editQueue(engine, queue.name, (record) => ({
     value: record && { ...record, retired: undefined, storage: undefined },
     result: undefined,
   }));

@@ -8,6 +8,7 @@
  *     group|<group>|<id>                         its state, if it has a group
  *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, or finish a copy or a move
  *     order|<order key>|...                      see order-keys.ts
+ *     length                                     see lengths.ts
  */
 import { all } from "../base/tasks.js";
 import { toBytes, toText } from "../base/text.js";
@@ -112,8 +113,8 @@ export function indexPlace(job: Job): string {
 }
 
 /**
- * Signs a write. The index row moves only when the job's state or time has changed, or when a move
- * begins or is called off, which a removal from a stale copy must notice.
+ * Puts the writer's token on a job. Its index row gets a new key when its state or time changes. So
+ * it does when a move begins or is called off, so that a removal based on an older copy fails.
  */
 export function stamp(before: Job | undefined, after: Job, writer: string): Job {
   const stays =
@@ -161,7 +162,7 @@ export function writeOperations(before: Snapshot | undefined, after: Job | undef
   return operations;
 }
 
-/** A merge cannot remove a field. */
+/** An update cannot remove a field, so this value stands for a missing one. */
 const NO_PACK_ROW = "none";
 
 function jobOperation(before: Snapshot | undefined, after: Job | undefined): Operation {
@@ -172,7 +173,7 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
     { ...toStored(after), payload: inline ? undefined : after.payload, packRow: undefined },
     formatOf(after),
   );
-  // It is a field apart, since it is only known once the whole transaction is.
+  // `packRow` is a field of its own, since it is set after the rest has been encoded.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NO_PACK_ROW;
   if (before) return { type: "update", key, fields, etag: before.etag };
   // The payload is written once. Updates merge, so they leave it in place.

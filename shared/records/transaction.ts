@@ -3,11 +3,12 @@ import { token, type Engine } from "../engine/engine.js";
 import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS, type Operation } from "../storage/store.js";
+import { lengthOperations } from "./lengths.js";
 import { advance, append, ORDER_OPERATIONS, orderRole } from "./order-keys.js";
 import { stamp, writeOperations, type Write } from "./rows.js";
 import { SharedIndexRows } from "./shared-index-rows.js";
 
-/** Leaves room for base64, and for the rows of promoted jobs. */
+/** Leaves space for base64, and for the rows of promoted jobs. */
 const BYTES_BUDGET = LIMITS.transactionBytes / 2;
 const OPERATION_OVERHEAD_BYTES = 1024;
 
@@ -29,16 +30,18 @@ function bytesOf(operation: Operation): number {
 export class Transaction {
   readonly writes: Write[] = [];
   readonly #ids = new Set<string>();
-  readonly #lines = new Map<string, ReturnType<typeof orderRole>>();
-  readonly #packRows: SharedIndexRows;
-  #operations = 0;
+  readonly #orderRoles = new Map<string, ReturnType<typeof orderRole>>();
+  readonly #sharedRows: SharedIndexRows;
+  #operations: number;
   #bytes = 0;
 
   constructor(
     private readonly engine: Engine,
     private readonly queue: Queue,
   ) {
-    this.#packRows = new SharedIndexRows(engine, queue);
+    this.#sharedRows = new SharedIndexRows(engine, queue);
+    // One operation is kept for the shard's length.
+    this.#operations = queue.maxLength === undefined ? 0 : 1;
   }
 
   /** Returns the write, or `undefined` if it must wait for the next transaction. */
@@ -46,35 +49,39 @@ export class Transaction {
     const write = writeOf(before, after, writer);
     const { id, orderKey } = jobOf(write);
     const role = orderRole(before?.job, after);
-    const present = orderKey === undefined ? undefined : this.#lines.get(orderKey);
-    const opensLine = orderKey !== undefined && !present;
-    const sharing = this.#packRows.consider(write);
+    const present = orderKey === undefined ? undefined : this.#orderRoles.get(orderKey);
+    const isNewKey = orderKey !== undefined && !present;
+    const sharing = this.#sharedRows.consider(write);
     const operations =
       this.#operations +
       write.operations.length +
       sharing.operations +
-      (opensLine ? ORDER_OPERATIONS : 0);
+      (isNewKey ? ORDER_OPERATIONS : 0);
     const bytes = write.operations.reduce((sum, next) => sum + bytesOf(next), this.#bytes);
-    // Advancing a line writes its next job too, so nothing else may touch that line.
+    // Advancing an order key writes its next job too, so no other write may touch that key.
     const clashes = this.#ids.has(id) || (present && (present !== role || role === "advance"));
     const fits = operations <= LIMITS.transactionOperations && bytes <= BYTES_BUDGET;
     if (this.writes.length > 0 && (clashes || !fits)) return undefined;
 
     sharing.include();
     this.#ids.add(id);
-    if (orderKey !== undefined) this.#lines.set(orderKey, role);
+    if (orderKey !== undefined) this.#orderRoles.set(orderKey, role);
     this.#operations = operations;
     this.#bytes = bytes;
     this.writes.push(write);
     return write;
   }
 
-  /** Reads the lines and shared rows that the writes change, completes the writes, and lists all operations. */
+  /** Reads the other rows that the writes change, completes the writes, and lists all operations. */
   async build(): Promise<Operation[]> {
     const ordered = this.writes.filter((write) => jobOf(write).orderKey !== undefined);
-    const lines = [...groupBy(ordered, (write) => jobOf(write).orderKey as string)];
-    const extra = await all(lines.map(([orderKey, writes]) => this.#editLine(orderKey, writes)));
-    extra.push(await this.#packRows.build());
+    const byKey = [...groupBy(ordered, (write) => jobOf(write).orderKey as string)];
+    const shard = jobOf(this.writes[0] as Write).id;
+    const extra = await all(
+      byKey.map(([orderKey, writes]) => this.#editOrderKey(orderKey, writes)),
+    );
+    extra.push(await this.#sharedRows.build());
+    extra.push(await lengthOperations(this.engine, this.queue, shard, this.writes));
     const own = this.writes.flatMap((write) => write.operations);
     const promoted = this.writes.flatMap((write) => write.promotion?.operations ?? []);
     return [...own, ...promoted, ...extra.flat()];
@@ -82,12 +89,12 @@ export class Transaction {
 
   /** Call once the operations have been committed. */
   succeeded(): void {
-    this.#packRows.remember();
+    this.#sharedRows.remember();
   }
 
-  async #editLine(orderKey: string, writes: Write[]): Promise<Operation[]> {
+  async #editOrderKey(orderKey: string, writes: Write[]): Promise<Operation[]> {
     const { engine, queue } = this;
-    const role = this.#lines.get(orderKey);
+    const role = this.#orderRoles.get(orderKey);
     if (role === "stay") return [];
     if (role === "append") {
       const { placed, operations } = await append(engine, queue, writes.map(jobOf));

@@ -7,6 +7,7 @@ import { skipNewer } from "../../model/format.js";
 import type { Log } from "../../model/host.js";
 import type { Queue } from "../../model/queue.js";
 import { sendWakeUp } from "../../notify/wake.js";
+import { recountLength } from "../../records/lengths.js";
 import { readQueue } from "../../records/queue-records.js";
 import { forEachQueue } from "../../records/queues.js";
 import { forgetIfEmpty } from "../../records/retired.js";
@@ -20,7 +21,7 @@ import { wakeStalled } from "./stalled.js";
 export interface SweepReport {
   interrupted: number;
   woken: number;
-  /** Expiries, hand-overs and moves. */
+  /** Timers that fired: expiries, copies for a `deadLetterQueue`, and moves. */
   chores: number;
   poisoned: number;
   removed: number;
@@ -104,6 +105,7 @@ async function sweepQueue(
     repeat("removed", () => removePastRetention(engine, queue, "done")),
     repeat("removed", () => removePastRetention(engine, queue, "cancelled")),
     repeat("woken", async () => ({ count: await wakeStalled(engine, queue), more: false })),
+    recountLength(engine, queue),
     repeat("poisoned", async () => {
       const count = source ? await drainPoison(engine, queue, source) : 0;
       return { count, more: count === LIMITS.messagesPerReceive };

@@ -1,0 +1,318 @@
+import { describe, expect, it } from "vitest";
+import { defineQueue } from "../../shared/app/define-queue.js";
+import { sleep } from "../../shared/base/clock.js";
+import { createEngine } from "../../shared/engine/engine.js";
+import { changeJob } from "../../shared/enqueue/follow-up.js";
+import { requestOf } from "../../shared/enqueue/new-job.js";
+import { submitBatch } from "../../shared/enqueue/submit.js";
+import { cancel, claim, settle } from "../../shared/model/transitions.js";
+import { sweep } from "../../shared/operations/sweep/sweep.js";
+import { queueLength, recountLength } from "../../shared/records/lengths.js";
+import { requireQueue } from "../../shared/records/queues.js";
+import { decodeJob } from "../../shared/records/rows.js";
+import { StorageError } from "../../shared/storage/store.js";
+import { memoryApp } from "../support/memory-app.js";
+
+const range = (length) => Array.from({ length }, (_, i) => i);
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+const never = () => new Promise(() => {});
+const storesJobs = (method, [, operations]) =>
+  method === "commit" && operations[0].key.startsWith("job|");
+
+function seeded(seed) {
+  return () => (seed = (Math.imul(seed + 1, 1664525) + 1013904223) >>> 0) / 2 ** 32;
+}
+
+/** Each call takes effect at some moment within 40 ms. */
+const slow = (clock, random) => async (_method, _args, call) => {
+  await sleep(clock, Math.floor(20 * random()));
+  return call().finally(() => sleep(clock, Math.floor(20 * random())));
+};
+
+async function setUp(maxLength) {
+  const app = memoryApp({ queues: [] });
+  const declare = (options) => app.api.put("/manage/queues/work", { kind: "pull", ...options });
+  await declare({ maxLength });
+  const { table } = app.store;
+
+  /** Another instance on the same storage. Its table calls go through `around`. */
+  async function instance(around = (_method, _args, call) => call(), settings = {}) {
+    const calls = [];
+    const methods = ["get", "list", "commit"].map((method) => [
+      method,
+      (...args) => (calls.push(method), around(method, args, () => table[method](...args))),
+    ]);
+    const store = { ...app.store, table: { ...table, ...Object.fromEntries(methods) } };
+    const { host } = app.engine;
+    const engine = createEngine({ app: app.engine.app, host, store, clock: app.clock });
+    const queue = { ...(await requireQueue(app.engine, "work")), ...settings };
+    const submit = (count, item = {}, options = {}) => {
+      const items = range(count).map((n) => requestOf({ data: n, ...item }));
+      return submitBatch(engine, queue, items, options);
+    };
+    return {
+      engine,
+      queue,
+      calls,
+      submit,
+      /** Returns how many were accepted. */
+      send: async (...args) => (await submit(...args)).accepted,
+      change: (id, decide) => changeJob(engine, queue, { id, decide }),
+    };
+  }
+
+  const unfinished = () =>
+    table
+      .partitions()
+      .flatMap((partition) => table.rows(partition))
+      .filter(({ key }) => key.startsWith("job|"))
+      .map(({ fields }) => decodeJob(fields))
+      .filter(({ state }) => state === "queued" || state === "running");
+  /** An instance that does not know of the limit, and so keeps no count. */
+  const unaware = () => instance(undefined, { maxLength: undefined });
+  return { app, declare, instance, unaware, unfinished };
+}
+
+describe("a flood from four instances", () => {
+  it.each([1, 7, 50, 120])("fills a maxLength of %i exactly", async (maxLength) => {
+    const { app, instance, unfinished } = await setUp(maxLength);
+    const random = seeded(maxLength);
+    const instances = await Promise.all(range(4).map(() => instance(slow(app.clock, random))));
+    const sends = range(200).map(async (n) => {
+      await sleep(app.clock, Math.floor(1000 * random()));
+      return instances[n % 4].send(n % 10 === 0 ? 9 : 1);
+    });
+    expect(sum(await app.until(Promise.all(sends)))).toBe(maxLength);
+    expect(unfinished()).toHaveLength(maxLength);
+  });
+
+  it.each([1, 2, 3])("never passes it while jobs retry and end, run %i", async (seed) => {
+    const { app, instance, unfinished } = await setUp(10);
+    const random = seeded(seed);
+    const instances = await Promise.all(range(4).map(() => instance(slow(app.clock, random))));
+    let most = 0;
+    app.store.table.onChange(() => (most = Math.max(most, unfinished().length)));
+    const work = instances.flatMap(({ engine, queue, submit, change }) => {
+      const produce = async () => {
+        for (const round of range(10)) {
+          for (const { id } of (await submit(2)).jobs.filter((job) => job.id)) {
+            const lease = { holder: "h", leaseEnd: app.clock.now() + 60_000 };
+            const retry = { type: "postponed", seconds: 0 };
+            await change(id, (job, now) => claim(job, lease, now));
+            await change(id, (job, now) => settle(job, "h", retry, queue, now));
+            if (round < 9) await change(id, cancel);
+          }
+        }
+      };
+      const recount = async () => {
+        for (let round = 0; round < 30; round++) await recountLength(engine, queue);
+      };
+      return [produce(), produce(), recount()];
+    });
+    await app.until(Promise.all(work));
+    expect(most).toBe(10);
+    const { engine, queue } = await instance();
+    await recountLength(engine, queue);
+    expect(await queueLength(engine, queue)).toBe(unfinished().length);
+  });
+});
+
+describe("capacity", () => {
+  it("is free on every instance as soon as a job ends", async () => {
+    const { instance, unfinished } = await setUp(3);
+    const [a, b] = [await instance(), await instance()];
+    expect([await a.send(5), await b.send(1)]).toEqual([3, 0]);
+    await a.change(unfinished()[0].id, cancel);
+    expect([await b.send(5), await a.send(1)]).toEqual([1, 0]);
+  });
+
+  it("is taken by delayed, blocked and unrefusable jobs", async () => {
+    const { send } = await (await setUp(10)).instance();
+    await send(2, { delay: 60 });
+    await send(3, { orderKey: "k" });
+    await send(4, {}, { unrefusable: true });
+    expect([await send(5), await send(2, {}, { unrefusable: true })]).toEqual([1, 2]);
+  });
+
+  it("is shared out on one instance while the clock stands still", async () => {
+    const { send } = await (await setUp(5)).instance();
+    const sends = range(20).map(async (n) => {
+      for (let turn = 0; turn < 20 * n; turn++) await Promise.resolve();
+      return send(1);
+    });
+    expect(sum(await Promise.all(sends))).toBe(5);
+  });
+
+  it("leaves space in a transaction of grouped jobs that expire", async () => {
+    const { send } = await (await setUp(100)).instance();
+    expect(await send(120, { group: "g", expiresAt: "2040-01-01T00:00:00Z" })).toBe(100);
+  });
+});
+
+describe("a submit that goes wrong", () => {
+  it("keeps its capacity for two minutes after a crash, and no more than its own", async () => {
+    const { app, instance } = await setUp(10);
+    const crashing = await instance((method, args, call) =>
+      storesJobs(method, args) ? never() : call(),
+    );
+    void crashing.send(4);
+    await app.clock.advance(0);
+    const { send } = await instance();
+    expect(await app.until(send(10))).toBe(6);
+    await app.clock.advance(110_000);
+    expect(await send(10)).toBe(0);
+    await app.clock.advance(10_000);
+    expect(await send(10)).toBe(4);
+  });
+
+  it("keeps the capacity of a write that storage applies late", async () => {
+    const { app, instance, unfinished } = await setUp(3);
+    let late;
+    const failing = await instance(async (method, args, call) => {
+      if (!storesJobs(method, args)) return call();
+      late = call;
+      throw new StorageError("No reply.");
+    });
+    await expect(app.until(failing.send(1, { key: "a" }))).rejects.toThrow("No reply.");
+    // This key has another shard, so these jobs do not make the late write fail.
+    const { send } = await instance();
+    expect(await send(3, { orderKey: "k" })).toBe(2);
+    await late();
+    expect(unfinished()).toHaveLength(3);
+  });
+
+  it("stores nothing once its hold may have expired", async () => {
+    const { app, instance, unfinished } = await setUp(2);
+    await (await instance()).send(1);
+    const frozen = await instance((method, [partition], call) =>
+      method === "commit" && partition.startsWith("control|")
+        ? call().finally(() => sleep(app.clock, 130_000))
+        : call(),
+    );
+    const outcome = frozen.send(1).catch((error) => error.message);
+    await app.clock.advance(125_000);
+    expect(await (await instance()).send(1)).toBe(1);
+    expect(await app.until(outcome)).toMatch(/took too long/);
+    expect(unfinished()).toHaveLength(2);
+  });
+
+  it("counts each job once when every reply to a write is lost", async () => {
+    const { app, instance } = await setUp(10);
+    const { send } = await instance(async (method, _args, call) => {
+      const reply = await call();
+      if (method === "commit") throw new StorageError("No reply.");
+      return reply;
+    });
+    await app.until(send(4));
+    expect(await (await instance()).send(10)).toBe(6);
+  });
+});
+
+describe("jobs that were written without a count", () => {
+  it("are counted when maxLength is set, and when it is set again", async () => {
+    const { declare, instance, unfinished } = await setUp(undefined);
+    await (await instance()).send(70);
+    await declare({ maxLength: 75 });
+    expect(await (await instance()).send(10)).toBe(5);
+    await declare({});
+    const { change } = await instance();
+    for (const { id } of unfinished().slice(0, 8)) await change(id, cancel);
+    await declare({ maxLength: 75 });
+    expect(await (await instance()).send(10)).toBe(8);
+  });
+
+  it("are counted by the next sweep, whether they came or went", async () => {
+    const { app, instance, unaware, unfinished } = await setUp(50);
+    const [current, old] = [await instance(), await unaware()];
+    await current.send(10);
+    await old.send(35);
+    await sweep(app.engine, app.log);
+    expect(await current.send(50)).toBe(5);
+    for (const { id } of unfinished().slice(0, 20)) await old.change(id, cancel);
+    await sweep(app.engine, app.log);
+    expect(await current.send(50)).toBe(20);
+  });
+
+  it("are not confused with a job that retries during the count", async () => {
+    const { app, instance, unfinished } = await setUp(1);
+    const { send, change, queue } = await instance();
+    await send(1);
+    const [{ id }] = unfinished();
+    await change(id, (job, now) => claim(job, { holder: "h", leaseEnd: now + 1000 }, now));
+    const counting = await instance(async (method, [partition, keys], call) => {
+      if (method === "list" && partition[0] === id[0] && keys.from === "running|") {
+        await change(id, (job, now) =>
+          settle(job, "h", { type: "released", seconds: 0 }, queue, now),
+        );
+      }
+      return call();
+    });
+    await recountLength(counting.engine, queue);
+    expect([unfinished()[0].state, await app.until(send(1))]).toEqual(["queued", 0]);
+  });
+
+  it("are looked for less often in a deep shard", async () => {
+    const { app, instance } = await setUp(5000);
+    const { send, engine, queue, calls } = await instance();
+    await send(2000, { orderKey: "k" });
+    const shardsRead = async (minutes) => {
+      await app.clock.advance(minutes * 60_000);
+      calls.length = 0;
+      await recountLength(engine, queue);
+      return calls.filter((call) => call === "list").length > 15 * 3 ? 16 : 15;
+    };
+    expect([await shardsRead(1), await shardsRead(1), await shardsRead(1)]).toEqual([15, 16, 15]);
+  });
+});
+
+describe("storage requests", () => {
+  async function requestsAt(depth) {
+    const { instance, unaware } = await setUp(depth + 2);
+    const filler = await unaware();
+    for (let left = depth; left > 0; left -= 10_000) await filler.send(Math.min(left, 10_000));
+    const { send, calls } = await instance();
+    await send(1);
+    const measure = async (accepted) => {
+      calls.length = 0;
+      expect(await send(1)).toBe(accepted);
+      return [...calls].sort();
+    };
+    return { accepted: await measure(1), refused: await measure(0) };
+  }
+
+  it("are the same at a depth of 100 and of 100,000", async () => {
+    const shallow = await requestsAt(100);
+    expect(shallow.refused).toEqual(Array(17).fill("get"));
+    expect(shallow.accepted).toEqual([...Array(4).fill("commit"), ...Array(20).fill("get")]);
+    expect(await requestsAt(100_000)).toEqual(shallow);
+  });
+
+  it("are only the job and its notice to consumers without maxLength", async () => {
+    const { send, calls } = await (await setUp(undefined)).instance();
+    await send(1);
+    calls.length = 0;
+    await send(1);
+    expect(calls).toEqual(["commit", "commit"]);
+  });
+});
+
+describe("the count", () => {
+  it("goes with a deleted queue", async () => {
+    const { app, instance } = await setUp(5);
+    await (await instance()).send(2);
+    await app.until(app.api.delete("/manage/queues/work?force=true"));
+    await sweep(app.engine, app.log);
+    expect(app.store.table.partitions()).toEqual(["app"]);
+  });
+
+  it("does not make a queue that left the code empty look retired", async () => {
+    const queues = [defineQueue({ name: "old", handler() {}, maxLength: 5, retentionSeconds: 1 })];
+    const app = memoryApp({ queues });
+    await app.api.post("/queues/old/jobs", {});
+    await app.advance(3);
+    await sweep(app.engine, app.log);
+    app.deploy({ queues: [] });
+    expect((await app.api.get("/manage/queues/old")).status).toBe(404);
+    expect((await app.api.put("/manage/queues/old", { kind: "pull" })).status).toBe(201);
+  });
+});
