@@ -14,7 +14,7 @@ import { listQueues } from "../records/queue-records.js";
 import { changeQueue, requireQueue, retiredQueue } from "../records/queues.js";
 import type { Fields } from "../storage/store.js";
 
-/** Marks a topic that was made at run time, so that it outlasts its bindings. */
+/** Marks a topic that was made at run time, so that it still exists when it has no bindings. */
 const TOPIC_PREFIX = "topic|";
 const BINDING_BYTES_PER_QUEUE = 256 * 1024;
 
@@ -75,7 +75,8 @@ export async function route(engine: Engine, topic: string, routingKey: string): 
     ({ patterns, retired }) => !retired && patterns.some((p) => matches(p, routingKey)),
   );
   const names = new Set(matching.map(({ queue }) => queue));
-  // To skip a bound queue would lose its copy. The sender repeats, and reaches the newer code.
+  // Skipping a queue whose record we cannot read would lose its copy. So the publish fails, and the
+  // sender's retry can reach an instance with the newer code.
   for (const [name, { format }] of newer)
     if (names.has(name)) throw new NewerFormatError(Number(format));
   return queues.filter(({ name }) => names.has(name));

@@ -1,4 +1,4 @@
-/** What a commit leaves to do. If the process dies first, the sweep finds it from the rows. */
+/** The work that follows a commit, such as a wake-up. After a crash, the sweep does it instead. */
 import { orRefusal } from "../base/errors.js";
 import { BYTES_TYPE } from "../base/payload.js";
 import { all } from "../base/tasks.js";
@@ -16,13 +16,14 @@ export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): 
   const { current, promoted, removed } = outcome;
   const work: Promise<unknown>[] = [];
   if (current && isRunnable(current.job)) {
-    // A retry travels alone, in case it was this job that brought its pack down.
+    // A retry gets a wake-up of its own, in case this job crashed the worker that ran its pack.
     const alone = current.job.failures + current.job.interruptions > 0;
     work.push(wake(engine, queue, { id: current.job.id, known: current }, { alone }));
   }
   if (current?.job.handover) work.push(handOver(engine, queue, current));
   if (current?.job.keyBusyUntil) {
-    // The holder may never answer. The delay is rounded up, since an early sweep frees nothing.
+    // A sweep frees the order key if the cancelled handler never stops. The delay is rounded up,
+    // since a sweep that comes early would do nothing.
     const delayMs = current.job.keyBusyUntil - engine.clock.now() + 999;
     work.push(sendWakeUp(engine, undefined, { task: "sweep", queue: queue.name }, delayMs));
   }
@@ -50,7 +51,7 @@ export async function handOver(
   // A retired queue may no longer know its settings.
   const name = queue.deadLetterQueue ?? handover.to;
   const target = name && (await findQueue(engine, name));
-  // With the target gone there is nobody to tell. The dead letter itself stays here.
+  // If the target has gone, no copy is made. The dead letter stays in this queue either way.
   if (target && target.kind !== "retired") {
     const payload = await loadPayload(engine, job).catch((error: unknown) => {
       if (error instanceof MissingBlobError) return undefined;
@@ -71,7 +72,7 @@ export async function handOver(
     };
     const options = { keepInvalid: true, unrefusable: true };
     const result = await orRefusal(() => submit(engine, [target], jobRequest, options));
-    // Only a closing target refuses. It then reopens or goes, and the sweep tries again.
+    // Only a target that is being deleted refuses. The sweep tries again later.
     if (result instanceof Error) return known;
   }
   const { current } = await commit(engine, queue, {

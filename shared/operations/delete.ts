@@ -14,7 +14,7 @@ import {
 import { changeQueue, CLOSING_MS, outwaitClosing } from "../records/queues.js";
 import { indexRange, type IndexName } from "../records/rows.js";
 
-/** In the order that jobs move, but for the repeats, which catch a retry, redrive or promotion. */
+/** Read in the order that jobs move. Two come twice, to find a job that moves back meanwhile. */
 const KEPT_STATES: IndexName[] = ["blocked", "queued", "running", "dead", "queued", "running"];
 
 async function holds(engine: Engine, queue: Queue, indexes: IndexName[]): Promise<boolean> {
@@ -54,7 +54,7 @@ export async function deleteIfIdle(engine: Engine, queue: Queue): Promise<boolea
   }
 }
 
-/** Marks the queue closing, outwaits every instance's cache, and deletes it if `check` passes. */
+/** Marks the queue as closing, waits until every instance knows, and deletes it if `check` passes. */
 async function closeAndDelete(
   engine: Engine,
   name: string,
@@ -73,7 +73,8 @@ async function closeAndDelete(
   let by = own;
   await read((record) => {
     const { closing } = record;
-    // Deletes of one kind share a mark, so either can finish. The sweep yields to an operator.
+    // Two deletes of the same kind share a mark, so either can finish. An operator's delete replaces
+    // the mark of the sweep's, but not the other way round.
     by = closing && (closing.idle ?? false) === idle ? closing.by : own;
     if (idle && closing && !closing.idle) return record;
     return { ...record, closing: { at: engine.clock.now(), by, idle } };
@@ -101,9 +102,9 @@ async function remove(
   { name, storageName, kind }: Queue,
   by: string,
 ): Promise<boolean> {
-  const remains: DeletedQueue = { queue: name, deletedAt: engine.clock.now() };
+  const deleted: DeletedQueue = { queue: name, deletedAt: engine.clock.now() };
   const key = DELETED_PREFIX + storageName;
-  await putDocument(engine, { partition: APP_PARTITION, key }, remains);
+  await putDocument(engine, { partition: APP_PARTITION, key }, deleted);
   // Should the queue return to the code, it must not store its jobs among those being purged.
   const value = kind === "retired" ? { generation: token(engine, 8) } : {};
   return editQueue(engine, name, (record) =>
@@ -111,7 +112,7 @@ async function remove(
   );
 }
 
-/** Lifts one delete's mark. That delete can then no longer finish. */
+/** Removes one delete's mark. That delete can then no longer finish. */
 export function reopen(engine: Engine, name: string, by: string): Promise<void> {
   return editQueue(engine, name, (record) => ({
     value: record?.closing?.by === by ? { ...record, closing: undefined } : undefined,

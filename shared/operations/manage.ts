@@ -128,7 +128,7 @@ export async function manageJobs(
     if (chosen.length < found.length) position.heads = "spared";
     if (action === "discard")
       await all(chosen.map(({ job }) => removeOriginal(engine, queue, job)));
-    // Followers go before their head, or cancelling it would let the next one start.
+    // Blocked jobs go first, since cancelling their head would let the next one start.
     chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));
     const changes = chosen.map((known) =>
       changeJob(engine, queue, { id: known.job.id, known, decide }),

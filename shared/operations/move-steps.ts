@@ -3,7 +3,7 @@
  *
  * 1. Mark the job `movingTo`. From then on nothing claims, cancels or redrives it.
  * 2. Insert its copy. The copy has the job's `incarnation`, by which a repeat knows it.
- * 3. Remove the job, or lift the mark if another job has the copy's key.
+ * 3. Remove the job, or its mark if another job has the copy's key.
  *
  * After a crash, the sweep or a repeat of the request goes on from the mark.
  */
@@ -97,7 +97,7 @@ export async function finishMoves(
     const destination = jobs[0]?.job.movingTo as Destination;
     const target = await targetOf(engine, destination);
     const arrived = target ? await insertCopies(engine, source, target, jobs) : [];
-    // A delete outwaits the settings cache, so if the target is open now it will see the copies.
+    // A delete waits for cached settings to expire. If the target is open now, it will see the copies.
     const isOpen = target && (await targetOf(engine, destination));
     const leaves = jobs.map((known, i) => ({ known, gone: isOpen && arrived[i] }));
     // The head of an order key goes last, so that no marked job is promoted on the way.
@@ -136,7 +136,7 @@ async function insertCopies(
       movingTo: undefined,
       holdsSlot: undefined,
     };
-    // An insert gives an ordered job its true place. Until then it counts as behind, which takes most room.
+    // The insert decides whether an ordered job is blocked. Assume so, since that row is the larger.
     const blocked = job.orderKey !== undefined || undefined;
     const movedFrom = { queue: source.name, id: job.id };
     // A dead letter is new to the target, so a discard of those seen there earlier must spare it.

@@ -24,7 +24,7 @@ const SLICE_JOBS = 1000;
 const SLICE_MS = 3000;
 
 /**
- * The passes over each shard, with the rows of a page. Ordered jobs go by their lines. Running jobs
+ * The passes over each shard, with the rows of a page. Ordered jobs go by their keys. Running jobs
  * are counted before the others are taken, so one that ends meanwhile is not overlooked.
  */
 const PASSES = [
@@ -51,7 +51,7 @@ export async function moveJobs(
     const { range, pageRows } = PASSES[step % PASSES.length] as (typeof PASSES)[number];
     const rows = await scanShard(engine, source, shard, rangeAfter(range, after), pageRows);
     if (range !== ORDER_ROWS) await move.unordered(rows.map(idOf));
-    else if (!(await move.lines(rows.flatMap((row) => headIdOf(row) ?? [])))) continue;
+    else if (!(await move.orderKeys(rows.flatMap((row) => headIdOf(row) ?? [])))) continue;
     after = rows.length === pageRows ? rows.at(-1)?.key : undefined;
     if (after === undefined) step++;
   }
@@ -113,38 +113,38 @@ class Move {
   }
 
   /**
-   * Moves the first jobs of each line, and says whether all the lines are done. A job that stays
-   * keeps those behind it back, since they must not run before it.
+   * Moves the first jobs of each order key, and says whether all the keys are done. If a job stays,
+   * the later jobs of its key stay too, since they must not run before it.
    */
-  async lines(headIds: string[]): Promise<boolean> {
+  async orderKeys(headIds: string[]): Promise<boolean> {
     const { engine, source } = this;
     const heads = (await readAll(engine, source, headIds)).map(({ job }) => job);
-    // A head that has gone since its row was read may have left a line behind.
+    // If a head has gone since its row was read, its key may have a new one.
     if (heads.length < headIds.length) return false;
-    const left = await all(heads.map((head) => this.#advanceLine(head)));
+    const left = await all(heads.map((head) => this.#moveFirstJobs(head)));
     if (left.includes(undefined)) return false;
     for (const jobs of left) this.reply.skipped += jobs ?? 0;
     return true;
   }
 
-  /** Returns how many jobs stay in the line, or nothing while more of them may move. */
-  async #advanceLine(head: Job): Promise<number | undefined> {
+  /** Returns how many jobs of the head's order key stay, or nothing while more of them may move. */
+  async #moveFirstJobs(head: Job): Promise<number | undefined> {
     const { engine, source, target } = this;
-    const line = await readOrderKey(engine, source, head);
-    const movable = await this.#movable(line);
+    const jobs = await readOrderKey(engine, source, head);
+    const movable = await this.#movable(jobs);
     const stop = movable.indexOf(undefined);
-    if (line.length === 0) return 0;
+    if (jobs.length === 0) return 0;
     if (stop === 0) {
-      const followers = await scanShard(
+      const blocked = await scanShard(
         engine,
         source,
         head.id,
         blockedRange(head.orderKey ?? ""),
         Infinity,
       );
-      return followers.length + Number(isWanted((line[0] as Snapshot).job));
+      return blocked.length + Number(isWanted((jobs[0] as Snapshot).job));
     }
-    // Once the first job is marked, none behind it can start.
+    // Once the first job is marked, no later one can start.
     const [first, ...rest] = (stop < 0 ? movable : movable.slice(0, stop)) as Snapshot[];
     const marked = await markJobs(engine, source, target, [first as Snapshot]);
     if (marked.length > 0) marked.push(...(await markJobs(engine, source, target, rest)));
@@ -154,7 +154,7 @@ class Move {
     return undefined;
   }
 
-  /** Each job that can move, by position. A dead job first makes the hand-over that it owes. */
+  /** Each job that can move, by position. A dead job first sends its copy to `deadLetterQueue`. */
   #movable(jobs: Snapshot[]): Promise<(Snapshot | undefined)[]> {
     const { engine, source, target } = this;
     const checks = jobs.map(async (found) => {
@@ -164,7 +164,7 @@ class Move {
     return all(checks);
   }
 
-  /** A line would be tried without end if its target had been deleted. */
+  /** Without this check, an order key would be tried forever once the target had been deleted. */
   async #checkTarget(): Promise<void> {
     const { name, storageName } = this.target;
     if ((await requireQueue(this.engine, name, readQueue)).storageName === storageName) return;
@@ -181,27 +181,27 @@ async function readAll(engine: Engine, queue: Queue, ids: string[]): Promise<Sna
   return (await all(ids.map((id) => readJob(engine, queue, id)))).flatMap((known) => known ?? []);
 }
 
-/** The first jobs of a job's line, in order. The head is read last, so that no job is missed. */
+/** The first jobs of a job's order key, in order. The head is read last, so that no job is missed. */
 async function readOrderKey(engine: Engine, queue: Queue, job: Job): Promise<Snapshot[]> {
   const rows = await scanShard(engine, queue, job.id, blockedRange(job.orderKey ?? ""), PACK_JOBS);
   const head = await readHead(engine, queue, job);
-  const followers = await readAll(
+  const blocked = await readAll(
     engine,
     queue,
     rows.map(idOf).filter((id) => id !== head?.job.id),
   );
   return [
     ...(head && isHead(head.job) ? [head] : []),
-    ...followers.filter((known) => isWanted(known.job)),
+    ...blocked.filter((known) => isWanted(known.job)),
   ].sort((a, b) => (a.job.sequence ?? 0) - (b.job.sequence ?? 0));
 }
 
 /** Finishes the move of a job whose mover stopped, and says whether it did. */
 export async function resumeMove(engine: Engine, source: Queue, known: Snapshot): Promise<boolean> {
-  const line =
+  const jobs =
     known.job.orderKey === undefined ? [known] : await readOrderKey(engine, source, known.job);
-  const marked = line.filter(({ job }) => job.movingTo);
-  // The marked jobs of a line go together, with the first of them.
+  const marked = jobs.filter(({ job }) => job.movingTo);
+  // The marked jobs of an order key go together, with the first of them.
   if (marked[0]?.job.id !== known.job.id) return false;
   await finishMoves(engine, source, marked);
   return true;

@@ -22,21 +22,21 @@ function noCounts(): Counts {
   return { queued: 0, running: 0, done: 0, dead: 0, cancelled: 0 };
 }
 
-/** How many order keys have their first follower read, since its index row holds no time. */
+/** How many order keys have their first blocked job read, since its index row holds no time. */
 const KEYS_TIMED = 16;
 
-/** The followers of each order key, as far as the `behind` index has been visited. */
+/** The blocked jobs of each order key, as far as their index has been visited. */
 class BlockedJobs {
   readonly #byKey = new Map<string, { firstId: string; length: number }>();
 
   add(row: Row): void {
     const [, orderKey = ""] = row.key.split("|");
-    const line = this.#byKey.get(orderKey);
-    if (line) line.length++;
+    const jobs = this.#byKey.get(orderKey);
+    if (jobs) jobs.length++;
     else this.#byKey.set(orderKey, { firstId: idOf(row), length: 1 });
   }
 
-  /** Since when the longest lines have waited. */
+  /** Since when the keys with the most blocked jobs have waited. */
   async waitingSince(engine: Engine, queue: Queue): Promise<number> {
     const longest = [...this.#byKey.values()]
       .sort((a, b) => b.length - a.length)
@@ -59,20 +59,20 @@ export async function queueStatus(
   const now = engine.clock.now();
   const counts = noCounts();
   let oldest = now;
-  const lines = new BlockedJobs();
+  const blocked = new BlockedJobs();
   const indexes = [...states, "blocked" as const].map(async (index) => {
     const state = index === "blocked" ? "queued" : index;
     const seen = await visitRows(engine, queue, indexRange(index), COUNT_CAPS[state], (row) => {
       if (index === "queued") oldest = Math.min(oldest, timeOf(row));
       if (index !== "blocked") return;
-      // A dead job that waits its turn is counted as dead.
+      // A dead job that is also blocked is counted as dead.
       if (row.fields.state === "dead") counts.queued--;
-      else lines.add(row);
+      else blocked.add(row);
     });
     counts[state] += seen;
   });
   await all(indexes);
-  oldest = Math.min(oldest, await lines.waitingSince(engine, queue));
+  oldest = Math.min(oldest, await blocked.waitingSince(engine, queue));
   const lowerBounds = JOB_STATES.filter((state) => counts[state] > COUNT_CAPS[state]);
   for (const state of lowerBounds) counts[state] = COUNT_CAPS[state];
   const oldestQueuedSeconds = (now - oldest) / 1000;

@@ -35,7 +35,8 @@ interface Entry extends Pick<Change, "id" | "decide"> {
   queue: Queue;
   writer: string;
   known: Snapshot | undefined;
-  /** Whether `known` was read for this change. A copy is only good for trying a write. */
+  /** Whether `known` was read for this change. An older copy may be stale, so it can be used for a
+   * conditional write, but not to decide that nothing needs writing. */
   fresh: boolean;
   /** The latest write tried, if any try got no clear reply. */
   unclear?: Write;
@@ -125,8 +126,8 @@ class ShardWriter {
   ): Promise<void> {
     let suspects = members;
     if (error instanceof ConflictError) {
-      // A transaction names only its first conflict. After a second, all copies are in doubt,
-      // also those still in line: changes to one job go one to a transaction, and would each fail.
+      // A transaction names only its first conflict, so we read that job again. After a second
+      // conflict we read every pending job, or each stale copy would fail a transaction of its own.
       const failed = operations[error.index] as Operation;
       const named = writes.map(
         (write) => write.guard === failed || write.operations.includes(failed),

@@ -39,7 +39,7 @@ function merge(a: History, b: History, now: number): History {
   return { totals: add(a.totals, b.totals), hour: series("hour"), day: series("day") };
 }
 
-/** `failed` counts every attempt that failed, so the last one of a dead job counts twice over. */
+/** `failed` counts every attempt that failed, so a job's last attempt counts as `failed` and as `dead`. */
 function outcomesOf({ before, after }: JobChange): Outcome[] {
   if (!after || before?.state === after.state) return [];
   const outcomes: Outcome[] = [];
@@ -66,7 +66,7 @@ export function countOutcomes(engine: Engine): void {
       });
       for (const sums of [history.totals, ...steps]) sums[outcome] = (sums[outcome] ?? 0) + 1;
       countOutcome(name, outcome);
-      arm(engine);
+      scheduleFlush(engine);
     }
   });
 }
@@ -74,17 +74,17 @@ export function countOutcomes(engine: Engine): void {
 export function countRequest(engine: Engine, service: string): void {
   const { requests } = engine.counters;
   requests[service] = (requests[service] ?? 0) + 1;
-  arm(engine);
+  scheduleFlush(engine);
 }
 
-function arm(engine: Engine): void {
+function scheduleFlush(engine: Engine): void {
   const state = engine.counters;
   if (state.armed) return;
   state.armed = true;
   engine.clock.after(FLUSH_EVERY_MS, () => {
     void flushCounters(engine).then(() => {
       state.armed = false;
-      if (state.histories.size > 0) arm(engine);
+      if (state.histories.size > 0) scheduleFlush(engine);
     });
   });
 }

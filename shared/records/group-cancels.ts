@@ -4,7 +4,7 @@
  *
  *     cancel|<group>|<cutoff>
  *
- * A job of that group whose turn comes under its order key then finds the row, and is not run.
+ * When a job of that group becomes the head of its order key, the row is found and the job is not run.
  */
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";

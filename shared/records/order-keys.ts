@@ -1,11 +1,12 @@
 /**
- * The jobs of one order key form a line. Only its head is in the `queued` index, so followers
- * starve no other job. While a line has jobs, it has two rows:
+ * The first job of an order key is its head, and the others are blocked. Only the head is in the
+ * `queued` index, so blocked jobs delay no other job. While a key has jobs, it has two rows:
  *
- *     order|<order key>|head                   the head's id; inserting it opens the line
- *     order|<order key>|tail|<next>|<token>    moved by every append
+ *     order|<order key>|head                   the head's id, inserted with the key's first job
+ *     order|<order key>|tail|<next>|<token>    the next place in the order, replaced by every append
  *
- * Appending and closing both delete the tail row that they read, so only one of them can win.
+ * Adding a job and ending the last job both delete the tail row that they read. So if the two race,
+ * one of them fails and is decided again.
  */
 import { token, type Engine } from "../engine/engine.js";
 import { skipNewer } from "../model/format.js";
@@ -18,10 +19,10 @@ import { StorageError, type Operation, type Row } from "../storage/store.js";
 import { isBeingCancelled } from "./group-cancels.js";
 import { blockedKey, blockedRange, idOf, readJob, sortable } from "./rows.js";
 
-/** The most operations that a change to a line adds to a transaction. */
+/** The most operations that a change to an order key adds to a transaction. */
 export const ORDER_OPERATIONS = 4;
 
-/** A dead head keeps its place until it is redriven or discarded, a cancelled one until it stops. */
+/** A dead job stays the head until it is redriven or discarded, and a cancelled one until it stops. */
 export function isHead(job: Job | undefined): boolean {
   if (job?.orderKey === undefined) return false;
   if (job.keyBusyUntil !== undefined) return true;
@@ -49,7 +50,7 @@ async function readTail(
   return row && { key: row.key, next: Number(row.key.split("|")[3]) };
 }
 
-/** Gives new jobs of one order key their places, at the end of its line. */
+/** Gives new jobs of one order key their places, after the jobs that it has. */
 export async function append(
   engine: Engine,
   queue: Queue,
@@ -74,13 +75,14 @@ export interface Advance {
   promotion?: { before: Snapshot; after: Job };
 }
 
-/** Passes the line on from a head that is leaving it, or closes it. */
+/** Makes the next job the head in place of `head`. If there is none, deletes the key's rows. */
 export async function advance(engine: Engine, queue: Queue, head: Job): Promise<Advance> {
   const { id, orderKey = "", sequence = 0 } = head;
   for (let tries = 0; tries < 20; tries++) {
-    // The tail is read first: an append that the search for followers misses has then moved it.
+    // The tail is read first. If a job is added after our search for blocked jobs, the tail row has
+    // been replaced, and our delete of it fails.
     const tail = await readTail(engine, queue, head);
-    // With no line, `head` is a stale copy, and its own guard will fail the transaction.
+    // If the key has no rows, our copy of `head` is stale, and its write will fail the transaction.
     if (!tail) return { operations: [] };
     const [row] =
       tail.next === sequence + 1
@@ -89,11 +91,12 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
     if (!row) {
       return { operations: [headKey(orderKey), tail.key].map((key) => ({ type: "delete", key })) };
     }
-    if (idOf(row) === id) return { operations: [] }; // Likewise: it has since rejoined the line.
+    // Our copy is also stale if the job has since been added again, as a blocked job.
+    if (idOf(row) === id) return { operations: [] };
     const before = await readJob(engine, queue, idOf(row));
-    // The follower may have left, and even come back at the end, since its index row was read.
+    // The next job may have ended, and even been added again, since its index row was read.
     if (!before || !before.job.blocked || row.key !== blockedKey(before.job)) continue;
-    // This is read after the follower, so a cancel that took an earlier job cannot be missed.
+    // This is read after the next job, so we see any group cancel that took a job before it.
     const cancelled = await isBeingCancelled(engine, queue, before.job);
     return {
       operations: [{ type: "upsert", key: headKey(orderKey), fields: { id: before.job.id } }],
@@ -103,7 +106,7 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
   throw new StorageError("The next job of an order key keeps changing.");
 }
 
-/** The id of the dead job at the head of this job's line, if there is one. */
+/** The id of the dead job at the head of this job's order key, if there is one. */
 export async function blockerOf(
   engine: Engine,
   queue: Queue,
@@ -114,7 +117,7 @@ export async function blockerOf(
   return head?.job.state === "dead" ? head.job.id : undefined;
 }
 
-/** The head of this job's line. */
+/** The head of this job's order key. */
 export async function readHead(
   engine: Engine,
   queue: Queue,
@@ -124,7 +127,7 @@ export async function readHead(
   return row && readJob(engine, queue, row.fields.id as string);
 }
 
-/** The range of every line's rows in a shard. */
+/** The range of every order key's rows in a shard. */
 export const ORDER_ROWS = prefixRange("order|");
 
 /** The id in a head row, or none for a tail row. */

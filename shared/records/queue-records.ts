@@ -32,7 +32,7 @@ export function queueAddress(name: string): Address {
   return { partition: APP_PARTITION, key: QUEUE_PREFIX + name };
 }
 
-/** The queue by settings that were read after this call. */
+/** The queue, with its settings read from storage and not from the cache. */
 export async function readQueue(engine: Engine, name: string): Promise<Queue | undefined> {
   if (!QueueName.safeParse(name).success) return undefined;
   return engine.batches.share(`queue ${name}`, async () => {

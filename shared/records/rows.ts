@@ -99,7 +99,7 @@ function blockedPlace({ orderKey = "", sequence = 0 }: Job): string {
   return blockedRange(orderKey).from + sortable(sequence);
 }
 
-/** The row that keeps a job's place behind the earlier jobs of its order key. */
+/** The row that keeps a job's place after the earlier jobs of its order key. */
 export function blockedKey(job: Job): string {
   return `${blockedPlace(job)}|${job.id}|${job.indexWriter}`;
 }
@@ -135,7 +135,7 @@ function pointerRows(job: Job | undefined): Map<string, Fields> {
   const summary: Fields =
     state === "dead" ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) } : {};
   if (!job.packRow) rows.set(ownIndexKey(job), summary);
-  // A move can put a dead job behind others. It is then in both indexes.
+  // After a move, a dead job can be blocked by earlier jobs. It is then in both indexes.
   if (state === "dead" && job.blocked) rows.set(blockedKey(job), { state });
   if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
   if (canExpire(job)) rows.set(`chore|${sortable(job.expiresAt)}|${id}|expiry`, {});

@@ -4,7 +4,8 @@
  *     <state>|<time>|pack|<token>|<how many have left>      with the ids that remain
  *
  * A pack that moves on together thus writes its jobs' rows and two more. When only some leave, the
- * row is replaced by one with the rest. Its key never recurs, so deleting it is a guard.
+ * row is replaced by one with the rest. A key is never used twice, so a transaction that deletes the
+ * row fails if another has changed it.
  */
 import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
@@ -18,7 +19,7 @@ import { indexPlace, ownIndexKey, type Write } from "./rows.js";
 
 const MARK = "|pack|";
 
-/** The most rows whose ids a queue's state holds. They are only a guess, which saves a read. */
+/** The most rows whose ids a queue's state holds. They save a read, and may be stale. */
 const MOST_REMEMBERED = 1000;
 
 function rowOf(job: Job): { prefix: string; size: number } {
@@ -30,12 +31,12 @@ function keyOf(prefix: string, left: number): string {
   return prefix + String(left).padStart(2, "0");
 }
 
-/** The start of the stored row behind one of the keys that `entriesOf` gives. */
+/** The start of the stored row that holds one of the keys that `entriesOf` gives. */
 export function storedFrom(key: string): string {
   return key.includes(MARK) ? key.slice(0, key.lastIndexOf("|") + 1) : key;
 }
 
-/** An index row as one row for each of its jobs, under keys that stay put while others leave. */
+/** An index row as one row for each of its jobs, under keys that do not change when other jobs leave. */
 export function entriesOf(row: Row): Row[] {
   if (!row.key.includes(MARK)) return [row];
   const prefix = storedFrom(row.key);

@@ -46,7 +46,7 @@ export function reclaimLeases(engine: Engine, queue: Queue): Promise<Progress> {
   });
 }
 
-/** Cancels the jobs that have expired, frees order keys, and finishes hand-overs and moves. */
+/** Cancels the jobs that have expired, frees order keys, and finishes dead-letter copies and moves. */
 export function fireTimers(engine: Engine, queue: Queue): Promise<Progress> {
   const decide: Change["decide"] = (job, now) => expire(job, now) ?? freeKey(job, now);
   return forDueJobs(engine, queue, rangeUntil("timer", engine.clock.now()), async (id, known) => {

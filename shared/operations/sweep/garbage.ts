@@ -54,7 +54,7 @@ export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
     // The mark is written just before the delete, which may have failed.
     const alive = record && storageNameOf(value.queue, record) === name;
     if (!alive && (await purge(engine, name))) return true;
-    // It stays an hour, for a write that was still on its way when the queue went.
+    // The mark stays for an hour, so that a write that storage applies late is purged too.
     if (engine.clock.now() - value.deletedAt < HOUR_MS || (alive && record.closing)) continue;
     if (row && Object.keys(record ?? {}).length === 0) await table.delete(partition, key, row.etag);
     await table.delete(APP_PARTITION, DELETED_PREFIX + name, etag);
