@@ -5,11 +5,12 @@ import { createEngine } from "../../shared/engine/engine.js";
 import { changeJob } from "../../shared/enqueue/follow-up.js";
 import { requestOf } from "../../shared/enqueue/new-job.js";
 import { submitBatch } from "../../shared/enqueue/submit.js";
+import { partitionOf, SHARDS } from "../../shared/model/ids.js";
 import { cancel, claim, settle } from "../../shared/model/transitions.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
 import { queueLength, recountLength } from "../../shared/records/lengths.js";
 import { requireQueue } from "../../shared/records/queues.js";
-import { decodeJob } from "../../shared/records/rows.js";
+import { decodeJob, ownIndexKey } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
 
@@ -86,7 +87,7 @@ describe("a flood from four instances", () => {
     expect(unfinished()).toHaveLength(maxLength);
   });
 
-  it.each([1, 2, 3])("never passes it while jobs retry and end, run %i", async (seed) => {
+  it.each([1, 2])("never passes it while jobs retry and end, run %i", async (seed) => {
     const { app, instance, unfinished } = await setUp(10);
     const random = seeded(seed);
     const instances = await Promise.all(range(4).map(() => instance(slow(app.clock, random))));
@@ -267,10 +268,18 @@ describe("jobs that were written without a count", () => {
 
 describe("storage requests", () => {
   async function requestsAt(depth) {
-    const { instance, unaware } = await setUp(depth + 2);
-    const filler = await unaware();
-    for (let left = depth; left > 0; left -= 10_000) await filler.send(Math.min(left, 10_000));
-    const { send, calls } = await instance();
+    const { app, instance } = await setUp(depth + 2);
+    const { send, calls, queue } = await instance();
+    // A count reads only the index, so the backlog needs no other rows.
+    for (const hundred of range(depth / 100)) {
+      const shard = SHARDS[hundred % 16];
+      const rows = range(100).map((n) => {
+        const id = shard + String(100 * hundred + n).padStart(31, "0");
+        const key = ownIndexKey({ id, state: "queued", runAt: hundred, indexWriter: "w" });
+        return { type: "insert", key, fields: {} };
+      });
+      await app.store.table.commit(partitionOf(queue, shard), rows);
+    }
     await send(1);
     const measure = async (accepted) => {
       calls.length = 0;

@@ -7,9 +7,9 @@ it("fills a queue exactly to its maxLength when four instances are flooded", asy
   const name = await app.pullQueue({ maxLength: 50 });
   const flood = async () => {
     const posts = range(200).map((n) => app.apis[n % 4].post(`/queues/${name}/jobs`, { n }));
-    const statuses = (await Promise.all(posts)).map(({ status }) => status);
-    expect(statuses.filter((status) => status !== 202 && status !== 429)).toEqual([]);
-    return statuses.filter((status) => status === 202).length;
+    const replies = await Promise.all(posts);
+    expect(replies.find(({ status }) => status !== 202 && status !== 429)?.text).toBeUndefined();
+    return replies.filter(({ status }) => status === 202).length;
   };
   expect(await flood()).toBe(50);
   for (const instance of range(3)) {
