@@ -16,9 +16,9 @@ async function setUp() {
   });
   await app.api.put("/manage/queues/pulled", { kind: "pull" });
   /** Sends a batch, and returns its jobs' `runAt` by position, counted from now. */
-  async function send(name, count, options = (_n) => ({})) {
+  async function send(name, count, options?) {
     const queue = await requireQueue(app.engine, name);
-    const items = Array.from({ length: count }, (_, n) => requestOf({ data: n, ...options(n) }));
+    const items = Array.from({ length: count }, (_, n) => requestOf({ data: n, ...options?.(n) }));
     const ids = outcomesOf(await submitBatch(app.engine, queue, items));
     return (await readJobs(app.engine, queue, ids)).map(({ job }) => job.runAt - app.clock.now());
   }
