@@ -68,8 +68,23 @@ export function createManualClock(start = Date.UTC(2030, 0, 1)): ManualClock {
   };
 }
 
+/** How many pieces of work are between two of their slices. */
+let yielding = 0;
+
+/** Lets the event loop turn between two slices of long work. */
+export async function yieldTurn(): Promise<void> {
+  yielding++;
+  await nextTurn();
+  yielding--;
+}
+
 /** Resolves once every promise chain that waits on no timer or I/O has run to its end. */
-export function settle(): Promise<void> {
+export async function settle(): Promise<void> {
+  do await nextTurn();
+  while (yielding > 0);
+}
+
+function nextTurn(): Promise<void> {
   return new Promise((resolve) => {
     if (typeof setImmediate === "function") return void setImmediate(resolve);
     // Browsers have no setImmediate, and hold a nested setTimeout back by 4 ms.

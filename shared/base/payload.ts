@@ -6,7 +6,7 @@ import { describeError } from "./describe-error.js";
 import { describeIssues, Refusal } from "./errors.js";
 import type { JsonLimits } from "./json-scanner.js";
 import { checkingJson, parsingJson } from "./json.js";
-import { settle } from "./manual-clock.js";
+import { yieldTurn } from "./manual-clock.js";
 import { inSlices, SliceCounter } from "./slices.js";
 import { asUtf8, copyBytes, isBytes, strictJson } from "./strict-json.js";
 import { digesting, quote, toBytes } from "./text.js";
@@ -119,7 +119,7 @@ export class PayloadChecks {
     if (payload !== this.#payload) this.#done.clear();
     this.#payload = payload;
     let done = this.#done.get(name) as Promise<T> | undefined;
-    done ??= this.#counter.add(payload.bytes.length) ? settle().then(work) : work();
+    done ??= this.#counter.add(payload.bytes.length) ? yieldTurn().then(work) : work();
     this.#done.set(name, done);
     return done;
   }

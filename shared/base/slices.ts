@@ -2,7 +2,7 @@
  * Long work is done in slices, so that leases are renewed and requests answered meanwhile. A slice
  * is measured in bytes and not in time, so small work never yields and every run is the same.
  */
-import { settle } from "./manual-clock.js";
+import { yieldTurn } from "./manual-clock.js";
 
 /** A few milliseconds of parsing or hashing. */
 export const SLICE_BYTES = 256 * 1024;
@@ -22,7 +22,7 @@ export async function inSlices<T>(work: Sliced<T>): Promise<T> {
   for (;;) {
     const step = work.next();
     if (step.done) return step.value;
-    await settle();
+    await yieldTurn();
   }
 }
 

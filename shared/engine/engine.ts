@@ -159,15 +159,3 @@ export function tell(engine: Engine, state: QueueState): void {
   state.hasNews = true;
   engine.news.emit(state.id);
 }
-
-/** State that a module keeps in memory, one value for each engine and key. */
-export function perEngine<T>(create: (engine: Engine) => T): (engine: Engine, key?: string) => T {
-  const engines = new WeakMap<Engine, Map<string, T>>();
-  return (engine, key = "") => {
-    let values = engines.get(engine);
-    if (!values) engines.set(engine, (values = new Map<string, T>()));
-    let value = values.get(key);
-    if (value === undefined) values.set(key, (value = create(engine)));
-    return value;
-  };
-}

@@ -4,6 +4,7 @@
  */
 import { orRefusal, Refusal, type ProblemCode } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
+import { PayloadChecks } from "../base/payload.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { BatchReply } from "../model/api.js";
@@ -110,9 +111,10 @@ async function prepare(
   if (queue.record.closing)
     throw new Refusal("queue_closing", `The queue "${queue.name}" is being deleted.`);
   const jobs: (NewJob | Refusal)[] = [];
+  const shared = { checks: new PayloadChecks(), ...options };
   for (const item of requests) {
     jobs.push(
-      item instanceof Refusal ? item : await orRefusal(() => newJob(engine, queue, item, options)),
+      item instanceof Refusal ? item : await orRefusal(() => newJob(engine, queue, item, shared)),
     );
   }
   return new Insert(engine, queue, jobs, options);

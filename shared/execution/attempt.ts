@@ -230,8 +230,13 @@ class Attempt implements RunningAttempt {
     if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
     const steps = new Steps(invocation.engine, queue, lease, signal);
     let succeeded = false;
+    let cutShort = false;
     const start: AttemptAccess["start"] = (name, work) => {
-      if (!this.#ended || signal.aborted) return this.#work.add(name, work(steps));
+      if (!this.#ended || signal.aborted) {
+        const running = work(steps);
+        running.catch(() => (cutShort ||= signal.aborted));
+        return this.#work.add(name, running);
+      }
       const late = `${queue.name} ${lease.job.id}: the step ${quote(String(name))} began after its attempt had ended`;
       // After a failure the next attempt has the step. After a success nothing else would run it.
       const running = succeeded ? work(steps.unstored()) : Promise.reject(new Error(late));
@@ -262,6 +267,8 @@ class Attempt implements RunningAttempt {
     // A failure outranks a wish to run later.
     const failures = errors.filter((error) => !(error instanceof RetryAfter));
     if (errors.length > 0) throw failures.length > 0 ? failures[0] : errors[0];
+    // A handler may catch a step's own failure, but not an abort that kept the step from its work.
+    if (cutShort) signal.throwIfAborted();
     await steps.finishSends();
     succeeded = true;
     return { value };

@@ -1,4 +1,5 @@
 import { createHmac } from "node:crypto";
+import { setImmediate as turn } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 import { expect, test, vi } from "vitest";
 import { z } from "zod";
@@ -8,7 +9,7 @@ import { settle } from "../../shared/base/manual-clock.js";
 import { jsonPayload } from "../../shared/base/payload.js";
 import { submit } from "../../shared/enqueue/submit.js";
 import { serverFor } from "../../shared/http/index.js";
-import { createTestApp } from "../../shared/memory/index.js";
+import { createTestApp, PermanentError } from "../../shared/memory/index.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
@@ -35,7 +36,7 @@ async function turnsDuring(work) {
   let turns = 0;
   let pending = true;
   const watched = work.finally(() => (pending = false));
-  for (await settle(); pending; await settle()) turns++;
+  for (await turn(); pending; await turn()) turns++;
   await watched;
   return turns;
 }
@@ -182,6 +183,15 @@ test("a test app lists all its jobs, however large", async () => {
   const app = createTestApp({ queues: [jobs] });
   for (let i = 0; i < 80; i++) await app.run(jobs, i);
   expect(await app.list(jobs, "done")).toHaveLength(80);
+});
+
+test("a test app waits for a large payload to reach its dead letter queue", async () => {
+  const fail = () => Promise.reject(new PermanentError("No."));
+  const queues = [queue("jobs", fail, { deadLetterQueue: "dead" }), queue("dead")];
+  const app = createTestApp({ queues });
+  await app.run("jobs", Array(MIB).fill(1));
+  await app.drain();
+  expect((await app.status("dead")).counts.done).toBe(1);
 });
 
 test("a repeated publish answers with as many results as fit one reply", async () => {

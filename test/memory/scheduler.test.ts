@@ -284,6 +284,11 @@ describe("a shutdown", () => {
     ],
     ["returns early when it is told", (job) => aborted(job.signal), [0, 1]],
     ["finishes in time, and never looks at its signal", (_, clock) => sleep(clock, 2000), [0]],
+    [
+      "catches the failure of a step that could not start",
+      (job, clock) => sleep(clock, 2000).then(() => Promise.allSettled([job.step("a", () => 1)])),
+      [0, 2],
+    ],
     ["goes on", (_, clock) => sleep(clock, 60_000), [0, 31]],
     [
       "has a step that goes on",

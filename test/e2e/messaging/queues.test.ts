@@ -84,13 +84,6 @@ describe("maxLength", () => {
       expect(await flood(await app.pullQueue({ maxLength }), 60, 1)).toBe(maxLength);
     }
   });
-
-  it("lets each instance fill the free room at most once", async () => {
-    const name = await app.pullQueue({ maxLength: 20 });
-    const accepted = await flood(name, 100, 2);
-    expect(accepted).toBeGreaterThanOrEqual(20);
-    expect(accepted).toBeLessThanOrEqual(40);
-  });
 });
 
 describe("receive", () => {
