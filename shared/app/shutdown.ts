@@ -3,7 +3,8 @@ import { tell, type Engine } from "../engine/engine.js";
 import { sendWakeUp } from "../notify/wake.js";
 import { flushCounters } from "../records/counters.js";
 
-/** The host gives a worker 5 s to shut down. Handlers get this much of it. */
+/** The host gives a worker this long to shut down. Handlers get most of it. */
+const SHUTDOWN_MS = 5000;
 const HANDLERS_MS = 3500;
 const LAST_WRITES_MS = 1000;
 
@@ -21,14 +22,14 @@ export async function shutDown(engine: Engine): Promise<void> {
   ]);
 
   const left = groupBy(engine.attempts, ({ queue }) => queue.name);
-  const sweeps = [...left].map(([queue, attempts]) => {
+  const now = engine.clock.now();
+  const sweeps = [...left].flatMap(([queue, attempts]) => {
     const leaseEnd = Math.max(...attempts.map(({ job }) => job.leaseEnd ?? 0));
-    // The delay is rounded up, since an early sweep finds nothing.
-    return sendWakeUp(
-      engine,
-      undefined,
-      { task: "sweep", queue },
-      leaseEnd - engine.clock.now() + 999,
+    // A lease may be renewed once more before the worker ends, so a second sweep covers that.
+    const leaseMs = 1000 * Math.max(...attempts.map((attempt) => attempt.queue.leaseSeconds));
+    // The delays are rounded up, since an early sweep finds nothing.
+    return [leaseEnd - now, SHUTDOWN_MS - HANDLERS_MS + leaseMs].map((ms) =>
+      sendWakeUp(engine, undefined, { task: "sweep", queue }, ms + 999),
     );
   });
   await within(engine, LAST_WRITES_MS, [...sweeps, flushCounters(engine)]);

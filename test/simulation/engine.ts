@@ -3,6 +3,8 @@ import { submit as submitToQueues } from "../../shared/enqueue/submit.js";
 
 export type { Rate, ReceivedJob } from "../../shared/model/api.js";
 export { defineApp, type App } from "../../shared/model/app.js";
+export { shutDown } from "../../shared/app/shutdown.js";
+export { PACK_JOBS } from "../../shared/base/limits.js";
 export { sleep } from "../../shared/base/clock.js";
 export { createEngine, type Engine } from "../../shared/engine/engine.js";
 export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";

@@ -1,6 +1,7 @@
 /** Faults that the simulation or a review found, each on the memory store with a manual clock. */
 import { expect, test } from "vitest";
 import { memoryApp } from "../support/memory-app.js";
+import { memoryCluster } from "../support/memory-cluster.js";
 import {
   cancelJob,
   declareQueue,
@@ -17,6 +18,7 @@ import {
   requireQueue,
   send,
   sendMany,
+  shutDown,
   sleep,
   StorageError,
   sweep,
@@ -242,4 +244,18 @@ test("a move that was cut short does not bring back a copy that was discarded", 
   await clock.advance(120_000);
   await Promise.all([sweep(engine, log), clock.advance(1000)]);
   expect(runs).toBe(1);
+});
+
+test("a job whose lease is renewed in the last moments of a shutdown runs when that lease ends", async () => {
+  let runs = 0;
+  const handler = () => (++runs === 1 ? new Promise(() => {}) : undefined);
+  const work = defineQueue({ name: "work", handler });
+  const { clock, instances, replace } = memoryCluster({ queues: [work] });
+  await work.send({});
+  // The lease of 30 s is renewed after 10 s, which is 4 s into the shutdown.
+  await clock.advance(6000);
+  await Promise.all([shutDown(instances[0].engine), clock.advance(5000)]);
+  await replace(instances[0], { told: false });
+  await clock.advance(32_000);
+  expect(runs).toBe(2);
 });
