@@ -135,6 +135,33 @@ const deployment = fc.record({
   overlapMs: fc.constantFrom(0, 8000, 25_000, 55_000),
 });
 
+/** `scenarios.ts` makes a schedule of each. */
+const SCENARIOS = {
+  backlog: {
+    limit: fc.constantFrom(
+      { concurrency: 1 },
+      { concurrency: 4 },
+      { rate: { limit: 3, perSeconds: 3 } },
+      { rate: { limit: 8, perSeconds: 1 } },
+    ),
+    batches: fc.constantFrom(1, 12),
+    restart: maybe(undefined, "drain", "shutdown"),
+  },
+  restarts: { how: fc.constantFrom("shutdown", "shutdown", "drain"), calm: fc.boolean() },
+  maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
+  killer: {
+    interruptions: fc.constantFrom(2, 3),
+    neighbours: fc.integer({ min: 1, max: 5 }),
+    concurrency: maybe(8),
+  },
+};
+
+const scenario = weighted({ none: 18, backlog: 2, restarts: 2, maxLength: 1, killer: 1 }, (type) =>
+  type in SCENARIOS
+    ? fc.record({ type: fc.constant(type), ...SCENARIOS[type] })
+    : fc.constant(undefined),
+);
+
 export const plans = fc.noBias(
   fc.record({
     /** Decides latencies, and when and where each fault strikes. */
@@ -159,18 +186,21 @@ export const plans = fc.noBias(
     ),
     keyed: fc.tuple(job, job, job),
     actions: fc.array(action, { minLength: 1, maxLength: 14, size: "max" }),
+    scenario,
   }),
 );
 
 export type Plan = typeof plans extends fc.Arbitrary<infer Value> ? Value : never;
 
 /** Whether the first instances run 0.1.0. */
-export const upgrades = (plan: Plan) => plan.deployment?.change.includes("upgrade") ?? false;
+export const upgrades = (plan: Pick<Plan, "deployment">) =>
+  plan.deployment?.change.includes("upgrade") ?? false;
 
 /** Whether the deployment puts the queue "next" in the place of "work". */
-export const renames = (plan: Plan) => plan.deployment?.change.includes("rename") ?? false;
+export const renames = (plan: Pick<Plan, "deployment">) =>
+  plan.deployment?.change.includes("rename") ?? false;
 
-export const hasNext = (plan: Plan) =>
+export const hasNext = (plan: Pick<Plan, "deployment"> & { actions: { type: string }[] }) =>
   renames(plan) || plan.actions.some(({ type }) => type === "move");
 
 export function planOf(seed: number) {

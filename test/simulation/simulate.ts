@@ -1,5 +1,6 @@
 /** Runs one schedule: users and faults, then recovery, then a check that nothing is left over. */
 import * as today from "./engine.js";
+import { checkBacklog } from "./checks/backlog.js";
 import { Ledger } from "./checks/ledger.js";
 import { jobIn } from "./checks/structure.js";
 import { buildOf, TICKS } from "./model/app.js";
@@ -10,6 +11,7 @@ import { emptyRetiredQueue, leftBehind } from "./model/mover.js";
 import { Users } from "./model/users.js";
 import { START, World } from "./model/world.js";
 import { ACTIVE_MS, FAULTY_MS, renames, upgrades, type Plan } from "./plan.js";
+import { schedulesOf, type Schedule } from "./scenarios.js";
 
 const MINUTE_MS = 60_000;
 const DAY_MS = 24 * 60 * MINUTE_MS;
@@ -22,6 +24,16 @@ const RECOVERY_MS = 60 * MINUTE_MS;
  * is the engine of 0.1.0, which only a plan with an upgrade needs.
  */
 export async function simulate(plan: Plan, firstRelease?: Code, trace?: (line: string) => void) {
+  const seen: Record<string, number> = {};
+  for (const schedule of schedulesOf(plan)) {
+    if (schedule.focus) trace?.(`The scenario "${schedule.focus}" begins.`);
+    const counts = await runSchedule(schedule, firstRelease, trace);
+    for (const event in counts) seen[event] = (seen[event] ?? 0) + counts[event];
+  }
+  return seen;
+}
+
+async function runSchedule(plan: Schedule, firstRelease?: Code, trace?: (line: string) => void) {
   const world = new World(plan, trace);
   const ledger = new Ledger(world);
   const users = new Users(world, ledger);
@@ -35,6 +47,7 @@ export async function simulate(plan: Plan, firstRelease?: Code, trace?: (line: s
 
   await phase(live(world, ledger, users));
   checkAtRest(world, ledger, users);
+  if (plan.focus === "backlog") checkBacklog(ledger);
   await phase(cleanUp(world, users));
   await phase(checkNothingLeft(world));
   world.count(world.calm ? "schedule without faults" : "schedule with faults");
@@ -150,7 +163,8 @@ function checkAtRest(world: World, ledger: Ledger, users: Users) {
     ]);
     world.check(!held.some(Boolean) && engine.attempts.size === 0, "no worker leaks", name);
   }
-  if (!world.calm) return;
+  // The slots of an instance that was shut down may be left to expire.
+  if (!world.calm || world.seen.shutdown) return;
   const gate = world.store.table.peek("control|work", "gate");
   world.check(
     !gate || Object.keys(today.decodeRecord(gate.fields).slots).length === 0,

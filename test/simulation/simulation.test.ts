@@ -28,6 +28,9 @@ const EVENTS = [
   ...["queued job", "dead job", "queued follower", "dead follower"].map((job) => `moved ${job}`),
   ...["moved job with steps", "abandoned move finished"],
   ...["job started during its group's cancel", "job stopped by its group's cancel"],
+  ...["backlog in order", "rate used", "concurrency used", "killer stopped"],
+  ...["maxLength reached", "refused: queue_full", "job started on a drained instance"],
+  ...["verdict: stopped", "lease ended after a shutdown"],
 ];
 
 /** These need the engine of 0.1.0. */

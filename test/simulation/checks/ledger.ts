@@ -22,6 +22,9 @@ import { Steps } from "./steps.js";
 import { checkShard, inLine, jobIn } from "./structure.js";
 import { checkTransition } from "./transitions.js";
 
+/** An invocation takes jobs for a minute, and the last of them may then wait for the rate. */
+const DRAIN_MS = 63_000;
+
 /** What has happened to one incarnation of a job, in whichever queue. */
 export interface Life {
   starts: number;
@@ -44,6 +47,8 @@ export interface Entry {
   copy?: Entry;
   /** Whether 0.1.0 made it the head of its order key. */
   promotedByOld?: boolean;
+  /** Whether it came back by a redrive or a late write, neither of which can be refused. */
+  returned?: boolean;
   accepted?: boolean;
   removed?: boolean;
 }
@@ -58,11 +63,14 @@ export interface Run {
   leaseEnd: number;
   holdsSlot?: boolean;
   startedAt?: number;
+  stoppedAt?: number;
   /** Whether a fault delayed its instance at about the time of its start. */
   heldUp?: boolean;
   active?: boolean;
   threw?: boolean;
   timedOut?: boolean;
+  /** Whether a shutdown aborted its handler. */
+  shutDown?: boolean;
   /** The verdict that its holder stored. */
   recorded?: string;
   stepFailed?: boolean;
@@ -211,11 +219,31 @@ export class Ledger {
     const text = bytes ? toText(bytes) : "";
     const original = entries.find((entry) => entry.job.incarnation === job.incarnation);
     const life = original?.life ?? { starts: 0, deaths: 0 };
-    const entry = { queue, storageName, place: entries.length, job, text, life } as Entry;
+    const entry = {
+      queue,
+      storageName,
+      place: entries.length,
+      job,
+      text,
+      life,
+      returned: again,
+    } as Entry;
     if (original) checkCopy(this, original, entry);
     entries.push(entry);
     this.steps.inserted(entry);
+    this.#checkLength(entry);
     return entry;
+  }
+
+  #checkLength({ queue, storageName, job }: Entry) {
+    const { world } = this;
+    const maxLength = world.settingsOf(queue)?.maxLength;
+    if (maxLength === undefined) return;
+    const { length } = this.stored().filter(
+      (entry) => entry.storageName === storageName && !entry.returned && !hasEnded(entry.job),
+    );
+    world.check(length <= maxLength, "no submit takes a queue past `maxLength`", job.id);
+    if (length === maxLength) world.count("maxLength reached");
   }
 
   #held(entry: Entry, deleted: boolean) {
@@ -244,7 +272,6 @@ export class Ledger {
     this.world.check(ended, "only a forced delete takes an unfinished or dead job", job.id);
   }
 
-  /** A producer has been told that `text` is kept as this job. */
   /** The job that last had this id, for a reply that gives only the id. */
   latestJob(queue: string, id: string) {
     const entry = this.entries.findLast((entry) => entry.queue === queue && entry.job.id === id);
@@ -252,6 +279,7 @@ export class Ledger {
     return entry.job;
   }
 
+  /** A producer has been told that `text` is kept as this job. */
   accepted({ job, queue, duplicate }: Accepted, text: string) {
     const entry = this.entryOf(job.incarnation, queue.name);
     const kept = entry && (entry.text === text || !entry.text);
@@ -273,6 +301,10 @@ export class Ledger {
     world.check(entry.job.state !== "done" || mayBeLate, "a done job never runs again", id);
     const holds = entry.job.holder === run?.holder;
     world.check(holds || mayBeLate, "only the holder starts a handler", id);
+    world.check(!instance.told, "nothing starts after a shutdown has begun", id);
+    const drainedMs = world.now - instance.drainedAt - instance.stalledMs;
+    world.check(drainedMs <= DRAIN_MS, "a drained instance soon starts no more jobs", id);
+    if (drainedMs > 0) world.count("job started on a drained instance");
     return this.#starts(run, id, text);
   }
 
@@ -284,6 +316,7 @@ export class Ledger {
     const inTime = this.world.now <= (frozenUntil >= leaseEnd ? frozenUntil + 2000 : leaseEnd);
     this.world.check(inTime || !run.active, "a handler is aborted when its lease ends", run.holder);
     run.active = false;
+    run.stoppedAt ??= this.world.now;
   }
 
   received({ id, receipt, bodyBase64 }: ReceivedJob) {

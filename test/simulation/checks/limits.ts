@@ -1,6 +1,7 @@
 /** Pause, concurrency, rate and order, as handlers and consumers see them. */
 import { type Rate } from "../engine.js";
 import type { World } from "../model/world.js";
+import { upgrades } from "../plan.js";
 import type { Run } from "./ledger.js";
 
 /** A change of settings reaches every instance within this. */
@@ -85,17 +86,28 @@ export class Limits {
     if (slots === limit) world.count("concurrency reached");
   }
 
-  /** One start more than the limit is allowed, and as many as fit in the clocks' difference. */
+  /**
+   * Each start is timed by its own instance's clock, so clocks that differ need no allowance. In
+   * true time, that is the limit in any window that is shorter by the clocks' difference.
+   */
   #checkRate(run: Run, peers: Run[]) {
     const { world } = this;
     const { rate } = this.#history.get(run.entry.queue).at(-1);
     const windowMs = rate.perSeconds * 1000;
-    const recent = peers.filter((peer) => peer.startedAt > world.now - windowMs && !peer.heldUp);
-    const horizon = Math.min(...recent.map((peer) => this.#horizon(peer)));
+    // 0.1.0 promised less: it could start one job too many, and more if it was held up.
+    const exact = !upgrades(world.plan);
+    const most = rate.limit + (exact ? 0 : 1 + Math.ceil((world.skewMs / windowMs) * rate.limit));
+    const timeOf = ({ startedAt, instance }: Run) => startedAt + (exact ? instance.aheadMs : 0);
+    const near = peers.filter(
+      (peer) => Math.abs(timeOf(peer) - timeOf(run)) < windowMs && (exact || !peer.heldUp),
+    );
+    const horizon = Math.min(...near.map((peer) => this.#horizon(peer)));
     const settings = this.#since(run.entry.queue, horizon);
     if (settings.some((set) => set.rate?.perSeconds !== rate.perSeconds)) return;
-    const burst = 1 + Math.ceil((world.skewMs / windowMs) * rate.limit);
-    world.check(recent.length <= rate.limit + burst, "no more jobs start than `rate` allows");
-    if (recent.length >= rate.limit) world.count("rate reached");
+    const times = near.map(timeOf).sort((a, b) => a - b);
+    const holds = (count: number) =>
+      times.some((time, i) => times[i + count - 1] < time + windowMs);
+    world.check(!holds(most + 1), "no more jobs start than `rate` allows", run.entry.job.id);
+    if (holds(rate.limit)) world.count("rate reached");
   }
 }

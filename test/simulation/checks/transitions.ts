@@ -33,6 +33,13 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     if (job.handover) entry.life.deaths++;
     check(job.reason && job.errors.length > 0, "a dead letter explains itself");
     check(!job.handover === !settings?.deadLetterQueue || unsure, "a death owes a hand-over");
+    if (world.plan.focus === "killer") {
+      check(
+        entry.text.includes("killer"),
+        "a job that kills its worker takes no neighbour with it",
+      );
+      world.count("killer stopped");
+    }
   }
   if (!old) return;
 
@@ -59,6 +66,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   }
   if (move === "dead to queued") {
     world.count("redriven");
+    entry.returned = true;
     check(asked("redrive"), "a dead letter stays");
     check(job.failures === 0 && job.errors.length === old.errors.length, "a redrive starts afresh");
   } else if (move === "queued to running") {
@@ -96,6 +104,12 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   if (job.holder === undefined || job.lastResult === "interrupted") {
     world.count("lease expired");
     check(old.leaseEnd <= world.now + world.skewMs || job.lastResult, "a live lease is not taken");
+    if (run.instance.told && queue !== "pull") {
+      world.count("lease ended after a shutdown");
+      // If storage fails, the row may never say that its holder was shutting down.
+      if (spent === "-1,0,0") return;
+      check(!world.calm, "a shutdown costs a job nothing");
+    }
     check(!world.calm || queue === "pull", "no lease is lost without a fault");
     return check(spent === "0,0,1", "an interruption is no failure");
   }
@@ -111,7 +125,10 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   world.count(`verdict: ${job.lastResult}`);
   if (run.timedOut) world.count("timed out");
   if (job.lastResult === "released") check(!run.startedAt, "only a job that never ran is released");
-  if (job.lastResult === "released" || job.lastResult === "postponed") {
+  if (run.shutDown || job.lastResult === "stopped") {
+    check(run.instance.told, "only a shutdown stops a job");
+    check(job.state === "queued" && spent === "-1,0,0", "a shutdown costs a job nothing");
+  } else if (job.lastResult === "released" || job.lastResult === "postponed") {
     check(spent === "-1,0,0", "waiting costs no attempt");
   } else if (job.state !== "done" && entry.text) {
     check(run.threw || run.timedOut, "only a handler's own failure costs an attempt");

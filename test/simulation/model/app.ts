@@ -4,7 +4,7 @@ import { hasNext, renames } from "../plan.js";
 import { doExtra, PADDING, pause, valueOf } from "./extras.js";
 import type { Ledger, Run } from "../checks/ledger.js";
 import { SOURCE } from "./host.js";
-import { HOST, type Build, type Code, type Instance } from "./instance.js";
+import { hostOf, type Build, type Code, type Instance } from "./instance.js";
 import { START, type World } from "./world.js";
 
 export const LEASE_SECONDS = 6;
@@ -22,7 +22,7 @@ export function moveOf(world: World, run: Run) {
   const [, moves = "", extra] = run.entry.text.split(" ", 3);
   const script = moves.split(",");
   const move = script[0] === "killer" ? "kill" : script[run.entry.life.starts - 1];
-  const ms = { slow: 1500 * LEASE_SECONDS, hang: 2000 * TIMEOUT_SECONDS }[move];
+  const ms = { steady: 1900, slow: 1500 * LEASE_SECONDS, hang: 2000 * TIMEOUT_SECONDS }[move];
   return { move, extra, ms: ms ?? world.upTo(world.pick([0, 50, 1500])) };
 }
 
@@ -33,7 +33,7 @@ async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run
   const { move, extra, ms } = moveOf(world, run);
   if (extra === "instant") return valueOf(run);
   await doExtra(ledger, job, run, extra);
-  await pause(instance, ms, job.signal);
+  await pause(instance, ms, extra === "deaf" ? undefined : job.signal);
   if (move === "kill" && !world.calm) instance.crash();
   if (move === "later") throw new RetryAfter(world.pick([0, 3]));
   if (move === "permanent") throw new PermanentError(run.holder);
@@ -59,13 +59,17 @@ export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
   });
   queues.push(code.defineQueue({ ...common, name: "side", retentionSeconds: 7200 }));
   const topics = [{ name: "events", bindings: [{ queue: main, patterns: ["#"] }] }];
-  const app = code.defineApp({ queues, topics, schedules: plan.schedule ? [SCHEDULE] : [] }, HOST);
+  const app = code.defineApp(
+    { queues, topics, schedules: plan.schedule ? [SCHEDULE] : [] },
+    hostOf(world),
+  );
 
   function appOf(instance: Instance) {
     async function handler(job: JobContext) {
       if (!instance.alive) return;
       const run = ledger.handlerStarts(instance, job);
       job.signal.addEventListener("abort", () => {
+        run.shutDown = run.active && instance.told;
         ledger.handlerStops(run);
         run.timedOut = job.signal.reason.name === "TimeoutError";
       });

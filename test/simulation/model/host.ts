@@ -1,6 +1,6 @@
 /** The Functions host's queue listeners: delivery, redelivery and moves to the poison queue. */
 import { toBytes, type Message } from "../engine.js";
-import { HOST, request, type Instance } from "./instance.js";
+import { HOST, InstanceDied, request, type Instance } from "./instance.js";
 import type { World } from "./world.js";
 
 export const SOURCE = "inbox";
@@ -62,7 +62,8 @@ export function startHost(world: World) {
       const reply = await request(world, run({ id, insertedAt, bytes: toBytes(text) }), listens);
       if (!reply) return;
       const { error, killed } = reply;
-      const excused = !world.calm || error?.name === "NewerFormatError";
+      const excused =
+        !world.calm || error instanceof InstanceDied || error?.name === "NewerFormatError";
       world.check(!error || excused, "a trigger throws only when storage fails", error?.stack);
       if (killed) return showAfter(HIDE_SECONDS * 1000);
       if (!error)

@@ -10,6 +10,11 @@ export const HOST = {
   development: true,
 };
 
+export const hostOf = ({ plan }: World) => ({
+  ...HOST,
+  timeoutSeconds: plan.hostTimeoutSeconds ?? HOST.timeoutSeconds,
+});
+
 /** The exports of today's engine, or those of 0.1.0. Each has error classes of its own. */
 export type Code = typeof today;
 
@@ -28,11 +33,16 @@ type Work<T> = (engine: Engine, code: Code, build: Build) => Promise<T>;
 /** How a call into an instance ended. A killed host says nothing of the messages that it held. */
 export type Reply<T> = { value?: T; error?: Error; refusal?: string; killed?: boolean };
 
+export class InstanceDied extends Error {}
+
 /** One worker process, with a real engine. It may be wrong about the time, freeze or die. */
 export class Instance {
   readonly engine: Engine;
   readonly aheadMs: number;
   alive = true;
+  /** Whether it has been told to shut down. */
+  told = false;
+  drainedAt = Infinity;
   frozenUntil = 0;
   cutOffUntil = 0;
   /** The time that it has lost to faults, during which what it knew went stale. */
@@ -51,7 +61,7 @@ export class Instance {
     this.engine = build.code.createEngine({
       app: build.appOf(this),
       store: faultyStore(this),
-      host: HOST,
+      host: hostOf(world),
       random: world.random,
       clock: { now: () => world.now + this.aheadMs, after: (ms, run) => this.after(ms, run) },
     });
@@ -86,10 +96,17 @@ export class Instance {
     const killed = world.random() < 0.3;
     world.count(killed ? "host killed" : "worker crashed");
     world.log(() => `${this.name} ${killed ? "is killed" : "crashes"}`);
-    for (const end of this.open) end({ error: new Error("The instance died."), killed });
-    if (this.engine.stopping) return;
-    this.stop();
+    for (const end of this.open) end({ error: new InstanceDied(), killed });
+    if (this.replace()) this.engine.stopping = true;
+  }
+
+  /** A new instance gets the requests and messages from now on. Says whether this one still did. */
+  replace() {
+    const { world } = this;
+    if (!world.instances.includes(this)) return false;
+    world.instances.splice(world.instances.indexOf(this), 1);
     world.instances.push(new Instance(world, `${this.name}'`, this.build));
+    return true;
   }
 
   /** It is given nothing more to do, and finishes what it has begun. */
@@ -115,7 +132,7 @@ export class Instance {
         if (build.old && error.name === "NewerFormatError") world.count("0.1.0 left a newer row");
         end({ error, refusal });
       };
-      const cancelTimeout = world.clock.after(HOST.timeoutSeconds * 1000, () => {
+      const cancelTimeout = world.clock.after(engine.host.timeoutSeconds * 1000, () => {
         world.check(this.stalledMs > 0, "an invocation ends within the host's timeout", this.name);
         this.crash();
       });

@@ -5,6 +5,7 @@ import { LEASE_SECONDS, scriptOf } from "./app.js";
 import { QUIET, SOURCE } from "./host.js";
 import { insist, request } from "./instance.js";
 import { moveJobs } from "./mover.js";
+import { restart } from "./restarts.js";
 import type { World } from "./world.js";
 
 const BULK_JOBS = 60;
@@ -78,6 +79,15 @@ export class Users {
       places.set(orderKey, place);
     });
     return reply;
+  }
+
+  /** Each batch is sent once the one before it has been accepted. */
+  async backlog({ name, queue, batches, items }) {
+    for (let i = 0; i < batches; i++) await this.submit({ name: `${name}-${i}`, queue, items });
+  }
+
+  restart({ how }) {
+    return restart(this.ledger, how);
   }
 
   async publish({ name, item: planned }) {

@@ -1,5 +1,6 @@
 import { createManualClock, createMemoryStore, settle, sleep } from "../engine.js";
-import { FAULTY_MS, type Fault, type Plan } from "../plan.js";
+import { FAULTY_MS, type Fault } from "../plan.js";
+import type { Schedule } from "../scenarios.js";
 import type { Instance } from "./instance.js";
 
 export const START = Date.UTC(2030, 0, 1);
@@ -39,7 +40,7 @@ export class World {
   violation?: Error;
 
   constructor(
-    readonly plan: Plan,
+    readonly plan: Schedule,
     readonly trace?: (line: string) => void,
   ) {
     this.random = seeded(plan.seed);

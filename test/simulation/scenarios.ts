@@ -1,0 +1,100 @@
+/**
+ * Some promises can only be judged when a schedule is set up for them. A plan with a `scenario`
+ * gives such a schedule as well as its own.
+ */
+import type { Plan } from "./plan.js";
+
+/** A plan, with what only a scenario sets. */
+export type Schedule = Omit<Plan, "work" | "pull" | "actions"> & {
+  work: Plan["work"] & { maxLength?: number };
+  pull?: Schedule["work"];
+  actions: { type: string; afterMs: number; [detail: string]: unknown }[];
+  hostTimeoutSeconds?: number;
+  /** The scenario that this schedule was set up for. */
+  focus?: string;
+};
+
+/** Three packs, so that a wrong order is more than a pack out. */
+const BACKLOG_JOBS = 96;
+
+/** With the host's usual timeout, only the engine's own bound stops an invocation after a minute. */
+const USUAL_TIMEOUT_SECONDS = 600;
+
+const NO_LIMITS = { concurrency: undefined, rate: undefined };
+
+const itemOf = (script: string[], extra = "none") => ({ job: { script, extra } });
+
+/** One queue in one build, with nothing going wrong. */
+const quiet = (plan: Plan) => ({
+  ...plan,
+  workers: 32,
+  pull: undefined,
+  schedule: false,
+  deployment: undefined,
+  trouble: undefined,
+});
+
+const SCENARIOS = {
+  /** Many jobs wait for one limit. The instance that runs them may be drained or shut down. */
+  backlog(plan: Plan, { limit, batches, restart }) {
+    const extra = restart === "shutdown" ? "deaf" : "none";
+    const item = limit.rate ? itemOf([], "instant") : itemOf(["steady"], extra);
+    const items = Array(BACKLOG_JOBS / batches).fill(item);
+    return {
+      ...quiet(plan),
+      hostTimeoutSeconds: USUAL_TIMEOUT_SECONDS,
+      work: { ...plan.work, ...NO_LIMITS, ...limit, retentionSeconds: 3600 },
+      actions: [
+        { type: "backlog", afterMs: 0, batches, items },
+        ...(restart ? [{ type: "restart", afterMs: 3000, how: restart }] : []),
+      ],
+    };
+  },
+
+  /** The plan's own actions, while the instances that run its jobs are replaced. */
+  restarts: (plan: Plan, { how, calm }) => ({
+    ...plan,
+    deployment: undefined,
+    trouble: calm ? undefined : plan.trouble,
+    actions: [
+      { type: "submit", afterMs: 0, items: [itemOf(["slow"]), itemOf(["slow"], "deaf")] },
+      ...plan.actions.flatMap((action, i) =>
+        i % 4 === 0 ? [{ type: "restart", afterMs: 0, how }, action] : [action],
+      ),
+    ],
+  }),
+
+  /** The plan's own actions and faults, after a flood of submits to several instances. */
+  maxLength(plan: Plan, { maxLength }) {
+    const flood = { type: "submit", afterMs: 0, items: Array(2).fill(itemOf(["steady"])) };
+    return {
+      ...plan,
+      instances: Math.max(2, plan.instances),
+      deployment: undefined,
+      work: { ...plan.work, maxLength },
+      pull: plan.pull && { ...plan.pull, maxLength },
+      actions: [
+        ...Array(6).fill(flood),
+        // Jobs from a source or a move cannot be refused.
+        ...plan.actions.filter(({ type }) => type !== "source" && type !== "move"),
+      ],
+    };
+  },
+
+  /** One job kills every worker that runs it, and nothing else goes wrong. */
+  killer(plan: Plan, { interruptions, neighbours, concurrency }) {
+    const items = [itemOf(["killer"]), ...Array(neighbours).fill(itemOf(Array(3).fill("slow")))];
+    return {
+      ...quiet(plan),
+      instances: 1,
+      trouble: { faults: [], chance: 0, skewMs: 0 },
+      work: { ...plan.work, ...NO_LIMITS, concurrency, interruptions },
+      actions: [{ type: "submit", afterMs: 0, items }],
+    };
+  },
+};
+
+export function schedulesOf(plan: Plan): Schedule[] {
+  const focus = plan.scenario?.type;
+  return focus ? [plan, { ...SCENARIOS[focus](plan, plan.scenario), focus }] : [plan];
+}
