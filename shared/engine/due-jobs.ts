@@ -33,7 +33,7 @@ export class DueJobs {
   /** Whether the index may hold due jobs that are not in this list. */
   more = false;
   readAt = -Infinity;
-  /** The jobs whose wake-ups are waiting for them to be claimed, and see to them if they are not. */
+  /** The jobs whose wake-up is still open. It sends them back itself if they are not claimed. */
   readonly awaited = new Set<string>();
   #jobs: DueJob[] = [];
   readonly #ids = new Set<string>();
@@ -151,7 +151,7 @@ export class DueJobs {
   /** Brings the list up to date with one read of the index. */
   async refresh(now: number, read: () => Promise<DueRead>): Promise<void> {
     const changed = (this.#changed = new Set(this.#taken));
-    // Whoever sets it during the read knows of a job that the read may miss.
+    // It is cleared before the read, so that a `more` that is set during the read outlasts it.
     this.more = false;
     let found: DueRead;
     try {

@@ -55,6 +55,8 @@ export interface Engine extends EngineOptions {
   readonly attempts: Set<RunningAttempt>;
   /** About how much memory the large payloads of running jobs take. */
   payloadBytes: number;
+  /** The queues that wait for others to free memory, first come first, and what each needs. */
+  readonly memoryWaits: Map<QueueState, { bytes: number; until: number }>;
   /** Tells a scheduler, and the wake-ups that wait for it, to look again. By `QueueState.id`. */
   readonly news: Signals<void>;
   /** What has been counted and not yet saved. `armed` is set until a flush has ended. */
@@ -107,6 +109,7 @@ export function createEngine(options: EngineOptions): Engine {
     runners: new Map(),
     attempts: new Set(),
     payloadBytes: 0,
+    memoryWaits: new Map(),
     news: new Signals(clock),
     counters: { histories: new Map(), requests: {}, armed: false },
     inventory: { taken: Promise.resolve(), dueAt: -Infinity },

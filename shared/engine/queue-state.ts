@@ -40,8 +40,9 @@ export class QueueState {
   /** Whether the limiter names this instance as that one. */
   waitsForRate = false;
 
-  /** Whether the scheduler's loop is running, and whether anything has happened since it last looked. */
-  scheduling = false;
+  /** The scheduler's loop, while it runs. `invocation` is the one that it runs under. */
+  loop: { invocation: object; ended: Promise<void> } | undefined;
+  /** Whether anything has happened since the loop last looked. */
   hasNews = false;
   /** Until when this instance is ready to take over from another. */
   standbyUntil = 0;
@@ -59,6 +60,6 @@ export class QueueState {
   }
 
   isStale(now: number): boolean {
-    return now - this.usedAt > UNUSED_MS && this.activeJobs === 0 && !this.scheduling;
+    return now - this.usedAt > UNUSED_MS && this.activeJobs === 0 && !this.loop;
   }
 }

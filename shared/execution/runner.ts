@@ -37,7 +37,11 @@ export const SHORT_WAIT_MS = 1500;
 /** A successor is sent for three times in a runner's window, and each stands by a little longer. */
 const CALLS_PER_WINDOW = 3;
 const STANDBY_SHARE = 1.25 / CALLS_PER_WINDOW;
-const STANDBY_POLL_MS = 250;
+const STANDBY_POLL_MS = 1000;
+
+/** The share of its window after which a runner gives way to a wake-up, and to a successor. */
+const WAKE_UP_SHARE = 5 / 6;
+const SUCCESSOR_SHARE = 0.9 / CALLS_PER_WINDOW;
 
 /** Starts the jobs of a wake-up, or leaves them waiting. */
 export async function runJobs(
@@ -50,7 +54,7 @@ export async function runJobs(
   const { due } = state;
   const since = engine.clock.now();
   due.add(hints, since);
-  offerToRun(invocation, queue, 5 / 6);
+  offerToRun(invocation, queue, WAKE_UP_SHARE);
   wakeScheduler(invocation, queue, state);
   if (parksJobs(queue)) return;
 
@@ -65,7 +69,7 @@ export async function runJobs(
       const isSlow = state.attempts > queue.workers / 2 || state.waitsForMemory;
       const givesUp = isSlow && waiting.size > 1 && engine.clock.now() - since >= PATIENCE_MS;
       if (givesUp || windowMs(invocation, queue) <= 0) break;
-      if (offerToRun(invocation, queue, 5 / 6) || !state.scheduling)
+      if (offerToRun(invocation, queue, WAKE_UP_SHARE) || !state.loop)
         wakeScheduler(invocation, queue, state);
     }
   } finally {
@@ -90,7 +94,7 @@ export function runParked(invocation: Invocation, queue: Queue, successorOf?: st
   else if (successorOf !== state.id)
     state.standbyUntil = engine.clock.now() + STANDBY_SHARE * spareMs(engine, queue);
   state.takesOver = true;
-  offerToRun(invocation, queue, successorOf === undefined ? 5 / 6 : 0.9 / CALLS_PER_WINDOW);
+  offerToRun(invocation, queue, successorOf === undefined ? WAKE_UP_SHARE : SUCCESSOR_SHARE);
   wakeScheduler(invocation, queue, state);
 }
 
@@ -115,10 +119,16 @@ function offerToRun(invocation: Invocation, queue: Queue, share: number): boolea
 function wakeScheduler(caller: Invocation, queue: Queue, state: QueueState): void {
   const { engine } = caller;
   tell(engine, state);
-  if (state.scheduling) return;
-  state.scheduling = true;
-  const invocation = runnerOf(engine, queue) ?? caller;
-  invocation.tasks.add(new Loop(invocation, queue, state).run());
+  const runner = runnerOf(engine, queue);
+  if (state.loop) {
+    // A loop in a storage call has yet to see a new runner, which must not end before it does.
+    if (runner && runner !== state.loop.invocation) runner.tasks.add(state.loop.ended);
+    return;
+  }
+  const invocation = runner ?? caller;
+  const running = new Loop(invocation, queue, state).run();
+  state.loop = { invocation, ended: running.catch(() => {}) };
+  invocation.tasks.add(running);
 }
 
 /** A queue's scheduler, for as long as it runs under one invocation. */
@@ -144,6 +154,8 @@ class Loop {
       for (;;) {
         state.hasNews = false;
         if (!this.#follow(await findQueue(engine, this.queue.name))) return;
+        // The runner may have been another queue's invocation, which has since ended.
+        offerToRun(invocation, this.queue, 1);
         const runner = runnerOf(engine, this.queue);
         if (runner && runner !== invocation) return void (next = runner);
         let againAt = runner ? await this.#startJobs() : await this.#leave();
@@ -159,11 +171,11 @@ class Loop {
       }
     } catch (error) {
       // The host will deliver this invocation's own message again, but not the others' that it took on.
-      if (parksJobs(this.queue))
-        await this.#callBack(engine.clock.now() + HELP_EVERY_MS).catch(() => {});
+      const retryAt = engine.clock.now() + HELP_EVERY_MS;
+      await (parksJobs(this.queue) ? this.#callBack(retryAt) : this.#leave()).catch(() => {});
       throw error;
     } finally {
-      state.scheduling = false;
+      state.loop = undefined;
       if (next) wakeScheduler(next, this.queue, state);
     }
   }
@@ -235,7 +247,8 @@ class Loop {
 
   async #callForHelp(): Promise<number> {
     const now = this.#engine.clock.now();
-    if (!parksJobs(this.queue)) return Infinity;
+    // A queue keeps its turn for memory by asking again.
+    if (!parksJobs(this.queue)) return this.state.waitsForMemory ? now + HELP_EVERY_MS : Infinity;
     // The first call waits a while, since a worker often comes free at once.
     if (this.#helpAt > 0 && now >= this.#helpAt) await sendTake(this.#engine, this.queue);
     if (now >= this.#helpAt) this.#helpAt = now + HELP_EVERY_MS;
@@ -251,7 +264,7 @@ class Loop {
     const jobs = state.due.clear((id) => parks || !state.due.awaited.has(id));
     const hadJobs = more || jobs.length > 0;
     try {
-      // The mark is for a successor that stands by on another instance.
+      // This sets the limiter's `backlog` flag, which a successor on another instance polls.
       const marks =
         hadJobs && (parks || jobs.some(({ known }) => known?.job.orderKey !== undefined));
       const backlog =
@@ -286,7 +299,7 @@ class Loop {
     if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#isAwaited()))
       return againAt;
     const everyMs = spareMs(engine, queue) / CALLS_PER_WINDOW;
-    // A new runner keeps the beat of the one before it, so that calls do not thin out as it changes.
+    // The time counts from the last call, even if an earlier runner made it.
     const { startedAt } = this.invocation;
     const callAt = (): number =>
       (state.calledAt > startedAt - 2 * everyMs ? state.calledAt : startedAt) + everyMs;
@@ -329,7 +342,7 @@ async function runJob(
     state.attempts++;
     state.orderedJobs += ordered = Number(claimed.known.job.orderKey !== undefined);
     if (claimed.reservation.holdsSlot) state.heldSlots.add(claimed.reservation.holder);
-    if (ordered && !state.scheduling) wakeScheduler(invocation, queue, state);
+    if (ordered && !state.loop) wakeScheduler(invocation, queue, state);
     ({ next } = await runAttempt(invocation, queue, claimed, freeWorker));
   } finally {
     freeWorker();
@@ -340,7 +353,7 @@ async function runJob(
     state.activeJobs--;
     state.orderedJobs -= ordered;
     const hasNews = state.released.length > 0 || !state.due.isEmpty;
-    if (hasNews || (state.scheduling && state.activeJobs === 0) || ordered)
+    if (hasNews || (state.loop && state.activeJobs === 0) || ordered)
       wakeScheduler(invocation, queue, state);
   }
 }

@@ -68,12 +68,12 @@ export interface Grant {
 /** How late the waiter may be before another scheduler takes its place. */
 const WAITER_GRACE_MS = 3000;
 
-/** Times are reserved this far ahead, and a few leads more, so that a busy queue misses none. */
+/** A start may be reserved at most `AHEAD_MS`, plus `LEADS_AHEAD` times `leadMs`, ahead. */
 const AHEAD_MS = 350;
 const LEADS_AHEAD = 3.5;
 const LONGEST_LEAD_MS = 500;
 
-/** The spacing is widened by a little more than `lateMs`, so a late start fills no window too full. */
+/** A job may start `lateMs` late. Each period is stretched by more than that, so no window is overfull. */
 export function pacing({ limit, perSeconds }: Rate): { intervalMs: number; lateMs: number } {
   const lateMs = Math.min(50 * perSeconds, 1000);
   return { intervalMs: (1000 * perSeconds + 1.2 * lateMs) / limit, lateMs };

@@ -20,11 +20,26 @@ export function weightOf(queue: Queue, job: Job): number {
   return size * (isParsed ? 8 : 2);
 }
 
-/** Takes the bytes if they are free, and says whether it did. */
+/** A queue keeps its turn this long after it last asked, since its message may be on its way back. */
+const TURN_MS = 35_000;
+
+/**
+ * Takes the bytes if they are free, and says whether it did. What the longest-waiting queue needs
+ * is kept for it, or a stream of small payloads would keep a large one waiting for ever.
+ */
 export function holdMemory(engine: Engine, state: QueueState, bytes: number): boolean {
-  const fits =
-    engine.payloadBytes + bytes <= INSTANCE_BYTES && state.payloadBytes + bytes <= QUEUE_BYTES;
-  if (!fits) return false;
+  if (bytes === 0) return true;
+  const { memoryWaits } = engine;
+  const now = engine.clock.now();
+  for (const [other, { until }] of memoryWaits) if (until < now) memoryWaits.delete(other);
+  if (state.payloadBytes + bytes > QUEUE_BYTES) return false;
+  const [first] = memoryWaits;
+  const kept = first && first[0] !== state ? first[1].bytes : 0;
+  if (engine.payloadBytes + kept + bytes > INSTANCE_BYTES) {
+    memoryWaits.set(state, { bytes, until: now + TURN_MS });
+    return false;
+  }
+  memoryWaits.delete(state);
   engine.payloadBytes += bytes;
   state.payloadBytes += bytes;
   return true;

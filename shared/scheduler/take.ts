@@ -168,7 +168,8 @@ async function claimChosen(
       ({ reservations } = grant);
       retryAt = queue.kind === "pull" ? (grant.retryAt ?? grant.slotEndsAt) : grant.retryAt;
       due.more ||= grant.backlog;
-      // One job more than can start shows whether a backlog remains, and more would only be read in vain.
+      // Asking for one more than was granted shows whether a backlog remains, and reads few rows in
+      // vain. If all were granted, the next request is four times as large.
       state.nextAsk =
         reservations.length < holders.length
           ? reservations.length + 1

@@ -82,7 +82,10 @@ describe("a backlog under a limit", () => {
 describe.for([1, 3])("where a message takes 30 s to find one of %i instances", (instances) => {
   /** Every instance is drained as soon as it works, so each successor lands on another. */
   async function share(options, count, limitPerSecond, extra?) {
-    const cluster = working(options, { instances, deliveryMs: 30_000 });
+    // The calls vary in length, so that a successor often arrives in the middle of one.
+    const random = seeded(3);
+    const latencyMs = () => Math.round(5 + 20 * random());
+    const cluster = working(options, { instances, latencyMs, deliveryMs: 30_000 });
     await cluster.work.sendMany(items(count, extra));
     for (let second = 0; cluster.runs.length < count && second < 2000; second += 5) {
       await cluster.seconds(5);
@@ -98,7 +101,7 @@ describe.for([1, 3])("where a message takes 30 s to find one of %i instances", (
   it.for([
     ["concurrency", { concurrency: 2, workMs: 1000 }, 600, 2],
     ["concurrency and long jobs", { concurrency: 1, workMs: 100_000 }, 6, 0.01],
-    ["a rate", { rate: { limit: 2, perSeconds: 1 } }, 600, 2],
+    ["a rate", { rate: { limit: 5, perSeconds: 1 } }, 1000, 5],
     ["a slow rate", { rate: { limit: 1, perSeconds: 60 } }, 8, 1 / 60],
     ["an order key", { workMs: 1000 }, 300, 1, () => ({ orderKey: "k" })],
     ["an order key and long jobs", { workMs: 100_000 }, 6, 0.01, () => ({ orderKey: "k" })],
@@ -224,6 +227,32 @@ describe("an instance", () => {
     expect(running).toEqual({ large: 4, other: 1 });
     await cluster.clock.advance(20_000);
     expect([most.large, (await cluster.api.counts("large")).done]).toEqual([4, 6]);
+  });
+
+  it("gives a large job its turn while another queue has a backlog of smaller ones", async () => {
+    let count = 0;
+    const started = [];
+    const busy = defineQueue({
+      name: "busy",
+      concurrency: 100,
+      handler: () => sleep(cluster.clock, 20_000 + ((count++ * 7919) % 20_000)),
+    });
+    const other = defineQueue({ name: "other", handler: () => started.push(count) });
+    const cluster = memoryCluster({ queues: [busy, other] });
+    await busy.sendMany(range(40).map(() => ({ data: new Uint8Array(8 * 2 ** 20) })));
+    await cluster.clock.advance(2000);
+    await other.send("x".repeat(24 * 2 ** 20));
+    await cluster.clock.advance(40_000);
+    expect(started).toEqual([16]);
+  });
+
+  it("gives each of many pull consumers a large job, though not all fit in memory at once", async () => {
+    const { app, api } = working({});
+    await api.put("/manage/queues/pull", { kind: "pull", concurrency: 100 });
+    for (const _ of range(12)) await api.post("/queues/pull/jobs", new Uint8Array(4 * 2 ** 20));
+    const receives = range(12).map(() => api.post("/consume/pull/receive", { waitSeconds: 0 }));
+    const replies = await app.until(Promise.all(receives));
+    expect(replies.map(({ body }) => body.jobs.length)).toEqual(range(12).map(() => 1));
   });
 
   it("keeps its leases through a block, if nobody has taken their jobs", async () => {

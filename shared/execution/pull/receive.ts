@@ -1,5 +1,6 @@
 /** Hands the jobs of a pull queue to consumers. */
 import { Base64 } from "js-base64";
+import { sleep } from "../../base/clock.js";
 import { MAX } from "../../base/limits.js";
 import { all } from "../../base/tasks.js";
 import { traced } from "../../base/tracing.js";
@@ -27,6 +28,9 @@ const LIMITER_EVERY_MS = 5000;
 
 /** A pull queue gets no hints, so its list of due jobs is used for this long at most. */
 const LIST_FRESH_MS = 1000;
+
+/** Memory is mostly held by other replies, and not for long. An empty reply would suggest an empty queue. */
+const MEMORY_WAIT_MS = 5000;
 
 export interface ReceiveOptions {
   max: number;
@@ -90,6 +94,7 @@ async function takeJobs(
 ): Promise<{ jobs: ReceivedJob[]; retryAt: number }> {
   const state = stateOf(engine, queue);
   const { due } = state;
+  const patientUntil = engine.clock.now() + MEMORY_WAIT_MS;
   for (;;) {
     if (due.size < max || engine.clock.now() - due.readAt > LIST_FRESH_MS) due.expire();
     const { claims, heldBy, retryAt } = await take(engine, queue, {
@@ -99,10 +104,14 @@ async function takeJobs(
     });
     const jobs = await handOut(engine, queue, claims, leaseSeconds);
     const now = engine.clock.now();
+    if (heldBy === "memory" && jobs.length === 0 && now < patientUntil) {
+      await sleep(engine.clock, NOTICE_EVERY_MS);
+      continue;
+    }
     if (heldBy === "limiter")
       return { jobs, retryAt: Math.min(retryAt ?? Infinity, now + LIMITER_EVERY_MS) };
     if (heldBy || jobs.length > 0) return { jobs, retryAt: retryAt ?? now + NOTICE_EVERY_MS };
-    // Without a time, other consumers won every job that was chosen, and there may be more.
+    // With no `retryAt`, others claimed every job that was chosen, so the loop tries again at once.
     if (retryAt !== undefined) return { jobs, retryAt };
   }
 }
