@@ -53,6 +53,8 @@ export interface Engine extends EngineOptions {
   /** For each Storage queue, the invocation under which its jobs start. */
   readonly runners: Map<string, Invocation>;
   readonly attempts: Set<RunningAttempt>;
+  /** The jobs here that have been interrupted before, by holder, from their claim to their outcome. */
+  readonly interrupted: Map<string, { isLastChance: boolean }>;
   /** About how much memory the large payloads of running jobs take. */
   payloadBytes: number;
   /** The queues that wait for others to free memory, first come first, and what each needs. */
@@ -108,6 +110,7 @@ export function createEngine(options: EngineOptions): Engine {
     invocations: new Set(),
     runners: new Map(),
     attempts: new Set(),
+    interrupted: new Map(),
     payloadBytes: 0,
     memoryWaits: new Map(),
     news: new Signals(clock),

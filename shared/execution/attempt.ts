@@ -36,21 +36,6 @@ const NOT_STORED: AttemptResult = {
 
 const STOPPED: AttemptResult = { type: "stopped" };
 
-/** One more interruption would make the job dead. */
-function isSuspect({ job, queue }: RunningAttempt): boolean {
-  return job.interruptions > 0 && job.interruptions >= queue.interruptions - 1;
-}
-
-/**
- * A job that kills its worker interrupts its neighbours too. So that only the guilty one ends dead,
- * a job on its last chance shares a process with no other job that has been interrupted.
- */
-function mayRun(engine: Engine, attempt: RunningAttempt): boolean {
-  if (attempt.job.interruptions === 0) return true;
-  const others = [...engine.attempts].filter(({ job }) => job.interruptions > 0);
-  return isSuspect(attempt) ? others.length === 0 : !others.some(isSuspect);
-}
-
 /**
  * Runs a claimed job and stores the outcome. It calls `onHandlerEnd` between the two. `next` is
  * the next job of its order key, which the caller must see started. Throws only when storage fails.
@@ -79,7 +64,7 @@ export async function runAttempt(
     engine,
     () => until,
     () => lease.settle(attemptResult),
-  );
+  ).finally(() => engine.interrupted.delete(lease.holder));
   const job = outcome.current?.job;
   reportOutcome(invocation, queue, claimed.job, job);
   if (job?.holder === lease.holder) {
@@ -117,13 +102,11 @@ class Attempt implements RunningAttempt {
   }
 
   async run(): Promise<AttemptResult> {
-    const { queue, lease } = this;
+    const { lease } = this;
     const { engine } = this.invocation;
     // It is made here, so that it starts within the attempt's span.
     this.#scope = createScope((reason) => this.#work.adoptRejection(reason));
     try {
-      if (!mayRun(engine, this))
-        return { type: "released", seconds: 1 + queue.resumeSeconds(queue.interruptions) };
       engine.attempts.add(this);
       return await this.#withTimeout();
     } finally {

@@ -250,7 +250,7 @@ export function die(
   return { ...withError(job, error, now), state: "dead", reason, finishedAt: now, handover };
 }
 
-function requeue(job: Job, seconds: number, now: number): Job {
+export function requeue(job: Job, seconds: number, now: number): Job {
   return { ...job, state: "queued", runAt: now + Math.ceil(seconds * 1000) };
 }
 

@@ -17,13 +17,14 @@ import { skipNewer } from "../model/format.js";
 import { isRunnable, payloadSize, type Candidate, type Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter-rules.js";
 import { isLimited, type Queue } from "../model/queue.js";
-import { claim, interrupt, isHeldBy } from "../model/transitions.js";
+import { interrupt, isHeldBy } from "../model/transitions.js";
 import { commit, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { readDue } from "./due-index.js";
 import { askLimiter, clearBacklog } from "./limiter.js";
 import { freeMemory, holdMemory, weightOf } from "./memory.js";
+import { claimApart } from "./suspects.js";
 
 /** A job that this instance holds. The caller frees its `bytes` and releases its reservation. */
 export interface Claimed {
@@ -210,13 +211,15 @@ async function claimJob(
       id: chosen.id,
       known: chosen.known,
       decide: (job, now) =>
-        claim(job, { holder, leaseEnd, holdsSlot }, now) ?? interrupt(job, queue, now),
+        claimApart(engine, queue, job, { holder, leaseEnd, holdsSlot }, now) ??
+        interrupt(job, queue, now),
     }).catch(skip(engine, queue, chosen));
   } catch (error) {
     state.due.putBack([{ ...chosen, known: undefined }]);
     throw error;
   } finally {
     if (!isHeldBy(outcome?.current?.job, holder)) {
+      engine.interrupted.delete(holder);
       freeMemory(engine, state, bytes);
       if (holdsSlot || startAt !== undefined) state.released.push(reservation);
     }

@@ -152,7 +152,7 @@ const SCENARIOS = {
   killer: {
     interruptions: fc.constantFrom(2, 3),
     neighbours: fc.integer({ min: 1, max: 5 }),
-    concurrency: maybe(8),
+    concurrency: maybe(8, 2, 3),
   },
 };
 

@@ -159,7 +159,8 @@ function checkAtRest(world: World, ledger: Ledger, users: Users) {
       state.heldSlots.size,
       state.payloadBytes,
       state.due.hasTaken,
-      state.scheduling,
+      state.loop,
+      engine.interrupted.size,
     ]);
     world.check(!held.some(Boolean) && engine.attempts.size === 0, "no worker leaks", name);
   }
