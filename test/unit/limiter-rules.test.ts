@@ -4,7 +4,8 @@ import { pacing, reserve, reserveAgain, type Limiter } from "../../shared/model/
 import { mostInWindow } from "../support/downstream.js";
 
 const SEEDED = { seed: 20261231, numRuns: 300 };
-const holders = (count: number, prefix = "h") => Array.from({ length: count }, (_, i) => `${prefix}${i}`);
+const holders = (count: number, prefix = "h") =>
+  Array.from({ length: count }, (_, i) => `${prefix}${i}`);
 const asking = (names: string[], extra = {}) => ({
   ...{ holders: names, more: false, leaseEnd: 1000, released: [], held: [], leadMs: 0 },
   scheduler: { id: "owner", takesOver: false },
@@ -12,7 +13,10 @@ const asking = (names: string[], extra = {}) => ({
 });
 
 test("no window sees more starts than the limit, however late or unused the reservations are", () => {
-  const rates = fc.record({ limit: fc.integer({ min: 1, max: 200 }), perSeconds: fc.constantFrom(0.1, 1, 5, 60) });
+  const rates = fc.record({
+    limit: fc.integer({ min: 1, max: 200 }),
+    perSeconds: fc.constantFrom(0.1, 1, 5, 60),
+  });
   const rounds = fc.array(
     fc.record({
       pause: fc.oneof(fc.nat(60), fc.nat(60), fc.nat(100_000)),
@@ -27,7 +31,12 @@ test("no window sees more starts than the limit, however late or unused the rese
     let released = [];
     const starts = steps.flatMap(({ pause, lateness, lastOne }, round) => {
       now += pause;
-      const result = reserve(limiter, { rate }, asking(holders(50, `${round}-`), { released }), now);
+      const result = reserve(
+        limiter,
+        { rate },
+        asking(holders(50, `${round}-`), { released }),
+        now,
+      );
       const { reservations } = result.grant;
       ({ limiter } = result);
       released = lastOne === "is given back" ? reservations.splice(-1) : [];
@@ -38,7 +47,12 @@ test("no window sees more starts than the limit, however late or unused the rese
       }
       return reservations.map(({ startAt }) => startAt + lateness * pacing(rate).lateMs);
     });
-    expect(mostInWindow(starts.sort((a, b) => a - b), rate.perSeconds * 1000)).toBeLessThanOrEqual(rate.limit);
+    expect(
+      mostInWindow(
+        starts.sort((a, b) => a - b),
+        rate.perSeconds * 1000,
+      ),
+    ).toBeLessThanOrEqual(rate.limit);
   });
   fc.assert(property, SEEDED);
 });
@@ -46,8 +60,13 @@ test("no window sees more starts than the limit, however late or unused the rese
 test("a caller that returns when told gets over 93% of the rate", () => {
   let limiter: Limiter = { slots: {} };
   let starts = 0;
-  for (let now = 0; now < 60_000; ) {
-    const result = reserve(limiter, { rate: { limit: 20, perSeconds: 1 } }, asking(holders(20)), now);
+  for (let now = 0; now < 60_000;) {
+    const result = reserve(
+      limiter,
+      { rate: { limit: 20, perSeconds: 1 } },
+      asking(holders(20)),
+      now,
+    );
     ({ limiter } = result);
     starts += result.grant.reservations.length;
     now = result.grant.retryAt + 80;
@@ -60,10 +79,17 @@ test("slots are held until their lease ends or while their job runs, and a repea
   const limits = { concurrency: 2 };
   const first = reserve({ slots: {} }, limits, asking(holders(3)), 0);
   expect(granted(first)).toEqual(["h0", "h1"]);
-  expect(reserve(first.limiter, limits, asking(holders(3)), 1).limiter.slots).toEqual(first.limiter.slots);
+  expect(reserve(first.limiter, limits, asking(holders(3)), 1).limiter.slots).toEqual(
+    first.limiter.slots,
+  );
   expect(granted(reserve(first.limiter, limits, asking(holders(3, "r")), 999))).toEqual([]);
-  expect(granted(reserve(first.limiter, limits, asking(holders(3, "r")), 1000))).toEqual(["r0", "r1"]);
-  expect(granted(reserve(first.limiter, limits, asking(holders(3, "r"), { held: ["h0"] }), 1000))).toEqual(["r0"]);
+  expect(granted(reserve(first.limiter, limits, asking(holders(3, "r")), 1000))).toEqual([
+    "r0",
+    "r1",
+  ]);
+  expect(
+    granted(reserve(first.limiter, limits, asking(holders(3, "r"), { held: ["h0"] }), 1000)),
+  ).toEqual(["r0"]);
 });
 
 test("one scheduler waits for the rate, and another takes over only when it is late or called", () => {
