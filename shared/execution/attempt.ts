@@ -4,7 +4,7 @@ import { dataOf, type Payload } from "../base/payload.js";
 import { createScope, type Scope } from "../base/scope.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
-import type { Engine, Invocation, RunningAttempt } from "../engine/engine.js";
+import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
 import { followUp } from "../enqueue/follow-up.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";

@@ -249,7 +249,7 @@ describe("an instance", () => {
   it("gives each of many pull consumers a large job, though not all fit in memory at once", async () => {
     const { app, api } = working({});
     await api.put("/manage/queues/pull", { kind: "pull", concurrency: 100 });
-    for (const _ of range(12)) await api.post("/queues/pull/jobs", new Uint8Array(4 * 2 ** 20));
+    for (let n = 0; n < 12; n++) await api.post("/queues/pull/jobs", new Uint8Array(4 * 2 ** 20));
     const receives = range(12).map(() => api.post("/consume/pull/receive", { waitSeconds: 0 }));
     const replies = await app.until(Promise.all(receives));
     expect(replies.map(({ body }) => body.jobs.length)).toEqual(range(12).map(() => 1));
