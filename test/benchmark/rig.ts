@@ -7,7 +7,7 @@ import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 import { TableServiceClient } from "@azure/data-tables";
-import { apiAt, FAST_POLLING } from "../support/api.js";
+import { apiAt } from "../support/api.js";
 import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
@@ -23,6 +23,10 @@ async function freePorts(count: number) {
   await Promise.all(servers.map((server) => once(server.close(), "close")));
   return ports as [number, number, number, number];
 }
+
+const EAGER_POLLING = {
+  AzureFunctionsJobHost__extensions__queues__maxPollingInterval: "00:00:00.1",
+};
 
 /** Lighter than `fetch`, since the load shares the machine with what it measures. */
 const agent = new http.Agent({ keepAlive: true });
@@ -91,7 +95,7 @@ export async function startRig() {
         storage: azurite.connectionString,
         env: {
           AzureWebJobs_quayside_sweep_Disabled: String(!timer),
-          ...(eager && FAST_POLLING),
+          ...(eager && EAGER_POLLING),
           ...env,
         },
       });

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 
 /** Settings for a host that polls its queues ten times a second. */
 export const FAST_POLLING = {
-  AzureFunctionsJobHost__extensions__queues__maxPollingInterval: "00:00:00.1",
+  AzureFunctionsJobHost__extensions__queues__maxPollingInterval: "00:00:00.4",
 };
 
 export const newNamespace = () => `t${randomBytes(6).toString("hex")}`;
