@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 
-/** Settings for a host that polls its queues ten times a second. */
+/** Settings for a host that finds a message soon. Polling more often would keep Azurite busy. */
 export const FAST_POLLING = {
   AzureFunctionsJobHost__extensions__queues__maxPollingInterval: "00:00:00.4",
 };
