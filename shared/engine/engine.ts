@@ -62,7 +62,12 @@ export interface Engine extends EngineOptions {
   /** Tells a scheduler, and the wake-ups that wait for it, to look again. By `QueueState.id`. */
   readonly news: Signals<void>;
   /** What has been counted and not yet saved. `armed` is set until a flush has ended. */
-  readonly counters: { histories: Map<string, History>; requests: Sums; armed: boolean };
+  readonly counters: {
+    histories: Map<string, History>;
+    requests: Sums;
+    armed: boolean;
+    saving: Promise<void>;
+  };
   /** The latest search for retired queues, and when the next is due. */
   readonly inventory: { taken: Promise<void>; dueAt: number };
   /** Whether the schedules that have left the code have been marked so. */
@@ -114,7 +119,7 @@ export function createEngine(options: EngineOptions): Engine {
     payloadBytes: 0,
     memoryWaits: new Map(),
     news: new Signals(clock),
-    counters: { histories: new Map(), requests: {}, armed: false },
+    counters: { histories: new Map(), requests: {}, armed: false, saving: Promise.resolve() },
     inventory: { taken: Promise.resolve(), dueAt: -Infinity },
     removedSchedulesNoted: false,
     stopping: false,

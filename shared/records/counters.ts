@@ -111,7 +111,7 @@ export async function flushCounters(engine: Engine): Promise<void> {
       }),
     );
   }
-  await all(saves);
+  await (state.saving = all([state.saving, ...saves]).then(() => {}));
 }
 
 async function readHistory(engine: Engine, { storageName }: Queue): Promise<History> {
@@ -134,7 +134,13 @@ export async function activityOf(
   queue: Queue,
   range: PlotRange,
 ): Promise<Activity> {
-  const stored = await readHistory(engine, queue);
+  // Counts that are being saved are neither in memory nor surely in storage, so read between saves.
+  let saving: Promise<void>;
+  let stored: History;
+  do {
+    await (saving = engine.counters.saving);
+    stored = await readHistory(engine, queue);
+  } while (saving !== engine.counters.saving);
   const now = engine.clock.now();
   const history = merge(
     stored,
