@@ -1,10 +1,12 @@
 import { expect, test, vi } from "vitest";
 import { sleep } from "../../shared/base/clock.js";
+import { countOutcomes } from "../../shared/records/counters.js";
 import { memoryApp } from "../support/memory-app.js";
 
 test("a queue's activity is whole while its counts are being saved", async () => {
   const app = memoryApp({ queues: [] });
   const { api, clock, store } = app;
+  countOutcomes(app.engine);
   await api.put("/manage/queues/pull", { kind: "pull" });
   await api.post("/queues/pull/jobs", {});
   const [{ receipt }] = (await api.post("/consume/pull/receive", {})).body.jobs;
