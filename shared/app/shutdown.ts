@@ -1,6 +1,6 @@
 import { groupBy } from "../base/tasks.js";
 import { tell, type Engine } from "../engine/engine.js";
-import { sendWakeUp } from "../notify/wake.js";
+import { sendSweep } from "../notify/wake.js";
 import { flushCounters } from "../records/counters.js";
 
 /** The host gives a worker this long to shut down. Handlers get most of it. */
@@ -27,9 +27,8 @@ export async function shutDown(engine: Engine): Promise<void> {
     const leaseEnd = Math.max(...attempts.map(({ job }) => job.leaseEnd ?? 0));
     // A lease may be renewed once more before the worker ends, so a second sweep covers that.
     const leaseMs = 1000 * Math.max(...attempts.map((attempt) => attempt.queue.leaseSeconds));
-    // The delays are rounded up, since an early sweep finds nothing.
     return [leaseEnd - now, SHUTDOWN_MS - HANDLERS_MS + leaseMs].map((ms) =>
-      sendWakeUp(engine, undefined, { task: "sweep", queue }, ms + 999),
+      sendSweep(engine, queue, ms),
     );
   });
   await within(engine, LAST_WRITES_MS, [...sweeps, flushCounters(engine)]);

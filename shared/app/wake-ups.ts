@@ -1,5 +1,5 @@
 /** What the queue triggers do with a message. They throw to the host only when storage fails. */
-import { sleep } from "../base/clock.js";
+import { sleepUntil } from "../base/clock.js";
 import { all } from "../base/tasks.js";
 import { toText } from "../base/text.js";
 import type { Engine, Invocation } from "../engine/engine.js";
@@ -83,7 +83,7 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
   // A sender whose clock is ahead of ours calls a job due before we would.
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
   if (at - engine.clock.now() <= SHORT_WAIT_MS) {
-    while (at > engine.clock.now()) await sleep(engine.clock, at - engine.clock.now());
+    await sleepUntil(engine.clock, at);
     return runJobs(invocation, queue, pack);
   }
   // A message can be delayed by a week at most. The jobs that still wait are sent on.

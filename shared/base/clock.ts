@@ -25,3 +25,8 @@ export const systemClock: Clock = {
 export function sleep(clock: Clock, ms: number): Promise<void> {
   return new Promise((resolve) => clock.after(ms, resolve));
 }
+
+/** A timer may fire a little early, so this looks at the clock again. */
+export async function sleepUntil(clock: Clock, at: number): Promise<void> {
+  while (at > clock.now()) await sleep(clock, at - clock.now());
+}

@@ -4,9 +4,10 @@ import { BYTES_TYPE } from "../base/payload.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { ownKeys } from "../model/ids.js";
-import { isRunnable, type Snapshot } from "../model/job.js";
+import { isRunnable, type Candidate, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { sendWakeUp, wake } from "../notify/wake.js";
+import { interrupt } from "../model/transitions.js";
+import { sendSweep, wake } from "../notify/wake.js";
 import { commit, type Change, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { deleteBlobs, loadPayload, MissingBlobError } from "../records/values.js";
@@ -22,10 +23,8 @@ export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): 
   }
   if (current?.job.handover) work.push(handOver(engine, queue, current));
   if (current?.job.keyBusyUntil) {
-    // A sweep frees the order key if the cancelled handler never stops. The delay is rounded up,
-    // since a sweep that comes early would do nothing.
-    const delayMs = current.job.keyBusyUntil - engine.clock.now() + 999;
-    work.push(sendWakeUp(engine, undefined, { task: "sweep", queue: queue.name }, delayMs));
+    // A sweep frees the order key if the cancelled handler never stops.
+    work.push(sendSweep(engine, queue.name, current.job.keyBusyUntil - engine.clock.now()));
   }
   if (promoted) work.push(wake(engine, queue, promoted));
   if (removed) work.push(deleteBlobs(engine, removed));
@@ -37,6 +36,11 @@ export async function changeJob(engine: Engine, queue: Queue, change: Change): P
   const outcome = await commit(engine, queue, change);
   if (outcome.changed) await followUp(engine, queue, outcome);
   return outcome;
+}
+
+/** Takes a job back if its lease has ended. */
+export function reclaimJob(engine: Engine, queue: Queue, job: Candidate): Promise<Outcome> {
+  return changeJob(engine, queue, { ...job, decide: (held, now) => interrupt(held, queue, now) });
 }
 
 /** Gives `deadLetterQueue` its copy of a dead job, once for each death. */

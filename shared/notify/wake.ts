@@ -48,6 +48,11 @@ export function sendTake(engine: Engine, queue: Queue, delayMs = 0): Promise<voi
   return sendWakeUp(engine, queue, { task: TAKE, queue: queue.name }, delayMs);
 }
 
+/** Has a queue swept once `delayMs` have passed. That is rounded up, since an early sweep finds nothing. */
+export function sendSweep(engine: Engine, queue: string, delayMs = 0): Promise<void> {
+  return sendWakeUp(engine, undefined, { task: "sweep", queue }, 1000 * Math.ceil(delayMs / 1000));
+}
+
 interface Call {
   queue: Queue;
   candidate: Candidate;

@@ -1,5 +1,5 @@
 /** A queue's limiter in storage: one row, changed under its ETag. */
-import { sleep } from "../base/clock.js";
+import { sleepUntil } from "../base/clock.js";
 import { stateOf, type Engine } from "../engine/engine.js";
 import { controlPartition } from "../model/ids.js";
 import {
@@ -13,6 +13,7 @@ import {
 } from "../model/limiter-rules.js";
 import type { Queue } from "../model/queue.js";
 import { editDocument, readDocument, type Address, type Edit } from "../records/documents.js";
+import { STALL_MS } from "../storage/store.js";
 
 function addressOf(queue: Queue): Address {
   return { partition: controlPartition(queue), key: "gate" };
@@ -115,17 +116,13 @@ export async function waitForStart(
     const tookMs = clock.now() - (reservations[0]?.madeAt ?? 0);
     const state = stateOf(engine, queue);
     state.leadMs = Math.max(tookMs, 0.9 * state.leadMs);
-    const startAt = Math.ceil(reservations.at(-1)?.startAt ?? 0);
-    while (startAt > clock.now()) await sleep(clock, startAt - clock.now());
+    await sleepUntil(clock, Math.ceil(reservations.at(-1)?.startAt ?? 0));
     if (isOnTime(queue, reservations, clock.now())) break;
     const missed: Reservation[] = reservations;
     reservations = await editLimiter(engine, queue, (before, now) => {
-      const again = reserveAgain(before, rate, missed, Math.min(tookMs, LONGEST_CALL_MS), now);
+      const again = reserveAgain(before, rate, missed, Math.min(tookMs, STALL_MS), now);
       return { value: again.limiter, result: again.reservations };
     });
   }
   return signal?.aborted ? undefined : reservations;
 }
-
-/** A storage call fails after this, so no write needs a longer lead. */
-const LONGEST_CALL_MS = 4000;

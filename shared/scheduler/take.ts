@@ -12,7 +12,7 @@ import { all } from "../base/tasks.js";
 import type { DueJob } from "../engine/due-jobs.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import { QueueState } from "../engine/queue-state.js";
-import { changeJob, followUp } from "../enqueue/follow-up.js";
+import { followUp, reclaimJob } from "../enqueue/follow-up.js";
 import { skipNewer } from "../model/format.js";
 import { isRunnable, payloadSize, type Candidate, type Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter-rules.js";
@@ -108,12 +108,8 @@ function readIndex(engine: Engine, queue: Queue, { due }: QueueState): Promise<n
 
 async function reclaimExpired(engine: Engine, queue: Queue): Promise<number> {
   const { jobs, nextAt } = await readDue(engine, queue, "running", JOBS_PER_SHARD);
-  await all(jobs.map(({ id }) => reclaim(engine, queue, { id }).catch(skipNewer)));
+  await all(jobs.map(({ id }) => reclaimJob(engine, queue, { id }).catch(skipNewer)));
   return nextAt;
-}
-
-function reclaim(engine: Engine, queue: Queue, job: Candidate): Promise<Outcome> {
-  return changeJob(engine, queue, { ...job, decide: (held, now) => interrupt(held, queue, now) });
 }
 
 /** For `catch`: a job of a newer format is left to the newer code. */
@@ -133,7 +129,8 @@ async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<C
     .filter((job) => !isDue(job))
     .map(async (job) => {
       job.known = await readJob(engine, queue, job.id).catch(skip(engine, queue, job));
-      if (interrupt(job.known?.job, queue, engine.clock.now())) await reclaim(engine, queue, job);
+      if (interrupt(job.known?.job, queue, engine.clock.now()))
+        await reclaimJob(engine, queue, job);
     });
   if (reads.length > 0) await all(reads);
   return jobs.filter((job): job is Chosen => isDue(job));
@@ -152,10 +149,11 @@ async function claimChosen(
   for (const { known } of chosen) {
     const weight = weightOf(queue, known.job);
     total += payloadSize(known.job);
-    if ((weights.length > 0 && total > maxBytes) || !holdMemory(engine, state, weight)) break;
+    if (weights.length > 0 && total > maxBytes) break;
+    state.waitsForMemory = !holdMemory(engine, state, weight);
+    if (state.waitsForMemory) break;
     weights.push(weight);
   }
-  state.waitsForMemory = weights.length < chosen.length;
 
   // Leases that end together share an index row.
   const leaseEnd = engine.clock.now() + Math.ceil(leaseSeconds * 1000);
@@ -164,7 +162,7 @@ async function claimChosen(
   let retryAt: number | undefined;
   try {
     if (isLimited(queue)) {
-      const more = state.waitsForMemory || !due.isEmpty;
+      const more = weights.length < chosen.length || !due.isEmpty;
       const grant = await askLimiter(engine, queue, { holders, more, leaseEnd });
       ({ reservations } = grant);
       retryAt = queue.kind === "pull" ? (grant.retryAt ?? grant.slotEndsAt) : grant.retryAt;

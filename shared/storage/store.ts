@@ -14,6 +14,9 @@ export interface Store {
   queue(name: string, connection?: string): MessageQueue;
 }
 
+/** A call fails once storage has been silent for this long. */
+export const STALL_MS = 4000;
+
 /** The app setting that names the store's own account. */
 export const DEFAULT_CONNECTION = "AzureWebJobsStorage";
 

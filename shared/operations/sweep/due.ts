@@ -1,11 +1,11 @@
 /** The sweep's work on index rows whose time has come. Each clears the rows that it handles. */
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
-import { changeJob, handOver } from "../../enqueue/follow-up.js";
+import { changeJob, handOver, reclaimJob } from "../../enqueue/follow-up.js";
 import { skipNewer } from "../../model/format.js";
 import type { Job, Snapshot } from "../../model/job.js";
 import type { Queue } from "../../model/queue.js";
-import { expire, freeKey, interrupt } from "../../model/transitions.js";
+import { expire, freeKey } from "../../model/transitions.js";
 import { REMOVE, type Change } from "../../records/commit.js";
 import { scanShards } from "../../records/indexes.js";
 import { idOf, rangeUntil, readJobs } from "../../records/rows.js";
@@ -40,9 +40,8 @@ async function forDueJobs(
 }
 
 export function reclaimLeases(engine: Engine, queue: Queue): Promise<Progress> {
-  const decide = (job: Job | undefined, now: number): Job | undefined => interrupt(job, queue, now);
   return forDueJobs(engine, queue, rangeUntil("running", engine.clock.now()), async (id, known) => {
-    return (await changeJob(engine, queue, { id, known, decide })).changed;
+    return (await reclaimJob(engine, queue, { id, known })).changed;
   });
 }
 

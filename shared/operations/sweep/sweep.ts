@@ -6,7 +6,7 @@ import { drainPoison } from "../../features/sources.js";
 import { skipNewer } from "../../model/format.js";
 import type { Log } from "../../model/host.js";
 import type { Queue } from "../../model/queue.js";
-import { sendWakeUp } from "../../notify/wake.js";
+import { sendSweep, sendWakeUp } from "../../notify/wake.js";
 import { recountLength } from "../../records/lengths.js";
 import { readQueue } from "../../records/queue-records.js";
 import { forEachQueue } from "../../records/queues.js";
@@ -47,7 +47,7 @@ export async function sweep(engine: Engine, log: Log): Promise<SweepReport> {
     const task =
       engine.clock.now() < deadline
         ? sweepQueue(engine, queue, report, deadline)
-        : sendWakeUp(engine, undefined, { task: "sweep", queue: queue.name });
+        : sendSweep(engine, queue.name);
     tasks.add(task.catch(skipNewer));
     await Promise.allSettled([task]);
   };
@@ -111,7 +111,7 @@ async function sweepQueue(
       return { count, more: count === LIMITS.messagesPerReceive };
     }),
   ]);
-  if (unfinished) await sendWakeUp(engine, undefined, { task: "sweep", queue: name });
+  if (unfinished) await sendSweep(engine, name);
 }
 
 async function collectGarbage(engine: Engine, deadline: number): Promise<void> {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { StorageError } from "../store.js";
+import { STALL_MS, StorageError } from "../store.js";
 import type { Endpoint, Service } from "./connection.js";
 import { describe, failureOf, isThrottled, isTransient } from "./failure.js";
 
@@ -22,7 +22,6 @@ interface Call {
 }
 
 const TICK_MS = 200;
-const STALL_MS = 4000;
 /** Azure may take 5 s over one page of a query, and a throttled call needs time for its last try. */
 const LONG_STALL_MS = 6000;
 /** The longest pause before each retry. */
