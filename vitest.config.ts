@@ -25,7 +25,7 @@ export default defineConfig({
           name: "built",
           include: ["test/**/*.test.ts"],
           exclude: FAST,
-          globalSetup: "test/support/build.ts",
+          globalSetup: ["test/support/build.ts", "test/support/shared-azurites.ts"],
         },
       },
     ],

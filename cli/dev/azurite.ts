@@ -17,6 +17,7 @@ export interface AzuriteOptions {
   /** The app whose own copy of Azurite is preferred to ours. */
   appDir?: string;
   args?: string[];
+  env?: NodeJS.ProcessEnv;
 }
 
 export interface Azurite {
@@ -38,7 +39,7 @@ export class AzuritePortBusy extends Error {}
 const SERVICES = ["blob", "queue", "table"] as const;
 
 /** The emulator's published account key, the same on every machine. */
-const ACCOUNT_KEY =
+export const ACCOUNT_KEY =
   "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
 
 /**
@@ -64,10 +65,10 @@ const preloadSource = (lock: string): string => `
   };
 `;
 
-export function connectionStringFor(ports: AzuritePorts): string {
-  const endpoint = (port: number): string => `http://127.0.0.1:${port}/devstoreaccount1`;
+export function connectionStringFor(ports: AzuritePorts, account = "devstoreaccount1"): string {
+  const endpoint = (port: number): string => `http://127.0.0.1:${port}/${account}`;
   return (
-    `DefaultEndpointsProtocol=http;AccountName=devstoreaccount1;AccountKey=${ACCOUNT_KEY};` +
+    `DefaultEndpointsProtocol=http;AccountName=${account};AccountKey=${ACCOUNT_KEY};` +
     `BlobEndpoint=${endpoint(ports.blob)};QueueEndpoint=${endpoint(ports.queue)};` +
     `TableEndpoint=${endpoint(ports.table)};`
   );
@@ -103,7 +104,12 @@ export async function launchAzurite(options: AzuriteOptions): Promise<Azurite> {
       ...(options.args ?? []),
     ],
     // In its own process group, a terminal's Ctrl-C cannot stop it while functions still write.
-    { detached: true, windowsHide: true, stdio: ["ignore", "pipe", "pipe", "ipc"] },
+    {
+      env: { ...process.env, ...options.env },
+      detached: true,
+      windowsHide: true,
+      stdio: ["ignore", "pipe", "pipe", "ipc"],
+    },
   );
 
   let output = "";

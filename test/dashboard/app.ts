@@ -1,4 +1,4 @@
-import { beforeAll } from "vitest";
+import { beforeAll, onTestFinished } from "vitest";
 import { FAST_POLLING, type Api } from "../support/api.js";
 import { fixture } from "../support/host.js";
 import { until } from "../support/wait.js";
@@ -33,9 +33,11 @@ export function useApp({ env = {}, args = [] as string[], retired = [] as string
     url: "",
     api: undefined as unknown as Api,
     output: () => host.output(),
+    /** It is deleted after the test, since each page that is opened reads every queue. */
     async pullQueue() {
       const name = `pull-${++queues}`;
       await app.api.put(`/manage/queues/${name}`, { kind: "pull" });
+      onTestFinished(async () => void (await app.api.delete(`/manage/queues/${name}?force=true`)));
       return name;
     },
     /** Makes a dead letter of the next job of a pull queue, and returns its id. */

@@ -4,7 +4,7 @@
  */
 import { Webhook } from "standardwebhooks";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { startAzurite } from "../support/azurite.js";
+import { openAccount } from "../support/account.js";
 import { startReceiver } from "../webhooks/receiver.js";
 import { LARGE, PARTS, PAYLOADS } from "./app.js";
 import { createAzureStore, createMemoryStore } from "./engine.js";
@@ -51,14 +51,14 @@ describe.each(["the memory store", "Azurite"])("storage of 0.1.0 in %s", (place)
 
   beforeAll(async () => {
     receiver = await startReceiver();
-    if (place === "Azurite") azurite = await startAzurite();
+    if (place === "Azurite") azurite = openAccount();
     const settings = { AzureWebJobsStorage: azurite?.connectionString };
     app = await openRecording(recording, ({ now }) =>
       azurite ? createAzureStore({ namespace: "quayside", settings }) : createMemoryStore({ now }),
     );
     ({ api } = app);
   });
-  afterAll(() => Promise.all([azurite?.stop(), receiver?.stop()]));
+  afterAll(() => Promise.all([azurite?.close(), receiver?.stop()]));
 
   const get = async (path: string) => (await api("GET", `/manage${path}`)).body;
   const post = async (path: string, body) => (await api("POST", `/manage${path}`, body)).body;

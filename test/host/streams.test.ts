@@ -2,7 +2,7 @@ import { gzipSync } from "node:zlib";
 import { sign } from "@octokit/webhooks-methods";
 import { beforeAll, expect, test } from "vitest";
 import { apiAt, FAST_POLLING, newNamespace } from "../support/api.js";
-import { startAzurite } from "../support/azurite.js";
+import { openAccount } from "../support/account.js";
 import { fixture, startHost } from "../support/host.js";
 
 const HOOK_SECRET = "a secret";
@@ -181,12 +181,12 @@ async function visit(storage: string, STREAMS: string) {
 
 let off, on;
 beforeAll(async () => {
-  const azurite = await startAzurite();
+  const azurite = openAccount();
   try {
     off = await visit(azurite.connectionString, "off");
     on = await visit(azurite.connectionString, "on");
   } finally {
-    await azurite.stop();
+    await azurite.close();
   }
 }, 600_000);
 

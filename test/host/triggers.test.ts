@@ -180,7 +180,10 @@ test("listeners ride out a storage that fails, resets or hangs, and stop on a 40
   });
   await once(proxy.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => proxy.close().closeAllConnections());
-  const storage = connectionStringFor({ ...azurite.ports, queue: proxy.address().port });
+  const storage = connectionStringFor(
+    { ...azurite.ports, queue: proxy.address().port },
+    azurite.name,
+  );
   const host = await startForTest({ storage });
 
   // A function that ends during the outage has its message deleted after it.

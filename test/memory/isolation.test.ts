@@ -1,10 +1,10 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { execFileSync } from "node:child_process";
 import { connect, createServer } from "node:net";
 import { describe, expect, it, vi } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import * as quayside from "../../shared/memory/index.js";
 import { memoryApp } from "../support/memory-app.js";
+import { runScript } from "../support/script.js";
 
 const { createMemoryQueue, createTestApp, defineQueue } = quayside;
 
@@ -126,12 +126,5 @@ it.for(["", "await null;"])("shows no job a store that another entered (%j)", (p
     await queue.sendMany([1, 2, 3, 4].map((data) => ({ data, orderKey: data > 2 ? "k" : undefined })));
     await app.drain();
     console.log((await app.list(queue, "done")).map((job) => job.result).sort().join());`;
-  const output = execFileSync(process.execPath, [
-    "--import",
-    "tsx",
-    "--input-type=module",
-    "-e",
-    script,
-  ]);
-  expect(String(output)).toBe("none1,none2,none3,none4\n");
+  expect(runScript(script)).toBe("none1,none2,none3,none4\n");
 });

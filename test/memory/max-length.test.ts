@@ -13,16 +13,13 @@ import { requireQueue } from "../../shared/records/queues.js";
 import { decodeJob, ownIndexKey } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
+import { seeded } from "../support/seeded.js";
 
 const range = (length) => Array.from({ length }, (_, i) => i);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const never = () => new Promise(() => {});
 const storesJobs = (method, [, operations]) =>
   method === "commit" && operations[0].key.startsWith("job|");
-
-function seeded(seed) {
-  return () => (seed = (Math.imul(seed + 1, 1664525) + 1013904223) >>> 0) / 2 ** 32;
-}
 
 /** Each call takes effect at some moment within 40 ms. */
 const slow = (clock, random) => async (_method, _args, call) => {
@@ -44,8 +41,8 @@ async function setUp(maxLength) {
       (...args) => (calls.push(method), around(method, args, () => table[method](...args))),
     ]);
     const store = { ...app.store, table: { ...table, ...Object.fromEntries(methods) } };
-    const { host } = app.engine;
-    const engine = createEngine({ app: app.engine.app, host, store, clock: app.clock });
+    const { host, random } = app.engine;
+    const engine = createEngine({ app: app.engine.app, host, store, clock: app.clock, random });
     const queue = { ...(await requireQueue(app.engine, "work")), ...settings };
     const submit = (count, item = {}, options = {}) => {
       const items = range(count).map((n) => requestOf({ data: n, ...item }));

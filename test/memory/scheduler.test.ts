@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { sleep } from "../../shared/base/clock.js";
 import { createTestApp, defineQueue } from "../../shared/memory/index.js";
-import { seeded } from "../storage/helpers.js";
+import { seeded } from "../support/seeded.js";
 import { mostInWindow } from "../support/downstream.js";
 import { memoryCluster } from "../support/memory-cluster.js";
 

@@ -1,9 +1,9 @@
-import { execFileSync } from "node:child_process";
 import { setTimeout as realSleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { decodeValue, encodeValue } from "../../shared/model/step-values.js";
+import { runScript } from "../support/script.js";
 import {
   createMemoryQueue,
   createTestApp,
@@ -126,14 +126,7 @@ describe("an attempt", () => {
       console.log((await createTestApp({ queues: [queue] }).run(queue, {})).errors[0].message);
       process.on("uncaughtException", (error) => console.log("uncaught", error.message));
       Promise.reject(new Error("elsewhere"));`;
-    const output = execFileSync(process.execPath, [
-      "--import",
-      "tsx",
-      "--input-type=module",
-      "-e",
-      script,
-    ]);
-    expect(String(output)).toBe('There is no queue named "mial".\nuncaught elsewhere\n');
+    expect(runScript(script)).toBe('There is no queue named "mial".\nuncaught elsewhere\n');
   });
 
   it("gives a memory queue's listeners the failure that nobody awaited", async () => {

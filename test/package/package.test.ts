@@ -10,7 +10,7 @@ import { publint } from "publint";
 import { glob } from "tinyglobby";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { apiAt } from "../support/api.js";
-import { startAzurite } from "../support/azurite.js";
+import { openAccount } from "../support/account.js";
 import { fixture, root, startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
 import { attempt, copyWithout, serve, sh } from "./helpers.js";
@@ -215,8 +215,8 @@ test("installed from git into an existing app, it leaves the app's own functions
   expect(await glob("**/@azure/functions/package.json", { cwd: dir })).toHaveLength(1);
 
   // As left by a plain trigger that Quayside takes over from.
-  const storage = await startAzurite();
-  onTestFinished(() => storage.stop());
+  const storage = openAccount();
+  onTestFinished(() => storage.close());
   const waiting = new QueueClient(storage.connectionString, "invoices");
   await waiting.create();
   await waiting.sendMessage(btoa('{"total":7}'));

@@ -7,16 +7,6 @@ const publish = (topic, query, data: unknown = {}, headers?) =>
   app.api.post(`/topics/${topic}?${new URLSearchParams(query)}`, data, headers);
 const reached = async (topic, routingKey) =>
   (await publish(topic, { routingKey, mandatory: "false" })).body.jobs.map(({ queue }) => queue);
-const queued = (names) =>
-  Promise.all(names.map(async (name) => (await app.api.counts(name)).queued));
-
-async function channels(topic, ...options) {
-  const names = [];
-  for (const option of options) names.push(await app.pullQueue(option));
-  for (const name of names) await app.bind(topic, name, "#");
-  return names;
-}
-
 it("joins bindings in code and at run time, with one copy for each queue", async () => {
   const name = await app.pullQueue();
   expect((await app.bind("shop", name, "order.paid", "*.paid", "注文.#")).status).toBe(201);
@@ -33,7 +23,7 @@ it("joins bindings in code and at run time, with one copy for each queue", async
 });
 
 it("replaces and removes a binding at once, but not one made in code", async () => {
-  const [name] = await channels("news", {});
+  const [name] = await app.channels("news", {});
   expect(await reached("news", "")).toEqual([name]);
   expect((await app.bind("news", name, "sport")).status).toBe(200);
   expect([await reached("news", "arts"), await reached("news", "sport")]).toEqual([[], [name]]);
@@ -42,7 +32,7 @@ it("replaces and removes a binding at once, but not one made in code", async () 
     200, 200,
   ]);
   expect(await reached("news", "sport")).toEqual([]);
-  expect(await queued([name])).toEqual([2]);
+  expect(await app.queued([name])).toEqual([2]);
   expect(problemOf(await unbind("github", "audit"))).toEqual([409, "queue_conflict"]);
 });
 
@@ -63,18 +53,18 @@ it("names what is wrong with a publish or a binding", async () => {
 });
 
 it("gives no queue a copy when one refuses", async () => {
-  const names = await channels("picky", {}, { maxLength: 1 });
+  const names = await app.channels("picky", {}, { maxLength: 1 });
   await app.bind("picky", "strict", "#");
   const invalid = await publish("picky", {}, { n: "one" });
   expect([invalid.status, invalid.body.detail]).toEqual([422, expect.stringContaining('"strict"')]);
   expect((await publish("picky", { key: "k" }, { n: 1 })).status).toBe(202);
   expect(problemOf(await publish("picky", { key: "k" }, { n: 2 }))).toEqual([422, "key_reused"]);
   expect(problemOf(await publish("picky", {}, { n: 3 }))).toEqual([429, "queue_full"]);
-  expect(await queued(names)).toEqual([1, 1]);
+  expect(await app.queued(names)).toEqual([1, 1]);
 });
 
 it("gives each queue its own copy of a payload too large for a row", async () => {
-  const [first, second] = await channels("large", {}, {});
+  const [first, second] = await app.channels("large", {}, {});
   const bytes = Buffer.alloc(200_000, Buffer.from([0, 255, 128]));
   await publish("large", {}, bytes);
   await app.api.delete(`/manage/queues/${first}?force=true`);

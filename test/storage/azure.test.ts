@@ -5,7 +5,7 @@ import { QueueServiceClient } from "@azure/storage-queue";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { readError, readTransaction } from "../../shared/storage/azure/table-wire.js";
 import { StorageError, type Store } from "../../shared/storage/store.js";
-import { startAzurite, type TestAzurite } from "../support/azurite.js";
+import { openAccount, type TestAccount } from "../support/account.js";
 import {
   type Fault,
   type ProxiedRequest,
@@ -23,9 +23,9 @@ import {
   sameBytes,
 } from "./helpers.js";
 
-let azurite: TestAzurite;
-beforeAll(async () => void (azurite = await startAzurite()));
-afterAll(() => azurite.stop());
+let azurite: TestAccount;
+beforeAll(() => void (azurite = openAccount()));
+afterAll(() => azurite.close());
 
 /** A store behind a proxy of its own. Its table, container and queue exist unless `fresh`. */
 async function setUp({ fresh = false, finished = onTestFinished } = {}) {

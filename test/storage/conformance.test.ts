@@ -2,12 +2,13 @@ import { afterAll, beforeAll, beforeEach, describe, expect, test, vi } from "vit
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { prefixRange, scan } from "../../shared/storage/scan.js";
 import { ConflictError, LIMITS, type Operation, type Store } from "../../shared/storage/store.js";
-import { startAzurite, type TestAzurite } from "../support/azurite.js";
-import { ALL, azureStore, bytes, insert, newNamespace, sameBytes, seeded } from "./helpers.js";
+import { openAccount, type TestAccount } from "../support/account.js";
+import { ALL, azureStore, bytes, insert, newNamespace, sameBytes } from "./helpers.js";
+import { seeded } from "../support/seeded.js";
 
-let azurite: TestAzurite;
-beforeAll(async () => void (azurite = await startAzurite()));
-afterAll(() => azurite.stop());
+let azurite: TestAccount;
+beforeAll(() => void (azurite = openAccount()));
+afterAll(() => azurite.close());
 
 const conflictIndex = (commit: Promise<unknown>) =>
   commit.then(

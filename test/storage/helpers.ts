@@ -43,7 +43,3 @@ export async function roundTrip(store: Store, queueName: string) {
   ];
 }
 export const ROUND_TRIP = ["row", 2, 3, "message"];
-
-/** Repeatable numbers in [0, 1). */
-export const seeded = (seed: number) => () =>
-  (seed = (seed * 48271 + 11) % 2147483647) / 2147483647;

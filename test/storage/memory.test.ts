@@ -2,7 +2,8 @@ import { expect, test } from "vitest";
 import { createManualClock } from "../../shared/base/manual-clock.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { scan } from "../../shared/storage/scan.js";
-import { ALL, insert, seeded } from "./helpers.js";
+import { ALL, insert } from "./helpers.js";
+import { seeded } from "../support/seeded.js";
 
 test("no caller shares bytes with the store", async () => {
   const { table, blobs } = createMemoryStore({ now: () => 0 });

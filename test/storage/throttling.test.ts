@@ -3,16 +3,16 @@ import { createEngine } from "../../shared/engine/engine.js";
 import { serverFor } from "../../shared/http/index.js";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { defineApp } from "../../shared/model/app.js";
-import { startAzurite, type TestAzurite } from "../support/azurite.js";
+import { openAccount, type TestAccount } from "../support/account.js";
 import { startFaultProxy } from "../support/fault-proxy.js";
 import { azureStore } from "./helpers.js";
 
 const host = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, development: false };
 const items = Array.from({ length: 300 }, (_, data) => ({ data, key: `k${data}` }));
 
-let azurite: TestAzurite;
-beforeAll(async () => void (azurite = await startAzurite()));
-afterAll(() => azurite.stop());
+let azurite: TestAccount;
+beforeAll(() => void (azurite = openAccount()));
+afterAll(() => azurite.close());
 
 async function setUp({ onTestFinished }) {
   const proxy = await startFaultProxy(azurite);

@@ -6,6 +6,7 @@ import { type AzuritePorts, FREE_PORTS, launchAzurite } from "../../cli/dev/azur
 export interface TestAzuriteOptions {
   /** More arguments for Azurite. */
   args?: string[];
+  env?: Record<string, string>;
   /** With `ports`, restarts an earlier Azurite. A directory given here outlives `stop`. */
   dataDir?: string;
   ports?: AzuritePorts;
@@ -20,6 +21,7 @@ export async function startAzurite(options: TestAzuriteOptions = {}) {
     dataDir,
     ports: options.ports ?? FREE_PORTS,
     args: options.args,
+    env: options.env,
   });
   return {
     connectionString: azurite.connectionString,
@@ -30,4 +32,10 @@ export async function startAzurite(options: TestAzuriteOptions = {}) {
       if (!options.dataDir) await rm(dataDir, { recursive: true, force: true });
     },
   };
+}
+
+/** As `startAzurite`, for data that need not outlast it. */
+export function startUnsavedAzurite({ env, ...options }: TestAzuriteOptions = {}) {
+  const preload = `--require ${JSON.stringify(path.join(import.meta.dirname, "unsaved.cjs"))}`;
+  return startAzurite({ ...options, env: { ...env, NODE_OPTIONS: preload } });
 }

@@ -9,6 +9,7 @@ import { defineApp } from "../../shared/model/app.js";
 import { wakeQueueName } from "../../shared/notify/wake.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { apiAt } from "./api.js";
+import { seeded } from "./seeded.js";
 
 export const ORIGIN = "http://127.0.0.1";
 const HOST = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, development: false };
@@ -21,6 +22,8 @@ const HOST = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, d
 export function memoryApp(options, start = "2031-03-01T00:00:00Z", random?: () => number) {
   const clock = createManualClock(Date.parse(start));
   const store = createMemoryStore({ now: clock.now, random });
+  /** What the instances draw from. It is seeded, so that a test takes the same course each time. */
+  const chance = seeded(1);
   const logs: string[] = [];
   const log = { log: (line) => logs.push(line), warn: (line) => logs.push(line) };
 
@@ -69,7 +72,7 @@ export function memoryApp(options, start = "2031-03-01T00:00:00Z", random?: () =
     /** Another instance on the same storage, which runs the same code unless `code` is given. */
     addInstance(code?) {
       const definitions = code ? defineApp(code, HOST) : app.engine.app;
-      const engine = createEngine({ app: definitions, host: HOST, store, clock });
+      const engine = createEngine({ app: definitions, host: HOST, store, clock, random: chance });
       return { engine, ...routesOf(() => engine) };
     },
     /** Lets time pass while the host polls its queues, five times a second. */

@@ -56,8 +56,15 @@ export function memoryCluster(
       blobs: slow(store.blobs),
       queue: (name) => slow(store.queue(name)),
     };
-    const { app: definitions, host } = app.engine;
-    const engine = createEngine({ app: definitions, host, store: slowStore, clock: own, webhooks });
+    const { app: definitions, host, random } = app.engine;
+    const engine = createEngine({
+      app: definitions,
+      host,
+      store: slowStore,
+      clock: own,
+      webhooks,
+      random,
+    });
     return Object.assign(instance, { engine, clock: own });
   }
 

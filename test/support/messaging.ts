@@ -13,6 +13,15 @@ export function messagingCalls(apiOf: (instance: number) => Api) {
     },
     bind: (topic, queue, ...patterns) =>
       apiOf(0).put(`/manage/topics/${topic}/bindings/${queue}`, { patterns }),
+    /** Declares a pull queue for each of `options`, bound to all of the topic. */
+    async channels(topic, ...options) {
+      const queues = [];
+      for (const option of options) queues.push(await calls.pullQueue(option));
+      for (const name of queues) await calls.bind(topic, name, "#");
+      return queues;
+    },
+    queued: (queues) =>
+      Promise.all(queues.map(async (name) => (await apiOf(0).counts(name)).queued)),
     send: (queue, data: unknown = {}, query = "") =>
       apiOf(0).post(`/queues/${queue}/jobs${query}`, data),
     consume: (queue, verb, body = {}, instance = 0) =>

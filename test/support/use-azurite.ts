@@ -3,21 +3,20 @@ import os from "node:os";
 import path from "node:path";
 import tls from "node:tls";
 import { afterAll, beforeAll, vi } from "vitest";
+import { openAccount, type TestAccount } from "./account.js";
 import { apiAt } from "./api.js";
-import { startAzurite } from "./azurite.js";
+import { startUnsavedAzurite } from "./azurite.js";
 import { type FaultProxy, startFaultProxy } from "./fault-proxy.js";
 import { startHost, type TestHost, type TestHostOptions } from "./host.js";
 
-const UNSAVED = path.join(import.meta.dirname, "unsaved.cjs");
-
 /**
- * One Azurite for the tests of a file or a suite. It and the hosts that it starts end with those
+ * A storage account for the tests of a file or a suite. The hosts that it starts end with those
  * tests. With `proxied`, the hosts reach it through `proxy`. Its fields are set in a `beforeAll`.
  */
-export function useAzurite({ proxied = false, args = [] as string[] } = {}) {
+export function useAzurite({ proxied = false, open = async () => openAccount() } = {}) {
   const hosts: TestHost[] = [];
   const azurite = {
-    ...({} as Awaited<ReturnType<typeof startAzurite>> & { proxy: FaultProxy }),
+    ...({} as TestAccount & { proxy: FaultProxy }),
     async startHost(options: TestHostOptions) {
       const { connectionString } = azurite.proxy ?? azurite;
       const host = await startHost({ storage: connectionString, ...options });
@@ -26,14 +25,13 @@ export function useAzurite({ proxied = false, args = [] as string[] } = {}) {
     },
   };
   beforeAll(async () => {
-    vi.stubEnv("NODE_OPTIONS", `--require ${JSON.stringify(UNSAVED)}`);
-    Object.assign(azurite, await startAzurite({ args }).finally(() => vi.unstubAllEnvs()));
+    Object.assign(azurite, await open());
     if (proxied) azurite.proxy = await startFaultProxy(azurite);
   });
   afterAll(async () => {
     await Promise.all(hosts.map((host) => host.kill()));
     await azurite.proxy?.stop();
-    await azurite.stop?.();
+    await azurite.close?.();
   });
   return azurite;
 }
@@ -58,7 +56,11 @@ export function useAzuriteByIdentity() {
     );
     return () => rm(folder, { recursive: true });
   });
-  return useAzurite({ args });
+  async function open() {
+    const { stop, ...azurite } = await startUnsavedAzurite({ args });
+    return { ...azurite, name: "devstoreaccount1", close: stop };
+  }
+  return useAzurite({ open });
 }
 
 /** A token for that Azurite, which checks a token's claims and not its signature. */

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 export interface UntilOptions {
   /** Milliseconds; default 60,000. */
   timeout?: number;
-  /** Milliseconds between tries; default 50. */
+  /** The least milliseconds between tries; default 50. */
   interval?: number;
 }
 
@@ -17,6 +17,7 @@ export async function until<T>(
   const deadline = Date.now() + timeout;
   for (;;) {
     let cause: unknown;
+    const startedAt = Date.now();
     try {
       const value = await check();
       if (value) return value as Truthy<T>;
@@ -26,6 +27,7 @@ export async function until<T>(
     if (Date.now() >= deadline) {
       throw new Error(`Still not true after ${timeout} ms: ${check.toString()}`, { cause });
     }
-    await sleep(interval);
+    // A check such as a queue's counts takes a hundred requests, and must leave time for the work.
+    await sleep(Math.max(interval, Math.min(3 * (Date.now() - startedAt), 2000)));
   }
 }

@@ -1,11 +1,13 @@
 import { expect, test } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { sendMany } from "../../shared/app/send.js";
+import { sleep } from "../../shared/base/clock.js";
 import { receive } from "../../shared/execution/pull/receive.js";
 import { finishJob } from "../../shared/execution/pull/settle.js";
 import { manageJobs } from "../../shared/operations/manage.js";
 import { queueStatus } from "../../shared/operations/status.js";
 import { requireQueue } from "../../shared/records/queues.js";
+import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
 
 /** A queue whose jobs start only when the test takes them. */
@@ -60,4 +62,28 @@ test("oldestQueuedSeconds counts the wait behind an order key, as its line moves
     seen.push(await oldest());
   }
   expect(seen).toEqual([600, 600, 600, 100, 100]);
+});
+
+test("the next job of an order key is sent on when its scheduler meets a storage failure", async () => {
+  const started = [];
+  async function handler({ data }) {
+    started.push(data);
+    await sleep(app.clock, 5000);
+  }
+  const work = defineQueue({ name: "work", handler });
+  const app = memoryApp({ queues: [work] });
+  await work.sendMany([1, 2].map((data) => ({ data, orderKey: "k" })));
+  await app.advance(4);
+  const { table } = app.store;
+  const { get } = table;
+  table.get = (partition, key) => {
+    if (key !== "queue|work") return get(partition, key);
+    table.get = get;
+    return Promise.reject(new StorageError("Storage is down."));
+  };
+  await app.advance(4);
+  expect([started, app.logs]).toEqual([
+    [1, 2],
+    expect.arrayContaining([expect.stringMatching(/down/)]),
+  ]);
 });

@@ -1,7 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { sign } from "@octokit/webhooks-methods";
 import { apiAt, FAST_POLLING, type Api } from "../support/api.js";
-import { startAzurite } from "../support/azurite.js";
+import { openAccount } from "../support/account.js";
 import { fixture, startHost } from "../support/host.js";
 
 export const newSecret = () => `whsec_${randomBytes(32).toString("base64")}`;
@@ -17,14 +17,14 @@ export type WebhookApp = Awaited<ReturnType<typeof startApp>>;
 
 /** The fixture app on its own Azurite. With `key`, `api` sends it and `anonymous` does not. */
 export async function startApp({ key = "", env = {} } = {}) {
-  const azurite = await startAzurite();
+  const azurite = openAccount();
   const host = await startHost({
     app: fixture("webhooks"),
     storage: azurite.connectionString,
     env: { ...FAST_POLLING, ...SECRETS, QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true", ...env },
     args: key ? ["--key", `host=${key}`] : [],
   }).catch(async (error) => {
-    await azurite.stop();
+    await azurite.close();
     throw error;
   });
   return {
@@ -34,7 +34,7 @@ export async function startApp({ key = "", env = {} } = {}) {
     anonymous: apiAt(host.url),
     async stop() {
       await host.kill();
-      await azurite.stop();
+      await azurite.close();
     },
   };
 }

@@ -202,9 +202,10 @@ describe.concurrent("another function of the app", () => {
 
 test("slow jobs of one batch spread across instances, and wait at no cost", async () => {
   const { gate, open } = rig.gate();
+  // These are more than one host takes messages, even if each job comes to have its own.
   const ids = await rig.submitAll(
     "narrow",
-    times(32, () => ({ do: "wait", gate })),
+    times(48, () => ({ do: "wait", gate })),
   );
   const starts = () =>
     rig.journal().filter(({ queue, event }) => queue === "narrow" && event === "start");
@@ -213,5 +214,5 @@ test("slow jobs of one batch spread across instances, and wait at no cost", asyn
   expect(new Set(starts().map(({ pid }) => pid)).size).toBe(2);
   open();
   const jobs = await Promise.all(ids.map((id) => rig.api.ended("narrow", id)));
-  expect(jobs).toMatchObject(times(32, () => ({ state: "done", attempt: 1 })));
+  expect(jobs).toMatchObject(times(48, () => ({ state: "done", attempt: 1 })));
 });

@@ -1,11 +1,11 @@
 import { afterAll, beforeAll } from "vitest";
-import { startAzurite, type TestAzurite } from "../../support/azurite.js";
+import { openAccount, type TestAccount } from "../../support/account.js";
 import { startDownstream, type Downstream, type Instance } from "../../support/downstream.js";
 import { until } from "../../support/wait.js";
 
 /** Several instances of one app on one Azurite, for the tests of a file. */
 export function useCluster(size: number, app: object) {
-  let azurite: TestAzurite;
+  let azurite: TestAccount;
   const cluster = {
     instances: [] as Instance[],
     downstream: undefined as unknown as Downstream,
@@ -50,13 +50,14 @@ export function useCluster(size: number, app: object) {
   };
   let turn = 0;
   beforeAll(async () => {
-    [azurite, cluster.downstream] = await Promise.all([startAzurite(), startDownstream()]);
+    azurite = openAccount();
+    cluster.downstream = await startDownstream();
     await Promise.all(Array.from({ length: size }, cluster.add));
   });
   afterAll(async () => {
     await Promise.all(cluster.instances.map((instance) => instance.kill()));
     cluster.downstream.stop();
-    await azurite.stop();
+    await azurite.close();
   });
   return cluster;
 }

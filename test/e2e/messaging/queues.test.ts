@@ -125,21 +125,11 @@ describe("receive", () => {
 describe("a publish", () => {
   const publish = (topic, query, data: unknown = {}, headers?) =>
     app.api.post(`/topics/${topic}?${new URLSearchParams(query)}`, data, headers);
-  const queued = (names) =>
-    Promise.all(names.map(async (name) => (await app.api.counts(name)).queued));
-
-  async function channels(topic, ...options) {
-    const names = [];
-    for (const option of options) names.push(await app.pullQueue(option));
-    for (const name of names) await app.bind(topic, name, "#");
-    return names;
-  }
-
   it.each(["503", "drop"] as const)(
     "completes a fan-out that a storage fault (%s) cut short",
     async (fault) => {
       const topic = `broken-${fault}`;
-      const names = await channels(topic, {}, {}, {});
+      const names = await app.channels(topic, {}, {}, {});
       let writing = false;
       // From its first write on, every request about the second queue fails.
       app.proxy.rule = ({ operation, url, body }) => {
@@ -150,16 +140,16 @@ describe("a publish", () => {
       const failed = await publish(topic, { key: "k" });
       expect(problemOf(failed)).toEqual([503, "storage_unavailable"]);
       app.proxy.rule = () => "pass";
-      expect(await queued(names)).toEqual([1, fault === "drop" ? 1 : 0, 1]);
+      expect(await app.queued(names)).toEqual([1, fault === "drop" ? 1 : 0, 1]);
 
       const { jobs } = (await publish(topic, { key: "k" })).body;
       expect(jobs.filter(({ duplicate }) => !duplicate)).toHaveLength(fault === "drop" ? 0 : 1);
-      expect(await queued(names)).toEqual([1, 1, 1]);
+      expect(await app.queued(names)).toEqual([1, 1, 1]);
     },
   );
 
   it("is not refused because one of its queues is being deleted", async () => {
-    const [stays, goes] = await channels("busy", {}, {});
+    const [stays, goes] = await app.channels("busy", {}, {});
     const removal = app.api.delete(`/manage/queues/${goes}?force=true`);
     await until(async () => (await app.send(goes)).status !== 202);
     // A delete that outlasts the publish's patience is a 503, which publishers repeat.

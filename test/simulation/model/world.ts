@@ -1,3 +1,4 @@
+import { seeded } from "../../support/seeded.js";
 import { createManualClock, createMemoryStore, settle, sleep } from "../engine.js";
 import { FAULTY_MS, type Fault } from "../plan.js";
 import type { Schedule } from "../scenarios.js";
@@ -7,16 +8,6 @@ export const START = Date.UTC(2030, 0, 1);
 
 /** Far more than any schedule needs, so reaching it means a loop. */
 const MOST_STEPS = 100_000;
-
-/** A Weyl sequence through MurmurHash3's finaliser: no value repeats within 2^32 draws. */
-function seeded(state: number) {
-  return () => {
-    let bits = (state = (state + 0x9e3779b9) | 0);
-    bits = Math.imul(bits ^ (bits >>> 16), 0x85ebca6b);
-    bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
-    return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32;
-  };
-}
 
 /** The true time, the storage account, and the only source of chance in one schedule. */
 export class World {
