@@ -4,7 +4,8 @@
  */
 import { z } from "zod";
 import { PROBLEMS } from "../base/errors.js";
-import { RateLimit } from "./settings.js";
+import { PRIORITIES } from "./lanes.js";
+import { RateLimit, SomeLimits } from "./settings.js";
 
 /** The type that `z.object` returns would lose the fields' comments in the published declarations. */
 function object<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape> {
@@ -30,6 +31,18 @@ export const Reason = z.enum([
   "expired",
 ]);
 
+export type Priority = z.infer<typeof Priority>;
+export const Priority = z.enum(PRIORITIES);
+
+export interface Debounce {
+  /** Sends with this key become one job, with the last payload, until that job starts. */
+  key: string;
+  /** How long the key must be quiet before the job runs. */
+  seconds: number;
+  /** The job is due this long after the first send at the latest. Default: ten times `seconds`. */
+  maxSeconds?: number;
+}
+
 /** When and among which others a job runs. */
 export interface JobOptions {
   /** A second send with this key is a duplicate. The client's default is a random one. */
@@ -43,6 +56,12 @@ export interface JobOptions {
   group?: string;
   /** A job that has not started by then is cancelled. */
   expiresAt?: Date | string;
+  /** Among the due jobs that wait, a higher one starts first. Default: `normal`. */
+  priority?: Priority;
+  /** Tenants take turns, and each has its own keys, order keys and debounce keys. */
+  tenant?: string;
+  /** It cannot be given with a `key`, `orderKey`, `delay` or `runAt`. */
+  debounce?: Debounce;
 }
 
 export type JobError = z.infer<typeof JobError>;
@@ -74,6 +93,9 @@ export const JobStatus = object({
   /** The dead job that holds up this job's order key. */
   blockedBy: text.optional(),
   group: text.optional(),
+  priority: Priority,
+  tenant: text.optional(),
+  debounceKey: text.optional(),
   progress: z.unknown().optional(),
   result: z.unknown().optional(),
   /** Why a done job has no `result`: what its handler returned could not be stored as JSON. */
@@ -131,6 +153,8 @@ export const PeekedJob = object({
   contentType: text,
   bodyBase64: text,
   key: text.optional(),
+  priority: Priority,
+  tenant: text.optional(),
   routingKey: text.optional(),
   headers: headers.optional(),
 });
@@ -155,6 +179,13 @@ export const Counts = object({
 
 export type Rate = z.infer<typeof RateLimit>;
 
+export interface Limits {
+  /** The most jobs running at once, across all instances. */
+  concurrency?: number;
+  /** The most jobs started in a period, across all instances. */
+  rate?: Rate;
+}
+
 export type QueueSettings = z.infer<typeof QueueSettings>;
 export const QueueSettings = object({
   name: text,
@@ -165,6 +196,9 @@ export const QueueSettings = object({
   paused: z.boolean(),
   concurrency: count.optional(),
   rate: RateLimit.optional(),
+  perTenant: SomeLimits.optional(),
+  /** The name of the limit that it shares with other queues. */
+  sharedLimit: text.optional(),
   attempts: count,
   timeoutSeconds: z.number(),
   leaseSeconds: z.number(),
@@ -204,6 +238,31 @@ export type Activity = z.infer<typeof Activity>;
 export const Activity = object({
   stepSeconds: count,
   points: z.array(object({ at: time, done: count, failed: count, dead: count })),
+});
+
+/** The tenants with the most unfinished jobs. The jobs without a tenant have an entry without one. */
+export type Tenants = z.infer<typeof Tenants>;
+export const Tenants = object({
+  tenants: z.array(object({ tenant: text.optional(), queued: count, running: count })),
+  /** Whether some unfinished jobs are in none of the counts. */
+  partial: z.boolean(),
+  asOf: time,
+});
+
+export type LimitStatus = z.infer<typeof LimitStatus>;
+export const LimitStatus = object({
+  name: text,
+  /** Stands for `concurrency` and `rate`. Send it as `If-Match` with a change. */
+  etag: text,
+  concurrency: count.optional(),
+  rate: RateLimit.optional(),
+  /** Under `concurrency`, the slots in use. */
+  running: count.optional(),
+  /** Under `rate`, about how many jobs started in the last `perSeconds`. */
+  started: count.optional(),
+  /** The queues that share it, and those of them that have jobs waiting for it. */
+  queues: z.array(text),
+  waiting: z.array(text),
 });
 
 export type GroupStatus = z.infer<typeof GroupStatus>;

@@ -26,6 +26,15 @@ export const LeaseSeconds = z.number().min(0.1).max(43_200);
 export const Concurrency = z.int().min(1).max(MAX.concurrency);
 export const RateLimit = z.strictObject({ limit: z.int().min(1), perSeconds: Seconds.positive() });
 
+const Limits = z.strictObject({ concurrency: Concurrency.optional(), rate: RateLimit.optional() });
+
+function limitsSomething<T extends z.ZodType<z.infer<typeof Limits>>>(schema: T): T {
+  return schema.refine((set) => set.concurrency ?? set.rate, "needs a concurrency, a rate or both");
+}
+
+export const SomeLimits = limitsSomething(Limits);
+export const SharedLimit = limitsSomething(Limits.extend({ name: PlainName }));
+
 export const CommonSettings = z.strictObject({
   attempts: z.int().min(1).optional(),
   interruptions: z.int().min(1).optional(),
@@ -37,6 +46,8 @@ export const CommonSettings = z.strictObject({
   maxLength: z.int().min(1).max(1_000_000).optional(),
   concurrency: Concurrency.optional(),
   rate: RateLimit.optional(),
+  perTenant: SomeLimits.optional(),
+  sharedLimit: PlainName.optional(),
   workers: z.int().min(1).optional(),
 });
 
@@ -63,11 +74,18 @@ export const Declaration = z.discriminatedUnion("kind", [
 ]);
 export type Declaration = z.infer<typeof Declaration>;
 
-/** What an operator may change while the app runs. `null` returns to the queue's own value. */
-export const Overrides = z.strictObject({
-  paused: z.boolean().nullable().optional(),
+/** What an operator may change in a limit while the app runs. `null` returns to its own value. */
+export const LimitOverrides = z.strictObject({
   concurrency: Concurrency.nullable().optional(),
   rate: RateLimit.nullable().optional(),
+});
+export type LimitOverrides = z.infer<typeof LimitOverrides>;
+
+/** The same for a queue. */
+export const Overrides = LimitOverrides.extend({
+  paused: z.boolean().nullable().optional(),
+  /** Takes the place of the queue's whole `perTenant`. */
+  perTenant: SomeLimits.nullable().optional(),
   /** For a retired queue only. With `null`, nothing is removed. */
   retentionSeconds: Seconds.nullable().optional(),
 });
