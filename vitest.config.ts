@@ -4,7 +4,7 @@ import { defineConfig } from "vitest/config";
 /** The quick tests that need no build, emulator or browser. */
 const FAST = [
   "test/{unit,routes}/**/*.test.ts",
-  "test/memory/!(package|large-bodies|scheduler).test.ts",
+  "test/memory/!(package|large-bodies|scheduler|turns).test.ts",
   "test/simulation/{regressions,sample}.test.ts",
   "test/storage/{limits,manual-clock,memory,requests}.test.ts",
   "test/{client/transport,host/log,host/rules,webhooks/rules}.test.ts",

@@ -4,12 +4,22 @@ import { processWide } from "../base/process-wide.js";
 import type { Json, Received } from "../base/value-types.js";
 import type { Engine } from "../engine/engine.js";
 import type { QueueDefinition, QueueOptions } from "../model/definition.js";
-import { aFunction, CommonSettings, QueueName, Seconds } from "../model/settings.js";
+import {
+  aFunction,
+  CommonSettings,
+  PlainName,
+  QueueName,
+  Seconds,
+  SharedLimit,
+} from "../model/settings.js";
 import { send, sendMany } from "./send.js";
 
 const Options = CommonSettings.extend({
   name: QueueName,
   handler: aFunction(),
+  sharedLimit: z
+    .union([PlainName, SharedLimit], "must come from defineLimit(), or name one")
+    .optional(),
   example: z.unknown().optional(),
   schema: z
     .custom((value) => Object(value) === value && "~standard" in (value as object), {

@@ -8,13 +8,13 @@ import { runJobs, runParked, SHORT_WAIT_MS } from "../execution/runner.js";
 import { runSchedules } from "../features/schedules.js";
 import { keepUnreadable } from "../features/sources.js";
 import type { HostMessage, Log } from "../model/host.js";
-import { isRunnable } from "../model/job.js";
+import { isRunnable, type Candidate } from "../model/job.js";
 import { decodeWakeUp, TAKE, unpackEntry, type WakeUp } from "../model/messages.js";
-import { parksJobs } from "../model/queue.js";
-import { sendPack, wakeQueueName } from "../notify/wake.js";
+import { parksJobs, type Queue } from "../model/queue.js";
+import { sendPack, wake, wakeQueueName } from "../notify/wake.js";
 import { continueSweep } from "../operations/sweep/sweep.js";
 import { findQueue, readQueue } from "../records/queue-records.js";
-import { readJob } from "../records/rows.js";
+import { readJob, readJobs } from "../records/rows.js";
 import { wakeParked } from "../scheduler/wake-parked.js";
 
 /** How long a message that cannot be handled now stays away. */
@@ -84,12 +84,27 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
   if (at - engine.clock.now() <= SHORT_WAIT_MS) {
     await sleepUntil(engine.clock, at);
-    return runJobs(invocation, queue, pack);
+    const isDebounced = (i: number): boolean => wakeUp.jobs[i]?.debounced === true;
+    const due = await all(
+      pack.map(async (job, i) => (isDebounced(i) ? unlessPutOff(engine, queue, job) : job)),
+    );
+    return runJobs(invocation, queue, due.flat());
   }
   // A message can be delayed by a week at most. The jobs that still wait are sent on.
   const rows = await all(pack.map(({ id }) => readJob(engine, queue, id)));
   const waiting = rows.flatMap((known) =>
-    known && isRunnable(known.job) && known.job.runAt <= at ? { id: known.job.id, known } : [],
+    known && isRunnable(known.job) && (known.job.runAt <= at || known.job.debounce)
+      ? { id: known.job.id, known }
+      : [],
   );
   if (waiting.length > 0) await sendPack(engine, queue, waiting, at);
+}
+
+/** The sends that put a debounced job off make no wake-up, so its one wake-up follows it to its new time. */
+async function unlessPutOff(engine: Engine, queue: Queue, { id }: Candidate): Promise<Candidate[]> {
+  const [known] = await readJobs(engine, queue, [id]);
+  if (!isRunnable(known?.job)) return [];
+  if (known.job.runAt <= engine.clock.now()) return [{ id, known }];
+  await wake(engine, queue, { id, known });
+  return [];
 }

@@ -13,6 +13,7 @@ export const PROBLEMS = {
   unknown_queue: [404, "Unknown queue"],
   unknown_job: [404, "Unknown job"],
   unknown_topic: [404, "Unknown topic"],
+  unknown_limit: [404, "Unknown limit"],
   method_not_allowed: [405, "Method not allowed"],
   job_cancelled: [409, "The job was cancelled"],
   job_finished: [409, "The job has finished"],

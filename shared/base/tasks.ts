@@ -27,7 +27,9 @@ export class Tasks {
 }
 
 /** As `Promise.all`, but leaves nothing running when it throws. */
-export async function all<T>(promises: Promise<T>[]): Promise<T[]> {
+export async function all<T extends readonly Promise<unknown>[] | []>(
+  promises: T,
+): Promise<{ -readonly [I in keyof T]: Awaited<T[I]> }> {
   await Promise.allSettled(promises);
   return Promise.all(promises);
 }

@@ -1,5 +1,5 @@
 import { PACK_JOBS } from "../base/limits.js";
-import type { Reservation } from "../model/limiter-rules.js";
+import type { Reservation } from "../model/limiter.js";
 import { DueJobs } from "./due-jobs.js";
 
 /** How long the state of a queue that this instance does not use is kept. */
@@ -13,10 +13,14 @@ export class QueueState {
   keylessCount: number;
   /** The `runAt` that this instance last gave a new job, and how many jobs have had it. */
   readonly lastRunAt = { at: 0, jobs: 0 };
+  /** Rises with each job that has a lane, and keeps the jobs of one millisecond in order. */
+  readonly lastPlace = { at: 0, place: 0 };
   /** The ids left in the shared index rows that this instance wrote, by each row's prefix. */
   readonly sharedRows = new Map<string, string[]>();
 
-  readonly due = new DueJobs();
+  readonly due: DueJobs;
+  /** When a job last got its turn here. */
+  startedAt = -Infinity;
   /** The jobs from their claim until their outcome is stored, and how many have an order key. */
   activeJobs = 0;
   orderedJobs = 0;
@@ -37,8 +41,10 @@ export class QueueState {
   nextAsk = 1;
   /** Whether a message has asked this instance to be the one that waits for the rate. */
   takesOver = false;
-  /** Whether the limiter names this instance as that one. */
-  waitsForRate = false;
+  /** Whether the limiter names this instance as that one, or a shared limit keeps a place for the queue. */
+  isAwaited = false;
+  /** The other queues of the shared limit that this instance has yet to wake. */
+  readonly calls = new Set<string>();
 
   /** The scheduler's loop, while it runs. `invocation` is the one that it runs under. */
   loop: { invocation: object; ended: Promise<void> } | undefined;
@@ -56,6 +62,7 @@ export class QueueState {
     readonly name: string,
     readonly id: string,
   ) {
+    this.due = new DueJobs(id);
     this.keylessCount = PACK_JOBS * parseInt(id.charAt(0), 16);
   }
 

@@ -1,6 +1,6 @@
 import { MAX } from "../base/limits.js";
 import type { QueueOptions } from "../model/definition.js";
-import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
+import { hasLimits, storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import type { Engine } from "./engine.js";
 
 const DEFAULT_TIMEOUT_SECONDS = 240;
@@ -18,8 +18,14 @@ export function resolveQueue(
     declaration ??
     (record.retired ? { retentionSeconds: Infinity, ...record.lastSettings } : undefined);
   if (!options) return undefined;
-  const concurrency = overrides.concurrency ?? options.concurrency;
-  const rate = overrides.rate ?? options.rate;
+  const shared = options.sharedLimit;
+  const limits = {
+    concurrency: overrides.concurrency ?? options.concurrency,
+    rate: overrides.rate ?? options.rate,
+    perTenant: overrides.perTenant ?? options.perTenant,
+    sharedLimit:
+      typeof shared === "string" ? (engine.app.limits.get(shared) ?? record.lastLimit) : shared,
+  };
   const kind = defined ? "code" : (declaration?.kind ?? "retired");
   const queue: Queue = {
     name,
@@ -40,9 +46,8 @@ export function resolveQueue(
     deadLetterQueue: options.deadLetterQueue,
     maxLength: options.maxLength,
     paused: overrides.paused ?? false,
-    concurrency,
-    rate,
-    workers: options.workers ?? (concurrency || rate ? 256 : 64),
+    ...limits,
+    workers: options.workers ?? (hasLimits(limits) ? 256 : 64),
     retrySeconds: (failures) =>
       chosenBackoff(options.backoffSeconds, failures) ??
       Math.min(3600, 2 ** failures * (0.8 + 0.4 * engine.random())),

@@ -11,6 +11,7 @@
  * keep out waits for them to be dropped, and counts again.
  */
 import type { Ticket } from "../base/batches.js";
+import { Refusal } from "../base/errors.js";
 import { token, type Engine } from "../engine/engine.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
@@ -67,6 +68,13 @@ function addressOf(queue: Queue): Address {
 
 /** Emitted on `engine.changes` when this instance drops a hold. */
 const dropTopic = (queue: Queue): string => `holds ${queue.storageName}`;
+
+export function queueFull({ name, maxLength }: Queue): Refusal {
+  return new Refusal(
+    "queue_full",
+    `The queue "${name}" holds its maxLength of ${maxLength} unfinished jobs.`,
+  );
+}
 
 /** Asks for capacity for `jobs` new jobs. Submits that ask at the same time share one hold. */
 export function reserveCapacity(engine: Engine, queue: Queue, jobs: number): Promise<Capacity> {

@@ -5,6 +5,7 @@ import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { ownKeys } from "../model/ids.js";
 import { isRunnable, type Candidate, type Snapshot } from "../model/job.js";
+import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { interrupt } from "../model/transitions.js";
 import { sendSweep, wake } from "../notify/wake.js";
@@ -63,6 +64,7 @@ export async function handOver(
     });
     const jobRequest = {
       payload: payload ?? { bytes: new Uint8Array(), contentType: BYTES_TYPE },
+      options: { priority: priorityOf(job), tenant: job.tenant },
       ownKey: ownKeys.death(queue.name, incarnation, job.runs, handover.at),
       routingKey: job.routingKey,
       traceparent: job.traceparent,

@@ -5,19 +5,20 @@ import { all, chunks, groupBy, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import { token, type Engine } from "../engine/engine.js";
-import { isRunnable, type Job, type Snapshot } from "../model/job.js";
+import { isRunnable, orderOf, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { create, die } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
 import { commit } from "../records/commit.js";
 import type { Accepted } from "../records/job-status.js";
-import { findQueue } from "../records/queue-records.js";
+import { findQueue, noteLanes } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
-import { INLINE_BYTES, putBlob } from "../records/values.js";
+import { INLINE_BYTES, storePayload } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
-import { reserveCapacity, type Capacity } from "./capacity.js";
+import { queueFull, reserveCapacity, type Capacity } from "./capacity.js";
+import { fitsDebounced, storeDebounced } from "./debounce.js";
 import type { NewJob, SubmitOptions } from "./new-job.js";
-import { runTimes } from "./run-times.js";
+import { placeIn, runTimes } from "./run-times.js";
 
 export type SubmitResult = Accepted | Refusal;
 
@@ -29,7 +30,13 @@ interface Item {
   position: number;
   /** Takes the place of "now" as the job's `runAt`. */
   dueAt?: number;
+  place?: number;
 }
+
+/** A payload that is stored as a dead letter merges with nothing. */
+const isDebounced = ({ newJob }: Item): boolean => !!newJob.input.debounce && !newJob.dead;
+
+const DEBOUNCED_AT_ONCE = 256;
 
 /** It has two phases, `check` and `store`, so that a publish can check every queue first. */
 export class Insert {
@@ -52,13 +59,17 @@ export class Insert {
     );
   }
 
+  get #isBounded(): boolean {
+    return this.queue.maxLength !== undefined && !this.options.unrefusable;
+  }
+
   /**
    * Settles what can be settled before any write. An insert finds a used key by itself, so keys are
    * looked up only when `thorough`, or when a duplicate would take up capacity or leave a blob behind.
    */
   async check({ thorough }: { thorough: boolean }): Promise<void> {
     const { engine, queue } = this;
-    const bounded = queue.maxLength !== undefined && !this.options.unrefusable;
+    const bounded = this.#isBounded;
     const lookUps = this.#items.filter(({ newJob: { input } }) => {
       return (
         input.key !== undefined && (thorough || bounded || input.payload.length > INLINE_BYTES)
@@ -69,13 +80,16 @@ export class Insert {
       found.forEach((snapshot, i) => snapshot && this.#record(pack[i] as Item, snapshot, true));
     });
     this.#dropSettled();
-    if (!bounded || this.#items.length === 0) return;
+    if (!bounded) return;
 
-    const ids = [...new Set(this.#items.map(({ newJob }) => newJob.input.id))];
-    this.#capacity = await reserveCapacity(engine, queue, ids.length);
-    const excess = new Set(ids.slice(this.#capacity.jobs));
-    const full = `The queue "${queue.name}" holds its maxLength of ${queue.maxLength} unfinished jobs.`;
-    const refusal = new Refusal("queue_full", full);
+    const plain = this.#items.filter((item) => !isDebounced(item));
+    const ids = [...new Set(plain.map(({ newJob }) => newJob.input.id))];
+    if (ids.length > 0) this.#capacity = await reserveCapacity(engine, queue, ids.length);
+    const excess = new Set(ids.slice(this.#capacity?.jobs));
+    // A debounced send takes its capacity when it finds that it needs a new job.
+    for (const { newJob } of thorough ? this.#items.filter(isDebounced) : [])
+      if (!(await fitsDebounced(engine, queue, newJob))) excess.add(newJob.input.id);
+    const refusal = excess.size > 0 ? queueFull(queue) : undefined;
     for (const { newJob, position } of this.#items) {
       if (excess.has(newJob.input.id)) this.results[position] = refusal;
     }
@@ -98,7 +112,11 @@ export class Insert {
   /** `following` is how many more items of the same batch are still to come. */
   store(following = 0): Promise<SubmitResult[]> {
     const now = this.engine.clock.now();
-    const due = this.#items.filter(({ newJob }) => newJob.runAt <= now);
+    for (const item of this.#items.filter(({ newJob }) => newJob.input.lane)) {
+      item.place = placeIn(this.engine, this.queue, now);
+      if (item.newJob.runAt <= now) item.dueAt = now;
+    }
+    const due = this.#items.filter(({ newJob }) => !newJob.input.lane && newJob.runAt <= now);
     const times = runTimes(this.engine, this.queue, due.length, following);
     due.forEach((item, i) => (item.dueAt = times[i]));
     const jobs = this.#items.map(({ newJob }) => ({ id: newJob.input.id }));
@@ -107,8 +125,14 @@ export class Insert {
 
   async #store(traceparent: string | undefined): Promise<SubmitResult[]> {
     for (const { newJob } of this.#items) newJob.input.traceparent ??= traceparent;
-    await this.#byPack(this.#items, (pack) => this.#insert(pack));
+    if (this.#items.some(({ newJob }) => newJob.input.lane))
+      await noteLanes(this.engine, this.queue);
+    await this.#byPack(
+      this.#items.filter((item) => !isDebounced(item)),
+      (pack) => this.#insert(pack),
+    );
     await this.release();
+    await this.#debounce(this.#items.filter(isDebounced));
     await this.#confirmOpen();
     try {
       await this.#wakeUps.wait();
@@ -146,11 +170,7 @@ export class Insert {
   async #insert(pack: Item[]): Promise<void> {
     const { engine, queue } = this;
     const payloads = await all(
-      pack.map(async ({ newJob: { input } }) =>
-        input.payload.length > INLINE_BYTES
-          ? putBlob(engine, queue, input.id, input.payload)
-          : input.payload,
-      ),
+      pack.map(({ newJob: { input } }) => storePayload(engine, queue, input.id, input.payload)),
     );
     const inserts = pack.map(async (item, i) => {
       const { input, runAt, dead } = item.newJob;
@@ -163,7 +183,9 @@ export class Insert {
         const payload = payloads[i] as Job["payload"];
         const job = create({ ...input, payload }, incarnation, runAt, now);
         job.runAt = item.dueAt ?? job.runAt;
-        return dead ? die({ ...job, orderKey: undefined }, dead.reason, dead, queue, now) : job;
+        job.place = item.place;
+        const unordered = { orderKey: undefined, debounce: undefined };
+        return dead ? die({ ...job, ...unordered }, dead.reason, dead, queue, now) : job;
       };
       this.#unclear++;
       const { current } = await commit(engine, queue, { id: input.id, known: null, decide });
@@ -172,6 +194,22 @@ export class Insert {
       this.#record(item, current, !tried.includes(current.job.incarnation));
     });
     await all(inserts);
+  }
+
+  /** The sends of one key go together, and so take one write. */
+  async #debounce(items: Item[]): Promise<void> {
+    const { engine, queue } = this;
+    const store = async ({ newJob, position }: Item): Promise<void> => {
+      const stored = await storeDebounced(engine, queue, { ...newJob, bounded: this.#isBounded });
+      if (stored instanceof Refusal) return void (this.results[position] = stored);
+      const { current, duplicate } = stored;
+      this.results[position] = { queue, job: current.job, duplicate };
+      if (stored.needsWakeUp)
+        this.#wakeUps.add(wake(engine, queue, { id: current.job.id, known: current }));
+      stored.needsWakeUp = false;
+    };
+    const keys = [...groupBy(items, ({ newJob }) => orderOf(newJob.input)).values()];
+    for (const round of chunks(keys, DEBOUNCED_AT_ONCE)) await all(round.flat().map(store));
   }
 
   #record({ newJob, position }: Item, snapshot: Snapshot, duplicate: boolean): void {

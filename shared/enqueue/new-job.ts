@@ -4,12 +4,13 @@ import { checked, orRefusal, Refusal } from "../base/errors.js";
 import { NEW_JSON, STORED_JSON } from "../base/json-scanner.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
-import { toBytes } from "../base/text.js";
+import { digest, toBytes } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
 import type { SendItem } from "../model/definition.js";
 import { keyedId, randomId } from "../model/ids.js";
 import type { JobInput } from "../model/job.js";
+import { laneFor, PRIORITIES } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { Seconds } from "../model/settings.js";
 
@@ -30,6 +31,15 @@ export const Time = z
   .transform((time) => new Date(time).getTime())
   .refine((time) => time >= 0 && time < Date.UTC(10_000, 0), "must lie between 1970 and 9999");
 
+export const Priority = z.enum(PRIORITIES, 'must be "high", "normal" or "low"');
+
+const Debounce = z
+  .strictObject({ key: Label, seconds: Seconds.positive(), maxSeconds: Seconds.optional() })
+  .refine(({ seconds, maxSeconds = seconds }) => maxSeconds >= seconds, {
+    path: ["maxSeconds"],
+    error: "must not be less than its seconds",
+  });
+
 /** What a producer may say about a job, in any of the ways to submit one. */
 export const JobOptions = z.strictObject({
   key: Label.optional(),
@@ -38,6 +48,9 @@ export const JobOptions = z.strictObject({
   orderKey: Label.optional(),
   group: Label.optional(),
   expiresAt: Time.optional(),
+  priority: Priority.optional(),
+  tenant: Label.optional(),
+  debounce: Debounce.optional(),
 });
 
 export interface JobRequest extends Pick<JobInput, "headers" | "routingKey" | "traceparent"> {
@@ -83,16 +96,27 @@ export async function newJob(
   { payload, options: given = {}, ownKey, ...event }: JobRequest,
   options: SubmitOptions,
 ): Promise<NewJob> {
-  const { delay, runAt: at, ...labels } = checked(JobOptions, given);
-  const { key = ownKey, orderKey } = labels;
+  const chosen = checked(JobOptions, given);
+  checkCombination(chosen, options);
+  const {
+    debounce: wish,
+    delay = wish?.seconds,
+    runAt: at,
+    priority,
+    key: givenKey = ownKey,
+    ...rest
+  } = chosen;
   const hasOwnKey = ownKey !== undefined;
-  if (delay !== undefined && at !== undefined) {
-    throw new Refusal("invalid_request", "Give a delay or runAt, not both.");
-  }
-  if (orderKey !== undefined && (delay || at !== undefined)) {
-    throw new Refusal("invalid_request", "A job with an orderKey cannot have a delay or runAt.");
-  }
-  const runAt = at ?? (delay ? engine.clock.now() + Math.ceil(delay * 1000) : 0);
+  const after = (seconds: number): number => engine.clock.now() + Math.ceil(seconds * 1000);
+  const runAt = at ?? (delay ? after(delay) : 0);
+  // The key of an event or of a follow-up cannot name a job that other sends share. It names the send.
+  const key = wish ? undefined : givenKey;
+  const debounce = wish && {
+    key: wish.key,
+    until: after(wish.maxSeconds ?? 10 * wish.seconds),
+    sendId: givenKey === undefined ? token(engine) : digest(givenKey),
+  };
+  const labels = { ...rest, debounce, lane: laneFor(priority, rest.tenant) };
   // A hand-over adds a few headers to those that a sender was allowed.
   checkSizes(payload, options.unrefusable ? undefined : event.headers);
 
@@ -108,8 +132,8 @@ export async function newJob(
 
   const id =
     key === undefined
-      ? randomId(token(engine, 32), stateOf(engine, queue).keylessCount++, orderKey)
-      : keyedId(queue.name, key, orderKey, { own: hasOwnKey });
+      ? randomId(token(engine, 32), stateOf(engine, queue).keylessCount++, labels)
+      : keyedId(queue.name, key, labels, { own: hasOwnKey });
   const fingerprint =
     key === undefined || dead ? undefined : await checks.fingerprint(payload, queue.schema);
   const { bytes, contentType } = payload;
@@ -119,6 +143,27 @@ export async function newJob(
     hasOwnKey,
     dead,
   };
+}
+
+function checkCombination(
+  { key, delay, runAt, orderKey, debounce }: z.infer<typeof JobOptions>,
+  { keyNamesEvent }: SubmitOptions,
+): void {
+  if (delay !== undefined && runAt !== undefined) {
+    throw new Refusal("invalid_request", "Give a delay or runAt, not both.");
+  }
+  if (orderKey !== undefined && (delay || runAt !== undefined)) {
+    throw new Refusal("invalid_request", "A job with an orderKey cannot have a delay or runAt.");
+  }
+  const others = {
+    "a key": keyNamesEvent ? undefined : key,
+    "an orderKey": orderKey,
+    "a delay": delay,
+    "a runAt": runAt,
+  };
+  const [other] = Object.entries(others).find(([, value]) => value !== undefined) ?? [];
+  if (debounce && other)
+    throw new Refusal("invalid_request", `A job with debounce cannot have ${other}.`);
 }
 
 function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"]): void {

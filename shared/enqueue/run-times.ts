@@ -1,6 +1,6 @@
 /**
- * A backlog is taken oldest first from the `queued` index, whose keys hold only a job's `runAt`. So
- * that a batch keeps its order there, at most one pack of new jobs gets the same millisecond.
+ * A backlog is taken oldest first from the `queued` index, whose keys in the plain lane hold only a
+ * job's `runAt`. So that a batch keeps its order there, at most one pack of new jobs gets the same millisecond.
  */
 import { PACK_JOBS } from "../base/limits.js";
 import { stateOf, type Engine } from "../engine/engine.js";
@@ -25,4 +25,11 @@ export function runTimes(engine: Engine, queue: Queue, count: number, following:
     last.jobs++;
     return last.at;
   });
+}
+
+/** The keys of the other lanes have four more digits, which keep the jobs of one millisecond in order. */
+export function placeIn(engine: Engine, queue: Queue, now: number): number {
+  const last = stateOf(engine, queue).lastPlace;
+  Object.assign(last, { at: now, place: last.at === now ? Math.min(last.place + 1, 9999) : 0 });
+  return last.place;
 }

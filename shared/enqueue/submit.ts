@@ -8,6 +8,7 @@ import { PayloadChecks } from "../base/payload.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { BatchReply } from "../model/api.js";
+import { orderOf } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import type { Accepted } from "../records/job-status.js";
 import { retiredQueue } from "../records/queues.js";
@@ -120,8 +121,12 @@ async function prepare(
   return new Insert(engine, queue, jobs, options);
 }
 
-function orderKeyOf(item: JobRequest | Refusal | undefined): unknown {
-  return (item as { options?: { orderKey?: unknown } } | undefined)?.options?.orderKey;
+/** The options have yet to be checked, so they may hold anything. */
+function orderKeyOf(item: JobRequest | Refusal | undefined): string | undefined {
+  const { orderKey, tenant } =
+    (item as { options?: Record<string, unknown> } | undefined)?.options ?? {};
+  if (typeof orderKey !== "string") return undefined;
+  return orderOf({ orderKey, tenant: typeof tenant === "string" ? tenant : undefined });
 }
 
 /** A batch's outcomes by position: the id of each job, or the item's refusal. */

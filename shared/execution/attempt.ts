@@ -8,7 +8,7 @@ import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
 import { followUp } from "../enqueue/follow-up.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
-import type { Reservation } from "../model/limiter-rules.js";
+import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
 import { persist, persistUntilAborted } from "../records/retry.js";
@@ -186,7 +186,7 @@ class Attempt implements RunningAttempt {
       // Another job's handler may run between the end of a wait and this line, so check again here.
       for (
         let times: Reservation[] | undefined = [this.reservation];
-        !isOnTime(queue, times, engine.clock.now());
+        !isOnTime(times, engine.clock.now());
       ) {
         this.isAsleep = true;
         times = await this.#waitFor(waitForStart(engine, queue, times, signal));

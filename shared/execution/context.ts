@@ -2,6 +2,7 @@ import { MAX } from "../base/limits.js";
 import { looseText, type Payload } from "../base/payload.js";
 import type { Invocation } from "../engine/engine.js";
 import type { JobContext } from "../model/definition.js";
+import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { toJson } from "../records/values.js";
 import type { Lease } from "./lease.js";
@@ -59,6 +60,8 @@ export function createContext(
     key: job.key,
     orderKey: job.orderKey,
     group: job.group,
+    priority: priorityOf(job),
+    tenant: job.tenant,
     attempt: job.attempt,
     idempotencyKey: job.incarnation,
     headers: { ...job.headers },

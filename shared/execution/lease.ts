@@ -9,7 +9,7 @@ import {
   type LeaseUpdate,
 } from "../model/transitions.js";
 import { commit, type Change, type Outcome } from "../records/commit.js";
-import { renewSlot } from "../scheduler/limiter.js";
+import { renewSlots } from "../scheduler/limiter.js";
 
 const PROGRESS_EVERY_MS = 1000;
 const RENEW_RETRY_MS = 500;
@@ -131,7 +131,7 @@ export class Lease {
     const leaseEnd = engine.clock.now() + Math.ceil(queue.leaseSeconds * 1000);
     try {
       // The slot goes first, so it outlasts the lease. A cancelled job keeps it until it stops.
-      if (this.job.holdsSlot && !(await renewSlot(engine, queue, this.holder, leaseEnd))) {
+      if (this.job.holdsSlot && !(await renewSlots(engine, queue, this.job, leaseEnd))) {
         return this.#lose("expired");
       }
       if (!this.lost) await this.update({ leaseEnd });

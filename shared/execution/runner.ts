@@ -14,12 +14,12 @@ import { all, chunks } from "../base/tasks.js";
 import { stateOf, tell, type Engine, type Invocation } from "../engine/engine.js";
 import { spareMs, windowMs } from "../engine/invocation.js";
 import { QueueState } from "../engine/queue-state.js";
-import type { Candidate } from "../model/job.js";
-import { longestWaitMs } from "../model/limiter-rules.js";
+import { orderOf, type Candidate } from "../model/job.js";
 import { TAKE } from "../model/messages.js";
 import { parksJobs, type Queue } from "../model/queue.js";
 import { sendPack, sendTake, sendWakeUp, wake, wakeQueueOf } from "../notify/wake.js";
 import { findQueue, readQueue } from "../records/queue-records.js";
+import { callQueues } from "../scheduler/call-queues.js";
 import { hasBacklog, releaseReservations } from "../scheduler/limiter.js";
 import { freeMemory } from "../scheduler/memory.js";
 import { take, type Claimed, type Taken } from "../scheduler/take.js";
@@ -94,8 +94,20 @@ export function runParked(invocation: Invocation, queue: Queue, successorOf?: st
   else if (successorOf !== state.id)
     state.standbyUntil = engine.clock.now() + STANDBY_SHARE * spareMs(engine, queue);
   state.takesOver = true;
+  state.isAwaited ||= successorOf === undefined && queue.sharedLimit !== undefined;
   offerToRun(invocation, queue, successorOf === undefined ? WAKE_UP_SHARE : SUCCESSOR_SHARE);
   wakeScheduler(invocation, queue, state);
+}
+
+/** Starts the parked jobs of another queue whose turn at a shared limit has come, if it can run here. */
+function runCalled(invocation: Invocation, queue: Queue): boolean {
+  if (!queue.handler || windowMs(invocation, queue) <= 0) return false;
+  const state = stateOf(invocation.engine, queue);
+  if (state.due.size === 0) state.due.expire();
+  state.takesOver = state.isAwaited = true;
+  offerToRun(invocation, queue, WAKE_UP_SHARE);
+  wakeScheduler(invocation, queue, state);
+  return true;
 }
 
 /** The invocation under which the queue's jobs start now, if any may. */
@@ -159,7 +171,9 @@ class Loop {
         const runner = runnerOf(engine, this.queue);
         if (runner && runner !== invocation) return void (next = runner);
         let againAt = runner ? await this.#startJobs() : await this.#leave();
-        if (againAt !== undefined || this.#isAwaited())
+        if (state.calls.size > 0)
+          await callQueues(engine, this.queue, (other) => runCalled(invocation, other));
+        if (againAt !== undefined || this.#holdsUpOthers())
           againAt = await this.#callSuccessor(againAt);
         if (state.hasNews) continue;
         if (againAt === undefined) return;
@@ -201,21 +215,23 @@ class Loop {
     const taken: Taken =
       max > 0 && !due.isEmpty ? await take(engine, queue, { max }) : { claims: [] };
     for (const claim of taken.claims) invocation.tasks.add(runJob(invocation, queue, state, claim));
-    const { heldBy = max > 0 || due.isEmpty ? undefined : "workers", retryAt } = taken;
+    const { heldBy = max > 0 || due.isEmpty ? undefined : "workers", retryAt, waitMs = 0 } = taken;
     if (!heldBy && !due.isEmpty) return now;
-    if (state.released.length > 0 || (state.waitsForRate && due.isEmpty)) {
-      const wasEmpty = due.isEmpty;
-      if (await releaseReservations(engine, queue, !wasEmpty)) due.more = true;
-      if (wasEmpty && due.more) return now;
+    const withdraws = state.released.length === 0;
+    if (!withdraws || (state.isAwaited && heldBy !== "limiter" && heldBy !== "index")) {
+      due.learn(await releaseReservations(engine, queue, { more: due.hasUnheld, withdraws }));
+      return now;
     }
-    if (!heldBy) return pollAt;
+    if (!heldBy) {
+      due.lacksWakeUps = false;
+      return pollAt;
+    }
     if (heldBy === "index") return retryAt;
     if (heldBy === "workers" || heldBy === "memory") return this.#callForHelp();
-    if (retryAt !== undefined && queue.rate) {
-      const earlyMs = longestWaitMs(queue.rate);
-      if (retryAt - engine.clock.now() <= earlyMs) return retryAt;
-      await this.#callBack(retryAt - earlyMs + 1000);
-    } else if (heldBy === "limiter" && (standsBy || state.activeJobs > 0)) {
+    if (retryAt !== undefined) {
+      if (retryAt - engine.clock.now() <= waitMs) return retryAt;
+      await this.#callBack(retryAt - waitMs + 1000);
+    } else if (heldBy !== "pause" && (standsBy || state.activeJobs > 0)) {
       return pollAt ?? Infinity;
     }
     return this.#park();
@@ -230,7 +246,7 @@ class Loop {
       state.hasNews = true;
     if (state.hasNews) return undefined;
     state.due.clear();
-    state.waitsForRate = false;
+    state.isAwaited = false;
     return undefined;
   }
 
@@ -259,16 +275,24 @@ class Loop {
   async #leave(): Promise<undefined> {
     const { queue, state } = this;
     const engine = this.#engine;
-    const { more } = state.due;
+    const { due } = state;
+    const { lacksWakeUps } = due;
     const parks = parksJobs(queue);
-    const jobs = state.due.clear((id) => parks || !state.due.awaited.has(id));
+    // A job that only the index told of has a wake-up of its own, unless it was parked.
+    const more = parks ? !due.isEmpty : lacksWakeUps && due.hasUnread;
+    const jobs = due
+      .clear((id) => parks || !due.awaited.has(id))
+      .filter(({ isListed }) => parks || lacksWakeUps || !isListed);
     const hadJobs = more || jobs.length > 0;
     try {
       // This sets the limiter's `backlog` flag, which a successor on another instance polls.
       const marks =
-        hadJobs && (parks || jobs.some(({ known }) => known?.job.orderKey !== undefined));
-      const backlog =
-        (marks || state.released.length > 0) && (await releaseReservations(engine, queue, marks));
+        hadJobs && (parks || jobs.some(({ known }) => orderOf(known?.job) !== undefined));
+      const grant =
+        marks || state.isAwaited || state.released.length > 0
+          ? await releaseReservations(engine, queue, { more: marks, withdraws: true })
+          : undefined;
+      const backlog = !!grant && (grant.backlog || grant.marked.length > 0);
       if (!parks) await sendBack(engine, queue, jobs);
       if (parks ? hadJobs || backlog : more) {
         if (this.invocation.tasks.failed) await this.#callBack(engine.clock.now() + HELP_EVERY_MS);
@@ -276,15 +300,16 @@ class Loop {
       }
       this.#leftBacklog ||= parks && !queue.paused && (hadJobs || backlog);
     } catch (error) {
-      state.due.putBack(jobs);
-      state.due.more ||= more;
+      due.putBack(jobs);
+      due.more ||= more;
+      due.lacksWakeUps ||= lacksWakeUps;
       throw error;
     }
     return undefined;
   }
 
   /** Whether other jobs may be waiting for the jobs that run here to end. */
-  #isAwaited(): boolean {
+  #holdsUpOthers(): boolean {
     return this.state.orderedJobs > 0 || (this.#leftBacklog && this.state.activeJobs > 0);
   }
 
@@ -295,8 +320,8 @@ class Loop {
     const now = engine.clock.now();
     if (engine.stopping) return undefined;
     // One that only stands by sends for nobody, or two instances would keep each other awake.
-    const isWorking = state.activeJobs > 0 || state.waitsForRate || now >= state.standbyUntil;
-    if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#isAwaited()))
+    const isWorking = state.activeJobs > 0 || state.isAwaited || now >= state.standbyUntil;
+    if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#holdsUpOthers()))
       return againAt;
     const everyMs = spareMs(engine, queue) / CALLS_PER_WINDOW;
     // The time counts from the last call, even if an earlier runner made it.
@@ -330,7 +355,7 @@ async function runJob(
     if (claimed) state.attempts--;
     freeMemory(engine, state, claimed?.bytes ?? 0);
     // Under a concurrency limit the next job waits for this one's slot, so the two go back together.
-    if (!claimed?.reservation.holdsSlot && !state.due.isEmpty)
+    if (!claimed?.reservation.slotsIn && !state.due.isEmpty)
       wakeScheduler(invocation, queue, state);
   };
   let ordered = 0;
@@ -338,10 +363,13 @@ async function runJob(
   try {
     claimed = await claim;
     engine.news.emit(state.id);
+    // The scheduler lets the claims end before it reads on in a lane.
+    if (state.due.hasLanes && !state.due.hasTaken && state.due.upcoming(1).unread)
+      tell(engine, state);
     if (!claimed) return;
     state.attempts++;
-    state.orderedJobs += ordered = Number(claimed.known.job.orderKey !== undefined);
-    if (claimed.reservation.holdsSlot) state.heldSlots.add(claimed.reservation.holder);
+    state.orderedJobs += ordered = Number(orderOf(claimed.known.job) !== undefined);
+    if (claimed.reservation.slotsIn) state.heldSlots.add(claimed.reservation.holder);
     if (ordered && !state.loop) wakeScheduler(invocation, queue, state);
     ({ next } = await runAttempt(invocation, queue, claimed, freeWorker));
   } finally {
@@ -367,7 +395,8 @@ async function followOn(
 ): Promise<void> {
   const { engine } = invocation;
   const waitMs = (next.known?.job.runAt ?? 0) - engine.clock.now();
-  if (waitMs > SHORT_WAIT_MS) return wake(engine, queue, next);
+  // Only a wake-up follows a debounced job when a later send puts it off.
+  if (waitMs > SHORT_WAIT_MS || next.known?.job.debounce) return wake(engine, queue, next);
   if (waitMs > 0) await sleep(engine.clock, waitMs);
   state.due.add([next], engine.clock.now());
   wakeScheduler(invocation, queue, state);

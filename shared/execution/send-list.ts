@@ -17,7 +17,7 @@ interface List {
   items: {
     bodyBase64: string;
     contentType: string;
-    options: { key?: string; orderKey?: string };
+    options: { key?: string; orderKey?: string; tenant?: string };
   }[];
 }
 
@@ -106,8 +106,10 @@ export async function sendList(
   );
   const name = old && old.kind !== "retired" ? queue : nameOf(target) || queue;
   const ids = jobRequests.map(({ ownKey }, i) => {
-    const { key, orderKey } = items[i]?.options ?? {};
-    return name === queue ? "" : keyedId(queue, ownKey ?? key ?? "", orderKey, { own: !!ownKey });
+    const { key, orderKey, tenant } = items[i]?.options ?? {};
+    return name === queue
+      ? ""
+      : keyedId(queue, ownKey ?? key ?? "", { orderKey, tenant }, { own: !!ownKey });
   });
   const kept = old && name !== queue ? await readJobs(engine, old, ids) : [];
   const sent = new Set(kept.map(({ job }) => job.id));

@@ -9,9 +9,11 @@ import type { JobRequest } from "../enqueue/new-job.js";
 import { tooManyJobs, type Batch } from "../enqueue/submit.js";
 
 export interface BatchDefaults {
-  /** Gives each item without a key one by its position. */
+  /** Gives each item without a key one by its position, unless it is debounced. */
   key?: string;
   group?: string;
+  priority?: string;
+  tenant?: string;
 }
 
 const FORM = "A batch is a JSON array of items, or one item a line.";
@@ -75,24 +77,34 @@ function* isJson(text: string): Sliced<boolean> {
 
 const MOST_FIELDS = 20;
 
+/** `null` is how many serialisers write an option that was left out. */
+function withoutNulls(value: unknown): unknown {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).filter(([, part]) => part !== null));
+}
+
 function parseItem(source: string, position: number, defaults: BatchDefaults): JobRequest {
   const fields: [string, unknown][] = [];
   let data: string | undefined;
   splitJson(source, (value, name) => {
     if (name === "data") data = value;
-    // `null` is how many serialisers write an option that was left out.
     else if (value !== "null" && fields.length < MOST_FIELDS) {
       if (value.length > MAX.headerBytes && /^[[{]/.test(value)) {
         throw new Refusal("invalid_request", `${quote(name)} is too large to be an option.`);
       }
-      fields.push([name, parseJson(value)]);
+      fields.push([name, withoutNulls(parseJson(value))]);
     }
   });
   if (data === undefined) {
     throw new Refusal("invalid_request", 'An item is an object with its payload in "data".');
   }
-  const { key, group } = defaults;
+  const { key, ...labels } = defaults;
   const prefix = key !== undefined && key.length > MAX.keyCharacters - 8 ? digest(key) : key;
-  const options = { key: prefix && `${prefix}:${position}`, group, ...Object.fromEntries(fields) };
+  const own = Object.fromEntries(fields);
+  const options = {
+    key: prefix && !own.debounce ? `${prefix}:${position}` : undefined,
+    ...labels,
+    ...own,
+  };
   return { payload: jsonPayload(data), options };
 }

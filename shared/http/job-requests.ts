@@ -13,9 +13,34 @@ export interface Sent {
   options: SubmitOptions;
 }
 
-/** `query` holds the job options of the URL. An event's own source and id outrank any key there. */
-export async function readJobRequests(source: BodySource, query: { key?: string }): Promise<Sent> {
+/** The job options of a URL. Those not named here are as in `JobOptions`. */
+export interface JobParameters {
+  key?: string;
+  debounceKey?: string;
+  debounceSeconds?: number;
+  debounceMaxSeconds?: number;
+}
+
+function jobOptionsOf(parameters: JobParameters): { key?: string; debounce?: object } {
+  const {
+    debounceKey: key,
+    debounceSeconds: seconds,
+    debounceMaxSeconds: maxSeconds,
+    ...rest
+  } = parameters;
+  if ((key ?? seconds ?? maxSeconds) === undefined) return rest;
+  if (key === undefined || seconds === undefined)
+    throw new Refusal("invalid_request", "Debounce needs both debounceKey and debounceSeconds.");
+  return { ...rest, debounce: { key, seconds, maxSeconds } };
+}
+
+/** An event's own source and id outrank any key in the URL. */
+export async function readJobRequests(
+  source: BodySource,
+  parameters: JobParameters,
+): Promise<Sent> {
   const { request } = source;
+  const query = jobOptionsOf(parameters);
   const checks = new PayloadChecks();
   const key = idempotencyKey(request, query.key);
   const body = await readPayload(source);

@@ -13,6 +13,7 @@ import {
 } from "../operations/manage.js";
 import { moveJobs, MoveRequest } from "../operations/move.js";
 import { errorGroups } from "../operations/status.js";
+import { busiestTenants } from "../operations/tenants.js";
 import { withDetail } from "../records/job-status.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
@@ -49,16 +50,18 @@ export const manageJobRoutes: Route[] = [
       cursor: z.string().optional(),
       key: Label.optional().describe("Finds the job with this key, in any state"),
       orderKey: Label.optional().describe("The order key of the job that `key` names"),
+      tenant: Label.optional().describe("The tenant of the job that `key` names"),
     }),
     replies: { 200: ["A page of jobs", "JobPage"] },
     async handle(call) {
       const { engine, param, query } = call;
       const queue = await requireQueue(engine, param("queue"));
       if (query.key === undefined) {
-        if (query.orderKey === undefined) return json(200, await listJobs(engine, queue, query));
-        throw new Refusal("invalid_request", "orderKey filters no list. Give the job's key too.");
+        const label = (["orderKey", "tenant"] as const).find((name) => query[name] !== undefined);
+        if (!label) return json(200, await listJobs(engine, queue, query));
+        throw new Refusal("invalid_request", `${label} filters no list. Give the job's key too.`);
       }
-      const job = await findByKey(engine, queue, query.key, query.orderKey);
+      const job = await findByKey(engine, queue, query.key, query);
       return json(200, { jobs: job ? [withDetail(await shownJob(call, queue, job), job)] : [] });
     },
   }),
@@ -105,6 +108,18 @@ export const manageJobRoutes: Route[] = [
     replies: { 200: ["The largest groups", "ErrorGroups"] },
     async handle({ engine, param }) {
       return json(200, await errorGroups(engine, await requireQueue(engine, param("queue"))));
+    },
+  }),
+  route({
+    method: "GET",
+    path: "/manage/queues/:queue/tenants",
+    summary: "List the tenants with the most unfinished jobs",
+    replies: { 200: ["The busiest tenants", "Tenants"] },
+    async handle({ engine, param }) {
+      return json(
+        200,
+        await busiestTenants(engine, await requireQueue(engine, param("queue"), readQueue)),
+      );
     },
   }),
   ...[submitJob, ...groupRoutes].map((shared) => ({ ...shared, path: `/manage${shared.path}` })),

@@ -1,13 +1,14 @@
-/** The operator's routes for queues, topics and schedules. */
+/** The operator's routes for queues, shared limits, topics and schedules. */
 import { z } from "zod";
 import { bind, listTopics, unbind } from "../enqueue/bindings.js";
 import { listSchedules } from "../features/schedules.js";
 import type { Precondition } from "../model/etags.js";
 import { Patterns } from "../model/patterns.js";
 import { settingsOf } from "../model/queue.js";
-import { Declaration, Overrides } from "../model/settings.js";
+import { Declaration, LimitOverrides, Overrides } from "../model/settings.js";
 import { declareQueue, generateQueueName, overrideQueue } from "../operations/declare.js";
 import { deleteQueue } from "../operations/delete.js";
+import { limitStatus, listLimits, overrideLimit } from "../operations/shared-limits.js";
 import { queueStatus } from "../operations/status.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import { readQueue } from "../records/queue-records.js";
@@ -94,6 +95,31 @@ export const manageQueueRoutes: Route[] = [
     async handle({ engine, param, query }) {
       await deleteQueue(engine, param("queue"), query.force);
       return json(200, { deleted: param("queue") });
+    },
+  }),
+  route({
+    method: "GET",
+    path: "/manage/limits",
+    summary: "List the shared limits, with their use",
+    replies: { 200: ["The limits", "Limits"] },
+    handle: async ({ engine }) => json(200, { limits: await listLimits(engine) }),
+  }),
+  route({
+    method: "GET",
+    path: "/manage/limits/:limit",
+    summary: "Read a shared limit and its use",
+    replies: { 200: ["The limit", "Limit"] },
+    handle: async ({ engine, param }) => json(200, await limitStatus(engine, param("limit"))),
+  }),
+  route({
+    method: "PATCH",
+    path: "/manage/limits/:limit",
+    summary: "Change a shared limit",
+    headers: IF_MATCH,
+    body: LimitOverrides,
+    replies: { 200: ["The limit as changed", "Limit"] },
+    async handle({ engine, request, param, body }) {
+      return json(200, await overrideLimit(engine, param("limit"), body, preconditionOf(request)));
     },
   }),
   route({

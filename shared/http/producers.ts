@@ -4,7 +4,7 @@ import { checked, orRefusal, Refusal } from "../base/errors.js";
 import { inSlices } from "../base/slices.js";
 import { all, chunks } from "../base/tasks.js";
 import { route as matchingQueues } from "../enqueue/bindings.js";
-import { Label, type JobRequest } from "../enqueue/new-job.js";
+import { Label, Priority, type JobRequest } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
 import { outcomesOf, submit, submitBatch } from "../enqueue/submit.js";
 import type { BatchReply, GroupStatus } from "../model/api.js";
@@ -20,7 +20,12 @@ import { requireQueue } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
 import { parsingBatch } from "./batch.js";
 import { withHandshakes } from "./handshakes.js";
-import { isTemporary, readJobRequests, requireAllStored } from "./job-requests.js";
+import {
+  isTemporary,
+  readJobRequests,
+  requireAllStored,
+  type JobParameters,
+} from "./job-requests.js";
 import { json, shownJob, shownSubmits } from "./replies.js";
 import { BooleanParameter, idempotencyKey, numberParameter, preferredWait } from "./request.js";
 import { route, type Call, type Route } from "./route.js";
@@ -35,6 +40,17 @@ const JobQuery = z.object({
   orderKey: Label.optional().describe("Jobs that share it run one at a time, in order"),
   group: Label.optional().describe("A label for counting, cancelling and redriving together"),
   expiresAt: TimeParameter.optional().describe("A job that has not started by then is cancelled"),
+  priority: Priority.optional().describe("Among the due jobs that wait, a higher one starts first"),
+  tenant: Label.optional().describe("Tenants take turns, and each has its own keys"),
+  debounceKey: Label.optional().describe(
+    "Sends that share it become one job, with the last payload",
+  ),
+  debounceSeconds: numberParameter(Seconds.positive())
+    .optional()
+    .describe("How long that key must be quiet"),
+  debounceMaxSeconds: numberParameter(Seconds)
+    .optional()
+    .describe("The longest wait from the first send. Default: ten times that"),
 });
 
 const KEY_HEADER = { "Idempotency-Key": "A repeat with this key is a duplicate" };
@@ -44,10 +60,7 @@ const PREFER_HEADER = {
 const PAYLOAD = "The payload, of any content type, or CloudEvents in any mode";
 
 /** It is a function apart so that the body is not kept in memory while the request waits. */
-async function submitBody(
-  call: Call<{ key?: string }>,
-  queue: Queue,
-): Promise<Accepted | BatchReply> {
+async function submitBody(call: Call<JobParameters>, queue: Queue): Promise<Accepted | BatchReply> {
   const { content, options } = await readJobRequests(call, call.query);
   if (!Array.isArray(content)) return (await submit(call.engine, [queue], content, options))[0];
   const reply = await submitBatch(call.engine, queue, content, options);
@@ -95,9 +108,9 @@ const postBatch = route({
   method: "POST",
   path: "/queues/:queue/batch",
   summary: "Submit up to 10,000 jobs",
-  query: JobQuery.pick({ key: true, group: true }),
+  query: JobQuery.pick({ key: true, group: true, priority: true, tenant: true }),
   headers: { "Idempotency-Key": "Gives each item without a key one by its position" },
-  body: "A JSON array, or NDJSON, of { data, key?, delay?, runAt?, orderKey?, group?, expiresAt? }",
+  body: "A JSON array, or NDJSON, of { data, key?, delay?, runAt?, orderKey?, group?, expiresAt?, priority?, tenant?, debounce? }",
   replies: {
     202: ["Every item is stored", "BatchReply"],
     207: ["Some items are refused", "BatchReply"],
@@ -105,7 +118,7 @@ const postBatch = route({
   },
   async handle({ engine, request, share, param, query }) {
     const queue = await requireQueue(engine, param("queue"));
-    const defaults = { group: query.group, key: idempotencyKey(request, query.key) };
+    const defaults = { ...query, key: idempotencyKey(request, query.key) };
     const { body, content, isEvent, options } = await readJobRequests({ request, share }, query);
     const items = isEvent ? [content].flat() : await inSlices(parsingBatch(body, defaults));
     const reply = await submitBatch(engine, queue, items, options);
@@ -201,7 +214,7 @@ const publishToTopic = route({
       return publish(engine, param("topic"), routed, { ...options, mandatory });
     };
     const accepted = Array.isArray(content)
-      ? await publishEach(content, query.orderKey !== undefined, publishOne)
+      ? await publishEach(content, (query.orderKey ?? query.debounceKey) !== undefined, publishOne)
       : await publishOne(content);
     return json(202, { jobs: await shownSubmits(call, accepted) });
   },

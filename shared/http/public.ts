@@ -9,7 +9,7 @@ import { route, type Route } from "./route.js";
 
 /** Asks each service for something that does not exist, which still needs its role. */
 function probe({ store, app }: Engine): Promise<unknown> {
-  return all<unknown>([
+  return all([
     store.table.get(APP_PARTITION, "health"),
     store.blobs.get("health"),
     store.queue(wakeQueueName(app.namespace, "quayside-health")).receive(1, 1),

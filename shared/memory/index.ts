@@ -2,6 +2,8 @@
 export type * from "../model/api.js";
 export { PermanentError, Refusal, RetryAfter } from "../base/errors.js";
 export type { SendItem, SendManyResult, SendOptions } from "../model/definition.js";
+export { defineLimit } from "../app/define-limit.js";
+export type { SharedLimit } from "../model/limiter.js";
 export { defineQueue } from "../app/define-queue.js";
 export type { Handler, JobContext, QueueDefinition, QueueOptions } from "../model/definition.js";
 export type { Json, Stored, Unstorable } from "../base/value-types.js";

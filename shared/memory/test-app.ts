@@ -15,10 +15,11 @@ import type { HostSettings } from "../model/host.js";
 import { hasEnded, type Job } from "../model/job.js";
 import { RoutingKey } from "../model/patterns.js";
 import type { Queue } from "../model/queue.js";
-import { Overrides, Seconds } from "../model/settings.js";
+import { LimitOverrides, Overrides, Seconds } from "../model/settings.js";
 import { overrideQueue } from "../operations/declare.js";
 import { listJobs, requireJob } from "../operations/lookup.js";
 import { cancelJob, DeadSelection, manageJobs } from "../operations/manage.js";
+import { overrideLimit } from "../operations/shared-limits.js";
 import { queueStatus } from "../operations/status.js";
 import { sweep, type SweepReport } from "../operations/sweep/sweep.js";
 import { jobStatus, submitReply, withDetail } from "../records/job-status.js";
@@ -79,6 +80,11 @@ export interface TestApp {
   discard(queue: Target, selection?: Selection): Promise<number>;
   /** Pauses or resumes a queue, or changes its limits. */
   configure(queue: Target, overrides: Overrides): Promise<void>;
+  /** Changes a shared limit. */
+  configureLimit(
+    limit: string | { readonly name: string },
+    overrides: LimitOverrides,
+  ): Promise<void>;
   sweep(): Promise<SweepReport>;
 }
 
@@ -192,6 +198,9 @@ export function createTestApp({ now = new Date(), ...options }: TestAppOptions):
     async configure(target, overrides) {
       const queue = await overrideQueue(engine, nameOf(target), checked(Overrides, overrides));
       paused[queue.paused ? "add" : "delete"](queue.name);
+    },
+    async configureLimit(limit, overrides) {
+      await overrideLimit(engine, nameOf(limit), checked(LimitOverrides, overrides));
     },
     sweep: () => sweep(engine, log),
   };

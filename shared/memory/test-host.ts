@@ -2,6 +2,7 @@
 import { handleWakeUp } from "../app/wake-ups.js";
 import { systemClock } from "../base/clock.js";
 import { settle, type ManualClock } from "../base/manual-clock.js";
+import { all } from "../base/tasks.js";
 import { toBytes } from "../base/text.js";
 import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
@@ -10,6 +11,7 @@ import { cronOf, nextTick } from "../model/schedule.js";
 import { wakeQueueName } from "../notify/wake.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import type { MemoryStore } from "../storage/memory.js";
+import { LIMITS } from "../storage/store.js";
 
 const MINUTE_MS = 60_000;
 
@@ -97,17 +99,13 @@ export class TestHost {
     });
   }
 
+  /** All that are due come together, as from the host, so the first to be sent has no head start. */
   async #deliver(name: string, owner: string | undefined): Promise<void> {
     const queue = this.store.queue(name);
-    for (const message of await queue.receive(1, 1)) {
-      await queue.delete(message);
-      await handleWakeUp(
-        this.engine,
-        owner,
-        { ...message, bytes: toBytes(message.text) },
-        this.log,
-      );
-    }
+    const messages = await queue.receive(LIMITS.messagesPerReceive, 1);
+    await all(messages.map((message) => queue.delete(message)));
+    const deliveries = messages.map((message) => ({ ...message, bytes: toBytes(message.text) }));
+    await all(deliveries.map((delivery) => handleWakeUp(this.engine, owner, delivery, this.log)));
   }
 
   #track({ queue, before, after }: JobChange): void {

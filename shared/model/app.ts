@@ -6,9 +6,10 @@ import { parseJson } from "../base/json.js";
 import { strictText } from "../base/payload.js";
 import type { QueueDefinition } from "./definition.js";
 import type { HostSettings } from "./host.js";
+import type { SharedLimit } from "./limiter.js";
 import { Patterns } from "./patterns.js";
 import { cronOf, nextTick, payloadOfSchedule, type Schedule } from "./schedule.js";
-import { PlainName, QueueName } from "./settings.js";
+import { PlainName, QueueName, SharedLimit as LimitOptions } from "./settings.js";
 
 export interface Topic {
   name: string;
@@ -20,6 +21,8 @@ type WithQueue<T> = Omit<T, "queue"> & { queue: string | { name: string } };
 
 export interface AppOptions {
   queues: readonly QueueDefinition[];
+  /** Shared limits that no queue in code is given, for queues that name them. */
+  limits?: readonly SharedLimit[];
   /** Prefixes all storage, so that apps can share an account. Default: `quayside`. */
   namespace?: string;
   topics?: { name: string; bindings?: WithQueue<Topic["bindings"][number]>[] }[];
@@ -29,6 +32,7 @@ export interface AppOptions {
 export interface App {
   namespace: string;
   queues: ReadonlyMap<string, QueueDefinition>;
+  limits: ReadonlyMap<string, SharedLimit>;
   topics: ReadonlyMap<string, Topic>;
   schedules: readonly Schedule[];
   /** Rejects if a schedule's data fails a schema that can only be checked asynchronously. */
@@ -47,6 +51,7 @@ const Options = z.strictObject({
       "must come from defineQueue()",
     ),
   ),
+  limits: z.array(LimitOptions).default([]),
   // It names a table, which allows no hyphen.
   namespace: z
     .string()
@@ -97,6 +102,7 @@ export function defineApp(options: AppOptions, host: HostSettings): App {
   const app: App = {
     namespace: data.namespace,
     queues: byName("queue", data.queues),
+    limits: limitsOf(data.queues, data.limits),
     topics: byName("topic", data.topics),
     schedules: [...byName("schedule", data.schedules).values()],
     checked: Promise.resolve(),
@@ -112,13 +118,28 @@ export function defineApp(options: AppOptions, host: HostSettings): App {
   return app;
 }
 
+/** One limit may be given many times, but a name cannot stand for two that differ. */
+function limitsOf(queues: QueueDefinition[], listed: SharedLimit[]): Map<string, SharedLimit> {
+  const given = queues.flatMap(({ options: { sharedLimit } }) =>
+    typeof sharedLimit === "object" ? sharedLimit : [],
+  );
+  const distinct = new Map(
+    [...listed, ...given].map((limit) => [JSON.stringify(LimitOptions.parse(limit)), limit]),
+  );
+  return byName("limit", [...distinct.values()]);
+}
+
 export function requireDefined(app: App, queue: string, subject: string): void {
   if (app.queues.has(queue)) return;
   throw wrongApp(`${subject} names the queue "${queue}", which is not among the app's queues.`);
 }
 
 function checkQueue(app: App, { name, options }: QueueDefinition, host: HostSettings): void {
-  const { timeoutSeconds = 0, source } = options;
+  const { timeoutSeconds = 0, source, sharedLimit } = options;
+  if (typeof sharedLimit === "string" && !app.limits.has(sharedLimit))
+    throw wrongApp(
+      `The sharedLimit of "${name}" is "${sharedLimit}", which is not among the app's limits.`,
+    );
   if (timeoutSeconds >= host.timeoutSeconds) {
     throw wrongApp(
       `The timeoutSeconds of the queue "${name}" must be under the host's functionTimeout of ` +

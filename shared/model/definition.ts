@@ -1,6 +1,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Stored } from "../base/value-types.js";
-import type { BatchReply, JobOptions, JobStatus, Rate } from "./api.js";
+import type { BatchReply, JobOptions, JobStatus, Limits, Priority, Rate } from "./api.js";
+import type { SharedLimit } from "./limiter.js";
 
 export interface SendOptions extends JobOptions {
   /** With it, a string is sent as it is rather than as JSON. */
@@ -20,6 +21,8 @@ export interface JobContext<Data = unknown> {
   readonly key: string | undefined;
   readonly orderKey: string | undefined;
   readonly group: string | undefined;
+  readonly priority: Priority;
+  readonly tenant: string | undefined;
   /** Counts from 1, and rises after a failure or an expired lease. */
   readonly attempt: number;
   /** Unique to this job, and the same in every attempt and redrive. Pass it downstream. */
@@ -102,6 +105,10 @@ export interface QueueOptions<Data = unknown, Result = unknown, Input = Data> {
   concurrency?: number;
   /** The most jobs started in a period, across all instances. */
   rate?: Rate;
+  /** Limits for each tenant, on top of the queue's. The jobs without a tenant count as one. */
+  perTenant?: Limits;
+  /** A `defineLimit`, or its name, that holds for several queues together, on top of their own. */
+  sharedLimit?: SharedLimit | string;
   /** The most handlers running at once in one process. Default: 64, or 256 under a limit. */
   workers?: number;
 }

@@ -68,6 +68,8 @@ export function formatOf(job: Job): number {
     job.sends ??
     job.movingTo ??
     job.cancelRequested ??
+    (job.state === "done" ? undefined : (job.lane ?? job.debounce)) ??
+    (job.state === "running" ? job.slotsIn : undefined) ??
     ((job.state === "dead" && job.blocked) || job.steps.some(({ encoding }) => encoding));
   return isNew ? 2 : 1;
 }

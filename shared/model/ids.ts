@@ -1,5 +1,7 @@
 import { PACK_JOBS } from "../base/limits.js";
 import { digest } from "../base/text.js";
+import { orderOf, type JobInput } from "./job.js";
+import { tenantHash } from "./lanes.js";
 import type { Queue } from "./queue.js";
 
 /** An id's first digit names its shard. */
@@ -39,30 +41,40 @@ export const ownKeys = {
 const OWN_KEY =
   /^(schedule:[\w.-]+:\d{4}-[\d-]+T[\d:.]+Z|dead:[a-z\d-]+:[\da-f]{32}:\d+:[\d.]+|message:.*:[\da-f]{32}|[\da-f]{32}:.+:\d+)$/s;
 
+/** The labels of a job that decide its id and its shard. */
+export type Placement = Pick<JobInput, "orderKey" | "tenant" | "debounce">;
+
+/**
+ * Jobs of one order key share a shard, so that one transaction can end a job and promote the next.
+ * So do those of one tenant, so that one read finds the oldest.
+ */
+export function fixedShard(job: Placement): string | undefined {
+  if (job.tenant !== undefined) return tenantHash(job.tenant).charAt(0);
+  const order = orderOf(job);
+  return order && digest(order).charAt(0);
+}
+
 /**
  * The id of the job that has a key. A caller's key that looks like one of Quayside's own is hashed
- * apart, so the two never meet. Jobs of one order key share a shard, so that one transaction can
- * end a job and promote the next.
+ * apart, so the two never meet.
  */
 export function keyedId(
   queue: string,
   key: string,
-  orderKey?: string,
+  { orderKey, tenant }: Placement = {},
   { own = false } = {},
 ): string {
   const apart = !own && OWN_KEY.test(key) ? ["caller"] : [];
-  const id = digest(JSON.stringify([queue, orderKey ?? null, key, ...apart]));
-  return orderKey === undefined ? id : labelHash(orderKey).charAt(0) + id.slice(1);
+  const whose = tenant === undefined ? [] : [{ tenant }];
+  const id = digest(JSON.stringify([queue, orderKey ?? null, key, ...apart, ...whose]));
+  return (fixedShard({ orderKey, tenant }) ?? id.charAt(0)) + id.slice(1);
 }
 
 /**
  * The id of a job without a key, from 32 random hex digits. `count` rises with each such job, so
  * that they fill one pack and then move on to the next shard.
  */
-export function randomId(digits: string, count: number, orderKey?: string): string {
-  const shard =
-    orderKey === undefined
-      ? SHARDS[Math.floor(count / PACK_JOBS) % SHARDS.length]
-      : labelHash(orderKey).charAt(0);
+export function randomId(digits: string, count: number, job: Placement = {}): string {
+  const shard = fixedShard(job) ?? SHARDS[Math.floor(count / PACK_JOBS) % SHARDS.length];
   return `${shard}${digits.slice(1)}`;
 }

@@ -40,7 +40,15 @@ export interface Destination {
   finishAt: number;
 }
 
-/** What a submit decides. It never changes afterwards. Times are milliseconds since the epoch. */
+export interface Debounced {
+  key: string;
+  /** The job is due by then at the latest. */
+  until: number;
+  /** Names the send whose payload the job has, so that a repeat of that send changes nothing. */
+  sendId: string;
+}
+
+/** What a submit decides. Only a debounced send changes it afterwards. Times are milliseconds since the epoch. */
 export interface JobInput {
   id: string;
   key?: string;
@@ -49,6 +57,10 @@ export interface JobInput {
   orderKey?: string;
   group?: string;
   expiresAt?: number;
+  tenant?: string;
+  /** Its priority and tenant, unless it has neither. See lanes.ts. */
+  lane?: string;
+  debounce?: Debounced;
   contentType: string;
   payload: Uint8Array | BlobRef;
   headers?: Record<string, string>;
@@ -71,6 +83,10 @@ export interface Job extends JobInput {
   createdAt: number;
   state: JobState;
   runAt: number;
+  /** Orders the jobs of a lane that have one `runAt`. */
+  place?: number;
+  /** Set on a job with a lane that was queued for later, until a scheduler has seen it due. */
+  isDelayed?: boolean;
   startedAt?: number;
   finishedAt?: number;
   reason?: Reason;
@@ -91,8 +107,9 @@ export interface Job extends JobInput {
   leaseEnd?: number;
   /** Set to `holder` when its worker shuts down. The end of the lease is then no interruption. */
   stoppingHolder?: string;
-  /** Whether `holder` also names a slot of the queue's concurrency limit. */
+  /** Whether `holder` also names a slot, and at which levels if not only at the queue's. */
   holdsSlot?: boolean;
+  slotsIn?: string[];
 
   /** The job's place among those of its order key. */
   sequence?: number;
@@ -136,6 +153,22 @@ export interface Snapshot {
 export interface Candidate {
   id: string;
   known?: Snapshot;
+  /** Given where there is no copy of the row. */
+  lane?: string;
+}
+
+/**
+ * Names the jobs that run one at a time and in order with this one: those of its order key, or of
+ * its debounce key, within its tenant.
+ */
+export function orderOf(
+  job: Pick<JobInput, "orderKey" | "tenant" | "debounce"> | undefined,
+): string | undefined {
+  const { orderKey, tenant, debounce } = job ?? {};
+  if (orderKey === undefined && !debounce) return undefined;
+  return JSON.stringify(
+    tenant === undefined && !debounce ? orderKey : [tenant, orderKey, debounce?.key],
+  );
 }
 
 export function hasEnded(job: Job): boolean {

@@ -22,6 +22,7 @@ const DIGITS = "130";
 export const NO_TENANT = "z";
 export const PLAIN_LANE = `3${NO_TENANT}`;
 export const DELAYED_LANE = "2";
+export const LANE_NAME = /^[013]([\da-f]{16}|z)$/;
 
 /** Its first digit names the shard of the tenant's jobs, and the next 16 name the tenant in a lane. */
 export function tenantHash(tenant: string): string {

@@ -1,52 +1,25 @@
-/**
- * The rules of `concurrency` and `rate`, as pure functions of a queue's limiter, a request and time.
- *
- * A job that may start gets a reservation. Under `concurrency` that is a slot, leased as the job is.
- * Under `rate` it is a time: reserved times are evenly spaced, and a job must start at its time or
- * within `lateMs` after it. If it misses that, it reserves another. So slow storage can leave a
- * time unused, but can never bring two starts closer together than the rate allows.
- */
-import type { Rate } from "./api.js";
+/** Which jobs get a reservation, as functions of the limiters, a request and time. */
+import { rankOf, tenantIdOf } from "./lanes.js";
+import {
+  groupOf,
+  levelsOf,
+  longestWaitMs,
+  nextFreeTime,
+  pacing,
+  QUEUE_LEVEL,
+  slotsInUse,
+  TENANT_LEVEL,
+  type Level,
+  type Limiter,
+  type Limiters,
+  type QueueLimits,
+  type Reservation,
+  type TenantGroup,
+} from "./limiter.js";
+import { recentStarts, recheckAt, SharedTurns } from "./shared-turns.js";
 
-/** What all instances share about one queue's limits. */
-export interface Limiter {
-  /** The slots in use, with the end of each one's lease. A crash frees them by expiry. */
-  slots: Record<string, number>;
-  /** The latest reserved time, and who reserved it. */
-  lastStart?: number;
-  lastHolder?: string;
-  /** Set when a due job was left waiting, so that whoever frees a slot looks for it. */
-  backlog?: boolean;
-  /** The one scheduler that will come back for the rate's next free time, `at`. */
-  waiter?: { at: number; by: string };
-}
-
-export interface Limits {
-  concurrency?: number;
-  rate?: Rate;
-}
-
-export interface Reservation {
-  /** The token of the job's lease. */
-  holder: string;
-  holdsSlot?: boolean;
-  /** Under a rate, the job's time. */
-  startAt?: number;
-  /** When the reservation was made. */
-  madeAt: number;
-}
-
-export interface LimiterRequest {
-  /** A new token for each job that could start, in the order that they should. */
-  holders: string[];
-  /** Whether other due jobs wait behind these. */
-  more: boolean;
-  leaseEnd: number;
-  /** Reservations that have ended. One that still has its `startAt` was never used. */
-  released: Reservation[];
-  /** The slots of the asker's running jobs. They are in use even if a renewal is late. */
-  held: string[];
-  /** How long the asker takes to get from a reservation to the job's start. */
+export interface Asker {
+  /** How long it takes to get from a reservation to the job's start. */
   leadMs: number;
   /**
    * A scheduler, which waits for the rate by itself. `takesOver` means that a message has asked it
@@ -55,12 +28,41 @@ export interface LimiterRequest {
   scheduler?: { id: string; takesOver: boolean };
 }
 
+export interface LimiterRequest extends Asker {
+  /** The jobs that could start, in the order that they should, each with a new token. */
+  jobs: { holder: string; lane: string }[];
+  /** Whether other jobs could start after these. */
+  more: boolean;
+  /** Whether the due jobs are in several lanes. */
+  hasTurns?: boolean;
+  /** The asker has no job to wait for, or cannot start one. */
+  withdraws?: boolean;
+  leaseEnd: number;
+  /** Reservations that have ended. One that still has its `startAt` was never used. */
+  released: Reservation[];
+  /** The slots of the asker's running jobs. They are in use even if a renewal is late. */
+  held: string[];
+}
+
 export interface Grant {
-  reservations: Reservation[];
+  /** By the position of each job. */
+  reservations: (Reservation | undefined)[];
+  /** Set if the queue's or the shared limit turned a job away, and with it all later ones. */
+  stop?: {
+    /** When to ask again, if the asker is the one to do so, and the most of that wait to spend awake. */
+    retryAt?: number;
+    waitMs: number;
+  };
+  /** The tenants that are at their limits, each with the time to ask again, or `Infinity`. */
+  holds: Map<string, number>;
   /** Whether jobs were known to be waiting, before this request or because of it. */
   backlog: boolean;
-  /** When to ask again for the rate, if the asker is the one to do so. */
-  retryAt?: number;
+  /** The tenants for which jobs were left waiting. The asker must now look for those. */
+  marked: string[];
+  /** Whether others count on the asker to ask again, or else to withdraw. */
+  isAwaited: boolean;
+  /** The other queues of the shared limit that the asker must wake. */
+  calls: string[];
   /** When the first slot in use would be free if its holder had died. */
   slotEndsAt: number;
 }
@@ -73,102 +75,304 @@ const AHEAD_MS = 350;
 const LEADS_AHEAD = 3.5;
 const LONGEST_LEAD_MS = 500;
 
-/** A job may start `lateMs` late. Each period is stretched by more than that, so no window is overfull. */
-export function pacing({ limit, perSeconds }: Rate): { intervalMs: number; lateMs: number } {
-  const lateMs = Math.min(50 * perSeconds, 1000);
-  return { intervalMs: (1000 * perSeconds + 1.2 * lateMs) / limit, lateMs };
+/** How often a queue asks while it is another's turn at a shared rate. */
+const TURN_POLL_MS = 100;
+
+/** The tenants that fit in one row. Past that, a newcomer waits for another's limiter to go. */
+const GROUP_TENANTS = 3000;
+
+/** A tenant's limiter outlasts its rate's interval by this, for clocks that are behind. */
+const KEPT_MS = 2000;
+
+function aheadMs({ leadMs }: Asker): number {
+  return LEADS_AHEAD * Math.min(leadMs, LONGEST_LEAD_MS) + AHEAD_MS;
 }
 
-/**
- * The longest that a scheduler waits for the rate in its invocation. A longer wait is spent in a
- * delayed message. On Azure that can take 30 s to find an instance, so it is sent early, unless
- * the starts are so far apart that such a delay hardly counts.
- */
-export function longestWaitMs(rate: Rate): number {
-  return 2000 + Math.max(0, 40_000 - pacing(rate).intervalMs / 10);
+/** When to ask for a time that is now too far ahead. */
+function askAt(freeAt: number, asker: Asker): number {
+  return Math.ceil(freeAt - aheadMs(asker) + (AHEAD_MS * 2) / 3);
 }
 
-function nextFreeTime({ lastStart = -Infinity }: Limiter, rate: Rate): number {
-  return lastStart + pacing(rate).intervalMs;
+/** How late a job under these levels may start, or nothing if none has a rate. */
+function lateMsOf(levels: Level[]): number | undefined {
+  const late = levels.flatMap(({ limits: { rate } }) => (rate ? pacing(rate).lateMs : []));
+  return late.length > 0 ? Math.min(...late) : undefined;
 }
 
-/** Unused time is not saved up, so a pause is followed by no burst. */
-function nextStart(limiter: Limiter, rate: Rate, leadMs: number, now: number): number {
-  return Math.max(nextFreeTime(limiter, rate), now + leadMs - pacing(rate).lateMs / 2);
+function isFull({ limits: { concurrency = Infinity }, limiter }: Level): boolean {
+  return Object.keys(limiter.slots).length >= concurrency;
+}
+
+function reserveTime(levels: Level[], holder: string, startAt: number): void {
+  for (const { limits, limiter } of levels)
+    if (limits.rate) Object.assign(limiter, { lastStart: startAt, lastHolder: holder });
 }
 
 /** An unused time can be taken back only while it is the latest. */
-function withoutTime(
-  limiter: Limiter,
-  rate: Rate | undefined,
-  { holder, startAt }: Reservation,
-): Limiter {
-  const isLatest =
-    startAt !== undefined && limiter.lastHolder === holder && limiter.lastStart === startAt;
-  if (!rate || !isLatest) return limiter;
-  return { ...limiter, lastStart: startAt - pacing(rate).intervalMs, lastHolder: undefined };
-}
-
-export function reserve(
-  before: Limiter,
-  { concurrency, rate }: Limits,
-  { holders, more, leaseEnd, released, held, scheduler, ...request }: LimiterRequest,
-  now: number,
-): { limiter: Limiter; grant: Grant } {
-  // After a lost reply the slots of this very request may already be there.
-  const dropped = new Set([...holders, ...released.map(({ holder }) => holder)]);
-  const kept = new Set(held);
-  const live = Object.entries(before.slots).filter(
-    ([holder, end]) => !dropped.has(holder) && (end > now || kept.has(holder)),
-  );
-  const limiter: Limiter = {
-    ...released.reduce((rest, reservation) => withoutTime(rest, rate, reservation), before),
-    slots: Object.fromEntries(live),
-  };
-  const yields =
-    rate !== undefined && scheduler !== undefined && isWaitedFor(limiter, rate, scheduler, now);
-  if (scheduler && !yields && (holders.length > 0 || !more)) limiter.waiter = undefined;
-
-  const leadMs = Math.min(request.leadMs, LONGEST_LEAD_MS);
-  const aheadMs = LEADS_AHEAD * leadMs + AHEAD_MS;
-  const free = yields ? 0 : (concurrency ?? Infinity) - live.length;
-  const holdsSlot = concurrency !== undefined || undefined;
-  const reservations: Reservation[] = [];
-  let retryAt: number | undefined;
-  for (const holder of holders.slice(0, Math.max(0, free))) {
-    const startAt = rate && nextStart(limiter, rate, leadMs, now);
-    if (rate && startAt !== undefined) {
-      const first = reservations[0]?.startAt ?? startAt;
-      const isApart = !scheduler && startAt - first > pacing(rate).lateMs / 2;
-      if (startAt > now + aheadMs || isApart) {
-        retryAt = Math.ceil(startAt - aheadMs + (AHEAD_MS * 2) / 3);
-        if (scheduler) limiter.waiter = { at: nextFreeTime(limiter, rate), by: scheduler.id };
-        break;
-      }
-      Object.assign(limiter, { lastStart: startAt, lastHolder: holder });
-    }
-    if (holdsSlot) limiter.slots[holder] = leaseEnd;
-    reservations.push({ holder, holdsSlot, startAt, madeAt: now });
+function returnTime(levels: Level[], { holder, startAt }: Reservation): void {
+  for (const { limits, limiter } of levels) {
+    if (!limits.rate || startAt === undefined) continue;
+    if (limiter.lastHolder !== holder || limiter.lastStart !== startAt) continue;
+    limiter.lastStart = startAt - pacing(limits.rate).intervalMs;
+    limiter.lastHolder = undefined;
   }
-  if (scheduler && (more || reservations.length < holders.length)) limiter.backlog = true;
-  const slotEndsAt = Math.min(...Object.values(limiter.slots));
-  return {
-    limiter,
-    grant: { reservations, backlog: limiter.backlog === true, retryAt, slotEndsAt },
-  };
 }
 
-/** Whether another scheduler waits for the rate. It is left to that one, which has the oldest jobs. */
-function isWaitedFor(
-  limiter: Limiter,
-  rate: Rate,
-  { id, takesOver }: { id: string; takesOver: boolean },
+/** Whether another scheduler will come back for this tenant's next time. */
+function hasOtherWaiter({ waiter }: Limiter, { scheduler }: Asker, now: number): boolean {
+  return (
+    !!waiter && !!scheduler && !scheduler.takesOver && waiter.by !== scheduler.id && now < waiter.at
+  );
+}
+
+/** Why a job gets no reservation. */
+interface Denial {
+  level: Level;
+  /** Under a rate, its next free time. */
+  freeAt?: number;
+  retryAt?: number;
+  /** The shared limit is kept for other queues. */
+  givesWay?: boolean;
+}
+
+/** Takes back what has ended, and then serves the request's jobs in order. */
+export function reserve(
+  limiters: Limiters,
+  queue: QueueLimits,
+  request: LimiterRequest,
   now: number,
-): boolean {
-  const { waiter } = limiter;
-  if (!waiter || waiter.by === id || now > waiter.at + WAITER_GRACE_MS) return false;
-  const isFar = waiter.at - now > longestWaitMs(rate) + LEADS_AHEAD * LONGEST_LEAD_MS + AHEAD_MS;
-  return !takesOver || (isFar && waiter.at === nextFreeTime(limiter, rate));
+): Grant {
+  return new Reserver(limiters, queue, request, now).serve();
+}
+
+class Reserver {
+  /** The levels that all of the queue's jobs are under. */
+  readonly #wide: Level[];
+  readonly #turns: SharedTurns | undefined;
+  readonly #holds = new Map<string, number>();
+  readonly #reservations: (Reservation | undefined)[] = [];
+  #firstStart: number | undefined;
+
+  constructor(
+    private readonly limiters: Limiters,
+    private readonly queue: QueueLimits,
+    private readonly request: LimiterRequest,
+    private readonly now: number,
+  ) {
+    this.#wide = levelsOf(limiters, queue);
+    const { limits } = this.#wide[0] as Level;
+    this.#turns = limiters.shared && new SharedTurns(limiters.shared, limits, queue.name, now);
+  }
+
+  serve(): Grant {
+    const { jobs, more, scheduler, withdraws } = this.request;
+    const own = this.limiters.queue;
+    const marked = this.#release();
+    const yields = this.#hasOtherWaiter();
+    if (scheduler && !yields && (jobs.length > 0 || withdraws)) own.waiter = undefined;
+
+    let stop: Denial | undefined;
+    for (const { holder, lane } of yields ? [] : jobs) {
+      const outcome = this.#reserve(holder, lane);
+      if (outcome && "level" in outcome) stop = outcome;
+      else this.#reservations.push(outcome);
+      if (stop) break;
+    }
+    const isStopped = this.#reservations.length < jobs.length;
+    if (scheduler && (more || isStopped)) own.backlog = true;
+    if (scheduler && stop?.freeAt !== undefined) own.waiter = { at: stop.freeAt, by: scheduler.id };
+    if (yields && jobs[0]) this.#turns?.raise(rankOf(jobs[0].lane));
+    const calls = yields ? [] : this.#passTurn(stop);
+    this.#dropUnusedTenants();
+    const ends = this.#wide.flatMap(({ limiter }) => Object.values(limiter.slots));
+    return {
+      reservations: this.#reservations,
+      stop: isStopped
+        ? {
+            retryAt: stop?.retryAt,
+            waitMs: longestWaitMs(stop?.freeAt ? stop.level.limits.rate : undefined),
+          }
+        : undefined,
+      holds: this.#holds,
+      backlog: own.backlog === true,
+      marked,
+      isAwaited:
+        !!scheduler && !yields && (own.waiter?.by === scheduler.id || !!this.#turns?.isListed),
+      calls,
+      slotEndsAt: ends.reduce((first, end) => Math.min(first, end), Infinity),
+    };
+  }
+
+  /** Returns the tenants of this request whose `backlog` was set, and clears that. */
+  #release(): string[] {
+    const { limiters, queue, now } = this;
+    const { jobs, released, held } = this.request;
+    // After a lost reply the slots of this very request may already be there.
+    const dropped = new Set([...jobs, ...released].map(({ holder }) => holder));
+    const kept = new Set(held);
+    const tenants = Object.values(limiters.tenants).flatMap((group) => Object.values(group));
+    for (const { slots } of [...this.#wide.map(({ limiter }) => limiter), ...tenants]) {
+      for (const [holder, end] of Object.entries(slots))
+        if (dropped.has(holder) || (end <= now && !kept.has(holder))) delete slots[holder];
+    }
+    for (const ended of released) returnTime(levelsOf(limiters, queue, ended.tenantId), ended);
+    const ids = [...jobs.map(({ lane }) => tenantIdOf(lane)), ...released.map((r) => r.tenantId)];
+    return ids.filter((id) => {
+      const limiter = limiters.tenants[groupOf(id)]?.[id];
+      return limiter?.backlog && delete limiter.backlog;
+    });
+  }
+
+  /** Whether another scheduler waits for the rate. It is left to that one, which has the oldest jobs. */
+  #hasOtherWaiter(): boolean {
+    const { now } = this;
+    const { scheduler } = this.request;
+    const { waiter } = this.limiters.queue;
+    if (!scheduler || !waiter || waiter.by === scheduler.id) return false;
+    if (now > waiter.at + WAITER_GRACE_MS || lateMsOf(this.#wide) === undefined) return false;
+    // A delayed message is on its way for a time that is far off, unless the rate has changed since.
+    const isFar = (level: Level): boolean =>
+      waiter.at === nextFreeTime(level) &&
+      waiter.at - now > longestWaitMs(level.limits.rate) + aheadMs({ leadMs: Infinity });
+    return !scheduler.takesOver || this.#wide.some(isFar);
+  }
+
+  /** Gives nothing if only the job's tenant is at its limit, since the next job may still start. */
+  #reserve(holder: string, lane: string): Reservation | Denial | undefined {
+    const { limiters, queue, request, now } = this;
+    const [rank, tenantId] = [rankOf(lane), tenantIdOf(lane)];
+    if (this.#holds.has(tenantId)) return undefined;
+    const group = limiters.tenants[groupOf(tenantId)];
+    if (group && !group[tenantId] && Object.keys(group).length >= GROUP_TENANTS)
+      return void this.#holds.set(tenantId, now + KEPT_MS);
+
+    const levels = levelsOf(limiters, queue, tenantId);
+    const lateMs = lateMsOf(levels);
+    const full = levels.findLast(isFull);
+    const startAt =
+      (full && { level: full }) ?? this.#giveWay(rank) ?? this.#timeFor(levels, lateMs);
+    if (typeof startAt === "object")
+      return startAt.level.id === TENANT_LEVEL ? void this.#hold(tenantId, startAt) : startAt;
+
+    if (startAt !== undefined) reserveTime(levels, holder, startAt);
+    this.#firstStart ??= startAt;
+    const slotted = levels.filter(({ limits }) => limits.concurrency !== undefined);
+    for (const { limiter } of slotted) limiter.slots[holder] = request.leaseEnd;
+    for (const { id, limiter } of levels) if (id === TENANT_LEVEL) limiter.waiter = undefined;
+    this.#countStart(rank, tenantId);
+    const slotsIn = slotted.length > 0 ? slotted.map(({ id }) => id) : undefined;
+    return { holder, tenantId, slotsIn, startAt, lateMs, madeAt: now };
+  }
+
+  #giveWay(rank: number): Denial | undefined {
+    const ahead = this.#turns?.ahead(rank) ?? [];
+    if (ahead.length === 0) return undefined;
+    const level = this.#wide[0] as Level;
+    // An equal's turn at a rate is soon over, and it would take too long to be called back.
+    const polls = level.limits.rate && ahead.every((other) => other.rank === rank);
+    if (!polls) return { level, givesWay: true };
+    const freeAt = Math.max(nextFreeTime(level), this.now + TURN_POLL_MS);
+    const retryAt = Math.max(askAt(freeAt, this.request), this.now + TURN_POLL_MS);
+    return { level, givesWay: true, freeAt, retryAt };
+  }
+
+  /**
+   * The first time that every rate allows. Reserving it skips the earlier times of the wider rates.
+   * So where other jobs want those, a narrower rate gets only the time that they offer.
+   */
+  #timeFor(levels: Level[], lateMs: number | undefined): number | Denial | undefined {
+    if (lateMs === undefined) return undefined;
+    const { request, now } = this;
+    const together = request.scheduler ? undefined : this.#firstStart;
+    const latest = Math.min(now + aheadMs(request), (together ?? Infinity) + lateMs / 2);
+    let startAt = together ?? now + Math.min(request.leadMs, LONGEST_LEAD_MS) - lateMs / 2;
+    let maySkip = true;
+    for (const level of levels) {
+      const freeAt = nextFreeTime(level);
+      if (freeAt > startAt && !(maySkip && freeAt <= latest)) {
+        const retryAt = maySkip ? askAt(freeAt, request) : Math.ceil(now + freeAt - startAt);
+        return { level, freeAt, retryAt };
+      }
+      startAt = Math.max(startAt, freeAt);
+      const isWanted = level.id === QUEUE_LEVEL ? request.hasTurns : this.#turns?.hasOthers;
+      if (level.limits.rate && isWanted) maySkip = false;
+    }
+    return startAt;
+  }
+
+  #hold(tenantId: string, { level: { limiter }, freeAt, retryAt = Infinity }: Denial): void {
+    const { request, now } = this;
+    const yields = hasOtherWaiter(limiter, request, now);
+    this.#holds.set(tenantId, yields ? Infinity : retryAt);
+    if (!request.scheduler) return;
+    limiter.backlog = true;
+    if (freeAt !== undefined && !yields) limiter.waiter = { at: freeAt, by: request.scheduler.id };
+  }
+
+  #countStart(rank: number, tenantId: string): void {
+    const { shared, queue: own } = this.limiters;
+    const { concurrency, rate } = (this.#wide[0] as Level).limits;
+    // Under `perTenant` alone nobody waits for a turn, and instances would only contend for the row.
+    if (this.request.hasTurns && (concurrency ?? rate))
+      own.turns = Object.assign(own.turns ?? ["", "", ""], { [rank]: tenantId });
+    this.#turns?.countStart(rank);
+    if (shared && rate) (shared.recent = recentStarts(shared, rate, this.now)).starts++;
+  }
+
+  /** Updates this queue's place among those that wait for a shared limit. Returns whom to wake. */
+  #passTurn(stop: Denial | undefined): string[] {
+    const turns = this.#turns;
+    if (!turns) return [];
+    const { jobs, more, scheduler, withdraws } = this.request;
+    const shared = this.#wide[0] as Level;
+    const last = jobs[this.#reservations.length] ?? jobs.at(-1);
+    const rank = last && rankOf(last.lane);
+    const hasStarted = this.#reservations.some(Boolean);
+    const waits = stop?.level.limiter === shared.limiter;
+    // A consumer that got a job may be busy with it for long.
+    if (rank !== undefined && waits && (scheduler || !hasStarted)) {
+      const best = hasStarted || stop.givesWay ? rank : turns.bestRank(rank);
+      turns.wait({ rank: best, comesAt: stop.retryAt, isPull: !scheduler || undefined });
+    } else if (rank !== undefined && scheduler && more && !stop) {
+      turns.wait({ rank, comesAt: this.now });
+    } else if (rank !== undefined || withdraws) turns.leave();
+
+    if (isFull(shared) || (waits && !stop.givesWay)) return [];
+    const calls = turns.call();
+    if (rank !== undefined && stop?.givesWay && stop.retryAt === undefined) {
+      const at = recheckAt(turns.ahead(rank));
+      if (at < Infinity) stop.retryAt = at;
+    }
+    return calls;
+  }
+
+  #dropUnusedTenants(): void {
+    const limits = this.queue.perTenant ?? {};
+    for (const group of Object.values(this.limiters.tenants)) {
+      for (const [id, limiter] of Object.entries(group)) {
+        const isPaced = nextFreeTime({ limits, limiter }) + KEPT_MS > this.now;
+        if (!isPaced && Object.keys(limiter.slots).length === 0) delete group[id];
+      }
+    }
+  }
+}
+
+/** The tenants that a request need not ask for now, as in `Grant.holds`. */
+export function tenantHolds(
+  groups: TenantGroup[],
+  { perTenant: limits = {} }: QueueLimits,
+  asker: Asker,
+  now: number,
+): Map<string, number> {
+  const holds = new Map<string, number>();
+  for (const [id, limiter] of groups.flatMap((group) => Object.entries(group))) {
+    // A scheduler must still ask once, to set `backlog`.
+    if (asker.scheduler && !limiter.backlog) continue;
+    const retryAt = askAt(nextFreeTime({ limits, limiter }), asker);
+    if (slotsInUse(limiter, now) >= (limits.concurrency ?? Infinity)) holds.set(id, Infinity);
+    else if (retryAt > now) holds.set(id, hasOtherWaiter(limiter, asker, now) ? Infinity : retryAt);
+  }
+  return holds;
 }
 
 /** The furthest that a job that has been claimed waits for a new time. */
@@ -176,20 +380,38 @@ const LONGEST_RETRY_MS = 5000;
 
 /** Gives new times to reservations that missed theirs, or none if the next is far off. */
 export function reserveAgain(
-  before: Limiter,
-  rate: Rate,
+  limiters: Limiters,
+  queue: QueueLimits,
   missed: Reservation[],
   leadMs: number,
   now: number,
-): { limiter: Limiter; reservations?: Reservation[] } {
-  const limiter = {
-    ...missed.reduce((rest, reservation) => withoutTime(rest, rate, reservation), before),
-  };
-  if (nextFreeTime(limiter, rate) > now + LONGEST_RETRY_MS) return { limiter };
-  const reservations = missed.map((reservation) => {
-    const startAt = nextStart(limiter, rate, leadMs, now);
-    Object.assign(limiter, { lastStart: startAt, lastHolder: reservation.holder });
-    return { ...reservation, startAt, madeAt: now };
+): Reservation[] | undefined {
+  const jobs = missed.map((was) => ({ was, levels: levelsOf(limiters, queue, was.tenantId) }));
+  for (const { was, levels } of jobs.toReversed()) returnTime(levels, was);
+  const freeAt = (levels: Level[]): number => Math.max(...levels.map(nextFreeTime));
+  const first = Math.max(...jobs.map(({ levels }) => freeAt(levels)));
+  if (first > now + LONGEST_RETRY_MS) return undefined;
+  return jobs.map(({ was, levels }) => {
+    const lateMs = lateMsOf(levels);
+    if (lateMs === undefined) return { ...was, startAt: undefined };
+    const startAt = Math.max(first, freeAt(levels), now + leadMs - lateMs / 2);
+    reserveTime(levels, was.holder, startAt);
+    return { ...was, startAt, lateMs, madeAt: now };
   });
-  return { limiter, reservations };
+}
+
+/** Says whether the holder still has its slots. One that has expired is taken again if it is free. */
+export function renew(
+  limiters: Limiters,
+  queue: QueueLimits,
+  { holder, tenantId, slotsIn = [] }: Reservation,
+  end: number,
+  now: number,
+): boolean {
+  const levels = levelsOf(limiters, queue, tenantId).filter(({ id }) => slotsIn.includes(id));
+  const isLost = ({ limits: { concurrency = Infinity }, limiter }: Level): boolean =>
+    !(holder in limiter.slots) && slotsInUse(limiter, now) >= concurrency;
+  if (levels.some(isLost)) return false;
+  for (const { limiter } of levels) limiter.slots[holder] = end;
+  return true;
 }

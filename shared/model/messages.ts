@@ -9,12 +9,16 @@ import { LIMITS } from "../storage/store.js";
 import { FORMAT, formatOf, fromStored, toStored, type StoredJob } from "./format.js";
 import { isJobId } from "./ids.js";
 import type { Candidate } from "./job.js";
+import { LANE_NAME, PLAIN_LANE } from "./lanes.js";
 
 const PREFIX = "quayside:";
 
 /** A copy of the row saves a read. It is only ever used to try a conditional write. */
 const Entry = z.object({
   id: z.string().refine(isJobId),
+  lane: z.string().regex(LANE_NAME).optional(),
+  /** Later sends may have put the job off. */
+  debounced: z.boolean().optional(),
   etag: z.string().optional(),
   job: z.custom<StoredJob>((job) => Object(job) === job).optional(),
   payload: z.string().optional(),
@@ -77,17 +81,19 @@ export function decodeWakeUp(message: string): Decoded {
   }
 }
 
-/** What base64 leaves of a message, less the envelope and the ids of a full pack. */
-const COPY_BYTES = (LIMITS.messageBytes * 3) / 4 - 2048;
+/** What base64 leaves of a message, less the envelope and a full pack's entries without copies. */
+const COPY_BYTES = (LIMITS.messageBytes * 3) / 4 - 3200;
 
 /** Lists a pack, with as many copies of rows as fit in one message. */
 export function packEntries(candidates: Candidate[]): Entry[] {
   let room = COPY_BYTES;
-  return candidates.map(({ id, known }) => {
-    if (!known) return { id };
+  return candidates.map(({ id, known, lane = known?.job.lane }) => {
+    const bare: Entry = { id, lane: lane === PLAIN_LANE ? undefined : lane };
+    if (known?.job.debounce) return { ...bare, debounced: true };
+    if (!known) return bare;
     const { etag, job } = known;
     const inline = job.payload instanceof Uint8Array ? job.payload : undefined;
-    if ((inline?.length ?? 0) > room) return { id };
+    if ((inline?.length ?? 0) > room) return bare;
     const entry: Entry = inline
       ? {
           id,
@@ -97,14 +103,14 @@ export function packEntries(candidates: Candidate[]): Entry[] {
         }
       : { id, etag, job: toStored(job) };
     const bytes = toBytes(JSON.stringify(entry)).length;
-    if (bytes > room) return { id };
+    if (bytes > room) return bare;
     room -= bytes;
     return entry;
   });
 }
 
-export function unpackEntry({ id, etag, job, payload }: Entry): Candidate {
-  if (etag === undefined || job?.id !== id) return { id };
+export function unpackEntry({ id, lane, etag, job, payload }: Entry): Candidate {
+  if (etag === undefined || job?.id !== id) return { id, lane };
   if (payload !== undefined) job.payload = Base64.toUint8Array(payload);
   return { id, known: { job: fromStored(job), etag } };
 }

@@ -1,7 +1,8 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import type { QueueSettings, Rate } from "./api.js";
+import type { Limits, QueueSettings, Rate } from "./api.js";
 import type { Handler, QueueOptions, Source } from "./definition.js";
 import { etagOf } from "./etags.js";
+import type { SharedLimit } from "./limiter.js";
 import type { Declaration, Overrides } from "./settings.js";
 import type { Policy } from "./transitions.js";
 
@@ -19,6 +20,10 @@ export interface QueueRecord {
   overrides?: Omit<Overrides, "retentionSeconds">;
   /** Changes whenever the limits may have. */
   revision?: string;
+  /** Set before the first job with a priority or a tenant is stored. Schedulers then watch for more. */
+  hasLanes?: boolean;
+  /** The shared limit that a declaration names, as it then was. It holds if it leaves the code. */
+  lastLimit?: SharedLimit;
   /** Bindings made at run time. */
   bindings?: { topic: string; patterns: string[] }[];
   /** The digest of the token that an exclusive queue's consumers must show. */
@@ -49,12 +54,20 @@ export interface Queue extends Policy {
   paused: boolean;
   concurrency?: number;
   rate?: Rate;
+  perTenant?: Limits;
+  sharedLimit?: SharedLimit;
   workers: number;
+}
+
+export function hasLimits(
+  queue: Pick<Queue, "concurrency" | "rate" | "perTenant" | "sharedLimit">,
+): boolean {
+  return (queue.concurrency ?? queue.rate ?? queue.perTenant ?? queue.sharedLimit) !== undefined;
 }
 
 /** Whether a due job may have to wait although a worker is free. */
 export function isLimited(queue: Queue): boolean {
-  return queue.paused || queue.concurrency !== undefined || queue.rate !== undefined;
+  return queue.paused || hasLimits(queue);
 }
 
 export function storageNameOf(name: string, { storage, generation }: QueueRecord): string {
@@ -68,10 +81,18 @@ export function settingsOf(queue: Queue): QueueSettings {
   return {
     name: queue.name,
     kind: queue.kind,
-    etag: etagOf([queue.concurrency, queue.rate, queue.retentionSeconds, declaration]),
+    etag: etagOf([
+      queue.concurrency,
+      queue.rate,
+      queue.perTenant,
+      queue.retentionSeconds,
+      declaration,
+    ]),
     paused: queue.paused,
     concurrency: queue.concurrency,
     rate: queue.rate,
+    perTenant: queue.perTenant,
+    sharedLimit: queue.sharedLimit?.name,
     attempts: queue.attempts,
     timeoutSeconds: queue.timeoutSeconds,
     leaseSeconds: queue.leaseSeconds,

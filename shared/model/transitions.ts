@@ -7,6 +7,8 @@ import type { Reason } from "./api.js";
 import {
   hasEnded,
   isRunnable,
+  orderOf,
+  type Debounced,
   type Failure,
   type Job,
   type JobInput,
@@ -14,6 +16,7 @@ import {
   type Step,
   type StoredJson,
 } from "./job.js";
+import { QUEUE_LEVEL } from "./limiter.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -51,7 +54,14 @@ export type AttemptResult =
 export interface Claim {
   holder: string;
   leaseEnd: number;
-  holdsSlot?: boolean;
+  slotsIn?: string[];
+}
+
+function dueAt({ lane }: JobInput, runAt: number, now: number): Pick<Job, "runAt" | "isDelayed"> {
+  return {
+    runAt: Math.max(runAt, now),
+    isDelayed: (lane !== undefined && runAt > now) || undefined,
+  };
 }
 
 export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
@@ -60,7 +70,7 @@ export function create(input: JobInput, incarnation: string, runAt: number, now:
     incarnation,
     createdAt: now,
     state: "queued",
-    runAt: Math.max(runAt, now),
+    ...dueAt(input, runAt, now),
     attempt: 0,
     runs: 0,
     failures: 0,
@@ -69,6 +79,41 @@ export function create(input: JobInput, incarnation: string, runAt: number, now:
     steps: [],
     writer: "",
     indexWriter: "",
+  };
+}
+
+/** Files a delayed job in its lane once it is due. */
+export function joinLane(job: Job | undefined, now: number): Job | undefined {
+  if (!isRunnable(job) || !job.isDelayed || job.runAt > now) return undefined;
+  return { ...job, isDelayed: undefined };
+}
+
+/** Whether a debounced send may still become this job. */
+export function canMerge(job: Job | undefined): job is Job & { debounce: Debounced } {
+  return (
+    job?.state === "queued" &&
+    !!job.debounce &&
+    job.runs === 0 &&
+    !job.movingTo &&
+    !job.cancelRequested
+  );
+}
+
+/** Gives a debounced job that has not started all that a later send says, and a new time. */
+export function merge(
+  job: Job | undefined,
+  input: JobInput,
+  runAt: number,
+  now: number,
+): Job | undefined {
+  if (!canMerge(job) || !input.debounce) return undefined;
+  const { until } = job.debounce;
+  const { payload, contentType, lane, group, expiresAt, headers, routingKey, traceparent } = input;
+  return {
+    ...job,
+    ...{ payload, contentType, lane, group, expiresAt, headers, routingKey, traceparent },
+    ...dueAt(input, Math.min(runAt, until), now),
+    debounce: { ...input.debounce, until },
   };
 }
 
@@ -82,7 +127,8 @@ export function claim(job: Job | undefined, lease: Claim, now: number): Job | un
       state: "running",
       holder: lease.holder,
       leaseEnd: lease.leaseEnd,
-      holdsSlot: lease.holdsSlot,
+      holdsSlot: lease.slotsIn && true,
+      slotsIn: lease.slotsIn?.join() === QUEUE_LEVEL ? undefined : lease.slotsIn,
       lastResult: undefined,
       startedAt: now,
       attempt: job.attempt + 1,
@@ -202,7 +248,7 @@ export function interrupt(job: Job | undefined, policy: Policy, now: number): Jo
 export function cancel(job: Job | undefined, now: number): Job | undefined {
   if (!job || hasEnded(job) || job.movingTo) return undefined;
   // A holder hears of a cancel at its next renewal, and gives up by the end of its lease.
-  const keyBusyUntil = job.orderKey === undefined ? undefined : job.leaseEnd;
+  const keyBusyUntil = orderOf(job) === undefined ? undefined : job.leaseEnd;
   const ended = { finishedAt: now, leaseEnd: undefined, cancelRequested: undefined };
   return { ...job, ...ended, state: "cancelled", keyBusyUntil };
 }
@@ -251,7 +297,7 @@ export function die(
 }
 
 export function requeue(job: Job, seconds: number, now: number): Job {
-  return { ...job, state: "queued", runAt: now + Math.ceil(seconds * 1000) };
+  return { ...job, state: "queued", ...dueAt(job, now + Math.ceil(seconds * 1000), now) };
 }
 
 const MESSAGE_CHARACTERS = 1000;

@@ -2,7 +2,7 @@
 import type { Ticket } from "../base/batches.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks, groupBy } from "../base/tasks.js";
-import type { Engine } from "../engine/engine.js";
+import { stateOf, type Engine } from "../engine/engine.js";
 import type { Candidate } from "../model/job.js";
 import { encodeWakeUp, packEntries, TAKE, type WakeUp } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
@@ -96,6 +96,7 @@ export function wake(
   candidate: Candidate,
   { alone = false } = {},
 ): Promise<void> {
+  stateOf(engine, queue).due.notice(candidate, engine.clock.now());
   if (queue.kind === "pull") return notifyConsumers(engine, queue);
   const runAt = candidate.known?.job.runAt ?? 0;
   const at = runAt > engine.clock.now() ? runAt : undefined;

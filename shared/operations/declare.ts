@@ -51,6 +51,7 @@ export async function declareQueue(
       const value = {
         ...base,
         declaration,
+        lastLimit: engine.app.limits.get(declaration.sharedLimit ?? ""),
         secrets: webhook?.secrets(base.secrets),
         revision: same || !declared ? base.revision : revision,
         usedUntil: Math.max(base.usedUntil ?? 0, engine.clock.now()),
@@ -95,6 +96,13 @@ async function checkDeclaration(
     throw new Refusal(
       "queue_conflict",
       `The queue "${name}" is retired, and still holds jobs. ${advice}`,
+    );
+  }
+  const { sharedLimit } = declared;
+  if (sharedLimit !== undefined && !engine.app.limits.has(sharedLimit)) {
+    throw new Refusal(
+      "invalid_request",
+      `sharedLimit: the app's code defines no limit named "${sharedLimit}".`,
     );
   }
   const hostSeconds = engine.host.timeoutSeconds;

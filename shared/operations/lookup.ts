@@ -7,7 +7,7 @@ import { quote, toBytes } from "../base/text.js";
 import { jobTopic, type Engine } from "../engine/engine.js";
 import { changeJob } from "../enqueue/follow-up.js";
 import type { JobDetail, JobPage, JobState } from "../model/api.js";
-import { isJobId, keyedId } from "../model/ids.js";
+import { isJobId, keyedId, type Placement } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { expire } from "../model/transitions.js";
@@ -37,9 +37,9 @@ export async function findByKey(
   engine: Engine,
   queue: Queue,
   key: string,
-  orderKey?: string,
+  labels: Placement,
 ): Promise<Job | undefined> {
-  const ids = [false, true].map((own) => keyedId(queue.name, key, orderKey, { own }));
+  const ids = [false, true].map((own) => keyedId(queue.name, key, labels, { own }));
   const rows = await all([...new Set(ids)].map((id) => readJob(engine, queue, id)));
   return rows.find((known) => known)?.job;
 }
@@ -69,7 +69,7 @@ export async function waitForEnd(
 const ROWS_AT_ONCE = 50;
 
 /**
- * Queued jobs come soonest first, then those behind an order key. Ended jobs come newest first. A
+ * Queued jobs come lane by lane, soonest first in each, then those behind an order key. Ended jobs come newest first. A
  * page of large jobs ends early, with a cursor, unless `limit` is `Infinity`.
  */
 export async function listJobs(

@@ -16,7 +16,8 @@ import type { Destination, Job, Snapshot } from "../model/job.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { commit, REMOVE } from "../records/commit.js";
 import { readDocument } from "../records/documents.js";
-import { queueAddress } from "../records/queue-records.js";
+import { isInOrder } from "../records/order-keys.js";
+import { noteLanes, queueAddress } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { withCopiedBlobs } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
@@ -29,10 +30,11 @@ function isMovable(job: Job): boolean {
 }
 
 /** A key gives a job another id in each queue. A job without one keeps its id. */
-function idIn(target: Queue, source: Queue, { id, key, orderKey }: Job): string {
+function idIn(target: Queue, source: Queue, job: Job): string {
+  const { id, key } = job;
   if (key === undefined) return id;
-  const own = id !== keyedId(source.record.storage ?? source.name, key, orderKey);
-  return keyedId(target.name, key, orderKey, { own });
+  const own = id !== keyedId(source.record.storage ?? source.name, key, job);
+  return keyedId(target.name, key, job, { own });
 }
 
 /** Whether the job can go: it is not running, and no other job has its key in the target. */
@@ -137,12 +139,13 @@ async function insertCopies(
       holdsSlot: undefined,
     };
     // The insert decides whether an ordered job is blocked. Assume so, since that row is the larger.
-    const blocked = job.orderKey !== undefined || undefined;
+    const blocked = isInOrder(job) || undefined;
     const movedFrom = { queue: source.name, id: job.id };
     // A dead letter is new to the target, so a discard of those seen there earlier must spare it.
     const finishedAt = job.finishedAt && engine.clock.now();
     copies.push(await withCopiedBlobs(engine, target, { ...copy, blocked, finishedAt, movedFrom }));
   }
+  if (copies.some(({ lane }) => lane)) await noteLanes(engine, target);
   const inserts = copies.map(async (copy) => {
     const decide = (existing: Job | undefined): Job | undefined => (existing ? undefined : copy);
     const outcome = await commit(engine, target, { id: copy.id, known: null, decide });

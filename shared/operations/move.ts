@@ -11,7 +11,7 @@ import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
-import { headIdOf, isHead, ORDER_ROWS, readHead } from "../records/order-keys.js";
+import { headIdOf, isHead, isInOrder, ORDER_ROWS, readHead } from "../records/order-keys.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue, retiredQueue } from "../records/queues.js";
 import { blockedRange, idOf, indexRange, readJob } from "../records/rows.js";
@@ -99,7 +99,7 @@ class Move {
   async unordered(ids: string[]): Promise<void> {
     const { engine, source, target } = this;
     const found = await readAll(engine, source, ids);
-    const jobs = found.filter(({ job }) => job.orderKey === undefined && isWanted(job));
+    const jobs = found.filter(({ job }) => !isInOrder(job) && isWanted(job));
     const movable = await this.#movable(jobs);
     const marked = await markJobs(
       engine,
@@ -135,13 +135,7 @@ class Move {
     const stop = movable.indexOf(undefined);
     if (jobs.length === 0) return 0;
     if (stop === 0) {
-      const blocked = await scanShard(
-        engine,
-        source,
-        head.id,
-        blockedRange(head.orderKey ?? ""),
-        Infinity,
-      );
+      const blocked = await scanShard(engine, source, head.id, blockedRange(head), Infinity);
       return blocked.length + Number(isWanted((jobs[0] as Snapshot).job));
     }
     // Once the first job is marked, no later one can start.
@@ -183,7 +177,7 @@ async function readAll(engine: Engine, queue: Queue, ids: string[]): Promise<Sna
 
 /** The first jobs of a job's order key, in order. The head is read last, so that no job is missed. */
 async function readOrderKey(engine: Engine, queue: Queue, job: Job): Promise<Snapshot[]> {
-  const rows = await scanShard(engine, queue, job.id, blockedRange(job.orderKey ?? ""), PACK_JOBS);
+  const rows = await scanShard(engine, queue, job.id, blockedRange(job), PACK_JOBS);
   const head = await readHead(engine, queue, job);
   const blocked = await readAll(
     engine,
@@ -198,8 +192,7 @@ async function readOrderKey(engine: Engine, queue: Queue, job: Job): Promise<Sna
 
 /** Finishes the move of a job whose mover stopped, and says whether it did. */
 export async function resumeMove(engine: Engine, source: Queue, known: Snapshot): Promise<boolean> {
-  const jobs =
-    known.job.orderKey === undefined ? [known] : await readOrderKey(engine, source, known.job);
+  const jobs = isInOrder(known.job) ? await readOrderKey(engine, source, known.job) : [known];
   const marked = jobs.filter(({ job }) => job.movingTo);
   // The marked jobs of an order key go together, with the first of them.
   if (marked[0]?.job.id !== known.job.id) return false;

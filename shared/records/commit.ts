@@ -17,6 +17,8 @@ export interface Change {
   id: string;
   /** The row as last seen, or `null` if there should be none. Either saves a read. */
   known?: Snapshot | null;
+  /** For a new debounced job: it is stored only if the last job of its key is this one, or `null` for none. */
+  follows?: string | null;
   /** Gives the next job, or nothing to leave it alone. It is asked again after a conflict. */
   decide: (job: Job | undefined, now: number) => Job | typeof REMOVE | undefined;
 }
@@ -31,7 +33,7 @@ export interface Outcome {
   promoted?: Candidate;
 }
 
-interface Entry extends Pick<Change, "id" | "decide"> {
+interface Entry extends Pick<Change, "id" | "decide" | "follows"> {
   queue: Queue;
   writer: string;
   known: Snapshot | undefined;
@@ -50,10 +52,10 @@ type Pending = Ticket<Entry, Outcome>;
  * fails the others.
  */
 export async function commit(engine: Engine, queue: Queue, change: Change): Promise<Outcome> {
-  const { id, decide } = change;
+  const { id, decide, follows } = change;
   const fresh = change.known === undefined;
   const known = fresh ? await readJob(engine, queue, id) : (change.known ?? undefined);
-  const entry = { id, decide, queue, known, fresh, writer: token(engine) };
+  const entry = { id, decide, follows, queue, known, fresh, writer: token(engine) };
   const partition = partitionOf(queue, id);
   return engine.batches.add<Entry, Outcome>(`commit ${partition}`, entry, (tickets) =>
     new ShardWriter(engine, partition, tickets).run(),
@@ -102,6 +104,12 @@ class ShardWriter {
 
   async #write(transaction: Transaction, members: Pending[]): Promise<void> {
     const operations = await transaction.build();
+    const overtaken = members.filter(
+      ({ item: { follows } }, i) =>
+        follows !== undefined && follows !== (transaction.writes[i]?.follows ?? null),
+    );
+    for (const ticket of overtaken) this.#resolve(ticket, { changed: false, current: undefined });
+    if (overtaken.length > 0) return;
     let etags: string[];
     try {
       etags = await this.engine.store.table.commit(this.partition, operations);

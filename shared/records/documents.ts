@@ -1,9 +1,10 @@
 /** Small records other than jobs: settings, limits in use, and the sweep's memory. */
 import type { Flush, Ticket } from "../base/batches.js";
+import { all, groupBy } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
 import { decodeRecord, encodeRecord, isNewer } from "../model/format.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import type { Fields, Operation } from "../storage/store.js";
+import type { ConflictError, Fields, Operation, Row, StorageError } from "../storage/store.js";
 import { retryable, WriteTries } from "./retry.js";
 
 export interface Address {
@@ -46,56 +47,115 @@ export async function putDocument(engine: Engine, at: Address, value: object): P
 /** Gives the next value, or none to leave the document alone, and a result for the caller. */
 export type Edit<T, Result> = (current: T | undefined) => { value?: T; result: Result };
 
+/** The same for several documents, by position. It may change the values that it is given. */
+type Edits<T, Result> = (current: (T | undefined)[]) => {
+  values: (T | undefined)[];
+  result: Result;
+};
+
+interface Request<T> {
+  addresses: Address[];
+  edit: Edits<T, unknown>;
+}
+
+interface Document<T> extends Address {
+  row: Row | undefined;
+  /** The JSON of the value as it is stored. */
+  stored?: string;
+  value?: T;
+}
+
+const nameOf = ({ partition, key }: Address): string => `${partition} ${key}`;
+
 /** Applies the edits in order, and writes their outcome once. */
 async function applyEdits<T extends object>(
   engine: Engine,
-  { partition, key }: Address,
-  tickets: Ticket<Edit<T, unknown>, unknown>[],
+  tickets: Ticket<Request<T>, unknown>[],
 ): Promise<void> {
+  const addresses = tickets.flatMap(({ item }) => item.addresses);
+  const documents = new Map<string, Document<T>>(
+    addresses.map((at) => [nameOf(at), { ...at, row: undefined }]),
+  );
+  const listed = [...documents.values()];
   const writer = token(engine);
   const tries = new WriteTries(engine);
-  let row = await engine.store.table.get(partition, key);
+  await readRows(engine, listed);
   for (let round = 0; ; round++) {
-    const stored = row && decodeRecord<T>(row.fields);
-    let value = stored;
+    for (const document of listed) {
+      document.value = document.row && decodeRecord<T>(document.row.fields);
+      document.stored = JSON.stringify(document.value);
+    }
     const replies = tickets.map(({ item, resolve, reject }) => {
+      const own = item.addresses.map((at) => documents.get(nameOf(at)) as Document<T>);
       try {
-        const edited = item(value);
-        value = edited.value ?? value;
-        return () => resolve(edited.result);
+        const { values, result } = item.edit(own.map(({ value }) => value));
+        own.forEach((document, i) => (document.value = values[i] ?? document.value));
+        return () => resolve(result);
       } catch (error) {
         return () => reject(error);
       }
     });
-    if (value && JSON.stringify(value) !== JSON.stringify(stored)) {
-      const fields = { ...encodeRecord(value), writer: `${writer}-${round}` };
-      const operation: Operation = row
-        ? { type: "update", key, fields, etag: row.etag }
-        : { type: "insert", key, fields };
-      try {
-        await engine.store.table.commit(partition, [operation]);
-      } catch (error) {
-        const failure = retryable(error);
-        row = await engine.store.table.get(partition, key);
-        if (row?.fields.writer !== fields.writer) {
-          await tries.after(failure);
-          continue;
-        }
-      }
-    }
-    return replies.forEach((reply) => reply());
+    const failure = await writeChanges(engine, listed, `${writer}-${round}`);
+    if (!failure) return replies.forEach((reply) => reply());
+    await tries.after(failure);
   }
 }
 
+async function readRows(engine: Engine, documents: Document<unknown>[]): Promise<void> {
+  const { table } = engine.store;
+  await all(documents.map(async (at) => (at.row = await table.get(at.partition, at.key))));
+}
+
+/** Writes one partition after another. At a failure it reads all the rows again, and returns the error. */
+async function writeChanges(
+  engine: Engine,
+  documents: Document<object>[],
+  writer: string,
+): Promise<ConflictError | StorageError | undefined> {
+  const changed = documents.filter(({ value, stored }) => JSON.stringify(value) !== stored);
+  const commits = [...groupBy(changed, ({ partition }) => partition)].map(([partition, part]) => {
+    const operations = part.map(({ key, row, value }): Operation => {
+      const fields = { ...encodeRecord(value as object), writer };
+      return row
+        ? { type: "update", key, fields, etag: row.etag }
+        : { type: "insert", key, fields };
+    });
+    return { partition, part, operations };
+  });
+  for (const { partition, part, operations } of commits) {
+    try {
+      await engine.store.table.commit(partition, operations);
+    } catch (error) {
+      const failure = retryable(error);
+      await readRows(engine, documents);
+      if (!part.some(({ row }) => row?.fields.writer === writer)) return failure;
+    }
+  }
+  return undefined;
+}
+
 /**
- * Changes a document under its ETag. After a lost reply `edit` may meet a value that already holds
- * its own change, so applying it twice must be safe.
+ * Changes documents under their ETags. Those of one partition change together. After a lost reply
+ * `edit` may meet values that already hold its own change, so applying it twice must be safe. Edits
+ * that have the same first address share their reads and writes.
  */
+export function editDocuments<T extends object, Result>(
+  engine: Engine,
+  addresses: Address[],
+  edit: Edits<T, Result>,
+): Promise<Result> {
+  const flush: Flush<Request<T>, unknown> = (tickets) => applyEdits(engine, tickets);
+  const key = `edit ${nameOf(addresses[0] as Address)}`;
+  return engine.batches.add(key, { addresses, edit }, flush) as Promise<Result>;
+}
+
 export function editDocument<T extends object, Result>(
   engine: Engine,
   at: Address,
   edit: Edit<T, Result>,
 ): Promise<Result> {
-  const flush: Flush<Edit<T, unknown>, unknown> = (tickets) => applyEdits(engine, at, tickets);
-  return engine.batches.add(`edit ${at.partition} ${at.key}`, edit, flush) as Promise<Result>;
+  return editDocuments<T, Result>(engine, [at], ([current]) => {
+    const { value, result } = edit(current);
+    return { values: [value], result };
+  });
 }

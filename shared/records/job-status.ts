@@ -4,6 +4,7 @@ import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
 import { payloadSize, type Failure, type Job, type StoredJson } from "../model/job.js";
+import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { viewValue } from "../model/step-values.js";
 import { blockerOf } from "./order-keys.js";
@@ -32,6 +33,9 @@ export function rowStatus(queue: Queue, job: Job): JobStatus {
     expiresAt: isoTime(job.expiresAt),
     orderKey: job.orderKey,
     group: job.group,
+    priority: priorityOf(job),
+    tenant: job.tenant,
+    debounceKey: job.debounce?.key,
     progress: inline(job.progress),
     result: inline(job.result),
     resultOmitted: job.resultOmitted,

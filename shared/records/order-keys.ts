@@ -7,67 +7,85 @@
  *
  * Adding a job and ending the last job both delete the tail row that they read. So if the two race,
  * one of them fails and is decided again.
+ *
+ * A debounce key works as an order key that a dead job leaves, and joins again at the end if it is
+ * redriven. Its tail row also names the last job, which later sends merge into.
  */
+import { digest } from "../base/text.js";
 import { token, type Engine } from "../engine/engine.js";
 import { skipNewer } from "../model/format.js";
-import { labelHash, partitionOf } from "../model/ids.js";
-import type { Job, Snapshot } from "../model/job.js";
+import { partitionOf, type Placement } from "../model/ids.js";
+import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { promote } from "../model/transitions.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import { StorageError, type Operation, type Row } from "../storage/store.js";
+import { StorageError, type Fields, type Operation, type Row } from "../storage/store.js";
 import { isBeingCancelled } from "./group-cancels.js";
 import { blockedKey, blockedRange, idOf, readJob, sortable } from "./rows.js";
 
 /** The most operations that a change to an order key adds to a transaction. */
 export const ORDER_OPERATIONS = 4;
 
-/** A dead job stays the head until it is redriven or discarded, and a cancelled one until it stops. */
-export function isHead(job: Job | undefined): boolean {
-  if (job?.orderKey === undefined) return false;
+/**
+ * Whether the job has a place in an order. A dead job of an order key keeps its place until it is
+ * redriven or discarded, and a cancelled job until it stops.
+ */
+export function isInOrder(job: Job | undefined): job is Job {
+  if (!job || orderOf(job) === undefined) return false;
   if (job.keyBusyUntil !== undefined) return true;
-  return !job.blocked && job.state !== "done" && job.state !== "cancelled";
+  return job.state === "dead" ? !job.debounce : job.state !== "done" && job.state !== "cancelled";
+}
+
+export function isHead(job: Job | undefined): boolean {
+  return isInOrder(job) && !job.blocked;
 }
 
 export function orderRole(
   before: Job | undefined,
   after: Job | undefined,
 ): "append" | "advance" | "stay" {
-  if (!before) return "append";
+  if (!isInOrder(before) && isInOrder(after)) return "append";
   return isHead(before) && !isHead(after) ? "advance" : "stay";
 }
 
-const headKey = (orderKey: string): string => `order|${labelHash(orderKey)}|head`;
-const tailPrefix = (orderKey: string): string => `order|${labelHash(orderKey)}|tail|`;
+const headKey = (job: Placement): string => `order|${digest(orderOf(job) ?? "")}|head`;
+const tailPrefix = (job: Placement): string => `order|${digest(orderOf(job) ?? "")}|tail|`;
 
-async function readTail(
-  engine: Engine,
-  queue: Queue,
-  { id, orderKey = "" }: Job,
-): Promise<{ key: string; next: number } | undefined> {
-  const range = prefixRange(tailPrefix(orderKey));
-  const [row] = await scan(engine.store.table, partitionOf(queue, id), range, 1);
-  return row && { key: row.key, next: Number(row.key.split("|")[3]) };
+export interface Tail {
+  key: string;
+  next: number;
+  /** The id of the job that was added last, for a debounce key. */
+  last?: string;
 }
 
-/** Gives new jobs of one order key their places, after the jobs that it has. */
-export async function append(
+export async function readTail(
   engine: Engine,
   queue: Queue,
+  job: Placement & { id: string },
+): Promise<Tail | undefined> {
+  const range = prefixRange(tailPrefix(job));
+  const [row] = await scan(engine.store.table, partitionOf(queue, job.id), range, 1);
+  const last = row?.fields.last as string | undefined;
+  return row && { key: row.key, next: Number(row.key.split("|")[3]), last };
+}
+
+/** Gives new jobs of one order key their places, after the jobs that its tail row counts. */
+export function append(
+  engine: Engine,
   jobs: Job[],
-): Promise<{ placed: Job[]; operations: Operation[] }> {
+  tail: Tail | undefined,
+): { placed: Job[]; operations: Operation[] } {
   const first = jobs[0] as Job;
-  const { orderKey = "" } = first;
-  const tail = await readTail(engine, queue, first);
   const start = tail?.next ?? 0;
   const placed = jobs.map((job, i) => {
     return { ...job, sequence: start + i, blocked: start + i > 0 || undefined };
   });
-  const tailKey = `${tailPrefix(orderKey)}${sortable(start + jobs.length)}|${token(engine)}`;
+  const tailKey = `${tailPrefix(first)}${sortable(start + jobs.length)}|${token(engine)}`;
   const guard: Operation = tail
     ? { type: "delete", key: tail.key }
-    : { type: "insert", key: headKey(orderKey), fields: { id: first.id } };
-  return { placed, operations: [guard, { type: "insert", key: tailKey, fields: {} }] };
+    : { type: "insert", key: headKey(first), fields: { id: first.id } };
+  const fields: Fields = first.debounce ? { last: (jobs.at(-1) as Job).id } : {};
+  return { placed, operations: [guard, { type: "insert", key: tailKey, fields }] };
 }
 
 export interface Advance {
@@ -77,7 +95,7 @@ export interface Advance {
 
 /** Makes the next job the head in place of `head`. If there is none, deletes the key's rows. */
 export async function advance(engine: Engine, queue: Queue, head: Job): Promise<Advance> {
-  const { id, orderKey = "", sequence = 0 } = head;
+  const { id, sequence = 0 } = head;
   for (let tries = 0; tries < 20; tries++) {
     // The tail is read first. If a job is added after our search for blocked jobs, the tail row has
     // been replaced, and our delete of it fails.
@@ -87,9 +105,9 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
     const [row] =
       tail.next === sequence + 1
         ? []
-        : await scan(engine.store.table, partitionOf(queue, id), blockedRange(orderKey), 1);
+        : await scan(engine.store.table, partitionOf(queue, id), blockedRange(head), 1);
     if (!row) {
-      return { operations: [headKey(orderKey), tail.key].map((key) => ({ type: "delete", key })) };
+      return { operations: [headKey(head), tail.key].map((key) => ({ type: "delete", key })) };
     }
     // Our copy is also stale if the job has since been added again, as a blocked job.
     if (idOf(row) === id) return { operations: [] };
@@ -99,7 +117,7 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
     // This is read after the next job, so we see any group cancel that took a job before it.
     const cancelled = await isBeingCancelled(engine, queue, before.job);
     return {
-      operations: [{ type: "upsert", key: headKey(orderKey), fields: { id: before.job.id } }],
+      operations: [{ type: "upsert", key: headKey(head), fields: { id: before.job.id } }],
       promotion: { before, after: promote(before.job, cancelled || undefined) },
     };
   }
@@ -123,7 +141,7 @@ export async function readHead(
   queue: Queue,
   job: Job,
 ): Promise<Snapshot | undefined> {
-  const row = await engine.store.table.get(partitionOf(queue, job.id), headKey(job.orderKey ?? ""));
+  const row = await engine.store.table.get(partitionOf(queue, job.id), headKey(job));
   return row && readJob(engine, queue, row.fields.id as string);
 }
 

@@ -98,3 +98,12 @@ export async function editQueue<Result>(
   await readQueue(engine, name);
   return result;
 }
+
+/** Call this before a job with a priority or a tenant is stored in the queue. */
+export async function noteLanes(engine: Engine, { name, record }: Queue): Promise<void> {
+  if (record.hasLanes) return;
+  await editQueue(engine, name, (current) => ({
+    value: { ...current, hasLanes: true },
+    result: undefined,
+  }));
+}

@@ -3,6 +3,7 @@
  *
  *     job|<id>                                   the job
  *     <state>|<time>|<id>|<token>                its one index row, or else
+ *     queued<lane>|<time>|<id>|<token>           the same for a priority or a tenant (see model/lanes.ts), or else
  *     <state>|<time>|pack|...                    one that it shares (see shared-index-rows.ts), or else
  *     behind|<order key>|<place>|<id>|<token>    while it is blocked by an earlier job of its order key
  *     group|<group>|<id>                         its state, if it has a group
@@ -11,7 +12,7 @@
  *     length                                     see lengths.ts
  */
 import { all } from "../base/tasks.js";
-import { toBytes, toText } from "../base/text.js";
+import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobState } from "../model/api.js";
 import {
@@ -23,7 +24,8 @@ import {
   toStored,
 } from "../model/format.js";
 import { labelHash, partitionOf } from "../model/ids.js";
-import type { Job, Snapshot } from "../model/job.js";
+import { orderOf, type Job, type Snapshot } from "../model/job.js";
+import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { canExpire } from "../model/transitions.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
@@ -37,6 +39,8 @@ export interface Write {
   operations: Operation[];
   /** The delete of the shared index row that the job leaves. */
   guard?: Operation;
+  /** For a job that joins a debounce key, the job before it. */
+  follows?: string;
   /** The next job of the order key, which becomes its head in the same transaction. */
   promotion?: Write;
 }
@@ -46,11 +50,12 @@ export type IndexName = JobState | "blocked" | "timer";
 /** The indexes whose rows are stored under other names than the code's. */
 const STORED_NAMES: Partial<Record<IndexName, string>> = { blocked: "behind", timer: "chore" };
 
-const LAST_TIME = 10 ** 15 - 1;
+const TIME_DIGITS = 15;
+const LAST_TIME = 10 ** TIME_DIGITS - 1;
 const NEWEST_FIRST = new Set<string>(["done", "dead", "cancelled"]);
 
 export function sortable(value: number): string {
-  return String(value).padStart(15, "0");
+  return String(value).padStart(TIME_DIGITS, "0");
 }
 
 /** Azure lists keys in rising order only, so ended jobs are filed under a falling time. */
@@ -58,13 +63,46 @@ function timePart(index: IndexName, time: number): string {
   return sortable(NEWEST_FIRST.has(index) ? LAST_TIME - time : time);
 }
 
-export function indexRange(index: IndexName): KeyRange {
-  return prefixRange(`${STORED_NAMES[index] ?? index}|`);
+function prefixOf(index: IndexName): string {
+  return `${STORED_NAMES[index] ?? index}|`;
 }
 
-/** The part of an index whose times are `time` or earlier. */
+export function indexRange(index: IndexName): KeyRange {
+  return prefixRange(index === "queued" ? index : prefixOf(index));
+}
+
+/** Where the rows of a lane begin. Given only a priority's digit, where those of all its lanes do. */
+export function laneStart(lane: string): string {
+  return lane === PLAIN_LANE ? prefixOf("queued") : `queued${lane}`;
+}
+
+export function laneRange(lane: string): KeyRange {
+  return prefixRange(lane === PLAIN_LANE ? laneStart(lane) : `${laneStart(lane)}|`);
+}
+
+/** The lane of the job that an index row stands for. */
+export function laneOf({ fields }: Row): string {
+  return (fields.lane as string | undefined) ?? PLAIN_LANE;
+}
+
+/** The lane that a row of the `queued` index lies in. That is not the job's own while it is delayed. */
+export function filedLane({ key }: Row): string {
+  return key.slice("queued".length, key.indexOf("|")) || PLAIN_LANE;
+}
+
+/** The ranges that hold a queue's due jobs and no others, in the order of their keys. */
+export function dueRanges({ record }: Queue, now: number): KeyRange[] {
+  const { from, to } = rangeUntil("queued", now);
+  if (!record.hasLanes) return [{ from, to }];
+  return [
+    { from: indexRange("queued").from, to: laneRange(DELAYED_LANE).from + to.slice(from.length) },
+    { from: laneStart(laneName(1, "")), to },
+  ];
+}
+
+/** The part of an index whose times are `time` or earlier. For `queued`, that of the plain lane. */
 export function rangeUntil(index: Exclude<IndexName, "blocked">, time: number): KeyRange {
-  const { from, to } = indexRange(index);
+  const { from, to } = prefixRange(prefixOf(index));
   const bound = Math.max(0, Math.floor(time));
   return NEWEST_FIRST.has(index)
     ? { from: from + timePart(index, bound), to }
@@ -75,8 +113,9 @@ export function groupRange(group: string): KeyRange {
   return prefixRange(`group|${labelHash(group)}|`);
 }
 
-export function blockedRange(orderKey: string): KeyRange {
-  return prefixRange(`behind|${labelHash(orderKey)}|`);
+/** The rows of the jobs that wait behind the head of this job's order key. */
+export function blockedRange(job: Job): KeyRange {
+  return prefixRange(`behind|${digest(orderOf(job) ?? "")}|`);
 }
 
 /** The job that an index, group or timer row stands for. */
@@ -86,8 +125,9 @@ export function idOf({ key }: Row): string {
 }
 
 export function timeOf({ key }: Row): number {
-  const [index = "", time] = key.split("|");
-  return NEWEST_FIRST.has(index) ? LAST_TIME - Number(time) : Number(time);
+  const [index = "", digits = ""] = key.split("|");
+  const time = Number(digits.slice(0, TIME_DIGITS));
+  return NEWEST_FIRST.has(index) ? LAST_TIME - time : time;
 }
 
 /** The last error of the job that a `dead` index row stands for. */
@@ -95,8 +135,8 @@ export function errorOf({ fields }: Row): string {
   return JSON.parse(toText(fields.error as Uint8Array)) as string;
 }
 
-function blockedPlace({ orderKey = "", sequence = 0 }: Job): string {
-  return blockedRange(orderKey).from + sortable(sequence);
+function blockedPlace(job: Job): string {
+  return blockedRange(job).from + sortable(job.sequence ?? 0);
 }
 
 /** The row that keeps a job's place after the earlier jobs of its order key. */
@@ -109,7 +149,9 @@ export function indexPlace(job: Job): string {
   // A job that is being moved is never due.
   const runAt = job.movingTo ? LAST_TIME : job.runAt;
   const time = job.state === "queued" ? runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
-  return `${job.state}|${timePart(job.state, time)}`;
+  if (job.state !== "queued" || !job.lane) return `${job.state}|${timePart(job.state, time)}`;
+  const lane = job.isDelayed || job.movingTo ? DELAYED_LANE : job.lane;
+  return laneRange(lane).from + sortable(time) + String(job.place ?? 0).padStart(4, "0");
 }
 
 /**
@@ -134,6 +176,7 @@ function pointerRows(job: Job | undefined): Map<string, Fields> {
   const { id, state } = job;
   const summary: Fields =
     state === "dead" ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) } : {};
+  if (job.lane) summary.lane = job.lane;
   if (!job.packRow) rows.set(ownIndexKey(job), summary);
   // After a move, a dead job can be blocked by earlier jobs. It is then in both indexes.
   if (state === "dead" && job.blocked) rows.set(blockedKey(job), { state });
@@ -156,14 +199,15 @@ export function writeOperations(before: Snapshot | undefined, after: Job | undef
     const kept = old.get(key);
     old.delete(key);
     if (!kept) operations.push({ type: "insert", key, fields });
-    else if (kept.state !== fields.state) operations.push({ type: "upsert", key, fields });
+    else if (kept.state !== fields.state || kept.lane !== fields.lane)
+      operations.push({ type: "upsert", key, fields });
   }
   for (const key of old.keys()) operations.push({ type: "delete", key });
   return operations;
 }
 
 /** An update cannot remove a field, so this value stands for a missing one. */
-const NO_PACK_ROW = "none";
+const NONE = "none";
 
 function jobOperation(before: Snapshot | undefined, after: Job | undefined): Operation {
   const key = `job|${(after ?? before?.job)?.id}`;
@@ -174,17 +218,19 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
     formatOf(after),
   );
   // `packRow` is a field of its own, since it is set after the rest has been encoded.
-  if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NO_PACK_ROW;
-  if (before) return { type: "update", key, fields, etag: before.etag };
-  // The payload is written once. Updates merge, so they leave it in place.
-  if (inline?.length) fields.payload = inline;
-  return { type: "insert", key, fields };
+  if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NONE;
+  // Updates merge, so they leave the payload in place unless a debounced send replaces it.
+  if (before?.job.payload !== after.payload && (before || inline?.length))
+    fields.payload = inline ?? NONE;
+  return before
+    ? { type: "update", key, fields, etag: before.etag }
+    : { type: "insert", key, fields };
 }
 
 export function decodeJob(fields: Fields): Job {
   const job = fromStored(decodeRecord(fields));
-  job.payload ??= (fields.payload as Uint8Array | undefined) ?? new Uint8Array();
-  if (fields.packRow && fields.packRow !== NO_PACK_ROW) job.packRow = fields.packRow as string;
+  job.payload ??= typeof fields.payload === "object" ? fields.payload : new Uint8Array();
+  if (fields.packRow && fields.packRow !== NONE) job.packRow = fields.packRow as string;
   return job;
 }
 

@@ -11,7 +11,7 @@ import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import { partitionOf } from "../model/ids.js";
-import type { Job } from "../model/job.js";
+import { orderOf, type Job } from "../model/job.js";
 import { isLimited, type Queue } from "../model/queue.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import type { Operation, Row } from "../storage/store.js";
@@ -45,7 +45,8 @@ export function entriesOf(row: Row): Row[] {
 
 /** Jobs that are taken one by one, by any instance, would only contend for a shared row. */
 function mayShare(queue: Queue, job: Job): boolean {
-  if (queue.kind === "pull" || isLimited(queue) || job.orderKey !== undefined) return false;
+  if (queue.kind === "pull" || isLimited(queue) || job.lane || orderOf(job) !== undefined)
+    return false;
   return job.state === "queued" || job.state === "running" || job.state === "done";
 }
 

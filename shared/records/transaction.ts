@@ -1,10 +1,10 @@
 import { all, groupBy } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
-import type { Job, Snapshot } from "../model/job.js";
+import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS, type Operation } from "../storage/store.js";
 import { lengthOperations } from "./lengths.js";
-import { advance, append, ORDER_OPERATIONS, orderRole } from "./order-keys.js";
+import { advance, append, ORDER_OPERATIONS, orderRole, readTail } from "./order-keys.js";
 import { stamp, writeOperations, type Write } from "./rows.js";
 import { SharedIndexRows } from "./shared-index-rows.js";
 
@@ -47,7 +47,8 @@ export class Transaction {
   /** Returns the write, or `undefined` if it must wait for the next transaction. */
   add(before: Snapshot | undefined, after: Job | undefined, writer: string): Write | undefined {
     const write = writeOf(before, after, writer);
-    const { id, orderKey } = jobOf(write);
+    const { id } = jobOf(write);
+    const orderKey = orderOf(jobOf(write));
     const role = orderRole(before?.job, after);
     const present = orderKey === undefined ? undefined : this.#orderRoles.get(orderKey);
     const isNewKey = orderKey !== undefined && !present;
@@ -74,8 +75,8 @@ export class Transaction {
 
   /** Reads the other rows that the writes change, completes the writes, and lists all operations. */
   async build(): Promise<Operation[]> {
-    const ordered = this.writes.filter((write) => jobOf(write).orderKey !== undefined);
-    const byKey = [...groupBy(ordered, (write) => jobOf(write).orderKey as string)];
+    const ordered = this.writes.filter((write) => orderOf(jobOf(write)) !== undefined);
+    const byKey = [...groupBy(ordered, (write) => orderOf(jobOf(write)) as string)];
     const shard = jobOf(this.writes[0] as Write).id;
     const extra = await all(
       byKey.map(([orderKey, writes]) => this.#editOrderKey(orderKey, writes)),
@@ -97,9 +98,14 @@ export class Transaction {
     const role = this.#orderRoles.get(orderKey);
     if (role === "stay") return [];
     if (role === "append") {
-      const { placed, operations } = await append(engine, queue, writes.map(jobOf));
+      const tail = await readTail(engine, queue, jobOf(writes[0] as Write));
+      writes.forEach(
+        (write, i) => (write.follows = i > 0 ? jobOf(writes[i - 1] as Write).id : tail?.last),
+      );
+      const { placed, operations } = append(engine, writes.map(jobOf), tail);
       placed.forEach((job, i) => {
-        Object.assign(writes[i] as Write, writeOf(undefined, job, job.writer));
+        const write = writes[i] as Write;
+        Object.assign(write, writeOf(write.before, job, job.writer));
       });
       return operations;
     }

@@ -34,6 +34,16 @@ export async function putBlob(
   return { blob, size: bytes.length };
 }
 
+/** A payload as a job's row holds it. */
+export async function storePayload(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  bytes: Uint8Array,
+): Promise<Job["payload"]> {
+  return bytes.length > INLINE_BYTES ? putBlob(engine, queue, id, bytes) : bytes;
+}
+
 async function getBlob(engine: Engine, { blob }: BlobRef): Promise<Uint8Array> {
   const bytes = await engine.store.blobs.get(blob);
   if (!bytes) throw new MissingBlobError(`The blob ${blob} has been deleted.`);

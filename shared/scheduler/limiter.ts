@@ -1,102 +1,105 @@
-/** A queue's limiter in storage: one row, changed under its ETag. */
+/** Asks a queue's limiters for reservations, and keeps and returns those that were given. */
 import { sleepUntil } from "../base/clock.js";
 import { stateOf, type Engine } from "../engine/engine.js";
-import { controlPartition } from "../model/ids.js";
+import type { QueueState } from "../engine/queue-state.js";
+import type { Job } from "../model/job.js";
+import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import {
-  pacing,
+  renew,
   reserve,
   reserveAgain,
+  tenantHolds,
+  type Asker,
   type Grant,
-  type Limiter,
   type LimiterRequest,
-  type Reservation,
 } from "../model/limiter-rules.js";
+import { QUEUE_LEVEL, type Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
-import { editDocument, readDocument, type Address, type Edit } from "../records/documents.js";
+import { editLimiters, readQueueLimiter, readTenantLimiters } from "../records/limiters.js";
 import { STALL_MS } from "../storage/store.js";
 
-function addressOf(queue: Queue): Address {
-  return { partition: controlPartition(queue), key: "gate" };
-}
-
-function editLimiter<Result>(
-  engine: Engine,
-  queue: Queue,
-  edit: (limiter: Limiter, now: number) => ReturnType<Edit<Limiter, Result>>,
-): Promise<Result> {
-  return editDocument<Limiter, Result>(engine, addressOf(queue), (limiter = { slots: {} }) =>
-    edit(limiter, engine.clock.now()),
-  );
+function askerOf(queue: Queue, { id, takesOver, leadMs }: QueueState): Asker {
+  return { leadMs, scheduler: queue.kind === "pull" ? undefined : { id, takesOver } };
 }
 
 /** Gives back the reservations that have ended on this instance, and asks for new ones. */
 export async function askLimiter(
   engine: Engine,
   queue: Queue,
-  asked: Pick<LimiterRequest, "holders" | "more" | "leaseEnd">,
+  asked: Pick<LimiterRequest, "jobs" | "more" | "hasTurns" | "withdraws" | "leaseEnd">,
 ): Promise<Grant> {
   const state = stateOf(engine, queue);
-  const { id, takesOver, leadMs } = state;
-  const scheduler = queue.kind === "pull" ? undefined : { id, takesOver };
-  const request = {
-    ...asked,
-    released: state.released.splice(0),
-    held: [...state.heldSlots],
-    leadMs,
-    scheduler,
-  };
-  if (asked.holders.length > 0) state.takesOver = false;
-  return editLimiter(engine, queue, (before, now) => {
-    const { limiter, grant } = reserve(before, queue, request, now);
-    state.waitsForRate = limiter.waiter?.by === id;
-    return { value: limiter, result: grant };
+  const released = state.released.splice(0);
+  const request = { ...asked, ...askerOf(queue, state), released, held: [...state.heldSlots] };
+  if (asked.jobs.length > 0) state.takesOver = false;
+  const freed = released.map(({ tenantId }) => tenantId);
+  const tenantIds = [...asked.jobs.map(({ lane }) => tenantIdOf(lane)), ...freed];
+  const marked = new Set<string>();
+  const grant = await editLimiters(engine, queue, tenantIds, (limiters, now) => {
+    const tried = reserve(limiters, queue, request, now);
+    // A try that seems to fail may yet be stored, and the next would then not report these again.
+    for (const name of tried.calls) state.calls.add(name);
+    for (const tenantId of tried.marked) marked.add(tenantId);
+    return tried;
   }).catch((error: unknown) => {
     // Giving a reservation back twice is safe, and never giving it back blocks a slot for a lease.
-    state.released.push(...request.released);
+    state.released.push(...released);
     throw error;
   });
+  state.isAwaited = grant.isAwaited;
+  state.due.holds.lift(freed);
+  return { ...grant, marked: [...marked] };
 }
 
-/** Gives back what has ended on this instance, and says whether jobs wait. `more` marks that they do. */
-export async function releaseReservations(
+/** Gives back what has ended on this instance. `more` marks that jobs wait. */
+export function releaseReservations(
   engine: Engine,
   queue: Queue,
-  more = false,
-): Promise<boolean> {
-  return (await askLimiter(engine, queue, { holders: [], more, leaseEnd: 0 })).backlog;
+  { more = false, withdraws = false } = {},
+): Promise<Grant> {
+  return askLimiter(engine, queue, { jobs: [], more, withdraws, leaseEnd: 0 });
 }
 
-/** Says whether the holder still has a slot. One that has expired is taken again if it is free. */
-export function renewSlot(
-  engine: Engine,
-  queue: Queue,
-  holder: string,
-  end: number,
-): Promise<boolean> {
-  return editLimiter(engine, queue, (limiter, now) => {
-    const inUse = Object.values(limiter.slots).filter((other) => other > now).length;
-    if (!(holder in limiter.slots) && inUse >= (queue.concurrency ?? Infinity))
-      return { result: false };
-    return { value: { ...limiter, slots: { ...limiter.slots, [holder]: end } }, result: true };
-  });
+/** The slots of a running job that has some. */
+export function slotsOf({ holder = "", lane = PLAIN_LANE, slotsIn }: Job): Reservation {
+  return { holder, tenantId: tenantIdOf(lane), slotsIn: slotsIn ?? [QUEUE_LEVEL], madeAt: 0 };
+}
+
+/** Says whether the job still has its slots. */
+export function renewSlots(engine: Engine, queue: Queue, job: Job, end: number): Promise<boolean> {
+  const slots = slotsOf(job);
+  return editLimiters(engine, queue, [slots.tenantId], (limiters, now) =>
+    renew(limiters, queue, slots, end, now),
+  );
 }
 
 export async function hasBacklog(engine: Engine, queue: Queue): Promise<boolean> {
-  return (await readDocument<Limiter>(engine, addressOf(queue)))?.backlog === true;
+  return (await readQueueLimiter(engine, queue))?.backlog === true;
 }
 
-/** The caller must then read the index: any job that was left waiting before this is there to see. */
-export function clearBacklog(engine: Engine, queue: Queue): Promise<void> {
-  return editLimiter(engine, queue, (limiter) => ({
-    value: limiter.backlog ? { ...limiter, backlog: undefined } : undefined,
-    result: undefined,
-  }));
+/**
+ * Returns whose turns were last. The caller must then read the index: any job that was left waiting
+ * before this is there to see.
+ */
+export function clearBacklog(engine: Engine, queue: Queue): Promise<string[] | undefined> {
+  return editLimiters(engine, queue, [], ({ queue: own }) => {
+    delete own.backlog;
+    return own.turns;
+  });
+}
+
+/** The tenants that are at their limits, each with the time to ask again. */
+export async function readHolds(engine: Engine, queue: Queue): Promise<Map<string, number>> {
+  if (!queue.perTenant) return new Map();
+  const tenants = await readTenantLimiters(engine, queue);
+  return tenantHolds(tenants, queue, askerOf(queue, stateOf(engine, queue)), engine.clock.now());
 }
 
 /** Whether jobs with these reservations may start at this very moment. */
-export function isOnTime({ rate }: Queue, reservations: Reservation[], now: number): boolean {
-  const lateMs = rate ? pacing(rate).lateMs : Infinity;
-  return reservations.every(({ startAt = now }) => startAt <= now && now <= startAt + lateMs);
+export function isOnTime(reservations: Reservation[], now: number): boolean {
+  return reservations.every(
+    ({ startAt = now, lateMs = 0 }) => startAt <= now && now <= startAt + lateMs,
+  );
 }
 
 /**
@@ -110,19 +113,18 @@ export async function waitForStart(
   signal?: AbortSignal,
 ): Promise<Reservation[] | undefined> {
   const { clock } = engine;
-  const { rate } = queue;
   let reservations: Reservation[] | undefined = first;
-  while (rate && reservations && !signal?.aborted) {
-    const tookMs = clock.now() - (reservations[0]?.madeAt ?? 0);
+  while (reservations?.[0]?.startAt !== undefined && !signal?.aborted) {
+    const tookMs: number = clock.now() - reservations[0].madeAt;
     const state = stateOf(engine, queue);
     state.leadMs = Math.max(tookMs, 0.9 * state.leadMs);
-    await sleepUntil(clock, Math.ceil(reservations.at(-1)?.startAt ?? 0));
-    if (isOnTime(queue, reservations, clock.now())) break;
+    await sleepUntil(clock, Math.ceil(Math.max(...reservations.map(({ startAt = 0 }) => startAt))));
+    if (isOnTime(reservations, clock.now())) break;
     const missed: Reservation[] = reservations;
-    reservations = await editLimiter(engine, queue, (before, now) => {
-      const again = reserveAgain(before, rate, missed, Math.min(tookMs, STALL_MS), now);
-      return { value: again.limiter, result: again.reservations };
-    });
+    const tenantIds = missed.map(({ tenantId }) => tenantId);
+    reservations = await editLimiters(engine, queue, tenantIds, (limiters, now) =>
+      reserveAgain(limiters, queue, missed, Math.min(tookMs, STALL_MS), now),
+    );
   }
   return signal?.aborted ? undefined : reservations;
 }

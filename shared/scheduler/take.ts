@@ -1,29 +1,32 @@
 /**
  * Decides which jobs start, for triggers, pull consumers and the memory queue alike:
  *
- * 1. Choose the oldest due jobs that fit in memory.
- * 2. Ask the limiter for those jobs, if the queue has limits.
+ * 1. Choose due jobs that fit in memory: by priority, then tenants in turn, then oldest first.
+ * 2. Ask the limiters for those jobs, if the queue has limits.
  * 3. Claim them, and give back what could not be claimed.
  *
  * A queue without limits whose wake-ups carry their rows gets to the claim with no request at all.
  */
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
-import type { DueJob } from "../engine/due-jobs.js";
+import { EVERY_RANK } from "../engine/due-jobs.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
+import type { DueJob } from "../engine/lane-list.js";
 import { QueueState } from "../engine/queue-state.js";
 import { followUp, reclaimJob } from "../enqueue/follow-up.js";
 import { skipNewer } from "../model/format.js";
 import { isRunnable, payloadSize, type Candidate, type Snapshot } from "../model/job.js";
-import type { Reservation } from "../model/limiter-rules.js";
+import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
+import type { Grant } from "../model/limiter-rules.js";
+import { longestWaitMs, type Reservation } from "../model/limiter.js";
 import { isLimited, type Queue } from "../model/queue.js";
 import { interrupt, isHeldBy } from "../model/transitions.js";
 import { commit, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
-import { readDue } from "./due-index.js";
-import { askLimiter, clearBacklog } from "./limiter.js";
+import { askLimiter } from "./limiter.js";
 import { freeMemory, holdMemory, weightOf } from "./memory.js";
+import { refreshDue } from "./refresh.js";
 import { claimApart } from "./suspects.js";
 
 /** A job that this instance holds. The caller frees its `bytes` and releases its reservation. */
@@ -36,10 +39,11 @@ export interface Claimed {
 export interface Taken {
   /** One for each job chosen. It gives nothing if another instance was first. */
   claims: Promise<Claimed | undefined>[];
-  /** What holds back the next job, if there is one that cannot start yet. */
-  heldBy?: "limiter" | "memory" | "pause" | "index";
-  /** When that may have changed, where it is known. */
+  /** What holds back the next job, if one cannot start yet. With `tenants`, each is at its own limit. */
+  heldBy?: "limiter" | "tenants" | "memory" | "pause" | "index";
+  /** When that may have changed, where it is known, and the most of that wait to spend awake. */
   retryAt?: number;
+  waitMs?: number;
 }
 
 export interface TakeOptions {
@@ -49,22 +53,26 @@ export interface TakeOptions {
   leaseSeconds?: number;
 }
 
-const JOBS_PER_SHARD = 64;
-
 const INDEX_RETRY_MS = 250;
 
 type Chosen = DueJob & { known: Snapshot };
 
 export async function take(engine: Engine, opened: Queue, options: TakeOptions): Promise<Taken> {
+  const { clock } = engine;
   const state = stateOf(engine, opened);
   const { due } = state;
   if (opened.paused) return { claims: [], heldBy: "pause" };
-  const reads = due.needsRead(engine.clock.now());
-  const nextAt = reads ? await readIndex(engine, opened, state) : Infinity;
-  const asks = opened.kind !== "pull" && isLimited(opened);
-  const listed = due.take(
-    asks ? Math.min(options.max, Math.max(state.nextAsk, state.released.length + 1)) : options.max,
-  );
+  due.hasLanes ||= opened.record.hasLanes === true;
+  const isPull = opened.kind === "pull";
+  const ranks = due.ranksToRead(clock.now(), isLimited(opened) || due.size >= options.max);
+  // A tenant's page is short, and a read would list mostly the jobs that are being claimed here.
+  if (!isPull && due.hasLanes && due.hasTaken && due.upcoming(1).unread)
+    return { claims: [], heldBy: "index", retryAt: clock.now() + INDEX_RETRY_MS };
+  const nextAt = ranks > 0 ? await refreshDue(engine, opened, ranks) : Infinity;
+  due.holds.lift(state.released.map(({ tenantId }) => tenantId));
+  const ask =
+    !isPull && isLimited(opened) ? Math.max(state.nextAsk, state.released.length + 1) : Infinity;
+  const listed = due.take(Math.min(options.max, ask), mostOfOneTenant(opened));
   let chosen: Chosen[];
   let queue: Queue | undefined;
   try {
@@ -81,35 +89,31 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
     due.putBack(chosen);
     return { claims: [], heldBy: "pause" };
   }
-  if (chosen.length === 0) {
-    if (!reads || listed.length > 0) return { claims: [] };
-    // The index may list only jobs that others are claiming, or that this code cannot take.
-    const isStuck = due.more || (queue.kind === "pull" && due.hasTaken);
-    const retryAt = isStuck ? engine.clock.now() + INDEX_RETRY_MS : nextAt;
-    return { claims: [], heldBy: isStuck ? "index" : undefined, retryAt };
+  if (chosen.length > 0) return claimChosen(engine, queue, state, chosen, options);
+  if (listed.length > 0) return { claims: [] };
+
+  const { jobs, unread } = due.upcoming(1);
+  if (jobs.length > 0) return { claims: [] };
+  if (!unread && due.holds.size > 0 && (due.size > 0 || !due.more) && !due.isEmpty) {
+    const retryAt = Math.min(due.holds.nextEnd, due.rereadAt, isPull ? nextAt : Infinity);
+    const waitMs = longestWaitMs(queue.perTenant?.rate);
+    return {
+      claims: [],
+      heldBy: "tenants",
+      retryAt: retryAt < Infinity ? retryAt : undefined,
+      waitMs,
+    };
   }
-  return claimChosen(engine, queue, state, chosen, options);
+  if (ranks < EVERY_RANK) return { claims: [] };
+  // The index may list only jobs that others are claiming, or that this code cannot take.
+  const isStuck = due.hasUnheld || (isPull && due.hasTaken);
+  const retryAt = isStuck ? clock.now() + INDEX_RETRY_MS : nextAt;
+  return { claims: [], heldBy: isStuck ? "index" : undefined, retryAt };
 }
 
-/** Refreshes the list of due jobs. Returns when more will fall due with no wake-up to say so. */
-function readIndex(engine: Engine, queue: Queue, { due }: QueueState): Promise<number> {
-  return engine.batches.share(`due ${queue.storageName}`, async () => {
-    // No trigger runs for a pull queue, so its consumers take back its expired leases.
-    let nextAt = queue.kind === "pull" ? await reclaimExpired(engine, queue) : Infinity;
-    await due.refresh(engine.clock.now(), async () => {
-      if (queue.kind !== "pull") await clearBacklog(engine, queue);
-      const found = await readDue(engine, queue, "queued", JOBS_PER_SHARD);
-      nextAt = Math.min(nextAt, found.nextAt);
-      return found;
-    });
-    return nextAt;
-  });
-}
-
-async function reclaimExpired(engine: Engine, queue: Queue): Promise<number> {
-  const { jobs, nextAt } = await readDue(engine, queue, "running", JOBS_PER_SHARD);
-  await all(jobs.map(({ id }) => reclaimJob(engine, queue, { id }).catch(skipNewer)));
-  return nextAt;
+/** One more than a tenant's limits can grant at once, so that a tenant with more is seen to be held. */
+function mostOfOneTenant({ perTenant: { concurrency = Infinity, rate } = {} }: Queue): number {
+  return 1 + Math.min(concurrency, rate ? Math.ceil(rate.limit / rate.perSeconds) : Infinity);
 }
 
 /** For `catch`: a job of a newer format is left to the newer code. */
@@ -133,17 +137,20 @@ async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<C
         await reclaimJob(engine, queue, job);
     });
   if (reads.length > 0) await all(reads);
-  return jobs.filter((job): job is Chosen => isDue(job));
+  const chosen = jobs.filter((job): job is Chosen => isDue(job));
+  // A hint may not have named its lane, and a job must count against its own tenant.
+  for (const job of chosen) job.lane = job.known.job.lane ?? PLAIN_LANE;
+  return chosen;
 }
 
-async function claimChosen(
+/** Holds memory for as many of the first jobs as fit, and returns how much for each. */
+function holdMemoryFor(
   engine: Engine,
   queue: Queue,
-  state: QueueState,
   chosen: Chosen[],
-  { maxBytes = Infinity, leaseSeconds = queue.leaseSeconds }: TakeOptions,
-): Promise<Taken> {
-  const { due } = state;
+  maxBytes = Infinity,
+): number[] {
+  const state = stateOf(engine, queue);
   const weights: number[] = [];
   let total = 0;
   for (const { known } of chosen) {
@@ -154,43 +161,65 @@ async function claimChosen(
     if (state.waitsForMemory) break;
     weights.push(weight);
   }
+  return weights;
+}
 
+async function claimChosen(
+  engine: Engine,
+  queue: Queue,
+  state: QueueState,
+  chosen: Chosen[],
+  { maxBytes, leaseSeconds = queue.leaseSeconds }: TakeOptions,
+): Promise<Taken> {
+  const { due } = state;
+  const weights = holdMemoryFor(engine, queue, chosen, maxBytes);
+  const jobs = weights.map((_, i) => ({ holder: token(engine), lane: (chosen[i] as Chosen).lane }));
   // Leases that end together share an index row.
   const leaseEnd = engine.clock.now() + Math.ceil(leaseSeconds * 1000);
-  const holders = weights.map(() => token(engine));
-  let reservations: Reservation[] = [];
-  let retryAt: number | undefined;
+  let reservations: Grant["reservations"] = [];
+  let grant: Grant | undefined;
   try {
     if (isLimited(queue)) {
-      const more = weights.length < chosen.length || !due.isEmpty;
-      const grant = await askLimiter(engine, queue, { holders, more, leaseEnd });
+      const more = weights.length < chosen.length || due.hasUnheld;
+      const lanes = [...due.list.lanes.map(({ name }) => name), ...jobs.map(({ lane }) => lane)];
+      const hasTurns = new Set(lanes).size > 1;
+      grant = await askLimiter(engine, queue, { jobs, more, hasTurns, leaseEnd });
       ({ reservations } = grant);
-      retryAt = queue.kind === "pull" ? (grant.retryAt ?? grant.slotEndsAt) : grant.retryAt;
-      due.more ||= grant.backlog;
+      due.learn(grant);
       // Asking for one more than was granted shows whether a backlog remains, and reads few rows in
       // vain. If all were granted, the next request is four times as large.
-      state.nextAsk =
-        reservations.length < holders.length
-          ? reservations.length + 1
-          : Math.min(4 * holders.length, MAX.concurrency) || 1;
-    } else reservations = holders.map((holder) => ({ holder, madeAt: 0 }));
+      state.nextAsk = grant.stop
+        ? reservations.length + 1
+        : Math.min(4 * jobs.length, MAX.concurrency) || 1;
+    } else {
+      reservations = jobs.map(({ holder, lane }) => ({
+        holder,
+        tenantId: tenantIdOf(lane),
+        madeAt: 0,
+      }));
+    }
   } finally {
-    due.putBack(chosen.slice(reservations.length));
-    for (const bytes of weights.slice(reservations.length)) freeMemory(engine, state, bytes);
+    due.putBack(chosen.filter((_, i) => !reservations[i]));
+    weights.forEach((bytes, i) => reservations[i] ?? freeMemory(engine, state, bytes));
   }
 
-  const claims = reservations.map((reservation, i) =>
-    claimJob(
+  const claims = reservations.flatMap((reservation, i) => {
+    if (!reservation) return [];
+    const job = chosen[i] as Chosen;
+    due.list.hadTurn(job.lane);
+    state.startedAt = engine.clock.now();
+    return claimJob(
       engine,
       queue,
       state,
-      chosen[i] as Chosen,
+      job,
       { reservation, bytes: weights[i] as number },
       leaseEnd,
-    ),
-  );
-  if (reservations.length < holders.length) return { claims, heldBy: "limiter", retryAt };
-  return { claims, heldBy: state.waitsForMemory ? "memory" : undefined };
+    );
+  });
+  if (!grant?.stop) return { claims, heldBy: state.waitsForMemory ? "memory" : undefined };
+  const { retryAt = queue.kind === "pull" ? grant.slotEndsAt : undefined, waitMs } = grant.stop;
+  return { claims, heldBy: "limiter", retryAt, waitMs };
 }
 
 /** A job that turns out to have expired, or to have outlived its lease, is dealt with on the way. */
@@ -202,14 +231,14 @@ async function claimJob(
   { reservation, bytes }: Omit<Claimed, "known">,
   leaseEnd: number,
 ): Promise<Claimed | undefined> {
-  const { holder, holdsSlot, startAt } = reservation;
+  const { holder, slotsIn, startAt } = reservation;
   let outcome: Outcome | undefined;
   try {
     outcome = await commit(engine, queue, {
       id: chosen.id,
       known: chosen.known,
       decide: (job, now) =>
-        claimApart(engine, queue, job, { holder, leaseEnd, holdsSlot }, now) ??
+        claimApart(engine, queue, job, { holder, leaseEnd, slotsIn }, now) ??
         interrupt(job, queue, now),
     }).catch(skip(engine, queue, chosen));
   } catch (error) {
@@ -219,13 +248,13 @@ async function claimJob(
     if (!isHeldBy(outcome?.current?.job, holder)) {
       engine.interrupted.delete(holder);
       freeMemory(engine, state, bytes);
-      if (holdsSlot || startAt !== undefined) state.released.push(reservation);
+      if (slotsIn || startAt !== undefined) state.released.push(reservation);
     }
   }
   const claimed = isHeldBy(outcome?.current?.job, holder);
   state.due.settle(chosen, claimed);
   if (claimed) return { known: outcome?.current as Snapshot, reservation, bytes };
   if (outcome?.changed) await followUp(engine, queue, outcome);
-  else if (isLimited(queue)) state.due.dropCopies();
+  else if (isLimited(queue)) state.due.dropCopies(chosen.lane);
   return undefined;
 }

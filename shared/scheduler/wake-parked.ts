@@ -5,7 +5,7 @@ import { TAKE } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
 import { sendWakeUp, wake } from "../notify/wake.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
-import { idOf, rangeUntil } from "../records/rows.js";
+import { dueRanges, idOf, laneOf } from "../records/rows.js";
 import { clearBacklog } from "./limiter.js";
 
 const JOBS_PER_MESSAGE = 4000;
@@ -17,19 +17,15 @@ export async function wakeParked(
   start: { shard?: number; after?: string },
 ): Promise<void> {
   if (start.shard === undefined) await clearBacklog(engine, queue);
-  const due = rangeUntil("queued", engine.clock.now());
+  const ranges = dueRanges(queue, engine.clock.now());
   let { shard = 0, after } = start;
-  for (let room = JOBS_PER_MESSAGE; shard < SHARDS.length; shard++, after = undefined) {
-    const rows = await scanShard(
-      engine,
-      queue,
-      SHARDS[shard] as string,
-      rangeAfter(due, after),
-      room,
-    );
-    await all(rows.map((row) => wake(engine, queue, { id: idOf(row) })));
-    room -= rows.length;
-    if (room === 0) {
+  for (let left = JOBS_PER_MESSAGE; shard < SHARDS.length; shard++, after = undefined) {
+    for (const range of ranges.map((due) => rangeAfter(due, after))) {
+      if (range.from >= range.to) continue;
+      const rows = await scanShard(engine, queue, SHARDS[shard] as string, range, left);
+      await all(rows.map((row) => wake(engine, queue, { id: idOf(row), lane: laneOf(row) })));
+      left -= rows.length;
+      if (left > 0) continue;
       return sendWakeUp(engine, queue, {
         task: TAKE,
         queue: queue.name,

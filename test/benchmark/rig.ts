@@ -12,7 +12,7 @@ import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
 
-export type AppName = "bare" | "quayside" | "memory";
+export type AppName = "bare" | "quayside" | "memory" | "turns";
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 export type Instance = Awaited<ReturnType<Rig["start"]>>;
 
@@ -105,9 +105,11 @@ export async function startRig() {
       return {
         api,
         stop: () => (running.delete(host), host.stop()),
+        kill: () => (running.delete(host), host.kill()),
         usage: async () => (await api.get("/usage")).body,
-        /** Takes the runs so far, each as its times of sending, start and end. */
-        runs: async (): Promise<[number, number, number][]> => (await api.post("/runs")).body,
+        /** Takes the runs so far, each as its times of sending, start and end, and its label. */
+        runs: async (): Promise<[number, number, number, string?][]> =>
+          (await api.post("/runs")).body,
         /** How many outcomes Quayside has stored and logged. */
         outcomes: () => host.output().match(/ (done in|dead \()/g)?.length ?? 0,
         single: (keyed = false) =>
@@ -160,7 +162,7 @@ export async function runJobs(
       timeout: 600_000,
       interval: 25,
     });
-    if (instances[0]!.app === "quayside")
+    if (instances[0]!.app !== "bare")
       await until(() => outcomes() - before.outcomes >= count, { interval: 10 });
     seconds = (performance.now() - start) / 1000;
     // The host deletes the last messages after their handlers end.

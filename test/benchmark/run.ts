@@ -4,6 +4,7 @@ import { flow } from "./flow.js";
 import { idle, latency, load } from "./latency.js";
 import { memory } from "./memory.js";
 import { batch, retention, scale, singles } from "./throughput.js";
+import { debounce, priorities, sharing, tenants } from "./turns.js";
 
 const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   singles: ["1,000 single POSTs, 24 at a time, until all are done", singles],
@@ -11,6 +12,10 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   scale: ["20,000 jobs against 2,000", scale],
   retention: ["Removing 2,000 jobs when their retention ends", retention],
   flow: ["Limits and order, on three instances", flow],
+  priorities: ["One high job behind 10,000 of 200 ms, on three instances", priorities],
+  tenants: ["Tenants, on three instances", tenants],
+  sharing: ["Two queues under one rate of 20 a second, on three instances", sharing],
+  debounce: ["1,000 debounced sends to 10 keys, on three instances", debounce],
   memory: ["Large payloads, beside a job with a short lease", memory],
   load: ["Starting the app", load],
   latency: ["One job at a time, 50 ms apart", latency],

@@ -4,37 +4,7 @@ import { createTestApp, defineQueue } from "../../shared/memory/index.js";
 import { seeded } from "../support/seeded.js";
 import { mostInWindow } from "../support/downstream.js";
 import { memoryCluster } from "../support/memory-cluster.js";
-
-const range = (length) => Array.from({ length }, (_, i) => i);
-const items = (count, extra = () => ({})) => range(count).map((data) => ({ data, ...extra(data) }));
-
-/** A cluster with the queue "work", whose handler takes `workMs` and records its runs. */
-function working({ workMs = 0, ...options }, clusterOptions = {}) {
-  const runs = [];
-  async function handler({ data, attempt }) {
-    const run = { data, attempt, start: cluster.clock.now(), end: Infinity };
-    runs.push(run);
-    if (workMs) await sleep(cluster.clock, workMs);
-    run.end = cluster.clock.now();
-  }
-  const work = defineQueue({ name: "work", handler, ...options });
-  const cluster = memoryCluster({ queues: [work] }, clusterOptions);
-  const pause = (paused) => cluster.api.patch("/manage/queues/work", { paused });
-  return {
-    ...cluster,
-    work,
-    runs,
-    handler,
-    pause,
-    seconds: (count) => cluster.clock.advance(count * 1000),
-  };
-}
-
-const mostAtOnce = (runs) =>
-  Math.max(
-    ...runs.map(({ start }) => runs.filter((run) => run.start <= start && start < run.end).length),
-  );
-const spanOf = (runs) => runs.at(-1).start - runs[0].start;
+import { items, mostAtOnce, range, spanOf, working } from "./working.js";
 
 describe("a backlog under a limit", () => {
   it.for([

@@ -9,7 +9,6 @@ export { sleep } from "../../shared/base/clock.js";
 export { createEngine, type Engine } from "../../shared/engine/engine.js";
 export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";
 export { decodeRecord } from "../../shared/model/format.js";
-export { labelHash } from "../../shared/model/ids.js";
 export { hasEnded, type Job, type StoredJson } from "../../shared/model/job.js";
 export { cancelJob, manageJobs } from "../../shared/operations/manage.js";
 export { moveJobs } from "../../shared/operations/move.js";
@@ -46,7 +45,7 @@ export {
 } from "../../shared/storage/store.js";
 export { purgeDeletedQueues } from "../../shared/operations/sweep/garbage.js";
 export { sweep } from "../../shared/operations/sweep/sweep.js";
-export { toBytes, toText } from "../../shared/base/text.js";
+export { digest, toBytes, toText } from "../../shared/base/text.js";
 export { bind } from "../../shared/enqueue/bindings.js";
 export { publish } from "../../shared/enqueue/publish.js";
 

@@ -45,10 +45,19 @@ const item = fc.record({
   delay: maybe(undefined, undefined, undefined, 0.4, 7),
   group: maybe(undefined, undefined, "g"),
   expiresIn: maybe(undefined, undefined, undefined, undefined, 0.05, 5),
+  /** These count only in a plan that has `turns`. */
+  priority: maybe(undefined, "high", "low"),
+  tenant: maybe("x", "y", "z"),
+  debounce: maybe(undefined, undefined, undefined, 0.3, 3),
 });
 
 const concurrency = fc.constantFrom(1, 2);
 const rate = fc.constantFrom({ limit: 1, perSeconds: 3 }, { limit: 2, perSeconds: 1 });
+const limits = fc.oneof(
+  fc.record({ concurrency }),
+  fc.record({ rate }),
+  fc.record({ concurrency, rate }),
+);
 const choice = { by: fc.constantFrom("id", "all", "group"), pick: fc.nat(20) };
 
 const DETAILS = {
@@ -70,6 +79,13 @@ const DETAILS = {
       fc.record({ concurrency: fc.option(concurrency, { freq: 3 }) }),
       fc.record({ rate: fc.option(rate, { freq: 3 }) }),
     ),
+  },
+  /** Sends to one debounce key several times, each with its own script, and not waiting for replies. */
+  burst: {
+    jobs: fc.array(job, { minLength: 2, maxLength: 6 }),
+    gapMs: fc.constantFrom(0, 40, 400, 1500),
+    seconds: fc.constantFrom(0.3, 1, 3),
+    tenant: maybe("x"),
   },
   /** Waits for some job to reach `state`, and then makes all these requests about it at once. */
   race: {
@@ -96,6 +112,7 @@ const DETAILS = {
 const ACTIONS = {
   submit: 10,
   cancelLine: 1,
+  burst: 3,
   move: 1,
   publish: 1,
   source: 1,
@@ -147,6 +164,15 @@ const SCENARIOS = {
     batches: fc.constantFrom(1, 12),
     restart: maybe(undefined, "drain", "shutdown"),
   },
+  turns: {
+    limit: fc.constantFrom(
+      { concurrency: 1 },
+      { concurrency: 3 },
+      { rate: { limit: 3, perSeconds: 3 } },
+      {},
+    ),
+    isShared: fc.boolean(),
+  },
   restarts: { how: fc.constantFrom("shutdown", "shutdown", "drain"), calm: fc.boolean() },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
   killer: {
@@ -156,10 +182,12 @@ const SCENARIOS = {
   },
 };
 
-const scenario = weighted({ none: 18, backlog: 2, restarts: 2, maxLength: 1, killer: 1 }, (type) =>
-  type in SCENARIOS
-    ? fc.record({ type: fc.constant(type), ...SCENARIOS[type] })
-    : fc.constant(undefined),
+const scenario = weighted(
+  { none: 17, turns: 1, backlog: 2, restarts: 2, maxLength: 1, killer: 1 },
+  (type) =>
+    type in SCENARIOS
+      ? fc.record({ type: fc.constant(type), ...SCENARIOS[type] })
+      : fc.constant(undefined),
 );
 
 export const plans = fc.noBias(
@@ -171,6 +199,14 @@ export const plans = fc.noBias(
     latencyMs: fc.constantFrom(4, 40),
     work: settings,
     pull: fc.oneof(fc.constant(undefined), fc.constant(undefined), settings),
+    /** With this, jobs have priorities and tenants and are debounced, and "work" and "pull" have these limits. */
+    turns: fc.option(
+      fc.record({
+        perTenant: fc.option(limits, { nil: undefined, freq: 2 }),
+        shared: fc.option(limits, { nil: undefined, freq: 2 }),
+      }),
+      { nil: undefined, freq: 2 },
+    ),
     schedule: oneIn(25),
     /** New instances start beside the first ones, which stop `overlapMs` later. */
     deployment: fc.oneof(fc.constant(undefined), deployment),
@@ -200,8 +236,13 @@ export const upgrades = (plan: Pick<Plan, "deployment">) =>
 export const renames = (plan: Pick<Plan, "deployment">) =>
   plan.deployment?.change.includes("rename") ?? false;
 
-export const hasNext = (plan: Pick<Plan, "deployment"> & { actions: { type: string }[] }) =>
-  renames(plan) || plan.actions.some(({ type }) => type === "move");
+export const hasNext = (
+  plan: Pick<Plan, "deployment"> & { actions: { type: string; queue?: string }[]; focus?: string },
+) =>
+  renames(plan) ||
+  plan.actions.some(
+    ({ type, queue }) => type === "move" || (plan.focus === "turns" && queue === "next"),
+  );
 
 export function planOf(seed: number) {
   return fc.sample(plans, { seed, numRuns: 1 })[0];

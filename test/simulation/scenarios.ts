@@ -29,6 +29,7 @@ const quiet = (plan: Plan) => ({
   ...plan,
   workers: 32,
   pull: undefined,
+  turns: undefined,
   schedule: false,
   deployment: undefined,
   trouble: undefined,
@@ -47,6 +48,38 @@ const SCENARIOS = {
       actions: [
         { type: "backlog", afterMs: 0, batches, items },
         ...(restart ? [{ type: "restart", afterMs: 3000, how: restart }] : []),
+      ],
+    };
+  },
+
+  /** One tenant's backlog, and then other tenants' jobs of each priority, under the plan's own faults. */
+  turns(plan: Plan, { limit, isShared }) {
+    const item = (tenant?: string, priority?: string) => ({
+      ...itemOf(["steady"]),
+      tenant,
+      priority,
+    });
+    const later = [
+      item("y", "low"),
+      item("y"),
+      item("y"),
+      item(),
+      item("z", "high"),
+      item(undefined, "high"),
+    ];
+    const shares = isShared && Object.keys(limit).length > 0;
+    return {
+      ...quiet(plan),
+      workers: 1 + Number("concurrency" in limit),
+      trouble: plan.trouble,
+      turns: { shared: shares ? limit : undefined },
+      work: { ...plan.work, ...NO_LIMITS, ...(!shares && limit) },
+      actions: [
+        { type: "submit", afterMs: 0, items: Array(24).fill(item("x")) },
+        { type: "submit", afterMs: 2500, items: later },
+        ...(shares
+          ? [{ type: "submit", queue: "next", afterMs: 0, items: [...later, ...later] }]
+          : []),
       ],
     };
   },

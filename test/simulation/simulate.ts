@@ -166,9 +166,11 @@ function checkAtRest(world: World, ledger: Ledger, users: Users) {
   }
   // The slots of an instance that was shut down may be left to expire.
   if (!world.calm || world.seen.shutdown) return;
-  const gate = world.store.table.peek("control|work", "gate");
+  const rows = world.store.table.rows("control|work").filter(({ key }) => key.startsWith("gate"));
+  const records = rows.map(({ fields }) => today.decodeRecord(fields));
+  const limiters = records.flatMap((record) => (record.slots ? record : Object.values(record)));
   world.check(
-    !gate || Object.keys(today.decodeRecord(gate.fields).slots).length === 0,
+    limiters.every(({ slots }) => Object.keys(slots).length === 0),
     "no slot leaks",
   );
 }

@@ -30,6 +30,12 @@ const EVENTS = [
   ...["job started during its group's cancel", "job stopped by its group's cancel"],
   ...["backlog in order", "rate used", "concurrency used", "killer stopped"],
   ...["maxLength reached", "refused: queue_full", "job started on a drained instance"],
+  ...["lower priority passed", "tenants took turns"],
+  ...["debounced send merged", "debounced job behind a started one"],
+  ...["perTenant", "shared"].flatMap((name) => [
+    `${name} concurrency reached`,
+    `${name} rate reached`,
+  ]),
   ...["verdict: stopped", "lease ended after a shutdown"],
 ];
 

@@ -13,6 +13,8 @@ export interface DownstreamCall {
   attempt: number;
   idempotencyKey: string;
   headers: Record<string, string>;
+  tenant?: string;
+  priority: string;
   step?: string;
   at: number;
   host: number;

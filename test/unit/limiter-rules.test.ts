@@ -1,16 +1,36 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { pacing, reserve, reserveAgain, type Limiter } from "../../shared/model/limiter-rules.js";
+import { groupBy } from "../../shared/base/tasks.js";
+import { laneFor, PLAIN_LANE } from "../../shared/model/lanes.js";
+import * as rules from "../../shared/model/limiter-rules.js";
+import { pacing, type Limiter } from "../../shared/model/limiter.js";
 import { mostInWindow } from "../support/downstream.js";
 
 const SEEDED = { seed: 20261231, numRuns: 300 };
 const holders = (count: number, prefix = "h") =>
   Array.from({ length: count }, (_, i) => `${prefix}${i}`);
 const asking = (names: string[], extra = {}) => ({
-  ...{ holders: names, more: false, leaseEnd: 1000, released: [], held: [], leadMs: 0 },
+  ...{
+    jobs: names.map((holder) => ({ holder, lane: PLAIN_LANE })),
+    more: false,
+    leaseEnd: 1000,
+    released: [],
+    held: [],
+    leadMs: 0,
+  },
   scheduler: { id: "owner", takesOver: false },
   ...extra,
 });
+
+/** Applies a rule to a copy of a queue's own limiter. */
+function onCopy(rule, before: Limiter, limits, ...rest) {
+  const limiter = structuredClone(before);
+  return {
+    limiter,
+    grant: rule({ queue: limiter, tenants: {} }, { name: "work", ...limits }, ...rest),
+  };
+}
+const reserve = (...values) => onCopy(rules.reserve, ...values);
 
 test("no window sees more starts than the limit, however late or unused the reservations are", () => {
   const rates = fc.record({
@@ -41,9 +61,16 @@ test("no window sees more starts than the limit, however late or unused the rese
       ({ limiter } = result);
       released = lastOne === "is given back" ? reservations.splice(-1) : [];
       if (lastOne === "misses its time") {
-        const again = reserveAgain(limiter, rate, reservations.splice(-1), 0, now);
+        const again = onCopy(
+          rules.reserveAgain,
+          limiter,
+          { rate },
+          reservations.splice(-1),
+          0,
+          now,
+        );
         ({ limiter } = again);
-        reservations.push(...(again.reservations ?? []));
+        reservations.push(...(again.grant ?? []));
       }
       return reservations.map(({ startAt }) => startAt + lateness * pacing(rate).lateMs);
     });
@@ -69,7 +96,7 @@ test("a caller that returns when told gets over 93% of the rate", () => {
     );
     ({ limiter } = result);
     starts += result.grant.reservations.length;
-    now = result.grant.retryAt + 80;
+    now = result.grant.stop.retryAt + 80;
   }
   expect(starts / (20 * 60)).toBeGreaterThan(0.93);
 });
@@ -99,7 +126,63 @@ test("one scheduler waits for the rate, and another takes over only when it is l
   const { limiter } = ask({ slots: {} }, "owner", 0);
   const { at } = limiter.waiter;
   expect(ask(limiter, "newcomer", at).grant).toMatchObject({ reservations: [], backlog: true });
-  expect(ask(limiter, "sweep", 1000, true).grant.retryAt).toBeUndefined();
+  expect(ask(limiter, "sweep", 1000, true).grant.stop.retryAt).toBeUndefined();
   expect(ask(limiter, "message", at, true).grant.reservations).toHaveLength(1);
   expect(ask(limiter, "newcomer", at + 3001).grant.reservations).toHaveLength(1);
+});
+
+test("a job under three rates keeps each of them, however late it starts", () => {
+  const rate = fc.record({
+    limit: fc.integer({ min: 1, max: 40 }),
+    perSeconds: fc.constantFrom(0.5, 1, 5),
+  });
+  const round = fc.record({
+    pause: fc.nat(300),
+    name: fc.constantFrom("one", "two"),
+    tenants: fc.array(fc.constantFrom("a", "b", "c"), { minLength: 1, maxLength: 12 }),
+    lateness: fc.constantFrom(0, 1),
+    givesBack: fc.boolean(),
+  });
+  const rounds = fc.array(round, { minLength: 60, maxLength: 100 });
+  const property = fc.property(rate, rate, rate, rounds, (wide, own, each, steps) => {
+    const shared = { slots: {} };
+    const stored = Object.fromEntries(
+      ["one", "two"].map((name) => [name, { shared, queue: { slots: {} }, tenants: {} }]),
+    );
+    const limits = {
+      rate: own,
+      perTenant: { rate: each },
+      sharedLimit: { name: "all", rate: wide },
+    };
+    const starts = [];
+    const released = { one: [], two: [] };
+    let now = 0;
+    for (const [n, { pause, name, tenants, lateness, givesBack }] of steps.entries()) {
+      const jobs = tenants.map((tenant, i) => ({
+        holder: `${n}-${i}`,
+        lane: laneFor("normal", tenant),
+      }));
+      const request = asking([], { jobs, hasTurns: n % 2 === 0, released: released[name] });
+      const granted = rules
+        .reserve(stored[name], { name, ...limits }, request, (now += pause))
+        .reservations.filter(Boolean);
+      released[name] = givesBack ? granted.splice(-1) : [];
+      for (const { startAt, lateMs, tenantId } of granted)
+        starts.push({ name, tenantId, at: startAt + lateness * lateMs });
+    }
+    for (const [{ limit, perSeconds }, keyOf] of [
+      [wide, () => ""],
+      [own, ({ name }) => name],
+      [each, ({ name, tenantId }) => name + tenantId],
+    ]) {
+      for (const group of groupBy(starts, keyOf).values())
+        expect(
+          mostInWindow(
+            group.map(({ at }) => at),
+            1000 * perSeconds,
+          ),
+        ).toBeLessThanOrEqual(limit);
+    }
+  });
+  fc.assert(property, { ...SEEDED, numRuns: 100 });
 });

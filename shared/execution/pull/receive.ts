@@ -4,16 +4,19 @@ import { sleep } from "../../base/clock.js";
 import { MAX } from "../../base/limits.js";
 import { all } from "../../base/tasks.js";
 import { traced } from "../../base/tracing.js";
+import { DueJobs } from "../../engine/due-jobs.js";
 import { stateOf, type Engine } from "../../engine/engine.js";
 import type { PeekedJob, ReceivedJob } from "../../model/api.js";
 import { isRunnable, payloadSize, type Job } from "../../model/job.js";
-import type { Reservation } from "../../model/limiter-rules.js";
+import { priorityOf } from "../../model/lanes.js";
+import type { Reservation } from "../../model/limiter.js";
 import type { Queue } from "../../model/queue.js";
 import { claim } from "../../model/transitions.js";
 import { readNotice } from "../../notify/pull-notices.js";
 import { findQueue, unknownQueue } from "../../records/queue-records.js";
 import { readJobs } from "../../records/rows.js";
 import { loadPayload, MissingBlobError } from "../../records/values.js";
+import { callQueues } from "../../scheduler/call-queues.js";
 import { readDue } from "../../scheduler/due-index.js";
 import { waitForStart } from "../../scheduler/limiter.js";
 import { freeMemory } from "../../scheduler/memory.js";
@@ -95,8 +98,14 @@ async function takeJobs(
   const state = stateOf(engine, queue);
   const { due } = state;
   const patientUntil = engine.clock.now() + MEMORY_WAIT_MS;
-  for (;;) {
-    if (due.size < max || engine.clock.now() - due.readAt > LIST_FRESH_MS) due.expire();
+  for (let isFirst = true; ; isFirst = false) {
+    const isShort = due.upcoming(max).jobs.length < max;
+    // A later round goes on past the tenants that were just found to be at their limits.
+    if (
+      (isShort || engine.clock.now() - due.readAt > LIST_FRESH_MS) &&
+      (isFirst || due.holds.size === 0)
+    )
+      due.expire();
     const { claims, heldBy, retryAt } = await take(engine, queue, {
       max,
       leaseSeconds,
@@ -108,7 +117,7 @@ async function takeJobs(
       await sleep(engine.clock, NOTICE_EVERY_MS);
       continue;
     }
-    if (heldBy === "limiter")
+    if (heldBy === "limiter" || heldBy === "tenants")
       return { jobs, retryAt: Math.min(retryAt ?? Infinity, now + LIMITER_EVERY_MS) };
     if (heldBy || jobs.length > 0) return { jobs, retryAt: retryAt ?? now + NOTICE_EVERY_MS };
     // With no `retryAt`, others claimed every job that was chosen, so the loop tries again at once.
@@ -138,6 +147,7 @@ async function handOut(
   const jobs = outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? outcome.value : []));
   try {
     if (state.released.length > 0) await freeSlots(engine, queue);
+    await callQueues(engine, queue);
     await Promise.all(describing);
   } catch (error) {
     // Jobs already leased must reach the consumer, or they would sit out their leases.
@@ -182,20 +192,37 @@ async function describeClaimed(
 }
 
 async function describe(engine: Engine, job: Job): Promise<PeekedJob> {
-  const { id, attempt, contentType, key, routingKey, headers } = job;
+  const { id, attempt, contentType, key, tenant, routingKey, headers } = job;
   const bodyBase64 = Base64.fromUint8Array((await loadPayload(engine, job)).bytes);
-  return { id, attempt, contentType, bodyBase64, key, routingKey, headers };
+  return {
+    id,
+    attempt,
+    contentType,
+    bodyBase64,
+    key,
+    priority: priorityOf(job),
+    tenant,
+    routingKey,
+    headers,
+  };
 }
 
 /** The jobs that `receive` would give next, with the attempt that each would be on. */
 export async function peek(engine: Engine, queue: Queue, max: number): Promise<PeekedJob[]> {
-  const { jobs: due } = await readDue(engine, queue, "queued", max);
+  const found = await readDue(engine, queue, { pageJobs: Math.max(2, max) });
+  const now = engine.clock.now();
+  const due = new DueJobs("");
+  due.list.turns = stateOf(engine, queue).due.list.turns;
+  due.list.insert(found.jobs);
+  due.add(
+    (await readJobs(engine, queue, found.fallenDue)).map((known) => ({ id: known.job.id, known })),
+    now,
+  );
   const rows = await readJobs(
     engine,
     queue,
-    due.slice(0, max).map(({ id }) => id),
+    due.upcoming(max).jobs.map(({ id }) => id),
   );
-  const now = engine.clock.now();
   let bytes = 0;
   const jobs = rows
     .map(({ job }) => job)

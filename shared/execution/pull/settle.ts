@@ -10,7 +10,8 @@ import { notifyConsumers } from "../../notify/pull-notices.js";
 import { commit } from "../../records/commit.js";
 import { readJob } from "../../records/rows.js";
 import { storeResult } from "../../records/values.js";
-import { releaseReservations, renewSlot } from "../../scheduler/limiter.js";
+import { callQueues } from "../../scheduler/call-queues.js";
+import { releaseReservations, renewSlots, slotsOf } from "../../scheduler/limiter.js";
 
 interface Receipt {
   id: string;
@@ -39,6 +40,7 @@ function superseded(id: string, job: Job | undefined): Refusal {
 export async function freeSlots(engine: Engine, queue: Queue): Promise<void> {
   await releaseReservations(engine, queue);
   await notifyConsumers(engine, queue);
+  await callQueues(engine, queue);
 }
 
 /** Ends the consumer's run. Repeating the same result succeeds and changes nothing. */
@@ -67,7 +69,7 @@ async function recordResult(
   const job = outcome.current?.job;
   if (job?.holder !== holder) throw superseded(id, job);
   if (job.holdsSlot) {
-    stateOf(engine, queue).released.push({ holder, holdsSlot: true, madeAt: 0 });
+    stateOf(engine, queue).released.push(slotsOf(job));
     await freeSlots(engine, queue);
   }
   await followUp(engine, queue, outcome);
@@ -98,7 +100,7 @@ export async function touchJob(
   const leaseEnd = engine.clock.now() + (leaseSeconds ? Math.ceil(leaseSeconds * 1000) : leaseMs);
   const known = await readJob(engine, queue, id);
   if (!isHeldBy(known?.job, holder)) throw superseded(id, known?.job);
-  if (known.job.holdsSlot && !(await renewSlot(engine, queue, holder, leaseEnd))) {
+  if (known.job.holdsSlot && !(await renewSlots(engine, queue, known.job, leaseEnd))) {
     throw new Refusal(
       "lease_lost",
       `The lease of the job ${id} ended, and its slot has been reused.`,

@@ -5,14 +5,14 @@ import { controlPartition, SHARDS } from "../../model/ids.js";
 import { parksJobs, type Queue } from "../../model/queue.js";
 import { sendTake, wake } from "../../notify/wake.js";
 import { putDocument, readDocument } from "../../records/documents.js";
-import { scanShard, scanShards } from "../../records/indexes.js";
-import { idOf, rangeUntil } from "../../records/rows.js";
+import { scanShard } from "../../records/indexes.js";
+import { dueRanges, idOf, laneOf } from "../../records/rows.js";
 import { hasBacklog } from "../../scheduler/limiter.js";
 
 const JOBS_PER_SHARD = 256;
 const LONGEST_PAUSE_MINUTES = 60;
 
-/** A shard's oldest due job, as the last sweep saw it. */
+/** The first due job of a range in one shard, as the last sweep saw it. */
 interface Head {
   key: string;
   wakes: number;
@@ -29,9 +29,13 @@ interface Memory {
 export async function wakeStalled(engine: Engine, queue: Queue): Promise<number> {
   if (queue.kind === "pull" || queue.kind === "retired" || queue.paused) return 0;
   const now = engine.clock.now();
-  const due = rangeUntil("queued", now);
-  const oldest = (await scanShards(engine, queue, due, 1)).map(([row]) => row?.key);
-  const waiting = oldest.some((key) => key !== undefined);
+  const parts = dueRanges(queue, now)
+    .reverse()
+    .flatMap((range) =>
+      SHARDS.map((shard) => (limit: number) => scanShard(engine, queue, shard, range, limit)),
+    );
+  const oldest = await all(parts.map(async (read) => ({ read, key: (await read(1))[0]?.key })));
+  const waiting = oldest.some(({ key }) => key !== undefined);
   if (parksJobs(queue)) {
     if (waiting) await sendTake(engine, queue);
     return 0;
@@ -45,13 +49,13 @@ export async function wakeStalled(engine: Engine, queue: Queue): Promise<number>
     await sendTake(engine, queue);
 
   let woken = 0;
-  const heads = oldest.map(async (key, shard): Promise<Head | null> => {
-    const seen = before.heads[shard];
+  const heads = oldest.map(async ({ read, key }, part): Promise<Head | null> => {
+    const seen = before.heads[part];
     if (key === undefined) return null;
     if (seen?.key !== key) return { key, wakes: 0, nextWakeAt: 0 };
     if (now < seen.nextWakeAt) return seen;
-    const rows = await scanShard(engine, queue, SHARDS[shard] as string, due, JOBS_PER_SHARD);
-    await all(rows.map((row) => wake(engine, queue, { id: idOf(row) })));
+    const rows = await read(JOBS_PER_SHARD);
+    await all(rows.map((row) => wake(engine, queue, { id: idOf(row), lane: laneOf(row) })));
     woken += rows.length;
     // Backing off keeps a queue that nobody serves from filling with wake-ups.
     const minutes = Math.min(2 ** seen.wakes, LONGEST_PAUSE_MINUTES);

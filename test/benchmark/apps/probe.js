@@ -2,9 +2,9 @@
 
 let runs = [];
 
-/** Notes a handler's run: when its job was sent, and when it started and ended. */
-export function ran(sentAt, startedAt = Date.now()) {
-  runs.push([sentAt, startedAt, Date.now()]);
+/** Notes a handler's run: when its job was sent, when it started and ended, and any label. */
+export function ran(sentAt, startedAt = Date.now(), label = undefined) {
+  runs.push([sentAt, startedAt, Date.now(), label]);
 }
 
 export async function measured(load) {

@@ -8,7 +8,9 @@ function needsFormat2({ job, life }: Entry) {
   const richStep = job.steps.some(({ name }) => name === "rich" || name === "unstorable");
   // A rich value that 0.1.0 stored is JSON, so such a row may have either format.
   const marked = job.movingTo || job.cancelRequested || job.sends?.length > 0;
-  if (marked || (job.state === "dead" && job.blocked)) return true;
+  const isLabelled = job.state !== "done" && (job.lane || job.debounce);
+  const hasOtherSlots = job.state === "running" && job.slotsIn;
+  if (marked || isLabelled || hasOtherSlots || (job.state === "dead" && job.blocked)) return true;
   return richStep && life.ranOnOld ? undefined : richStep;
 }
 

@@ -1,5 +1,6 @@
 /** The cancel of a group, as the jobs of an order key meet it. */
 import type { Ledger, Run } from "./ledger.js";
+import { orderIn } from "./structure.js";
 
 export class GroupCancels {
   /** The first cancel of each group of a queue. */
@@ -27,7 +28,7 @@ export class GroupCancels {
       ({ job, storageName, place }) =>
         place < entry.place &&
         storageName === entry.storageName &&
-        job.orderKey === orderKey &&
+        orderIn(job) === orderIn(entry.job) &&
         job.group === group &&
         job.state === "cancelled" &&
         job.reason !== "expired" &&

@@ -14,13 +14,15 @@ import {
 } from "../engine.js";
 import type { Instance } from "../model/instance.js";
 import { START, type World } from "../model/world.js";
+import { Debounces } from "./debounces.js";
 import { checkDocumentFormat, checkJobFormat } from "./formats.js";
 import { GroupCancels } from "./groups.js";
 import { Limits } from "./limits.js";
 import { checkCopy } from "./moves.js";
 import { Steps } from "./steps.js";
-import { checkShard, inLine, jobIn } from "./structure.js";
+import { checkShard, inLine, jobIn, orderIn } from "./structure.js";
 import { checkTransition } from "./transitions.js";
+import { checkTurn } from "./turns.js";
 
 /** An invocation takes jobs for a minute, and the last of them may then wait for the rate. */
 const DRAIN_MS = 63_000;
@@ -61,7 +63,7 @@ export interface Run {
   attempt: number;
   claimedAt: number;
   leaseEnd: number;
-  holdsSlot?: boolean;
+  slotsIn?: string[];
   startedAt?: number;
   stoppedAt?: number;
   /** Whether a fault delayed its instance at about the time of its start. */
@@ -87,10 +89,12 @@ export class Ledger {
   readonly asked = new Set<string>();
   readonly limits: Limits;
   readonly steps: Steps;
+  readonly debounces = new Debounces(this);
   readonly groupCancels = new GroupCancels(this);
   /** When the settings of a queue in code were first stored. */
   readonly recordedAt = new Map<string, number>();
   readonly #deleted = new Set<string>();
+  #rejoins = 0;
   readonly #watchers = new Set<(entry: Entry) => void>();
 
   constructor(readonly world: World) {
@@ -126,7 +130,7 @@ export class Ledger {
   /** The stored jobs that have this one's queue and order key. */
   lineOf({ storageName, job }: Entry) {
     return this.stored().filter(
-      (entry) => entry.storageName === storageName && entry.job.orderKey === job.orderKey,
+      (entry) => entry.storageName === storageName && orderIn(entry.job) === orderIn(job),
     );
   }
 
@@ -171,6 +175,13 @@ export class Ledger {
         ? this.entryOf(old.incarnation, queueOf(storageName))
         : this.#inserted(storageName, job);
       Object.assign(entry, { job: job ?? old, removed: !job, changedAt: world.now });
+      if (job?.debounce && job.debounce.sendId !== old?.debounce.sendId) {
+        entry.text = this.#textOf(job) ?? "";
+        if (!deleted) this.debounces.stored(entry, old);
+      }
+      // A redriven debounced job joins its key again, at the end.
+      if (job?.debounce && old?.state === "dead" && job.state === "queued")
+        entry.place = this.entries.length - 0.5 + ++this.#rejoins / 1000;
       if (old?.blocked && !job?.blocked) entry.promotedByOld = world.caller.instance.build.old;
       if (job?.state === "running") this.#held(entry, deleted);
       const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
@@ -207,16 +218,19 @@ export class Ledger {
     for (const entry of this.entries) this.#checkKept(entry);
   }
 
+  #textOf({ payload }: Job) {
+    const bytes = "blob" in payload ? this.world.store.blobs.peek(payload.blob)?.bytes : payload;
+    return bytes && toText(bytes);
+  }
+
   #inserted(storageName: string, job: Job) {
     const { world, entries } = this;
     const again = entries.some((entry) => entry.job.id === job.id && entry.removed);
     if (again) world.count("resubmitted after removal");
-    const { payload } = job;
-    const bytes = "blob" in payload ? world.store.blobs.peek(payload.blob)?.bytes : payload;
-    world.check(bytes || again, "a blob is written before its row", job.id);
-    if ("blob" in payload) world.count("payload in a blob");
+    const text = this.#textOf(job) ?? "";
+    world.check(text || again, "a blob is written before its row", job.id);
+    if ("blob" in job.payload) world.count("payload in a blob");
     const queue = queueOf(storageName);
-    const text = bytes ? toText(bytes) : "";
     const original = entries.find((entry) => entry.job.incarnation === job.incarnation);
     const life = original?.life ?? { starts: 0, deaths: 0 };
     const entry = {
@@ -248,14 +262,23 @@ export class Ledger {
 
   #held(entry: Entry, deleted: boolean) {
     const { world } = this;
-    const { id, holder, attempt, leaseEnd, holdsSlot, orderKey } = entry.job;
+    const {
+      id,
+      holder,
+      attempt,
+      leaseEnd,
+      holdsSlot,
+      slotsIn = holdsSlot && ["queue"],
+    } = entry.job;
     const run = this.runs.get(id + holder);
     if (run) return void (run.leaseEnd = leaseEnd);
     const { instance } = world.caller;
-    const claim = { entry, holder, instance, attempt, leaseEnd, holdsSlot, claimedAt: world.now };
+    const claim = { entry, holder, instance, attempt, leaseEnd, slotsIn, claimedAt: world.now };
     this.runs.set(id + holder, claim);
-    if (orderKey === undefined || deleted) return;
-    const line = this.lineOf(entry);
+    if (deleted) return;
+    checkTurn(this, claim);
+    if (!orderIn(entry.job)) return;
+    const line = this.lineOf(entry).sort((a, b) => a.place - b.place);
     const first = line.find(({ job }) => inLine(job));
     world.check(first === entry, "an order key's jobs start in the order accepted", id);
     if (line[0] !== entry) world.count("follower started");

@@ -3,6 +3,7 @@ import { type Rate } from "../engine.js";
 import type { World } from "../model/world.js";
 import { upgrades } from "../plan.js";
 import type { Run } from "./ledger.js";
+import { orderIn } from "./structure.js";
 
 /** A change of settings reaches every instance within this. */
 const SETTINGS_MS = 2000;
@@ -44,7 +45,22 @@ export class Limits {
   }
 
   anySince(queue: string, time: number) {
-    return this.#since(queue, time).some((set) => set.paused || set.concurrency || set.rate);
+    return this.#since(queue, time).some(
+      (set) =>
+        set.paused ||
+        set.concurrency ||
+        set.rate ||
+        this.world.limits.perTenant ||
+        this.world.limits.shared,
+    );
+  }
+
+  /** Whether the queue has had a limit that all its jobs are under, ever since then. */
+  alwaysSince(queue: string, time: number) {
+    return (
+      this.world.limits.shared ||
+      this.#since(queue, time).every((set) => set.concurrency || set.rate)
+    );
   }
 
   /** The oldest time at which the settings that let a run start can have been in force. */
@@ -66,24 +82,47 @@ export class Limits {
     const settings = this.#since(queue, this.#horizon(run));
     world.check(!settings.every(({ paused }) => paused), "a paused queue starts nothing", job.id);
     if (settings.every(({ rate }) => rate)) this.#checkRate(run, peers);
+    if (queue !== "side") this.#checkFixedLimits(run, peers);
     if (!this.#counts(run)) return;
 
     const running = peers.filter((peer) => this.#counts(peer));
     const twins = running.filter(({ entry }) => entry === run.entry);
     world.check(twins.length === 1, "a job has one holder at a time", job.id);
-    const sameKey = running.filter(({ entry }) => entry.job.orderKey === job.orderKey);
+    const sameKey = running.filter(({ entry }) => orderIn(entry.job) === orderIn(job));
     world.check(
-      !job.orderKey || sameKey.length === 1,
+      !orderIn(job) || sameKey.length === 1,
       "an order key runs one job at a time",
       job.id,
     );
 
     // Jobs that started before there was a limit hold no slot, and are not counted against it.
     const limit = Math.max(...settings.map(({ concurrency }) => concurrency ?? Infinity));
-    const slots = running.filter((peer) => peer.holdsSlot).length;
-    const within = limit === Infinity || (run.holdsSlot && slots <= limit);
+    const holdsSlot = ({ slotsIn }: Run) => slotsIn?.includes("queue");
+    const slots = running.filter(holdsSlot).length;
+    const within = limit === Infinity || (holdsSlot(run) && slots <= limit);
     world.check(within, "no more jobs run than `concurrency` allows", job.id);
     if (slots === limit) world.count("concurrency reached");
+  }
+
+  /** `perTenant` and the shared limit. No user changes these. */
+  #checkFixedLimits(run: Run, peers: Run[]) {
+    const { world } = this;
+    const { id, tenant } = run.entry.job;
+    const under = {
+      perTenant: peers.filter(({ entry }) => entry.job.tenant === tenant),
+      shared: this.#started.filter(({ entry }) => entry.queue !== "side"),
+    };
+    for (const [name, runs] of Object.entries(under)) {
+      const { concurrency, rate } = world.limits[name] ?? {};
+      const running = this.#counts(run) ? runs.filter((peer) => this.#counts(peer)).length : 0;
+      world.check(!(running > concurrency), `no more jobs run than the ${name} limit allows`, id);
+      if (running === concurrency) world.count(`${name} concurrency reached`);
+      if (!rate) continue;
+      const since = world.now - rate.perSeconds * 1000 + world.skewMs;
+      const starts = runs.filter(({ startedAt }) => startedAt > since).length;
+      world.check(starts <= rate.limit, `no more jobs start than the ${name} limit allows`, id);
+      if (starts === rate.limit) world.count(`${name} rate reached`);
+    }
   }
 
   /**

@@ -2,25 +2,38 @@
 import type { Job } from "../engine.js";
 import { renames } from "../plan.js";
 import type { Entry, Ledger } from "./ledger.js";
-import { inLine } from "./structure.js";
+import { inLine, orderIn } from "./structure.js";
 
 /** What a move must not change. */
 function essenceOf({ job, text }: Entry) {
   const { key, orderKey, group, state, expiresAt, contentType, attempt, failures, errors } = job;
   const steps = job.steps.map(({ name, at }) => [name, at]);
   const due = state === "queued" && job.runAt;
-  const labels = { key, orderKey, group, expiresAt, contentType };
+  const labels = {
+    tenant: job.tenant,
+    lane: job.lane,
+    debounce: job.debounce,
+    key,
+    orderKey,
+    group,
+    expiresAt,
+    contentType,
+  };
   return JSON.stringify({ ...labels, text, state, due, attempt, failures, errors, steps });
 }
 
 export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
   const { world } = ledger;
-  const { id, orderKey, state } = original.job;
+  const { id, state } = original.job;
+  const orderKey = inLine(original.job) ? orderIn(original.job) : undefined;
   const check = (holds: unknown, promise: string) => world.check(holds, promise, id);
   check(ledger.asked.has("move") && original.queue === "work", "no job is moved unasked");
   check(!original.copy && !original.removed && copy.queue === "next", "a move makes one copy");
   check(essenceOf(original) === essenceOf(copy), "a moved job is as it was");
-  const line = ledger.lineOf(original).filter((entry) => inLine(entry.job) && !entry.copy);
+  const line = ledger
+    .lineOf(original)
+    .filter((entry) => inLine(entry.job) && !entry.copy)
+    .sort((a, b) => a.place - b.place);
   check(orderKey === undefined || line[0] === original, "a move keeps an order key's order");
   original.copy = copy;
   world.count(`moved ${state} job`);

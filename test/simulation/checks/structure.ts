@@ -1,5 +1,5 @@
 /** What must be true of a shard's rows after every transaction. */
-import { decodeJob, entriesOf, idOf, labelHash, timeOf, type Job, type Row } from "../engine.js";
+import { decodeJob, digest, entriesOf, idOf, timeOf, type Job, type Row } from "../engine.js";
 import type { World } from "../model/world.js";
 
 /** When a job that is being moved is due. */
@@ -13,14 +13,22 @@ export function jobIn(row: Row) {
   return decoded.get(row);
 }
 
-function hashOf(label: string) {
-  if (!hashes.has(label)) hashes.set(label, labelHash(label));
-  return hashes.get(label);
+function hashOf(text: string) {
+  if (!hashes.has(text)) hashes.set(text, digest(text));
+  return hashes.get(text);
+}
+
+/** Names the jobs that must run in order with this one. */
+export function orderIn({ tenant, orderKey, debounce }: Partial<Job>) {
+  if (orderKey === undefined && !debounce) return undefined;
+  return JSON.stringify(
+    tenant === undefined && !debounce ? orderKey : [tenant, orderKey, debounce?.key],
+  );
 }
 
 /** Whether later jobs of its order key must wait for this one. */
 export function inLine(job: Job) {
-  if (job.orderKey === undefined || job.state === "done") return false;
+  if (!orderIn(job) || job.state === "done" || (job.debounce && job.state === "dead")) return false;
   return job.state !== "cancelled" || job.keyBusyUntil !== undefined;
 }
 
@@ -30,10 +38,11 @@ function expectedPointers(job: Job) {
     { queued: job.movingTo ? NEVER : job.runAt, running: job.leaseEnd }[job.state] ??
     job.finishedAt;
   const waits = job.blocked && inLine(job);
+  const lane = job.lane && (job.isDelayed || job.movingTo) ? "2" : (job.lane ?? "");
   return [
-    waits && `behind ${hashOf(job.orderKey)} ${job.sequence}`,
-    (!waits || job.state === "dead") && `${job.state} ${time}`,
-    job.group && `group ${hashOf(job.group)} ${job.state}`,
+    waits && `behind ${hashOf(orderIn(job))} ${job.sequence}`,
+    (!waits || job.state === "dead") && `${job.state}${job.state === "queued" ? lane : ""} ${time}`,
+    job.group && `group ${hashOf(JSON.stringify(job.group))} ${job.state}`,
     job.state === "queued" &&
       job.runs === 0 &&
       !job.movingTo &&
@@ -66,14 +75,14 @@ export function checkShard(world: World, partition: string) {
   world.check(found === expected, "each job has exactly its own index and pointer rows", found);
 
   const waiting = jobs.filter(inLine).sort((a, b) => a.sequence - b.sequence);
-  const orderKeys = new Set(waiting.map((job) => job.orderKey));
+  const orderKeys = new Set(waiting.map(orderIn));
   world.check(
     lineRows.length === 2 * orderKeys.size,
     "a line has one head and one tail",
     partition,
   );
   for (const orderKey of orderKeys) {
-    const line = waiting.filter((job) => job.orderKey === orderKey);
+    const line = waiting.filter((job) => orderIn(job) === orderKey);
     const [head, tail] = lineRows.filter(({ key }) => key.includes(hashOf(orderKey)));
     const sound =
       head?.fields.id === line[0].id &&

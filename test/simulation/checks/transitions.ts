@@ -3,7 +3,9 @@ import { toText, type Job, type StoredJson } from "../engine.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { checkOriginal } from "./moves.js";
 
-const FIXED = ["id", "incarnation", "key", "orderKey", "group", "sequence", "createdAt"];
+const FIXED = ["id", "incarnation", "key", "orderKey", "tenant", "createdAt"];
+/** A later send changes these in a debounced job, and a redrive gives it a new place. */
+const FIXED_UNLESS_DEBOUNCED = ["group", "lane", "sequence"];
 
 export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: Job) {
   const { world } = ledger;
@@ -44,7 +46,9 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   if (!old) return;
 
   check(
-    FIXED.every((field) => old[field] === job[field]),
+    [...FIXED, ...(job.debounce ? [] : FIXED_UNLESS_DEBOUNCED)].every(
+      (field) => old[field] === job[field],
+    ),
     "what a submit decided never changes",
   );
   const kept = JSON.stringify(job.steps.slice(0, old.steps.length)) === JSON.stringify(old.steps);

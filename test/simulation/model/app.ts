@@ -59,8 +59,9 @@ export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
   });
   queues.push(code.defineQueue({ ...common, name: "side", retentionSeconds: 7200 }));
   const topics = [{ name: "events", bindings: [{ queue: main, patterns: ["#"] }] }];
+  const limits = world.limits.shared && { limits: [{ name: "common", ...world.limits.shared }] };
   const app = code.defineApp(
-    { queues, topics, schedules: plan.schedule ? [SCHEDULE] : [] },
+    { queues, topics, ...limits, schedules: plan.schedule ? [SCHEDULE] : [] },
     hostOf(world),
   );
 

@@ -46,10 +46,16 @@ export async function emptyRetiredQueue(ledger: Ledger, users: Users) {
 
   // A job whose key the target holds stays, with the rest of its order key. The operator ends it.
   for (const entry of leftBehind(ledger)) {
-    const { id, key, orderKey, state } = entry.job;
+    const { id, key, state } = entry.job;
     const clashes = ledger
       .stored()
-      .some(({ queue, job }) => queue === "next" && job.key === key && job.orderKey === orderKey);
+      .some(
+        ({ queue, job }) =>
+          queue === "next" &&
+          job.key === key &&
+          job.orderKey === entry.job.orderKey &&
+          job.tenant === entry.job.tenant,
+      );
     if (key === undefined || !clashes || entry.copy) continue;
     await users[state === "dead" ? "discard" : "cancel"]({ queue: "work", by: "id", target: id });
   }

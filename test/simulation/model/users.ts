@@ -1,6 +1,7 @@
 /** What producers and operators do, and what the answers that they get must mean. */
-import { hasNext, renames } from "../plan.js";
+import { hasNext, renames, upgrades } from "../plan.js";
 import type { Ledger } from "../checks/ledger.js";
+import { orderIn } from "../checks/structure.js";
 import { LEASE_SECONDS, scriptOf } from "./app.js";
 import { QUIET, SOURCE } from "./host.js";
 import { insist, request } from "./instance.js";
@@ -37,7 +38,23 @@ export class Users {
     });
   }
 
-  #item({ job, key, reuseKey, orderKey, delay, group, expiresIn }, name: string) {
+  /** `old` says whether it goes to 0.1.0. */
+  #item(planned, name: string, old: boolean) {
+    const { priority, tenant, debounce: seconds, job, group } = planned;
+    if (old || !this.world.plan.turns) return this.#plainItem(planned, name);
+    // 0.1.0 could not make a job with a priority the head of an order key that it began.
+    const mayRank = !planned.orderKey || tenant || !upgrades(this.world.plan);
+    const item = seconds ? { job, group } : planned;
+    const debounce = seconds && { key: "d", seconds, maxSeconds: 3 * seconds };
+    return {
+      ...this.#plainItem(item, name),
+      priority: mayRank ? priority : undefined,
+      tenant,
+      debounce,
+    };
+  }
+
+  #plainItem({ job, key, reuseKey, orderKey, delay, group, expiresIn }, name: string) {
     const repeats = key !== undefined && !reuseKey;
     return {
       data: repeats ? scriptOf(`key${key}`, this.world.plan.keyed[key]) : scriptOf(name, job),
@@ -58,8 +75,13 @@ export class Users {
       ...Array(bulk ? BULK_JOBS : 0).fill(plain),
       ...Array(triplets ? 3 : 0).fill(instant),
     ];
-    const items = [...planned, ...added].map((item, i) => this.#item(item, `${name}.${i}`));
-    const reply = await insist(world, 1 + world.upTo(2), async (engine, code, { main }) => {
+    const [modern, plainer] = [false, true].map((old) =>
+      [...planned, ...added].map((item, i) => this.#item(item, `${name}.${i}`, old)),
+    );
+    let items;
+    const beganAt = world.now;
+    const reply = await insist(world, 1 + world.upTo(2), async (engine, code, { main, old }) => {
+      items = old ? plainer : modern;
       const target = await code.requireQueue(engine, queue === "work" ? main : queue);
       const { jobs } = await code.sendMany(engine, target.name, items);
       return jobs.map(({ id, duplicate, error }) =>
@@ -71,14 +93,27 @@ export class Users {
     const places = new Map<string, number>();
     reply.value?.forEach((result, i) => {
       if (result instanceof Error) return world.count(`refused: ${result.code}`);
+      if (items[i].debounce) return ledger.debounces.accepted(result, items[i].data, beganAt);
       const { place } = ledger.accepted(result, items[i].data);
-      const { orderKey } = items[i];
+      const orderKey = orderIn(items[i]);
       if (result.duplicate || !orderKey) return;
       const inOrder = place > (places.get(orderKey) ?? -1);
       world.check(inOrder, "a batch keeps its own order", result.job.id);
       places.set(orderKey, place);
     });
     return reply;
+  }
+
+  async burst({ name, queue, jobs, gapMs, seconds, tenant }) {
+    if (!this.world.plan.turns) return;
+    const sends = [];
+    for (const [i, job] of jobs.entries()) {
+      sends.push(
+        this.submit({ name: `${name}-${i}`, queue, items: [{ job, tenant, debounce: seconds }] }),
+      );
+      await this.world.sleep(gapMs);
+    }
+    await Promise.all(sends);
   }
 
   /** Each batch is sent once the one before it has been accepted. */
@@ -92,7 +127,11 @@ export class Users {
 
   async publish({ name, item: planned }) {
     const { world, ledger } = this;
-    const item = { ...this.#item(planned, name), key: name };
+    // A repeat must name the same job, so it has no tenant if it may go to either version.
+    const item = {
+      ...this.#item({ ...planned, debounce: undefined }, name, upgrades(world.plan)),
+      key: name,
+    };
     let bound: string;
     const reply = await insist(world, 3, (engine, code, { main }) => {
       bound = (world.plan.pull ? [main, "pull"] : [main]).sort().join();
@@ -133,8 +172,8 @@ export class Users {
   }
 
   async resubmit({ queue, entry: { text, job } }) {
-    const { key, orderKey, group, contentType } = job;
-    const item = { data: text, contentType, key, orderKey, group };
+    const { key, orderKey, group, contentType, tenant } = job;
+    const item = { data: text, contentType, key, orderKey, group, ...(tenant && { tenant }) };
     const { value } = await insist(this.world, 2, async (engine, code) =>
       code.submit(engine, await code.requireQueue(engine, queue), code.submissionOf(item)),
     );

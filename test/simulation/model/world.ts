@@ -1,6 +1,6 @@
 import { seeded } from "../../support/seeded.js";
 import { createManualClock, createMemoryStore, settle, sleep } from "../engine.js";
-import { FAULTY_MS, type Fault } from "../plan.js";
+import { FAULTY_MS, upgrades, type Fault } from "../plan.js";
 import type { Schedule } from "../scenarios.js";
 import type { Instance } from "./instance.js";
 
@@ -50,7 +50,16 @@ export class World {
 
   /** A queue's options. "next" keeps its jobs long enough to know a move that is repeated. */
   settingsOf(queue: string) {
-    return queue === "next" ? { ...this.plan.work, retentionSeconds: 7200 } : this.plan[queue];
+    const own = queue === "next" ? { ...this.plan.work, retentionSeconds: 7200 } : this.plan[queue];
+    const { perTenant, shared } = this.limits;
+    return (
+      own && { ...own, ...(perTenant && { perTenant }), ...(shared && { sharedLimit: "common" }) }
+    );
+  }
+
+  /** The limits that 0.1.0 does not know, which an app has only once that is gone. */
+  get limits() {
+    return (!upgrades(this.plan) && this.plan.turns) || {};
   }
 
   upTo(most: number) {

@@ -1,0 +1,148 @@
+/**
+ * Stores debounced sends. The jobs of a debounce key run in order, as an order key's do. A send
+ * merges into the last of them if that has not started, and otherwise adds a job after it.
+ *
+ * The merge and the claim both write under the job's ETag, so a payload is either in the job when
+ * it starts, or in the next. A new job is stored only after the job that its sender saw to be last,
+ * so two senders never add one each.
+ */
+import { Refusal } from "../base/errors.js";
+import { token, type Engine } from "../engine/engine.js";
+import { isRunnable, orderOf, type Job, type Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { canMerge, create, merge } from "../model/transitions.js";
+import { commit } from "../records/commit.js";
+import { readTail } from "../records/order-keys.js";
+import { readJob } from "../records/rows.js";
+import { storePayload } from "../records/values.js";
+import { StorageError } from "../storage/store.js";
+import { queueFull, reserveCapacity } from "./capacity.js";
+import type { NewJob } from "./new-job.js";
+
+const MOST_TRIES = 20;
+
+/** A job that is due this soon may have had its wake-up already. */
+const WOKEN_MS = 250;
+
+export interface Debounced {
+  current: Snapshot;
+  /** Whether this very send was stored before. */
+  duplicate: boolean;
+  needsWakeUp: boolean;
+}
+
+interface Send extends NewJob {
+  /** Whether a new job must fit within `maxLength`. */
+  bounded: boolean;
+}
+
+/** Sends of one key that are made at the same time need only the last to be written. */
+export function storeDebounced(
+  engine: Engine,
+  queue: Queue,
+  send: Send,
+): Promise<Debounced | Refusal> {
+  const key = `debounce ${queue.storageName} ${orderOf(send.input)}`;
+  return engine.batches.add<Send, Debounced | Refusal>(key, send, async (tickets) => {
+    const sends = tickets.map(({ item }) => item);
+    const last = sends.at(-1) as Send;
+    const stored = await store(engine, queue, {
+      ...last,
+      bounded: sends.every(({ bounded }) => bounded),
+    });
+    for (const { resolve } of tickets) resolve(stored);
+  });
+}
+
+/** Whether the queue has capacity for the send, if it needs any. It stores nothing. */
+export async function fitsDebounced(engine: Engine, queue: Queue, send: NewJob): Promise<boolean> {
+  if (canMerge((await readLast(engine, queue, send)).known?.job)) return true;
+  const capacity = await reserveCapacity(engine, queue, 1);
+  await capacity.release(0);
+  return capacity.jobs > 0;
+}
+
+async function readLast(
+  engine: Engine,
+  queue: Queue,
+  { input }: NewJob,
+): Promise<{ id: string | null; known?: Snapshot }> {
+  const id = (await readTail(engine, queue, input))?.last;
+  return id === undefined ? { id: null } : { id, known: await readJob(engine, queue, id) };
+}
+
+function holds(job: Job | undefined, { input }: NewJob): boolean {
+  return job?.debounce?.sendId === input.debounce?.sendId;
+}
+
+async function store(engine: Engine, queue: Queue, send: Send): Promise<Debounced | Refusal> {
+  for (let tries = 0; tries < MOST_TRIES; tries++) {
+    const { id, known } = await readLast(engine, queue, send);
+    if (known && holds(known.job, send))
+      return { current: known, duplicate: tries === 0, needsWakeUp: isRunnable(known.job) };
+    const stored =
+      known && canMerge(known.job)
+        ? await mergeInto(engine, queue, send, known)
+        : await addAfter(engine, queue, send, id);
+    if (stored) return stored;
+  }
+  throw new StorageError("The last job of a debounce key keeps changing.");
+}
+
+/** Gives nothing if the job has started or ended meanwhile. */
+async function mergeInto(
+  engine: Engine,
+  queue: Queue,
+  send: Send,
+  known: Snapshot,
+): Promise<Debounced | undefined> {
+  const { id } = known.job;
+  const input = {
+    ...send.input,
+    payload: await storePayload(engine, queue, id, send.input.payload),
+  };
+  let before = known.job;
+  const decide = (job: Job | undefined, now: number): Job | undefined => {
+    if (!job || holds(job, send)) return undefined;
+    before = job;
+    return merge(job, input, send.runAt, now);
+  };
+  const { current } = await commit(engine, queue, { id, known, decide });
+  if (!current || !holds(current.job, send)) return undefined;
+  // The send is stored whatever happens to this, and the sweep collects a blob that is left.
+  if ("blob" in before.payload)
+    await engine.store.blobs.delete(before.payload.blob).catch(() => {});
+  const isMissed =
+    before.runAt <= engine.clock.now() + WOKEN_MS || current.job.runAt < before.runAt;
+  return { current, duplicate: false, needsWakeUp: isMissed && isRunnable(current.job) };
+}
+
+/** Gives nothing if another job has been added meanwhile. */
+async function addAfter(
+  engine: Engine,
+  queue: Queue,
+  { input, runAt, bounded }: Send,
+  follows: string | null,
+): Promise<Debounced | Refusal | undefined> {
+  const capacity = bounded ? await reserveCapacity(engine, queue, 1) : undefined;
+  if (capacity?.jobs === 0) {
+    // The job that has just filled the queue may be one that this send can merge into.
+    return (await readTail(engine, queue, input))?.last === (follows ?? undefined)
+      ? queueFull(queue)
+      : undefined;
+  }
+  let unclear = 0;
+  try {
+    const payload = await storePayload(engine, queue, input.id, input.payload);
+    const decide = (existing: Job | undefined, now: number): Job | undefined =>
+      existing || now > (capacity?.until ?? Infinity)
+        ? undefined
+        : create({ ...input, payload }, token(engine, 32), runAt, now);
+    unclear = 1;
+    const { current } = await commit(engine, queue, { id: input.id, known: null, follows, decide });
+    unclear = 0;
+    return current && { current, duplicate: false, needsWakeUp: isRunnable(current.job) };
+  } finally {
+    await capacity?.release(unclear);
+  }
+}

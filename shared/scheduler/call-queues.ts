@@ -1,0 +1,22 @@
+import { stateOf, type Engine } from "../engine/engine.js";
+import { skipNewer } from "../model/format.js";
+import type { Queue } from "../model/queue.js";
+import { sendTake } from "../notify/wake.js";
+import { findQueue } from "../records/queue-records.js";
+
+/**
+ * Wakes the queues for which this one has left capacity of their shared limit. `runHere` may start
+ * one's scheduler on this instance, and says whether it did. That saves the wait for a message.
+ */
+export async function callQueues(
+  engine: Engine,
+  queue: Queue,
+  runHere: (other: Queue) => boolean = () => false,
+): Promise<void> {
+  const { calls } = stateOf(engine, queue);
+  for (const name of calls) {
+    calls.delete(name);
+    const other = await findQueue(engine, name).catch(skipNewer);
+    if (other && other.kind !== "retired" && !runHere(other)) await sendTake(engine, other);
+  }
+}

@@ -1,0 +1,73 @@
+/** Brings an instance's list of due jobs up to date from storage. */
+import { all } from "../base/tasks.js";
+import { EVERY_RANK } from "../engine/due-jobs.js";
+import { stateOf, type Engine } from "../engine/engine.js";
+import { reclaimJob } from "../enqueue/follow-up.js";
+import { skipNewer } from "../model/format.js";
+import { isLimited, parksJobs, type Queue } from "../model/queue.js";
+import { joinLane } from "../model/transitions.js";
+import { commit } from "../records/commit.js";
+import { scanShards } from "../records/indexes.js";
+import { idOf, indexRange, readJobs, timeOf } from "../records/rows.js";
+import { PAGE_JOBS, readDue, type IndexRead } from "./due-index.js";
+import { clearBacklog, readHolds } from "./limiter.js";
+
+/** An instance that has started a job this recently keeps to its own round of the tenants. */
+const OWN_TURNS_MS = 1000;
+
+/** The longest that one refresh spends on delayed jobs that have fallen due. */
+const FILING_MS = 1500;
+
+/** Reads the lanes below a rank. Returns when more will fall due with no wake-up to say so. */
+export function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise<number> {
+  return engine.batches.share(`due ${queue.storageName}`, async () => {
+    const { due } = stateOf(engine, queue);
+    // No trigger runs for a pull queue, so its consumers take back its expired leases.
+    let nextAt = queue.kind === "pull" ? await reclaimExpired(engine, queue) : Infinity;
+    due.lacksWakeUps ||= queue.kind === "pull" || parksJobs(queue);
+    const hasWakeUps = !due.lacksWakeUps;
+    await due.refresh(engine.clock.now(), { ranks, hasWakeUps }, async () => {
+      if (ranks === EVERY_RANK && !hasWakeUps) await readLimiters(engine, queue);
+      const found = await readLanes(engine, queue, ranks);
+      nextAt = Math.min(nextAt, found.nextAt);
+      return found;
+    });
+    return nextAt;
+  });
+}
+
+async function readLimiters(engine: Engine, queue: Queue): Promise<void> {
+  const { due, startedAt } = stateOf(engine, queue);
+  if (queue.kind === "pull" && !(isLimited(queue) && (due.hasLanes || queue.perTenant))) return;
+  const [turns, holds] = await all([clearBacklog(engine, queue), readHolds(engine, queue)]);
+  if (turns && engine.clock.now() - startedAt > OWN_TURNS_MS) due.list.turns = [...turns];
+  due.holds.replace(holds);
+}
+
+/** A delayed job is filed by its time alone. Once due, it is moved to its lane to wait its turn. */
+async function readLanes(engine: Engine, queue: Queue, ranks: number): Promise<IndexRead> {
+  const until = engine.clock.now() + FILING_MS;
+  for (;;) {
+    const found = await readDue(engine, queue, { ranks });
+    const moves = (await readJobs(engine, queue, found.fallenDue)).map((known) =>
+      commit(engine, queue, { id: known.job.id, known, decide: joinLane }).catch(skipNewer),
+    );
+    const moved = (await all(moves)).flatMap((outcome) => outcome?.current ?? []);
+    if (found.hasMoreFallenDue && moved.length > 0 && engine.clock.now() < until) continue;
+    for (const known of moved) {
+      const { id, lane, runAt, state } = known.job;
+      if (state === "queued" && lane) found.jobs.push({ id, lane, runAt, known });
+    }
+    stateOf(engine, queue).due.more ||= found.hasMoreFallenDue;
+    return found;
+  }
+}
+
+/** Returns when the next lease ends. */
+async function reclaimExpired(engine: Engine, queue: Queue): Promise<number> {
+  const rows = (await scanShards(engine, queue, indexRange("running"), PAGE_JOBS)).flat();
+  const now = engine.clock.now();
+  const expired = rows.filter((row) => timeOf(row) <= now);
+  await all(expired.map((row) => reclaimJob(engine, queue, { id: idOf(row) }).catch(skipNewer)));
+  return Math.min(...rows.map(timeOf).filter((end) => end > now));
+}

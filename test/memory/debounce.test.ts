@@ -1,0 +1,163 @@
+import { describe, expect, it } from "vitest";
+import { send } from "../../shared/app/send.js";
+import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
+import { range, working } from "./working.js";
+
+const quiet = (seconds, more = {}) => ({ debounce: { key: "doc", seconds, ...more } });
+const dataOf = (runs) => runs.map(({ data }) => data);
+
+describe("debounced sends", () => {
+  it("become one job, which runs with the last payload once they stop", async () => {
+    const { app, work, runs, seconds, clock } = working({}, { instances: 3 });
+    let messages = 0;
+    app.store.onSend(() => messages++);
+    const ids = new Set();
+    for (const n of range(20)) {
+      await seconds(1);
+      ids.add((await work.send(n, quiet(30))).id);
+    }
+    const lastAt = clock.now();
+    await seconds(60);
+    expect([ids.size, dataOf(runs), messages]).toEqual([1, [19], 2]);
+    expect(Math.floor((runs[0].start - lastAt) / 1000)).toBe(30);
+  });
+
+  it.for([
+    [{}, 50],
+    [{ maxSeconds: 12 }, 12],
+  ])("that never stop run all the same, with %j", async ([more, after]) => {
+    const { work, runs, seconds, clock } = working({});
+    const firstAt = clock.now();
+    for (let n = 0; runs.length === 0; n++)
+      await work.send(n, quiet(5, more)).then(() => seconds(1));
+    expect(Math.floor((runs[0].start - firstAt) / 1000)).toBe(after);
+  });
+
+  it("from several instances at once make one job for each key and tenant", async () => {
+    const { app, runs, seconds, instances } = working({}, { instances: 3 });
+    const sends = range(60).map((n) =>
+      send(instances[n % 3].engine, "work", n, { ...quiet(5), tenant: `t${n % 2}` }),
+    );
+    const ids = (await app.until(Promise.all(sends))).map(({ id }) => id);
+    await seconds(10);
+    expect([new Set(ids).size, runs.length]).toEqual([2, 2]);
+  });
+
+  it("in a batch keep the last of each key, though the batch has a key", async () => {
+    const { api, runs, seconds } = working({});
+    const batch = range(1000).map((n) => ({
+      data: n,
+      debounce: { key: `${n % 10}`, seconds: 5, maxSeconds: null },
+    }));
+    expect((await api.post("/queues/work/batch?key=import", batch)).body).toMatchObject({
+      accepted: 1000,
+    });
+    await seconds(10);
+    expect(dataOf(runs).sort()).toEqual(range(10).map((n) => 990 + n));
+  });
+
+  it("after the start make a new job, which waits for the first", async () => {
+    const { work, runs, seconds } = working({ workMs: 20_000 }, { instances: 3 });
+    await work.send(0, quiet(1));
+    await seconds(5);
+    await work.send(1, quiet(1));
+    await seconds(5);
+    await work.send(2, quiet(1));
+    await seconds(60);
+    expect(dataOf(runs)).toEqual([0, 2]);
+    expect(runs[1].start).toBeGreaterThanOrEqual(runs[0].end);
+  });
+
+  it("put off a job that is due and waits for a limit", async () => {
+    const { work, runs, seconds, pause } = working({});
+    await pause(true);
+    await work.send(0, quiet(5));
+    await seconds(10);
+    await work.send(1, quiet(5));
+    await pause(false);
+    await seconds(4);
+    expect(runs).toEqual([]);
+    await seconds(2);
+    expect(dataOf(runs)).toEqual([1]);
+  });
+
+  it("replace a payload of any size, and leave no blob behind", async () => {
+    const { app, work, runs, seconds } = working({});
+    const [small, large] = [3, 70_000].map((length) => new Uint8Array(length).fill(7));
+    const lengths = [];
+    for (const payloads of [
+      [small, large],
+      [large, large, small],
+    ]) {
+      for (const payload of payloads) await work.send(payload, quiet(1));
+      await seconds(3);
+      lengths.push(runs.at(-1).data.length);
+    }
+    expect([lengths, app.store.blobs.all().length]).toEqual([[70_000, 3], 1]);
+  });
+
+  it("merge in a full queue, and are refused only for a new job", async () => {
+    const { work } = working({ maxLength: 1 });
+    await work.send(0, quiet(5));
+    await expect(work.send(1, quiet(5))).resolves.toMatchObject({
+      duplicate: false,
+      debounceKey: "doc",
+    });
+    await expect(work.send(2, quiet(5, { key: "other" }))).rejects.toMatchObject({
+      code: "queue_full",
+    });
+  });
+
+  it("reach a pull queue through a topic", async () => {
+    const { app, api } = working({});
+    await api.put("/manage/queues/pull", { kind: "pull" });
+    await api.put("/manage/topics/docs/bindings/pull", { patterns: ["#"] });
+    for (const n of range(3))
+      expect((await api.post("/topics/docs?debounceKey=a&debounceSeconds=2", { n })).status).toBe(
+        202,
+      );
+    const { jobs } = (
+      await app.until(api.post("/consume/pull/receive", { max: 5, waitSeconds: 9 }))
+    ).body;
+    expect(jobs.map(({ bodyBase64 }) => atob(bodyBase64))).toEqual(['{"n":2}']);
+  });
+
+  it("move to another queue, and go on merging there", async () => {
+    const { api, work, other, runs, seconds, pause } = working({ other: {} });
+    await work.send(0, { ...quiet(30), tenant: "a" });
+    await pause(true);
+    expect((await api.post("/manage/queues/work/move", { to: "other" })).body.count).toBe(1);
+    await other.send(1, { ...quiet(30), tenant: "a" });
+    await seconds(40);
+    expect(runs).toMatchObject([{ queue: "other", data: 1 }]);
+  });
+});
+
+it("a dead debounced job holds up nothing, and a redrive puts it after the others", async () => {
+  const started = [];
+  function handler({ data, attempt }) {
+    started.push(data);
+    if (data === "bad" && attempt === 1) throw new PermanentError("No.");
+  }
+  const work = defineQueue({ name: "work", handler });
+  const app = createTestApp({ queues: [work] });
+  expect(await app.run(work, "bad", quiet(1))).toMatchObject({ state: "dead" });
+  await app.run(work, "good", quiet(1));
+  await work.send("later", quiet(60));
+  await app.redrive(work);
+  await app.drain();
+  expect(started).toEqual(["bad", "good", "later", "bad"]);
+});
+
+it("follow-ups are debounced", async () => {
+  const seen = [];
+  const index = defineQueue({ name: "index", handler: ({ data }) => seen.push(data) });
+  const edits = defineQueue({
+    name: "edits",
+    handler: (job) => job.send("index", index, job.data, quiet(10)),
+  });
+  const app = createTestApp({ queues: [edits, index] });
+  for (const n of range(3)) await app.run(edits, n);
+  await app.drain();
+  expect(seen).toEqual([2]);
+});
