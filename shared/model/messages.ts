@@ -56,7 +56,10 @@ const UnknownTask = z.object({ task: z.string().refine((task) => !TASKS.includes
 
 export function encodeWakeUp(wakeUp: WakeUp): string {
   const jobs = wakeUp.task === "run" ? wakeUp.jobs : [];
-  const format = Math.max(1, ...jobs.map(({ job }) => (job ? formatOf(fromStored(job)) : 1)));
+  const formats = jobs.map(({ job, lane, debounced }) =>
+    job ? formatOf(fromStored(job)) : (lane ?? debounced) ? 2 : 1,
+  );
+  const format = Math.max(1, ...formats);
   return Base64.encode(`${PREFIX}${format}:${JSON.stringify(wakeUp)}`);
 }
 

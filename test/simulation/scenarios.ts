@@ -70,7 +70,7 @@ const SCENARIOS = {
     const shares = isShared && Object.keys(limit).length > 0;
     return {
       ...quiet(plan),
-      workers: 1 + Number("concurrency" in limit),
+      workers: Object.keys(limit).length > 0 ? 32 : 1,
       trouble: plan.trouble,
       turns: { shared: shares ? limit : undefined },
       work: { ...plan.work, ...NO_LIMITS, ...(!shares && limit) },

@@ -32,7 +32,12 @@ export function checkTurn(ledger: Ledger, run: Run) {
   if (!isContended || !isSteadySince(world.now)) return;
   const { id } = entry.job;
   const rank = rankOf(entry.job);
-  const others = ledger.stored().filter((other) => other.storageName === entry.storageName);
+  // Jobs that were chosen together are claimed side by side.
+  const { due } = instance.engine.queues.get(entry.storageName) ?? {};
+  const isChosen = ({ job }: Entry) => due?.has(job.id) && !due.list.job(job.id);
+  const others = ledger
+    .stored()
+    .filter((other) => other.storageName === entry.storageName && !isChosen(other));
 
   const waiting = others.filter((other) => waitedSince(world.now, other));
   world.check(!waiting.some(({ job }) => rankOf(job) < rank), "a higher priority starts first", id);

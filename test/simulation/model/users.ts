@@ -31,7 +31,11 @@ export class Users {
   }
 
   declare() {
-    const declaration = { ...this.world.plan.pull, kind: "pull", leaseSeconds: LEASE_SECONDS };
+    const declaration = {
+      ...this.world.settingsOf("pull"),
+      kind: "pull",
+      leaseSeconds: LEASE_SECONDS,
+    };
     return insist(this.world, 3, async (engine, code) => {
       await code.declareQueue(engine, "pull", declaration);
       await code.bind(engine, "events", "pull", ["order.*"]);
