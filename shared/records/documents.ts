@@ -101,9 +101,23 @@ async function applyEdits<T extends object>(
   }
 }
 
+/** From this many rows of one partition, a read of their whole range takes the place of one for each. */
+const RANGE_ROWS = 5;
+
 async function readRows(engine: Engine, documents: Document<unknown>[]): Promise<void> {
   const { table } = engine.store;
-  await all(documents.map(async (at) => (at.row = await table.get(at.partition, at.key))));
+  const reads = [...groupBy(documents, ({ partition }) => partition)].map(
+    async ([partition, part]) => {
+      const keys = part.map(({ key }) => key).sort();
+      const range = { from: keys[0] as string, to: prefixRange(keys.at(-1) as string).to };
+      const rows =
+        keys.length < RANGE_ROWS
+          ? await all(keys.map((key) => table.get(partition, key)))
+          : await scan(table, partition, range, Infinity);
+      for (const document of part) document.row = rows.find((row) => row?.key === document.key);
+    },
+  );
+  await all(reads);
 }
 
 /** Writes one partition after another. At a failure it reads all the rows again, and returns the error. */

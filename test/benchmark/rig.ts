@@ -173,6 +173,8 @@ export async function runJobs(
   if (runs.length !== count) throw new Error(`${count} jobs made ${runs.length} runs.`);
   return {
     runs,
+    /** How many of the instances ran any. */
+    busy: after.filter((usage) => usage.runs > 0).length,
     perSecond: count / seconds,
     requests: storage.requests / count,
     table: storage.table / count,

@@ -4,7 +4,7 @@ import { flow } from "./flow.js";
 import { idle, latency, load } from "./latency.js";
 import { memory } from "./memory.js";
 import { batch, retention, scale, singles } from "./throughput.js";
-import { debounce, priorities, sharing, tenants } from "./turns.js";
+import { debounce, perTenant, priorities, sharing, tenants } from "./turns.js";
 
 const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   singles: ["1,000 single POSTs, 24 at a time, until all are done", singles],
@@ -14,6 +14,10 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   flow: ["Limits and order, on three instances", flow],
   priorities: ["One high job behind 10,000 of 200 ms, on three instances", priorities],
   tenants: ["Tenants, on three instances", tenants],
+  "per-tenant": [
+    "Ten jobs of 200 ms for each tenant, two at a time, on three instances",
+    perTenant,
+  ],
   sharing: ["Two queues under one rate of 20 a second, on three instances", sharing],
   debounce: ["1,000 debounced sends to 10 keys, on three instances", debounce],
   memory: ["Large payloads, beside a job with a short lease", memory],

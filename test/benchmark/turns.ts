@@ -1,4 +1,7 @@
-/** Priorities, tenants, shared limits and debounce. Each piece of work gets three new instances. */
+/**
+ * Priorities, tenants, shared limits and debounce. Each piece of work gets three new instances.
+ * They poll every 100 ms, or one would take all the messages of a short run before the others looked.
+ */
 import { setTimeout as sleep } from "node:timers/promises";
 import { mostInWindow } from "../support/downstream.js";
 import { until } from "../support/wait.js";
@@ -15,7 +18,9 @@ function onThree<T>(
   env = {},
 ) {
   return withRig(async (rig) => {
-    const instances = await Promise.all(range(3).map(() => rig.start("turns", { env })));
+    const instances = await Promise.all(
+      range(3).map(() => rig.start("turns", { env, eager: true })),
+    );
     if (Object.keys(limits).length > 0)
       await instances[0]!.api.patch("/manage/queues/noop", limits);
     try {
@@ -89,15 +94,19 @@ export async function tenants() {
     );
     figure(`${name}: seconds until then`, seconds, starts > 150 ? { most: 3 } : {});
   }
+}
+
+export async function perTenant() {
   const requestsWith = (count: number) =>
     onThree({ perTenant: { concurrency: 2 } }, async (instances, rig) => {
       const items = range(10 * count).map((n) => ({
         data: { workMs: 200 },
         tenant: `${Math.floor(n / 10)}`,
       }));
-      const { requests, perSecond } = await runJobs(rig, instances, items.length, () =>
+      const { requests, perSecond, busy } = await runJobs(rig, instances, items.length, () =>
         post(instances[0]!, items),
       );
+      figure(`${count} tenants, perTenant: instances that ran jobs`, busy);
       figure(`${count} tenants, perTenant: jobs/s`, perSecond);
       figure(`${count} tenants, perTenant: storage requests a job`, requests, { most: 8 });
       return requests;
