@@ -1,0 +1,78 @@
+import { sleep } from "../base/clock.js";
+import { tell, type Invocation } from "../engine/engine.js";
+import { QueueState } from "../engine/queue-state.js";
+import { orderOf, type Candidate } from "../model/job.js";
+import { type Queue } from "../model/queue.js";
+import { wake } from "../notify/wake.js";
+import { freeMemory } from "../scheduler/memory.js";
+import { type Claimed } from "../scheduler/take.js";
+import { runAttempt } from "./attempt.js";
+
+/** A wait shorter than this is spent here, since a message's delay is whole seconds. */
+export const SHORT_WAIT_MS = 1500;
+
+/** Runs one job, and then gives back its worker, its memory and its slot. */
+export async function runJob(
+  invocation: Invocation,
+  queue: Queue,
+  state: QueueState,
+  claim: Promise<Claimed | undefined>,
+  wakeScheduler: () => void,
+): Promise<void> {
+  const { engine } = invocation;
+  state.activeJobs++;
+  state.busyWorkers++;
+  let claimed: Claimed | undefined;
+  let hasWorker = true;
+  const freeWorker = (): void => {
+    if (!hasWorker) return;
+    hasWorker = false;
+    state.busyWorkers--;
+    if (claimed) state.attempts--;
+    freeMemory(engine, state, claimed?.bytes ?? 0);
+    // Under a concurrency limit the next job waits for this one's slot, so the two go back together.
+    if (!claimed?.reservation.slotsIn && !state.due.isEmpty) wakeScheduler();
+  };
+  let ordered = 0;
+  let next: Candidate | undefined;
+  try {
+    claimed = await claim;
+    engine.news.emit(state.id);
+    // The scheduler lets the claims end before it reads on in a lane.
+    if (state.due.hasLanes && !state.due.hasTaken && state.due.upcoming(1).unread)
+      tell(engine, state);
+    if (!claimed) return;
+    state.attempts++;
+    state.orderedJobs += ordered = Number(orderOf(claimed.known.job) !== undefined);
+    if (claimed.reservation.slotsIn) state.heldSlots.add(claimed.reservation.holder);
+    if (ordered && !state.loop) wakeScheduler();
+    ({ next } = await runAttempt(invocation, queue, claimed, freeWorker));
+  } finally {
+    freeWorker();
+    if (claimed && state.heldSlots.delete(claimed.reservation.holder)) {
+      state.released.push({ ...claimed.reservation, startAt: undefined });
+    }
+    if (next) invocation.tasks.add(followOn(invocation, queue, state, next, wakeScheduler));
+    state.activeJobs--;
+    state.orderedJobs -= ordered;
+    const hasNews = state.released.length > 0 || !state.due.isEmpty;
+    if (hasNews || (state.loop && state.activeJobs === 0) || ordered) wakeScheduler();
+  }
+}
+
+/** The next job of an order key joins the due list here, rather than wait for the host to poll. */
+async function followOn(
+  invocation: Invocation,
+  queue: Queue,
+  state: QueueState,
+  next: Candidate,
+  wakeScheduler: () => void,
+): Promise<void> {
+  const { engine } = invocation;
+  const waitMs = (next.known?.job.runAt ?? 0) - engine.clock.now();
+  // Only a wake-up follows a debounced job when a later send puts it off.
+  if (waitMs > SHORT_WAIT_MS || next.known?.job.debounce) return wake(engine, queue, next);
+  if (waitMs > 0) await sleep(engine.clock, waitMs);
+  state.due.add([next], engine.clock.now());
+  wakeScheduler();
+}
