@@ -5,9 +5,9 @@
  * then, since a message can take 30 s to find an instance. A successor that arrives on another
  * instance stands by there, and takes whatever this one leaves.
  */
-import { type Engine, type Invocation } from "../engine/engine.js";
+import type { Engine, Invocation } from "../engine/engine.js";
 import { spareMs, windowMs } from "../engine/invocation.js";
-import { type Queue } from "../model/queue.js";
+import type { Queue } from "../model/queue.js";
 import { wakeQueueOf } from "../notify/wake.js";
 
 /** A successor is sent for three times in a runner's window. */

@@ -2,10 +2,10 @@ import { sleep } from "../base/clock.js";
 import { tell, type Invocation } from "../engine/engine.js";
 import { QueueState } from "../engine/queue-state.js";
 import { orderOf, type Candidate } from "../model/job.js";
-import { type Queue } from "../model/queue.js";
+import type { Queue } from "../model/queue.js";
 import { wake } from "../notify/wake.js";
 import { freeMemory } from "../scheduler/memory.js";
-import { type Claimed } from "../scheduler/take.js";
+import type { Claimed } from "../scheduler/take.js";
 import { runAttempt } from "./attempt.js";
 
 /** A wait shorter than this is spent here, since a message's delay is whole seconds. */

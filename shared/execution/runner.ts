@@ -1,7 +1,7 @@
 /** Runs the jobs of a wake-up on this instance: it adds them to the queue's due list, and wakes its loop. */
 import { stateOf, type Invocation } from "../engine/engine.js";
 import { spareMs, windowMs } from "../engine/invocation.js";
-import { type Candidate } from "../model/job.js";
+import type { Candidate } from "../model/job.js";
 import { parksJobs, type Queue } from "../model/queue.js";
 import { CALLS_PER_WINDOW, offerToRun, SUCCESSOR_SHARE, WAKE_UP_SHARE } from "./choose-runner.js";
 import { sendBack, wakeScheduler } from "./loop.js";
