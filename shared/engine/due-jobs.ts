@@ -57,12 +57,14 @@ export class DueJobs {
   readonly #taken = new Set<string>();
   /** While the index is read: the jobs that this list knows better than that read does. */
   #changed: Set<string> | undefined;
-  /** Tenants of which others have left jobs. The index is read once the list has none of theirs. */
+  /** The tenants that may have jobs which another instance parked. The index is read once the list has none of their jobs. */
   readonly #expected = new Set<string>();
   #isExpired = false;
   /** The last read has every due job of the plain lane up to this time. */
   #completeUntil = -Infinity;
-  #rereadMs = NEW_LANE_MS;
+  /** How many lanes the last read found, and how many jobs have started since. */
+  #laneCount = 0;
+  #starts = 0;
   #higherReadAt = -Infinity;
   #misses = 0;
   /** Jobs of a newer format, each with the time at which it was met. */
@@ -119,7 +121,7 @@ export class DueJobs {
     this.list.insert(jobs);
   }
 
-  /** A backlog here has a job that this instance has just stored in a new lane, without waiting for its wake-up. */
+  /** Adds a job that this instance has just stored, if jobs wait here and none is of its lane. Its wake-up would come too late. */
   notice(hint: Candidate, now: number): void {
     const { lane = PLAIN_LANE, runAt = Infinity } = hint.known?.job ?? {};
     if (this.size > 0 && runAt <= now && !this.list.hasLane(lane)) this.add([hint], now, true);
@@ -178,6 +180,7 @@ export class DueJobs {
   settle({ id }: DueJob, claimed: boolean): void {
     this.#taken.delete(id);
     this.#misses = claimed ? 0 : this.#misses + 1;
+    this.#starts += Number(claimed);
   }
 
   /** Keeps a job that this code cannot take out of the list for a while. */
@@ -212,16 +215,20 @@ export class DueJobs {
     this.holds.clear();
   }
 
+  get #rereadMs(): number {
+    return Math.max(NEW_LANE_MS, MS_PER_LANE * this.#laneCount);
+  }
+
   /** When the index is read again while every lane is held, if it may have others. */
   get rereadAt(): number {
     return this.more ? this.readAt + Math.min(this.#rereadMs, 2 * NEW_LANE_MS) : Infinity;
   }
 
   /**
-   * The lanes below which rank must be read before the first job can be called the next. That is 0
-   * for none. `isContended` says whether starting a job may make another wait.
+   * Ends the holds whose time has come, and says how much of the index to read before the next
+   * `take`: the lanes whose rank is below the number returned, so 0 for none. `isContended` says whether starting a job may make another wait.
    */
-  ranksToRead(now: number, isContended: boolean): number {
+  planRead(now: number, isContended: boolean): number {
     for (const id of this.holds.end(now)) this.#expected.add(id);
     for (const id of this.#expected) {
       if (PRIORITIES.some((_, rank) => this.list.hasLane(laneName(rank, id)))) continue;
@@ -230,7 +237,7 @@ export class DueJobs {
     }
     const { jobs, unread } = this.upcoming(1);
     const [first] = jobs;
-    // A gap has no job and no time. The read then goes on from there.
+    // The turn has come to lanes that the last read skipped, so the next read begins with them.
     if (unread?.until === -Infinity) this.list.hadTurn(unread.name);
     if (unread || this.#isExpired) return EVERY_RANK;
     if (!first) return this.more && (this.size === 0 || now >= this.rereadAt) ? EVERY_RANK : 0;
@@ -241,7 +248,9 @@ export class DueJobs {
     const isDoubtful = wasArriving || age > STALE_MS || this.#misses >= MOST_MISSES;
     if ((this.more || more) && isDoubtful) return EVERY_RANK;
     if (!this.hasLanes || !isContended) return 0;
-    return age > this.#rereadMs ? EVERY_RANK : now - this.#higherReadAt > NEW_LANE_MS ? rank : 0;
+    // A read costs about a request for each lane, so with many lanes it also waits for some starts.
+    const isDue = age > this.#rereadMs && this.#starts >= this.#laneCount / 4 - 2;
+    return isDue ? EVERY_RANK : now - this.#higherReadAt > NEW_LANE_MS ? rank : 0;
   }
 
   /**
@@ -275,11 +284,8 @@ export class DueJobs {
     if (!isWhole) return;
     this.readAt = now;
     this.#completeUntil = Math.min(now, found.cut.get(PLAIN_LANE) ?? now);
-    this.#rereadMs = Math.max(
-      NEW_LANE_MS,
-      MS_PER_LANE * new Set(found.jobs.map(({ lane }) => lane)).size,
-    );
-    this.#misses = 0;
+    this.#laneCount = new Set(found.jobs.map(({ lane }) => lane)).size;
+    this.#misses = this.#starts = 0;
   }
 
   #merge(found: DueRead, changed: Set<string>, ranks: number, hasWakeUps: boolean): void {
@@ -324,7 +330,10 @@ export class DueJobs {
       else if (!hinted.has(name)) list.lane(name).cut(until);
     }
     const longest = Math.max(2, Math.floor(MOST_JOBS / 2 / list.lanes.length));
-    for (const lane of list.lanes) if (!hinted.has(lane.name)) list.shorten(lane, longest);
+    const dropped = list.lanes.flatMap((lane) =>
+      hinted.has(lane.name) ? [] : list.shorten(lane, longest),
+    );
+    this.lacksWakeUps ||= dropped.some(({ isListed }) => !isListed);
     for (const name of found.gaps) list.lane(name).cut(-Infinity);
   }
 }

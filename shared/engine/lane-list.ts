@@ -82,11 +82,14 @@ export class LaneList {
     }
   }
 
-  shorten(lane: Lane, length: number): void {
-    for (const { id, runAt } of lane.jobs.splice(length)) {
+  /** Returns the jobs that it leaves to the index. */
+  shorten(lane: Lane, length: number): DueJob[] {
+    const dropped = lane.jobs.splice(length);
+    for (const { id, runAt } of dropped) {
       this.#jobs.delete(id);
       lane.cut(runAt);
     }
+    return dropped;
   }
 
   /** Removes and returns the chosen jobs. A lane goes with its last job, unless the index has more. */

@@ -24,7 +24,7 @@ const MOST_TRIES = 20;
 /** A job that is due this soon may have had its wake-up already. */
 const WOKEN_MS = 250;
 
-export interface Debounced {
+export interface StoredSend {
   current: Snapshot;
   /** Whether this very send was stored before. */
   duplicate: boolean;
@@ -41,9 +41,9 @@ export function storeDebounced(
   engine: Engine,
   queue: Queue,
   send: Send,
-): Promise<Debounced | Refusal> {
+): Promise<StoredSend | Refusal> {
   const key = `debounce ${queue.storageName} ${orderOf(send.input)}`;
-  return engine.batches.add<Send, Debounced | Refusal>(key, send, async (tickets) => {
+  return engine.batches.add<Send, StoredSend | Refusal>(key, send, async (tickets) => {
     const sends = tickets.map(({ item }) => item);
     const last = sends.at(-1) as Send;
     const stored = await store(engine, queue, {
@@ -75,7 +75,7 @@ function holds(job: Job | undefined, { input }: NewJob): boolean {
   return job?.debounce?.sendId === input.debounce?.sendId;
 }
 
-async function store(engine: Engine, queue: Queue, send: Send): Promise<Debounced | Refusal> {
+async function store(engine: Engine, queue: Queue, send: Send): Promise<StoredSend | Refusal> {
   for (let tries = 0; tries < MOST_TRIES; tries++) {
     const { id, known } = await readLast(engine, queue, send);
     if (known && holds(known.job, send))
@@ -95,7 +95,7 @@ async function mergeInto(
   queue: Queue,
   send: Send,
   known: Snapshot,
-): Promise<Debounced | undefined> {
+): Promise<StoredSend | undefined> {
   const { id } = known.job;
   const input = {
     ...send.input,
@@ -123,7 +123,7 @@ async function addAfter(
   queue: Queue,
   { input, runAt, bounded }: Send,
   follows: string | null,
-): Promise<Debounced | Refusal | undefined> {
+): Promise<StoredSend | Refusal | undefined> {
   const capacity = bounded ? await reserveCapacity(engine, queue, 1) : undefined;
   if (capacity?.jobs === 0) {
     // The job that has just filled the queue may be one that this send can merge into.

@@ -129,6 +129,8 @@ class Loop {
       invocation.tasks.add(runJob(invocation, queue, state, claim, wakeThis));
     const { heldBy = max > 0 || due.isEmpty ? undefined : "workers", retryAt, waitMs = 0 } = taken;
     if (!heldBy && !due.isEmpty) return now;
+    // Ended jobs go back first, since the reply may tell of a backlog. With none, a place that others
+    // keep for this queue is given up if it cannot use it.
     const withdraws = state.released.length === 0;
     if (!withdraws || (state.isAwaited && heldBy !== "limiter" && heldBy !== "index")) {
       due.learn(await releaseReservations(engine, queue, { more: due.hasUnheld, withdraws }));

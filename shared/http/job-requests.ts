@@ -31,6 +31,11 @@ function jobOptionsOf(parameters: JobParameters): { key?: string; debounce?: obj
   if ((key ?? seconds ?? maxSeconds) === undefined) return rest;
   if (key === undefined || seconds === undefined)
     throw new Refusal("invalid_request", "Debounce needs both debounceKey and debounceSeconds.");
+  if ((maxSeconds ?? seconds) < seconds)
+    throw new Refusal(
+      "invalid_request",
+      "debounceMaxSeconds: must not be less than debounceSeconds.",
+    );
   return { ...rest, debounce: { key, seconds, maxSeconds } };
 }
 

@@ -99,9 +99,15 @@ function lateMsOf(levels: Level[]): number | undefined {
   return late.length > 0 ? Math.min(...late) : undefined;
 }
 
-function isFull({ limits: { concurrency = Infinity }, limiter }: Level): boolean {
-  return Object.keys(limiter.slots).length >= concurrency;
+function hasFreeSlot(
+  { limits: { concurrency }, limiter }: Omit<Level, "id">,
+  now: number,
+): boolean {
+  return concurrency === undefined || slotsInUse(limiter, now) < concurrency;
 }
+
+/** For a request, which has dropped the slots that ended, and kept those whose renewal is only late. */
+const isFull = (level: Level): boolean => !hasFreeSlot(level, -Infinity);
 
 function reserveTime(levels: Level[], holder: string, startAt: number): void {
   for (const { limits, limiter } of levels)
@@ -109,7 +115,10 @@ function reserveTime(levels: Level[], holder: string, startAt: number): void {
 }
 
 /** An unused time can be taken back only while it is the latest. */
-function returnTime(levels: Level[], { holder, startAt }: Reservation): void {
+function returnTime(
+  levels: Level[],
+  { holder, startAt }: Pick<Reservation, "holder" | "startAt">,
+): void {
   for (const { limits, limiter } of levels) {
     if (!limits.rate || startAt === undefined) continue;
     if (limiter.lastHolder !== holder || limiter.lastStart !== startAt) continue;
@@ -119,7 +128,7 @@ function returnTime(levels: Level[], { holder, startAt }: Reservation): void {
 }
 
 /** Whether another scheduler will come back for this tenant's next time. */
-function hasOtherWaiter({ waiter }: Limiter, { scheduler }: Asker, now: number): boolean {
+function hasTenantWaiter({ waiter }: Limiter, { scheduler }: Asker, now: number): boolean {
   return (
     !!waiter && !!scheduler && !scheduler.takesOver && waiter.by !== scheduler.id && now < waiter.at
   );
@@ -207,13 +216,17 @@ class Reserver {
   #release(): string[] {
     const { limiters, queue, now } = this;
     const { jobs, released, held } = this.request;
-    // After a lost reply the slots of this very request may already be there.
+    // An earlier try of this very request may have stored its slots and times.
     const dropped = new Set([...jobs, ...released].map(({ holder }) => holder));
     const kept = new Set(held);
     const tenants = Object.values(limiters.tenants).flatMap((group) => Object.values(group));
     for (const { slots } of [...this.#wide.map(({ limiter }) => limiter), ...tenants]) {
       for (const [holder, end] of Object.entries(slots))
         if (dropped.has(holder) || (end <= now && !kept.has(holder))) delete slots[holder];
+    }
+    for (const { holder, lane } of jobs.toReversed()) {
+      for (const level of levelsOf(limiters, queue, tenantIdOf(lane)))
+        returnTime([level], { holder, startAt: level.limiter.lastStart });
     }
     for (const ended of released) returnTime(levelsOf(limiters, queue, ended.tenantId), ended);
     const ids = [...jobs.map(({ lane }) => tenantIdOf(lane)), ...released.map((r) => r.tenantId)];
@@ -249,10 +262,11 @@ class Reserver {
     const levels = levelsOf(limiters, queue, tenantId);
     const lateMs = lateMsOf(levels);
     const full = levels.findLast(isFull);
-    const startAt =
+    const answer =
       (full && { level: full }) ?? this.#giveWay(rank) ?? this.#timeFor(levels, lateMs);
-    if (typeof startAt === "object")
-      return startAt.level.id === TENANT_LEVEL ? void this.#hold(tenantId, startAt) : startAt;
+    if ("level" in answer)
+      return answer.level.id === TENANT_LEVEL ? void this.#hold(tenantId, answer) : answer;
+    const { startAt } = answer;
 
     if (startAt !== undefined) reserveTime(levels, holder, startAt);
     this.#firstStart ??= startAt;
@@ -277,11 +291,12 @@ class Reserver {
   }
 
   /**
-   * The first time that every rate allows. Reserving it skips the earlier times of the wider rates.
-   * So where other jobs want those, a narrower rate gets only the time that they offer.
+   * The first time that every rate allows. If a narrower rate makes that later than a wider one's next
+   * time, the wider one's earlier times go unused. So while other jobs want those, this job is told
+   * to come back later instead.
    */
-  #timeFor(levels: Level[], lateMs: number | undefined): number | Denial | undefined {
-    if (lateMs === undefined) return undefined;
+  #timeFor(levels: Level[], lateMs: number | undefined): { startAt?: number } | Denial {
+    if (lateMs === undefined) return {};
     const { request, now } = this;
     const together = request.scheduler ? undefined : this.#firstStart;
     const latest = Math.min(now + aheadMs(request), (together ?? Infinity) + lateMs / 2);
@@ -297,12 +312,12 @@ class Reserver {
       const isWanted = level.id === QUEUE_LEVEL ? request.hasTurns : this.#turns?.hasOthers;
       if (level.limits.rate && isWanted) maySkip = false;
     }
-    return startAt;
+    return { startAt };
   }
 
   #hold(tenantId: string, { level: { limiter }, freeAt, retryAt = Infinity }: Denial): void {
     const { request, now } = this;
-    const yields = hasOtherWaiter(limiter, request, now);
+    const yields = hasTenantWaiter(limiter, request, now);
     this.#holds.set(tenantId, yields ? Infinity : retryAt);
     if (!request.scheduler) return;
     limiter.backlog = true;
@@ -369,8 +384,9 @@ export function tenantHolds(
     // A scheduler must still ask once, to set `backlog`.
     if (asker.scheduler && !limiter.backlog) continue;
     const retryAt = askAt(nextFreeTime({ limits, limiter }), asker);
-    if (slotsInUse(limiter, now) >= (limits.concurrency ?? Infinity)) holds.set(id, Infinity);
-    else if (retryAt > now) holds.set(id, hasOtherWaiter(limiter, asker, now) ? Infinity : retryAt);
+    if (!hasFreeSlot({ limits, limiter }, now)) holds.set(id, Infinity);
+    else if (retryAt > now)
+      holds.set(id, hasTenantWaiter(limiter, asker, now) ? Infinity : retryAt);
   }
   return holds;
 }
@@ -409,9 +425,8 @@ export function renew(
   now: number,
 ): boolean {
   const levels = levelsOf(limiters, queue, tenantId).filter(({ id }) => slotsIn.includes(id));
-  const isLost = ({ limits: { concurrency = Infinity }, limiter }: Level): boolean =>
-    !(holder in limiter.slots) && slotsInUse(limiter, now) >= concurrency;
-  if (levels.some(isLost)) return false;
+  if (levels.some((level) => !(holder in level.limiter.slots) && !hasFreeSlot(level, now)))
+    return false;
   for (const { limiter } of levels) limiter.slots[holder] = end;
   return true;
 }

@@ -38,6 +38,8 @@ export interface WaitingQueue {
   /** Set once it has been called. If it has not asked by then, it loses its place. */
   calledUntil?: number;
   isPull?: boolean;
+  /** Set while it does not wait and others do. It keeps its count, or it would never be a share ahead. */
+  isAway?: boolean;
 }
 
 export interface SharedLimiter extends Limiter {

@@ -33,14 +33,15 @@ export class SharedTurns {
       ([other, { calledUntil = now }]) => other === name || now <= calledUntil,
     );
     this.#queues = shared.queues = Object.fromEntries(listed);
-    this.#others = listed.filter(([other]) => other !== name);
+    this.#others = listed.filter(([other, { isAway }]) => other !== name && !isAway);
     const perShare = rate ? Math.ceil(SHARE_MS / pacing(rate).intervalMs) : Infinity;
     this.#share = Math.min(concurrency, perShare);
-    this.#starts = this.#own?.starts;
+    this.#starts = listed.find(([other]) => other === name)?.[1].starts;
   }
 
   get #own(): WaitingQueue | undefined {
-    return Object.hasOwn(this.#queues, this.name) ? this.#queues[this.name] : undefined;
+    const own = Object.hasOwn(this.#queues, this.name) ? this.#queues[this.name] : undefined;
+    return own?.isAway ? undefined : own;
   }
 
   get isListed(): boolean {
@@ -86,7 +87,12 @@ export class SharedTurns {
   }
 
   leave(): void {
-    delete this.#queues[this.name];
+    if (this.hasOthers && this.#starts !== undefined) {
+      this.#queues[this.name] = { rank: 0, starts: this.#starts, isAway: true };
+    } else {
+      for (const name of this.hasOthers ? [this.name] : Object.keys(this.#queues))
+        delete this.#queues[name];
+    }
   }
 
   /** Marks the queues that go next as called, unless they will come anyway, and returns their names. */

@@ -112,7 +112,10 @@ export function merge(
   return {
     ...job,
     ...{ payload, contentType, lane, group, expiresAt, headers, routingKey, traceparent },
-    ...dueAt(input, Math.min(runAt, until), now),
+    // Past its deadline the job keeps its time, or each send would put it at the back of a backlog.
+    ...(job.runAt >= until
+      ? { isDelayed: (lane !== undefined && job.runAt > now) || undefined }
+      : dueAt(input, Math.min(runAt, until), now)),
     debounce: { ...input.debounce, until },
   };
 }

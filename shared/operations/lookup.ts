@@ -14,7 +14,7 @@ import { expire } from "../model/transitions.js";
 import { mergeShards, rangeAfter, scanShards } from "../records/indexes.js";
 import { rowStatus, withDetail } from "../records/job-status.js";
 import { blockerOf } from "../records/order-keys.js";
-import { idOf, indexRange, readJob, readJobs, type IndexName } from "../records/rows.js";
+import { idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
 import type { Row } from "../storage/store.js";
 
 export function unknownJob(queue: Queue, id: string): Refusal {
@@ -69,7 +69,7 @@ export async function waitForEnd(
 const ROWS_AT_ONCE = 50;
 
 /**
- * Queued jobs come lane by lane, soonest first in each, then those behind an order key. Ended jobs come newest first. A
+ * Queued jobs come by priority and tenant, soonest first in each, then those behind an order key. Ended jobs come newest first. A
  * page of large jobs ends early, with a cursor, unless `limit` is `Infinity`.
  */
 export async function listJobs(
@@ -77,19 +77,18 @@ export async function listJobs(
   queue: Queue,
   { state, limit, cursor }: { state: JobState; limit: number; cursor?: string },
 ): Promise<JobPage> {
-  const indexes: IndexName[] = state === "queued" ? ["queued", "blocked"] : [state];
+  const ranges =
+    state === "queued" ? [...queuedRanges(queue), indexRange("blocked")] : [indexRange(state)];
+  const after = cursor?.replaceAll("_", "|");
   const start =
-    cursor === undefined
-      ? 0
-      : indexes.findIndex((i) => cursor.replace("_", "|").startsWith(indexRange(i).from));
+    after === undefined ? 0 : ranges.findIndex(({ from, to }) => from <= after && after < to);
   if (start < 0 || (cursor !== undefined && !/^\w{1,200}$/.test(cursor))) {
     throw new Refusal("invalid_request", `cursor: does not come from a list of ${state} jobs.`);
   }
   const rows: Row[] = [];
-  for (const index of indexes.slice(start)) {
+  for (const whole of ranges.slice(start)) {
     if (rows.length > limit) break;
-    const after = index === indexes[start] ? cursor?.replaceAll("_", "|") : undefined;
-    const range = rangeAfter(indexRange(index), after);
+    const range = whole === ranges[start] ? rangeAfter(whole, after) : whole;
     rows.push(...mergeShards(await scanShards(engine, queue, range, limit + 1 - rows.length)));
   }
   const jobs: JobDetail[] = [];

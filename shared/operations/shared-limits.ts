@@ -54,7 +54,9 @@ function startsInWindow(limiter: SharedLimiter, rate: Rate, now: number): number
 function statusOf({ limit, queues }: LimitInUse, limiter: SharedLimiter, now: number): LimitStatus {
   const { concurrency, rate } = withOverrides(limit, limiter);
   const names = queues.map(({ name }) => name);
-  const waiting = Object.keys(limiter.queues ?? {});
+  const waiting = Object.entries(limiter.queues ?? {}).flatMap(([name, { isAway }]) =>
+    isAway ? [] : name,
+  );
   return {
     name: limit.name,
     etag: etagOf([concurrency, rate]),

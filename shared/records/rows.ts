@@ -248,3 +248,14 @@ export async function readJobs(engine: Engine, queue: Queue, ids: string[]): Pro
   const rows = await all(ids.map((id) => readJob(engine, queue, id).catch(skipNewer)));
   return rows.filter((known) => known !== undefined);
 }
+
+/** The `queued` index in the order that its jobs start: high, normal, low, and then the delayed ones of those lanes. */
+export function queuedRanges({ record }: Queue): KeyRange[] {
+  const whole = indexRange("queued");
+  if (!record.hasLanes) return [whole];
+  const [high, low] = [0, 2].map((rank) => prefixRange(laneStart(laneName(rank, "")))) as [
+    KeyRange,
+    KeyRange,
+  ];
+  return [high, { from: laneStart(laneName(1, "")), to: whole.to }, low, laneRange(DELAYED_LANE)];
+}

@@ -20,7 +20,7 @@ import type { Row } from "../storage/store.js";
 
 export const PAGE_JOBS = 64;
 
-/** Once a tenant's lane has filled a page, the next may well do so too, and most of that is not needed. */
+/** The page that follows a full lane. With several deep lanes, each needs only its first few jobs. */
 const SHORT_PAGE_JOBS = 16;
 
 /**
@@ -98,6 +98,7 @@ class LaneReader {
       const runEnd = laneStart(laneName(rankOf(last), NO_TENANT));
       const next = laneStart(last) < turnAt(last) && turnAt(last) < runEnd ? turnAt(last) : runEnd;
       if (next <= from) continue;
+      // The stand-in for the skipped lanes sorts just after `last`, since "}" follows "|" and every digit.
       this.#skipped.push({ shard, from, to: next, gap: `${last}}` });
       from = next;
     }

@@ -1,4 +1,5 @@
 /** Brings an instance's list of due jobs up to date from storage. */
+import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import { EVERY_RANK } from "../engine/due-jobs.js";
 import { stateOf, type Engine } from "../engine/engine.js";
@@ -38,7 +39,9 @@ export function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise
 
 async function readLimiters(engine: Engine, queue: Queue): Promise<void> {
   const { due, startedAt } = stateOf(engine, queue);
-  if (queue.kind === "pull" && !(isLimited(queue) && (due.hasLanes || queue.perTenant))) return;
+  // No backlog is marked for a pull queue, so it needs its limiters only for turns and holds.
+  const hasTurns = isLimited(queue) && (due.hasLanes || queue.perTenant !== undefined);
+  if (queue.kind === "pull" && !hasTurns) return;
   const [turns, holds] = await all([clearBacklog(engine, queue), readHolds(engine, queue)]);
   if (turns && engine.clock.now() - startedAt > OWN_TURNS_MS) due.list.turns = [...turns];
   due.holds.replace(holds);
@@ -47,8 +50,10 @@ async function readLimiters(engine: Engine, queue: Queue): Promise<void> {
 /** A delayed job is filed by its time alone. Once due, it is moved to its lane to wait its turn. */
 async function readLanes(engine: Engine, queue: Queue, ranks: number): Promise<IndexRead> {
   const until = engine.clock.now() + FILING_MS;
+  // One receive may take more than a page of a single lane.
+  const pageJobs = queue.kind === "pull" && queue.record.hasLanes ? MAX.receiveJobs : PAGE_JOBS;
   for (;;) {
-    const found = await readDue(engine, queue, { ranks });
+    const found = await readDue(engine, queue, { ranks, pageJobs });
     const moves = (await readJobs(engine, queue, found.fallenDue)).map((known) =>
       commit(engine, queue, { id: known.job.id, known, decide: joinLane }).catch(skipNewer),
     );

@@ -64,7 +64,7 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   if (opened.paused) return { claims: [], heldBy: "pause" };
   due.hasLanes ||= opened.record.hasLanes === true;
   const isPull = opened.kind === "pull";
-  const ranks = due.ranksToRead(clock.now(), isLimited(opened) || due.size >= options.max);
+  const ranks = due.planRead(clock.now(), isLimited(opened) || due.size >= options.max);
   // A tenant's page is short, and a read would list mostly the jobs that are being claimed here.
   if (!isPull && due.hasLanes && due.hasTaken && due.upcoming(1).unread)
     return { claims: [], heldBy: "index", retryAt: clock.now() + INDEX_RETRY_MS };

@@ -81,6 +81,16 @@ describe("debounced sends", () => {
     expect(dataOf(runs)).toEqual([1]);
   });
 
+  it("keep their place in a backlog once maxSeconds have passed", async () => {
+    const { work, runs, seconds } = working({ concurrency: 1, workMs: 1000 });
+    await work.sendMany(range(20).map(() => ({ data: "other" })));
+    for (let second = 0; second < 40; second++) {
+      await Promise.all([work.send("other"), work.send("debounced", quiet(2, { maxSeconds: 5 }))]);
+      await seconds(1);
+    }
+    expect(dataOf(runs)).toContain("debounced");
+  });
+
   it("replace a payload of any size, and leave no blob behind", async () => {
     const { app, work, runs, seconds } = working({});
     const [small, large] = [3, 70_000].map((length) => new Uint8Array(length).fill(7));

@@ -74,6 +74,34 @@ describe("two queues with a backlog", () => {
   });
 });
 
+it.for([
+  ["its own concurrency", 2, { concurrency: 2 }, () => ({})],
+  ["perTenant", 20, { perTenant: { concurrency: 2 } }, (n) => ({ tenant: `${n % 10}` })],
+  ["an order key", 1, {}, () => ({ orderKey: "k" })],
+  ["its workers", 2, { workers: 2 }, () => ({})],
+])(
+  "a queue that %s holds at a shared limit still gives another its turns",
+  async ([, concurrency, own, labels]) => {
+    const { work, other, runs, seconds } = sharing(
+      { concurrency },
+      { ...own, workMs: 1000 },
+      { instances: 1 },
+    );
+    await work.sendMany(items(400, labels));
+    await seconds(3);
+    await other.sendMany(items(4));
+    await seconds(15);
+    expect(runs.filter(({ queue }) => queue === "other")).toHaveLength(4);
+  },
+);
+
+it("wastes no start of a slow rate when instances write at the same time", async () => {
+  const { work, runs, seconds } = sharing({ rate: { limit: 1, perSeconds: 60 } });
+  await work.sendMany(items(30));
+  await seconds(1250);
+  expect(runs).toHaveLength(21);
+});
+
 describe("a queue that has been waiting", () => {
   it.for([
     ["is paused", ({ api }) => api.patch("/manage/queues/other", { paused: true })],

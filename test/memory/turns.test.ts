@@ -191,6 +191,15 @@ describe("tenants", () => {
     expect(runs.map(({ data }) => data).sort()).toEqual([0, 1, 2]);
   });
 
+  it("cost a slow queue fewer requests for each job than there are tenants", async () => {
+    const { work, runs, seconds, counts } = working({ concurrency: 1, workMs: 5000 });
+    await work.sendMany(ofTenants(100, 40));
+    await seconds(30);
+    const [requests, started] = [counts.requests, runs.length];
+    await seconds(300);
+    expect((counts.requests - requests) / (runs.length - started)).toBeLessThan(40);
+  });
+
   it("cost nothing while their jobs are delayed", async () => {
     async function requestsBeside(delayed) {
       const { work, seconds, counts, runs } = working({ concurrency: 1 });
@@ -296,6 +305,19 @@ describe("perTenant", () => {
     expect([held.length, byTenant(held).length, await receive(1)]).toEqual([30, 30, []]);
     await api.post("/consume/pull/finish", { receipt: held[7].receipt });
     expect(await receive(5)).toMatchObject([{ tenant: held[7].tenant }]);
+  });
+
+  it("answers a consumer whose only job has expired, while another tenant is at its limit", async () => {
+    const { app, api, clock, seconds } = working({});
+    await api.put("/manage/queues/pull", { kind: "pull", perTenant: { concurrency: 1 } });
+    await api.post("/queues/pull/jobs?tenant=a", {});
+    await api.post("/consume/pull/receive", {});
+    await api.post(
+      `/queues/pull/jobs?tenant=b&expiresAt=${new Date(clock.now() + 500).toISOString()}`,
+      {},
+    );
+    await seconds(2);
+    expect((await app.until(api.post("/consume/pull/receive", {}))).body.jobs).toEqual([]);
   });
 
   it("holds for a webhook queue", async () => {

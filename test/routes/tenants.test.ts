@@ -13,7 +13,7 @@ test.for([
   ["debounceKey=a", /both debounceKey and debounceSeconds/],
   ["debounceMaxSeconds=5", /both debounceKey and debounceSeconds/],
   ["debounceKey=a&debounceSeconds=0", /debounceSeconds/],
-  [`${DEBOUNCE}&debounceMaxSeconds=4`, /maxSeconds: must not be less/],
+  [`${DEBOUNCE}&debounceMaxSeconds=4`, /debounceMaxSeconds: must not be less/],
   [`${DEBOUNCE}&key=k`, /debounce cannot have a key/],
   [`${DEBOUNCE}&orderKey=k`, /debounce cannot have an orderKey/],
   [`${DEBOUNCE}&delay=0`, /debounce cannot have a delay/],
@@ -70,11 +70,13 @@ test("operators count, page through and rank the jobs of all tenants", async () 
     ],
     partial: false,
   });
-  const ids = [];
+  const [ids, priorities] = [[], []];
   for (let query = ""; query !== undefined;) {
     const { jobs, cursor } = (await api.get(`/manage/queues/work/jobs?limit=2${query}`)).body;
     ids.push(...jobs.map(({ id }) => id));
+    priorities.push(...jobs.map(({ priority }) => priority));
     query = cursor && `&cursor=${cursor}`;
   }
   expect([ids.length, new Set(ids).size]).toEqual([9, 9]);
+  expect(priorities.slice(0, 4)).toEqual(["high", "normal", "normal", "low"]);
 });

@@ -122,7 +122,7 @@ test("slots are held until their lease ends or while their job runs, and a repea
 test("one scheduler waits for the rate, and another takes over only when it is late or called", () => {
   const limits = { rate: { limit: 1, perSeconds: 3600 } };
   const ask = (limiter: Limiter, id: string, now: number, takesOver = false) =>
-    reserve(limiter, limits, asking(holders(2), { scheduler: { id, takesOver } }), now);
+    reserve(limiter, limits, asking(holders(2, id), { scheduler: { id, takesOver } }), now);
   const { limiter } = ask({ slots: {} }, "owner", 0);
   const { at } = limiter.waiter;
   expect(ask(limiter, "newcomer", at).grant).toMatchObject({ reservations: [], backlog: true });

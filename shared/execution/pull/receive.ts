@@ -99,13 +99,11 @@ async function takeJobs(
   const { due } = state;
   const patientUntil = engine.clock.now() + MEMORY_WAIT_MS;
   for (let isFirst = true; ; isFirst = false) {
-    const isShort = due.upcoming(max).jobs.length < max;
+    // With several lanes, `take` itself decides when the list is too old.
+    const isOld = !due.hasLanes && engine.clock.now() - due.readAt > LIST_FRESH_MS;
     // A later round goes on past the tenants that were just found to be at their limits.
-    if (
-      (isShort || engine.clock.now() - due.readAt > LIST_FRESH_MS) &&
-      (isFirst || due.holds.size === 0)
-    )
-      due.expire();
+    const goesOn = !isFirst && due.holds.size > 0 && !due.isEmpty;
+    if (!goesOn && (isOld || due.upcoming(max).jobs.length < max)) due.expire();
     const { claims, heldBy, retryAt } = await take(engine, queue, {
       max,
       leaseSeconds,
