@@ -9,21 +9,40 @@ export type { JobOptions };
 const MAX_ITEMS = 1000;
 const MAX_LENGTH = 4 * 1024 * 1024;
 
+export interface BatchLine {
+  text: string;
+  /** The item's order key together with its tenant, since each tenant has its own order keys. */
+  orderId?: string;
+}
+
 /** One line of a batch. `json` goes in as it is, so its numbers keep their digits. */
-export function batchLine(json: string, options: JobOptions & { key: string }): string {
-  const { key, delay, runAt, orderKey, group, expiresAt } = options;
-  // JSON would turn it into `null`, and the job would run at once.
-  if (typeof delay === "number" && !Number.isFinite(delay))
-    throw new TypeError("delay: must be a number");
-  const rest = {
+export function batchLine(json: string, options: JobOptions): BatchLine {
+  const { key, delay, runAt, orderKey, group, expiresAt, priority, tenant, debounce } = options;
+  const durations = {
+    delay,
+    "debounce.seconds": debounce?.seconds,
+    "debounce.maxSeconds": debounce?.maxSeconds,
+  };
+  for (const [name, value] of Object.entries(durations)) {
+    // JSON would turn it into `null`, which stands for an option that was left out.
+    if (typeof value === "number" && !Number.isFinite(value))
+      throw new TypeError(`${name}: must be a number`);
+  }
+  const rest = stringifyJson({
     key,
     delay,
     runAt: isoTime(runAt),
     orderKey,
     group,
     expiresAt: isoTime(expiresAt),
+    priority,
+    tenant,
+    debounce,
+  });
+  return {
+    text: `{"data":${json}${rest === "{}" ? "" : ","}${rest.slice(1)}`,
+    orderId: orderKey ? stringifyJson([tenant ?? null, orderKey]) : undefined,
   };
-  return `{"data":${json},${stringifyJson(rest).slice(1)}`;
 }
 
 /** Throws on an invalid date, which JSON would turn into `null`. */
@@ -51,7 +70,7 @@ export async function* splitBatches<Item extends { text: string }>(
 
 type Outcome = BatchReply["jobs"][number];
 
-/** The order keys of which a full queue has refused an item, each with that refusal. */
+/** The order keys of which a full queue has refused an item: that refusal, by `orderId`. */
 export type FullOrderKeys = Map<string, Outcome>;
 
 /**
@@ -62,11 +81,11 @@ export type FullOrderKeys = Map<string, Outcome>;
 export async function postBatch(
   transport: Transport,
   queue: string,
-  items: { text: string; orderKey?: string }[],
+  items: BatchLine[],
   request: Pick<ApiRequest, "signal"> = {},
   full: FullOrderKeys = new Map(),
 ): Promise<Outcome[]> {
-  const refusals = items.map(({ orderKey }) => full.get(orderKey ?? ""));
+  const refusals = items.map(({ orderId }) => full.get(orderId ?? ""));
   const sent = items.filter((_, i) => !refusals[i]);
   const outcomes: Outcome[] = [];
   try {
@@ -85,10 +104,10 @@ export async function postBatch(
       ...(await postBatch(transport, queue, items.slice(half), request, full)),
     ];
   }
-  return items.map(({ orderKey }, i) => {
+  return items.map(({ orderId }, i) => {
     const outcome = (refusals[i] ?? outcomes.shift()) as Outcome;
-    if (orderKey && "error" in outcome && outcome.error.code === "queue_full")
-      full.set(orderKey, outcome);
+    if (orderId && "error" in outcome && outcome.error.code === "queue_full")
+      full.set(orderId, outcome);
     return outcome;
   });
 }
@@ -96,7 +115,7 @@ export async function postBatch(
 async function postLines(
   transport: Transport,
   queue: string,
-  items: { text: string }[],
+  items: BatchLine[],
   request: Pick<ApiRequest, "signal">,
 ): Promise<Outcome[]> {
   const { jobs } = await transport<BatchReply>({

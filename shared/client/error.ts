@@ -12,7 +12,10 @@ export class QuaysideError extends Error {
   readonly status: number | undefined;
   /** How long the server asked us to wait. */
   readonly retryAfterSeconds: number | undefined;
-  /** After a failed send: pass this as `key` when sending again, and nothing is stored twice. */
+  /**
+   * After a failed send: pass this as `key` when sending again, and nothing is stored twice. A
+   * debounced send has none.
+   */
   key: string | undefined;
 
   constructor(

@@ -1,5 +1,12 @@
 // The entry point `quayside/client`. It imports no other package at run time.
-import type { BatchReply, JobStatus, PublishReply, SubmitReply } from "../model/api.js";
+import type {
+  BatchReply,
+  Debounce,
+  JobStatus,
+  Priority,
+  PublishReply,
+  SubmitReply,
+} from "../model/api.js";
 import type { Handler } from "./leased-job.js";
 import { nameOf, type InputOf, type QueueRef, type ResultOf } from "./queue.js";
 import {
@@ -15,7 +22,7 @@ import { Subscription, type SubscribeOptions } from "./subscription.js";
 import { createTransport, type ClientOptions } from "./transport.js";
 import { wait, type WaitOptions } from "./wait.js";
 
-export type { BatchReply, JobStatus, PublishReply, SubmitReply };
+export type { BatchReply, Debounce, JobStatus, Priority, PublishReply, SubmitReply };
 export type { BatchItem, PublishOptions, SendManyOptions, SendOptions };
 export type { ClientOptions, Handler, SubscribeOptions, Subscription, WaitOptions };
 export type { InputOf, QueueRef, ResultOf };
@@ -26,7 +33,7 @@ export { QuaysideError } from "./error.js";
 export { queueRef } from "./queue.js";
 
 export interface Client {
-  /** Stores one job. It always has a key, so no retry makes a second. */
+  /** Stores one job. Unless it is debounced it has a key, so no retry makes a second. */
   send<Queue extends QueueRef>(
     queue: Queue,
     data: InputOf<Queue>,

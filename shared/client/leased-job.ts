@@ -2,7 +2,7 @@ import { parseJson } from "../base/bigint-json.js";
 import { isBranded } from "../base/brand.js";
 import { describeError } from "../base/describe-error.js";
 import { strictJson } from "../base/strict-json.js";
-import type { ReceivedJob } from "../model/api.js";
+import type { Priority, ReceivedJob } from "../model/api.js";
 import { isOutage, QuaysideError } from "./error.js";
 import { backoffSeconds, now, sleep } from "./time.js";
 import type { ApiRequest } from "./transport.js";
@@ -14,6 +14,8 @@ export interface DeliveredJob<Data = unknown, Result = unknown> {
   readonly key: string | undefined;
   /** Counts from 1. */
   readonly attempt: number;
+  readonly priority: Priority;
+  readonly tenant: string | undefined;
   readonly routingKey: string | undefined;
   readonly headers: Record<string, string>;
   readonly contentType: string;
@@ -87,13 +89,14 @@ export class LeasedJob {
 
   #job(queue: string): DeliveredJob {
     const { id, key, attempt, routingKey, headers = {}, contentType, bodyBase64 } = this.#received;
+    const { priority, tenant } = this.#received;
     const binary = atob(bodyBase64);
     const bytes = new Uint8Array(binary.length);
     for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
     let text: string | undefined;
     let data: unknown;
     return {
-      ...{ id, queue, key, attempt, routingKey, headers, contentType, bytes },
+      ...{ id, queue, key, attempt, priority, tenant, routingKey, headers, contentType, bytes },
       signal: this.#lost.signal,
       get text() {
         return (text ??= decode(bytes, contentType));

@@ -7,6 +7,7 @@ import {
   isoTime,
   postBatch,
   splitBatches,
+  type BatchLine,
   type FullOrderKeys,
   type JobOptions,
 } from "./batch.js";
@@ -33,7 +34,7 @@ export interface BatchItem<Input = unknown> extends JobOptions {
 }
 
 export interface SendManyOptions {
-  /** Items without a key get this one and their position. Default: a random one. */
+  /** Items with no key and no `debounce` get this one and their position. Default: a random one. */
   key?: string;
   /** The group of the items that name none. */
   group?: string;
@@ -49,16 +50,15 @@ export function send<Result>(
   data: unknown,
   options: SendOptions,
 ): Promise<SubmitReply<Result>> {
-  return withKey(options.key, async (key) => {
+  return withKey(options, async (key) => {
     const request = submission(["queues", queue, "jobs"], data, { ...options, key });
-    const queryLength = encodeURIComponent(Object.values(request.query ?? {}).join("")).length;
-    if (queryLength <= MAX_QUERY_LENGTH || options.contentType || isBytes(data)) {
+    if (queryLength(request) <= MAX_QUERY_LENGTH || options.contentType || isBytes(data)) {
       return transport<SubmitReply<Result>>(request);
     }
     // Long keys in other scripts do not fit in a URL, but do in a batch.
     const { signal } = options;
-    const text = batchLine(payloadJson(data), { ...options, key });
-    const [outcome] = await postBatch(transport, queue, [{ text }], { signal });
+    const line = batchLine(payloadJson(data), { ...options, key });
+    const [outcome] = await postBatch(transport, queue, [line], { signal });
     if (!outcome || "error" in outcome) {
       const { code = "unexpected_reply", detail = "No outcome.", status } = outcome?.error ?? {};
       throw new QuaysideError(code, detail, { status });
@@ -75,7 +75,7 @@ export function publish(
   data: unknown,
   options: PublishOptions,
 ): Promise<PublishReply> {
-  return withKey(options.key, (key) => {
+  return withKey(options, (key) => {
     const request = submission(["topics", topic], data, { ...options, key });
     const { routingKey, mandatory } = options;
     return transport<PublishReply>({
@@ -91,20 +91,17 @@ export function sendMany(
   items: Iterable<BatchItem> | AsyncIterable<BatchItem>,
   { key: givenKey, group, signal }: SendManyOptions,
 ): Promise<BatchReply> {
-  return withKey(givenKey, async (key) => {
+  return withKey({ key: givenKey }, async (key) => {
     const jobs: BatchReply["jobs"] = [];
-    async function* lines(): AsyncGenerator<{ index: number; text: string; orderKey?: string }> {
+    async function* lines(): AsyncGenerator<BatchLine & { index: number }> {
       let count = 0;
       for await (const item of items) {
         const index = count++;
         try {
           checkItem(item);
-          const keyed = {
-            ...item,
-            key: String(item.key ?? `${key}:${index}`),
-            group: item.group ?? group,
-          };
-          yield { index, text: batchLine(payloadJson(item.data), keyed), orderKey: item.orderKey };
+          const itemKey = item.key ?? (item.debounce ? undefined : `${key}:${index}`);
+          const options = { ...item, key: itemKey?.toString(), group: item.group ?? group };
+          yield { index, ...batchLine(payloadJson(item.data), options) };
         } catch (error) {
           const detail = describeError(error);
           jobs[index] = { error: { status: 400, code: "invalid_item", detail } };
@@ -132,13 +129,16 @@ function checkItem(item: BatchItem | undefined): void {
     throw new TypeError("key: must be a string");
 }
 
-/** Runs `submit` with a key, and leaves that key on its error so that the caller can try again. */
+/**
+ * Runs `submit` with a key, and leaves that key on its error so that the caller can try again. No
+ * key is made up for a debounced send, which the server refuses if it has one.
+ */
 async function withKey<T>(
-  given: string | undefined,
-  submit: (key: string) => Promise<T>,
+  { key: given, debounce }: JobOptions,
+  submit: (key: string | undefined) => Promise<T>,
 ): Promise<T> {
   if (given === "") throw new TypeError("A key cannot be empty.");
-  const key = given === undefined || given === null ? randomToken() : String(given);
+  const key = given?.toString() ?? (debounce ? undefined : randomToken());
   try {
     return await submit(key);
   } catch (error) {
@@ -147,13 +147,12 @@ async function withKey<T>(
   }
 }
 
-function submission(
-  path: string[],
-  data: unknown,
-  options: SendOptions & { key: string },
-): ApiRequest {
-  const { key, delay, runAt, orderKey, group, expiresAt, contentType, signal } = options;
-  const fitsHeader = /^[ -~]+$/.test(key);
+function submission(path: string[], data: unknown, options: SendOptions): ApiRequest {
+  const { key, delay, runAt, orderKey, group, expiresAt, priority, tenant, debounce } = options;
+  // The query would hold no trace of it, and the job would run at once.
+  if (debounce && (debounce.key ?? debounce.seconds ?? null) === null)
+    throw new TypeError("debounce: needs a key and seconds");
+  const fitsHeader = key !== undefined && /^[ -~]+$/.test(key);
   return {
     method: "POST",
     path,
@@ -164,11 +163,24 @@ function submission(
       orderKey,
       group,
       expiresAt: isoTime(expiresAt),
+      priority,
+      tenant,
+      debounceKey: debounce?.key,
+      debounceSeconds: debounce?.seconds,
+      debounceMaxSeconds: debounce?.maxSeconds,
     },
     headers: fitsHeader ? { "idempotency-key": JSON.stringify(key) } : {},
-    body: payload(data, contentType),
-    signal,
+    body: payload(data, options.contentType),
+    signal: options.signal,
   };
+}
+
+function queryLength({ query = {} }: ApiRequest): number {
+  return Object.entries(query)
+    .map(([name, value]) =>
+      value === undefined ? "" : `&${name}=${encodeURIComponent(`${value}`)}`,
+    )
+    .join("").length;
 }
 
 function payloadJson(data: unknown): string {

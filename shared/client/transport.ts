@@ -26,7 +26,8 @@ export interface ApiRequest {
   method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   /** Segments under the API's root. They are escaped here. */
   path: string[];
-  query?: Record<string, string | number | boolean | undefined>;
+  /** A value that is `null` or `undefined` is left out. */
+  query?: Record<string, string | number | boolean | null | undefined>;
   headers?: Record<string, string>;
   json?: unknown;
   body?: Body;
@@ -64,7 +65,7 @@ export function createTransport(options: ClientOptions): Transport {
   return async <Reply>(request: ApiRequest): Promise<Reply> => {
     const url = new URL(request.path.map(escapeSegment).join("/"), root);
     for (const [name, value] of Object.entries(request.query ?? {})) {
-      if (value !== undefined) url.searchParams.set(name, String(value));
+      if (value !== undefined && value !== null) url.searchParams.set(name, String(value));
     }
     const headers = new Headers(request.headers);
     if (key) headers.set("x-functions-key", key);

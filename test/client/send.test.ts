@@ -51,17 +51,25 @@ describe("send", () => {
   it("passes its options on, and cancels", async () => {
     const client = connect();
     const [runAt, expiresAt] = [1, 2].map((hours) => new Date(Date.now() + hours * 3_600_000));
-    const { id } = await client.send("echo", 1, { runAt, expiresAt, group: "a b" });
+    const labels = { group: "a b", priority: "low", tenant: "Åse & Co" };
+    const { id } = await client.send("echo", 1, { runAt, expiresAt, ...labels });
     expect(await client.get("echo", id)).toMatchObject({
       runAt: runAt.toISOString(),
       expiresAt: expiresAt.toISOString(),
-      group: "a b",
+      ...labels,
     });
     await expect(client.wait("echo", id, { timeoutSeconds: 0.2 })).rejects.toMatchObject({
       code: "wait_timeout",
     });
     await client.cancel("echo", id);
     expect((await client.wait("echo", id)).state).toBe("cancelled");
+  });
+
+  it("takes an option that is null for one left out", async () => {
+    const options = { tenant: null, priority: null, debounce: null, orderKey: null };
+    const { tenant, priority, orderKey, key } = await connect().send("echo", 1, options);
+    expect({ tenant, priority, orderKey }).toEqual({ priority: "normal" });
+    expect(key).toMatch(/^[0-9a-f]{32}$/);
   });
 
   it("compresses a large body, and the limit holds for the inflated one", async () => {
@@ -92,7 +100,85 @@ describe("send", () => {
   });
 });
 
+describe("a debounced send", () => {
+  const debounce = { key: "doc", seconds: 3600 };
+
+  it.each(["doc 7", "語".repeat(1024)])(
+    "merges with its retries and with the later sends of its tenant (%#)",
+    async (key) => {
+      const queue = await app.pullQueue();
+      const options = { tenant: key, priority: "high", debounce: { ...debounce, key } };
+      const first = await connect({ fetch: lossy((call) => call === 1) }).send(queue, 1, options);
+      expect(first).toMatchObject({ tenant: key, priority: "high", debounceKey: key });
+      const merged = { id: first.id, duplicate: false };
+      expect(await connect().send(queue, 2, options)).toMatchObject(merged);
+      const items = [
+        { data: 3, ...options },
+        { data: 4, ...options, tenant: "other" },
+        { data: 5 },
+      ];
+      const { jobs, accepted } = await connect().sendMany(queue, items, { key: "list" });
+      expect([jobs[0], accepted]).toEqual([merged, 3]);
+      expect((await connect().get(queue, jobs[2].id)).key).toBe("list:2");
+      expect((await app.counts(queue)).queued).toBe(3);
+      expect(await app.manage("GET", `queues/${queue}/jobs/${first.id}/payload`)).toBe(3);
+    },
+  );
+
+  it("merges when it is published, and is due by maxSeconds", async () => {
+    const queue = await app.pullQueue();
+    await app.manage("PUT", `topics/edits/bindings/${queue}`, { patterns: ["#"] });
+    const options = { tenant: "acme", debounce: { ...debounce, maxSeconds: 3600 } };
+    const [first] = (await connect().publish("edits", 1, options)).jobs;
+    expect((await connect().publish("edits", 2, options)).jobs).toMatchObject([
+      { id: first.id, tenant: "acme", runAt: first.runAt },
+    ]);
+  });
+
+  it("leaves no key on its error, so the advised repeat is accepted", async () => {
+    const queue = await app.pullQueue();
+    const error = await connect({ retrySeconds: 0, fetch: lossy(() => true) })
+      .send(queue, 1, { debounce })
+      .catch((error) => error);
+    expect(error).toMatchObject({ code: "network_error", key: undefined });
+    await connect().send(queue, 1, { debounce, key: error.key });
+    expect((await app.counts(queue)).queued).toBe(1);
+  });
+
+  it.each([
+    [{ debounce, key: "mine" }, /key/],
+    [{ debounce, key: "語".repeat(1024) }, /key/],
+    [{ debounce: {} }, /debounce/],
+    [{ debounce: 30 }, /debounce/],
+    [{ debounce: { seconds: 30 } }, /debounce/],
+    [{ debounce: { key: "", seconds: 30 } }, /debounce/],
+    [{ debounce: { ...debounce, maxSeconds: NaN } }, /maxSeconds/i],
+  ])("is refused, alone or in a list, with bad options (%#)", async (options, cause) => {
+    const queue = await app.pullQueue();
+    await expect(connect().send(queue, 1, options)).rejects.toThrow(cause);
+    const { jobs } = await connect().sendMany(queue, [{ data: 1, ...options }]);
+    expect(jobs[0].error).toMatchObject({ status: 400, detail: expect.stringMatching(cause) });
+    expect((await app.counts(queue)).queued).toBe(0);
+  });
+});
+
 describe("sendMany", () => {
+  it("holds back an order key that met a full queue, but not another tenant's of that name", async () => {
+    const queue = await app.pullQueue({ maxLength: 1 });
+    const client = connect();
+    const { id } = await client.send(queue, "fills the queue");
+    const ordered = (tenant, data) => ({ data, tenant, orderKey: "customer" });
+    async function* items() {
+      // These two do not fit in one request, so the first has been refused when the queue gets room.
+      yield ordered("a", "x".repeat(4 << 20));
+      yield ordered("a", "second");
+      await client.cancel(queue, id);
+      yield ordered("b", "first");
+    }
+    const { jobs } = await client.sendMany(queue, items());
+    expect(jobs.map((job) => job.error?.code)).toEqual(["queue_full", "queue_full", undefined]);
+  });
+
   it("splits a large batch, and resumes it by the error's key", async () => {
     const queue = await app.pullQueue();
     const items = Array.from({ length: 1050 }, (_, data) => ({ data }));
@@ -151,7 +237,11 @@ it("publishes once to each matching queue, bytes intact", async () => {
   }
   const client = connect({ fetch: lossy((call) => call === 1) });
   const bytes = randomBytes(40_000).subarray(7);
-  const { jobs } = await client.publish("files", bytes, { routingKey: "image.png" });
+  const { jobs } = await client.publish("files", bytes, {
+    routingKey: "image.png",
+    priority: "high",
+    tenant: "acme",
+  });
   expect(jobs.map(({ queue }) => queue).sort()).toEqual(queues.sort());
   for (const queue of queues) expect((await app.counts(queue)).queued).toBe(1);
 
@@ -160,7 +250,7 @@ it("publishes once to each matching queue, bytes intact", async () => {
     subscription = client.subscribe(queues[0], resolve, { waitSeconds: 1 });
   });
   await subscription.close();
-  expect(job.routingKey).toBe("image.png");
+  expect(job).toMatchObject({ routingKey: "image.png", priority: "high", tenant: "acme" });
   expect(bytes.equals(job.data)).toBe(true);
 
   const unmatched = { routingKey: "text" };

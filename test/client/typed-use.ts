@@ -23,4 +23,7 @@ for (const queue of [orders, queueRef<typeof orders>("orders")]) {
 }
 
 await client.send("any-name", { any: "payload" });
+await client.send(orders, { sku: "A-7" }, { tenant: "acme", debounce: { key: "A-7", seconds: 5 } });
+// @ts-expect-error There is no such priority.
+await client.sendMany("any-name", [{ data: 1, priority: "urgent" }]);
 client.subscribe<{ sku: string }>("pull-queue", (job) => job.data.sku.trim());
