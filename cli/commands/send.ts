@@ -1,4 +1,5 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
+import { PRIORITIES } from "../../shared/model/lanes.js";
 import { FORMATS } from "../records/record.js";
 import { nonEmpty, positiveInteger, remoteCommand, run, seconds } from "./remote.js";
 import type { SendOptions } from "./send/send-file.js";
@@ -7,6 +8,7 @@ export function addSend(program: Command): void {
   remoteCommand(program, "send", [
     "quayside send orders orders.csv --wait",
     "quayside send orders orders.csv --key-field id --order-key-field customer",
+    "quayside send mail newsletter.csv --tenant-field account --priority low",
     `echo '{"id": 7}' | quayside send orders`,
   ])
     .description("send a job for each record of a CSV, TSV, JSON or NDJSON file")
@@ -19,6 +21,13 @@ export function addSend(program: Command): void {
       nonEmpty,
     )
     .option("--order-key-field <name>", "records that share this field run in order", nonEmpty)
+    .option("--tenant-field <name>", "the field that holds each job's tenant", nonEmpty)
+    .addOption(
+      new Option("--priority <level>", "the jobs' priority (default: normal)")
+        .choices(PRIORITIES)
+        .conflicts("priorityField"),
+    )
+    .option("--priority-field <name>", "the field that says high, normal or low", nonEmpty)
     .option("--group <label>", "the jobs' label (default: made from the content)", nonEmpty)
     .option("--wait", "wait until every job has ended")
     .addOption(

@@ -1,5 +1,11 @@
 import type { Command } from "commander";
-import type { GroupStatus, JobDetail, JobState, QueueStatus } from "../../shared/model/api.js";
+import type {
+  GroupStatus,
+  JobDetail,
+  JobState,
+  Limits,
+  QueueStatus,
+} from "../../shared/model/api.js";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { QuaysideError } from "../../shared/client/error.js";
@@ -74,8 +80,9 @@ function printQueues(queues: QueueStatus[]): void {
     [
       settings.paused && "paused",
       settings.kind !== "code" && settings.kind,
-      settings.concurrency && `${settings.concurrency} at once`,
-      settings.rate && `${settings.rate.limit} per ${settings.rate.perSeconds} s`,
+      ...describeLimits(settings),
+      ...describeLimits(settings.perTenant).map((limit) => `${limit} for each tenant`),
+      settings.sharedLimit && `shared limit ${settings.sharedLimit}`,
     ]
       .filter(Boolean)
       .join(", "),
@@ -85,6 +92,13 @@ function printQueues(queues: QueueStatus[]): void {
     if (kind !== "retired" || counts.queued + counts.running + counts.dead === 0) continue;
     note(`${name} is no longer in the code, so its jobs do not run. Use: quayside move ${name} TO`);
   }
+}
+
+function describeLimits({ concurrency, rate }: Limits = {}): string[] {
+  return [
+    ...(concurrency ? [`${concurrency} at once`] : []),
+    ...(rate ? [`${rate.limit} per ${rate.perSeconds} s`] : []),
+  ];
 }
 
 function printGroup({ group, counts }: GroupStatus): void {

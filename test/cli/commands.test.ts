@@ -197,6 +197,43 @@ describe("an import", () => {
     expect(waited).toMatchObject({ code: 0, json: { accepted: 1, counts: { done: 4 } } });
   });
 
+  it("takes tenants and priorities from fields, and keeps each tenant's keys apart", async () => {
+    const queue = await app.pullQueue({
+      perTenant: { concurrency: 2, rate: { limit: 50, perSeconds: 1 } },
+      sharedLimit: "provider",
+    });
+    const input = "id,shop,tier\n1,a,HIGH\n1,b,\n1,, Low \n2,a,urgent\n1,a,HIGH\n";
+    const args = `send ${queue} --key-field id --order-key-field id --tenant-field shop --json`;
+    const sent = await quayside(`${args} --priority-field tier`, { input });
+    expect(sent).toMatchObject({ code: 1, json: { accepted: 3, duplicates: 1, refused: 1 } });
+    expect(sent.err).toContain('line 5: "tier" is "urgent", not high, normal or low');
+    expect((await quayside(`status ${queue}`)).out).toContain(
+      "2 at once for each tenant, 50 per 1 s for each tenant, shared limit provider",
+    );
+
+    consume(queue);
+    expect(await quayside(`${args} --priority low --wait`, { input })).toMatchObject({
+      code: 0,
+      json: { group: sent.json.group, accepted: 1, duplicates: 4, counts: { done: 4 } },
+    });
+    const { jobs } = await app.manage("GET", `queues/${queue}/jobs?state=done`);
+    expect(jobs.map((job) => [job.tenant, job.key, job.priority].join()).sort()).toEqual([
+      ",1,low",
+      "a,1,high",
+      "a,2,low",
+      "b,1,normal",
+    ]);
+  });
+
+  it("counts the same records under other tenants as another import", async () => {
+    const queue = await app.pullQueue();
+    const input = '{"shop":7,"tier":null}\n{"other":"b"}';
+    await quayside(`send ${queue}`, { input });
+    const args = `send ${queue} --tenant-field shop --priority-field tier --timeout 0 --json`;
+    const { json } = await quayside(args, { input });
+    expect(json).toMatchObject({ accepted: 2, counts: { queued: 2 } });
+  });
+
   it("waits for room in a full queue, and keeps the order of an order key", async () => {
     const queue = await app.pullQueue({ maxLength: 4 });
     const lines = Array.from({ length: 12 }, (_, n) => `{"customer":"c${n % 2}","n":${n}}`);
@@ -270,6 +307,9 @@ it.each([
   ["send echo missing.csv", {}, 2, "missing.csv: there is no such file"],
   ["send echo", { input: "" }, 2, "there are no records"],
   ["send echo --key-field id", { input: "ID,name\n1,a\n" }, 2, "fields are: ID, name"],
+  ["send echo --tenant-field shop", { input: '{"Shop":"a"}' }, 2, "fields are: Shop"],
+  ["send echo --priority urgent", {}, 2, "high, normal, low"],
+  ["send echo --priority low --priority-field tier", {}, 2, "cannot be used with"],
   ["send rows", { input: '[{"amount":"x"},{}]' }, 1, "line 1, record 2: amount"],
   ["send nowhere", { input: "[1]" }, 3, "nowhere"],
   ["status", { env: { QUAYSIDE_KEY: `${KEY}-not` } }, 3, "Set QUAYSIDE_KEY"],

@@ -375,7 +375,7 @@ it("takes a key from a field exactly", () => {
     { text: "flat" },
     { text: "deep" },
     { problem: '"a" is neither text nor a number' },
-    { problem: '"none" is empty' },
-    { problem: 'there is no field "toString"' },
+    { problem: '"none" is empty', blank: "empty" },
+    { problem: 'there is no field "toString"', blank: "missing" },
   ]);
 });

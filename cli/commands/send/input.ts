@@ -4,17 +4,17 @@ import { mkdtemp, stat } from "node:fs/promises";
 import { constants, tmpdir } from "node:os";
 import { extname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { batchLine } from "../../../shared/client/batch.js";
-import { fieldText } from "../../records/field.js";
+import { batchLine, type BatchLine } from "../../../shared/client/batch.js";
+import type { Priority } from "../../../shared/model/api.js";
 import { readRecords, type ReadOptions } from "../../records/read.js";
 import { InputError } from "../../records/record.js";
 import { note, oneLine, type Progress } from "../output.js";
 import { UsageError } from "../remote.js";
+import { hasField, namedFields, readFields, type FieldOptions } from "./fields.js";
 
-export interface InputOptions extends ReadOptions {
-  keyField?: string;
+export interface InputOptions extends ReadOptions, FieldOptions {
   keyPrefix?: string;
-  orderKeyField?: string;
+  priority?: Priority;
   group?: string;
 }
 
@@ -62,21 +62,19 @@ async function withCopy<T>(
   return use(copy);
 }
 
-/** The fields that the options name. A table's header must hold them. */
-function namedFields({ keyField, orderKeyField }: InputOptions): string[] {
-  return [keyField, orderKeyField].filter((name) => name !== undefined);
-}
-
 /** Reads everything once before anything is sent, so that a broken file sends nothing. */
 export async function survey(
   path: string,
   options: InputOptions,
   progress: Progress,
 ): Promise<Survey> {
-  const { keyField, keyPrefix } = options;
-  const hash = createHash("sha256").update(JSON.stringify([keyField, keyPrefix]));
-  const knownNames = namedFields(options);
-  const unseen = new Set(knownNames);
+  const { keyField, keyPrefix, tenantField } = options;
+  // Keys belong to their tenant, so other tenants make other jobs, which need a group of their own.
+  const keyedBy = [keyField, keyPrefix, ...(tenantField ? [tenantField] : [])];
+  const hash = createHash("sha256").update(JSON.stringify(keyedBy));
+  const fields = namedFields(options);
+  const knownNames = fields.map(({ name }) => name);
+  const unseen = new Set(fields);
   const explain = (text: string): void => note(oneLine(text));
   let records = 0;
   let first: string | undefined;
@@ -86,7 +84,7 @@ export async function survey(
     hash.update(`${"json" in record ? record.json : (record.withheld ?? "")}\n`);
     if (!("json" in record)) continue;
     first ??= record.json;
-    for (const name of unseen) if ("text" in fieldText(record.json, name)) unseen.delete(name);
+    for (const field of unseen) if (hasField(record.json, field)) unseen.delete(field);
   }
   if (records === 0)
     throw new InputError("there are no records (a table's first line is its header)");
@@ -94,7 +92,7 @@ export async function survey(
   if (missing !== undefined && first !== undefined) {
     const names = first.startsWith("{") ? Object.keys(JSON.parse(first) as object).join(", ") : "";
     const hint = names && `. The first record's fields are: ${oneLine(names)}`;
-    throw new InputError(`no record has a value for "${missing}"${hint}`);
+    throw new InputError(`no record has a value for "${missing.name}"${hint}`);
   }
   return { records, label: `import-${hash.digest("hex").slice(0, 16)}` };
 }
@@ -106,10 +104,8 @@ export interface Place {
 }
 
 /** A record ready for a batch. */
-export interface Item {
+export interface Item extends BatchLine {
   place: Place;
-  text: string;
-  orderKey?: string;
 }
 
 /** The records as batch items. Those that cannot be sent go to `refuse`. */
@@ -119,23 +115,22 @@ export async function* items(
   label: string,
   refuse: (place: Place, detail: string) => void,
 ): AsyncGenerator<Item> {
-  const { keyField, orderKeyField, group = label } = options;
+  const { keyField, priority, group = label } = options;
   const keyPrefix = options.keyPrefix ?? (keyField ? "" : `${label}:`);
+  const fields = namedFields(options);
+  const knownNames = fields.map(({ name }) => name);
   let position = 0;
-  for await (const record of readRecords(path, { ...options, knownNames: namedFields(options) })) {
+  for await (const record of readRecords(path, { ...options, knownNames })) {
     const place = { line: record.line, record: ++position };
     if ("problem" in record) {
       refuse(place, record.problem);
       continue;
     }
-    const { json } = record;
-    const key = keyField ? fieldText(json, keyField) : { text: String(position) };
-    const order = orderKeyField ? fieldText(json, orderKeyField) : { text: undefined };
-    if ("problem" in key) refuse(place, key.problem);
-    else if ("problem" in order) refuse(place, order.problem);
+    const own = readFields(record.json, fields);
+    if ("problem" in own) refuse(place, own.problem);
     else {
-      const text = batchLine(json, { key: keyPrefix + key.text, orderKey: order.text, group });
-      yield { place, text, orderKey: order.text };
+      const key = keyPrefix + (own.key ?? position);
+      yield { place, ...batchLine(record.json, { priority, group, ...own, key }) };
     }
   }
 }
