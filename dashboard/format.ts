@@ -1,4 +1,10 @@
-import type { JobState, QueueSettings, QueueStatus } from "../shared/model/api.js";
+import type {
+  JobState,
+  Limits,
+  Priority,
+  QueueSettings,
+  QueueStatus,
+} from "../shared/model/api.js";
 
 export const STATE_NAMES: Record<JobState, string> = {
   queued: "Queued",
@@ -6,6 +12,12 @@ export const STATE_NAMES: Record<JobState, string> = {
   done: "Done",
   dead: "Dead",
   cancelled: "Cancelled",
+};
+
+export const PRIORITY_NAMES: Record<Priority, string> = {
+  high: "High",
+  normal: "Normal",
+  low: "Low",
 };
 
 export const KIND_NAMES: Record<QueueSettings["kind"], string> = {
@@ -85,14 +97,24 @@ export function size(bytes: number): string {
   return kib < 1024 ? `${kib.toFixed(1)} KiB` : `${(kib / 1024).toFixed(1)} MiB`;
 }
 
-export function limitsOf({ concurrency, rate }: QueueSettings): string[] {
+export function limitsOf({ concurrency, rate }: Limits = {}): string[] {
   return [
     ...(concurrency ? [`${number(concurrency)} at a time`] : []),
     ...(rate ? [`${number(rate.limit)} ${per(rate.perSeconds)}`] : []),
   ];
 }
 
+/** The limits of the whole queue, and then those for each tenant. */
+export function queueLimitsOf(queue: QueueSettings): string[] {
+  return [
+    ...limitsOf(queue),
+    ...limitsOf(queue.perTenant).map((text) => `${text} for each tenant`),
+  ];
+}
+
 /** A queue's kind and limits on one line. */
 export function summaryOf(queue: QueueSettings): string {
-  return [KIND_NAMES[queue.kind], ...(queue.kind === "retired" ? [] : limitsOf(queue))].join(" · ");
+  if (queue.kind === "retired") return KIND_NAMES.retired;
+  const shared = queue.sharedLimit ? [`shared limit ${queue.sharedLimit}`] : [];
+  return [KIND_NAMES[queue.kind], ...queueLimitsOf(queue), ...shared].join(" · ");
 }

@@ -6,7 +6,7 @@ import { isTransient } from "../shared/client/error.js";
 import type { ApiRequest } from "../shared/client/transport.js";
 import { manage } from "./api.js";
 
-const CALM_MS = 30_000;
+export const CALM_MS = 30_000;
 /** For a short while after an action, its effects are followed closely. */
 const EAGER_MS = 3000;
 const EAGER_FOR_MS = 15_000;

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import type { JobDetail, QueueStatus, Reason } from "../../shared/model/api.js";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import { changeJobs, question } from "../actions.js";
-import { fullTime, size, STATE_NAMES } from "../format.js";
+import { fullTime, PRIORITY_NAMES, size, STATE_NAMES } from "../format.js";
 import { Card, Empty, Facts, Heading, Loaded, StateBadge } from "../parts/basics.js";
 import { Value } from "../parts/code.js";
 import { pollInterval, useRead } from "../queries.js";
@@ -109,9 +109,12 @@ function Body({ job }: { job: JobDetail }): VNode {
             <Facts
               facts={[
                 ["Id", <code>{id}</code>],
+                ["Tenant", job.tenant],
                 ["Key", job.key],
                 ["Order key", job.orderKey],
+                ["Debounce key", job.debounceKey],
                 ["Group", job.group],
+                ["Priority", PRIORITY_NAMES[job.priority]],
                 ["Routing key", job.routingKey || undefined],
                 ["Attempts", job.attempt],
                 ["Expires", job.expiresAt && fullTime(job.expiresAt)],

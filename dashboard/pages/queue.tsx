@@ -12,6 +12,8 @@ import { FindJob } from "./queue/find-job.js";
 import { JobList } from "./queue/job-list.js";
 import { MoveJobs } from "./queue/move-jobs.js";
 import { Settings } from "./queue/settings.js";
+import { SharedLimitUse } from "./queue/shared-limit.js";
+import { BusiestTenants } from "./queue/tenants.js";
 import { TestJob } from "./queue/test-job.js";
 
 const STATES = Object.keys(STATE_NAMES) as JobState[];
@@ -63,6 +65,7 @@ function Body({ queue, tab }: { queue: QueueStatus; tab?: string }): VNode {
   // Chosen once, so that the view stays put when the counts change.
   const [opening] = useState(BY_URGENCY.find((state) => queue.counts[state] > 0) ?? "queued");
   const shown = tab === "settings" ? tab : (STATES.find((state) => state === tab) ?? opening);
+  const unfinished = queue.counts.queued + queue.counts.running;
   const tabTo = (name: string): { href: string; "aria-current"?: "page" } => ({
     href: link("queues", queue.name, name),
     "aria-current": name === shown ? "page" : undefined,
@@ -82,6 +85,9 @@ function Body({ queue, tab }: { queue: QueueStatus; tab?: string }): VNode {
         <a {...tabTo("settings")}>Settings</a>
       </nav>
       {shown === "dead" && queue.counts.dead > 0 && <DeadLetters queue={queue} />}
+      {(shown === "queued" || shown === "running") && unfinished > 0 && (
+        <BusiestTenants queue={queue.name} />
+      )}
       {shown === "settings" ? (
         <Settings queue={queue} />
       ) : (
@@ -98,6 +104,7 @@ function Active({ queue }: { queue: QueueStatus }): VNode {
         <p class="banner warn">This queue accepts jobs, but starts none until you resume it.</p>
       )}
       <ActivityCard title="Activity" queries={useActivity([queue.name])} />
+      {queue.sharedLimit && <SharedLimitUse name={queue.sharedLimit} />}
     </>
   );
 }

@@ -34,9 +34,9 @@ export function useApp({ env = {}, args = [] as string[], retired = [] as string
     api: undefined as unknown as Api,
     output: () => host.output(),
     /** It is deleted after the test, since each page that is opened reads every queue. */
-    async pullQueue() {
+    async pullQueue(settings = {}) {
       const name = `pull-${++queues}`;
-      await app.api.put(`/manage/queues/${name}`, { kind: "pull" });
+      await app.api.put(`/manage/queues/${name}`, { kind: "pull", ...settings });
       onTestFinished(async () => void (await app.api.delete(`/manage/queues/${name}?force=true`)));
       return name;
     },

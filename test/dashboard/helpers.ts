@@ -42,6 +42,10 @@ export function useDashboard(options?: Parameters<typeof useApp>[0]) {
 export const button = (scope, name: string | RegExp) =>
   scope.getByRole("button", { name, exact: true });
 
+/** A field in one of the sets of limits on a queue's settings tab. */
+export const limitField = (page: Page, label: string, set = "The whole queue") =>
+  page.getByRole("group", { name: set }).getByLabel(label);
+
 export const groupRows = (page: Page) =>
   page.getByRole("table", { name: "Errors" }).locator("tbody tr");
 

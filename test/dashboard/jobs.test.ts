@@ -93,6 +93,22 @@ describeInBrowser("jobs in the dashboard", () => {
     ]);
   });
 
+  test("shows a job's priority, tenant and debounce key", async () => {
+    const queue = await app.pullQueue();
+    const query = "priority=low&tenant=acme&debounceKey=doc-7&debounceSeconds=3600";
+    const { id } = (await app.api.post(`/queues/${queue}/jobs?${query}`, {})).body;
+    const page = await app.open(`/queues/${queue}`);
+    await page
+      .getByRole("row", { name: `${id} acme Low` })
+      .getByRole("link")
+      .click();
+    const details = page.getByRole("region", { name: "Details" });
+    await details.waitFor();
+    expect(await details.locator("dl > div").allTextContents()).toEqual(
+      expect.arrayContaining(["Tenantacme", "Debounce keydoc-7", "PriorityLow"]),
+    );
+  });
+
   test("says why a result was left out", async () => {
     const { id } = (await app.api.post("/queues/pings/jobs", {})).body;
     const { resultOmitted } = await app.api.ended("pings", id);
@@ -103,7 +119,7 @@ describeInBrowser("jobs in the dashboard", () => {
     );
   });
 
-  test("finds a job by id, by key and by order key", async () => {
+  test("finds a job by id, by key, and by order key and tenant", async () => {
     const queue = await app.pullQueue();
     const send = async (options) =>
       (await app.api.post(`/queues/${queue}/jobs?${new URLSearchParams(options)}`, "1", JSON_TYPE))
@@ -115,22 +131,24 @@ describeInBrowser("jobs in the dashboard", () => {
       ["заказ #1/2+3 ", "", plain],
       [hexKey, "", await send({ key: hexKey })],
       ["k", "customer 7", await send({ key: "k", orderKey: "customer 7" })],
+      ["k", "customer 7", await send({ key: "k", orderKey: "customer 7", tenant: "Åse" }), "Åse"],
     ];
     const page = await app.open(`/queues/${queue}`);
-    async function find(text: string, orderKey: string) {
+    async function find(text: string, orderKey: string, tenant = "") {
       await button(page, "Find job").click();
       await page.getByLabel("Id or key").fill(text);
       await page.getByLabel("Order key").fill(orderKey);
+      await page.getByRole("dialog").getByLabel("Tenant").fill(tenant);
       await page.keyboard.press("Enter");
     }
-    for (const [text, orderKey, id] of cases) {
-      await find(text, orderKey);
+    for (const [text, orderKey, id, tenant] of cases) {
+      await find(text, orderKey, tenant);
       await page.getByRole("heading", { name: `Job ${id.slice(0, 8)}` }).waitFor();
       await page.goBack();
     }
     await find("k", "");
     expect(await page.getByRole("alert").textContent()).toContain(
-      "the order key if the job has one",
+      "the order key and tenant if the job has them",
     );
   });
 

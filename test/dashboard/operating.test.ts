@@ -1,8 +1,16 @@
 import type { Locator, Page } from "playwright-core";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { until } from "../support/wait.js";
-import { button, expectAccessible, groupRows, noticeOf, settled, useDashboard } from "./helpers.js";
+import {
+  button,
+  expectAccessible,
+  groupRows,
+  limitField,
+  noticeOf,
+  settled,
+  useDashboard,
+} from "./helpers.js";
 
 const isFocused = (target: Locator) => target.evaluate((element) => element.matches(":focus"));
 
@@ -49,20 +57,115 @@ describeInBrowser("operating queues in the dashboard", () => {
     await button(page, "Pause").waitFor();
 
     // The code's own limit of 4 must not be frozen into an override.
-    await page.getByLabel("jobs started").fill("10");
-    await page.getByLabel("period in seconds").fill("0.5");
+    await limitField(page, "jobs started").fill("10");
+    await limitField(page, "period in seconds").fill("0.5");
     const patch = page.waitForRequest((request) => request.method() === "PATCH");
     await button(page, "Save limits").click();
     expect((await patch).postDataJSON()).toEqual({ rate: { limit: 10, perSeconds: 0.5 } });
     await page.getByText("4 at a time · 10 per 500 ms").waitFor();
 
     await page.locator("form [aria-disabled=true]").waitFor({ state: "detached" });
-    await page.getByLabel("Jobs at a time").fill("");
-    await page.getByLabel("jobs started").fill("");
+    await limitField(page, "Jobs at a time").fill("");
+    await limitField(page, "jobs started").fill("");
     await button(page, "Save limits").click();
-    await until(async () => (await page.getByLabel("Jobs at a time").inputValue()) === "4");
+    await until(async () => (await limitField(page, "Jobs at a time").inputValue()) === "4");
     const { paused, concurrency, rate } = await settingsOf("reports");
     expect({ paused, concurrency, rate }).toEqual({ paused: false, concurrency: 4 });
+  });
+
+  test("sets the limits for each tenant as a whole, and a shared limit field by field", async () => {
+    const rate = { limit: 5, perSeconds: 60 };
+    const queue = await app.pullQueue({ perTenant: { rate }, sharedLimit: "provider" });
+    const limitPath = "/manage/limits/provider";
+    onTestFinished(
+      async () => void (await app.api.patch(limitPath, { concurrency: null, rate: null })),
+    );
+    const page = await app.open(`/queues/${queue}/settings`);
+    async function save(verb: string) {
+      const patch = page.waitForResponse((response) => response.request().method() === "PATCH");
+      await button(page, verb).click();
+      const body = (await patch).request().postDataJSON();
+      await page.locator("form [aria-disabled=true]").waitFor({ state: "detached" });
+      return body;
+    }
+    const ofTenant = (label: string) => limitField(page, label, "Each tenant");
+
+    await limitField(page, "Jobs at a time").fill("9");
+    expect(await save("Save limits")).toEqual({ concurrency: 9 });
+    await ofTenant("Jobs at a time").fill("3");
+    expect(await save("Save limits")).toEqual({ perTenant: { concurrency: 3, rate } });
+    await page.getByText("3 at a time for each tenant · 5 per minute for each tenant").waitFor();
+    await ofTenant("Jobs at a time").fill("");
+    await ofTenant("jobs started").fill("");
+    expect(await save("Save limits")).toEqual({ perTenant: null });
+    await until(async () => (await ofTenant("jobs started").inputValue()) === "5");
+    expect((await settingsOf(queue)).perTenant).toEqual({ rate });
+
+    await limitField(page, "Jobs at a time", "share provider").fill("7");
+    await app.api.patch(limitPath, { rate });
+    await save("Save shared limit");
+    expect(await page.getByRole("alert").textContent()).toMatch(
+      /Not saved.*2 at a time and 5 per minute/,
+    );
+    expect(await save("Save shared limit")).toEqual({ concurrency: 7 });
+    await page.getByText("0 of 7").waitFor();
+    expect((await app.api.get(limitPath)).body).toMatchObject({ concurrency: 7, rate });
+  });
+
+  test("shows the busiest tenants and a shared limit's use, also on a phone", async () => {
+    const queue = await app.pullQueue({ sharedLimit: "provider" });
+    const other = await app.pullQueue({ sharedLimit: "provider" });
+    const tenant = `<img src=x onerror=alert(1)>${"long".repeat(50)}`;
+    const send = (to: string, ...items) =>
+      app.api.post(
+        `/queues/${to}/batch`,
+        items.map((item) => ({ data: 1, ...item })),
+      );
+    const urgent = { tenant, priority: "high" };
+    await send(queue, urgent, urgent, urgent, { tenant: "No tenant" }, { tenant: "No tenant" }, {});
+    await send(other, {});
+    for (let slot = 0; slot < 2; slot++) {
+      const lease = { leaseSeconds: 600 };
+      await until(
+        async () => (await app.api.post(`/consume/${queue}/receive`, lease)).body.jobs[0],
+      );
+    }
+    await app.api.post(`/consume/${other}/receive`, {});
+
+    const page = await app.open(`/queues/${queue}`, { viewport: { width: 320, height: 640 } });
+    const tenants = page.getByRole("region", { name: "Busiest tenants" });
+    await tenants.waitFor();
+    expect(await tenants.locator("td").allTextContents()).toEqual(
+      [
+        [tenant, "1", "2"],
+        ["No tenant", "2", "0"],
+        ["No tenant", "1", "0"],
+      ].flat(),
+    );
+    expect(await page.locator("img").count()).toBe(0);
+    await expectAccessible(page);
+    const use = page.getByRole("region", { name: "Shared limit provider" }).locator("dd");
+    expect(await use.allTextContents()).toEqual([
+      "2 of 2",
+      "About 2 of 100 per hour",
+      [queue, other].sort().join(""),
+      expect.stringContaining(other),
+    ]);
+
+    const reads: string[] = [];
+    page.on(
+      "request",
+      (request) => request.url().endsWith("/tenants") && reads.push(request.url()),
+    );
+    await page.goto(`${app.url}/api/ui#/queues/${other}/settings`);
+    await button(page, "Save shared limit").waitFor();
+    await expectAccessible(page);
+    expect(reads).toEqual([]);
+    const counted = page.waitForResponse(/\/tenants$/);
+    await page.getByRole("link", { name: "Queued" }).click();
+    await counted;
+    await settled(page);
+    expect(await tenants.count()).toBe(0);
   });
 
   test("adds, edits and removes a binding, and lists schedules", async () => {

@@ -2,7 +2,7 @@ import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { until } from "../support/wait.js";
-import { button, groupRows, noticeOf, settled, useDashboard } from "./helpers.js";
+import { button, groupRows, limitField, noticeOf, settled, useDashboard } from "./helpers.js";
 
 const dialogOf = (page: Page) => page.getByRole("dialog");
 const alertOf = (page: Page, text: string | RegExp) =>
@@ -231,7 +231,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
   test("shows another's edit of the limits, and then saves only what was typed", async () => {
     const queue = await app.pullQueue();
     const page = await app.open(`/queues/${queue}/settings`);
-    await page.getByLabel("Jobs at a time").fill("8");
+    await limitField(page, "Jobs at a time").fill("8");
     const rate = { limit: 5, perSeconds: 60 };
     await app.api.patch(`/manage/queues/${queue}`, { concurrency: 2, rate });
     await poll(page);
@@ -266,7 +266,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     await saveTwice("Save", "Saved the binding.");
 
     await page.goto(`${app.url}/api/ui#/queues/${queue}/settings`);
-    await page.getByLabel("Jobs at a time").fill("3");
+    await limitField(page, "Jobs at a time").fill("3");
     await app.api.patch(`/manage/queues/${queue}`, { paused: true });
     await saveTwice("Save limits", "Saved the limits.");
     expect(await settingsOf(queue)).toMatchObject({ concurrency: 3, paused: true });

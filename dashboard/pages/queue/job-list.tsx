@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/model/api.js";
-import { between, STATE_NAMES } from "../../format.js";
+import { between, PRIORITY_NAMES, STATE_NAMES } from "../../format.js";
 import { Ago, Card, Empty, Loaded, None } from "../../parts/basics.js";
 import { Table, type Column } from "../../parts/table.js";
 import { useRead } from "../../queries.js";
@@ -47,6 +47,18 @@ const lastError: JobColumn = {
   title: "Last error",
   kind: "text",
   cell: ({ errors }) => errors[0] && <p class="message clipped">{errors.at(-1)?.message}</p>,
+};
+
+const tenant: JobColumn = {
+  title: "Tenant",
+  kind: "text",
+  cell: (job) => job.tenant && <p class="clipped">{job.tenant}</p>,
+};
+
+const priority: JobColumn = {
+  title: "Priority",
+  kind: "number",
+  cell: (job) => PRIORITY_NAMES[job.priority],
 };
 
 const attempts: JobColumn = { title: "Attempts", kind: "number", cell: (job) => job.attempt };
@@ -126,8 +138,13 @@ export function JobList({ queue, state }: { queue: QueueSettings; state: JobStat
         {({ jobs }) => {
           if (jobs.length === 0)
             return <Empty title={nothing}>{(pager || !retired) && advice}</Empty>;
-          const failed = jobs.some(({ errors }) => errors.length > 0);
-          const columns = [identity, ...(failed ? [lastError] : []), ...COLUMNS[state]];
+          const columns = [
+            identity,
+            ...(jobs.some((job) => job.tenant) ? [tenant] : []),
+            ...(jobs.some((job) => job.errors.length > 0) ? [lastError] : []),
+            ...(jobs.some((job) => job.priority !== "normal") ? [priority] : []),
+            ...COLUMNS[state],
+          ];
           if (state === "dead") columns.push(remedies(retired));
           return <Table label={title} columns={columns} rows={jobs} keyOf={({ id }) => id} />;
         }}
