@@ -99,7 +99,7 @@ describeInBrowser("jobs in the dashboard", () => {
     const { id } = (await app.api.post(`/queues/${queue}/jobs?${query}`, {})).body;
     const page = await app.open(`/queues/${queue}`);
     await page
-      .getByRole("row", { name: `${id} acme Low` })
+      .getByRole("row", { name: `${id} Tenant: acme Low` })
       .getByRole("link")
       .click();
     const details = page.getByRole("region", { name: "Details" });

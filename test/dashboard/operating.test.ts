@@ -147,7 +147,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     const use = page.getByRole("region", { name: "Shared limit provider" }).locator("dd");
     expect(await use.allTextContents()).toEqual([
       "2 of 2",
-      "About 2 of 100 per hour",
+      "About 2 of 36,000 per hour",
       [queue, other].sort().join(""),
       expect.stringContaining(other),
     ]);

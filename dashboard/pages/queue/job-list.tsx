@@ -39,6 +39,7 @@ const identity: JobColumn = {
           <code>{job.id}</code>
         </small>
       )}
+      {job.tenant && <small class="clipped">Tenant: {job.tenant}</small>}
     </>
   ),
 };
@@ -47,12 +48,6 @@ const lastError: JobColumn = {
   title: "Last error",
   kind: "text",
   cell: ({ errors }) => errors[0] && <p class="message clipped">{errors.at(-1)?.message}</p>,
-};
-
-const tenant: JobColumn = {
-  title: "Tenant",
-  kind: "text",
-  cell: (job) => job.tenant && <p class="clipped">{job.tenant}</p>,
 };
 
 const priority: JobColumn = {
@@ -140,7 +135,6 @@ export function JobList({ queue, state }: { queue: QueueSettings; state: JobStat
             return <Empty title={nothing}>{(pager || !retired) && advice}</Empty>;
           const columns = [
             identity,
-            ...(jobs.some((job) => job.tenant) ? [tenant] : []),
             ...(jobs.some((job) => job.errors.length > 0) ? [lastError] : []),
             ...(jobs.some((job) => job.priority !== "normal") ? [priority] : []),
             ...COLUMNS[state],
