@@ -33,6 +33,20 @@ jobs:
       - run: npm run typecheck
       - run: npm test
 
+  simulation:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+          cache: npm
+      - run: npm ci
+      - run: npm run simulate -- 10000 --from 0
+
   bicep:
     runs-on: ubuntu-latest
     timeout-minutes: 10

@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { PRIORITIES } from "../../shared/model/lanes.js";
+import { PRIORITIES } from "../../shared/model/priorities.js";
 import { FORMATS } from "../records/record.js";
 import { nonEmpty, positiveInteger, remoteCommand, run, seconds } from "./remote.js";
 import type { SendOptions } from "./send/send-file.js";

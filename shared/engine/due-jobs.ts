@@ -4,7 +4,8 @@
  * gives the rest. This also decides when the index must be read again.
  */
 import { payloadSize, type Candidate } from "../model/job.js";
-import { laneName, PLAIN_LANE, PRIORITIES, tenantIdOf } from "../model/lanes.js";
+import { laneName, PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
+import { PRIORITIES } from "../model/priorities.js";
 import type { Grant } from "../model/limiter-rules.js";
 import { LaneList, type DueJob, type Lane } from "./lane-list.js";
 import { TenantHolds } from "./tenant-holds.js";

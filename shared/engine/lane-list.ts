@@ -1,6 +1,7 @@
 /** Due jobs by lane, and the order in which the lanes take turns. */
 import type { Candidate } from "../model/job.js";
-import { PRIORITIES, rankOf, tenantIdOf } from "../model/lanes.js";
+import { rankOf, tenantIdOf } from "../model/lanes.js";
+import { PRIORITIES } from "../model/priorities.js";
 
 export interface DueJob extends Candidate {
   lane: string;

@@ -10,7 +10,8 @@ import type { Reason } from "../model/api.js";
 import type { SendItem } from "../model/definition.js";
 import { keyedId, randomId } from "../model/ids.js";
 import type { JobInput } from "../model/job.js";
-import { laneFor, PRIORITIES } from "../model/lanes.js";
+import { laneFor } from "../model/lanes.js";
+import { PRIORITIES } from "../model/priorities.js";
 import type { Queue } from "../model/queue.js";
 import { Seconds } from "../model/settings.js";
 

@@ -4,7 +4,7 @@
  */
 import { z } from "zod";
 import { PROBLEMS } from "../base/errors.js";
-import { PRIORITIES } from "./lanes.js";
+import { PRIORITIES } from "./priorities.js";
 import { RateLimit, SomeLimits } from "./settings.js";
 
 /** The type that `z.object` returns would lose the fields' comments in the published declarations. */

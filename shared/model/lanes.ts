@@ -14,9 +14,9 @@
  * So one read of an empty shard covers them all, and the lanes that outrank a priority lie together.
  */
 import { digest } from "../base/text.js";
+import { PRIORITIES } from "./priorities.js";
 
-/** A priority's place in this list is its rank. */
-export const PRIORITIES = ["high", "normal", "low"] as const;
+/** By rank. */
 const DIGITS = "130";
 
 export const NO_TENANT = "z";

@@ -54,8 +54,8 @@ function startsInWindow(limiter: SharedLimiter, rate: Rate, now: number): number
 function statusOf({ limit, queues }: LimitInUse, limiter: SharedLimiter, now: number): LimitStatus {
   const { concurrency, rate } = withOverrides(limit, limiter);
   const names = queues.map(({ name }) => name);
-  const waiting = Object.entries(limiter.queues ?? {}).flatMap(([name, { isAway }]) =>
-    isAway ? [] : name,
+  const waiting = Object.entries(limiter.queues ?? {}).flatMap(
+    ([name, { isAway, calledUntil = now }]) => (isAway || calledUntil < now ? [] : name),
   );
   return {
     name: limit.name,

@@ -113,6 +113,10 @@ async function useEveryRoute(call, routes: string[]) {
     await call(200, `GET /manage/${path}?${QUERY}`);
   }
   await call(200, "GET /manage/queues/spare/activity");
+  await call(200, "GET /manage/queues/inbox/tenants");
+  await call(200, "GET /manage/limits");
+  await call(200, "PATCH /manage/limits/provider", { concurrency: 2 });
+  await call(200, "GET /manage/limits/provider");
   await call(200, "POST /manage/sweep");
   await call(200, "DELETE /manage/topics/news/bindings/inbox");
   await call(200, "DELETE /manage/queues/spare?force=true");

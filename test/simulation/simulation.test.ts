@@ -4,7 +4,7 @@ import { FAULTS, planOf, upgrades } from "./plan.js";
 import { runSeeds } from "./run.js";
 import { simulate } from "./simulate.js";
 
-const SCHEDULES = 2000;
+const SCHEDULES = 800;
 
 /** Each must occur, or the checks that depend on it would pass without having been tried. */
 const EVENTS = [

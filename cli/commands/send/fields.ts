@@ -1,6 +1,6 @@
 /** The options of a job that come from its record's own fields. */
 import type { JobOptions, Priority } from "../../../shared/model/api.js";
-import { PRIORITIES } from "../../../shared/model/lanes.js";
+import { PRIORITIES } from "../../../shared/model/priorities.js";
 import { fieldText } from "../../records/field.js";
 import { oneLine } from "../output.js";
 
