@@ -9,15 +9,13 @@
  */
 import { all, groupBy } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import { resolveQueue } from "../engine/resolve-queue.js";
 import { changeJob, followUp } from "../enqueue/follow-up.js";
 import { keyedId } from "../model/ids.js";
 import type { Destination, Job, Snapshot } from "../model/job.js";
-import type { Queue, QueueRecord } from "../model/queue.js";
+import type { Queue } from "../model/queue.js";
 import { commit, REMOVE } from "../records/commit.js";
-import { readDocument } from "../records/documents.js";
 import { isInOrder } from "../records/order-keys.js";
-import { noteLanes, queueAddress } from "../records/queue-records.js";
+import { anyQueue, noteLanes } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { withCopiedBlobs } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
@@ -69,12 +67,6 @@ export async function markJobs(
     }),
   );
   return (await all(marks)).flatMap(({ current }) => (current?.job.movingTo ? current : []));
-}
-
-/** During a deployment, a queue may be in the code of other instances only. */
-async function anyQueue(engine: Engine, name: string): Promise<Queue> {
-  const record = await readDocument<QueueRecord>(engine, queueAddress(name));
-  return resolveQueue(engine, name, { ...record, retired: true }) as Queue;
 }
 
 /** The queue that a mark names, or none if it has been deleted. */

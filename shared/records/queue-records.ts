@@ -107,3 +107,14 @@ export async function noteLanes(engine: Engine, { name, record }: Queue): Promis
     result: undefined,
   }));
 }
+
+/** The queue of that name, as a retired one if need be. During a deployment it may be in other instances' code only. */
+export async function anyQueue(engine: Engine, name: string): Promise<Queue> {
+  const record = await readDocument<QueueRecord>(engine, queueAddress(name));
+  return resolveQueue(engine, name, { ...record, retired: true }) as Queue;
+}
+
+/** As `anyQueue`, from the cache where that has it. */
+export async function findAnyQueue(engine: Engine, name: string): Promise<Queue> {
+  return (await findQueue(engine, name)) ?? anyQueue(engine, name);
+}

@@ -2,7 +2,7 @@ import { stateOf, type Engine } from "../engine/engine.js";
 import { skipNewer } from "../model/format.js";
 import type { Queue } from "../model/queue.js";
 import { sendTake } from "../notify/wake.js";
-import { findQueue } from "../records/queue-records.js";
+import { findAnyQueue } from "../records/queue-records.js";
 
 /**
  * Wakes the queues for which this one has left capacity of their shared limit. `runHere` may start
@@ -16,7 +16,7 @@ export async function callQueues(
   const { calls } = stateOf(engine, queue);
   for (const name of calls) {
     calls.delete(name);
-    const other = await findQueue(engine, name).catch(skipNewer);
-    if (other && other.kind !== "retired" && !runHere(other)) await sendTake(engine, other);
+    const other = await findAnyQueue(engine, name).catch(skipNewer);
+    if (other && !runHere(other)) await sendTake(engine, other);
   }
 }

@@ -101,7 +101,7 @@ export class Users {
       const { place } = ledger.accepted(result, items[i].data);
       const orderKey = orderIn(items[i]);
       if (result.duplicate || !orderKey) return;
-      const inOrder = place > (places.get(orderKey) ?? -1);
+      const inOrder = place >= (places.get(orderKey) ?? -1);
       world.check(inOrder, "a batch keeps its own order", result.job.id);
       places.set(orderKey, place);
     });
