@@ -2,6 +2,8 @@
 export type * from "../shared/model/api.js";
 export { PermanentError, Refusal, RetryAfter } from "../shared/base/errors.js";
 export type { SendItem, SendManyResult, SendOptions } from "../shared/model/definition.js";
+export { ChildFailed } from "../shared/model/child-failed.js";
+export type { JobRef, WaitOptions } from "../shared/model/definition.js";
 export { defineLimit } from "../shared/app/define-limit.js";
 export type { SharedLimit } from "../shared/model/limiter.js";
 export { defineQueue } from "../shared/app/define-queue.js";

@@ -21,6 +21,17 @@ async function record(key: string, kind: string, entry: object): Promise<string>
   return name;
 }
 
+export const shipments = defineQueue({
+  name: "shipments",
+  schema: z.object({ order: z.string() }),
+  example: { order: "A-1001" },
+  handler: ({ data, idempotencyKey }) => record(idempotencyKey, "shipment", data),
+});
+
+/** An order of this many cents or more ships only once someone has approved it. */
+const LARGE_CENTS = 100_000;
+const Approval = z.object({ by: z.string().min(1) });
+
 /** Reserves, charges and ships an order, and keeps a ledger in the container `orders`. */
 export const orders = defineQueue({
   name: "orders",
@@ -28,7 +39,7 @@ export const orders = defineQueue({
   example: { id: "A-1001", items: [{ sku: "rope", quantity: 2, cents: 1250 }], card: "flaky" },
   attempts: ATTEMPTS,
   backoffSeconds: 1,
-  async handler({ data: order, attempt, idempotencyKey, step }) {
+  async handler({ data: order, attempt, idempotencyKey, step, waitForEvent, run }) {
     // A retry skips the steps that have succeeded, so the stock is reserved once.
     const reservation = await step("reserve", () =>
       record(idempotencyKey, "reservation", order.items),
@@ -42,9 +53,21 @@ export const orders = defineQueue({
       return record(idempotencyKey, "charge", { order: order.id, cents });
     });
 
-    const shipment = await step("ship", () =>
-      record(idempotencyKey, "shipment", { order: order.id }),
-    );
+    if (cents >= LARGE_CENTS) {
+      // The job holds no worker while it waits, for three days at most.
+      const approval = await waitForEvent("approval", {
+        timeoutSeconds: 259_200,
+        schema: Approval,
+      });
+      if (!approval) {
+        const refund = await step("refund", () =>
+          record(idempotencyKey, "refund", { order: order.id, cents }),
+        );
+        return { cents, reservation, charge, refund };
+      }
+    }
+
+    const shipment = await run("ship", shipments, { order: order.id });
     return { cents, reservation, charge, shipment };
   },
 });

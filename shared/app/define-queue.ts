@@ -12,7 +12,7 @@ import {
   Seconds,
   SharedLimit,
 } from "../model/settings.js";
-import { send, sendMany } from "./send.js";
+import { queueCalls, type QueueCalls } from "./queue-calls.js";
 
 const Options = CommonSettings.extend({
   name: QueueName,
@@ -42,19 +42,12 @@ const Options = CommonSettings.extend({
     .optional(),
 });
 
-type Sender = Pick<QueueDefinition, "send" | "sendMany">;
-
 /** A definition may come from another copy of the package than the app that runs it. */
-const senders = processWide("senders", () => new WeakMap<QueueDefinition, Sender>());
+const bound = processWide("senders", () => new WeakMap<QueueDefinition, QueueCalls>());
 
-/** Points each definition's `send` and `sendMany` at this engine. */
-export function bindQueues(engine: Engine): void {
-  for (const [name, definition] of engine.app.queues) {
-    senders.set(definition, {
-      send: (data, options) => send(engine, name, data, options),
-      sendMany: (items) => sendMany(engine, name, items),
-    });
-  }
+/** Points each definition's methods at this engine. */
+export function bindQueues(engine: Engine, callsOf = queueCalls): void {
+  for (const [name, definition] of engine.app.queues) bound.set(definition, callsOf(engine, name));
 }
 
 /** Describes a queue. Nothing runs or connects until it is passed to `register`. */
@@ -71,16 +64,23 @@ export function defineQueue(options: QueueOptions): QueueDefinition {
   if (error)
     throw new Error(`The queue "${name}" is wrongly defined. ${describeIssues(error.issues)}`);
 
-  const sender = (): Sender => {
-    const bound = senders.get(definition);
-    if (!bound) throw new Error(`The queue "${name}" has not been passed to register().`);
-    return bound;
+  const calls = (): QueueCalls => {
+    const found = bound.get(definition);
+    if (!found) throw new Error(`The queue "${name}" has not been passed to register().`);
+    return found;
   };
   const definition: QueueDefinition = {
     name,
     options,
-    send: async (data, sendOptions) => sender().send(data, sendOptions),
-    sendMany: async (items) => sender().sendMany(items),
+    send: async (...values) => calls().send(...values),
+    sendMany: async (...values) => calls().sendMany(...values),
+    sendEvent: async (...values) => calls().sendEvent(...values),
+    get: async (...values) => calls().get(...values),
+    wait: async (...values) => calls().wait(...values),
+    cancel: async (...values) => calls().cancel(...values),
+    list: (...values) => calls().list(...values),
+    schedule: async (...values) => calls().schedule(...values),
+    unschedule: async (...values) => calls().unschedule(...values),
   };
   return definition;
 }

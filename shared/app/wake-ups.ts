@@ -4,9 +4,10 @@ import { all } from "../base/tasks.js";
 import { toText } from "../base/text.js";
 import type { Engine, Invocation } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
+import { checkWaits } from "../execution/resume.js";
 import { SHORT_WAIT_MS } from "../execution/run-job.js";
 import { runJobs, runParked } from "../execution/runner.js";
-import { runSchedules } from "../features/schedules.js";
+import { runSchedules } from "../features/schedules/run.js";
 import { keepUnreadable } from "../features/sources.js";
 import type { HostMessage, Log } from "../model/host.js";
 import { isRunnable, type Candidate } from "../model/job.js";
@@ -85,27 +86,35 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
   if (at - engine.clock.now() <= SHORT_WAIT_MS) {
     await sleepUntil(engine.clock, at);
-    const isDebounced = (i: number): boolean => wakeUp.jobs[i]?.debounced === true;
+    const needsRead = (i: number): boolean => wakeUp.jobs[i]?.reread === true;
     const due = await all(
-      pack.map(async (job, i) => (isDebounced(i) ? unlessPutOff(engine, queue, job) : job)),
+      pack.map(async (job, i) => (needsRead(i) ? ifDue(engine, queue, job) : job)),
     );
     return runJobs(invocation, queue, due.flat());
   }
   // A message can be delayed by a week at most. The jobs that still wait are sent on.
   const rows = await all(pack.map(({ id }) => readJob(engine, queue, id)));
   const waiting = rows.flatMap((known) =>
-    known && isRunnable(known.job) && (known.job.runAt <= at || known.job.debounce)
+    known &&
+    (known.job.isArmed || (isRunnable(known.job) && (known.job.runAt <= at || known.job.debounce)))
       ? { id: known.job.id, known }
       : [],
   );
   if (waiting.length > 0) await sendPack(engine, queue, waiting, at);
 }
 
-/** The sends that put a debounced job off make no wake-up, so its one wake-up follows it to its new time. */
-async function unlessPutOff(engine: Engine, queue: Queue, { id }: Candidate): Promise<Candidate[]> {
-  const [known] = await readJobs(engine, queue, [id]);
-  if (!isRunnable(known?.job)) return [];
-  if (known.job.runAt <= engine.clock.now()) return [{ id, known }];
-  await wake(engine, queue, { id, known });
+/**
+ * Gives a debounced or suspended job if it is due. The sends that put a debounced job off make no
+ * wake-up, so its one wake-up follows it to its new time.
+ */
+async function ifDue(engine: Engine, queue: Queue, { id }: Candidate): Promise<Candidate[]> {
+  const [found] = await readJobs(engine, queue, [id]);
+  const outcome = found?.job.waitingFor && (await checkWaits(engine, queue, found));
+  const known = outcome ? outcome.current : found;
+  if (!known) return [];
+  const { job } = known;
+  if (isRunnable(job) && job.runAt <= engine.clock.now()) return [{ id, known }];
+  if (outcome ? outcome.changed && known.job.isArmed : isRunnable(job))
+    await wake(engine, queue, { id, known });
   return [];
 }

@@ -25,6 +25,10 @@ export const MAX = {
   progressBytes: 4096,
   steps: 500,
   stepNameCharacters: 100,
+  /** The events of one job, and the data of each. */
+  events: 100,
+  eventBytes: 1024 * 1024,
+  scheduleDataBytes: 32 * 1024,
   routingKeyBytes: 255,
   concurrency: 1000,
   receiveJobs: 100,

@@ -9,6 +9,8 @@ type RejectionHandler = (reason: unknown) => boolean;
 
 const shared = processWide("scope", () => ({
   handlers: hooks && new hooks.AsyncLocalStorage<RejectionHandler | undefined>(),
+  /** The attempt whose step the code runs in. */
+  steps: hooks && new hooks.AsyncLocalStorage<object>(),
   listening: false,
 }));
 
@@ -23,6 +25,15 @@ export function createScope(onRejection?: RejectionHandler): Scope {
   // Before version 24, Node tells promises apart only once some store is in use. Until then, a
   // store that a job enters after an `await` would land on a context that all jobs share.
   return (work) => resource.runInAsyncScope(() => handlers.run(onRejection, work));
+}
+
+/** Runs a step's function, so that `isInStep` can tell. */
+export function runInStep<T>(attempt: object, work: () => T): T {
+  return shared.steps ? shared.steps.run(attempt, work) : work();
+}
+
+export function isInStep(attempt: object): boolean {
+  return shared.steps?.getStore() === attempt;
 }
 
 /** From now on, offers each unhandled rejection to its scope. The others end the process as ever. */

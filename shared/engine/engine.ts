@@ -72,6 +72,8 @@ export interface Engine extends EngineOptions {
   readonly inventory: { taken: Promise<void>; dueAt: number };
   /** Whether the schedules that have left the code have been marked so. */
   removedSchedulesNoted: boolean;
+  /** The next tick of any schedule, as this instance last saw it, and the last for which it sent a wake-up. */
+  readonly ticks: { nextAt: number; wokenFor: number };
   /** Once set, no more jobs start. */
   stopping: boolean;
 }
@@ -122,6 +124,7 @@ export function createEngine(options: EngineOptions): Engine {
     counters: { histories: new Map(), requests: {}, armed: false, saving: Promise.resolve() },
     inventory: { taken: Promise.resolve(), dueAt: -Infinity },
     removedSchedulesNoted: false,
+    ticks: { nextAt: Infinity, wokenFor: 0 },
     stopping: false,
   };
 }

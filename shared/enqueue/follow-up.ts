@@ -1,34 +1,34 @@
 /** The work that follows a commit, such as a wake-up. After a crash, the sweep does it instead. */
-import { orRefusal } from "../base/errors.js";
-import { BYTES_TYPE } from "../base/payload.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import { ownKeys } from "../model/ids.js";
-import { isRunnable, type Candidate, type Snapshot } from "../model/job.js";
-import { priorityOf } from "../model/lanes.js";
+import { isRunnable, owesWork, type Job, type Candidate, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { interrupt } from "../model/transitions.js";
 import { sendSweep, wake } from "../notify/wake.js";
 import { commit, type Change, type Outcome } from "../records/commit.js";
-import { findQueue } from "../records/queue-records.js";
-import { deleteBlobs, loadPayload, MissingBlobError } from "../records/values.js";
-import { submit } from "./submit.js";
+import { removeFamily } from "../records/family.js";
+import { deleteBlobs } from "../records/values.js";
+import { copyDeadLetter } from "./dead-letter-copy.js";
+import { cancelChildren, tellParent } from "./family.js";
 
 export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): Promise<void> {
   const { current, promoted, removed } = outcome;
   const work: Promise<unknown>[] = [];
+  if (current?.job.isArmed) work.push(wake(engine, queue, { id: current.job.id, known: current }));
   if (current && isRunnable(current.job)) {
     // A retry gets a wake-up of its own, in case this job crashed the worker that ran its pack.
     const alone = current.job.failures + current.job.interruptions > 0;
     work.push(wake(engine, queue, { id: current.job.id, known: current }, { alone }));
   }
-  if (current?.job.handover) work.push(handOver(engine, queue, current));
+  if (current && owesWork(current.job)) work.push(settleDebts(engine, queue, current));
   if (current?.job.keyBusyUntil) {
     // A sweep frees the order key if the cancelled handler never stops.
     work.push(sendSweep(engine, queue.name, current.job.keyBusyUntil - engine.clock.now()));
   }
   if (promoted) work.push(wake(engine, queue, promoted));
   if (removed) work.push(deleteBlobs(engine, removed));
+  // A job that has moved lives on in its copy.
+  if (removed?.hasChildren && !removed.movingTo) work.push(removeFamily(engine, removed));
   if (work.length > 0) await all(work);
 }
 
@@ -44,50 +44,29 @@ export function reclaimJob(engine: Engine, queue: Queue, job: Candidate): Promis
   return changeJob(engine, queue, { ...job, decide: (held, now) => interrupt(held, queue, now) });
 }
 
-/** Gives `deadLetterQueue` its copy of a dead job, once for each death. */
-export async function handOver(
+/**
+ * Does what a change has left the job owing: a copy for `deadLetterQueue`, a report to its parent, or
+ * the cancel of its children. The row records the debt in the same write as the change, and each part
+ * is safe to repeat. So if this fails, the sweep does it. Returns the job as it then is.
+ */
+export async function settleDebts(
   engine: Engine,
   queue: Queue,
   known: Snapshot,
 ): Promise<Snapshot | undefined> {
   const { job } = known;
-  const { id, incarnation, handover } = job;
-  if (!handover) return known;
-  // A retired queue may no longer know its settings.
-  const name = queue.deadLetterQueue ?? handover.to;
-  const target = name && (await findQueue(engine, name));
-  // If the target has gone, no copy is made. The dead letter stays in this queue either way.
-  if (target && target.kind !== "retired") {
-    const payload = await loadPayload(engine, job).catch((error: unknown) => {
-      if (error instanceof MissingBlobError) return undefined;
-      throw error;
-    });
-    const jobRequest = {
-      payload: payload ?? { bytes: new Uint8Array(), contentType: BYTES_TYPE },
-      options: { priority: priorityOf(job), tenant: job.tenant },
-      ownKey: ownKeys.death(queue.name, incarnation, job.runs, handover.at),
-      routingKey: job.routingKey,
-      traceparent: job.traceparent,
-      headers: {
-        ...job.headers,
-        "quayside-queue": queue.name,
-        "quayside-job": id,
-        "quayside-reason": handover.reason,
-        "quayside-error": job.errors.at(-1)?.message ?? "",
-      },
-    };
-    const options = { keepInvalid: true, unrefusable: true };
-    const result = await orRefusal(() => submit(engine, [target], jobRequest, options));
-    // Only a target that is being deleted refuses. The sweep tries again later.
-    if (result instanceof Error) return known;
-  }
-  const { current } = await commit(engine, queue, {
-    id,
-    known,
-    decide: (latest) =>
-      latest?.incarnation === incarnation && latest.handover?.at === handover.at
-        ? { ...latest, handover: undefined }
-        : undefined,
-  });
-  return current;
+  if (!owesWork(job)) return known;
+  const paid = await all([
+    copyDeadLetter(engine, queue, job),
+    tellParent(engine, queue, job, changeJob).then(() => true),
+    cancelChildren(engine, queue, job, changeJob),
+  ]);
+  if (paid.includes(false)) return known;
+  const debtOf = (of: Job | undefined): string =>
+    [of?.incarnation, of?.state, of?.round, of?.owedSince, of?.handover?.at].join();
+  const decide: Change["decide"] = (latest) =>
+    latest && debtOf(latest) === debtOf(job)
+      ? { ...latest, handover: undefined, owedSince: undefined }
+      : undefined;
+  return (await commit(engine, queue, { id: job.id, known, decide })).current;
 }

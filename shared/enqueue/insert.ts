@@ -5,7 +5,7 @@ import { all, chunks, groupBy, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import { token, type Engine } from "../engine/engine.js";
-import { isRunnable, orderOf, type Job, type Snapshot } from "../model/job.js";
+import { isRunnable, orderOf, type Job, type JobInput, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { create, die } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
@@ -241,6 +241,14 @@ function keyClash(
 ): Refusal | undefined {
   if (hasOwnKey || options.keyNamesEvent) return undefined;
   const taken = `The key ${quote(input.key ?? "")} belongs to the job ${job.id}`;
+  if (input.parent) {
+    const placeOf = ({ parent }: JobInput): string =>
+      [parent?.incarnation, parent?.position, parent?.wait].join();
+    // Only a job that was made as this child will report to its parent.
+    return placeOf(job) === placeOf(input)
+      ? undefined
+      : new Refusal("key_reused", `${taken}, which is not this child.`);
+  }
   if (job.fingerprint !== input.fingerprint) {
     return new Refusal("key_reused", `${taken}, which has another payload.`);
   }

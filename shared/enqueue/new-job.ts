@@ -8,7 +8,7 @@ import { digest, toBytes } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
 import type { SendItem } from "../model/definition.js";
-import { keyedId, randomId } from "../model/ids.js";
+import { keyedId, orderIn, randomId } from "../model/ids.js";
 import type { JobInput } from "../model/job.js";
 import { laneFor } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
@@ -54,7 +54,10 @@ export const JobOptions = z.strictObject({
   debounce: Debounce.optional(),
 });
 
-export interface JobRequest extends Pick<JobInput, "headers" | "routingKey" | "traceparent"> {
+export interface JobRequest extends Pick<
+  JobInput,
+  "headers" | "routingKey" | "traceparent" | "parent"
+> {
   payload: Payload;
   /** Checked against `JobOptions`. */
   options?: unknown;
@@ -99,6 +102,13 @@ export async function newJob(
 ): Promise<NewJob> {
   const chosen = checked(JobOptions, given);
   checkCombination(chosen, options);
+  if (event.parent && chosen.debounce)
+    throw new Refusal("invalid_request", "A child job cannot have debounce.");
+  if (event.parent?.orders?.includes(orderIn(queue, chosen) ?? "")) {
+    const detail =
+      "A child cannot have the orderKey of a job that waits for it, since it would never start.";
+    throw new Refusal("invalid_request", detail);
+  }
   const {
     debounce: wish,
     delay = wish?.seconds,

@@ -22,6 +22,7 @@ import { reportOutcome } from "./report.js";
 import { StartedWork } from "./started-work.js";
 import { Steps } from "./steps.js";
 import { resultOfThrow } from "./thrown.js";
+import { Waits } from "./waits.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
 const GRACE_MS = 1000;
@@ -82,6 +83,9 @@ class Attempt implements RunningAttempt {
   readonly #work: StartedWork;
   #scope: Scope = (work) => work();
   #ended = false;
+  #waits: Waits | undefined;
+  /** Whether the run was ended at a wait, with its handler still pending. */
+  #isCutOff = false;
   #shuttingDown = false;
 
   constructor(
@@ -112,6 +116,7 @@ class Attempt implements RunningAttempt {
     } finally {
       engine.attempts.delete(this);
       this.#ended = true;
+      this.#waits?.close();
       lease.close();
     }
   }
@@ -197,24 +202,30 @@ class Attempt implements RunningAttempt {
       if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
       onStart();
-      const { value } = await this.#callHandler(payload, data);
+      const ended = await this.#callHandler(payload, data);
+      if ("type" in ended) return ended;
+      const { value } = ended;
       const storing = patiently(() => storeResult(engine, queue, lease.job.id, value));
       return { type: "done", ...(await this.#waitFor(storing, NOT_STORED)) };
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
-      return lease.lost ? LOST : this.#shuttingDown ? STOPPED : resultOfThrow(error);
+      if (lease.lost || this.#shuttingDown) return lease.lost ? LOST : STOPPED;
+      return resultOfThrow(error, this.#waits?.unhandledFailures);
     }
   }
 
-  /** Ends once the handler has, and every step and send that it started. */
-  async #callHandler(payload: Payload, data: unknown): Promise<{ value: unknown }> {
+  /** Ends once the handler has returned or must wait, and every step and send that it started has settled. */
+  async #callHandler(payload: Payload, data: unknown): Promise<{ value: unknown } | AttemptResult> {
     const { invocation, queue, lease } = this;
     const { signal } = this.#abort;
     if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
     const steps = new Steps(invocation.engine, queue, lease, signal);
+    const waits = (this.#waits = new Waits(invocation.engine, queue, lease, steps, this.#work));
     let succeeded = false;
     let cutShort = false;
     const start: AttemptAccess["start"] = (name, work) => {
+      // The next run will get this far again.
+      if (this.#isCutOff) return new Promise(() => {});
       if (!this.#ended || signal.aborted) {
         const running = work(steps);
         running.catch(() => (cutShort ||= signal.aborted));
@@ -232,12 +243,23 @@ class Attempt implements RunningAttempt {
     const readSignal = (): AbortSignal => ((heedsSignal = true), signal);
     const errors: unknown[] = [];
     let value: unknown;
+    let cutOff: AttemptResult | undefined;
     try {
-      value = await queue.handler(
-        createContext(invocation, queue, { lease, readSignal, start }, payload, data),
+      const context = createContext(
+        invocation,
+        queue,
+        { lease, readSignal, start, waits },
+        payload,
+        data,
       );
+      const handling = Promise.resolve(queue.handler(context));
+      cutOff = await Promise.race([
+        handling.then((returned) => void (value = returned)),
+        waits.cutOff,
+      ]);
+      this.#isCutOff = cutOff !== undefined;
       // A handler that watches its signal may have returned early, with its work half done.
-      if (heedsSignal && this.#shuttingDown) signal.throwIfAborted();
+      if (!cutOff && heedsSignal && this.#shuttingDown) signal.throwIfAborted();
     } catch (error) {
       errors.push(error);
       // If a step now hangs until the timeout, this error is still the cause to report.
@@ -252,6 +274,9 @@ class Attempt implements RunningAttempt {
     if (errors.length > 0) throw failures.length > 0 ? failures[0] : errors[0];
     // A handler may catch a step's own failure, but not an abort that kept the step from its work.
     if (cutShort) signal.throwIfAborted();
+    // Children that their queue had no capacity for are sent while the job waits.
+    if (cutOff ?? waits.unsent.length > 0)
+      return cutOff ?? { type: "waiting", names: waits.unsent };
     await steps.finishSends();
     succeeded = true;
     return { value };

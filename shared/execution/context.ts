@@ -1,12 +1,13 @@
 import { MAX } from "../base/limits.js";
 import { looseText, type Payload } from "../base/payload.js";
 import type { Invocation } from "../engine/engine.js";
-import type { JobContext } from "../model/definition.js";
+import type { JobContext, WaitOptions } from "../model/definition.js";
 import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { toJson } from "../records/values.js";
 import type { Lease } from "./lease.js";
 import type { Steps } from "./steps.js";
+import type { Waits } from "./waits.js";
 
 /**
  * A getter in an object literal would live in V8's old heap, and keep each job's garbage there
@@ -41,15 +42,16 @@ const SIGNAL: PropertyDescriptor = {
 export interface AttemptAccess {
   lease: Lease;
   readSignal: () => AbortSignal;
+  waits: Waits;
   /** Starts a step or a send, which the attempt then waits for. */
   start: <T>(name: string, work: (steps: Steps) => Promise<T>) => Promise<T>;
 }
 
 /** The `job` that a handler is given. */
 export function createContext(
-  { log }: Invocation,
+  { engine, log }: Invocation,
   queue: Queue,
-  { lease, readSignal, start }: AttemptAccess,
+  { lease, readSignal, start, waits }: AttemptAccess,
   payload: Payload,
   data: unknown,
 ): JobContext {
@@ -79,6 +81,13 @@ export function createContext(
         const [id = ""] = await steps.send(name, target, [{ ...options, data: item }]);
         return { id };
       }),
+    now: () => new Date(engine.clock.now()),
+    sleep: (name, time) => waits.sleep(name, time) as Promise<never>,
+    waitForEvent: (name: string, options?: WaitOptions) =>
+      waits.event(name, options) as Promise<never>,
+    run: (name, target, item, options) =>
+      waits.children(name, target, [{ ...options, data: item }], true) as Promise<never>,
+    runMany: (name, target, items) => waits.children(name, target, items) as Promise<never>,
     sendMany: (name, target, items) =>
       start(name, async (steps) => ({ ids: await steps.send(name, target, items) })),
   };

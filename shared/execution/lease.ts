@@ -55,8 +55,8 @@ export class Lease {
 
   /** Writes to the running job, and says whether it is still this holder's. */
   async update(event: LeaseUpdate): Promise<boolean> {
-    const { current } = await this.#write((job) =>
-      updateLease(job, this.holder, { ...event, progress: this.#progress }),
+    const { current } = await this.#write((job, now) =>
+      updateLease(job, this.holder, { ...event, progress: this.#progress }, now),
     );
     this.#check(current?.job);
     return isHeldBy(current?.job, this.holder);

@@ -25,6 +25,8 @@ export function reportOutcome(
   }
   const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
   if (after.lastResult === "released") return;
+  if (after.lastResult === "waiting")
+    return log.log(`${subject} waits for ${quote(after.waitingFor?.at(-1) ?? "its next run")}`);
   if (after.lastResult === "stopped")
     return log.log(`${subject} stopped by a shutdown, and will run again`);
   if (after.lastResult === "postponed") return log.log(`${subject} postponed for ${wait}`);

@@ -12,19 +12,55 @@ import type { Job } from "../model/job.js";
 import { requireQueue } from "../records/queues.js";
 import { readJobs } from "../records/rows.js";
 
+/** An item as it is kept until it has been sent. */
+export interface StoredItem {
+  bodyBase64: string;
+  contentType: string;
+  options: { key?: string; orderKey?: string; tenant?: string };
+}
+
 interface List {
   queue: string;
-  items: {
-    bodyBase64: string;
-    contentType: string;
-    options: { key?: string; orderKey?: string; tenant?: string };
-  }[];
+  items: StoredItem[];
+}
+
+export function storedItem({ payload: { bytes, contentType }, options }: JobRequest): StoredItem {
+  return { bodyBase64: Base64.fromUint8Array(bytes), contentType, options: options as object };
+}
+
+/** An item without a key gets one from its sender's step, so that a repeat makes no second job. */
+export function requestFrom(
+  item: StoredItem,
+  sender: Job,
+  step: string,
+  position: number,
+): JobRequest {
+  const { bodyBase64, contentType, options } = item;
+  return {
+    payload: { bytes: Base64.toUint8Array(bodyBase64), contentType },
+    options,
+    ownKey:
+      options.key === undefined ? ownKeys.step(sender.incarnation, step, position) : undefined,
+  };
+}
+
+/** The id that an item's job has in a queue. */
+export function idIn(
+  queue: string,
+  { options }: StoredItem,
+  sender: Job,
+  step: string,
+  position: number,
+): string {
+  const own = options.key === undefined;
+  const key = options.key ?? ownKeys.step(sender.incarnation, step, position);
+  return keyedId(queue, key, options, { own });
 }
 
 /** The queue was full, and took none of the list. */
 export class UnsentList extends Refusal {}
 
-function nameOf(target: QueueTarget<unknown> | undefined): string | undefined {
+export function nameOf(target: QueueTarget<unknown> | undefined): string | undefined {
   return typeof target === "string" ? target : target?.name;
 }
 
@@ -41,47 +77,48 @@ function throwPermanent(step: string, results: unknown[]): void {
   if (refusal) throw new PermanentRefusal(refusal.code, failure(step, position, refusal));
 }
 
-/**
- * Takes the items as they are now. Returns a function, safe to repeat, that checks them against
- * the queue and gives the list as text.
- */
-export function checkList(
-  engine: Engine,
+/** Takes the items as they are now. Each gives its request, or why it cannot be sent. */
+export function parseList(
   step: string,
   target: QueueTarget<unknown>,
   items: SendItem[],
-): () => Promise<string> {
-  const name = nameOf(target);
-  if (typeof name !== "string" || !Array.isArray(items)) {
+): { queue: string; requests: (JobRequest | Refusal)[] } {
+  const queue = nameOf(target);
+  if (typeof queue !== "string" || !Array.isArray(items)) {
     const message = `The step ${quote(step)} needs a queue, and its items in an array.`;
     throw new PermanentRefusal("invalid_request", message);
   }
-  const parsed = items.map((item) => {
+  const requests = Array.from(items, (item) => {
     try {
       return requestOf({ ...item });
     } catch (error) {
       return error as Refusal;
     }
   });
-  throwPermanent(step, parsed);
-  const jobRequests = parsed as JobRequest[];
-  const bytes = jobRequests.reduce((sum, { payload }) => sum + payload.bytes.length, 0);
+  const bytes = requests.reduce(
+    (sum, item) => sum + ("payload" in item ? item.payload.bytes.length : 0),
+    0,
+  );
   if (items.length > MAX.batchJobs || bytes > MAX.sendListBytes) {
     const limits = `${MAX.batchJobs} jobs and ${MAX.sendListBytes} bytes`;
     throw new PermanentRefusal("too_large", `The step ${quote(step)} may send ${limits} at most.`);
   }
+  return { queue, requests };
+}
+
+/** Returns a function, safe to repeat, that checks the items against the queue and gives the list as text. */
+export function checkList(
+  engine: Engine,
+  step: string,
+  target: QueueTarget<unknown>,
+  items: SendItem[],
+): () => Promise<string> {
+  const { queue, requests } = parseList(step, target, items);
+  throwPermanent(step, requests);
+  const jobRequests = requests as JobRequest[];
   return async () => {
-    throwPermanent(step, await checkBatch(engine, await requireQueue(engine, name), jobRequests));
-    const list: List = {
-      queue: name,
-      items: jobRequests.map(({ payload: { bytes, contentType }, options }) => {
-        return {
-          bodyBase64: Base64.fromUint8Array(bytes),
-          contentType,
-          options: options as object,
-        };
-      }),
-    };
+    throwPermanent(step, await checkBatch(engine, await requireQueue(engine, queue), jobRequests));
+    const list: List = { queue, items: jobRequests.map(storedItem) };
     return JSON.stringify(list);
   };
 }
@@ -95,22 +132,13 @@ export async function sendList(
   target: QueueTarget<unknown>,
 ): Promise<string[]> {
   const { queue, items } = JSON.parse(text) as List;
-  const jobRequests = items.map(({ bodyBase64, contentType, options }, i): JobRequest => ({
-    payload: { bytes: Base64.toUint8Array(bodyBase64), contentType },
-    options,
-    ownKey: options.key === undefined ? ownKeys.step(parent.incarnation, step, i) : undefined,
-  }));
+  const jobRequests = items.map((item, i) => requestFrom(item, parent, step, i));
   // After a rename the handler names the new queue. It gets the items that the old one lacks.
   const old = await orRefusal(() => requireQueue(engine, queue)).then((found) =>
     found instanceof Refusal ? undefined : found,
   );
   const name = old && old.kind !== "retired" ? queue : nameOf(target) || queue;
-  const ids = jobRequests.map(({ ownKey }, i) => {
-    const { key, orderKey, tenant } = items[i]?.options ?? {};
-    return name === queue
-      ? ""
-      : keyedId(queue, ownKey ?? key ?? "", { orderKey, tenant }, { own: !!ownKey });
-  });
+  const ids = items.map((item, i) => (name === queue ? "" : idIn(queue, item, parent, step, i)));
   const kept = old && name !== queue ? await readJobs(engine, old, ids) : [];
   const sent = new Set(kept.map(({ job }) => job.id));
   const positions = [...ids.keys()].filter((i) => !sent.has(ids[i] as string));

@@ -1,22 +1,7 @@
 /** The steps and sends that a handler has started. Its attempt lasts until they have settled. */
 import { sleep, type Clock } from "../base/clock.js";
 import { watchRejections } from "../base/scope.js";
-
-/** A promise that knows whether anything has waited for it. `await` calls `then` on a subclass. */
-class WatchedPromise<T> extends Promise<T> {
-  static override readonly [Symbol.species] = Promise;
-  awaited = false;
-  /** Watches a promise that is chained to this one, and so inherits its failure. */
-  watch: <Next>(next: Promise<Next>) => Promise<Next> = (next) => next;
-
-  override then<A = T, B = never>(
-    onValue?: ((value: T) => A | PromiseLike<A>) | null,
-    onError?: ((reason: unknown) => B | PromiseLike<B>) | null,
-  ): Promise<A | B> {
-    this.awaited = true;
-    return this.watch(super.then(onValue, onError));
-  }
-}
+import { WatchedPromise } from "./watched-promise.js";
 
 interface Failure {
   error: unknown;
@@ -41,7 +26,7 @@ export class StartedWork {
     const settled = work.then(forget, forget);
     this.#pending.set(settled, name);
     this.#started++;
-    return this.#watch(work);
+    return this.watch(work);
   }
 
   /** Waits for all the work, and for any that its end starts in turn. */
@@ -74,11 +59,12 @@ export class StartedWork {
     return true;
   }
 
-  #watch<T>(work: Promise<T>): Promise<T> {
+  /** As `add`, for a promise that the attempt need not wait for. */
+  watch<T>(work: Promise<T>): WatchedPromise<T> {
     const promise = new WatchedPromise<T>((resolve, reject) => void work.then(resolve, reject));
-    promise.watch = (next) => this.#watch(next);
-    // This handler does not count as waiting. It keeps the failure from ending the process.
-    void Promise.prototype.then.call(promise, undefined, (error: unknown) => {
+    promise.watch = (next) => this.watch(next);
+    // This keeps the failure from ending the process.
+    void promise.observe(undefined, (error: unknown) => {
       this.#failures.push({ error, promise });
       watchRejections();
     });

@@ -1,6 +1,7 @@
 /** Steps: work whose value is stored, so that later attempts skip it. */
 import { PermanentError } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
+import { runInStep } from "../base/scope.js";
 import { quote, toBytes } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { QueueTarget, SendItem } from "../model/definition.js";
@@ -15,6 +16,10 @@ import { checkList, sendList, UnsentList } from "./send-list.js";
 
 /** The steps of one attempt. */
 export class Steps {
+  /** How many steps and waits this run has begun, stored ones included. */
+  begun = 0;
+  /** The reads of stored steps that are under way. */
+  readonly replays = new Set<Promise<unknown>>();
   readonly #used = new Set<string>();
   /** How many more bytes of values and send lists fit in the job's row. */
   #inlineRoom: number;
@@ -27,8 +32,11 @@ export class Steps {
     private readonly lease: Lease,
     private readonly signal: AbortSignal,
   ) {
-    const { steps, sends = [] } = lease.job;
-    const stored = [...steps.map(({ value }) => value), ...sends.map(({ list }) => list)];
+    const { steps, sends = [], waits = [] } = lease.job;
+    const stored = [
+      ...steps.map(({ value }) => value),
+      ...[...sends, ...waits.map(({ unsent }) => unsent)].map((send) => send?.list),
+    ];
     this.#count = steps.length;
     this.#inlineRoom = stored.reduce((room, value) => room - inlineBytes(value), INLINE_BYTES);
   }
@@ -40,19 +48,22 @@ export class Steps {
   }
 
   async run(name: string, work: () => unknown): Promise<unknown> {
-    const { engine, lease } = this;
-    this.#useName(name);
+    const { lease } = this;
+    this.useName(name);
     if (typeof work !== "function") {
       throw new PermanentError(`The step ${quote(name)} needs a function to call, not its value.`);
     }
     this.signal.throwIfAborted();
-    const { value, encoding } =
-      lease.job.steps.find((stored) => stored.name === name) ?? (await this.#add(name, work));
+    const stored = lease.job.steps.find((step) => step.name === name);
     // The first attempt also gets the stored value, so all attempts see the same.
-    return decodeValue(name, {
-      text: await this.#persist(() => loadText(engine, value)),
-      encoding,
-    });
+    if (!stored) return this.valueOf(await this.#add(name, work));
+    const replay = this.valueOf(stored);
+    this.replays.add(replay);
+    return replay.finally(() => this.replays.delete(replay));
+  }
+
+  async valueOf({ name, value, encoding }: Step): Promise<unknown> {
+    return decodeValue(name, { text: await this.persist(() => loadText(this.engine, value)), encoding });
   }
 
   /**
@@ -64,16 +75,16 @@ export class Steps {
     const send = async (): Promise<string[]> => {
       const earlier = lease.job.sends?.find((stored) => stored.name === name)?.list;
       const check = earlier ? undefined : checkList(engine, name, target, items);
-      const text = (await this.#persist(check ?? (() => loadText(engine, earlier)))) as string;
-      const list = (earlier ?? (await this.#store(text))) as StoredJson;
-      if (!earlier) await this.#note(name, { send: { name, list } });
+      const text = (await this.persist(check ?? (() => loadText(engine, earlier)))) as string;
+      const list = (earlier ?? (await this.store(text))) as StoredJson;
+      if (!earlier) await this.note(name, { send: { name, list } });
       try {
-        const ids = await this.#persist(() => sendList(engine, lease.job, name, text, target));
+        const ids = await this.persist(() => sendList(engine, lease.job, name, text, target));
         this.#inlineRoom += inlineBytes(list);
         return ids;
       } catch (error) {
         // With none of it sent, the handler is free to send something else, or nothing.
-        if (!earlier && error instanceof UnsentList) await this.#note(name, { unsend: name });
+        if (!earlier && error instanceof UnsentList) await this.note(name, { unsend: name });
         throw error;
       }
     };
@@ -85,7 +96,7 @@ export class Steps {
     for (const { name } of this.lease.job.sends ?? []) await this.send(name, "", []);
   }
 
-  #useName(name: string): void {
+  useName(name: string): void {
     if (typeof name !== "string" || name === "" || name.length > MAX.stepNameCharacters) {
       const given = typeof name === "string" ? quote(name) : `a ${typeof name}`;
       throw new PermanentError(
@@ -95,15 +106,21 @@ export class Steps {
     if (this.#used.has(name))
       throw new PermanentError(`The step name ${quote(name)} is used twice.`);
     this.#used.add(name);
+    this.begun++;
   }
 
-  async #add(name: string, work: () => unknown): Promise<Step> {
+  /** Counts a step that is not stored yet against the job's limit. */
+  addOne(): void {
     if (this.#count >= MAX.steps)
       throw new PermanentError(`A job may have ${MAX.steps} steps at most.`);
     this.#count++;
+  }
+
+  async #add(name: string, work: () => unknown): Promise<Step> {
+    this.addOne();
     let returned: unknown;
     try {
-      returned = await work();
+      returned = await runInStep(this, work);
     } catch (error) {
       // A step that failed has not run once yet, so the handler may try it again.
       this.#count--;
@@ -111,28 +128,28 @@ export class Steps {
       throw error;
     }
     const { text, encoding } = encodeValue(returned);
-    const value = await this.#store(text);
+    const value = await this.store(text);
     const step = { name, at: this.engine.clock.now(), value, encoding };
-    await this.#note(name, { step });
+    await this.note(name, { step });
     return step;
   }
 
-  async #store(text: string | undefined): Promise<StoredJson | undefined> {
+  async store(text: string | undefined): Promise<StoredJson | undefined> {
     if (!this.#stores) return text;
     const { engine, queue, lease } = this;
     const room = this.#inlineRoom;
     const bytes = inlineBytes(text);
     if (bytes <= room) this.#inlineRoom -= bytes;
-    return this.#persist(() => storeJson(engine, queue, lease.job.id, text, room));
+    return this.persist(() => storeJson(engine, queue, lease.job.id, text, room));
   }
 
-  async #note(name: string, event: LeaseUpdate): Promise<void> {
-    if (!this.#stores || (await this.#persist(() => this.lease.update(event)))) return;
+  async note(name: string, event: LeaseUpdate): Promise<void> {
+    if (!this.#stores || (await this.persist(() => this.lease.update(event)))) return;
     this.signal.throwIfAborted();
     throw new Error(`The step ${quote(name)} ended after its attempt did.`);
   }
 
-  #persist<T>(work: () => Promise<T>): Promise<T> {
+  persist<T>(work: () => Promise<T>): Promise<T> {
     return persistUntilAborted(this.engine, this.signal, work);
   }
 }

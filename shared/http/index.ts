@@ -4,6 +4,7 @@ import { consumerRoutes } from "./consumers.js";
 import { hookRoute } from "./hooks.js";
 import { manageJobRoutes } from "./manage-jobs.js";
 import { manageQueueRoutes } from "./manage-queues.js";
+import { manageScheduleRoutes } from "./manage-schedules.js";
 import { monitoringRoutes } from "./monitoring.js";
 import { producerRoutes } from "./producers.js";
 import { healthRoute, openApiRoute } from "./public.js";
@@ -26,7 +27,13 @@ export function serverFor(
   const routes: Record<Role, Route[]> = {
     producers: producerRoutes,
     consumers: consumerRoutes,
-    operators: [...manageQueueRoutes, rotateSecretRoute, ...manageJobRoutes, ...monitoringRoutes],
+    operators: [
+      ...manageQueueRoutes,
+      rotateSecretRoute,
+      ...manageJobRoutes,
+      ...manageScheduleRoutes,
+      ...monitoringRoutes,
+    ],
     hooks: [hookRoute(hooks)],
     public: [healthRoute, openApiRoute(described), uiRoute],
   };

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { Refusal } from "../base/errors.js";
 import { Label } from "../enqueue/new-job.js";
 import { JOB_STATES, payloadSize } from "../model/job.js";
-import { findByKey, listJobs, requireJob } from "../operations/lookup.js";
+import { findByKey, listChildren, listJobs, requireJob } from "../operations/lookup.js";
 import {
   CancelSelection,
   DeadSelection,
@@ -18,7 +18,7 @@ import { withDetail } from "../records/job-status.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
 import { loadPayload, MissingBlobError } from "../records/values.js";
-import { groupRoutes, submitJob } from "./producers.js";
+import { groupRoutes, postEvent, submitJob } from "./producers.js";
 import { json, shownJob } from "./replies.js";
 import { numberParameter } from "./request.js";
 import { route, type Route } from "./route.js";
@@ -61,7 +61,7 @@ export const manageJobRoutes: Route[] = [
         if (!label) return json(200, await listJobs(engine, queue, query));
         throw new Refusal("invalid_request", `${label} filters no list. Give the job's key too.`);
       }
-      const job = await findByKey(engine, queue, query.key, query);
+      const job = (await findByKey(engine, queue, query.key, query))?.job;
       return json(200, { jobs: job ? [withDetail(await shownJob(call, queue, job), job)] : [] });
     },
   }),
@@ -122,7 +122,30 @@ export const manageJobRoutes: Route[] = [
       );
     },
   }),
-  ...[submitJob, ...groupRoutes].map((shared) => ({ ...shared, path: `/manage${shared.path}` })),
+  route({
+    method: "GET",
+    path: "/manage/queues/:queue/jobs/:id/children",
+    summary: "List the children of one of a job's waits",
+    query: z.object({
+      name: z.string().describe("The name that the handler gave the wait"),
+      state: z.enum(["unfinished", "done", "dead", "cancelled", "refused"]).optional(),
+      limit: numberParameter(z.int().min(1).max(1000)).default(50),
+      cursor: numberParameter(z.int().min(0)).optional(),
+    }),
+    replies: { 200: ["A page of children, by position", "ChildPage"] },
+    async handle({ engine, param, query }) {
+      const { job } = await requireJob(
+        engine,
+        await requireQueue(engine, param("queue")),
+        param("id"),
+      );
+      return json(200, await listChildren(engine, job, query));
+    },
+  }),
+  ...[submitJob, postEvent, ...groupRoutes].map((shared) => ({
+    ...shared,
+    path: `/manage${shared.path}`,
+  })),
   bulk("redrive", "Run dead letters again, with fresh attempts", DeadSelection),
   bulk("discard", "Delete dead letters", DeadSelection),
   bulk("cancel", "Cancel unfinished jobs", CancelSelection),

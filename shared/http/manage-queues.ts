@@ -1,7 +1,6 @@
-/** The operator's routes for queues, shared limits, topics and schedules. */
+/** The operator's routes for queues, shared limits and topics. */
 import { z } from "zod";
 import { bind, listTopics, unbind } from "../enqueue/bindings.js";
-import { listSchedules } from "../features/schedules.js";
 import type { Precondition } from "../model/etags.js";
 import { Patterns } from "../model/patterns.js";
 import { settingsOf } from "../model/queue.js";
@@ -153,13 +152,6 @@ export const manageQueueRoutes: Route[] = [
       await unbind(engine, topic, queue, preconditionOf(request));
       return json(200, { topic, queue, patterns: [] });
     },
-  }),
-  route({
-    method: "GET",
-    path: "/manage/schedules",
-    summary: "List the schedules, with their last and next ticks",
-    replies: { 200: ["The schedules", "Schedules"] },
-    handle: async ({ engine }) => json(200, { schedules: await listSchedules(engine) }),
   }),
   route({
     method: "POST",

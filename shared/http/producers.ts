@@ -1,9 +1,11 @@
 /** A producer's key submits jobs and follows them. It reads no payload and changes no setting. */
 import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { strictText } from "../base/payload.js";
 import { inSlices } from "../base/slices.js";
 import { all, chunks } from "../base/tasks.js";
 import { route as matchingQueues } from "../enqueue/bindings.js";
+import { sendEvent } from "../enqueue/events.js";
 import { Label, Priority, type JobRequest } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
 import { outcomesOf, submit, submitBatch } from "../enqueue/submit.js";
@@ -27,7 +29,13 @@ import {
   type JobParameters,
 } from "./job-requests.js";
 import { json, shownJob, shownSubmits } from "./replies.js";
-import { BooleanParameter, idempotencyKey, numberParameter, preferredWait } from "./request.js";
+import {
+  BooleanParameter,
+  idempotencyKey,
+  numberParameter,
+  preferredWait,
+  readPayload,
+} from "./request.js";
 import { route, type Call, type Route } from "./route.js";
 
 /** A `+` that was left unescaped in an offset arrives as a space. */
@@ -152,6 +160,29 @@ const cancel = route({
   },
 });
 
+export const postEvent = route({
+  method: "POST",
+  path: "/queues/:queue/jobs/:id/events/:name",
+  summary: "Send a job an event",
+  body: "The event's data as JSON, or nothing",
+  replies: { 202: ["The event is stored", "EventReply"] },
+  async handle(call) {
+    const { engine, param } = call;
+    const queue = await requireQueue(engine, param("queue"));
+    const data = strictText(await readPayload(call)).trim() || undefined;
+    return json(
+      202,
+      await sendEvent(
+        engine,
+        queue,
+        await requireJob(engine, queue, param("id")),
+        param("name"),
+        data,
+      ),
+    );
+  },
+});
+
 const getGroup = route({
   method: "GET",
   path: "/queues/:queue/groups",
@@ -253,6 +284,7 @@ export const producerRoutes: Route[] = [
   ...withHandshakes(postBatch, queueExists),
   getJob,
   cancel,
+  postEvent,
   ...groupRoutes,
   ...withHandshakes(publishToTopic, topicExists),
 ];

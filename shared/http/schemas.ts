@@ -20,6 +20,9 @@ export const SCHEMAS = {
   Declared: Api.DeclareReply,
   Queue: Api.QueueStatus,
   Queues: z.object({ queues: z.array(Api.QueueStatus) }),
+  EventReply: Api.EventReply,
+  ChildPage: Api.ChildPage,
+  Schedule: Api.ScheduleStatus,
   Tenants: Api.Tenants,
   Limit: Api.LimitStatus,
   Limits: z.object({ limits: z.array(Api.LimitStatus) }),
@@ -30,7 +33,7 @@ export const SCHEMAS = {
   MoveReply: Api.MoveReply,
   ErrorGroups: Api.ErrorGroups,
   Topics: z.object({ topics: z.array(Api.TopicStatus) }),
-  Schedules: z.object({ schedules: z.array(Api.ScheduleStatus) }),
+  Schedules: z.object({ schedules: z.array(Api.ScheduleStatus), cursor: z.string().optional() }),
   Sweep: z.object({
     interrupted: count,
     woken: count,

@@ -2,6 +2,8 @@
 export type * from "../model/api.js";
 export { PermanentError, Refusal, RetryAfter } from "../base/errors.js";
 export type { SendItem, SendManyResult, SendOptions } from "../model/definition.js";
+export { ChildFailed } from "../model/child-failed.js";
+export type { JobRef, WaitOptions } from "../model/definition.js";
 export { defineLimit } from "../app/define-limit.js";
 export type { SharedLimit } from "../model/limiter.js";
 export { defineQueue } from "../app/define-queue.js";

@@ -2,8 +2,10 @@
 import { stringify } from "safe-stable-stringify";
 import type { z } from "zod";
 import { bindQueues } from "../app/define-queue.js";
+import { queueCalls } from "../app/queue-calls.js";
 import { send } from "../app/send.js";
 import { checked } from "../base/errors.js";
+import { MAX } from "../base/limits.js";
 import { createManualClock } from "../base/manual-clock.js";
 import { createEngine, jobTopic } from "../engine/engine.js";
 import { requestOf } from "../enqueue/new-job.js";
@@ -41,7 +43,7 @@ type Selection = z.input<typeof DeadSelection>;
 type TestJob<Result> = JobDetail & JobStatus<Result>;
 
 interface Patience {
-  /** Throws if this much time on the app's clock is not enough. Default: 7 days. */
+  /** Throws if this much time on the app's clock is not enough. Default: 7 days, beyond any sleep or timeout. */
   withinSeconds?: number;
 }
 
@@ -62,7 +64,7 @@ export interface TestApp {
     id: string,
     options?: Patience,
   ): Promise<TestJob<Result>>;
-  /** Runs until every job has ended, is paused, or is blocked by a dead one. */
+  /** Runs until every job has ended, is paused, is blocked by a dead one, or waits for an event with no timeout. */
   drain(options?: Patience): Promise<void>;
   /** Runs what falls due in this time. With `hurry`, time does not wait for running handlers. */
   advance(seconds: number, options?: { hurry?: boolean }): Promise<void>;
@@ -98,14 +100,28 @@ const HOST: HostSettings = {
   development: true,
 };
 
-/** Also points each definition's `send` and `sendMany` at the new app. */
+/** Also points each definition's methods at the new app. */
 export function createTestApp({ now = new Date(), ...options }: TestAppOptions): TestApp {
   const start = new Date(now).getTime();
   if (Number.isNaN(start)) throw new RangeError(`now: "${String(now)}" is not a time.`);
   const clock = createManualClock(start);
   const store = createMemoryStore({ now: () => clock.now() });
   const engine = createEngine({ app: defineApp(options, HOST), host: HOST, store, clock });
-  bindQueues(engine);
+  bindQueues(engine, (_, name) => {
+    const calls = queueCalls(engine, name);
+    // Time passes only when it is driven. A handler that waits for a job is inside such a drive already.
+    const wait: typeof calls.wait = async (job, options) => {
+      if (host.isDriving) return calls.wait(job, options);
+      const id = (await calls.get(job))?.id;
+      if (id && options?.timeoutSeconds === undefined) await app.wait(name, id);
+      const waiting = calls.wait(job, options);
+      let isOver = false;
+      void waiting.catch(() => {}).then(() => (isOver = true));
+      await driveUntil(() => isOver, { withinSeconds: MAX.seconds });
+      return waiting;
+    };
+    return { ...calls, wait };
+  });
   const logs: string[] = [];
   const write = (...values: unknown[]): void => void logs.push(values.map(show).join(" "));
   const log = { log: write, warn: write };
@@ -116,14 +132,17 @@ export function createTestApp({ now = new Date(), ...options }: TestAppOptions):
   const queueOf = (target: Target): Promise<Queue> => requireQueue(engine, nameOf(target));
   const activeQueues = (): string[] =>
     [...host.runnable].flatMap(([name, ids]) => (ids.size > 0 && !paused.has(name) ? name : []));
-  const isDrained = (): boolean => host.running.size === 0 && activeQueues().length === 0;
+  const isDrained = (): boolean =>
+    host.running.size + host.owing.size === 0 && activeQueues().length === 0;
 
-  async function driveUntil(
-    isDone: () => boolean,
-    { withinSeconds = WEEK_SECONDS }: Patience = {},
-  ): Promise<void> {
-    const until = clock.now() + checked(Seconds, withinSeconds) * 1000;
-    if (await host.drive({ until, isDone })) return;
+  async function driveUntil(isDone: () => boolean, patience: Patience = {}): Promise<void> {
+    const { withinSeconds = WEEK_SECONDS } = patience;
+    const withinMs = checked(Seconds, withinSeconds) * 1000;
+    for (let until = clock.now() + withinMs; until > clock.now() || withinMs === 0;) {
+      if (await host.drive({ until, isDone })) return;
+      if (patience.withinSeconds !== undefined) break;
+      until = host.lastWaitEnd + withinMs;
+    }
     throw new Error(
       `Jobs of "${activeQueues().join('", "')}" are unfinished after ${withinSeconds} s. ` +
         "Raise withinSeconds, or use advance() for work that never ends.",
@@ -163,9 +182,12 @@ export function createTestApp({ now = new Date(), ...options }: TestAppOptions):
       await driveUntil(() => hasEnded(job) || isDrained(), patience).finally(unlisten);
       const found = await view<never>(queue, job);
       if (hasEnded(job)) return found;
-      const cause = found.blockedBy
-        ? `the dead job ${found.blockedBy} blocks its order key`
-        : `the queue "${queue.name}" is paused`;
+      const { blockedBy, waitingFor } = found;
+      const cause = blockedBy
+        ? `the dead job ${blockedBy} blocks its order key`
+        : waitingFor && !paused.has(queue.name)
+          ? `it waits for the ${waitingFor.type} "${waitingFor.name}"`
+          : `the queue "${queue.name}" is paused`;
       throw new Error(`The job ${id} cannot run: ${cause}.`);
     },
     drain: (patience) => driveUntil(isDrained, patience),

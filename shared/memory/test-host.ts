@@ -7,7 +7,7 @@ import { toBytes } from "../base/text.js";
 import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
 import { hasEnded, isRunnable } from "../model/job.js";
-import { cronOf, nextTick } from "../model/schedule.js";
+import { NEVER, sweepTimeOf } from "../model/waits.js";
 import { wakeQueueName } from "../notify/wake.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import type { MemoryStore } from "../storage/memory.js";
@@ -28,6 +28,11 @@ export class TestHost {
   /** The ids of the jobs that wait only for their time or their queue's limits, by queue. */
   readonly runnable = new Map<string, Set<string>>();
   readonly running = new Set<string>();
+  /** The ids of the jobs that owe work to a parent or to children. */
+  readonly owing = new Set<string>();
+  /** The end of the latest sleep or timeout that any job has begun. */
+  lastWaitEnd = 0;
+  isDriving = false;
   readonly #sweeps = new Set<number>();
   readonly #failures: unknown[] = [];
   readonly #watchers = new Set<() => void>();
@@ -57,10 +62,13 @@ export class TestHost {
     await this.engine.app.checked;
     // Moves the clock to the end, and keeps every timer up to then in order.
     const cancel = clock.after(until - clock.now(), () => {});
+    this.isDriving = true;
     try {
       for (;;) {
         await settle();
         if (this.#failures.length > 0) throw this.#failures.shift();
+        if (this.engine.ticks.nextAt < NEVER)
+          this.#sweepAfter(this.engine.ticks.nextAt - MINUTE_MS);
         const at = clock.nextTimerAt() ?? Infinity;
         if (at > clock.now()) {
           if (isDone?.()) return true;
@@ -72,6 +80,7 @@ export class TestHost {
         clock.fireNext();
       }
     } finally {
+      this.isDriving = false;
       cancel();
     }
   }
@@ -112,11 +121,16 @@ export class TestHost {
     const id = (after ?? before)?.id ?? "";
     const runnable = this.runnable.get(queue.name) ?? new Set();
     this.runnable.set(queue.name, runnable);
-    runnable[isRunnable(after) ? "add" : "delete"](id);
+    const sweepAt = after && sweepTimeOf(after);
+    runnable[isRunnable(after) || sweepAt ? "add" : "delete"](id);
+    this.owing[after?.owedSince ? "add" : "delete"](id);
     this.running[after?.state === "running" ? "add" : "delete"](id);
 
     const now = this.clock.now();
     this.#sweepAfter(now);
+    if (sweepAt) this.#sweepAfter(sweepAt);
+    if (sweepAt && after.waits?.some(({ type }) => type !== "jobs"))
+      this.lastWaitEnd = Math.max(this.lastWaitEnd, after.runAt);
     if (after?.expiresAt !== undefined) this.#sweepAfter(after.expiresAt);
     if (after && hasEnded(after)) this.#sweepAfter(now + queue.retentionSeconds * 1000);
     this.#notify();
@@ -135,9 +149,5 @@ export class TestHost {
 
   async #sweep(): Promise<void> {
     await sweep(this.engine, this.log);
-    for (const schedule of this.engine.app.schedules) {
-      const tick = nextTick(cronOf(schedule), this.clock.now());
-      if (tick !== undefined) this.#sweepAfter(tick - MINUTE_MS);
-    }
   }
 }

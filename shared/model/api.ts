@@ -64,6 +64,46 @@ export interface JobOptions {
   debounce?: Debounce;
 }
 
+export type JobAddress = z.infer<typeof JobAddress>;
+export const JobAddress = object({ queue: text, id: text });
+
+export type WaitType = z.infer<typeof WaitType>;
+export const WaitType = z.enum(["sleep", "event", "jobs"]);
+
+/** How a child of `job.runMany` ended. A `refused` one was never stored, and has no `id`. */
+export interface ChildOutcome<Result = unknown> {
+  state: "done" | "dead" | "cancelled" | "refused";
+  id?: string;
+  result?: Result;
+  resultOmitted?: string;
+  error?: string;
+}
+
+/** The children of one `job.run` or `job.runMany`. */
+export type Children = z.infer<typeof Children>;
+export const Children = object({
+  name: text,
+  counts: object({ unfinished: count, done: count, dead: count, cancelled: count, refused: count }),
+});
+
+export type ChildPage = z.infer<typeof ChildPage>;
+export const ChildPage = object({
+  jobs: z.array(
+    object({
+      position: count,
+      state: Children.shape.counts.keyof(),
+      queue: text,
+      /** Missing for a child that was refused. */
+      id: text.optional(),
+      error: text.optional(),
+    }),
+  ),
+  cursor: text.optional(),
+});
+
+export type EventReply = z.infer<typeof EventReply>;
+export const EventReply = object({ duplicate: z.boolean() });
+
 export type JobError = z.infer<typeof JobError>;
 export const JobError = object({
   attempt: count,
@@ -96,6 +136,12 @@ export const JobStatus = object({
   priority: Priority,
   tenant: text.optional(),
   debounceKey: text.optional(),
+  /** What a `queued` job waits for. `runAt` is then the end of its sleep or its timeout, if it has one. */
+  waitingFor: object({ type: WaitType, name: text }).optional(),
+  parent: JobAddress.optional(),
+  /** Set on a child that is not done, if its parent no longer waits for it. */
+  parentWentOn: z.boolean().optional(),
+  children: z.array(Children).optional(),
   progress: z.unknown().optional(),
   result: z.unknown().optional(),
   /** Why a done job has no `result`: what its handler returned could not be stored as JSON. */
@@ -114,8 +160,18 @@ export const JobDetail = object({
   headers: headers.optional(),
   /** A step whose value is kept in a blob shows `valueBytes` instead. */
   steps: z.array(
-    object({ name: text, at: time, value: z.unknown().optional(), valueBytes: count.optional() }),
+    object({
+      name: text,
+      at: time,
+      value: z.unknown().optional(),
+      valueBytes: count.optional(),
+      /** Set on a wait that has ended. */
+      wait: WaitType.optional(),
+      timedOut: z.boolean().optional(),
+    }),
   ),
+  /** `data` is left out if it is kept in a blob. */
+  events: z.array(object({ name: text, at: time, data: z.unknown().optional() })).optional(),
 });
 
 export interface SubmitReply<Result = unknown> extends z.infer<typeof SubmitReply> {
@@ -322,6 +378,11 @@ export const ScheduleStatus = object({
   cron: text,
   timeZone: text,
   queue: text,
+  /** False for one that was made at run time. */
+  inCode: z.boolean(),
+  skipIfUnfinished: z.boolean().optional(),
+  /** The job of `lastTickAt`, while it is kept. */
+  lastJob: object({ id: text, state: JobState }).optional(),
   lastTickAt: time.optional(),
   nextTickAt: time.optional(),
 });

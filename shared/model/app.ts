@@ -8,7 +8,7 @@ import type { QueueDefinition } from "./definition.js";
 import type { HostSettings } from "./host.js";
 import type { SharedLimit } from "./limiter.js";
 import { Patterns } from "./patterns.js";
-import { cronOf, nextTick, payloadOfSchedule, type Schedule } from "./schedule.js";
+import { checkTiming, payloadOfSchedule, ScheduleOptions, type Schedule } from "./schedule.js";
 import { PlainName, QueueName, SharedLimit as LimitOptions } from "./settings.js";
 
 export interface Topic {
@@ -71,15 +71,7 @@ const Options = z.strictObject({
     )
     .default([]),
   schedules: z
-    .array(
-      z.strictObject({
-        name: PlainName,
-        cron: z.string(),
-        timeZone: z.string().optional(),
-        queue: QueueReference,
-        data: z.unknown().optional(),
-      }),
-    )
+    .array(ScheduleOptions.extend({ name: PlainName, queue: QueueReference }))
     .default([]),
 });
 
@@ -172,11 +164,8 @@ function checkSchedule(app: App, schedule: Schedule): void {
   const subject = `The schedule "${schedule.name}"`;
   requireDefined(app, schedule.queue, subject);
   try {
-    new Intl.DateTimeFormat("en", { timeZone: schedule.timeZone });
+    checkTiming(schedule);
     payloadOfSchedule(schedule);
-    const cron = cronOf(schedule);
-    if (cron.getOnce()) throw new Error("Its cron is a date. Submit one job with runAt instead.");
-    if (nextTick(cron, 0) === undefined) throw new Error("Its cron never ticks.");
   } catch (error) {
     throw wrongApp(`${subject} is wrongly defined. ${(error as Error).message}`);
   }

@@ -1,7 +1,19 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Stored } from "../base/value-types.js";
-import type { BatchReply, JobOptions, JobStatus, Limits, Priority, Rate } from "./api.js";
+import type {
+  BatchReply,
+  ChildOutcome,
+  EventReply,
+  JobOptions,
+  JobState,
+  JobStatus,
+  Limits,
+  Priority,
+  Rate,
+  ScheduleStatus,
+} from "./api.js";
 import type { SharedLimit } from "./limiter.js";
+import type { Schedule } from "./schedule.js";
 
 export interface SendOptions extends JobOptions {
   /** With it, a string is sent as it is rather than as JSON. */
@@ -59,14 +71,51 @@ export interface JobContext<Data = unknown> {
     queue: QueueTarget<Input>,
     items: SendItem<NoInfer<Input>>[],
   ) => Promise<{ ids: string[] }>;
+  /** The engine's time, which in a test app is that of its clock. */
+  readonly now: () => Date;
+  /**
+   * Resolves once the time has passed. As with every wait, the job is suspended meanwhile, and the
+   * handler then runs again from the top. So put whatever must not be repeated in a step.
+   */
+  readonly sleep: (name: string, secondsOrTime: number | Date) => Promise<void>;
+  /** Resolves with the event's data, or with `undefined` at the timeout. */
+  readonly waitForEvent: {
+    <Data = unknown>(
+      name: string,
+      options?: WaitOptions<Data> & { timeoutSeconds?: undefined },
+    ): Promise<Data>;
+    <Data = unknown>(name: string, options: WaitOptions<Data>): Promise<Data | undefined>;
+  };
+  /** Sends a child job, and resolves with its result. If the child is not done, throws a `ChildFailed`. */
+  readonly run: <Input, Result = unknown>(
+    name: string,
+    queue: QueueTarget<Input, Result>,
+    data: NoInfer<Input>,
+    options?: Omit<SendOptions, "debounce">,
+  ) => Promise<Result>;
+  /** Sends up to 10,000 children, and resolves with their outcomes by position once all have ended. */
+  readonly runMany: <Input, Result = unknown>(
+    name: string,
+    queue: QueueTarget<Input, Result>,
+    items: Omit<SendItem<NoInfer<Input>>, "debounce">[],
+  ) => Promise<ChildOutcome<Result>[]>;
 }
+
+export interface WaitOptions<Data = unknown> {
+  timeoutSeconds?: number;
+  /** Any Standard Schema. It types the data, and data that fails it makes the job a dead letter. */
+  schema?: StandardSchemaV1<unknown, Data>;
+}
+
+/** A job's id, or the labels that it was sent with. */
+export type JobRef = string | { key: string; orderKey?: string; tenant?: string };
 
 export type Handler<Data = unknown, Result = unknown> = (
   job: JobContext<Data>,
 ) => Result | Promise<Result>;
 
-export type QueueTarget<Input> =
-  string | { readonly name: string; readonly "~types"?: { input: Input } };
+export type QueueTarget<Input, Result = unknown> =
+  string | { readonly name: string; readonly "~types"?: { input: Input; result: Result } };
 
 /** An ordinary Storage queue whose messages become jobs. */
 export interface Source {
@@ -122,4 +171,18 @@ export interface QueueDefinition<Input = unknown, Result = unknown> {
   send(data: Input, options?: SendOptions): Promise<JobStatus<Result> & { duplicate: boolean }>;
   /** Stores the items that it can, and reports each one by position. */
   sendMany(items: SendItem<Input>[]): Promise<SendManyResult>;
+  /** Resolves once the event is stored. It may come before the job waits for it. */
+  sendEvent(job: JobRef, name: string, data?: unknown): Promise<EventReply>;
+  get(job: JobRef): Promise<JobStatus<Result> | undefined>;
+  /** Resolves once the job is done, dead or cancelled. Past `timeoutSeconds`, throws a `TimeoutError`. */
+  wait(job: JobRef, options?: { timeoutSeconds?: number }): Promise<JobStatus<Result>>;
+  cancel(job: JobRef): Promise<JobStatus<Result>>;
+  list(selection: { state: JobState; group?: string }): AsyncIterable<JobStatus<Result>>;
+  /** Creates or replaces a schedule that sends to this queue. */
+  schedule(
+    name: string,
+    options: Omit<Schedule, "name" | "queue" | "data"> & { data?: Input },
+  ): Promise<ScheduleStatus>;
+  /** Removes a schedule, if there is one. */
+  unschedule(name: string): Promise<void>;
 }

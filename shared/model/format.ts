@@ -68,8 +68,13 @@ export function formatOf(job: Job): number {
     job.sends ??
     job.movingTo ??
     job.cancelRequested ??
-    (job.state === "done" ? undefined : (job.lane ?? job.debounce)) ??
+    job.stepBytes ??
+    job.owedSince ??
+    job.hasChildren ??
+    job.events ??
+    (job.state === "done" ? undefined : (job.lane ?? job.debounce ?? job.parent ?? job.waits)) ??
     (job.state === "running" ? job.slotsIn : undefined) ??
-    ((job.state === "dead" && job.blocked) || job.steps.some(({ encoding }) => encoding));
+    ((job.state === "dead" && job.blocked) ||
+      job.steps.some(({ encoding, wait }) => encoding ?? wait));
   return isNew ? 2 : 1;
 }

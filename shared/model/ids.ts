@@ -54,6 +54,15 @@ export function fixedShard(job: Placement): string | undefined {
   return order && digest(order).charAt(0);
 }
 
+/** Names a job's order key among those of all queues. */
+export function orderIn(
+  queue: Pick<Queue, "name">,
+  { orderKey, tenant }: Omit<Placement, "debounce">,
+): string | undefined {
+  const order = orderOf({ orderKey, tenant });
+  return order && digest(queue.name + order);
+}
+
 /**
  * The id of the job that has a key. A caller's key that looks like one of Quayside's own is hashed
  * apart, so the two never meet.

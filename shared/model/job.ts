@@ -1,4 +1,4 @@
-import type { JobState, Reason } from "./api.js";
+import type { JobAddress, JobState, Reason, WaitType } from "./api.js";
 
 /** A value too large for the job's row. */
 export interface BlobRef {
@@ -24,6 +24,43 @@ export interface Step {
   value?: StoredJson;
   /** Missing when the value is plain JSON. */
   encoding?: "devalue";
+  /** Set if the step is a wait that has ended. An event's data stays among the job's `events`. */
+  wait?: WaitType;
+  timedOut?: boolean;
+}
+
+/** A wait that a handler has begun. When it ends, a step of its name takes its place. */
+export interface Wait {
+  name: string;
+  type: WaitType;
+  /** When a sleep ends, an event's wait times out, or children that found their queue full are tried again. */
+  until?: number;
+  /** The children that are yet to be sent: those of `list` from the position `from` on. */
+  unsent?: { queue: string; list: StoredJson; from: number; count: number };
+  /** When the last child told of its end. */
+  endedAt?: number;
+  /** Set by a redrive of a job that died of this child, which must then be redriven too. */
+  redrives?: boolean;
+}
+
+export interface JobEvent {
+  name: string;
+  at: number;
+  data: StoredJson;
+  /** Tells a repeat from other data under the same name. */
+  fingerprint: string;
+}
+
+/** What a child knows of its parent. The address may be stale, and the family's rows have the latest. */
+export interface ParentLink extends JobAddress {
+  incarnation: string;
+  /** The name of the parent's wait, and the child's place in its list. */
+  wait: string;
+  position: number;
+  /** Set for the child of a `job.run`, whose parent gets its whole status if it fails. */
+  isOnly?: boolean;
+  /** The order keys that its ancestors keep while they wait. */
+  orders?: string[];
 }
 
 /** The jobs of a `job.send` or `job.sendMany`, stored until every one of them has been sent. */
@@ -61,6 +98,7 @@ export interface JobInput {
   /** Its priority and tenant, unless it has neither. See lanes.ts. */
   lane?: string;
   debounce?: Debounced;
+  parent?: ParentLink;
   contentType: string;
   payload: Uint8Array | BlobRef;
   headers?: Record<string, string>;
@@ -73,6 +111,7 @@ export interface JobInput {
  * A job's row. The states, and what moves a job on from each:
  *
  * - `queued`: a claim once `runAt` has come, a cancel, or expiry.
+ *   One that is `waitingFor` something is not due before that has happened.
  * - `running`: its holder's result, the end of its lease, or a cancel.
  * - `dead`: a redrive or a discard.
  * - `done` and `cancelled`: only retention, which removes the job.
@@ -93,6 +132,8 @@ export interface Job extends JobInput {
 
   /** The number of the latest attempt. */
   attempt: number;
+  /** The number of an attempt that was set aside, and will go on. `attempt` is one less until it does. */
+  pausedAttempt?: number;
   /** How many times a handler has been given the job, counting runs that cost no attempt. */
   runs: number;
   /** Failed attempts since the submit or the last redrive. */
@@ -127,7 +168,22 @@ export interface Job extends JobInput {
 
   errors: Failure[];
   steps: Step[];
+  /** The length of `steps` where they are stored apart. See records/step-log.ts. */
+  stepBytes?: number;
   sends?: SendList[];
+  waits?: Wait[];
+  events?: JobEvent[];
+  /** Set while the job is suspended: the waits of which the first to end resumes it. */
+  waitingFor?: string[];
+  /** Whether a wake-up has been sent for the first of their times, which `runAt` holds. */
+  isArmed?: boolean;
+  hasChildren?: boolean;
+  /** In a dead job, the waits whose child's failure it died of. */
+  diedOf?: string[];
+  /** In a child, rises with each redrive and move, so that its parent can tell its latest report. */
+  round?: number;
+  /** Since when its parent has not been told of its state, or its children of its cancel. */
+  owedSince?: number;
   /** JSON text. */
   progress?: string;
   result?: StoredJson;
@@ -179,7 +235,12 @@ export function hasEnded(job: Job): boolean {
 export function isRunnable(
   job: Job | undefined,
 ): job is Job & { state: "queued"; blocked: undefined } {
-  return job?.state === "queued" && !job.blocked && !job.movingTo;
+  return job?.state === "queued" && !job.blocked && !job.movingTo && !job.waitingFor;
+}
+
+/** Whether a change to the job has left work to do elsewhere. Until that is done, the job stays as it is. */
+export function owesWork(job: Job): boolean {
+  return (job.handover ?? job.owedSince) !== undefined;
 }
 
 export function payloadSize({ payload }: Job): number {
@@ -187,3 +248,18 @@ export function payloadSize({ payload }: Job): number {
 }
 
 export const JOB_STATES = ["queued", "running", "done", "dead", "cancelled"] as const;
+
+export function dueAt(
+  { lane }: JobInput,
+  runAt: number,
+  now: number,
+): Pick<Job, "runAt" | "isDelayed"> {
+  return {
+    runAt: Math.max(runAt, now),
+    isDelayed: (lane !== undefined && runAt > now) || undefined,
+  };
+}
+
+export function requeue(job: Job, seconds: number, now: number): Job {
+  return { ...job, state: "queued", ...dueAt(job, now + Math.ceil(seconds * 1000), now) };
+}

@@ -17,8 +17,8 @@ const PREFIX = "quayside:";
 const Entry = z.object({
   id: z.string().refine(isJobId),
   lane: z.string().regex(LANE_NAME).optional(),
-  /** Later sends may have put the job off. */
-  debounced: z.boolean().optional(),
+  /** The job is debounced or suspended, so only its row can say whether its time has come. */
+  reread: z.boolean().optional(),
   etag: z.string().optional(),
   job: z.custom<StoredJob>((job) => Object(job) === job).optional(),
   payload: z.string().optional(),
@@ -56,8 +56,8 @@ const UnknownTask = z.object({ task: z.string().refine((task) => !TASKS.includes
 
 export function encodeWakeUp(wakeUp: WakeUp): string {
   const jobs = wakeUp.task === "run" ? wakeUp.jobs : [];
-  const formats = jobs.map(({ job, lane, debounced }) =>
-    job ? formatOf(fromStored(job)) : (lane ?? debounced) ? 2 : 1,
+  const formats = jobs.map(({ job, lane, reread }) =>
+    job ? formatOf(fromStored(job)) : (lane ?? reread) ? 2 : 1,
   );
   const format = Math.max(1, ...formats);
   return Base64.encode(`${PREFIX}${format}:${JSON.stringify(wakeUp)}`);
@@ -92,7 +92,7 @@ export function packEntries(candidates: Candidate[]): Entry[] {
   let room = COPY_BYTES;
   return candidates.map(({ id, known, lane = known?.job.lane }) => {
     const bare: Entry = { id, lane: lane === PLAIN_LANE ? undefined : lane };
-    if (known?.job.debounce) return { ...bare, debounced: true };
+    if (known?.job.debounce ?? known?.job.waitingFor) return { ...bare, reread: true };
     if (!known) return bare;
     const { etag, job } = known;
     const inline = job.payload instanceof Uint8Array ? job.payload : undefined;

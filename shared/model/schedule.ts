@@ -1,4 +1,5 @@
 import { Cron } from "croner";
+import { z } from "zod";
 import { payloadOf, type Payload } from "../base/payload.js";
 
 export interface Schedule {
@@ -10,7 +11,16 @@ export interface Schedule {
   queue: string;
   /** The payload of each job. Default: `{}`. */
   data?: unknown;
+  /** With it, a tick makes no job while the last one is queued or running. */
+  skipIfUnfinished?: boolean;
 }
+
+export const ScheduleOptions = z.strictObject({
+  cron: z.string().max(200),
+  timeZone: z.string().optional(),
+  data: z.unknown().optional(),
+  skipIfUnfinished: z.boolean().optional(),
+});
 
 export type Timing = Pick<Schedule, "cron" | "timeZone">;
 
@@ -18,7 +28,19 @@ export function cronOf({ cron, timeZone = "UTC" }: Timing): Cron {
   return new Cron(cron, { timezone: timeZone, mode: "5-or-6-parts" });
 }
 
-export function payloadOfSchedule({ data = {} }: Schedule): Payload {
+/** Throws if the time zone is unknown, or the cron is wrong or never ticks. */
+export function checkTiming(timing: Timing): void {
+  new Intl.DateTimeFormat("en", { timeZone: timing.timeZone });
+  const cron = cronOf(timing);
+  if (cron.getOnce()) throw new Error("Its cron is a date. Submit one job with runAt instead.");
+  if (nextTick(cron, 0) === undefined) throw new Error("Its cron never ticks.");
+}
+
+export function isSameTiming(a: Timing, b: Timing | null | undefined): boolean {
+  return a.cron === b?.cron && a.timeZone === b.timeZone;
+}
+
+export function payloadOfSchedule({ data = {} }: Pick<Schedule, "data">): Payload {
   return payloadOf(data);
 }
 

@@ -21,6 +21,12 @@ export const PlainName = z
     "must be 1 to 100 letters, digits, dots, hyphens and underscores, led by a letter or digit",
   );
 
+export const EventName = z
+  .string()
+  .regex(/^[\w.-]{1,100}$/, "must be 1 to 100 letters, digits, dots, hyphens and underscores")
+  // A URL's path cannot hold these two.
+  .refine((name) => !/^\.\.?$/.test(name), "must not be only a dot or two");
+
 export const Seconds = z.number().min(0).max(MAX.seconds);
 export const LeaseSeconds = z.number().min(0.1).max(43_200);
 export const Concurrency = z.int().min(1).max(MAX.concurrency);

@@ -5,9 +5,12 @@
 import { clip, toBytes } from "../base/text.js";
 import type { Reason } from "./api.js";
 import {
+  dueAt,
   hasEnded,
   isRunnable,
   orderOf,
+  owesWork,
+  requeue,
   type Debounced,
   type Failure,
   type Job,
@@ -17,6 +20,7 @@ import {
   type StoredJson,
 } from "./job.js";
 import { QUEUE_LEVEL } from "./limiter.js";
+import { waitAgain, waitFor } from "./waits.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -32,6 +36,8 @@ export interface Policy {
 export interface AttemptError {
   message: string;
   stack?: string;
+  /** The waits whose children's failures led to it, with no step begun since. */
+  waits?: string[];
   /** The value that was thrown. It is not stored. */
   thrown?: unknown;
 }
@@ -46,6 +52,8 @@ export type AttemptResult =
   | { type: "interrupted"; error: AttemptError }
   /** The handler asked to run later. */
   | { type: "postponed"; seconds: number }
+  /** The handler has got as far as these waits. */
+  | { type: "waiting"; names: string[] }
   /** The worker is shutting down. */
   | { type: "stopped" }
   /** The handler was never called. */
@@ -55,13 +63,6 @@ export interface Claim {
   holder: string;
   leaseEnd: number;
   slotsIn?: string[];
-}
-
-function dueAt({ lane }: JobInput, runAt: number, now: number): Pick<Job, "runAt" | "isDelayed"> {
-  return {
-    runAt: Math.max(runAt, now),
-    isDelayed: (lane !== undefined && runAt > now) || undefined,
-  };
 }
 
 export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
@@ -153,16 +154,20 @@ export interface LeaseUpdate {
   send?: SendList;
   /** The name of a send list that is given up. */
   unsend?: string;
+  /** Changes the job's waits. */
+  edit?: (job: Job, now: number) => Job;
   /** The worker is shutting down. */
   stopping?: boolean;
 }
 
 export function updateLease(
-  job: Job | undefined,
+  held: Job | undefined,
   holder: string,
   event: LeaseUpdate,
+  now = 0,
 ): Job | undefined {
-  if (!isHeldBy(job, holder)) return undefined;
+  if (!isHeldBy(held, holder)) return undefined;
+  const job = event.edit?.(held, now) ?? held;
   const { leaseEnd = job.leaseEnd, progress = job.progress, step, send, unsend } = event;
   const isNew = step && !job.steps.some(({ name }) => name === step.name);
   const steps = isNew ? [...job.steps, step] : job.steps;
@@ -205,9 +210,11 @@ export function settle(
     case "dead":
       return die(job, attemptResult.reason, attemptResult.error, policy, now);
     case "stopped":
-      return requeue({ ...job, attempt: job.attempt - 1 }, 0, now);
+      return requeue(pauseAttempt(job), 0, now);
     case "postponed":
-      return requeue({ ...job, attempt: job.attempt - 1 }, attemptResult.seconds, now);
+      return requeue(pauseAttempt(job), attemptResult.seconds, now);
+    case "waiting":
+      return waitFor(pauseAttempt(job), attemptResult.names, now);
     case "released":
       return requeue(
         { ...job, attempt: job.attempt - 1, runs: job.runs - 1 },
@@ -233,6 +240,11 @@ export function settle(
   }
 }
 
+/** The next run has the number of this one. */
+function pauseAttempt(job: Job): Job {
+  return { ...job, attempt: job.attempt - 1, pausedAttempt: job.attempt };
+}
+
 export const LEASE_EXPIRED: AttemptError = {
   message: "Interrupted: the lease expired. The worker stopped, froze or lost its connection.",
 };
@@ -252,7 +264,13 @@ export function cancel(job: Job | undefined, now: number): Job | undefined {
   if (!job || hasEnded(job) || job.movingTo) return undefined;
   // A holder hears of a cancel at its next renewal, and gives up by the end of its lease.
   const keyBusyUntil = orderOf(job) === undefined ? undefined : job.leaseEnd;
-  const ended = { finishedAt: now, leaseEnd: undefined, cancelRequested: undefined };
+  const ended = {
+    finishedAt: now,
+    leaseEnd: undefined,
+    cancelRequested: undefined,
+    waitingFor: undefined,
+    isArmed: undefined,
+  };
   return { ...job, ...ended, state: "cancelled", keyBusyUntil };
 }
 
@@ -271,15 +289,17 @@ export function expire(job: Job | undefined, now: number): Job | undefined {
   return { ...job, state: "cancelled", reason: "expired", finishedAt: now };
 }
 
-/** Whether the job was already dead at `cutoff`, with no hand-over or move under way. */
+/** Whether the job was already dead at `cutoff`, and neither owes work nor is being moved. */
 export function isDeadLetter(job: Job | undefined, cutoff: number): job is Job {
-  return job?.state === "dead" && (job.finishedAt ?? 0) <= cutoff && !job.handover && !job.movingTo;
+  return (
+    job?.state === "dead" && (job.finishedAt ?? 0) <= cutoff && !owesWork(job) && !job.movingTo
+  );
 }
 
 export function redrive(job: Job | undefined, cutoff: number, now: number): Job | undefined {
   if (!isDeadLetter(job, cutoff)) return undefined;
   const fresh = { failures: 0, interruptions: 0, reason: undefined, finishedAt: undefined };
-  return requeue({ ...job, ...fresh }, 0, now);
+  return requeue(waitAgain({ ...job, ...fresh }), 0, now);
 }
 
 /** Makes a job the head of its order key. */
@@ -296,11 +316,14 @@ export function die(
 ): Job {
   const to = policy.deadLetterQueue;
   const handover = to === undefined ? undefined : { at: now, reason, to };
-  return { ...withError(job, error, now), state: "dead", reason, finishedAt: now, handover };
-}
-
-export function requeue(job: Job, seconds: number, now: number): Job {
-  return { ...job, state: "queued", ...dueAt(job, now + Math.ceil(seconds * 1000), now) };
+  return {
+    ...withError(job, error, now),
+    state: "dead",
+    reason,
+    finishedAt: now,
+    handover,
+    diedOf: error.waits,
+  };
 }
 
 const MESSAGE_CHARACTERS = 1000;

@@ -15,7 +15,15 @@ import { changeQueue, CLOSING_MS, outwaitClosing } from "../records/queues.js";
 import { indexRange, type IndexName } from "../records/rows.js";
 
 /** Read in the order that jobs move. Two come twice, to find a job that moves back meanwhile. */
-const KEPT_STATES: IndexName[] = ["blocked", "queued", "running", "dead", "queued", "running"];
+const KEPT_STATES: IndexName[] = [
+  "blocked",
+  "queued",
+  "running",
+  "waiting",
+  "dead",
+  "queued",
+  "running",
+];
 
 async function holds(engine: Engine, queue: Queue, indexes: IndexName[]): Promise<boolean> {
   for (const index of indexes) {

@@ -6,15 +6,18 @@ import { all, chunks } from "../base/tasks.js";
 import { quote, toBytes } from "../base/text.js";
 import { jobTopic, type Engine } from "../engine/engine.js";
 import { changeJob } from "../enqueue/follow-up.js";
-import type { JobDetail, JobPage, JobState } from "../model/api.js";
-import { isJobId, keyedId, type Placement } from "../model/ids.js";
+import type { ChildPage, JobDetail, JobPage, JobState } from "../model/api.js";
+import type { ChildState } from "../model/family.js";
+import { isJobId, keyedId, SHARDS, type Placement } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { expire } from "../model/transitions.js";
-import { mergeShards, rangeAfter, scanShards } from "../records/indexes.js";
+import { readReports } from "../records/family.js";
+import { mergeShards, rangeAfter, scanShard, scanShards } from "../records/indexes.js";
 import { rowStatus, withDetail } from "../records/job-status.js";
 import { blockerOf } from "../records/order-keys.js";
-import { idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
+import { groupRange, idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
+import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 
 export function unknownJob(queue: Queue, id: string): Refusal {
@@ -38,10 +41,10 @@ export async function findByKey(
   queue: Queue,
   key: string,
   labels: Placement,
-): Promise<Job | undefined> {
+): Promise<Snapshot | undefined> {
   const ids = [false, true].map((own) => keyedId(queue.name, key, labels, { own }));
   const rows = await all([...new Set(ids)].map((id) => readJob(engine, queue, id)));
-  return rows.find((known) => known)?.job;
+  return rows.find((known) => known);
 }
 
 /** The job once it has ended, or as it stands after `seconds`. */
@@ -60,17 +63,27 @@ export async function waitForEnd(
       if (after) job = after;
       return hasEnded(job);
     });
-    if (!hasEnded(job)) job = (await readJob(engine, queue, job.id))?.job ?? job;
+    if (hasEnded(job)) break;
+    const known = await readJob(engine, queue, job.id);
+    // Without a deadline, a wait for a job that has been moved or removed would never end.
+    if (!known && seconds === Infinity) throw unknownJob(queue, job.id);
+    job = known?.job ?? job;
   }
   return job;
+}
+
+
+function rangesOf(queue: Queue, state: JobState): KeyRange[] {
+  if (state !== "queued") return [indexRange(state)];
+  return [...queuedRanges(queue), indexRange("blocked"), indexRange("waiting")];
 }
 
 /** A row may have 1 MiB, so a page's rows are never all in memory at once. */
 const ROWS_AT_ONCE = 50;
 
 /**
- * Queued jobs come by priority and tenant, soonest first in each, then those behind an order key. Ended jobs come newest first. A
- * page of large jobs ends early, with a cursor, unless `limit` is `Infinity`.
+ * Queued jobs come by priority and tenant, soonest first in each, then those behind an order key,
+ * and then those that are suspended. Ended jobs come newest first. A page of large jobs ends early, with a cursor, unless `limit` is `Infinity`.
  */
 export async function listJobs(
   engine: Engine,
@@ -78,7 +91,7 @@ export async function listJobs(
   { state, limit, cursor }: { state: JobState; limit: number; cursor?: string },
 ): Promise<JobPage> {
   const ranges =
-    state === "queued" ? [...queuedRanges(queue), indexRange("blocked")] : [indexRange(state)];
+    rangesOf(queue, state);
   const after = cursor?.replaceAll("_", "|");
   const start =
     after === undefined ? 0 : ranges.findIndex(({ from, to }) => from <= after && after < to);
@@ -110,6 +123,30 @@ export async function listJobs(
   };
 }
 
+/** Every job in a state, or those of one group, in no order. It holds a page at a time. */
+export async function* eachJob(
+  engine: Engine,
+  queue: Queue,
+  { state, group }: { state: JobState; group?: string },
+): AsyncGenerator<Job> {
+  const ranges = group === undefined ? rangesOf(queue, state) : [groupRange(group)];
+  for (const [range, shard] of ranges.flatMap((range) =>
+    SHARDS.map((shard) => [range, shard] as const),
+  )) {
+    for (let rows: Row[] | undefined; !rows || rows.length === ROWS_AT_ONCE;) {
+      rows = await scanShard(
+        engine,
+        queue,
+        shard,
+        rangeAfter(range, rows?.at(-1)?.key),
+        ROWS_AT_ONCE,
+      );
+      const ids = rows.filter(({ fields }) => (fields.state ?? state) === state).map(idOf);
+      for (const { job } of await readJobs(engine, queue, ids)) if (job.state === state) yield job;
+    }
+  }
+}
+
 /** Gives nothing for a job that has left the state since its index row was read. */
 async function listed(
   engine: Engine,
@@ -121,4 +158,25 @@ async function listed(
   if (job?.state !== state) return undefined;
   const blockedBy = await blockerOf(engine, queue, job);
   return withDetail({ ...rowStatus(queue, job), blockedBy }, job);
+}
+
+/** One wait's children by position, or those of them in one state. */
+export async function listChildren(
+  engine: Engine,
+  { incarnation }: Job,
+  {
+    name,
+    state,
+    limit,
+    cursor = 0,
+  }: { name: string; state?: ChildState; limit: number; cursor?: number },
+): Promise<ChildPage> {
+  const reports = (await readReports(engine, { incarnation, wait: name })).slice(cursor);
+  const chosen = reports.filter((report) => report.state === (state ?? report.state));
+  return {
+    jobs: chosen
+      .slice(0, limit)
+      .map(({ position, state, queue, id, error }) => ({ position, state, queue, id, error })),
+    cursor: chosen[limit]?.position.toString(),
+  };
 }

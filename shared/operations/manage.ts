@@ -3,7 +3,7 @@ import { z } from "zod";
 import { Refusal } from "../base/errors.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import { changeJob, handOver } from "../enqueue/follow-up.js";
+import { changeJob, settleDebts } from "../enqueue/follow-up.js";
 import { Label, Time } from "../enqueue/new-job.js";
 import type { BulkReply } from "../model/api.js";
 import { isJobId, SHARDS } from "../model/ids.js";
@@ -11,6 +11,7 @@ import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { cancel, isDeadLetter, redrive } from "../model/transitions.js";
 import { REMOVE, type Change } from "../records/commit.js";
+import { findParent } from "../records/family.js";
 import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
 import { isHead } from "../records/order-keys.js";
@@ -120,9 +121,18 @@ export async function manageJobs(
   );
   const decide = decisionOf(action, cutoff);
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
-    const snapshots = (await readJobs(engine, queue, ids)).map(async (known) =>
-      known.job.handover ? handOver(engine, queue, known) : known,
-    );
+    const snapshots = (await readJobs(engine, queue, ids)).map(async (known) => {
+      const { state, parent } = known.job;
+      // Such a child would do what its parent has already made up for, so it must be named by its id.
+      if (
+        action === "redrive" &&
+        !selection.ids &&
+        parent &&
+        !(await findParent(engine, parent)).waits
+      )
+        return undefined;
+      return state === "dead" ? settleDebts(engine, queue, known) : known;
+    });
     const found = (await all(snapshots)).flatMap((known) => known ?? []);
     const chosen = found.filter(({ job }) => !(sparesHeads && isHead(job)));
     if (chosen.length < found.length) position.heads = "spared";

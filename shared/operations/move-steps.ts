@@ -11,8 +11,9 @@ import { all, groupBy } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { changeJob, followUp } from "../enqueue/follow-up.js";
 import { keyedId } from "../model/ids.js";
-import type { Destination, Job, Snapshot } from "../model/job.js";
+import { owesWork, type Destination, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
+import { reconsider, resume } from "../model/waits.js";
 import { commit, REMOVE } from "../records/commit.js";
 import { isInOrder } from "../records/order-keys.js";
 import { anyQueue, noteLanes } from "../records/queue-records.js";
@@ -24,7 +25,7 @@ import { StorageError } from "../storage/store.js";
 const MOVE_MS = 60_000;
 
 function isMovable(job: Job): boolean {
-  return (job.state === "queued" || job.state === "dead") && !job.handover;
+  return (job.state === "queued" || job.state === "dead") && !owesWork(job);
 }
 
 /** A key gives a job another id in each queue. A job without one keeps its id. */
@@ -104,7 +105,7 @@ export async function finishMoves(
             job?.incarnation === known.job.incarnation &&
             job.movingTo?.finishAt === known.job.movingTo?.finishAt;
           if (!isOurs) return undefined;
-          return gone ? REMOVE : { ...job, movingTo: undefined };
+          return gone ? REMOVE : reconsider({ ...job, movingTo: undefined }, engine.clock.now());
         },
       }),
     );
@@ -124,8 +125,11 @@ async function insertCopies(
   const copies: Job[] = [];
   // One at a time, since each blob may have 32 MiB.
   for (const { job } of jobs) {
+    const now = engine.clock.now();
+    // A parent's next run tells its children where it is, and a child tells its parent at once.
     const copy = {
-      ...job,
+      ...(job.waitingFor && job.hasChildren ? resume(job, now) : job),
+      ...(job.parent && { round: (job.round ?? 0) + 1, owedSince: now }),
       id: idIn(target, source, job),
       movingTo: undefined,
       holdsSlot: undefined,
@@ -134,8 +138,15 @@ async function insertCopies(
     const blocked = isInOrder(job) || undefined;
     const movedFrom = { queue: source.name, id: job.id };
     // A dead letter is new to the target, so a discard of those seen there earlier must spare it.
-    const finishedAt = job.finishedAt && engine.clock.now();
-    copies.push(await withCopiedBlobs(engine, target, { ...copy, blocked, finishedAt, movedFrom }));
+    const finishedAt = job.finishedAt && now;
+    copies.push(
+      await withCopiedBlobs(engine, target, {
+        ...reconsider(copy, now),
+        blocked,
+        finishedAt,
+        movedFrom,
+      }),
+    );
   }
   if (copies.some(({ lane }) => lane)) await noteLanes(engine, target);
   const inserts = copies.map(async (copy) => {

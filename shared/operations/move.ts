@@ -4,7 +4,7 @@ import { Refusal } from "../base/errors.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import { handOver } from "../enqueue/follow-up.js";
+import { settleDebts } from "../enqueue/follow-up.js";
 import type { MoveReply } from "../model/api.js";
 import { SHARDS } from "../model/ids.js";
 import type { Job, Snapshot } from "../model/job.js";
@@ -29,7 +29,7 @@ const SLICE_MS = 3000;
  */
 const PASSES = [
   { range: ORDER_ROWS, pageRows: 16 },
-  ...(["running", "queued", "dead"] as const).map((index) => ({
+  ...(["running", "waiting", "queued", "dead"] as const).map((index) => ({
     range: indexRange(index),
     pageRows: 3 * PACK_JOBS,
   })),
@@ -148,11 +148,11 @@ class Move {
     return undefined;
   }
 
-  /** Each job that can move, by position. A dead job first sends its copy to `deadLetterQueue`. */
+  /** Each job that can move, by position. A job first does the work that it owes. */
   #movable(jobs: Snapshot[]): Promise<(Snapshot | undefined)[]> {
     const { engine, source, target } = this;
     const checks = jobs.map(async (found) => {
-      const known = await handOver(engine, source, found);
+      const known = await settleDebts(engine, source, found);
       return known && (await canMove(engine, source, target, known.job)) ? known : undefined;
     });
     return all(checks);

@@ -17,7 +17,7 @@ export async function prometheusText(engine: Engine): Promise<string> {
   await flushCounters(engine);
   const queues = await forEachQueue(engine, async (queue) => ({
     label: `queue="${queue.name}"`,
-    status: await queueStatus(engine, queue, ["queued", "running", "dead"]),
+    status: await queueStatus(engine, queue, ["queued", "waiting", "running", "dead"]),
     totals: await outcomeTotals(engine, queue),
   }));
   const gauge = (

@@ -50,18 +50,18 @@ class BlockedJobs {
   }
 }
 
-/** States that are not asked for count as 0. */
+/** States that are not asked for count as 0. The jobs that are `waiting` count as queued. */
 export async function queueStatus(
   engine: Engine,
   queue: Queue,
-  states: readonly JobState[] = JOB_STATES,
+  states: readonly (JobState | "waiting")[] = [...JOB_STATES, "waiting"],
 ): Promise<QueueStatus> {
   const now = engine.clock.now();
   const counts = noCounts();
   let oldest = now;
   const blocked = new BlockedJobs();
   const indexes = [...states, "blocked" as const].map(async (index) => {
-    const state = index === "blocked" ? "queued" : index;
+    const state = index === "blocked" || index === "waiting" ? "queued" : index;
     const seen = await visitRows(engine, queue, indexRange(index), COUNT_CAPS[state], (row) => {
       if (index === "queued") oldest = Math.min(oldest, timeOf(row));
       if (index !== "blocked") return;

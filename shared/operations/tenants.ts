@@ -17,7 +17,7 @@ export async function busiestTenants(engine: Engine, queue: Queue): Promise<Tena
   const asOf = isoTime(engine.clock.now());
   if (!queue.record.hasLanes) return { tenants: [], partial: false, asOf };
   const counts = new Map<string, { jobId: string; queued: number; running: number }>();
-  const reads = (["queued", "blocked", "running"] as const).map((index) =>
+  const reads = (["queued", "blocked", "waiting", "running"] as const).map((index) =>
     visitRows(engine, queue, indexRange(index), MOST_JOBS, (row) => {
       if (row.fields.state === "dead") return;
       const tenantId = tenantIdOf(laneOf(row));

@@ -6,6 +6,7 @@ import { NewerFormatError } from "../model/format.js";
 import { partitionOf } from "../model/ids.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
+import { withDebts } from "../model/waits.js";
 import { ConflictError, type Operation, type StorageError } from "../storage/store.js";
 import { retryable, WriteTries } from "./retry.js";
 import { readJob, type Write } from "./rows.js";
@@ -95,7 +96,13 @@ class ShardWriter {
       if (next === undefined) {
         if (fresh) this.#resolve(ticket, { changed: false, current: known });
         else unverified.push(ticket);
-      } else if (transaction.add(known, next === REMOVE ? undefined : next, writer)) {
+      } else if (
+        transaction.add(
+          known,
+          next === REMOVE ? undefined : withDebts(known?.job, next, now),
+          writer,
+        )
+      ) {
         members.push(ticket);
       } else break;
     }

@@ -3,10 +3,13 @@ import { parseJson } from "../base/json.js";
 import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
+import { childrenOf } from "../model/family.js";
 import { payloadSize, type Failure, type Job, type StoredJson } from "../model/job.js";
 import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { viewValue } from "../model/step-values.js";
+import { awaitedWaits, NEVER } from "../model/waits.js";
+import { findParent, readTallies } from "./family.js";
 import { blockerOf } from "./order-keys.js";
 import { loadJson } from "./values.js";
 
@@ -19,15 +22,17 @@ function errorOf({ attempt, at, startedAt, message }: Failure): JobError {
 }
 
 /** What the job's row holds, with no further read. */
-export function rowStatus(queue: Queue, job: Job): JobStatus {
+export function rowStatus(queue: Pick<Queue, "name">, job: Job): JobStatus {
+  const wait = awaitedWaits(job).at(-1);
+  const hasTime = wait ? wait.type !== "jobs" && job.runAt !== NEVER : job.state === "queued";
   return {
     id: job.id,
     queue: queue.name,
     key: job.key,
     state: job.state,
-    attempt: job.attempt,
+    attempt: Math.max(job.attempt, job.pausedAttempt ?? 0),
     createdAt: isoTime(job.createdAt),
-    runAt: job.state === "queued" ? isoTime(job.runAt) : undefined,
+    runAt: hasTime ? isoTime(job.runAt) : undefined,
     startedAt: isoTime(job.startedAt),
     finishedAt: isoTime(job.finishedAt),
     expiresAt: isoTime(job.expiresAt),
@@ -36,6 +41,8 @@ export function rowStatus(queue: Queue, job: Job): JobStatus {
     priority: priorityOf(job),
     tenant: job.tenant,
     debounceKey: job.debounce?.key,
+    waitingFor: wait && { type: wait.type, name: wait.name },
+    parent: job.parent && { queue: job.parent.queue, id: job.parent.id },
     progress: inline(job.progress),
     result: inline(job.result),
     resultOmitted: job.resultOmitted,
@@ -50,8 +57,12 @@ export async function jobStatus(
   job: Job,
   load = loadJson,
 ): Promise<JobStatus> {
+  const parent = job.parent && (await findParent(engine, job.parent));
   return {
     ...rowStatus(queue, job),
+    parent: parent && { queue: parent.queue, id: parent.id },
+    parentWentOn: (parent && !parent.waits && job.state !== "done") || undefined,
+    children: job.hasChildren ? (await readTallies(engine, job)).map(childrenOf) : undefined,
     result: await load(engine, job.result),
     blockedBy: await blockerOf(engine, queue, job),
   };
@@ -87,8 +98,15 @@ export function withDetail(status: JobStatus, job: Job): JobDetail {
     payloadBytes: payloadSize(job),
     routingKey: job.routingKey,
     headers: job.headers,
-    steps: job.steps.map(({ name, at, value, encoding }) => ({
+    events: job.events?.map(({ name, at, data }) => ({
       name,
+      at: isoTime(at),
+      data: inline(data),
+    })),
+    steps: job.steps.map(({ name, at, value, encoding, wait, timedOut }) => ({
+      name,
+      wait,
+      timedOut,
       at: isoTime(at),
       value: typeof value === "string" ? viewValue({ text: value, encoding }) : undefined,
       valueBytes: typeof value === "object" ? value.size : undefined,

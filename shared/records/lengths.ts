@@ -42,7 +42,9 @@ function readShard(engine: Engine, queue: Queue, shard: string): Promise<ShardLe
   return readDocument(engine, addressOf(queue, shard));
 }
 
-const isUnfinished = (job: Job | undefined): job is Job => job !== undefined && !hasEnded(job);
+/** A job that is suspended in a wait does not count, or it could keep its own children out. */
+const isUnfinished = (job: Job | undefined): job is Job =>
+  job !== undefined && !hasEnded(job) && !job.waitingFor;
 
 /**
  * A count reads the indexes in key order, so it can miss a job whose index row moves back, as at a

@@ -5,9 +5,10 @@
  *     <state>|<time>|<id>|<token>                its one index row, or else
  *     queued<lane>|<time>|<id>|<token>           the same for a priority or a tenant (see model/lanes.ts), or else
  *     <state>|<time>|pack|...                    one that it shares (see shared-index-rows.ts), or else
- *     behind|<order key>|<place>|<id>|<token>    while it is blocked by an earlier job of its order key
+ *     behind|<order key>|<place>|<id>|<token>    while it is blocked by an earlier job of its order key,
+ *     waiting|<created>|<id>|<token>             or while it is suspended in a wait
  *     group|<group>|<id>                         its state, if it has a group
- *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, or finish a copy or a move
+ *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, end a wait, or finish owed work or a move
  *     order|<order key>|...                      see order-keys.ts
  *     length                                     see lengths.ts
  */
@@ -28,8 +29,10 @@ import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { canExpire } from "../model/transitions.js";
+import { sweepTimeOf } from "../model/waits.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
+import { decodeSteps, stepBytesOf, stepFields } from "./step-log.js";
 
 /** One job's part in a transaction. */
 export interface Write {
@@ -45,7 +48,7 @@ export interface Write {
   promotion?: Write;
 }
 
-export type IndexName = JobState | "blocked" | "timer";
+export type IndexName = JobState | "blocked" | "waiting" | "timer";
 
 /** The indexes whose rows are stored under other names than the code's. */
 const STORED_NAMES: Partial<Record<IndexName, string>> = { blocked: "behind", timer: "chore" };
@@ -146,6 +149,7 @@ export function blockedKey(job: Job): string {
 
 export function indexPlace(job: Job): string {
   if (job.state === "queued" && job.blocked) return blockedPlace(job);
+  if (job.waitingFor) return prefixOf("waiting") + sortable(job.createdAt);
   // A job that is being moved is never due.
   const runAt = job.movingTo ? LAST_TIME : job.runAt;
   const time = job.state === "queued" ? runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
@@ -162,7 +166,7 @@ export function stamp(before: Job | undefined, after: Job, writer: string): Job 
   const stays =
     before && indexPlace(before) === indexPlace(after) && !before.movingTo === !after.movingTo;
   const { indexWriter, packRow } = stays ? before : { indexWriter: writer, packRow: undefined };
-  return { ...after, writer, indexWriter, packRow };
+  return { ...after, writer, indexWriter, packRow, stepBytes: stepBytesOf(before, after) };
 }
 
 export function ownIndexKey(job: Job): string {
@@ -183,6 +187,9 @@ function pointerRows(job: Job | undefined): Map<string, Fields> {
   if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
   if (canExpire(job)) rows.set(`chore|${sortable(job.expiresAt)}|${id}|expiry`, {});
   if (job.handover) rows.set(`chore|${sortable(job.handover.at)}|${id}|handover`, {});
+  if (job.owedSince) rows.set(`chore|${sortable(job.owedSince)}|${id}|owed`, {});
+  const sweepAt = sweepTimeOf(job);
+  if (sweepAt) rows.set(`chore|${sortable(sweepAt)}|${id}|wait`, {});
   if (job.keyBusyUntil) rows.set(`chore|${sortable(job.keyBusyUntil)}|${id}|key`, {});
   if (job.movingTo) rows.set(`chore|${sortable(job.movingTo.finishAt)}|${id}|move`, {});
   return rows;
@@ -213,9 +220,11 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   const key = `job|${(after ?? before?.job)?.id}`;
   if (!after) return { type: "delete", key };
   const inline = after.payload instanceof Uint8Array ? after.payload : undefined;
-  const fields = encodeRecord(
-    { ...toStored(after), payload: inline ? undefined : after.payload, packRow: undefined },
-    formatOf(after),
+  const apart = { payload: inline ? undefined : after.payload, packRow: undefined };
+  const record = { ...toStored(after), ...apart, steps: after.stepBytes ? [] : after.steps };
+  const fields = Object.assign(
+    encodeRecord(record, formatOf(after)),
+    stepFields(before?.job, after),
   );
   // `packRow` is a field of its own, since it is set after the rest has been encoded.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NONE;
@@ -230,6 +239,7 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
 export function decodeJob(fields: Fields): Job {
   const job = fromStored(decodeRecord(fields));
   job.payload ??= typeof fields.payload === "object" ? fields.payload : new Uint8Array();
+  if (job.stepBytes) job.steps = decodeSteps(fields, job.stepBytes);
   if (fields.packRow && fields.packRow !== NONE) job.packRow = fields.packRow as string;
   return job;
 }

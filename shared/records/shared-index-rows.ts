@@ -45,7 +45,13 @@ export function entriesOf(row: Row): Row[] {
 
 /** Jobs that are taken one by one, by any instance, would only contend for a shared row. */
 function mayShare(queue: Queue, job: Job): boolean {
-  if (queue.kind === "pull" || isLimited(queue) || job.lane || orderOf(job) !== undefined)
+  if (
+    queue.kind === "pull" ||
+    isLimited(queue) ||
+    job.lane ||
+    job.waitingFor ||
+    orderOf(job) !== undefined
+  )
     return false;
   return job.state === "queued" || job.state === "running" || job.state === "done";
 }

@@ -129,12 +129,21 @@ function isBlob(value: unknown): value is BlobRef {
   return typeof value === "object" && value !== null && "blob" in value;
 }
 
-export function blobsOf({ payload, result, steps, sends = [] }: Job): string[] {
+export function blobsOf({
+  payload,
+  result,
+  steps,
+  sends = [],
+  waits = [],
+  events = [],
+}: Job): string[] {
   const values = [
     payload,
     result,
     ...steps.map(({ value }) => value),
     ...sends.map(({ list }) => list),
+    ...waits.map(({ unsent }) => unsent?.list),
+    ...events.map(({ data }) => data),
   ];
   return values.filter(isBlob).map(({ blob }) => blob);
 }
@@ -150,7 +159,17 @@ export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): P
   for (const step of job.steps) steps.push({ ...step, value: await copy(step.value) });
   const sends: Job["sends"] = [];
   for (const send of job.sends ?? []) sends.push({ ...send, list: await copy(send.list) });
-  return { ...job, payload: await copy(job.payload), steps, sends: job.sends && sends };
+  const waits: Job["waits"] = [];
+  for (const { unsent, ...wait } of job.waits ?? [])
+    waits.push({ ...wait, unsent: unsent && { ...unsent, list: await copy(unsent.list) } });
+  const events: Job["events"] = [];
+  for (const event of job.events ?? []) events.push({ ...event, data: await copy(event.data) });
+  const lists = {
+    sends: job.sends && sends,
+    waits: job.waits && waits,
+    events: job.events && events,
+  };
+  return { ...job, payload: await copy(job.payload), steps, ...lists };
 }
 
 export async function deleteBlobs(engine: Engine, job: Job): Promise<void> {

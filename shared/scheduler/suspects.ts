@@ -3,9 +3,9 @@
  * a job on its last chance shares a process with no other job that has been interrupted.
  */
 import type { Engine } from "../engine/engine.js";
-import type { Job } from "../model/job.js";
+import { requeue, type Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { claim, requeue, type Claim } from "../model/transitions.js";
+import { claim, type Claim } from "../model/transitions.js";
 
 /**
  * As `claim`, but postpones a job that must not share this process now. That is decided before the

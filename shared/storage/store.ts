@@ -134,3 +134,9 @@ export class ConflictError extends Error {
     super(`Operation ${index} of the transaction conflicts with the stored row.`);
   }
 }
+
+/** For `catch`, where a conflict means that another has done the same work. */
+export function skipConflict(error: unknown): undefined {
+  if (error instanceof ConflictError) return undefined;
+  throw error;
+}

@@ -33,7 +33,10 @@ export {
   handlePoisonedWakeUp as deliverPoisoned,
   handleWakeUp as deliverWakeUp,
 } from "../../shared/app/wake-ups.js";
-export { runSchedules } from "../../shared/features/schedules.js";
+export { putSchedule } from "../../shared/features/schedules/manage.js";
+export { sendEvent } from "../../shared/enqueue/events.js";
+export { requireJob } from "../../shared/operations/lookup.js";
+export { runSchedules } from "../../shared/features/schedules/run.js";
 export { handleSourceMessage as deliverSource } from "../../shared/features/sources.js";
 export { createMemoryStore, type RowChange } from "../../shared/storage/memory.js";
 export {

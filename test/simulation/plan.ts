@@ -31,9 +31,10 @@ const MOVES = { ok: 8, fail: 12, permanent: 6, later: 4, slow: 6, hang: 2, kill:
 /** What a handler does besides. `model/extras.ts` has each. */
 const EXTRAS = { none: 40, step: 8, send: 5, progress: 4, large: 1 };
 const STEP_EXTRAS = { parallel: 4, unawaited: 4, many: 6, rich: 4, unstorable: 2 };
+const WAITS = { sleep: 4, event: 5, contest: 3, child: 5, children: 3 };
 const job = fc.record({
   script: fc.array(weighted(MOVES, fc.constant), { maxLength: 3 }),
-  extra: weighted({ ...EXTRAS, ...STEP_EXTRAS }, fc.constant),
+  extra: weighted({ ...EXTRAS, ...STEP_EXTRAS, ...WAITS }, fc.constant),
 });
 
 const item = fc.record({
@@ -105,6 +106,8 @@ const DETAILS = {
     /** Requests about a job that is on its way. */
     requests: fc.subarray(["cancel", "redrive", "discard", "resubmit", "sweep", "move"]),
   },
+  /** Sends an event to every job that will wait for one, when one of them reaches `state`. */
+  event: { state: fc.constantFrom("queued", "running"), waitMs: fc.constantFrom(0, 500, 2950, 3000) },
   sweep: {},
   delete: { force: oneIn(3) },
 };
@@ -113,6 +116,7 @@ const ACTIONS = {
   submit: 10,
   cancelLine: 1,
   burst: 3,
+  event: 3,
   move: 1,
   publish: 1,
   source: 1,

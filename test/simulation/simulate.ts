@@ -3,7 +3,7 @@ import * as today from "./engine.js";
 import { checkBacklog } from "./checks/backlog.js";
 import { Ledger } from "./checks/ledger.js";
 import { jobIn } from "./checks/structure.js";
-import { buildOf, TICKS } from "./model/app.js";
+import { buildOf, SCHEDULE, TICKS } from "./model/app.js";
 import { consume } from "./model/consumer.js";
 import { isHeard, startHost } from "./model/host.js";
 import { Instance, request, type Code } from "./model/instance.js";
@@ -84,7 +84,11 @@ function messagesLeft(world: World, prefix = "") {
 async function live(world: World, ledger: Ledger, users: Users) {
   const { plan } = world;
   let over = false;
-  if (plan.schedule) await request(world, (engine, code) => code.runSchedules(engine));
+  if (plan.schedule) await request(world, async (engine, code) => {
+    if (!world.schedulesAtRunTime) return code.runSchedules(engine);
+    world.count("schedule made at run time");
+    await code.putSchedule(engine, await code.requireQueue(engine, SCHEDULE.queue), SCHEDULE.name, { cron: SCHEDULE.cron });
+  });
   if (plan.pull) {
     await users.declare();
     for (let i = 0; i < 2; i++) world.spawn(consume(world, ledger, () => over));
@@ -194,7 +198,9 @@ async function checkNothingLeft(world: World) {
   const jobs = rows.filter(({ key }) => key.startsWith("job|"));
   const left = jobs.find((row) => jobIn(row).state !== "dead");
   world.check(!left, "retention removes every ended job", left?.key);
-  const ids = new Set(rows.map(({ key }) => key.split("|")[1]));
-  const orphan = blobs.all().find(({ name }) => !ids.has(name.split("/")[2]));
+  const ids = new Set(jobs.map(jobIn).flatMap(({ id, incarnation }) => [id, incarnation]));
+  const orphan = blobs.all().find(({ name }) => !name.split("/").some((part) => ids.has(part)));
+  const family = table.partitions().find((name) => name.startsWith("family|") && !ids.has(name.split("|")[1]));
+  world.check(!family, "nothing about its children outlives a parent", family);
   world.check(!orphan, "no blob outlives its job", orphan?.name);
 }

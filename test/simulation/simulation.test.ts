@@ -30,6 +30,10 @@ const EVENTS = [
   ...["job started during its group's cancel", "job stopped by its group's cancel"],
   ...["backlog in order", "rate used", "concurrency used", "killer stopped"],
   ...["maxLength reached", "refused: queue_full", "job started on a drained instance"],
+  ...["sleep", "event", "jobs"].map((type) => `${type} wait ended`),
+  ...["event wait timed out", "refused: wait_timed_out", "refused: event_reused", "long sleep"],
+  ...["contest replayed", "child done", "child dead", "child refused", "parent waits again"],
+  ...["child cancelled with its parent", "schedule made at run time"],
   ...["lower priority passed", "tenants took turns"],
   ...["debounced send merged", "debounced job behind a started one"],
   ...["perTenant", "shared"].flatMap((name) => [

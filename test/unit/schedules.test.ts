@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
-import { runSchedules } from "../../shared/features/schedules.js";
+import { runSchedules } from "../../shared/features/schedules/run.js";
 import { listJobs } from "../../shared/operations/lookup.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { memoryApp } from "../support/memory-app.js";

@@ -1,12 +1,14 @@
 /** The sweep's work on index rows whose time has come. Each clears the rows that it handles. */
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
-import { changeJob, handOver, reclaimJob } from "../../enqueue/follow-up.js";
+import { changeJob, followUp, reclaimJob, settleDebts } from "../../enqueue/follow-up.js";
+import { checkWaits } from "../../execution/resume.js";
 import { skipNewer } from "../../model/format.js";
-import type { Job, Snapshot } from "../../model/job.js";
+import { owesWork, type Job, type Snapshot } from "../../model/job.js";
 import type { Queue } from "../../model/queue.js";
 import { expire, freeKey } from "../../model/transitions.js";
 import { REMOVE, type Change } from "../../records/commit.js";
+import { removeFamily } from "../../records/family.js";
 import { scanShards } from "../../records/indexes.js";
 import { idOf, rangeUntil, readJobs } from "../../records/rows.js";
 import type { KeyRange } from "../../storage/scan.js";
@@ -45,12 +47,20 @@ export function reclaimLeases(engine: Engine, queue: Queue): Promise<Progress> {
   });
 }
 
-/** Cancels the jobs that have expired, frees order keys, and finishes dead-letter copies and moves. */
+/** Cancels the jobs that have expired, frees order keys, ends waits, and finishes owed work and moves. */
 export function fireTimers(engine: Engine, queue: Queue): Promise<Progress> {
   const decide: Change["decide"] = (job, now) => expire(job, now) ?? freeKey(job, now);
   return forDueJobs(engine, queue, rangeUntil("timer", engine.clock.now()), async (id, known) => {
     if (known.job.movingTo) return resumeMove(engine, queue, known);
-    if (known.job.handover) return !(await handOver(engine, queue, known))?.job.handover;
+    if (owesWork(known.job)) {
+      const settled = await settleDebts(engine, queue, known);
+      if (settled !== known) return true;
+    }
+    if (known.job.waitingFor) {
+      const outcome = await checkWaits(engine, queue, known);
+      if (outcome.changed) await followUp(engine, queue, outcome);
+      return outcome.changed;
+    }
     return (await changeJob(engine, queue, { id, known, decide })).changed;
   });
 }
@@ -62,10 +72,12 @@ export function removePastRetention(
 ): Promise<Progress> {
   const cutoff = engine.clock.now() - queue.retentionSeconds * 1000;
   const decide = (job: Job | undefined): typeof REMOVE | undefined =>
-    job?.state === state && (job.finishedAt ?? 0) <= cutoff && !job.keyBusyUntil
+    job?.state === state && (job.finishedAt ?? 0) <= cutoff && !job.keyBusyUntil && !owesWork(job)
       ? REMOVE
       : undefined;
   return forDueJobs(engine, queue, rangeUntil(state, cutoff), async (id, known) => {
+    // This goes first, since nothing would find these rows once the job has gone.
+    if (known.job.hasChildren && decide(known.job)) await removeFamily(engine, known.job);
     if (known.job.movedFrom) await removeOriginal(engine, queue, known.job);
     return (await changeJob(engine, queue, { id, known, decide })).changed;
   });

@@ -1,20 +1,27 @@
 /** Storage that nothing refers to any more. Each function says whether it has more to do. */
 import { all, chunks } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
+import { cancelChildren, tellParent } from "../../enqueue/family.js";
+import { changeJob } from "../../enqueue/follow-up.js";
 import { decodeRecord, isNewer, skipNewer } from "../../model/format.js";
 import { controlPartition, isJobId, partitionOf, SHARDS } from "../../model/ids.js";
-import { storageNameOf, type QueueRecord } from "../../model/queue.js";
+import { owesWork, type Job } from "../../model/job.js";
+import { storageNameOf, type Queue, type QueueRecord } from "../../model/queue.js";
+import { cancel } from "../../model/transitions.js";
 import {
   APP_PARTITION,
   listDocuments,
   putDocument,
   readDocument,
 } from "../../records/documents.js";
+import { removeFamily } from "../../records/family.js";
 import { DELETED_PREFIX, queueAddress, type DeletedQueue } from "../../records/queue-records.js";
-import { readJob } from "../../records/rows.js";
+import { decodeJob, readJob } from "../../records/rows.js";
 import { BLOB_PREFIX, blobsOf } from "../../records/values.js";
 import { prefixRange, scan } from "../../storage/scan.js";
-import { ConflictError, LIMITS } from "../../storage/store.js";
+import { LIMITS, skipConflict } from "../../storage/store.js";
+
+type QueueName = Pick<Queue, "name" | "storageName">;
 
 const HOUR_MS = 60 * 60 * 1000;
 const DAY_MS = 24 * HOUR_MS;
@@ -53,7 +60,7 @@ export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
     const record = row && decodeRecord<QueueRecord>(row.fields);
     // The mark is written just before the delete, which may have failed.
     const alive = record && storageNameOf(value.queue, record) === name;
-    if (!alive && (await purge(engine, name))) return true;
+    if (!alive && (await purge(engine, { name: value.queue, storageName: name }))) return true;
     // The mark stays for an hour, so that a write that storage applies late is purged too.
     if (engine.clock.now() - value.deletedAt < HOUR_MS || (alive && record.closing)) continue;
     if (row && Object.keys(record ?? {}).length === 0) await table.delete(partition, key, row.etag);
@@ -63,21 +70,24 @@ export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
 }
 
 /** Deletes a slice of one queue's storage, and says whether there was any. */
-async function purge(engine: Engine, storageName: string): Promise<boolean> {
+async function purge(engine: Engine, deleted: QueueName): Promise<boolean> {
+  const { storageName } = deleted;
   const { table, blobs } = engine.store;
-  const queue = { storageName };
-  const partitions = [controlPartition(queue), ...SHARDS.map((shard) => partitionOf(queue, shard))];
+  const partitions = [
+    controlPartition(deleted),
+    ...SHARDS.map((shard) => partitionOf(deleted, shard)),
+  ];
   const purgeRows = async (partition: string): Promise<boolean> => {
     const rows = await scan(table, partition, prefixRange(""), LIMITS.transactionOperations);
     if (rows.length === 0) return false;
+    const jobs = rows.filter(({ key, fields }) => key.startsWith("job|") && !isNewer(fields));
+    await all(jobs.map(({ fields }) => leaveFamily(engine, deleted, decodeJob(fields))));
     await table
       .commit(
         partition,
         rows.map(({ key }) => ({ type: "delete", key })),
       )
-      .catch((error: unknown) => {
-        if (!(error instanceof ConflictError)) throw error;
-      });
+      .catch(skipConflict);
     return true;
   };
   if ((await all(partitions.map(purgeRows))).includes(true)) return true;
@@ -91,4 +101,14 @@ async function purge(engine: Engine, storageName: string): Promise<boolean> {
   for (const round of chunks(items, PARALLEL_BLOBS))
     await all(round.map(({ name }) => blobs.delete(name)));
   return items.length > 0;
+}
+
+/** A job that goes with its queue counts as cancelled, for its parent and for its children. */
+async function leaveFamily(engine: Engine, queue: QueueName, job: Job): Promise<void> {
+  const ended = cancel(job, engine.clock.now()) ?? job;
+  if (ended !== job || owesWork(job)) {
+    await tellParent(engine, queue, ended, changeJob);
+    while (!(await cancelChildren(engine, queue, { ...ended, finishedAt: 0 }, changeJob)));
+  }
+  if (job.hasChildren && !job.movingTo) await removeFamily(engine, job);
 }

@@ -1,7 +1,7 @@
 /** The sweep runs each minute, and finishes whatever a crash or a lost message left undone. */
 import { all, Tasks } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
-import { runSchedules } from "../../features/schedules.js";
+import { runSchedules } from "../../features/schedules/run.js";
 import { drainPoison } from "../../features/sources.js";
 import { skipNewer } from "../../model/format.js";
 import type { Log } from "../../model/host.js";

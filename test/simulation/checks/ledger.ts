@@ -23,6 +23,7 @@ import { Steps } from "./steps.js";
 import { checkShard, inLine, jobIn, orderIn } from "./structure.js";
 import { checkTransition } from "./transitions.js";
 import { checkTurn } from "./turns.js";
+import { Waits } from "./waits.js";
 
 /** An invocation takes jobs for a minute, and the last of them may then wait for the rate. */
 const DRAIN_MS = 63_000;
@@ -90,6 +91,7 @@ export class Ledger {
   readonly limits: Limits;
   readonly steps: Steps;
   readonly debounces = new Debounces(this);
+  readonly waits = new Waits(this);
   readonly groupCancels = new GroupCancels(this);
   /** When the settings of a queue in code were first stored. */
   readonly recordedAt = new Map<string, number>();
@@ -136,7 +138,7 @@ export class Ledger {
 
   unfinished() {
     return this.stored().filter(
-      ({ job }) => !hasEnded(job) || job.handover || job.keyBusyUntil || job.movingTo,
+      ({ job }) => !hasEnded(job) || job.handover || job.owedSince || job.keyBusyUntil || job.movingTo,
     );
   }
 
@@ -182,10 +184,14 @@ export class Ledger {
       // A redriven debounced job joins its key again, at the end.
       if (job?.debounce && old?.state === "dead" && job.state === "queued")
         entry.place = this.entries.length - 0.5 + ++this.#rejoins / 1000;
+      // A job that resumes cannot be refused either.
+      if (job?.waitingFor) entry.returned = true;
       if (old?.blocked && !job?.blocked) entry.promotedByOld = world.caller.instance.build.old;
       if (job?.state === "running") this.#held(entry, deleted);
       const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
       if (run) run.recorded = job.lastResult;
+      if (run && job.lastResult === "waiting") this.handlerStops(run);
+      if (job) this.waits.written(entry, old);
       if (deleted) continue;
       if (run) this.steps.recorded(run);
       if (job?.cancelRequested) world.count("job stopped by its group's cancel");

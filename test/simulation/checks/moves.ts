@@ -8,7 +8,8 @@ import { inLine, orderIn } from "./structure.js";
 function essenceOf({ job, text }: Entry) {
   const { key, orderKey, group, state, expiresAt, contentType, attempt, failures, errors } = job;
   const steps = job.steps.map(({ name, at }) => [name, at]);
-  const due = state === "queued" && job.runAt;
+  // A job that waits may be resumed by its move.
+  const due = state === "queued" && !job.waits && job.runAt;
   const labels = {
     tenant: job.tenant,
     lane: job.lane,

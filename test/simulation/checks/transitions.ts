@@ -11,7 +11,9 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const { world } = ledger;
   const { id } = entry.job;
   const check = (holds: unknown, promise: string) => world.check(holds, promise, id);
-  const asked = (action: string) => ["*", id].some((what) => ledger.asked.has(`${action} ${what}`));
+  const parent = ledger.waits.parentOf(entry.job);
+  const byParent = { cancel: parent?.state === "cancelled", redrive: parent?.waits?.some(({ redrives }) => redrives) };
+  const asked = (action: string) => byParent[action] || ["*", id, parent?.id].some((what) => ledger.asked.has(`${action} ${what}`));
   /** The furthest that any instance's clock has come. */
   const latest = world.now + world.skewMs;
   const settings = world.settingsOf(entry.queue);
@@ -51,7 +53,9 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     ),
     "what a submit decided never changes",
   );
-  const kept = JSON.stringify(job.steps.slice(0, old.steps.length)) === JSON.stringify(old.steps);
+  const steps = old.steps.filter(({ name }) => job.state === "dead" || !old.diedOf?.includes(name));
+  if (steps.length < old.steps.length) world.count("parent waits again");
+  const kept = JSON.stringify(job.steps.slice(0, steps.length)) === JSON.stringify(steps);
   check(kept, "a step's value never changes");
   if (old.handover && !job.handover) {
     const copies = ledger.copies(
@@ -81,6 +85,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     const expired = old.runs === 0 && old.expiresAt <= latest;
     check(job.reason === "expired" ? expired : asked("cancel"), "no job is cancelled unasked");
     world.count(move);
+    if (byParent.cancel) world.count("child cancelled with its parent");
   } else {
     check(
       old.state === job.state && old.result?.toString() === job.result?.toString(),
@@ -132,7 +137,7 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   if (run.shutDown || job.lastResult === "stopped") {
     check(run.instance.told, "only a shutdown stops a job");
     check(job.state === "queued" && spent === "-1,0,0", "a shutdown costs a job nothing");
-  } else if (job.lastResult === "released" || job.lastResult === "postponed") {
+  } else if (["released", "postponed", "waiting"].includes(job.lastResult)) {
     check(spent === "-1,0,0", "waiting costs no attempt");
   } else if (job.state !== "done" && entry.text) {
     check(run.threw || run.timedOut, "only a handler's own failure costs an attempt");

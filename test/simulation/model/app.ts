@@ -5,13 +5,14 @@ import { doExtra, PADDING, pause, valueOf } from "./extras.js";
 import type { Ledger, Run } from "../checks/ledger.js";
 import { SOURCE } from "./host.js";
 import { hostOf, type Build, type Code, type Instance } from "./instance.js";
+import { doWait } from "./waits.js";
 import { START, type World } from "./world.js";
 
 export const LEASE_SECONDS = 6;
 const TIMEOUT_SECONDS = 15;
 
 export const TICKS = [10, 30, 50].map((second) => START + second * 1000);
-const SCHEDULE = { name: "tick", cron: "10,30,50 0 0 1 1 *", queue: "side" };
+export const SCHEDULE = { name: "tick", cron: "10,30,50 0 0 1 1 *", queue: "side" };
 
 export function scriptOf(name: string, { script, extra }) {
   return `${name} ${script.join()} ${extra} ${extra === "large" ? PADDING : ""}`;
@@ -33,6 +34,7 @@ async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run
   const { move, extra, ms } = moveOf(world, run);
   if (extra === "instant") return valueOf(run);
   await doExtra(ledger, job, run, extra);
+  await doWait(ledger, job, run, extra);
   await pause(instance, ms, extra === "deaf" ? undefined : job.signal);
   if (move === "kill" && !world.calm) instance.crash();
   if (move === "later") throw new RetryAfter(world.pick([0, 3]));
@@ -61,7 +63,7 @@ export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
   const topics = [{ name: "events", bindings: [{ queue: main, patterns: ["#"] }] }];
   const limits = world.limits.shared && { limits: [{ name: "common", ...world.limits.shared }] };
   const app = code.defineApp(
-    { queues, topics, ...limits, schedules: plan.schedule ? [SCHEDULE] : [] },
+    { queues, topics, ...limits, schedules: plan.schedule && !world.schedulesAtRunTime ? [SCHEDULE] : [] },
     hostOf(world),
   );
 

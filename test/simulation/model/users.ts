@@ -7,6 +7,7 @@ import { QUIET, SOURCE } from "./host.js";
 import { insist, request } from "./instance.js";
 import { moveJobs } from "./mover.js";
 import { restart } from "./restarts.js";
+import { EVENT } from "./waits.js";
 import type { World } from "./world.js";
 
 const BULK_JOBS = 60;
@@ -117,6 +118,23 @@ export class Users {
       );
       await this.world.sleep(gapMs);
     }
+    await Promise.all(sends);
+  }
+
+  async event({ name, state, waitMs }) {
+    const { world, ledger } = this;
+    if (upgrades(world.plan)) return;
+    await ledger.nextToReach(state, 3000);
+    await world.sleep(waitMs);
+    const sends = ledger.stored().filter(({ text, queue }) => / (event|contest) /.test(text) && queue !== "pull" && queue !== "side").map(async (entry) => {
+      const { value, refusal } = await insist(world, 2, async (engine, code) => {
+        const queue = await code.requireQueue(engine, entry.queue);
+        const known = await code.requireJob(engine, queue, entry.job.id);
+        if (known.job.incarnation === entry.job.incarnation) return code.sendEvent(engine, queue, known, EVENT, `"${name}"`);
+      });
+      if (value) ledger.waits.eventAccepted(entry, name);
+      if (refusal) world.count(`refused: ${refusal}`);
+    });
     await Promise.all(sends);
   }
 

@@ -57,6 +57,10 @@ export class World {
     );
   }
 
+  get schedulesAtRunTime() {
+    return !upgrades(this.plan) && this.plan.turns !== undefined;
+  }
+
   /** The limits that 0.1.0 does not know, which an app has only once that is gone. */
   get limits() {
     return (!upgrades(this.plan) && this.plan.turns) || {};

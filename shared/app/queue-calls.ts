@@ -1,0 +1,78 @@
+/** What the app's own code can do with a queue's definition, with no HTTP and no key. */
+import { z } from "zod";
+import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { quote } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import { sendEvent } from "../enqueue/events.js";
+import { Label } from "../enqueue/new-job.js";
+import { putSchedule, removeSchedule } from "../features/schedules/manage.js";
+import type { JobRef, QueueDefinition } from "../model/definition.js";
+import { hasEnded, JOB_STATES, type Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { Seconds } from "../model/settings.js";
+import { eachJob, findByKey, requireJob, waitForEnd } from "../operations/lookup.js";
+import { cancelJob } from "../operations/manage.js";
+import { jobStatus } from "../records/job-status.js";
+import { requireQueue } from "../records/queues.js";
+import { toJson } from "../records/values.js";
+import { send, sendMany } from "./send.js";
+
+export type QueueCalls = Omit<QueueDefinition, "name" | "options" | "~types">;
+
+const Keyed = z.strictObject({ key: Label, orderKey: Label.optional(), tenant: Label.optional() });
+const Selection = z.strictObject({ state: z.enum(JOB_STATES), group: Label.optional() });
+
+export function queueCalls(engine: Engine, name: string): QueueCalls {
+  const open = (): Promise<Queue> => requireQueue(engine, name);
+
+  async function find(job: JobRef): Promise<[Queue, Snapshot]> {
+    const queue = await open();
+    if (typeof job === "string") return [queue, await requireJob(engine, queue, job)];
+    const { key, ...labels } = checked(Keyed, job);
+    const known = await findByKey(engine, queue, key, labels);
+    if (!known)
+      throw new Refusal(
+        "unknown_job",
+        `The queue "${name}" has no job with the key ${quote(key)}.`,
+      );
+    return [queue, known];
+  }
+
+  return {
+    send: (data, options) => send(engine, name, data, options),
+    sendMany: (items) => sendMany(engine, name, items),
+    async sendEvent(job, event, data) {
+      const { text, fault } = toJson(data, "data");
+      if (fault) throw new Refusal("invalid_json", `The event's data cannot be JSON: ${fault}`);
+      return sendEvent(engine, ...(await find(job)), event, text);
+    },
+    async get(job) {
+      const found = await orRefusal(() => find(job));
+      if (!(found instanceof Refusal)) return jobStatus(engine, found[0], found[1].job);
+      if (found.code === "unknown_job") return undefined;
+      throw found;
+    },
+    async wait(job, { timeoutSeconds } = {}) {
+      const seconds = checked(Seconds.optional(), timeoutSeconds) ?? Infinity;
+      const [queue, known] = await find(job);
+      const latest = await waitForEnd(engine, queue, known.job, seconds);
+      if (hasEnded(latest)) return jobStatus(engine, queue, latest);
+      throw new DOMException(
+        `The job ${latest.id} is still ${latest.state} after ${seconds} s.`,
+        "TimeoutError",
+      );
+    },
+    async cancel(job) {
+      const [queue, known] = await find(job);
+      return jobStatus(engine, queue, await cancelJob(engine, queue, known.job.id));
+    },
+    async *list(selection) {
+      const queue = await open();
+      for await (const job of eachJob(engine, queue, checked(Selection, selection)))
+        yield await jobStatus(engine, queue, job);
+    },
+    schedule: async (schedule, options) =>
+      (await putSchedule(engine, await open(), schedule, options)).status,
+    unschedule: async (schedule) => void (await removeSchedule(engine, schedule, await open())),
+  };
+}

@@ -1,0 +1,175 @@
+/** The children of one `job.run` or `job.runMany`: sending them, and collecting how they ended. */
+import { Refusal } from "../base/errors.js";
+import { stringifyJson } from "../base/json.js";
+import { MAX } from "../base/limits.js";
+import { toBytes } from "../base/text.js";
+import type { Engine } from "../engine/engine.js";
+import { cancelChildren, report, reportOf } from "../enqueue/family.js";
+import { changeJob, settleDebts } from "../enqueue/follow-up.js";
+import type { JobRequest } from "../enqueue/new-job.js";
+import { outcomesOf, submitBatch } from "../enqueue/submit.js";
+import { newTally, type Report, type Tally } from "../model/family.js";
+import { orderIn } from "../model/ids.js";
+import type { Job, ParentLink, Wait } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { redrive } from "../model/transitions.js";
+import { addReports, editTally, readReports, type Family } from "../records/family.js";
+import { findQueue } from "../records/queue-records.js";
+import { requireQueue } from "../records/queues.js";
+import { readJob } from "../records/rows.js";
+import { loadText } from "../records/values.js";
+import { idIn, requestFrom, storedItem, type StoredItem } from "./send-list.js";
+
+interface List {
+  isOnly?: boolean;
+  /** Text is why that item cannot be sent. */
+  items: (StoredItem | string)[];
+}
+
+type Unsent = NonNullable<Wait["unsent"]>;
+
+/** A queue with `maxLength` is offered this many at first, since each offer costs a read. */
+const FIRST_SLICE = 16;
+
+/** How long children that found their queue full wait for another try. */
+const FULL_RETRY_MS = 5000;
+
+export function familyOf({ incarnation }: Job, wait: string): Family {
+  return { incarnation, wait };
+}
+
+export function childList(requests: (JobRequest | Refusal)[], isOnly: boolean): string {
+  const items = requests.map((item) => ("payload" in item ? storedItem(item) : item.message));
+  return JSON.stringify({ isOnly: isOnly || undefined, items } satisfies List);
+}
+
+/** Makes the tally if there is none, and has it name the parent where it is now. */
+export async function openTally(
+  engine: Engine,
+  queue: Queue,
+  job: Job,
+  { name, unsent }: Wait,
+): Promise<Tally> {
+  const parent = { queue: queue.name, id: job.id };
+  const made = newTally(name, parent, unsent?.count ?? 0, engine.clock.now());
+  return (await editTally(engine, familyOf(job, name), (tally = made) => ({
+    ...tally,
+    parent,
+  }))) as Tally;
+}
+
+/**
+ * Sends the children that are not stored yet, as far as their queue has capacity, and returns how the
+ * wait changes. It is safe to repeat. `isNew` notes their ids first, so that a cancel finds them all.
+ */
+export async function sendChildren(
+  engine: Engine,
+  queue: Queue,
+  job: Job,
+  name: string,
+  unsent: Unsent,
+  isNew: boolean,
+): Promise<Pick<Wait, "unsent" | "until">> {
+  const family = familyOf(job, name);
+  const target = await requireQueue(engine, unsent.queue);
+  const { isOnly, items } = JSON.parse((await loadText(engine, unsent.list)) as string) as List;
+  const about = (position: number): Omit<Report, "state"> => ({
+    position,
+    round: 0,
+    queue: target.name,
+  });
+  if (isNew) {
+    const ids = items.flatMap((item, i): Report[] =>
+      typeof item === "string"
+        ? []
+        : [{ ...about(i), state: "unfinished", id: idIn(target.name, item, job, name, i) }],
+    );
+    await addReports(engine, family, ids);
+  }
+  const orders = [job.parent?.orders ?? [], orderIn(queue, job) ?? []].flat();
+  const link: Omit<ParentLink, "position"> = {
+    ...{ queue: queue.name, id: job.id, ...family, isOnly },
+    orders: orders.length > 0 ? orders : undefined,
+  };
+  const requestAt = (position: number): JobRequest | Refusal => {
+    const item = items[position] as StoredItem | string;
+    if (typeof item === "string") return new Refusal("invalid_request", item);
+    return { ...requestFrom(item, job, name, position), parent: { ...link, position } };
+  };
+
+  let { from } = unsent;
+  for (let size = target.maxLength ? FIRST_SLICE : Infinity; from < items.length; size *= 4) {
+    const positions = [...items.keys()].slice(from, from + size);
+    const slice = (start: number, end: number): (JobRequest | Refusal)[] =>
+      positions.slice(start, end).map(requestAt);
+    const outcomes = outcomesOf(
+      await submitBatch(engine, target, { length: positions.length, slice }),
+    );
+    const full = outcomes.findIndex(
+      (outcome) => outcome instanceof Refusal && outcome.code === "queue_full",
+    );
+    const refused = outcomes
+      .slice(0, full < 0 ? undefined : full)
+      .flatMap((outcome, i): Report[] =>
+        outcome instanceof Refusal
+          ? [{ ...about(from + i), state: "refused", error: outcome.message }]
+          : [],
+      );
+    if (refused.length > 0) await report(engine, family, refused, changeJob);
+    if (full >= 0)
+      return {
+        unsent: { ...unsent, from: from + full },
+        until: engine.clock.now() + FULL_RETRY_MS,
+      };
+    from += positions.length;
+  }
+  return { unsent: undefined, until: undefined };
+}
+
+/** Call this if the parent's row could not be told of a send. A cancel may have looked before the children were there. */
+export async function cancelIfUnwanted(engine: Engine, queue: Queue, id: string): Promise<void> {
+  const job = (await readJob(engine, queue, id))?.job;
+  if (job) await cancelChildren(engine, queue, job, changeJob);
+}
+
+/** Redrives the child of a `job.run` if it is dead, and brings the tally up to its state. */
+export async function redriveChild(engine: Engine, family: Family): Promise<void> {
+  const [{ queue: name = "", id = "" } = {}] = await readReports(engine, family);
+  const queue = id && (await findQueue(engine, name));
+  const found = queue && (await readJob(engine, queue, id));
+  if (!queue || !found || found.job.parent?.incarnation !== family.incarnation) return;
+  const known = await settleDebts(engine, queue, found);
+  const { current } = await changeJob(engine, queue, {
+    id,
+    known,
+    decide: (job, now) => redrive(job, Infinity, now),
+  });
+  if (current) await report(engine, family, [reportOf(queue, current.job)], changeJob);
+}
+
+/** The children's outcomes as JSON, or nothing if one has been redriven since the tally was read. */
+export async function collectOutcomes(engine: Engine, family: Family): Promise<string | undefined> {
+  let bytes = 0;
+  const keep = (found: Report): Report => {
+    const { result = "" } = found;
+    const size = typeof result === "string" ? toBytes(result).length : result.size;
+    if (bytes + size > MAX.bytes) {
+      const resultOmitted = `The results together are over ${MAX.bytes} bytes. Read this job by its id.`;
+      return { ...found, result: undefined, resultOmitted };
+    }
+    bytes += size;
+    return found;
+  };
+  const outcomes: string[] = [];
+  for (const { state, id, error, resultOmitted, job, result } of await readReports(
+    engine,
+    family,
+    keep,
+  )) {
+    if (state === "unfinished") return undefined;
+    const rest = stringifyJson({ state, id, error, resultOmitted, job });
+    const text = await loadText(engine, result);
+    outcomes.push(text === undefined ? rest : `${rest.slice(0, -1)},"result":${text}}`);
+  }
+  return `[${outcomes.join()}]`;
+}

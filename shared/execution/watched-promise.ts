@@ -1,0 +1,84 @@
+type Callback = ((value: never) => unknown) | null | undefined;
+
+interface Use {
+  /** Those of `Promise.race` and its like, which gives one function to all of its promises. */
+  shared: Callback[];
+  next: WatchedPromise<unknown>;
+}
+
+/** The callbacks that some watched promise has called. */
+const called = new WeakSet<object>();
+
+/**
+ * A promise that knows whether any code is waiting for it. `await` shows itself by reading the
+ * promise's `constructor`. `Promise.race` and its like read that too, and then call `then`.
+ */
+export class WatchedPromise<T> extends Promise<T> {
+  /** Watches a promise that is chained to this one, and so inherits its failure. */
+  watch!: <Next>(next: Promise<Next>) => WatchedPromise<Next>;
+  onUse: (() => void) | undefined;
+  #awaits = 0;
+  #wasJustRead = false;
+  #isInternal = false;
+  readonly #uses: Use[] = [];
+
+  static {
+    Object.defineProperty(this.prototype, "constructor", {
+      get(this: WatchedPromise<unknown>) {
+        if (#awaits in this && !this.#isInternal) {
+          this.#awaits++;
+          this.#wasJustRead = true;
+          queueMicrotask(() => (this.#wasJustRead = false));
+          this.onUse?.();
+        }
+        return Promise;
+      },
+    });
+  }
+
+  /** Whether anything has ever waited for it. */
+  get awaited(): boolean {
+    return this.#awaits > 0 || this.#uses.length > 0;
+  }
+
+  /** Whether anything still does. A race that another promise has won does not. */
+  get isBlocking(): boolean {
+    const blocks = ({ shared, next }: Use): boolean =>
+      !shared.some((callback) => callback && called.has(callback)) &&
+      (!next.awaited || next.isBlocking);
+    return this.#awaits > 0 || this.#uses.some(blocks);
+  }
+
+  /** As `then`, but it does not count as waiting. */
+  observe<A, B>(
+    onValue?: (value: T) => A | PromiseLike<A>,
+    onError?: (reason: unknown) => B | PromiseLike<B>,
+  ): Promise<A | B> {
+    this.#isInternal = true;
+    try {
+      return super.then(onValue, onError);
+    } finally {
+      this.#isInternal = false;
+    }
+  }
+
+  override then<A = T, B = never>(
+    onValue?: ((value: T) => A | PromiseLike<A>) | null,
+    onError?: ((reason: unknown) => B | PromiseLike<B>) | null,
+  ): Promise<A | B> {
+    const isCombined = this.#wasJustRead;
+    if (isCombined) this.#awaits--;
+    this.#wasJustRead = false;
+    const noted = <In, Out>(
+      callback: ((value: In) => Out) | null | undefined,
+    ): ((value: In) => Out) | undefined =>
+      typeof callback === "function"
+        ? (value) => (called.add(callback), callback(value))
+        : undefined;
+    const next = this.watch(this.observe(noted(onValue), noted(onError)));
+    next.onUse = this.onUse;
+    this.#uses.push({ shared: isCombined ? [onValue, onError] : [], next });
+    this.onUse?.();
+    return next;
+  }
+}

@@ -1,0 +1,94 @@
+/** Schedules: one job for each tick, whichever instances see it. The sweep runs them, and so does a wake-up at the next tick. */
+import { sleepUntil } from "../../base/clock.js";
+import { jsonPayload } from "../../base/payload.js";
+import { all } from "../../base/tasks.js";
+import type { Engine } from "../../engine/engine.js";
+import { skipNewer } from "../../model/format.js";
+import { cronOf, latestTick, nextTick } from "../../model/schedule.js";
+import { NEVER } from "../../model/waits.js";
+import { APP_PARTITION, editDocument } from "../../records/documents.js";
+import { findQueue } from "../../records/queue-records.js";
+import {
+  dueKey,
+  readSchedules,
+  writeSchedules,
+  type ScheduleChange,
+  type StoredSchedule,
+} from "../../records/schedules.js";
+import { skipConflict } from "../../storage/store.js";
+import { runSchedulesInCode } from "./in-code.js";
+import { sendTick, wakeAtTick } from "./ticks.js";
+
+/** The sweep comes each minute. A tick before the next one is met by a delayed message. */
+const ARM_WITHIN_MS = 65_000;
+
+/** A wake-up comes early when its sender's clock is ahead, and no second one is sent. */
+const EARLY_MS = 500;
+
+/** Moving these on takes 96 of a transaction's operations. */
+const PAGE_SCHEDULES = 32;
+
+/** The longest that one call works through due schedules. A wake-up goes on from there. */
+const SLICE_MS = 20_000;
+
+export async function runSchedules(engine: Engine): Promise<void> {
+  const { clock } = engine;
+  const run = async (): Promise<number> =>
+    Math.min(...(await all([runSchedulesInCode(engine), runStored(engine)])));
+  let nextAt = await run();
+  if (nextAt - clock.now() < EARLY_MS) nextAt = await sleepUntil(clock, nextAt).then(run);
+  engine.ticks.nextAt = nextAt;
+  if (nextAt - clock.now() > ARM_WITHIN_MS) return;
+  // One wake-up serves every schedule of that tick.
+  const address = { partition: APP_PARTITION, key: "next-tick" };
+  const isNew = await editDocument<{ at: number }, boolean>(engine, address, (armed) => {
+    return { value: { at: nextAt }, result: armed?.at !== nextAt };
+  });
+  if (isNew && engine.ticks.wokenFor !== nextAt) await wakeAtTick(engine, nextAt);
+}
+
+/** Makes the jobs of the run-time schedules that are due, and returns the time of the next tick. */
+async function runStored(engine: Engine): Promise<number> {
+  const now = engine.clock.now();
+  let nextAt = Infinity;
+  for (let limit = 1, after: string | undefined; ; limit = PAGE_SCHEDULES) {
+    if (engine.clock.now() - now > SLICE_MS) return engine.clock.now();
+    const page = await readSchedules(engine, "due", limit, after);
+    const due = page.filter((schedule) => schedule.nextAt <= now);
+    const changes = (
+      await all(due.map((schedule) => tick(engine, schedule, now).catch(skipNewer)))
+    ).flatMap((change) => change ?? []);
+    const writeEach = (error: unknown): Promise<unknown> =>
+      all(
+        skipConflict(error) ??
+          changes.map((change) => writeSchedules(engine, [change]).catch(skipConflict)),
+      );
+    await writeSchedules(engine, changes).catch(writeEach);
+    const later = [page[due.length], ...changes.map((change) => change.after)];
+    nextAt = Math.min(nextAt, ...later.map((schedule) => schedule?.nextAt ?? Infinity));
+    if (due.length < limit) return nextAt;
+    after = dueKey(due.at(-1) as StoredSchedule);
+  }
+}
+
+/** Gives nothing if the schedule must stay due, as when its queue is only in other instances' code. */
+async function tick(
+  engine: Engine,
+  before: StoredSchedule,
+  now: number,
+): Promise<ScheduleChange | undefined> {
+  const queue = await findQueue(engine, before.queue);
+  if (before.declared && before.declared !== queue?.storageName) return { before };
+  if (!queue || queue.kind === "retired" || queue.record.closing) return undefined;
+  const cron = cronOf(before);
+  // A schedule in code that has since been given this name takes its place.
+  const isHidden = engine.app.schedules.some(({ name }) => name === before.name);
+  const times = {
+    tick: latestTick(cron, before.nextAt, now) ?? before.nextAt,
+    lastTick: before.lastTick,
+  };
+  const lastTick = isHidden
+    ? before.lastTick
+    : await sendTick(engine, queue, before, jsonPayload(before.json), times);
+  return { before, after: { ...before, lastTick, nextAt: nextTick(cron, now) ?? NEVER } };
+}

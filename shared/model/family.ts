@@ -1,0 +1,67 @@
+/** What a parent is told of its children. It lies apart from both, so it outlasts a child's removal and a parent's move. */
+import type { ChildOutcome, Children, JobAddress, JobStatus } from "./api.js";
+import type { StoredJson } from "./job.js";
+
+export type ChildState = keyof Children["counts"];
+
+/** A child's state at one moment. */
+export interface Report extends Pick<ChildOutcome, "id" | "resultOmitted" | "error"> {
+  position: number;
+  round: number;
+  state: ChildState;
+  queue: string;
+  result?: StoredJson;
+  /** The status of a `job.run`'s child that was not done. */
+  job?: JobStatus;
+}
+
+/** How far the children of one wait are. Applying a report twice, or out of order, does no harm. */
+export interface Tally {
+  name: string;
+  parent: JobAddress;
+  /** A letter for each child's state, by position. */
+  states: string;
+  /** By position, for the children past their first round. */
+  rounds: Record<number, number>;
+  /** When the last report came. */
+  at: number;
+  /** How far a cancel of the parent has got. */
+  cancelledUpTo?: number;
+}
+
+const LETTERS = { unfinished: ".", done: "d", dead: "x", cancelled: "c", refused: "r" };
+
+export function newTally(name: string, parent: JobAddress, count: number, now: number): Tally {
+  return { name, parent, states: LETTERS.unfinished.repeat(count), rounds: {}, at: now };
+}
+
+/** Rises with each later state of one child: within a round, it can only go from unfinished to ended. */
+export function ageOf({ round, state }: Pick<Report, "round" | "state">): number {
+  return 2 * round + Number(state !== "unfinished");
+}
+
+export function withReports(tally: Tally, reports: Report[], now: number): Tally {
+  const states = [...tally.states];
+  const rounds = { ...tally.rounds };
+  for (const report of reports) {
+    const { position, round, state } = report;
+    const known = 2 * (rounds[position] ?? 0) + Number(states[position] !== LETTERS.unfinished);
+    if (ageOf(report) <= known) continue;
+    states[position] = LETTERS[state];
+    if (round > 0) rounds[position] = round;
+  }
+  const joined = states.join("");
+  return { ...tally, states: joined, rounds, at: joined === tally.states ? tally.at : now };
+}
+
+export function isComplete({ states }: Tally): boolean {
+  return !states.includes(LETTERS.unfinished);
+}
+
+export function childrenOf({ name, states }: Tally): Children {
+  const counts = Object.entries(LETTERS).map(([state, letter]) => [
+    state,
+    states.split(letter).length - 1,
+  ]);
+  return { name, counts: Object.fromEntries(counts) as Children["counts"] };
+}

@@ -1,0 +1,185 @@
+/**
+ * A parent's rows about its children, in the partition `family|<the parent's incarnation>`:
+ *
+ *     tally|<wait>             how far the children of one wait are
+ *     report|<wait>|<token>    the reports that were made together
+ *
+ * Reports are stored before the tally counts them, so a complete tally means that all are there.
+ */
+import { all, chunks } from "../base/tasks.js";
+import { token, type Engine } from "../engine/engine.js";
+import { ageOf, withReports, type Report, type Tally } from "../model/family.js";
+import { decodeRecord } from "../model/format.js";
+import { labelHash } from "../model/ids.js";
+import type { Job, ParentLink, Snapshot } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { waitOf } from "../model/waits.js";
+import { prefixRange, scan } from "../storage/scan.js";
+import { skipConflict } from "../storage/store.js";
+import { editDocument, putDocument, readDocument, type Address } from "./documents.js";
+import { findQueue } from "./queue-records.js";
+import { readJob } from "./rows.js";
+
+/** Names one wait of one parent. */
+export type Family = Pick<ParentLink, "incarnation" | "wait">;
+
+/** The JSON of one row's reports, in characters. With three bytes for each, that fits a row. */
+const ROW_CHARACTERS = 150_000;
+
+/** The rows of a page, each of which may have half a megabyte. */
+const PAGE_ROWS = 100;
+
+const partitionOf = (incarnation: string): string => `family|${incarnation}`;
+const blobPrefix = (incarnation: string): string => `results/${incarnation}/`;
+const reportPrefix = ({ wait }: Family): string => `report|${labelHash(wait)}|`;
+
+function tallyAddress({ incarnation, wait }: Family): Address {
+  return { partition: partitionOf(incarnation), key: `tally|${labelHash(wait)}` };
+}
+
+export function readTally(engine: Engine, family: Family): Promise<Tally | undefined> {
+  return readDocument(engine, tallyAddress(family));
+}
+
+export async function readTallies(engine: Engine, { incarnation }: Job): Promise<Tally[]> {
+  const rows = await scan(
+    engine.store.table,
+    partitionOf(incarnation),
+    prefixRange("tally|"),
+    Infinity,
+  );
+  return rows.map(({ fields }) => decodeRecord<Tally>(fields));
+}
+
+export function editTally(
+  engine: Engine,
+  family: Family,
+  edit: (tally: Tally | undefined) => Tally | undefined,
+): Promise<Tally | undefined> {
+  return editDocument<Tally, Tally | undefined>(engine, tallyAddress(family), (tally) => {
+    const value = edit(tally);
+    return { value, result: value };
+  });
+}
+
+/** Stores reports, and returns the tally that counts them. There is none once the parent has been removed. */
+export async function addReports(
+  engine: Engine,
+  family: Family,
+  reports: Report[],
+): Promise<Tally | undefined> {
+  const rows: Report[][] = [];
+  let characters = Infinity;
+  for (const made of reports) {
+    const report = await withOwnResult(engine, family, made);
+    const { length } = JSON.stringify(report);
+    if (characters + length > ROW_CHARACTERS) {
+      rows.push([]);
+      characters = 0;
+    }
+    characters += length;
+    rows.at(-1)?.push(report);
+  }
+  const partition = partitionOf(family.incarnation);
+  await all(
+    rows.map((row) =>
+      putDocument(engine, { partition, key: reportPrefix(family) + token(engine) }, row),
+    ),
+  );
+  const tally = await editTally(
+    engine,
+    family,
+    (stored) => stored && withReports(stored, reports, engine.clock.now()),
+  );
+  if (!tally) await removeFamily(engine, family);
+  return tally;
+}
+
+/** A child's blobs go when it does, so the parent gets a copy. */
+async function withOwnResult(
+  engine: Engine,
+  { incarnation }: Family,
+  report: Report,
+): Promise<Report> {
+  const { result } = report;
+  if (typeof result !== "object") return report;
+  const bytes = await engine.store.blobs.get(result.blob);
+  if (!bytes)
+    return { ...report, result: undefined, resultOmitted: "The result's blob has been deleted." };
+  const blob = blobPrefix(incarnation) + token(engine);
+  await engine.store.blobs.put(blob, bytes);
+  return { ...report, result: { ...result, blob } };
+}
+
+/** Each child's latest report, by position. `keep` says what to hold of each, so that not all results need be in memory. */
+export async function readReports(
+  engine: Engine,
+  family: Family,
+  keep: (report: Report) => Report = (report) => ({ ...report, result: undefined }),
+): Promise<Report[]> {
+  const latest: Report[] = [];
+  let cursor: string | undefined;
+  do {
+    const range = { ...prefixRange(reportPrefix(family)), limit: PAGE_ROWS, cursor };
+    const page = await engine.store.table.list(partitionOf(family.incarnation), range);
+    for (const report of page.items.flatMap(({ fields }) => decodeRecord<Report[]>(fields))) {
+      const known = latest[report.position];
+      if (!known || ageOf(report) > ageOf(known)) latest[report.position] = keep(report);
+    }
+    cursor = page.cursor;
+  } while (cursor !== undefined);
+  return latest;
+}
+
+/** The job that a tally belongs to, where it is now. */
+export async function readParent(
+  engine: Engine,
+  { incarnation }: Family,
+  tally: Tally | undefined,
+): Promise<{ queue: Queue; known: Snapshot } | undefined> {
+  const queue = tally && (await findQueue(engine, tally.parent.queue));
+  const known = queue && (await readJob(engine, queue, tally.parent.id));
+  return queue && known?.job.incarnation === incarnation ? { queue, known } : undefined;
+}
+
+/** Where a child's parent is, and whether it waits for the child or would once it is redriven. */
+export function findParent(
+  engine: Engine,
+  link: ParentLink,
+): Promise<{ queue: string; id: string; waits: boolean }> {
+  return engine.batches.share(`parent ${link.incarnation} ${link.wait}`, async () => {
+    const tally = await readTally(engine, link);
+    const job = (await readParent(engine, link, tally))?.known.job;
+    const isOpen = !!job && job.state !== "done" && job.state !== "cancelled";
+    const { queue, id } = tally?.parent ?? link;
+    return {
+      queue,
+      id,
+      waits: isOpen && (!!waitOf(job, link.wait) || !!job.diedOf?.includes(link.wait)),
+    };
+  });
+}
+
+/** Deletes all that a parent was told. */
+export async function removeFamily(
+  engine: Engine,
+  { incarnation }: Pick<Job, "incarnation">,
+): Promise<void> {
+  const { table, blobs } = engine.store;
+  let cursor: string | undefined;
+  do {
+    const page = await blobs.list(blobPrefix(incarnation), cursor);
+    for (const round of chunks(page.items, PAGE_ROWS))
+      await all(round.map(({ name }) => blobs.delete(name)));
+    cursor = page.cursor;
+  } while (cursor !== undefined);
+  const partition = partitionOf(incarnation);
+  for (let rows; (rows = await scan(table, partition, prefixRange(""), PAGE_ROWS)).length > 0;) {
+    await table
+      .commit(
+        partition,
+        rows.map(({ key }) => ({ type: "delete", key })),
+      )
+      .catch(skipConflict);
+  }
+}

@@ -1,0 +1,194 @@
+import { describe, expect, it } from "vitest";
+import { z } from "zod";
+import { ChildFailed, createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
+import { memoryApp } from "../support/memory-app.js";
+import { items, range } from "./working.js";
+
+/** The queues "parents" and "kids". A child fails while its payload is among `failing`. */
+function family(handler, kidOptions = {}, appOf = (queues) => createTestApp({ queues })) {
+  const seen = { parentRuns: 0, kidRuns: [], failing: new Set() };
+  const kids = defineQueue({
+    name: "kids",
+    handler({ data }) {
+      seen.kidRuns.push(data);
+      if (seen.failing.has(data)) throw new PermanentError(`No ${data}.`);
+      return { twice: 2 * data };
+    },
+    ...kidOptions,
+  });
+  const parents = defineQueue({ name: "parents", handler: (job) => (seen.parentRuns++, handler(job, kids)) });
+  return { parents, kids, seen, app: appOf([parents, kids]) };
+}
+const withRoutes = (queues) => memoryApp({ queues });
+
+describe("job.run", () => {
+  it("gives its child's result, and each links to the other", async () => {
+    const { parents, kids, seen, app } = family((job, kids) => job.run("double", kids, 21));
+    const parent = await app.run(parents, {});
+    expect([parent.result, seen.parentRuns, seen.kidRuns]).toEqual([{ twice: 42 }, 2, [21]]);
+    expect(parent.children).toMatchObject([{ name: "double", counts: { done: 1, unfinished: 0 } }]);
+    expect(await app.list(kids, "done")).toMatchObject([{ parent: { queue: "parents", id: parent.id } }]);
+  });
+
+  it("goes several generations deep in one queue with one slot and one place", async () => {
+    const handler = async (job) => (job.data === 0 ? 0 : 1 + (await job.run("next", "work", job.data - 1)));
+    const work = defineQueue({ name: "work", concurrency: 1, maxLength: 1, handler });
+    expect((await createTestApp({ queues: [work] }).run(work, 4)).result).toBe(4);
+  });
+
+  it.for([
+    ["an ancestor's order key", { orderKey: "k" }, /orderKey of a job that waits for it/],
+    ["debounce", { debounce: { key: "k", seconds: 1 } }, /cannot have debounce/],
+    ["another job's key", { key: "taken" }, /is not this child/],
+  ])("refuses a child with %s", async ([, options, message]) => {
+    const handler = (job) => job.data > 0 && job.run("next", "work", job.data - 1, job.data === 1 ? options : {});
+    const work = defineQueue({ name: "work", handler });
+    const app = createTestApp({ queues: [work] });
+    await work.send(0, { key: "taken" });
+    expect((await app.run(work, 2, { orderKey: "k" })).errors[0].message).toMatch(message);
+  });
+
+  it("dies of its child, and a redrive redrives that too", async () => {
+    const { parents, seen, app } = family((job, kids) => job.run("double", kids, 1));
+    seen.failing.add(1);
+    const { id, errors } = await app.run(parents, {});
+    expect(errors[0].message).toContain('The child "double" is dead. ');
+    await app.redrive(parents);
+    expect((await app.wait(parents, id)).errors).toHaveLength(2);
+    seen.failing.clear();
+    await app.redrive(parents);
+    expect([(await app.wait(parents, id)).result, seen.kidRuns]).toEqual([{ twice: 2 }, [1, 1, 1]]);
+  });
+
+  it.for(["returns", "rethrows"])("never ships what was refunded, when the parent then %s", async (ending) => {
+    let caught;
+    const { parents, kids, seen, app } = family(async (job, kids) => {
+      try {
+        await job.run("ship", kids, 1);
+      } catch (error) {
+        caught = error;
+        await job.step("refund", () => {});
+        if (ending === "rethrows") throw error;
+      }
+    });
+    seen.failing.add(1);
+    await app.run(parents, {});
+    seen.failing.clear();
+    const [child] = await app.list(kids, "dead");
+    expect([caught instanceof ChildFailed, caught instanceof PermanentError, caught.job.id]).toEqual([true, true, child.id]);
+    expect([child.parentWentOn, await app.redrive(kids)]).toEqual([true, 0]);
+    await app.redrive(parents);
+    await app.drain();
+    expect(seen.kidRuns).toEqual([1]);
+    expect(await app.redrive(kids, { ids: [child.id] })).toBe(1);
+  });
+
+  it("takes the value of a plain step that earlier code stored under its name", async () => {
+    const { parents, app } = family(async (job, kids) => {
+      const isOld = job.now() < deployedAt;
+      const value = await (isOld ? job.step("ship", () => "label") : job.run("ship", kids, 1));
+      return job.sleep("nap", 60).then(() => value);
+    });
+    const deployedAt = new Date(app.now().getTime() + 30_000);
+    expect((await app.run(parents, {})).result).toBe("label");
+  });
+});
+
+describe("job.runMany", () => {
+  it("gives every outcome by position, though retention and a discard have removed the children", async () => {
+    const large = "x".repeat(100_000);
+    const { parents, kids, seen, app } = family(
+      (job, kids) =>
+        job.runMany("all", kids, [{ data: 0 }, { data: 1 }, { data: "a" }, { data: new Map() }, { data: 4, expiresAt: new Date(0) }, { data: 5, delay: 3600 }]),
+      { schema: z.number(), retentionSeconds: 60, handler: ({ data }) => (data === 1 ? Promise.reject(new PermanentError("No.")) : large) },
+    );
+    const { id } = await parents.send({});
+    await app.advance(600);
+    expect([await app.discard(kids), await app.list(kids, "done")]).toEqual([1, []]);
+    const { result } = await app.wait(parents, id);
+    expect(result.map(({ state }) => state)).toEqual(["done", "dead", "refused", "refused", "cancelled", "done"]);
+    expect([result[0].result === large, result[1].error, result[2].id, seen.parentRuns]).toEqual([true, expect.stringContaining("No."), undefined, 2]);
+  });
+
+  it("of nothing gives nothing at once", async () => {
+    const { parents, seen, app } = family((job, kids) => job.runMany("all", kids, []));
+    expect([(await app.run(parents, {})).result, seen.parentRuns]).toEqual([[], 1]);
+  });
+
+  it("delays the children that find their queue full, and the parent still runs twice", async () => {
+    const { parents, seen, app } = family((job, kids) => job.runMany("all", kids, items(100)), { maxLength: 7 });
+    const { result } = await app.run(parents, {});
+    expect(result.map((outcome) => outcome.result.twice)).toEqual(range(100).map((n) => 2 * n));
+    expect([seen.parentRuns, seen.kidRuns.length]).toEqual([2, 100]);
+  });
+
+  it("waits for a dead child that is redriven in time", async () => {
+    const { parents, kids, seen, app } = family((job, kids) => job.runMany("all", kids, [{ data: 0 }, { data: 1, delay: 600 }]));
+    seen.failing.add(0);
+    const { id } = await parents.send({});
+    await app.advance(60);
+    seen.failing.clear();
+    await app.configure(kids, { paused: true });
+    expect(await app.redrive(kids)).toBe(1);
+    await app.configure(kids, { paused: false });
+    expect((await app.wait(parents, id)).result).toMatchObject([{ state: "done" }, { state: "done" }]);
+  });
+
+  it("takes far fewer writes than it has children", async () => {
+    const { parents, app } = family((job, kids) => job.runMany("all", kids, items(1000)).then(({ length }) => length), {}, withRoutes);
+    let writes = 0;
+    app.store.table.onChange((partition) => (writes += partition.startsWith("family|")));
+    const { id } = await parents.send({});
+    await app.advance(3);
+    expect([(await parents.get(id)).result, writes < 200]).toEqual([1000, true]);
+  });
+});
+
+describe("a parent", () => {
+  it("that is cancelled cancels its children and theirs, however many", async () => {
+    const handler = (job) =>
+      job.data === "root"
+        ? job.runMany("all", "work", [{ data: "middle" }, ...items(1100, () => ({ delay: 3600 }))])
+        : job.run("one", "work", 0, { delay: 3600 });
+    const work = defineQueue({ name: "work", handler });
+    const app = createTestApp({ queues: [work] });
+    const { id } = await work.send("root");
+    await app.advance(5);
+    await work.cancel(id);
+    await app.advance(5);
+    expect((await app.status(work)).counts).toMatchObject({ queued: 0, running: 0, done: 0 });
+  });
+
+  it("is told by a pull consumer, and when its child's queue is deleted", async () => {
+    const { parents, app } = family((job) => job.runMany("all", "pull", items(2)), {}, withRoutes);
+    await app.api.put("/manage/queues/pull", { kind: "pull" });
+    const { id } = await parents.send({});
+    await app.advance(1);
+    const [{ receipt }] = (await app.api.post("/consume/pull/receive", {})).body.jobs;
+    await app.api.post("/consume/pull/finish", { receipt, result: "pulled" });
+    const children = async (query) => (await app.api.get(`/manage/queues/parents/jobs/${id}/children?name=all${query}`)).body;
+    expect(await children("&state=done")).toMatchObject({ jobs: [{ queue: "pull", state: "done" }] });
+    expect(await children("&limit=1")).toMatchObject({ jobs: [{ position: 0 }], cursor: "1" });
+    await app.until(app.api.delete("/manage/queues/pull?force=true"));
+    await app.api.sweep();
+    await app.advance(1);
+    expect((await parents.get(id)).result.map(({ state, result }) => result ?? state).sort()).toEqual(["cancelled", "pulled"]);
+  });
+
+  it("and its child find each other after both have moved, and retention leaves nothing of them", async () => {
+    const handler = (job) => (job.data === "parent" ? job.run("one", job.queue, "child", { delay: 60 }) : "x".repeat(70_000));
+    const [work, next] = ["work", "next"].map((name) => defineQueue({ name, handler, retentionSeconds: 600 }));
+    const app = memoryApp({ queues: [work, next] });
+    await work.send("parent", { key: "p" });
+    await app.advance(1);
+    await app.api.patch("/manage/queues/work", { paused: true });
+    expect((await app.api.post("/manage/queues/work/move", { to: "next" })).body.count).toBe(2);
+    await app.advance(62);
+    const parent = await next.get({ key: "p" });
+    const [child] = (await app.api.get(`/manage/queues/next/jobs/${parent.id}/children?name=one`)).body.jobs;
+    expect([parent.result.length, (await next.get(child.id)).parent]).toEqual([70_000, { queue: "next", id: parent.id }]);
+    await app.clock.advance(700_000);
+    await app.api.sweep();
+    expect([app.store.table.partitions().filter((name) => name.startsWith("family")), app.store.blobs.all()]).toEqual([[], []]);
+  });
+});
