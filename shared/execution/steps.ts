@@ -63,7 +63,10 @@ export class Steps {
   }
 
   async valueOf({ name, value, encoding }: Step): Promise<unknown> {
-    return decodeValue(name, { text: await this.persist(() => loadText(this.engine, value)), encoding });
+    return decodeValue(name, {
+      text: await this.persist(() => loadText(this.engine, value)),
+      encoding,
+    });
   }
 
   /**

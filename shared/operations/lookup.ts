@@ -72,7 +72,6 @@ export async function waitForEnd(
   return job;
 }
 
-
 function rangesOf(queue: Queue, state: JobState): KeyRange[] {
   if (state !== "queued") return [indexRange(state)];
   return [...queuedRanges(queue), indexRange("blocked"), indexRange("waiting")];
@@ -90,8 +89,7 @@ export async function listJobs(
   queue: Queue,
   { state, limit, cursor }: { state: JobState; limit: number; cursor?: string },
 ): Promise<JobPage> {
-  const ranges =
-    rangesOf(queue, state);
+  const ranges = rangesOf(queue, state);
   const after = cursor?.replaceAll("_", "|");
   const start =
     after === undefined ? 0 : ranges.findIndex(({ from, to }) => from <= after && after < to);

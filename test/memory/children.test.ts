@@ -1,6 +1,11 @@
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { ChildFailed, createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
+import {
+  ChildFailed,
+  createTestApp,
+  defineQueue,
+  PermanentError,
+} from "../../shared/memory/index.js";
 import { memoryApp } from "../support/memory-app.js";
 import { items, range } from "./working.js";
 
@@ -16,7 +21,10 @@ function family(handler, kidOptions = {}, appOf = (queues) => createTestApp({ qu
     },
     ...kidOptions,
   });
-  const parents = defineQueue({ name: "parents", handler: (job) => (seen.parentRuns++, handler(job, kids)) });
+  const parents = defineQueue({
+    name: "parents",
+    handler: (job) => (seen.parentRuns++, handler(job, kids)),
+  });
   return { parents, kids, seen, app: appOf([parents, kids]) };
 }
 const withRoutes = (queues) => memoryApp({ queues });
@@ -27,11 +35,14 @@ describe("job.run", () => {
     const parent = await app.run(parents, {});
     expect([parent.result, seen.parentRuns, seen.kidRuns]).toEqual([{ twice: 42 }, 2, [21]]);
     expect(parent.children).toMatchObject([{ name: "double", counts: { done: 1, unfinished: 0 } }]);
-    expect(await app.list(kids, "done")).toMatchObject([{ parent: { queue: "parents", id: parent.id } }]);
+    expect(await app.list(kids, "done")).toMatchObject([
+      { parent: { queue: "parents", id: parent.id } },
+    ]);
   });
 
   it("goes several generations deep in one queue with one slot and one place", async () => {
-    const handler = async (job) => (job.data === 0 ? 0 : 1 + (await job.run("next", "work", job.data - 1)));
+    const handler = async (job) =>
+      job.data === 0 ? 0 : 1 + (await job.run("next", "work", job.data - 1));
     const work = defineQueue({ name: "work", concurrency: 1, maxLength: 1, handler });
     expect((await createTestApp({ queues: [work] }).run(work, 4)).result).toBe(4);
   });
@@ -41,7 +52,8 @@ describe("job.run", () => {
     ["debounce", { debounce: { key: "k", seconds: 1 } }, /cannot have debounce/],
     ["another job's key", { key: "taken" }, /is not this child/],
   ])("refuses a child with %s", async ([, options, message]) => {
-    const handler = (job) => job.data > 0 && job.run("next", "work", job.data - 1, job.data === 1 ? options : {});
+    const handler = (job) =>
+      job.data > 0 && job.run("next", "work", job.data - 1, job.data === 1 ? options : {});
     const work = defineQueue({ name: "work", handler });
     const app = createTestApp({ queues: [work] });
     await work.send(0, { key: "taken" });
@@ -60,28 +72,35 @@ describe("job.run", () => {
     expect([(await app.wait(parents, id)).result, seen.kidRuns]).toEqual([{ twice: 2 }, [1, 1, 1]]);
   });
 
-  it.for(["returns", "rethrows"])("never ships what was refunded, when the parent then %s", async (ending) => {
-    let caught;
-    const { parents, kids, seen, app } = family(async (job, kids) => {
-      try {
-        await job.run("ship", kids, 1);
-      } catch (error) {
-        caught = error;
-        await job.step("refund", () => {});
-        if (ending === "rethrows") throw error;
-      }
-    });
-    seen.failing.add(1);
-    await app.run(parents, {});
-    seen.failing.clear();
-    const [child] = await app.list(kids, "dead");
-    expect([caught instanceof ChildFailed, caught instanceof PermanentError, caught.job.id]).toEqual([true, true, child.id]);
-    expect([child.parentWentOn, await app.redrive(kids)]).toEqual([true, 0]);
-    await app.redrive(parents);
-    await app.drain();
-    expect(seen.kidRuns).toEqual([1]);
-    expect(await app.redrive(kids, { ids: [child.id] })).toBe(1);
-  });
+  it.for(["returns", "rethrows"])(
+    "never ships what was refunded, when the parent then %s",
+    async (ending) => {
+      let caught;
+      const { parents, kids, seen, app } = family(async (job, kids) => {
+        try {
+          await job.run("ship", kids, 1);
+        } catch (error) {
+          caught = error;
+          await job.step("refund", () => {});
+          if (ending === "rethrows") throw error;
+        }
+      });
+      seen.failing.add(1);
+      await app.run(parents, {});
+      seen.failing.clear();
+      const [child] = await app.list(kids, "dead");
+      expect([
+        caught instanceof ChildFailed,
+        caught instanceof PermanentError,
+        caught.job.id,
+      ]).toEqual([true, true, child.id]);
+      expect([child.parentWentOn, await app.redrive(kids)]).toEqual([true, 0]);
+      await app.redrive(parents);
+      await app.drain();
+      expect(seen.kidRuns).toEqual([1]);
+      expect(await app.redrive(kids, { ids: [child.id] })).toBe(1);
+    },
+  );
 
   it("takes the value of a plain step that earlier code stored under its name", async () => {
     const { parents, app } = family(async (job, kids) => {
@@ -99,15 +118,38 @@ describe("job.runMany", () => {
     const large = "x".repeat(100_000);
     const { parents, kids, seen, app } = family(
       (job, kids) =>
-        job.runMany("all", kids, [{ data: 0 }, { data: 1 }, { data: "a" }, { data: new Map() }, { data: 4, expiresAt: new Date(0) }, { data: 5, delay: 3600 }]),
-      { schema: z.number(), retentionSeconds: 60, handler: ({ data }) => (data === 1 ? Promise.reject(new PermanentError("No.")) : large) },
+        job.runMany("all", kids, [
+          { data: 0 },
+          { data: 1 },
+          { data: "a" },
+          { data: new Map() },
+          { data: 4, expiresAt: new Date(0) },
+          { data: 5, delay: 3600 },
+        ]),
+      {
+        schema: z.number(),
+        retentionSeconds: 60,
+        handler: ({ data }) => (data === 1 ? Promise.reject(new PermanentError("No.")) : large),
+      },
     );
     const { id } = await parents.send({});
     await app.advance(600);
     expect([await app.discard(kids), await app.list(kids, "done")]).toEqual([1, []]);
     const { result } = await app.wait(parents, id);
-    expect(result.map(({ state }) => state)).toEqual(["done", "dead", "refused", "refused", "cancelled", "done"]);
-    expect([result[0].result === large, result[1].error, result[2].id, seen.parentRuns]).toEqual([true, expect.stringContaining("No."), undefined, 2]);
+    expect(result.map(({ state }) => state)).toEqual([
+      "done",
+      "dead",
+      "refused",
+      "refused",
+      "cancelled",
+      "done",
+    ]);
+    expect([result[0].result === large, result[1].error, result[2].id, seen.parentRuns]).toEqual([
+      true,
+      expect.stringContaining("No."),
+      undefined,
+      2,
+    ]);
   });
 
   it("of nothing gives nothing at once", async () => {
@@ -116,14 +158,18 @@ describe("job.runMany", () => {
   });
 
   it("delays the children that find their queue full, and the parent still runs twice", async () => {
-    const { parents, seen, app } = family((job, kids) => job.runMany("all", kids, items(100)), { maxLength: 7 });
+    const { parents, seen, app } = family((job, kids) => job.runMany("all", kids, items(100)), {
+      maxLength: 7,
+    });
     const { result } = await app.run(parents, {});
     expect(result.map((outcome) => outcome.result.twice)).toEqual(range(100).map((n) => 2 * n));
     expect([seen.parentRuns, seen.kidRuns.length]).toEqual([2, 100]);
   });
 
   it("waits for a dead child that is redriven in time", async () => {
-    const { parents, kids, seen, app } = family((job, kids) => job.runMany("all", kids, [{ data: 0 }, { data: 1, delay: 600 }]));
+    const { parents, kids, seen, app } = family((job, kids) =>
+      job.runMany("all", kids, [{ data: 0 }, { data: 1, delay: 600 }]),
+    );
     seen.failing.add(0);
     const { id } = await parents.send({});
     await app.advance(60);
@@ -131,11 +177,18 @@ describe("job.runMany", () => {
     await app.configure(kids, { paused: true });
     expect(await app.redrive(kids)).toBe(1);
     await app.configure(kids, { paused: false });
-    expect((await app.wait(parents, id)).result).toMatchObject([{ state: "done" }, { state: "done" }]);
+    expect((await app.wait(parents, id)).result).toMatchObject([
+      { state: "done" },
+      { state: "done" },
+    ]);
   });
 
   it("takes far fewer writes than it has children", async () => {
-    const { parents, app } = family((job, kids) => job.runMany("all", kids, items(1000)).then(({ length }) => length), {}, withRoutes);
+    const { parents, app } = family(
+      (job, kids) => job.runMany("all", kids, items(1000)).then(({ length }) => length),
+      {},
+      withRoutes,
+    );
     let writes = 0;
     app.store.table.onChange((partition) => (writes += partition.startsWith("family|")));
     const { id } = await parents.send({});
@@ -166,18 +219,28 @@ describe("a parent", () => {
     await app.advance(1);
     const [{ receipt }] = (await app.api.post("/consume/pull/receive", {})).body.jobs;
     await app.api.post("/consume/pull/finish", { receipt, result: "pulled" });
-    const children = async (query) => (await app.api.get(`/manage/queues/parents/jobs/${id}/children?name=all${query}`)).body;
-    expect(await children("&state=done")).toMatchObject({ jobs: [{ queue: "pull", state: "done" }] });
+    const children = async (query) =>
+      (await app.api.get(`/manage/queues/parents/jobs/${id}/children?name=all${query}`)).body;
+    expect(await children("&state=done")).toMatchObject({
+      jobs: [{ queue: "pull", state: "done" }],
+    });
     expect(await children("&limit=1")).toMatchObject({ jobs: [{ position: 0 }], cursor: "1" });
     await app.until(app.api.delete("/manage/queues/pull?force=true"));
     await app.api.sweep();
     await app.advance(1);
-    expect((await parents.get(id)).result.map(({ state, result }) => result ?? state).sort()).toEqual(["cancelled", "pulled"]);
+    expect(
+      (await parents.get(id)).result.map(({ state, result }) => result ?? state).sort(),
+    ).toEqual(["cancelled", "pulled"]);
   });
 
   it("and its child find each other after both have moved, and retention leaves nothing of them", async () => {
-    const handler = (job) => (job.data === "parent" ? job.run("one", job.queue, "child", { delay: 60 }) : "x".repeat(70_000));
-    const [work, next] = ["work", "next"].map((name) => defineQueue({ name, handler, retentionSeconds: 600 }));
+    const handler = (job) =>
+      job.data === "parent"
+        ? job.run("one", job.queue, "child", { delay: 60 })
+        : "x".repeat(70_000);
+    const [work, next] = ["work", "next"].map((name) =>
+      defineQueue({ name, handler, retentionSeconds: 600 }),
+    );
     const app = memoryApp({ queues: [work, next] });
     await work.send("parent", { key: "p" });
     await app.advance(1);
@@ -185,10 +248,17 @@ describe("a parent", () => {
     expect((await app.api.post("/manage/queues/work/move", { to: "next" })).body.count).toBe(2);
     await app.advance(62);
     const parent = await next.get({ key: "p" });
-    const [child] = (await app.api.get(`/manage/queues/next/jobs/${parent.id}/children?name=one`)).body.jobs;
-    expect([parent.result.length, (await next.get(child.id)).parent]).toEqual([70_000, { queue: "next", id: parent.id }]);
+    const [child] = (await app.api.get(`/manage/queues/next/jobs/${parent.id}/children?name=one`))
+      .body.jobs;
+    expect([parent.result.length, (await next.get(child.id)).parent]).toEqual([
+      70_000,
+      { queue: "next", id: parent.id },
+    ]);
     await app.clock.advance(700_000);
     await app.api.sweep();
-    expect([app.store.table.partitions().filter((name) => name.startsWith("family")), app.store.blobs.all()]).toEqual([[], []]);
+    expect([
+      app.store.table.partitions().filter((name) => name.startsWith("family")),
+      app.store.blobs.all(),
+    ]).toEqual([[], []]);
   });
 });

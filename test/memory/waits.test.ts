@@ -11,20 +11,30 @@ const outside = (ms = 20) => new Promise((resolve) => setTimeout(resolve, ms));
 
 function flow(handler, options = {}) {
   const seen = { runs: 0 };
-  const work = defineQueue({ name: "work", handler: (job) => (seen.runs++, handler(job)), ...options });
+  const work = defineQueue({
+    name: "work",
+    handler: (job) => (seen.runs++, handler(job)),
+    ...options,
+  });
   return { work, seen, app: createTestApp({ queues: [work], now: "2031-01-01T00:00:00Z" }) };
 }
 
 describe("a sleep", () => {
   it("lasts a month, or until a date a year on, and costs no attempt", async () => {
-    const { work, app, seen } = flow(async (job) => {
-      await job.sleep("month", 31 * DAY);
-      const first = await job.step("first", () => job.now());
-      await job.sleep("year", new Date("2032-01-01T00:00:00Z"));
-      return [first, job.now(), job.attempt];
-    }, { attempts: 1 });
+    const { work, app, seen } = flow(
+      async (job) => {
+        await job.sleep("month", 31 * DAY);
+        const first = await job.step("first", () => job.now());
+        await job.sleep("year", new Date("2032-01-01T00:00:00Z"));
+        return [first, job.now(), job.attempt];
+      },
+      { attempts: 1 },
+    );
     const { result } = await app.run(work, {});
-    expect([result, seen.runs]).toEqual([["2031-02-01T00:00:00.000Z", "2032-01-01T00:00:00.000Z", 1], 3]);
+    expect([result, seen.runs]).toEqual([
+      ["2031-02-01T00:00:00.000Z", "2032-01-01T00:00:00.000Z", 1],
+      3,
+    ]);
   });
 
   it("cannot be swallowed, and runs no finally block before it ends", async () => {
@@ -43,13 +53,24 @@ describe("a sleep", () => {
   });
 
   it("frees its slot and its place under maxLength, and keeps its order key", async () => {
-    const { work, app } = flow((job) => job.data && job.sleep("nap", DAY), { concurrency: 1, maxLength: 2 });
+    const { work, app } = flow((job) => job.data && job.sleep("nap", DAY), {
+      concurrency: 1,
+      maxLength: 2,
+    });
     const { id } = await work.send(true, { orderKey: "k" });
     await app.advance(1);
     const [behind, free] = [await work.send(false, { orderKey: "k" }), await work.send(false)];
     await app.advance(60);
-    expect(await work.get(id)).toMatchObject({ state: "queued", attempt: 1, waitingFor: { type: "sleep", name: "nap" }, runAt: "2031-01-02T00:00:00.000Z" });
-    expect([(await work.get(behind.id)).state, (await work.get(free.id)).state]).toEqual(["queued", "done"]);
+    expect(await work.get(id)).toMatchObject({
+      state: "queued",
+      attempt: 1,
+      waitingFor: { type: "sleep", name: "nap" },
+      runAt: "2031-01-02T00:00:00.000Z",
+    });
+    expect([(await work.get(behind.id)).state, (await work.get(free.id)).state]).toEqual([
+      "queued",
+      "done",
+    ]);
     expect((await app.list(work, "queued")).map((job) => job.id)).toEqual([behind.id, id]);
   });
 
@@ -61,7 +82,10 @@ describe("a sleep", () => {
     app.logs.length = 0;
     await logDepths(app.engine, app.log);
     expect([app.logs, app.store.queue("quayside-work").messages()]).toEqual([[], []]);
-    expect((await app.api.get("/manage/queues/work")).body).toMatchObject({ counts: { queued: 40 }, oldestQueuedSeconds: 0 });
+    expect((await app.api.get("/manage/queues/work")).body).toMatchObject({
+      counts: { queued: 40 },
+      oldestQueuedSeconds: 0,
+    });
   });
 
   it("that is not awaited yet lets the handler work on", async () => {
@@ -76,12 +100,23 @@ describe("a sleep", () => {
   });
 
   it.for([
-    ["is inside a step", (job) => job.step("a", () => outside(1).then(() => job.sleep("nap", 1))), /"nap" is inside a step/],
+    [
+      "is inside a step",
+      (job) => job.step("a", () => outside(1).then(() => job.sleep("nap", 1))),
+      /"nap" is inside a step/,
+    ],
     ["has no time", (job) => job.sleep("nap", NaN), /"nap" is wrongly called/],
-    ["repeats a name", (job) => Promise.all([job.sleep("nap", 1), job.sleep("nap", 2)]), /used twice/],
+    [
+      "repeats a name",
+      (job) => Promise.all([job.sleep("nap", 1), job.sleep("nap", 2)]),
+      /used twice/,
+    ],
   ])("that %s makes a dead letter at once", async ([, handler, message]) => {
     const { work, app } = flow(handler);
-    expect(await app.run(work, {})).toMatchObject({ reason: "permanent", errors: [{ message: expect.stringMatching(message) }] });
+    expect(await app.run(work, {})).toMatchObject({
+      reason: "permanent",
+      errors: [{ message: expect.stringMatching(message) }],
+    });
   });
 });
 
@@ -96,7 +131,11 @@ describe("several waits", () => {
   it("all end inside Promise.all, beside a step that runs once", async () => {
     let charges = 0;
     const { work, app } = flow((job) =>
-      Promise.all([job.sleep("a", 60), job.waitForEvent("b"), job.step("c", () => outside().then(() => ++charges))]),
+      Promise.all([
+        job.sleep("a", 60),
+        job.waitForEvent("b"),
+        job.step("c", () => outside().then(() => ++charges)),
+      ]),
     );
     const { id } = await work.send({});
     await app.advance(120);
@@ -107,24 +146,27 @@ describe("several waits", () => {
   it.for([
     [30, "event"],
     [90, "sleep"],
-  ])("in a race have one winner in every run, when the event comes after %i s", async ([after, expected]) => {
-    const winners = [];
-    const { work, app } = flow(async (job) => {
-      const slept = job.sleep("deadline", 60).then(() => "sleep");
-      winners.push(await Promise.race([slept, job.waitForEvent("go")]));
-      await job.sleep("later", 600);
-    });
-    const { id } = await work.send({});
-    await app.advance(1);
-    // Both have ended by the time that the job runs again.
-    await app.configure(work, { paused: true });
-    await app.advance(after);
-    await work.sendEvent(id, "go", "event");
-    await app.advance(100);
-    await app.configure(work, { paused: false });
-    await app.drain();
-    expect(winners).toEqual([expected, expected]);
-  });
+  ])(
+    "in a race have one winner in every run, when the event comes after %i s",
+    async ([after, expected]) => {
+      const winners = [];
+      const { work, app } = flow(async (job) => {
+        const slept = job.sleep("deadline", 60).then(() => "sleep");
+        winners.push(await Promise.race([slept, job.waitForEvent("go")]));
+        await job.sleep("later", 600);
+      });
+      const { id } = await work.send({});
+      await app.advance(1);
+      // Both have ended by the time that the job runs again.
+      await app.configure(work, { paused: true });
+      await app.advance(after);
+      await work.sendEvent(id, "go", "event");
+      await app.advance(100);
+      await app.configure(work, { paused: false });
+      await app.drain();
+      expect(winners).toEqual([expected, expected]);
+    },
+  );
 
   it("do not suspend the job for the loser of a race", async () => {
     const { work, app, seen } = flow(async (job) => {
@@ -137,18 +179,25 @@ describe("several waits", () => {
 });
 
 describe("an event", () => {
-  const approval = (options?) => flow((job) => job.waitForEvent("approval", options).then((data) => ({ data })));
+  const approval = (options?) =>
+    flow((job) => job.waitForEvent("approval", options).then((data) => ({ data })));
 
   it("is kept if it comes first, by the job's key, and has null for no data", async () => {
     const { work, seen } = approval();
     await work.send({}, { key: "A-1", tenant: "acme" });
     await work.sendEvent({ key: "A-1", tenant: "acme" }, "approval");
-    expect([(await work.wait({ key: "A-1", tenant: "acme" })).result, seen.runs]).toEqual([{ data: null }, 1]);
+    expect([(await work.wait({ key: "A-1", tenant: "acme" })).result, seen.runs]).toEqual([
+      { data: null },
+      1,
+    ]);
   });
 
   it("is not lost if it comes while a step runs", async () => {
     const { work, app } = flow(async (job) => {
-      const [data] = await Promise.all([job.waitForEvent("go"), job.step("ask", () => outside().then(() => work.sendEvent(job.id, "go", 1)))]);
+      const [data] = await Promise.all([
+        job.waitForEvent("go"),
+        job.step("ask", () => outside().then(() => work.sendEvent(job.id, "go", 1))),
+      ]);
       return data;
     });
     expect((await app.run(work, {})).result).toBe(1);
@@ -160,10 +209,22 @@ describe("an event", () => {
       await job.sleep("nap", DAY);
     });
     const { id } = await work.send({});
-    const codeOf = (...event) => work.sendEvent(id, ...event).then(({ duplicate }) => duplicate, ({ code }) => code);
-    expect([await codeOf("a", { x: 1, y: 2 }), await codeOf("a", { y: 2, x: 1 }), await codeOf("a", 3)]).toEqual([false, true, "event_reused"]);
+    const codeOf = (...event) =>
+      work.sendEvent(id, ...event).then(
+        ({ duplicate }) => duplicate,
+        ({ code }) => code,
+      );
+    expect([
+      await codeOf("a", { x: 1, y: 2 }),
+      await codeOf("a", { y: 2, x: 1 }),
+      await codeOf("a", 3),
+    ]).toEqual([false, true, "event_reused"]);
     await app.advance(61);
-    expect([await codeOf("late"), await codeOf("a b"), await codeOf("b", new Map())]).toEqual(["wait_timed_out", "invalid_request", "invalid_json"]);
+    expect([await codeOf("late"), await codeOf("a b"), await codeOf("b", new Map())]).toEqual([
+      "wait_timed_out",
+      "invalid_request",
+      "invalid_json",
+    ]);
     expect(await codeOf("b", "x".repeat(2 ** 20))).toBe("too_large");
     for (const n of range(99)) await codeOf(`e${n}`, "x".repeat(1000));
     expect(await codeOf("b")).toBe("too_large");
@@ -173,15 +234,23 @@ describe("an event", () => {
 
   it("gives undefined at the timeout", async () => {
     const { work, app } = approval({ timeoutSeconds: 3 * DAY });
-    expect(await app.run(work, {})).toMatchObject({ result: {}, steps: [{ wait: "event", timedOut: true }] });
+    expect(await app.run(work, {})).toMatchObject({
+      result: {},
+      steps: [{ wait: "event", timedOut: true }],
+    });
   });
 
   it("that fails its schema makes a dead letter, whatever the handler catches", async () => {
     const schema = z.object({ by: z.string() });
-    const { work, app } = flow((job) => job.waitForEvent("approval", { schema }).catch(() => "caught"));
+    const { work, app } = flow((job) =>
+      job.waitForEvent("approval", { schema }).catch(() => "caught"),
+    );
     const { id } = await work.send({});
     await work.sendEvent(id, "approval", { by: 1 });
-    expect(await app.wait(work, id)).toMatchObject({ reason: "invalid", errors: [{ message: expect.stringMatching(/"approval" does not fit.*by/) }] });
+    expect(await app.wait(work, id)).toMatchObject({
+      reason: "invalid",
+      errors: [{ message: expect.stringMatching(/"approval" does not fit.*by/) }],
+    });
   });
 
   it("that never comes is named by a test app", async () => {
@@ -197,26 +266,44 @@ describe("an event", () => {
     await app.advance(1);
     await app.api.patch("/manage/queues/work", { paused: true });
     await app.api.post("/manage/queues/work/move", { to: "next" });
-    const reply = await app.api.post(`/queues/next/jobs/${id}/events/go`, '{"n":12345678901234567890}');
+    const reply = await app.api.post(
+      `/queues/next/jobs/${id}/events/go`,
+      '{"n":12345678901234567890}',
+    );
     await app.advance(1);
     expect([reply.status, reply.body]).toEqual([202, { duplicate: false }]);
-    expect((await app.api.get(`/queues/next/jobs/${id}`)).text).toContain('"result":{"n":12345678901234567890}');
+    expect((await app.api.get(`/queues/next/jobs/${id}`)).text).toContain(
+      '"result":{"n":12345678901234567890}',
+    );
   });
 });
 
 describe("a queue's definition", () => {
   it("finds, lists, cancels and waits for its jobs", async () => {
     const { work } = flow((job) => job.sleep("nap", job.data));
-    await work.sendMany(range(120).map((n) => ({ data: DAY, key: `${n}`, group: n < 70 ? "g" : undefined })));
-    await expect(work.wait({ key: "0" }, { timeoutSeconds: 60 })).rejects.toMatchObject({ name: "TimeoutError" });
-    expect(await work.cancel({ key: "1" })).toMatchObject({ state: "cancelled", waitingFor: undefined });
+    await work.sendMany(
+      range(120).map((n) => ({ data: DAY, key: `${n}`, group: n < 70 ? "g" : undefined })),
+    );
+    await expect(work.wait({ key: "0" }, { timeoutSeconds: 60 })).rejects.toMatchObject({
+      name: "TimeoutError",
+    });
+    expect(await work.cancel({ key: "1" })).toMatchObject({
+      state: "cancelled",
+      waitingFor: undefined,
+    });
     const count = async (selection) => {
       const keys = new Set();
       for await (const { key } of work.list(selection)) keys.add(key);
       return keys.size;
     };
-    expect([await count({ state: "queued" }), await count({ state: "queued", group: "g" })]).toEqual([119, 69]);
-    expect([await work.get({ key: "none" }), await work.get("none")]).toEqual([undefined, undefined]);
+    expect([
+      await count({ state: "queued" }),
+      await count({ state: "queued", group: "g" }),
+    ]).toEqual([119, 69]);
+    expect([await work.get({ key: "none" }), await work.get("none")]).toEqual([
+      undefined,
+      undefined,
+    ]);
     expect(await work.wait({ key: "0" })).toMatchObject({ state: "done" });
   });
 });
@@ -234,7 +321,8 @@ it("a job's 500 steps are stored whole, for no more bytes each than twice those 
     const { commit } = app.store.table;
     let bytes = 0;
     app.store.table.commit = (partition, operations) => {
-      for (const { fields = {} } of operations) for (const value of Object.values(fields)) bytes += value.length;
+      for (const { fields = {} } of operations)
+        for (const value of Object.values(fields)) bytes += value.length;
       return commit(partition, operations);
     };
     const { id } = await work.send({});

@@ -23,19 +23,37 @@ test("a schedule ticks on time with no sweep, is replaced, and is removed", asyn
   await seconds(41);
   await work.unschedule("a/b %名");
   await seconds(60);
-  expect(ran).toEqual([["00:10:00", { n: 1 }], ["00:10:20", { n: 2 }], ["00:10:40", { n: 2 }]]);
+  expect(ran).toEqual([
+    ["00:10:00", { n: 1 }],
+    ["00:10:20", { n: 2 }],
+    ["00:10:40", { n: 2 }],
+  ]);
 });
 
 test("operators make, find and remove one for a queue of any kind", async () => {
   const { api, seconds } = newApp();
   await api.put("/manage/queues/pull", { kind: "pull" });
-  const body = { queue: "pull", cron: "* * * * *", timeZone: "Europe/Berlin", skipIfUnfinished: true };
-  expect([(await api.put("/manage/schedules?name=a%2Fb", body)).status, (await api.put("/manage/schedules?name=a%2Fb", body)).status]).toEqual([201, 200]);
+  const body = {
+    queue: "pull",
+    cron: "* * * * *",
+    timeZone: "Europe/Berlin",
+    skipIfUnfinished: true,
+  };
+  expect([
+    (await api.put("/manage/schedules?name=a%2Fb", body)).status,
+    (await api.put("/manage/schedules?name=a%2Fb", body)).status,
+  ]).toEqual([201, 200]);
   await seconds(200);
   expect((await api.counts("pull")).queued).toBe(1);
   expect((await api.get("/manage/schedules")).body.schedules).toMatchObject([
     { name: "coded", inCode: true },
-    { name: "a/b", inCode: false, lastJob: { state: "queued" }, lastTickAt: "2031-03-01T00:01:00.000Z", nextTickAt: "2031-03-01T00:04:00.000Z" },
+    {
+      name: "a/b",
+      inCode: false,
+      lastJob: { state: "queued" },
+      lastTickAt: "2031-03-01T00:01:00.000Z",
+      nextTickAt: "2031-03-01T00:04:00.000Z",
+    },
   ]);
   expect((await api.delete("/manage/schedules?name=a%2Fb")).status).toBe(200);
   expectProblem(await api.delete("/manage/schedules/none"), 404, "unknown_schedule", /"none"/);
@@ -52,7 +70,10 @@ test.for([
 ])("a bad schedule, case %#, is refused", async ([name, body, ...problem]) => {
   const { api, other } = newApp();
   await other.schedule("taken", { cron: "0 0 * * *" });
-  expectProblem(await api.put(`/manage/schedules/${name}`, { queue: "work", cron: "* * * * *", ...body }), ...problem);
+  expectProblem(
+    await api.put(`/manage/schedules/${name}`, { queue: "work", cron: "* * * * *", ...body }),
+    ...problem,
+  );
   expect((await api.get("/manage/schedules")).body.schedules).toHaveLength(2);
 });
 
@@ -67,7 +88,11 @@ test("one goes when its declared queue is deleted", async () => {
 
 describe.for(["in code", "made at run time"])("of 300 schedules %s", (how) => {
   test("the 40 that are due take at most five requests each, and the others none", async () => {
-    const all = times(300, (n) => ({ name: `s${n}`, queue: "work", cron: n < 40 ? "5 0 * * *" : "0 12 * * *" }));
+    const all = times(300, (n) => ({
+      name: `s${n}`,
+      queue: "work",
+      cron: n < 40 ? "5 0 * * *" : "0 12 * * *",
+    }));
     const { api, work, store, ran, seconds } = newApp(how === "in code" ? all : []);
     if (how !== "in code") for (const { name, cron } of all) await work.schedule(name, { cron });
     await api.patch("/manage/queues/work", { paused: true });
@@ -84,17 +109,27 @@ describe.for(["in code", "made at run time"])("of 300 schedules %s", (how) => {
     await seconds(1);
     expect(ran).toHaveLength(40);
     const first = (await api.get("/manage/schedules")).body;
-    const rest = first.cursor ? (await api.get(`/manage/schedules?cursor=${first.cursor}`)).body.schedules : [];
+    const rest = first.cursor
+      ? (await api.get(`/manage/schedules?cursor=${first.cursor}`)).body.schedules
+      : [];
     expect(new Set([...first.schedules, ...rest].map(({ name }) => name)).size).toBe(300);
   });
 });
 
 test("a test app runs a month of ticks, and skips those that find the last job unfinished", async () => {
-  const work = defineQueue({ name: "work", retentionSeconds: 10 ** 7, handler: (job) => job.sleep("nap", job.data) });
-  const schedules = [{ name: "slow", cron: "0 6 * * *", queue: work, data: 100_000, skipIfUnfinished: true }];
+  const work = defineQueue({
+    name: "work",
+    retentionSeconds: 10 ** 7,
+    handler: (job) => job.sleep("nap", job.data),
+  });
+  const schedules = [
+    { name: "slow", cron: "0 6 * * *", queue: work, data: 100_000, skipIfUnfinished: true },
+  ];
   const app = createTestApp({ queues: [work], schedules, now: "2031-01-01T00:00:00Z" });
   await work.schedule("quick", { cron: "0 7 * * *", data: 1 });
   await app.advance(30 * 86_400);
   const names = (await app.list(work, "done")).map(({ headers }) => headers["quayside-schedule"]);
-  expect(["slow", "quick"].map((name) => names.filter((other) => other === name).length)).toEqual([15, 30]);
+  expect(["slow", "quick"].map((name) => names.filter((other) => other === name).length)).toEqual([
+    15, 30,
+  ]);
 });

@@ -107,7 +107,10 @@ const DETAILS = {
     requests: fc.subarray(["cancel", "redrive", "discard", "resubmit", "sweep", "move"]),
   },
   /** Sends an event to every job that will wait for one, when one of them reaches `state`. */
-  event: { state: fc.constantFrom("queued", "running"), waitMs: fc.constantFrom(0, 500, 2950, 3000) },
+  event: {
+    state: fc.constantFrom("queued", "running"),
+    waitMs: fc.constantFrom(0, 500, 2950, 3000),
+  },
   sweep: {},
   delete: { force: oneIn(3) },
 };

@@ -84,11 +84,17 @@ function messagesLeft(world: World, prefix = "") {
 async function live(world: World, ledger: Ledger, users: Users) {
   const { plan } = world;
   let over = false;
-  if (plan.schedule) await request(world, async (engine, code) => {
-    if (!world.schedulesAtRunTime) return code.runSchedules(engine);
-    world.count("schedule made at run time");
-    await code.putSchedule(engine, await code.requireQueue(engine, SCHEDULE.queue), SCHEDULE.name, { cron: SCHEDULE.cron });
-  });
+  if (plan.schedule)
+    await request(world, async (engine, code) => {
+      if (!world.schedulesAtRunTime) return code.runSchedules(engine);
+      world.count("schedule made at run time");
+      await code.putSchedule(
+        engine,
+        await code.requireQueue(engine, SCHEDULE.queue),
+        SCHEDULE.name,
+        { cron: SCHEDULE.cron },
+      );
+    });
   if (plan.pull) {
     await users.declare();
     for (let i = 0; i < 2; i++) world.spawn(consume(world, ledger, () => over));
@@ -200,7 +206,9 @@ async function checkNothingLeft(world: World) {
   world.check(!left, "retention removes every ended job", left?.key);
   const ids = new Set(jobs.map(jobIn).flatMap(({ id, incarnation }) => [id, incarnation]));
   const orphan = blobs.all().find(({ name }) => !name.split("/").some((part) => ids.has(part)));
-  const family = table.partitions().find((name) => name.startsWith("family|") && !ids.has(name.split("|")[1]));
+  const family = table
+    .partitions()
+    .find((name) => name.startsWith("family|") && !ids.has(name.split("|")[1]));
   world.check(!family, "nothing about its children outlives a parent", family);
   world.check(!orphan, "no blob outlives its job", orphan?.name);
 }

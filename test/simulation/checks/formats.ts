@@ -9,9 +9,11 @@ function needsFormat2({ job, life }: Entry) {
   // A rich value that 0.1.0 stored is JSON, so such a row may have either format.
   const marked = job.movingTo || job.cancelRequested || job.sends?.length > 0;
   const isLabelled = job.state !== "done" && (job.lane || job.debounce || job.parent || job.waits);
-  const hasWaited = job.steps.some(({ wait }) => wait) || job.events || job.hasChildren || job.owedSince;
+  const hasWaited =
+    job.steps.some(({ wait }) => wait) || job.events || job.hasChildren || job.owedSince;
   const hasOtherSlots = job.state === "running" && job.slotsIn;
-  if (marked || hasWaited || isLabelled || hasOtherSlots || (job.state === "dead" && job.blocked)) return true;
+  if (marked || hasWaited || isLabelled || hasOtherSlots || (job.state === "dead" && job.blocked))
+    return true;
   return richStep && life.ranOnOld ? undefined : richStep;
 }
 

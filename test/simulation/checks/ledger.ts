@@ -138,7 +138,8 @@ export class Ledger {
 
   unfinished() {
     return this.stored().filter(
-      ({ job }) => !hasEnded(job) || job.handover || job.owedSince || job.keyBusyUntil || job.movingTo,
+      ({ job }) =>
+        !hasEnded(job) || job.handover || job.owedSince || job.keyBusyUntil || job.movingTo,
     );
   }
 

@@ -42,7 +42,9 @@ function expectedPointers(job: Job) {
   return [
     waits && `behind ${hashOf(orderIn(job))} ${job.sequence}`,
     job.waitingFor && `waiting ${job.createdAt}`,
-!job.waitingFor && (!waits || job.state === "dead") && `${job.state}${job.state === "queued" ? lane : ""} ${time}`,
+    !job.waitingFor &&
+      (!waits || job.state === "dead") &&
+      `${job.state}${job.state === "queued" ? lane : ""} ${time}`,
     job.group && `group ${hashOf(JSON.stringify(job.group))} ${job.state}`,
     job.state === "queued" &&
       job.runs === 0 &&
@@ -50,7 +52,10 @@ function expectedPointers(job: Job) {
       job.expiresAt &&
       `chore ${job.expiresAt}`,
     job.owedSince && `chore ${job.owedSince}`,
-    job.waitingFor && !job.movingTo && job.runAt < NEVER && `chore ${job.runAt - (job.isArmed ? 0 : 120_000)}`,
+    job.waitingFor &&
+      !job.movingTo &&
+      job.runAt < NEVER &&
+      `chore ${job.runAt - (job.isArmed ? 0 : 120_000)}`,
     job.handover && `chore ${job.handover.at}`,
     job.movingTo && `chore ${job.movingTo.finishAt}`,
     job.keyBusyUntil && `chore ${job.keyBusyUntil}`,

@@ -12,8 +12,12 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const { id } = entry.job;
   const check = (holds: unknown, promise: string) => world.check(holds, promise, id);
   const parent = ledger.waits.parentOf(entry.job);
-  const byParent = { cancel: parent?.state === "cancelled", redrive: parent?.waits?.some(({ redrives }) => redrives) };
-  const asked = (action: string) => byParent[action] || ["*", id, parent?.id].some((what) => ledger.asked.has(`${action} ${what}`));
+  const byParent = {
+    cancel: parent?.state === "cancelled",
+    redrive: parent?.waits?.some(({ redrives }) => redrives),
+  };
+  const asked = (action: string) =>
+    byParent[action] || ["*", id, parent?.id].some((what) => ledger.asked.has(`${action} ${what}`));
   /** The furthest that any instance's clock has come. */
   const latest = world.now + world.skewMs;
   const settings = world.settingsOf(entry.queue);

@@ -24,7 +24,8 @@ export function checkTurn(ledger: Ledger, run: Run) {
   const isSteadySince = (time: number) => instance.stalledUntil < time - slackMs;
   const waitedSince = (time: number, { job, changedAt }: Entry) =>
     job.state === "queued" &&
-    !job.blocked && !job.waitingFor &&
+    !job.blocked &&
+    !job.waitingFor &&
     !job.movingTo &&
     Math.max(job.runAt, changedAt) < time - slackMs;
   const isLimited = ledger.limits.alwaysSince(entry.queue, world.now - slackMs);

@@ -29,18 +29,29 @@ export class Waits {
       const isTimed = wait === "sleep" || timedOut;
       const isEarly = this.#until.get(`${incarnation} ${name}`) > world.now + world.skewMs;
       world.check(!(isTimed && isEarly), "no sleep or timeout ends early", id);
-      world.check(!(timedOut && job.events?.length), "an event that is stored is not lost to a timeout", id);
+      world.check(
+        !(timedOut && job.events?.length),
+        "an event that is stored is not lost to a timeout",
+        id,
+      );
     }
-    if (job.waitingFor && !job.isArmed && job.waits.some(({ type }) => type === "sleep")) world.count("long sleep");
-    if (job.waits?.some(({ unsent, until }) => unsent && until)) world.count("children delayed by a full queue");
-    if (job.parent) this.#endings.set(incarnation, (this.#endings.get(incarnation) ?? new Set()).add(job.state));
+    if (job.waitingFor && !job.isArmed && job.waits.some(({ type }) => type === "sleep"))
+      world.count("long sleep");
+    if (job.waits?.some(({ unsent, until }) => unsent && until))
+      world.count("children delayed by a full queue");
+    if (job.parent)
+      this.#endings.set(incarnation, (this.#endings.get(incarnation) ?? new Set()).add(job.state));
   }
 
   /** A sender has been told that the event is stored. */
   eventAccepted(entry: Entry, data: string) {
     const { world } = this.ledger;
     const { incarnation, id } = entry.job;
-    world.check(data === (this.#events.get(incarnation) ?? data), "the first event under a name counts", id);
+    world.check(
+      data === (this.#events.get(incarnation) ?? data),
+      "the first event under a name counts",
+      id,
+    );
     this.#events.set(incarnation, data);
     this.#checkEvent(incarnation, id);
   }
@@ -48,14 +59,22 @@ export class Waits {
   #checkEvent(incarnation: string, id: string) {
     const key = `${incarnation} ${EVENT}`;
     if (!this.#events.has(incarnation) || !this.#given.has(key)) return;
-    this.ledger.world.check(this.#given.get(key) === this.#events.get(incarnation), "an event that was accepted is the wait's value", id);
+    this.ledger.world.check(
+      this.#given.get(key) === this.#events.get(incarnation),
+      "an event that was accepted is the wait's value",
+      id,
+    );
   }
 
   gave({ entry: { job } }: Run, name: string, value: unknown) {
     const key = `${job.incarnation} ${name}`;
     if (this.#given.has(key)) this.ledger.world.count(`${name} replayed`);
     else this.#given.set(key, value);
-    this.ledger.world.check(isDeepStrictEqual(value, this.#given.get(key)), "a wait gives every run one value", job.id);
+    this.ledger.world.check(
+      isDeepStrictEqual(value, this.#given.get(key)),
+      "a wait gives every run one value",
+      job.id,
+    );
     this.#checkEvent(job.incarnation, job.id);
   }
 
@@ -64,13 +83,18 @@ export class Waits {
     const { incarnation, id } = run.entry.job;
     this.gave(run, name, outcomes);
     for (const [position, { state, result }] of outcomes.entries()) {
-      const children = entries.filter(({ job }) => job.parent?.incarnation === incarnation && job.parent.position === position);
+      const children = entries.filter(
+        ({ job }) => job.parent?.incarnation === incarnation && job.parent.position === position,
+      );
       const isTrue =
         state === "refused"
           ? children.length === 0
-          : children.some(({ job }) => this.#endings.get(job.incarnation).has(state)) || (state === "cancelled" && this.ledger.asked.has("force"));
+          : children.some(({ job }) => this.#endings.get(job.incarnation).has(state)) ||
+            (state === "cancelled" && this.ledger.asked.has("force"));
       world.check(isTrue, "a parent is told how its child ended", `${id} ${position} ${state}`);
-      const ran = [...runs.values()].some((other) => children.includes(other.entry) && String(result).includes(other.holder));
+      const ran = [...runs.values()].some(
+        (other) => children.includes(other.entry) && String(result).includes(other.holder),
+      );
       world.check(state !== "done" || ran, "a parent gets its child's result", id);
       world.count(`child ${state}`);
     }

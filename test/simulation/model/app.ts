@@ -63,7 +63,12 @@ export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
   const topics = [{ name: "events", bindings: [{ queue: main, patterns: ["#"] }] }];
   const limits = world.limits.shared && { limits: [{ name: "common", ...world.limits.shared }] };
   const app = code.defineApp(
-    { queues, topics, ...limits, schedules: plan.schedule && !world.schedulesAtRunTime ? [SCHEDULE] : [] },
+    {
+      queues,
+      topics,
+      ...limits,
+      schedules: plan.schedule && !world.schedulesAtRunTime ? [SCHEDULE] : [],
+    },
     hostOf(world),
   );
 

@@ -126,15 +126,21 @@ export class Users {
     if (upgrades(world.plan)) return;
     await ledger.nextToReach(state, 3000);
     await world.sleep(waitMs);
-    const sends = ledger.stored().filter(({ text, queue }) => / (event|contest) /.test(text) && queue !== "pull" && queue !== "side").map(async (entry) => {
-      const { value, refusal } = await insist(world, 2, async (engine, code) => {
-        const queue = await code.requireQueue(engine, entry.queue);
-        const known = await code.requireJob(engine, queue, entry.job.id);
-        if (known.job.incarnation === entry.job.incarnation) return code.sendEvent(engine, queue, known, EVENT, `"${name}"`);
+    const sends = ledger
+      .stored()
+      .filter(
+        ({ text, queue }) => / (event|contest) /.test(text) && queue !== "pull" && queue !== "side",
+      )
+      .map(async (entry) => {
+        const { value, refusal } = await insist(world, 2, async (engine, code) => {
+          const queue = await code.requireQueue(engine, entry.queue);
+          const known = await code.requireJob(engine, queue, entry.job.id);
+          if (known.job.incarnation === entry.job.incarnation)
+            return code.sendEvent(engine, queue, known, EVENT, `"${name}"`);
+        });
+        if (value) ledger.waits.eventAccepted(entry, name);
+        if (refusal) world.count(`refused: ${refusal}`);
       });
-      if (value) ledger.waits.eventAccepted(entry, name);
-      if (refusal) world.count(`refused: ${refusal}`);
-    });
     await Promise.all(sends);
   }
 

@@ -15,7 +15,8 @@ export async function doWait(ledger: Ledger, job: JobContext, run: Run, extra: s
   const seconds = world.pick(world.calm ? [0, 2] : [0, 2, 2, 150]);
   const event = () => job.waitForEvent(EVENT, { timeoutSeconds: TIMEOUT_SECONDS });
   const queue = world.pick([job.queue, job.queue, "side", ...(world.plan.pull ? ["pull"] : [])]);
-  const child = (n: number) => `child${run.holder}.${n} ${world.pick(["", "fail", "permanent", "slow"])} ${world.pick(["none", "none", "sleep", "large"])} `;
+  const child = (n: number) =>
+    `child${run.holder}.${n} ${world.pick(["", "fail", "permanent", "slow"])} ${world.pick(["none", "none", "sleep", "large"])} `;
 
   switch (extra) {
     case "sleep":
@@ -29,7 +30,9 @@ export async function doWait(ledger: Ledger, job: JobContext, run: Run, extra: s
       return job.sleep("after", seconds);
     }
     case "child":
-      return waits.childrenGave(run, "child", [{ state: "done", result: await job.run("child", queue, child(0), TEXT) }]);
+      return waits.childrenGave(run, "child", [
+        { state: "done", result: await job.run("child", queue, child(0), TEXT) },
+      ]);
     case "children": {
       const items = [0, 1, 2].map((n) => ({ data: n === 1 ? "" : child(n), ...TEXT }));
       return waits.childrenGave(run, "children", await job.runMany("children", queue, items));
