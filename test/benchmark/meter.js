@@ -2,8 +2,8 @@
 import { subscribe } from "node:diagnostics_channel";
 import http from "node:http";
 
-const totals = { table: 0, queue: 0, blob: 0, bytes: 0 };
-const written = new WeakMap();
+const totals = { table: 0, queue: 0, blob: 0, bytes: 0, written: 0 };
+const seen = new WeakMap();
 const METER_PORT = Number(process.env.METER_PORT);
 
 const portOf = (service) => process.argv[process.argv.indexOf(`--${service}Port`) + 1];
@@ -13,8 +13,10 @@ subscribe("http.server.response.finish", ({ socket }) => {
   const service = services.get(socket.localPort);
   if (!service) return;
   totals[service]++;
-  totals.bytes += socket.bytesWritten - (written.get(socket) ?? 0);
-  written.set(socket, socket.bytesWritten);
+  const [written, read] = seen.get(socket) ?? [0, 0];
+  totals.bytes += socket.bytesWritten - written;
+  totals.written += socket.bytesRead - read;
+  seen.set(socket, [socket.bytesWritten, socket.bytesRead]);
 });
 
 http

@@ -12,7 +12,7 @@ import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
 
-export type AppName = "bare" | "quayside" | "memory" | "turns";
+export type AppName = "bare" | "quayside" | "memory" | "turns" | "waits";
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 export type Instance = Awaited<ReturnType<Rig["start"]>>;
 
@@ -74,15 +74,19 @@ export async function startRig() {
         allowInsecureConnection: true,
       }).deleteTable("quaysidejobs"),
 
-    /** The storage requests made during `work`, and the bytes of their replies. */
+    /** The storage requests made during `work`, the bytes of their replies, and the bytes sent with them. */
     async metered(work: () => Promise<unknown>) {
       const before = await totals();
       await work();
       const after = await totals();
-      const [table, queue, blob, bytes] = ["table", "queue", "blob", "bytes"].map(
-        (name) => after[name]! - before[name]!,
-      ) as [number, number, number, number];
-      return { table, queue, blob, bytes, requests: table + queue + blob };
+      const [table, queue, blob, bytes, written] = [
+        "table",
+        "queue",
+        "blob",
+        "bytes",
+        "written",
+      ].map((name) => after[name]! - before[name]!) as [number, number, number, number, number];
+      return { table, queue, blob, bytes, written, requests: table + queue + blob };
     },
 
     /**
@@ -106,6 +110,7 @@ export async function startRig() {
         api,
         stop: () => (running.delete(host), host.stop()),
         kill: () => (running.delete(host), host.kill()),
+        output: host.output,
         usage: async () => (await api.get("/usage")).body,
         /** Takes the runs so far, each as its times of sending, start and end, and its label. */
         runs: async (): Promise<[number, number, number, string?][]> =>

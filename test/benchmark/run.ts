@@ -5,6 +5,7 @@ import { idle, latency, load } from "./latency.js";
 import { memory } from "./memory.js";
 import { batch, retention, scale, singles } from "./throughput.js";
 import { debounce, perTenant, priorities, sharing, tenants } from "./turns.js";
+import { children, schedules, waits } from "./waits.js";
 
 const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   singles: ["1,000 single POSTs, 24 at a time, until all are done", singles],
@@ -20,6 +21,9 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   ],
   sharing: ["Two queues under one rate of 20 a second, on three instances", sharing],
   debounce: ["1,000 debounced sends to 10 keys, on three instances", debounce],
+  children: ["A parent and its children", children],
+  waits: ["Events, steps, and 10,000 jobs that wait", waits],
+  schedules: ["5,000 schedules, 100 of them due", schedules],
   memory: ["Large payloads, beside a job with a short lease", memory],
   load: ["Starting the app", load],
   latency: ["One job at a time, 50 ms apart", latency],

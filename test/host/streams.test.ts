@@ -114,6 +114,14 @@ async function useEveryRoute(call, routes: string[]) {
   }
   await call(200, "GET /manage/queues/spare/activity");
   await call(200, "GET /manage/queues/inbox/tenants");
+  for (const path of ["schedules/daily", "schedules?name=daily"]) {
+    await call(201, `PUT /manage/${path}`, { queue: "echo", cron: "0 0 29 2 *" });
+    await call(200, `DELETE /manage/${path}`);
+  }
+  const later = (await call(202, "POST /queues/echo/jobs?key=later&delay=3600", {})).body;
+  await call(202, `POST /queues/echo/jobs/${later.id}/events/a`, PAYLOADS[3]);
+  await call(202, `POST /manage/queues/echo/jobs/${later.id}/events/b`);
+  await call(200, `GET /manage/queues/echo/jobs/${later.id}/children?name=none`);
   await call(200, "GET /manage/limits");
   await call(200, "PATCH /manage/limits/provider", { concurrency: 2 });
   await call(200, "GET /manage/limits/provider");

@@ -87,6 +87,19 @@ describe.concurrent("an order", () => {
     expect(steps).toMatchObject([reserved, { name: "charge" }, { name: "ship" }]);
   });
 
+  test("that is large ships through a child once it has been approved", async () => {
+    const id = await rig.submit("orders", {
+      ...order("good"),
+      items: [{ sku: "anchor", quantity: 1, cents: 150_000 }],
+    });
+    await until(async () => (await rig.api.job("orders", id)).waitingFor?.name === "approval");
+    await rig.api.post(`/queues/orders/jobs/${id}/events/approval`, { by: "finance" });
+    expect(await rig.api.ended("orders", id)).toMatchObject({
+      result: { shipment: expect.stringMatching(/shipment\.json$/) },
+      children: [{ name: "ship", counts: { done: 1 } }],
+    });
+  });
+
   test("with a declined card is dead at once", async () => {
     const job = await rig.run("orders", order("declined"));
     expect(job).toMatchObject({ state: "dead", reason: "permanent", attempt: 1 });
