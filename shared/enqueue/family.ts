@@ -17,7 +17,7 @@ import {
   type Family,
 } from "../records/family.js";
 import { rowStatus } from "../records/job-status.js";
-import { findQueue } from "../records/queue-records.js";
+import { findAnyQueue } from "../records/queue-records.js";
 
 /** `changeJob`. It is passed in, since it calls these functions in turn. */
 type ChangeJob = (engine: Engine, queue: Queue, change: Change) => Promise<Outcome>;
@@ -108,8 +108,7 @@ async function cancelSome(engine: Engine, family: Family, changeJob: ChangeJob):
   const decide: Change["decide"] = (child, now) =>
     child?.parent?.incarnation === family.incarnation ? cancel(child, now) : undefined;
   const cancelOne = async ({ queue: name, id = "" }: Report): Promise<void> => {
-    const queue = await findQueue(engine, name);
-    if (queue) await changeJob(engine, queue, { id, decide });
+    await changeJob(engine, await findAnyQueue(engine, name), { id, decide });
   };
   for (const round of chunks(open.slice(0, CANCEL_JOBS), PARALLEL_CANCELS))
     await all(round.map(cancelOne));

@@ -14,7 +14,7 @@ import type { Job, ParentLink, Wait } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { redrive } from "../model/transitions.js";
 import { addReports, editTally, readReports, type Family } from "../records/family.js";
-import { findQueue } from "../records/queue-records.js";
+import { findAnyQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
 import { readJob } from "../records/rows.js";
 import { loadText } from "../records/values.js";
@@ -135,7 +135,7 @@ export async function cancelIfUnwanted(engine: Engine, queue: Queue, id: string)
 /** Redrives the child of a `job.run` if it is dead, and brings the tally up to its state. */
 export async function redriveChild(engine: Engine, family: Family): Promise<void> {
   const [{ queue: name = "", id = "" } = {}] = await readReports(engine, family);
-  const queue = id && (await findQueue(engine, name));
+  const queue = id && (await findAnyQueue(engine, name));
   const found = queue && (await readJob(engine, queue, id));
   if (!queue || !found || found.job.parent?.incarnation !== family.incarnation) return;
   const known = await settleDebts(engine, queue, found);

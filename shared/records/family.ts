@@ -17,7 +17,7 @@ import { waitOf } from "../model/waits.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { skipConflict } from "../storage/store.js";
 import { editDocument, putDocument, readDocument, type Address } from "./documents.js";
-import { findQueue } from "./queue-records.js";
+import { findAnyQueue } from "./queue-records.js";
 import { readJob } from "./rows.js";
 
 /** Names one wait of one parent. */
@@ -137,7 +137,7 @@ export async function readParent(
   { incarnation }: Family,
   tally: Tally | undefined,
 ): Promise<{ queue: Queue; known: Snapshot } | undefined> {
-  const queue = tally && (await findQueue(engine, tally.parent.queue));
+  const queue = tally && (await findAnyQueue(engine, tally.parent.queue));
   const known = queue && (await readJob(engine, queue, tally.parent.id));
   return queue && known?.job.incarnation === incarnation ? { queue, known } : undefined;
 }

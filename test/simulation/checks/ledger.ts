@@ -191,7 +191,7 @@ export class Ledger {
       if (job?.state === "running") this.#held(entry, deleted);
       const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
       if (run) run.recorded = job.lastResult;
-      if (run && job.lastResult === "waiting") this.handlerStops(run);
+      if (run && job.lastResult === "waiting") run.active = false;
       if (job) this.waits.written(entry, old);
       if (deleted) continue;
       if (run) this.steps.recorded(run);

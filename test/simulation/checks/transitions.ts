@@ -73,6 +73,10 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
 
   const move = `${old.state} to ${job.state}`;
   const spent = ["attempt", "failures", "interruptions"].map((n) => job[n] - old[n]).join();
+  // Events and the ends of children are written by others than the holder, and so is the end of owed work.
+  const holdersPart = ({ state, holder, leaseEnd, attempt, progress, steps, errors }: Job) =>
+    JSON.stringify([state, holder, leaseEnd, attempt, progress, steps, errors]);
+  if (old.state === "running" && holdersPart(old) === holdersPart(job)) return;
   if (old.state === "running" && job.state !== "cancelled") {
     return checkHolderWrite(ledger, entry, old, spent);
   }
