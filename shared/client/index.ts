@@ -2,6 +2,7 @@
 import type {
   BatchReply,
   Debounce,
+  EventReply,
   JobStatus,
   Priority,
   PublishReply,
@@ -12,6 +13,7 @@ import { nameOf, type InputOf, type QueueRef, type ResultOf } from "./queue.js";
 import {
   publish,
   send,
+  sendEvent,
   sendMany,
   type BatchItem,
   type PublishOptions,
@@ -22,7 +24,7 @@ import { Subscription, type SubscribeOptions } from "./subscription.js";
 import { createTransport, type ClientOptions } from "./transport.js";
 import { wait, type WaitOptions } from "./wait.js";
 
-export type { BatchReply, Debounce, JobStatus, Priority, PublishReply, SubmitReply };
+export type { BatchReply, Debounce, EventReply, JobStatus, Priority, PublishReply, SubmitReply };
 export type { BatchItem, PublishOptions, SendManyOptions, SendOptions };
 export type { ClientOptions, Handler, SubscribeOptions, Subscription, WaitOptions };
 export type { InputOf, QueueRef, ResultOf };
@@ -71,6 +73,18 @@ export interface Client {
   ): Promise<JobStatus<ResultOf<Queue>>>;
 
   /**
+   * Stores an event with a job, which may wait for it now or later. The first under a name counts:
+   * a repeat is a duplicate, or fails with `event_reused` if its data differs.
+   */
+  sendEvent(
+    queue: QueueRef,
+    id: string,
+    name: string,
+    data?: unknown,
+    options?: { signal?: AbortSignal },
+  ): Promise<EventReply>;
+
+  /**
    * Consumes a pull queue, starting at once. A job is finished with what the callback returns,
    * failed with what it throws, and kept leased meanwhile.
    */
@@ -94,6 +108,8 @@ export function createClient(options: ClientOptions): Client {
     wait: (queue, id, options = {}) => wait(transport, nameOf(queue), id, options),
     cancel: (queue, id, { signal } = {}) =>
       transport({ method: "DELETE", path: jobPath(queue, id), signal }),
+    sendEvent: (queue, id, name, data, { signal } = {}) =>
+      sendEvent(transport, [...jobPath(queue, id), "events", name], data, signal),
     subscribe: (queue, handler, options = {}) =>
       new Subscription(transport, nameOf(queue), handler as Handler, options),
   };

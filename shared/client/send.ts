@@ -1,7 +1,7 @@
 import { randomToken } from "../base/bigint-json.js";
 import { describeError } from "../base/describe-error.js";
 import { asUtf8, copyBytes, isBytes, strictJson } from "../base/strict-json.js";
-import type { BatchReply, JobStatus, PublishReply, SubmitReply } from "../model/api.js";
+import type { BatchReply, EventReply, JobStatus, PublishReply, SubmitReply } from "../model/api.js";
 import {
   batchLine,
   isoTime,
@@ -118,6 +118,16 @@ export function sendMany(
     const duplicates = jobs.filter((job) => "duplicate" in job && job.duplicate).length;
     return { accepted: jobs.length - refused - duplicates, duplicates, refused, jobs };
   });
+}
+
+export async function sendEvent(
+  transport: Transport,
+  path: string[],
+  data: unknown,
+  signal: AbortSignal | undefined,
+): Promise<EventReply> {
+  const body = data === undefined ? undefined : textBody(payloadJson(data));
+  return transport<EventReply>({ method: "POST", path, body, signal });
 }
 
 function checkItem(item: BatchItem | undefined): void {

@@ -259,3 +259,20 @@ it("publishes once to each matching queue, bytes intact", async () => {
     jobs: [],
   });
 });
+
+describe("sendEvent", () => {
+  it.each([
+    [{ id: 9007199254740993n }, { id: 9007199254740993n }],
+    [undefined, null],
+  ])("stores an event once though a reply is lost (%#)", async (data, result) => {
+    const client = connect();
+    const { id } = await client.send("echo", { event: "go" });
+    await expect(client.sendEvent("echo", id, "go", { at: new Map() })).rejects.toThrow(/data\.at/);
+    const retrying = connect({ fetch: lossy((call) => call === 1) });
+    expect(await retrying.sendEvent({ name: "echo" }, id, "go", data)).toEqual({ duplicate: true });
+    expect((await client.wait("echo", id)).result).toEqual(result);
+    await expect(client.sendEvent("echo", id, "go", 2)).rejects.toMatchObject({
+      code: "event_reused",
+    });
+  });
+});

@@ -22,6 +22,7 @@ for (const queue of [orders, queueRef<typeof orders>("orders")]) {
   await client.sendMany(queue, [{ data: {} }]);
 }
 
+(await client.sendEvent(orders, "id", "approval", { by: "finance" })).duplicate.valueOf();
 await client.send("any-name", { any: "payload" });
 await client.send(orders, { sku: "A-7" }, { tenant: "acme", debounce: { key: "A-7", seconds: 5 } });
 // @ts-expect-error There is no such priority.
