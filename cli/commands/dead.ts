@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import type { JobDetail, JobPage } from "../../shared/model/api.js";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import type { Transport } from "../../shared/client/transport.js";
+import { QuaysideError } from "../../shared/client/error.js";
 import { count, note, oneLine, print, printTable } from "./output.js";
 import { nonEmpty, positiveInteger, remoteCommand, run, type RemoteOptions } from "./remote.js";
 
@@ -30,7 +31,7 @@ export function addDead(program: Command): void {
         const jobs = deadJobs(transport, queue, options.group);
         return options.json
           ? listAsJson(jobs, options.limit ?? Infinity)
-          : listAsTable(jobs, options.limit ?? TABLE_ROWS, queue);
+          : listAsTable(transport, jobs, options.limit ?? TABLE_ROWS, queue);
       }),
     );
 }
@@ -63,21 +64,43 @@ async function listAsJson(jobs: AsyncIterable<JobDetail>, limit: number): Promis
   print(listed === 0 ? '{ "jobs": [] }' : "] }");
 }
 
+/** A list does not say whether a parent has gone on, so a child is read by itself. */
+async function describeParent(transport: Transport, listed: JobDetail): Promise<string> {
+  if (!listed.parent) return "";
+  const { parent = listed.parent, parentWentOn } = await transport<JobDetail>({
+    method: "GET",
+    path: ["manage", "queues", listed.queue, "jobs", listed.id],
+  }).catch((error: unknown) => {
+    if (error instanceof QuaysideError && error.code === "unknown_job") return listed;
+    throw error;
+  });
+  return `${parent.queue} ${parent.id}${parentWentOn ? " (has gone on)" : ""}`;
+}
+
 async function listAsTable(
+  transport: Transport,
   jobs: AsyncIterable<JobDetail>,
   limit: number,
   queue: string,
 ): Promise<void> {
   const rows: string[][] = [];
+  const parents: string[] = [];
   let more = false;
-  for await (const { id, key = "-", reason = "", attempt, finishedAt = "", errors } of jobs) {
+  for await (const job of jobs) {
+    const { id, key = "-", reason = "", attempt, finishedAt = "", errors } = job;
     more = rows.length === limit;
     if (more) break;
     const died = finishedAt.replace(/\.\d+Z$/, "Z");
     const error = oneLine(errors.at(-1)?.message ?? "", 100);
     rows.push([id, oneLine(key, 40), reason, String(attempt), died, error]);
+    parents.push(await describeParent(transport, job));
   }
   if (rows.length === 0) return print(`No dead letters in ${queue}.`);
-  printTable([["ID", "KEY", "REASON", "ATTEMPT", "DIED", "LAST ERROR"], ...rows], [3]);
+  const headings = ["ID", "KEY", "REASON", "ATTEMPT", "DIED", "LAST ERROR"];
+  if (parents.some(Boolean)) {
+    headings.push("PARENT");
+    rows.forEach((row, i) => row.push(parents[i] || "-"));
+  }
+  printTable([headings, ...rows], [3]);
   if (more) note(`Showing the first ${count(limit, "dead letter")}. Raise --limit, or use --json.`);
 }

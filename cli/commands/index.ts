@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { addDead } from "./dead.js";
+import { addEvent } from "./event.js";
 import { addMove } from "./move.js";
 import { addPauseAndResume } from "./pause.js";
 import { addRedriveAndDiscard } from "./redrive.js";
@@ -10,6 +11,7 @@ import { addStatus } from "./status.js";
 export function addRemoteCommands(program: Command): void {
   addSend(program);
   addStatus(program);
+  addEvent(program);
   addDead(program);
   addRedriveAndDiscard(program);
   addMove(program);

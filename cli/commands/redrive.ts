@@ -1,6 +1,7 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import type { ErrorGroups, GroupStatus, QueueStatus } from "../../shared/model/api.js";
+import type { ErrorGroups, GroupStatus, JobPage, QueueStatus } from "../../shared/model/api.js";
+import { describeLeftChildren } from "../../shared/client/left-children.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { changeJobs } from "./bulk.js";
 import { count, note, print, printJson } from "./output.js";
@@ -99,6 +100,22 @@ async function agrees(question: string): Promise<boolean> {
   }
 }
 
+async function noteLeftChildren(
+  transport: Transport,
+  { name, asOf }: QueueStatus,
+  { group, errorContains }: SelectOptions,
+): Promise<void> {
+  // The redrive has succeeded, so a failure here must not make it look as if it had not.
+  const page = await transport<JobPage>({
+    method: "GET",
+    path: ["manage", "queues", name, "jobs"],
+    query: { state: "dead", limit: 1000 },
+    retrySeconds: 0,
+  }).catch(() => undefined);
+  const left = page && describeLeftChildren(page, { group, errorContains, diedBefore: asOf });
+  if (left) note(`${left} Such a child is redriven only by its id. See: quayside dead ${name}`);
+}
+
 async function apply(
   transport: Transport,
   retries: () => number,
@@ -129,6 +146,7 @@ async function apply(
   });
   if (options.json) printJson({ count: total });
   else print(`${did(total)} in ${queue}.`);
+  if (verb === "redrive" && ids.length === 0) await noteLeftChildren(transport, status, options);
   if (total >= ids.length) return;
   note(`${count(ids.length - total, "id")} named no dead letter.`);
   return EXIT.incomplete;

@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
 import { QuaysideError } from "../../shared/client/error.js";
-import { createTransport, type Transport } from "../../shared/client/transport.js";
+import { createTransport, type ApiRequest, type Transport } from "../../shared/client/transport.js";
 import { note, oneLine, printJson } from "./output.js";
 
 export const EXIT = {
@@ -130,6 +130,19 @@ function connect(
   } catch (error) {
     throw usage(error);
   }
+}
+
+/** Makes a request that operators have under `/manage`, and producers without it. */
+export function withEitherKey<Reply>(transport: Transport, request: ApiRequest): Promise<Reply> {
+  return transport<Reply>({ ...request, path: ["manage", ...request.path] }).catch(
+    (error: unknown) => {
+      if (!(error instanceof QuaysideError)) throw error;
+      // The host answers 404 if the app does not serve the operators' role.
+      const isUnserved = error.code === "unexpected_reply" && error.status === 404;
+      if (error.code !== "unauthorized" && !isUnserved) throw error;
+      return transport<Reply>(request);
+    },
+  );
 }
 
 export function seconds(text: string): number {

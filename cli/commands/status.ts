@@ -8,9 +8,16 @@ import type {
 } from "../../shared/model/api.js";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import type { Transport } from "../../shared/client/transport.js";
-import { QuaysideError } from "../../shared/client/error.js";
 import { duration, note, number, oneLine, print, printJson, printTable } from "./output.js";
-import { nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
+import {
+  nonEmpty,
+  remoteCommand,
+  run,
+  UsageError,
+  withEitherKey,
+  type RemoteOptions,
+} from "./remote.js";
+import { describeChildren, describeWait } from "./waits.js";
 
 interface StatusOptions extends RemoteOptions {
   group?: string;
@@ -51,10 +58,7 @@ async function status(
     transport<Reply>({ method: "GET", path: ["manage", "queues", ...path], query, raw: payload });
   // A producer's key opens these too, in a shorter form.
   const manageOrProduce = <Reply>(path: string[], query = {}): Promise<Reply> =>
-    manage<Reply>(path, query).catch((error: unknown) => {
-      if (!(error instanceof QuaysideError && error.code === "unauthorized")) throw error;
-      return transport<Reply>({ method: "GET", path: ["queues", ...path], query });
-    });
+    withEitherKey<Reply>(transport, { method: "GET", path: ["queues", ...path], query });
 
   if (queue === undefined) {
     show(await manage<{ queues: QueueStatus[] }>([]), ({ queues }) => printQueues(queues));
@@ -106,12 +110,29 @@ function printGroup({ group, counts }: GroupStatus): void {
   printTable([["GROUP", ...STATE_HEADINGS], row], COUNT_COLUMNS);
 }
 
-function printJob({ errors, steps = [], ...fields }: JobDetail): void {
+function printJob(job: JobDetail): void {
+  const { errors, steps = [], events = [], children = [], parentWentOn, ...rest } = job;
+  const { parent } = job;
+  const fields = {
+    ...rest,
+    waitingFor: describeWait(job),
+    parent:
+      parent &&
+      `${parent.queue} ${parent.id}${parentWentOn ? ", which has gone on without this job" : ""}`,
+  };
   const text = (value: unknown): string =>
     oneLine(typeof value === "string" ? value : stringifyJson(value));
   printTable([
-    ...Object.entries(fields).map(([name, value]) => [name, text(value)]),
-    ...steps.map(({ name, at }) => ["step", `${oneLine(name)} (${at})`]),
+    ...Object.entries(fields).flatMap(([name, value]) =>
+      value === undefined ? [] : [[name, text(value)]],
+    ),
+    ...children.map((wait) => ["children", `${oneLine(wait.name)}: ${describeChildren(wait)}`]),
+    ...events.map(({ name, at }) => ["event", `${name} (${at})`]),
+    ...steps.map(({ name, at, wait, timedOut }) =>
+      wait
+        ? ["wait", `${oneLine(name)} (${timedOut ? "timed out" : "ended"} ${at})`]
+        : ["step", `${oneLine(name)} (${at})`],
+    ),
   ]);
   for (const { attempt, at, message, stack } of errors) {
     const trace = stack?.includes(message) ? stack : [message, stack].filter(Boolean).join("\n");

@@ -13,11 +13,15 @@ const app = useApp({ retired: ["invoices", "refunds"] });
 const AS_TERMINAL = "data:text/javascript,process.stdin.isTTY=process.stderr.isTTY=true";
 
 /** Runs the built command. With `answer` it sees a terminal, where that replies to its question. */
-async function quayside(args, { url = app.url, answer }: { url?: string; answer? } = {}) {
+async function quayside(
+  args,
+  { url = app.url, answer, input }: { url?: string; answer?; input?: string } = {},
+) {
   const node = answer ? ["--import", AS_TERMINAL] : [];
   const command = [join(root, "dist/cli/main.js"), ...args.split(" "), "--url", url];
   const child = spawn(process.execPath, [...node, ...command]);
   onTestFinished(() => void child.kill());
+  if (input) child.stdin.end(input);
   let err = "";
   child.stderr.setEncoding("utf8").on("data", (chunk) => (err += chunk));
   const ended = Promise.all([text(child.stdout), once(child, "close")]);
@@ -153,5 +157,64 @@ describe("status", () => {
     const { resultOmitted } = await app.api.ended("pings", id);
     expect(resultOmitted).toContain("reply");
     expect((await quayside(`status pings ${id}`)).out).toContain(resultOmitted);
+  });
+});
+
+describe("a job that waits", () => {
+  /** A job that has gone on without its dead child, and waits for an approval. */
+  async function waitingParent(key) {
+    const data = { key, tenant: "acme", parts: [{}, { error: key }] };
+    const { id } = (await app.api.post(`/queues/reports/jobs?key=${key}&tenant=acme&group=g`, data))
+      .body;
+    await until(async () => (await app.api.job("reports", id)).waitingFor?.type === "event");
+    const children = await app.api.get(`/manage/queues/reports/jobs/${id}/children?name=parts`);
+    return { id, child: children.body.jobs[1].id, data };
+  }
+
+  it("says what it waits for, and goes on at an event", async () => {
+    const { id, data } = await waitingParent("june");
+    const [status, sent, badData, noName, noJob] = await Promise.all([
+      quayside(`status reports ${id}`),
+      quayside(
+        "send reports --format json --key-field key --tenant-field tenant --group g --timeout 0",
+        { input: JSON.stringify(data) },
+      ),
+      quayside(`event reports ${id} approval yes`),
+      quayside(`event reports ${id}`),
+      quayside("event reports --job-key june approval"),
+    ]);
+    expect(status.out).toMatch(/^waitingFor +the event "approval", until \d/m);
+    expect(status.out).toMatch(/^children +parts: 1 done, 1 dead$/m);
+    expect(sent).toMatchObject({
+      code: 4,
+      err: expect.stringContaining(`Job ${id} waits for the event "approval"`),
+    });
+    expect(badData).toMatchObject({ code: 2, err: expect.stringContaining("not JSON") });
+    expect(noName).toMatchObject({ code: 2, err: expect.stringContaining("the event's name") });
+    expect(noJob).toMatchObject({ code: 3, err: expect.stringContaining("--tenant") });
+
+    expect(
+      await quayside('event reports --job-key june --tenant acme approval {"by":"Ann"}'),
+    ).toEqual({
+      code: 0,
+      out: `Sent the event "approval" to job ${id}.\n`,
+      err: "",
+    });
+    expect((await app.api.ended("reports", id)).result).toEqual({ by: "Ann" });
+    const repeat = await quayside(`event reports ${id} approval {"by":"Ann"} --json`);
+    expect(JSON.parse(repeat.out)).toEqual({ id, duplicate: true });
+  });
+
+  it("points out a dead child that its parent has gone on without", async () => {
+    const { id, child } = await waitingParent("july");
+    const [status, dead, redriven] = await Promise.all([
+      quayside(`status reports ${child}`),
+      quayside("dead reports"),
+      quayside("redrive reports --error-contains july"),
+    ]);
+    expect(status.out).toContain(`reports ${id}, which has gone on without this job`);
+    expect(dead.out).toMatch(new RegExp(`^${child} .* reports ${id} \\(has gone on\\)$`, "m"));
+    expect(redriven.out).toBe("Redrove 0 dead letters in reports.\n");
+    expect(redriven.err).toContain("Left 1 child whose parent has gone on without it.");
   });
 });

@@ -33,8 +33,11 @@ interface Report {
   counts?: Counts;
   /** The jobs that duplicates stand for, up to a limit. Not printed. */
   earlierIds: Set<string>;
+  /** The first few jobs, which `--wait` reads to say what they wait for. Not printed. */
+  sampleIds: string[];
 }
 
+const SAMPLE_IDS = 10;
 const MAX_REFUSALS = 1000;
 const MAX_EARLIER_IDS = 100_000;
 
@@ -62,7 +65,15 @@ async function send(
   await countGroup(transport, queue, group);
 
   const tally = { accepted: 0, duplicates: 0, refused: 0 };
-  const report: Report = { queue, group, records, ...tally, refusals: [], earlierIds: new Set() };
+  const report: Report = {
+    queue,
+    group,
+    records,
+    ...tally,
+    refusals: [],
+    earlierIds: new Set(),
+    sampleIds: [],
+  };
   try {
     await withProgress("Sending", records, async (progress) => {
       const unsendable = (place: Place, detail: string): void =>
@@ -84,7 +95,7 @@ async function send(
   if (report.duplicates === records) note("To send them as new jobs, pass a new --key-prefix.");
 
   const waited = options.wait ? await wait(transport, report, options) : 0;
-  if (options.json) printJson({ ...report, earlierIds: undefined });
+  if (options.json) printJson({ ...report, earlierIds: undefined, sampleIds: undefined });
   return waited || (report.refused > 0 ? EXIT.incomplete : 0);
 }
 
@@ -116,6 +127,7 @@ async function sendBatch(
 }
 
 function accept(report: Report, { id, duplicate }: { id: string; duplicate: boolean }): void {
+  if (report.sampleIds.length < SAMPLE_IDS) report.sampleIds.push(id);
   if (!duplicate) report.accepted++;
   else if (report.duplicates++ < MAX_EARLIER_IDS) report.earlierIds.add(id);
 }
@@ -143,6 +155,7 @@ async function wait(transport: Transport, report: Report, options: SendOptions):
   const deadline = now() + (options.timeout ?? Infinity);
   const counts = (report.counts = await waitForGroup(transport, queue, group, {
     expected,
+    sampleIds: report.sampleIds,
     ordered: options.orderKeyField !== undefined,
     deadline,
   }));

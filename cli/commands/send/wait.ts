@@ -3,6 +3,7 @@ import { QuaysideError } from "../../../shared/client/error.js";
 import { now, sleep } from "../../../shared/client/time.js";
 import type { Transport } from "../../../shared/client/transport.js";
 import { note, number, withProgress } from "../output.js";
+import { describeChildren, describeWait } from "../waits.js";
 
 export async function countGroup(
   transport: Transport,
@@ -26,22 +27,51 @@ export function describeCounts(counts: Counts): string {
 
 /** How long a log goes without a line of progress. */
 const NOTE_SECONDS = 15;
+const FIRST_SAMPLE_SECONDS = 3;
+
+/** Says what these jobs wait for, once for each wait's name. */
+async function noteWaits(
+  transport: Transport,
+  queue: string,
+  ids: string[],
+  noted: Set<string>,
+): Promise<void> {
+  const reads = ids.map((id) =>
+    transport<JobStatus>({ method: "GET", path: ["queues", queue, "jobs", id], retrySeconds: 0 }),
+  );
+  for (const read of await Promise.allSettled(reads)) {
+    if (read.status === "rejected") continue;
+    const job = read.value;
+    const name = job.waitingFor?.name;
+    if (name === undefined || noted.has(name)) continue;
+    noted.add(name);
+    const children = job.children?.find((wait) => wait.name === name);
+    const counts = children ? `: ${describeChildren(children)}` : "";
+    note(`Job ${job.id} waits for ${describeWait(job)}${counts}.`);
+  }
+}
 
 /** Polls a group until all of its jobs have ended or the time is up, and returns the last counts. */
 export function waitForGroup(
   transport: Transport,
   queue: string,
   group: string,
-  { expected, ordered, deadline }: WaitOptions,
+  { expected, sampleIds, ordered, deadline }: WaitOptions,
 ): Promise<Counts> {
   return withProgress("Waiting", expected, async (progress) => {
     const started = now();
     let noted = started;
     let mayBeBlocked = ordered;
+    let sampleAt = started + FIRST_SAMPLE_SECONDS;
+    const notedWaits = new Set<string>();
     for (;;) {
       const asked = now();
       const counts = await countGroup(transport, queue, group);
       const left = deadline - now();
+      if (counts.queued > 0 && (now() >= sampleAt || left <= 0)) {
+        sampleAt = now() + NOTE_SECONDS;
+        await noteWaits(transport, queue, sampleIds, notedWaits);
+      }
       if (unfinished(counts) === 0 || left <= 0) return counts;
 
       progress(ended(counts), describeCounts(counts), ended(counts) + unfinished(counts));
@@ -62,6 +92,7 @@ export function waitForGroup(
 
 interface WaitOptions {
   expected: number;
+  sampleIds: string[];
   ordered: boolean;
   deadline: number;
 }

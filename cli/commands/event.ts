@@ -1,0 +1,92 @@
+import type { Command } from "commander";
+import type { EventReply, JobPage } from "../../shared/model/api.js";
+import { QuaysideError } from "../../shared/client/error.js";
+import { textBody, type Transport } from "../../shared/client/transport.js";
+import { print, printJson } from "./output.js";
+import {
+  nonEmpty,
+  remoteCommand,
+  run,
+  UsageError,
+  withEitherKey,
+  type RemoteOptions,
+} from "./remote.js";
+
+interface EventOptions extends RemoteOptions {
+  jobKey?: string;
+  orderKey?: string;
+  tenant?: string;
+}
+
+export function addEvent(program: Command): void {
+  const command = remoteCommand(program, "event", [
+    `quayside event orders JOB_ID approval '{"by": "finance"}'`,
+    "quayside event orders --job-key order-1001 approval",
+  ])
+    .description("send a job an event, which it may be waiting for")
+    .usage("[options] <queue> <id> <name> [data]")
+    .argument("<queue>")
+    .argument("[id]", "the job's id, unless --job-key is given")
+    .argument("[name]", "the event's name")
+    .argument("[data]", "the event's data, as JSON")
+    .option("--job-key <key>", "the job's key, in place of its id", nonEmpty)
+    .option("--order-key <key>", "with --job-key: the job's order key, if it has one", nonEmpty)
+    .option("--tenant <name>", "with --job-key: the job's tenant, if it has one", nonEmpty)
+    .action((queue: string) => {
+      const options = command.opts<EventOptions>();
+      return run(options, (transport) => send(transport, queue, command.args.slice(1), options));
+    });
+}
+
+async function send(
+  transport: Transport,
+  queue: string,
+  args: string[],
+  options: EventOptions,
+): Promise<void> {
+  const { jobKey, orderKey, tenant } = options;
+  if (!jobKey && (orderKey || tenant))
+    throw new UsageError("--order-key and --tenant need --job-key.");
+  const [givenId, name, data, extra] = jobKey ? [undefined, ...args] : args;
+  if (!name || extra !== undefined || /^[\da-f]{32}$/.test(jobKey ? name : "")) {
+    throw new UsageError("Give either the job's id or --job-key, and then the event's name.");
+  }
+  if (data !== undefined) requireJson(data);
+  const id = givenId ?? (await findId(transport, queue, options));
+  const { duplicate } = await withEitherKey<EventReply>(transport, {
+    method: "POST",
+    path: ["queues", queue, "jobs", id, "events", name],
+    // The text goes as it was typed, so that no number is rounded.
+    body: data === undefined ? undefined : textBody(data),
+  });
+  if (options.json) printJson({ id, duplicate });
+  else if (duplicate) print(`Job ${id} already has the event "${name}".`);
+  else print(`Sent the event "${name}" to job ${id}.`);
+}
+
+function requireJson(data: string): void {
+  try {
+    JSON.parse(data);
+  } catch {
+    throw new UsageError(
+      `The event's data is not JSON. Quote it for the shell, as in '{"by": "finance"}' or '"yes"'.`,
+    );
+  }
+}
+
+async function findId(
+  transport: Transport,
+  queue: string,
+  { jobKey, orderKey, tenant }: EventOptions,
+): Promise<string> {
+  const { jobs } = await transport<JobPage>({
+    method: "GET",
+    path: ["manage", "queues", queue, "jobs"],
+    query: { key: jobKey, orderKey, tenant },
+  });
+  if (jobs[0]) return jobs[0].id;
+  throw new QuaysideError(
+    "unknown_job",
+    `No job in ${queue} has this key. Give --order-key and --tenant too if the job has them.`,
+  );
+}

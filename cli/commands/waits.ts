@@ -1,0 +1,21 @@
+/** Words for what a job waits for, and for its children. */
+import type { Children, JobStatus } from "../../shared/model/api.js";
+import { number, oneLine } from "./output.js";
+
+const WAITS = { sleep: "the end of the sleep", event: "the event", jobs: "the children" };
+
+/** As in `the event "approval", until 2030-01-01T00:00:00.000Z`. */
+export function describeWait({ waitingFor, runAt }: JobStatus): string | undefined {
+  if (!waitingFor) return undefined;
+  const { type, name } = waitingFor;
+  const time = runAt ? `, ${type === "sleep" ? "at" : "until"} ${runAt}` : "";
+  return `${WAITS[type]} "${oneLine(name, 100)}"${time}`;
+}
+
+/** As in "40 done, 2 dead". */
+export function describeChildren({ counts }: Children): string {
+  return (["done", "dead", "cancelled", "refused", "unfinished"] as const)
+    .filter((state) => state === "done" || counts[state] > 0)
+    .map((state) => `${number(counts[state])} ${state}`)
+    .join(", ");
+}
