@@ -1,8 +1,9 @@
 /** What an operator can do. An action outlives the view that started it. */
-import type { BulkReply, MoveReply } from "../shared/model/api.js";
+import type { BulkReply, JobPage, JobStatus, MoveReply } from "../shared/model/api.js";
+import { describeLeftChildren } from "../shared/client/left-children.js";
 import { manage } from "./api.js";
 import { plural } from "./format.js";
-import { refreshAfterAction } from "./queries.js";
+import { readNow, refreshAfterAction } from "./queries.js";
 import { createStore } from "./store.js";
 
 export interface Notice {
@@ -91,11 +92,42 @@ export async function changeJobs(
           "if the other queue holds its key, or if it waits behind such a job.",
       );
     }
+    const isWide = action === "redrive" && ("all" in body || "error" in body);
+    const left = isWide && (await leftChildren(queue, body));
+    if (left) return `${outcome} ${left} Such a child is redriven only by itself.`;
     if (count === 0) return "Nothing changed: the jobs had already moved on.";
     if (location.hash === view) after?.();
     return outcome;
   });
   running.delete(operation);
+}
+
+/** The redrive has succeeded by now, so a failure to read is not reported. */
+function leftChildren(queue: string, selection: Selection): Promise<string | undefined> {
+  const query = { state: "dead", limit: 200 };
+  return manage<JobPage>({ method: "GET", path: ["queues", queue, "jobs"], query }).then(
+    (page) => describeLeftChildren(page, selection),
+    () => undefined,
+  );
+}
+
+/** Asks first if the child's parent has gone on. That may have changed since the child was shown. */
+export async function redriveChild(queue: string, id: string, selection: Selection): Promise<void> {
+  const proceed = (): Promise<void> => changeJobs("redrive", queue, selection);
+  const view = location.hash;
+  try {
+    const { parentWentOn } = await readNow<JobStatus>(["queues", queue, "jobs", id]);
+    if (!parentWentOn) return await proceed();
+    if (location.hash !== view) return;
+    question.set({
+      title: "Redrive this job, though its parent has gone on?",
+      text: "The parent will not get its result, and may already have made up for its failure.",
+      verb: "Redrive",
+      proceed,
+    });
+  } catch (error) {
+    notice.set({ tone: "failure", text: (error as Error).message });
+  }
 }
 
 /** `what` names the selection, as in "Discard 3 dead letters?" */

@@ -1,13 +1,17 @@
 import type { VNode } from "preact";
+import { useState } from "preact/hooks";
 import type { JobDetail, QueueStatus, Reason } from "../../shared/model/api.js";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import { changeJobs, question } from "../actions.js";
 import { fullTime, PRIORITY_NAMES, size, STATE_NAMES } from "../format.js";
 import { Card, Empty, Facts, Heading, Loaded, StateBadge } from "../parts/basics.js";
 import { Value } from "../parts/code.js";
+import { Wait } from "../parts/wait.js";
 import { pollInterval, useRead } from "../queries.js";
 import { go, jobLink, link } from "../router.js";
+import { ChildLists } from "./job/children.js";
 import { download, Payload } from "./job/payload.js";
+import { SendEvent } from "./job/send-event.js";
 import { Timeline } from "./job/timeline.js";
 import { Remedies } from "./queue/dead-letters.js";
 
@@ -42,6 +46,8 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
     refetchInterval: false,
   }).data?.kind;
   const retired = kind === "retired";
+  const takesEvents = query.data?.waitingFor || (stuck && kind === "code");
+  const [sending, setSending] = useState(false);
   const trail: [string, string][] = [
     ["Queues", link()],
     [queue, link("queues", queue)],
@@ -61,12 +67,14 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
         trail={trail}
         badge={state && <StateBadge state={state} />}
       >
+        {takesEvents && <button onClick={() => setSending(true)}>Send event</button>}
         {state === "dead" && (
           <Remedies
             queue={queue}
             retired={retired}
             selection={{ ids: [id], diedBefore: query.data?.finishedAt }}
             what="this job"
+            childId={query.data?.parent && id}
             afterDiscard={() => go(link("queues", queue, "dead"))}
           />
         )}
@@ -85,16 +93,32 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
         </p>
       )}
       <Loaded query={query}>{(job) => <Body job={job} />}</Loaded>
+      {sending && query.data && <SendEvent job={query.data} close={() => setSending(false)} />}
     </>
   );
 }
 
 function Body({ job }: { job: JobDetail }): VNode {
-  const { queue, id, reason, blockedBy, headers = {} } = job;
+  const { queue, id, reason, blockedBy, parent, headers = {} } = job;
   const saveResult = (): void => download(stringifyJson(job.result), `${id}-result.json`);
   return (
     <>
       {reason && <p class={`banner ${job.state === "dead" ? "bad" : "warn"}`}>{REASONS[reason]}</p>}
+      {job.waitingFor && (
+        <p class="banner plain">
+          <span>
+            <Wait job={job} />.
+          </span>
+        </p>
+      )}
+      {parent && job.parentWentOn && (
+        <p class="banner warn">
+          <span>
+            <a href={jobLink(parent)}>Its parent</a> has already gone on without it, and will not
+            get its result.
+          </span>
+        </p>
+      )}
       {blockedBy && (
         <p class="banner warn">
           <span>
@@ -109,6 +133,14 @@ function Body({ job }: { job: JobDetail }): VNode {
             <Facts
               facts={[
                 ["Id", <code>{id}</code>],
+                [
+                  "Parent",
+                  parent && (
+                    <a href={jobLink(parent)}>
+                      Job {parent.id.slice(0, 8)} in {parent.queue}
+                    </a>
+                  ),
+                ],
                 ["Tenant", job.tenant],
                 ["Key", job.key],
                 ["Order key", job.orderKey],
@@ -157,6 +189,7 @@ function Body({ job }: { job: JobDetail }): VNode {
           )}
         </div>
       </div>
+      <ChildLists job={job} />
     </>
   );
 }

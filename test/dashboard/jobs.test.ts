@@ -1,8 +1,16 @@
 import { readFile } from "node:fs/promises";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { until } from "../support/wait.js";
-import { button, codeOf, groupRows, noticeOf, settled, useDashboard } from "./helpers.js";
+import {
+  button,
+  codeOf,
+  expectAccessible,
+  groupRows,
+  noticeOf,
+  settled,
+  useDashboard,
+} from "./helpers.js";
 
 describeInBrowser("jobs in the dashboard", () => {
   const app = useDashboard();
@@ -210,6 +218,87 @@ describeInBrowser("jobs in the dashboard", () => {
     await confirm();
     await page.getByText("No dead letters").waitFor();
     expect(await app.api.counts(queue)).toMatchObject({ queued: 3, dead: 0 });
+  });
+
+  test("follows a waiting parent to its dead child, and sends it an event, on a phone", async () => {
+    const name = `<img src=x>${"long".repeat(15)}`;
+    const parts = Array.from({ length: 26 }, (_, i) => (i === 25 ? { error: "No ink." } : {}));
+    const { id } = (await app.api.post("/queues/reports/jobs", { name, parts })).body;
+    await until(async () => (await app.api.job("reports", id)).waitingFor?.type === "event");
+
+    const page = await app.open("/queues/reports/dead", { viewport: { width: 320, height: 640 } });
+    await button(page, /^Redrive all/).click();
+    await noticeOf(page, "Redrove 0 jobs. Left 1 child whose parent has gone on without it.");
+    await button(page, /^Redrive job/).click();
+    await button(page.getByRole("dialog", { name: /parent has gone on/ }), "Keep").click();
+    await button(page, "Dismiss").click();
+
+    await page.getByRole("link", { name: /^Queued/ }).click();
+    const row = page.getByRole("row", { name: /Waits for the event approval.*times out in 23 h/ });
+    await row.waitFor();
+    await row.getByRole("link").click();
+    const children = page.getByRole("region", { name: `Children: ${name}` });
+    const links = children.getByRole("link");
+    await children.getByText("25 done, 1 dead").waitFor();
+    await until(async () => (await links.count()) === 25);
+    await button(children, "Next").click();
+    await children.getByText("No ink.").waitFor();
+    await expectAccessible(page);
+    await button(children, "Dead").click();
+    await children.getByText("No ink.").waitFor();
+    await links.click();
+
+    await page.getByText("has already gone on without it").waitFor();
+    await expectAccessible(page);
+    await button(page, "Redrive this job").click();
+    await button(page.getByRole("dialog"), "Redrive").click();
+    await noticeOf(page, "Redrove 1 job.");
+
+    await page.getByRole("link", { name: `Job ${id.slice(0, 8)} in reports` }).click();
+    await page.getByRole("heading", { name: `Job ${id.slice(0, 8)}` }).waitFor();
+    await button(page, "Send event").click();
+    expect(await page.getByLabel("Name").inputValue()).toBe("approval");
+    await page.getByLabel("Data").fill("yes");
+    await button(page, "Send").click();
+    expect(await page.getByRole("alert").textContent()).toContain("JSON");
+    await expectAccessible(page);
+    await page.getByLabel("Data").fill("9007199254740993");
+    await button(page, "Send").click();
+    expect(await codeOf(page, "Result")).toBe("9007199254740993");
+    expect(await page.locator(".timeline strong").allTextContents()).toEqual([
+      "Accepted",
+      `Wait for the children ${name} ended`,
+      "Event approval received",
+      "Wait for the event approval ended",
+      expect.stringMatching(/^Attempt 1 succeeded/),
+    ]);
+  });
+
+  test("pages through schedules, and links a run-time one to its last job", async () => {
+    const queue = await app.pullQueue();
+    const name = "<b>a/b</b>";
+    const path = `/manage/schedules?${new URLSearchParams({ name })}`;
+    await app.api.put(path, { queue, cron: "* * * * * *", skipIfUnfinished: true });
+    onTestFinished(async () => void (await app.api.delete(path)));
+    const { lastJob } = await until(async () =>
+      (await app.api.get(path)).body.schedules.find(({ lastJob }) => lastJob),
+    );
+
+    // A real second page needs over 200 schedules, so the list is cut after those in code.
+    const page = await app.newPage({ viewport: { width: 320, height: 640 } });
+    await page.route(/manage\/schedules/, async (route) => {
+      const { schedules } = (await app.api.get("/manage/schedules")).body;
+      const isFirst = !route.request().url().endsWith("cursor=next");
+      const shown = schedules.filter(({ inCode }) => inCode === isFirst);
+      await route.fulfill({ json: { schedules: shown, cursor: isFirst ? "next" : undefined } });
+    });
+    await page.goto(`${app.url}/api/ui#/schedules`);
+    await button(page, "Next").click();
+    const row = page.getByRole("row", { name: `${name} Made at run time` });
+    await row.waitFor();
+    await expectAccessible(page);
+    await row.getByRole("link", { name: `${lastJob.id.slice(0, 8)} Queued` }).click();
+    await page.getByText(lastJob.id, { exact: true }).waitFor();
   });
 
   test("follows a bulk cursor to its end, and marks a capped count", async () => {

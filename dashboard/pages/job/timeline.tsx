@@ -3,6 +3,7 @@ import type { JobDetail, JobError } from "../../../shared/model/api.js";
 import { between, fullTime, size } from "../../format.js";
 import { Ago } from "../../parts/basics.js";
 import { Code, Value } from "../../parts/code.js";
+import { Wait } from "../../parts/wait.js";
 
 interface Moment {
   at: string;
@@ -14,7 +15,22 @@ interface Moment {
 const after = (start: string | undefined, end: string): string =>
   start ? ` after ${between(start, end)}` : "";
 
-function stepMoment({ name, at, value, valueBytes }: JobDetail["steps"][number]): Moment {
+const STEPS = {
+  step: ["Step", "stored"],
+  sleep: ["Sleep", "ended"],
+  event: ["Wait for the event", "ended"],
+  jobs: ["Wait for the children", "ended"],
+};
+
+function stepMoment({
+  name,
+  at,
+  value,
+  valueBytes,
+  wait,
+  timedOut,
+}: JobDetail["steps"][number]): Moment {
+  const [subject, verb] = STEPS[wait ?? "step"];
   const detail = valueBytes ? (
     <p class="muted">Its value has {size(valueBytes)}, too large to show.</p>
   ) : (
@@ -30,7 +46,31 @@ function stepMoment({ name, at, value, valueBytes }: JobDetail["steps"][number])
     tone: "step",
     title: (
       <>
-        Step <code>{name}</code> stored
+        {subject} <code>{name}</code> {timedOut ? "timed out" : verb}
+      </>
+    ),
+    detail,
+  };
+}
+
+function eventMoment({ name, at, data }: NonNullable<JobDetail["events"]>[number]): Moment {
+  const detail =
+    data === undefined ? (
+      <p class="muted">Its data is too large to show.</p>
+    ) : (
+      data !== null && (
+        <details>
+          <summary>Data</summary>
+          <Value value={data} label={`Data of ${name}`} />
+        </details>
+      )
+    );
+  return {
+    at,
+    tone: "step",
+    title: (
+      <>
+        Event <code>{name}</code> received
       </>
     ),
     detail,
@@ -53,13 +93,19 @@ function failureMoment({ attempt, at, startedAt, message, stack }: JobError): Mo
   return { at, tone: "failed", title, detail };
 }
 
-function presentOf(job: JobDetail): Moment {
+/** A wait with no end in sight has no time. */
+type Present = Omit<Moment, "at"> & { at?: string };
+
+function presentOf(job: JobDetail): Present {
   const { state, attempt, startedAt } = job;
   const at = job.finishedAt ?? job.runAt ?? startedAt ?? job.createdAt;
+  if (job.waitingFor) return { at: job.runAt, tone: state, title: <Wait job={job} /> };
+  // An attempt that has not failed was only paused, and keeps its number.
+  const isPaused = attempt > (job.errors.at(-1)?.attempt ?? 0);
   const titles = {
     queued: (
       <>
-        Attempt {attempt + 1} due <Ago time={at} />
+        {isPaused ? "Next run" : `Attempt ${attempt + 1}`} due <Ago time={at} />
       </>
     ),
     running: (
@@ -75,8 +121,12 @@ function presentOf(job: JobDetail): Moment {
 }
 
 export function Timeline({ job }: { job: JobDetail }): VNode {
-  const past = [...job.steps.map(stepMoment), ...job.errors.map(failureMoment)];
-  const moments: Moment[] = [
+  const past = [
+    ...(job.events ?? []).map(eventMoment),
+    ...job.steps.map(stepMoment),
+    ...job.errors.map(failureMoment),
+  ];
+  const moments: Present[] = [
     { at: job.createdAt, tone: "accepted", title: "Accepted" },
     ...past.sort((a, b) => Date.parse(a.at) - Date.parse(b.at)),
     presentOf(job),
@@ -87,9 +137,11 @@ export function Timeline({ job }: { job: JobDetail }): VNode {
         <li class={tone}>
           <div class="moment">
             <strong>{title}</strong>
-            <time dateTime={at} title={at}>
-              {fullTime(at)}
-            </time>
+            {at && (
+              <time dateTime={at} title={at}>
+                {fullTime(at)}
+              </time>
+            )}
           </div>
           {detail}
         </li>

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import type { ErrorGroup, ErrorGroups, QueueStatus } from "../../../shared/model/api.js";
-import { askToDiscard, changeJobs, type Selection } from "../../actions.js";
+import { askToDiscard, changeJobs, redriveChild, type Selection } from "../../actions.js";
 import { countOf, number, plural } from "../../format.js";
 import { Ago, Card, Loaded } from "../../parts/basics.js";
 import { Table, type Column } from "../../parts/table.js";
@@ -14,18 +14,31 @@ interface RemediesProps {
   selection: Selection;
   /** Names the selection, such as "3 dead letters". */
   what: string;
+  /** The id of the one job selected, if it has a parent. */
+  childId?: string;
   afterDiscard?: () => void;
 }
 
 /** Redriving destroys nothing, so it takes one click. Discarding asks first. */
-export function Remedies({ queue, retired, selection, what, afterDiscard }: RemediesProps): VNode {
+export function Remedies({
+  queue,
+  retired,
+  selection,
+  what,
+  childId,
+  afterDiscard,
+}: RemediesProps): VNode {
   const all = "all" in selection ? " all" : "";
   return (
     <div class="buttons">
       {!retired && (
         <button
           aria-label={`Redrive ${what}`}
-          onClick={() => void changeJobs("redrive", queue, selection)}
+          onClick={() =>
+            void (childId
+              ? redriveChild(queue, childId, selection)
+              : changeJobs("redrive", queue, selection))
+          }
         >
           Redrive{all}
         </button>

@@ -3,7 +3,9 @@ import { useState } from "preact/hooks";
 import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/model/api.js";
 import { between, PRIORITY_NAMES, STATE_NAMES } from "../../format.js";
 import { Ago, Card, Empty, Loaded, None } from "../../parts/basics.js";
+import { pagerOf } from "../../parts/pager.js";
 import { Table, type Column } from "../../parts/table.js";
+import { Wait } from "../../parts/wait.js";
 import { useRead } from "../../queries.js";
 import { jobLink } from "../../router.js";
 import { Remedies } from "./dead-letters.js";
@@ -40,6 +42,11 @@ const identity: JobColumn = {
         </small>
       )}
       {job.tenant && <small class="clipped">Tenant: {job.tenant}</small>}
+      {job.waitingFor && (
+        <small>
+          <Wait job={job} />
+        </small>
+      )}
     </>
   ),
 };
@@ -65,11 +72,13 @@ function time(title: string, name: "createdAt" | "startedAt" | "finishedAt"): Jo
 const due: JobColumn = {
   title: "Due",
   kind: "number",
-  cell: ({ queue, blockedBy, runAt }) =>
+  cell: ({ queue, blockedBy, runAt, waitingFor }) =>
     blockedBy ? (
       <a class="badge paused" href={jobLink({ queue, id: blockedBy })}>
         Behind a dead job
       </a>
+    ) : waitingFor ? (
+      <span class="badge">Waiting</span>
     ) : (
       <Ago time={runAt} />
     ),
@@ -86,11 +95,12 @@ function remedies(retired: boolean): JobColumn {
   return {
     title: "Actions",
     kind: "actions",
-    cell: ({ queue, id, finishedAt }) => (
+    cell: ({ queue, id, finishedAt, parent }) => (
       <Remedies
         queue={queue}
         retired={retired}
         selection={{ ids: [id], diedBefore: finishedAt }}
+        childId={parent && id}
         what={`job ${id.slice(0, 8)}`}
       />
     ),
@@ -107,22 +117,10 @@ const COLUMNS: Record<JobState, JobColumn[]> = {
 
 export function JobList({ queue, state }: { queue: QueueSettings; state: JobState }): VNode {
   const retired = queue.kind === "retired";
-  // The cursor of each page after the first, up to the one shown.
   const [cursors, setCursors] = useState<string[]>([]);
   const page = { state, limit: PAGE_JOBS, cursor: cursors.at(-1) };
   const query = useRead<JobPage>(["queues", queue.name, "jobs"], page);
-  const next = query.data?.cursor;
-  const pager = (next || cursors.length > 0) && (
-    <>
-      <span class="muted">Page {cursors.length + 1}</span>
-      <button aria-disabled={cursors.length === 0} onClick={() => setCursors(cursors.slice(0, -1))}>
-        Previous
-      </button>
-      <button aria-disabled={!next} onClick={() => next && setCursors([...cursors, next])}>
-        Next
-      </button>
-    </>
-  );
+  const pager = pagerOf({ cursors, setCursors, next: query.data?.cursor });
   const title = `${STATE_NAMES[state]} jobs`;
   const [nothing, advice] = pager
     ? ["Nothing on this page", "Its jobs have moved on. Try another page."]

@@ -1,0 +1,122 @@
+import type { VNode } from "preact";
+import { useEffect, useState } from "preact/hooks";
+import type { ChildPage, Children, JobStatus } from "../../../shared/model/api.js";
+import { number, STATE_NAMES } from "../../format.js";
+import { Card, Empty, Loaded } from "../../parts/basics.js";
+import { pagerOf } from "../../parts/pager.js";
+import { Table, type Column } from "../../parts/table.js";
+import { useRead } from "../../queries.js";
+import { jobLink } from "../../router.js";
+
+type Child = ChildPage["jobs"][number];
+
+const PAGE_CHILDREN = 25;
+/** Each list costs a request, so those of earlier waits are read only when asked for. */
+const OPEN_LISTS = 3;
+
+const NAMES: Record<Child["state"], string> = {
+  unfinished: "Unfinished",
+  done: STATE_NAMES.done,
+  dead: STATE_NAMES.dead,
+  cancelled: STATE_NAMES.cancelled,
+  refused: "Refused",
+};
+
+const COLUMNS: Column<Child>[] = [
+  {
+    title: "Job",
+    kind: "main",
+    cell: ({ queue, id, error }) => (
+      <>
+        {id && (
+          <a class="name" href={jobLink({ queue, id })}>
+            <code>{id}</code>
+          </a>
+        )}
+        {error && <p class="message clipped">{error}</p>}
+      </>
+    ),
+  },
+  { title: "Queue", cell: ({ queue }) => queue },
+  { title: "Position", kind: "number", cell: ({ position }) => number(position) },
+  {
+    title: "State",
+    kind: "number",
+    cell: ({ state }) => <span class={`badge ${state}`}>{NAMES[state]}</span>,
+  },
+];
+
+export function ChildLists({ job }: { job: JobStatus }): VNode {
+  const { children = [], waitingFor } = job;
+  return (
+    <>
+      {children.map((wait) => (
+        <ChildList
+          key={wait.name}
+          job={job}
+          wait={wait}
+          startsOpen={children.length <= OPEN_LISTS || wait.name === waitingFor?.name}
+        />
+      ))}
+    </>
+  );
+}
+
+interface ChildListProps {
+  job: JobStatus;
+  wait: Children;
+  startsOpen: boolean;
+}
+
+function ChildList({ job, wait: { name, counts }, startsOpen }: ChildListProps): VNode {
+  const [open, setOpen] = useState(startsOpen);
+  const [state, setState] = useState<"dead">();
+  const [cursors, setCursors] = useState<string[]>([]);
+  const query = useRead<ChildPage>(
+    ["queues", job.queue, "jobs", job.id, "children"],
+    { name, state, limit: PAGE_CHILDREN, cursor: cursors.at(-1) },
+    { enabled: open, refetchInterval: false },
+  );
+  const summary = (Object.keys(NAMES) as Child["state"][])
+    .filter((state) => state === "done" || counts[state] > 0)
+    .map((state) => `${number(counts[state])} ${state}`)
+    .join(", ");
+  // The job is polled, so the list is read again only when its counts change.
+  useEffect(() => void (open && query.refetch({ cancelRefetch: false })), [summary]);
+
+  const filter = (label: string, chosen?: "dead"): VNode => (
+    <button aria-pressed={state === chosen} onClick={() => (setState(chosen), setCursors([]))}>
+      {label}
+    </button>
+  );
+  const title = `Children: ${name}`;
+  const pager = pagerOf({ cursors, setCursors, next: query.data?.cursor });
+  const tools = (
+    <>
+      <span class="muted">{summary}</span>
+      {!open && <button onClick={() => setOpen(true)}>Show</button>}
+      {open && (counts.dead > 0 || state) && (
+        <div class="segments" role="group" aria-label="Show">
+          {filter("All")}
+          {filter("Dead", "dead")}
+        </div>
+      )}
+    </>
+  );
+  return (
+    <Card title={title} tools={tools}>
+      {open && (
+        <Loaded query={query}>
+          {({ jobs }) =>
+            jobs.length > 0 ? (
+              <Table label={title} columns={COLUMNS} rows={jobs} keyOf={(c) => `${c.position}`} />
+            ) : (
+              <Empty title="Nothing on this page" />
+            )
+          }
+        </Loaded>
+      )}
+      {pager && <div class="note buttons">{pager}</div>}
+    </Card>
+  );
+}
