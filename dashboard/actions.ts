@@ -1,6 +1,5 @@
 /** What an operator can do. An action outlives the view that started it. */
-import type { BulkReply, JobPage, JobStatus, MoveReply } from "../shared/model/api.js";
-import { describeLeftChildren } from "../shared/client/left-children.js";
+import type { BulkReply, JobStatus } from "../shared/model/api.js";
 import { manage } from "./api.js";
 import { plural } from "./format.js";
 import { readNow, refreshAfterAction } from "./queries.js";
@@ -73,7 +72,7 @@ export async function changeJobs(
     do {
       const progress = count > 0 ? ` ${plural(count, "job")} so far. Keep this tab open.` : "";
       notice.set({ tone: "working", text: `${doing}…${progress}` });
-      const reply = await manage<BulkReply & Partial<MoveReply>>({
+      const reply = await manage<BulkReply>({
         method: "POST",
         path: ["queues", queue, action],
         json: { ...body, cursor },
@@ -86,29 +85,20 @@ export async function changeJobs(
       cursor = reply.cursor;
     } while (cursor);
     const outcome = `${did} ${plural(count, "job")}.`;
+    if (skipped > 0 && action === "redrive") {
+      return `${outcome} Left ${plural(skipped, "job")} whose parent has gone on. Such a child is redriven only by itself.`;
+    }
     if (skipped > 0) {
       throw new Error(
         `${outcome} ${plural(skipped, "job")} stayed in ${queue}. A job stays if it is running, ` +
           "if the other queue holds its key, or if it waits behind such a job.",
       );
     }
-    const isWide = action === "redrive" && ("all" in body || "error" in body);
-    const left = isWide && (await leftChildren(queue, body));
-    if (left) return `${outcome} ${left} Such a child is redriven only by itself.`;
     if (count === 0) return "Nothing changed: the jobs had already moved on.";
     if (location.hash === view) after?.();
     return outcome;
   });
   running.delete(operation);
-}
-
-/** The redrive has succeeded by now, so a failure to read is not reported. */
-function leftChildren(queue: string, selection: Selection): Promise<string | undefined> {
-  const query = { state: "dead", limit: 200 };
-  return manage<JobPage>({ method: "GET", path: ["queues", queue, "jobs"], query }).then(
-    (page) => describeLeftChildren(page, selection),
-    () => undefined,
-  );
 }
 
 /** Asks first if the child's parent has gone on. That may have changed since the child was shown. */

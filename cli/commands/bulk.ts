@@ -1,5 +1,5 @@
 /** Changes many jobs, a slice to a request. */
-import type { BulkReply, MoveReply } from "../../shared/model/api.js";
+import type { BulkReply } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { note, withProgress } from "./output.js";
 
@@ -17,7 +17,7 @@ export async function changeJobs(
   transport: Transport,
   retries: () => number,
   { path, bodies, doing, did }: Bulk,
-): Promise<MoveReply> {
+): Promise<Required<Omit<BulkReply, "cursor">>> {
   const total = { count: 0, skipped: 0 };
   const retriesBefore = retries();
   try {
@@ -25,7 +25,7 @@ export async function changeJobs(
       for (const body of bodies) {
         let cursor: string | undefined;
         do {
-          const reply = await transport<BulkReply & Partial<MoveReply>>({
+          const reply = await transport<BulkReply>({
             method: "POST",
             path,
             json: { ...body, cursor },

@@ -1,7 +1,6 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import type { ErrorGroups, GroupStatus, JobPage, QueueStatus } from "../../shared/model/api.js";
-import { describeLeftChildren } from "../../shared/client/left-children.js";
+import type { ErrorGroups, GroupStatus, QueueStatus } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { changeJobs } from "./bulk.js";
 import { count, note, print, printJson } from "./output.js";
@@ -100,22 +99,6 @@ async function agrees(question: string): Promise<boolean> {
   }
 }
 
-async function noteLeftChildren(
-  transport: Transport,
-  { name, asOf }: QueueStatus,
-  { group, errorContains }: SelectOptions,
-): Promise<void> {
-  // The redrive has succeeded, so a failure here must not make it look as if it had not.
-  const page = await transport<JobPage>({
-    method: "GET",
-    path: ["manage", "queues", name, "jobs"],
-    query: { state: "dead", limit: 1000 },
-    retrySeconds: 0,
-  }).catch(() => undefined);
-  const left = page && describeLeftChildren(page, { group, errorContains, diedBefore: asOf });
-  if (left) note(`${left} Such a child is redriven only by its id. See: quayside dead ${name}`);
-}
-
 async function apply(
   transport: Transport,
   retries: () => number,
@@ -137,7 +120,7 @@ async function apply(
     }
   }
   const did = (changed: number): string => `${VERBS[verb].did} ${count(changed, "dead letter")}`;
-  const { count: total } = await changeJobs(transport, retries, {
+  const { count: total, skipped } = await changeJobs(transport, retries, {
     path: [...path, verb],
     // Without this, a job that dies during the question or before a retry would be taken too.
     bodies: chosen.map((selection) => ({ ...selection, diedBefore: status.asOf })),
@@ -146,7 +129,11 @@ async function apply(
   });
   if (options.json) printJson({ count: total });
   else print(`${did(total)} in ${queue}.`);
-  if (verb === "redrive" && ids.length === 0) await noteLeftChildren(transport, status, options);
+  if (skipped > 0) {
+    note(
+      `Left ${count(skipped, "job")} whose parent has gone on. Such a child is redriven only by its id. See: quayside dead ${queue}`,
+    );
+  }
   if (total >= ids.length) return;
   note(`${count(ids.length - total, "id")} named no dead letter.`);
   return EXIT.incomplete;

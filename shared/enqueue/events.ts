@@ -58,7 +58,9 @@ export async function sendEvent(
   refuse(current.job);
   if (!eventOf(current.job, name)) throw new StorageError(`The event "${name}" was not stored.`);
   // A repeat may follow a send that failed before its wake-up.
-  if (isRunnable(current.job) && (duplicate || current.job.lastResult === "waiting"))
+  const { job } = current;
+  const isNewlyArmed = job.isArmed && (duplicate || !known.job.isArmed);
+  if (isNewlyArmed || (isRunnable(job) && (duplicate || job.lastResult === "waiting")))
     await wake(engine, queue, { id, known: current });
   return { duplicate };
 }

@@ -5,7 +5,7 @@ import { isComplete, type Report } from "../model/family.js";
 import { hasEnded, type Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { cancel } from "../model/transitions.js";
-import { changeWait, reconsider, waitOf } from "../model/waits.js";
+import { markEnded, reconsider, waitOf } from "../model/waits.js";
 import { sendSweep } from "../notify/wake.js";
 import type { Change, Outcome } from "../records/commit.js";
 import {
@@ -71,8 +71,10 @@ export function report(
     if (parent) {
       const { queue, known } = parent;
       const decide: Change["decide"] = (job, now) =>
-        job?.incarnation === family.incarnation && waitOf(job, family.wait) && !hasEnded(job)
-          ? reconsider(changeWait(job, family.wait, { endedAt: now }), now)
+        job?.incarnation === family.incarnation &&
+        waitOf(job, family.wait) &&
+        (!hasEnded(job) || job.state === "dead")
+          ? reconsider(markEnded(job, family.wait, now), now)
           : undefined;
       await changeJob(engine, queue, { id: known.job.id, known, decide });
     }
@@ -87,31 +89,45 @@ export async function cancelChildren(
   job: Job,
   changeJob: ChangeJob,
 ): Promise<boolean> {
-  const waits =
-    job.state === "cancelled" ? (job.waits ?? []).filter(({ type }) => type === "jobs") : [];
-  const families = waits.map(({ name }) => ({ incarnation: job.incarnation, wait: name }));
-  const isOver = !(
-    await all(families.map((family) => cancelSome(engine, family, changeJob)))
-  ).includes(false);
-  const quietAt = waits.some(({ unsent }) => unsent) ? (job.finishedAt ?? 0) + SENDING_MS : 0;
+  if (job.state !== "cancelled") return true;
+  const isOver = await cancelBelow(engine, job, changeJob);
+  const quietAt = job.waits?.some(({ unsent }) => unsent) ? (job.finishedAt ?? 0) + SENDING_MS : 0;
   const leftMs = isOver ? quietAt - engine.clock.now() : 0;
   if (isOver && leftMs <= 0) return true;
   await sendSweep(engine, queue.name, leftMs);
   return false;
 }
 
+async function cancelBelow(
+  engine: Engine,
+  { incarnation, waits = [] }: Job,
+  changeJob: ChangeJob,
+): Promise<boolean> {
+  const families = waits.flatMap(({ name, type }) =>
+    type === "jobs" ? { incarnation, wait: name } : [],
+  );
+  return !(await all(families.map((family) => cancelSome(engine, family, changeJob)))).includes(
+    false,
+  );
+}
+
 async function cancelSome(engine: Engine, family: Family, changeJob: ChangeJob): Promise<boolean> {
   const from = (await readTally(engine, family))?.cancelledUpTo ?? 0;
   const open = (await readReports(engine, family))
     .slice(from)
-    .filter(({ state }) => state === "unfinished");
+    .filter(({ state }) => state === "unfinished" || state === "dead");
   const decide: Change["decide"] = (child, now) =>
     child?.parent?.incarnation === family.incarnation ? cancel(child, now) : undefined;
-  const cancelOne = async ({ queue: name, id = "" }: Report): Promise<void> => {
-    await changeJob(engine, await findAnyQueue(engine, name), { id, decide });
+  const cancelOne = async ({ queue: name, id = "" }: Report): Promise<boolean> => {
+    const child = (await changeJob(engine, await findAnyQueue(engine, name), { id, decide }))
+      .current?.job;
+    // A dead child stays as it is, but may have left children of its own running.
+    const isDead = child?.state === "dead" && child.parent?.incarnation === family.incarnation;
+    return !isDead || cancelBelow(engine, child, changeJob);
   };
-  for (const round of chunks(open.slice(0, CANCEL_JOBS), PARALLEL_CANCELS))
-    await all(round.map(cancelOne));
+  for (const round of chunks(open.slice(0, CANCEL_JOBS), PARALLEL_CANCELS)) {
+    if ((await all(round.map(cancelOne))).includes(false)) return false;
+  }
   const cancelledUpTo = open[CANCEL_JOBS]?.position;
   await editTally(engine, family, (tally) => tally && { ...tally, cancelledUpTo });
   return cancelledUpTo === undefined;

@@ -6,11 +6,13 @@ import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
-import { followUp } from "../enqueue/follow-up.js";
+import { changeJob, followUp } from "../enqueue/follow-up.js";
+import { ChildFailed } from "../model/child-failed.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
+import { resumeUnblocked } from "../model/waits.js";
 import { persist, persistUntilAborted } from "../records/retry.js";
 import { loadPayload, storeResult } from "../records/values.js";
 import { isOnTime, waitForStart } from "../scheduler/limiter.js";
@@ -26,6 +28,9 @@ import { Waits } from "./waits.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
 const GRACE_MS = 1000;
+
+/** How long a storage failure is outwaited, to resume a job whose handler went on after its suspension. */
+const RESUME_MS = 60_000;
 
 const NOT_STARTED: AttemptResult = { type: "released", seconds: 1 };
 const NOT_NOW: AttemptResult = { type: "released", seconds: 0 };
@@ -71,12 +76,34 @@ export async function runAttempt(
   if (job?.holder === lease.holder) {
     invocation.tasks.add(followUp(engine, queue, { ...outcome, promoted: undefined }));
   }
+  if (job?.waitingFor) {
+    const resume = (calls: number): Promise<unknown> =>
+      changeJob(engine, queue, {
+        id: job.id,
+        decide: (found, now) => resumeUnblocked(found, job, calls, now),
+      });
+    // The invocation cannot wait for this, since it mostly never happens.
+    void attempt.wentOn.then((calls) => {
+      const until = engine.clock.now() + RESUME_MS;
+      return persist(
+        engine,
+        () => until,
+        () => resume(calls),
+      ).catch(() => {});
+    });
+  }
   return { attemptResult, next: outcome.promoted };
 }
 
 class Attempt implements RunningAttempt {
   readonly lease: Lease;
   isAsleep = false;
+  /**
+   * Resolves if the handler goes on after its run was ended at a wait, with the calls that it had made
+   * by then. It was then busy with work outside any step, and not held up by that wait.
+   */
+  readonly wentOn: Promise<number>;
+  #wentOn!: (calls: number) => void;
   readonly #abort = new AbortController();
   /** What a timeout means at the moment, if not that the handler took too long. */
   #onTimeout: AttemptResult | undefined;
@@ -94,6 +121,7 @@ class Attempt implements RunningAttempt {
     claimed: Snapshot,
     private readonly reservation: Reservation,
   ) {
+    this.wentOn = new Promise((resolve) => (this.#wentOn = resolve));
     this.#work = new StartedWork(invocation.engine.clock);
     this.lease = new Lease(invocation.engine, queue, claimed, () => {
       const cause = this.lease.lost === "cancelled" ? "was cancelled" : "lost its lease";
@@ -219,17 +247,23 @@ class Attempt implements RunningAttempt {
     const { invocation, queue, lease } = this;
     const { signal } = this.#abort;
     if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
-    const steps = new Steps(invocation.engine, queue, lease, signal);
-    const waits = (this.#waits = new Waits(invocation.engine, queue, lease, steps, this.#work));
+    const { engine } = invocation;
+    const steps = new Steps(engine, queue, lease, signal, this.#work.turns);
+    const waits = (this.#waits = new Waits(engine, queue, lease, steps, this.#work, signal));
+    const noteProgress = (): void => (this.#isCutOff ? this.#wentOn(steps.begun) : undefined);
+    waits.onCall = noteProgress;
     let succeeded = false;
     let cutShort = false;
     const start: AttemptAccess["start"] = (name, work) => {
+      noteProgress();
       // The next run will get this far again.
       if (this.#isCutOff) return new Promise(() => {});
       if (!this.#ended || signal.aborted) {
         const running = work(steps);
         running.catch(() => (cutShort ||= signal.aborted));
-        return this.#work.add(name, running);
+        const promise = this.#work.add(name, running);
+        waits.suspendIfBlocked();
+        return promise;
       }
       const late = `${queue.name} ${lease.job.id}: the step ${quote(String(name))} began after its attempt had ended`;
       // After a failure the next attempt has the step. After a success nothing else would run it.
@@ -253,6 +287,7 @@ class Attempt implements RunningAttempt {
         data,
       );
       const handling = Promise.resolve(queue.handler(context));
+      handling.then(noteProgress, noteProgress);
       cutOff = await Promise.race([
         handling.then((returned) => void (value = returned)),
         waits.cutOff,
@@ -262,11 +297,16 @@ class Attempt implements RunningAttempt {
       if (!cutOff && heedsSignal && this.#shuttingDown) signal.throwIfAborted();
     } catch (error) {
       errors.push(error);
+      waits.close();
       // If a step now hangs until the timeout, this error is still the cause to report.
       if (!(error instanceof RetryAfter || signal.aborted)) this.#onTimeout = resultOfThrow(error);
     }
     await this.#work.settle();
-    errors.push(...this.#work.unawaitedErrors());
+    waits.close();
+    // A handler that is suspended may yet ask for its child's result.
+    errors.push(
+      ...this.#work.unawaitedErrors().filter((error) => !(cutOff && error instanceof ChildFailed)),
+    );
     // `Promise.all` reports only the first failure. Another behind it must not be retried for ever.
     if (errors[0] instanceof RetryAfter) errors.push(...this.#work.errorsAfter(errors[0]));
     // A failure outranks a wish to run later.
@@ -275,8 +315,17 @@ class Attempt implements RunningAttempt {
     // A handler may catch a step's own failure, but not an abort that kept the step from its work.
     if (cutShort) signal.throwIfAborted();
     // Children that their queue had no capacity for are sent while the job waits.
-    if (cutOff ?? waits.unsent.length > 0)
-      return cutOff ?? { type: "waiting", names: waits.unsent };
+    if (waits.unsent.length > 0) cutOff ??= { type: "waiting", names: waits.unsent };
+    if (cutOff?.type === "waiting") {
+      await steps.keepFailures();
+      await waits.noteAbandoned();
+    }
+    if (cutOff) return cutOff;
+    for (const name of waits.blocking) {
+      invocation.log.warn(
+        `${queue.name} ${lease.job.id}: it ended before its wait ${quote(name)}, so no code after that wait will run`,
+      );
+    }
     await steps.finishSends();
     succeeded = true;
     return { value };

@@ -15,10 +15,9 @@ import type { Queue } from "../model/queue.js";
 import { redrive } from "../model/transitions.js";
 import { addReports, editTally, readReports, type Family } from "../records/family.js";
 import { findAnyQueue } from "../records/queue-records.js";
-import { requireQueue } from "../records/queues.js";
 import { readJob } from "../records/rows.js";
 import { loadText } from "../records/values.js";
-import { idIn, requestFrom, storedItem, type StoredItem } from "./send-list.js";
+import { destinationOf, idIn, requestFrom, storedItem, type StoredItem } from "./send-list.js";
 
 interface List {
   isOnly?: boolean;
@@ -31,8 +30,8 @@ type Unsent = NonNullable<Wait["unsent"]>;
 /** A queue with `maxLength` is offered this many at first, since each offer costs a read. */
 const FIRST_SLICE = 16;
 
-/** How long children that found their queue full wait for another try. */
-const FULL_RETRY_MS = 5000;
+/** Children that find their queue full are tried again after a quarter of the time that it has been, within these bounds. */
+const FULL_RETRY_MS = { least: 5000, most: 300_000 };
 
 export function familyOf({ incarnation }: Job, wait: string): Family {
   return { incarnation, wait };
@@ -60,7 +59,8 @@ export async function openTally(
 
 /**
  * Sends the children that are not stored yet, as far as their queue has capacity, and returns how the
- * wait changes. It is safe to repeat. `isNew` notes their ids first, so that a cancel finds them all.
+ * wait changes. It is safe to repeat. A run of the handler passes `named`, the queue that it names. Then
+ * the children's ids are noted first, so that a cancel finds them all.
  */
 export async function sendChildren(
   engine: Engine,
@@ -68,21 +68,21 @@ export async function sendChildren(
   job: Job,
   name: string,
   unsent: Unsent,
-  isNew: boolean,
+  named?: string,
 ): Promise<Pick<Wait, "unsent" | "until">> {
   const family = familyOf(job, name);
-  const target = await requireQueue(engine, unsent.queue);
   const { isOnly, items } = JSON.parse((await loadText(engine, unsent.list)) as string) as List;
+  const idsIn = (queue: string): string[] =>
+    items.map((item, i) => (typeof item === "string" ? "" : idIn(queue, item, job, name, i)));
+  const { destination: target, sent } = await destinationOf(engine, unsent.queue, named, idsIn);
   const about = (position: number): Omit<Report, "state"> => ({
     position,
     round: 0,
     queue: target.name,
   });
-  if (isNew) {
-    const ids = items.flatMap((item, i): Report[] =>
-      typeof item === "string"
-        ? []
-        : [{ ...about(i), state: "unfinished", id: idIn(target.name, item, job, name, i) }],
+  if (named !== undefined) {
+    const ids = idsIn(target.name).flatMap((id, i): Report[] =>
+      id && !sent.has(i) ? [{ ...about(i), state: "unfinished", id }] : [],
     );
     await addReports(engine, family, ids);
   }
@@ -97,9 +97,9 @@ export async function sendChildren(
     return { ...requestFrom(item, job, name, position), parent: { ...link, position } };
   };
 
-  let { from } = unsent;
-  for (let size = target.maxLength ? FIRST_SLICE : Infinity; from < items.length; size *= 4) {
-    const positions = [...items.keys()].slice(from, from + size);
+  const rest = [...items.keys()].filter((i) => i >= unsent.from && !sent.has(i));
+  for (let size = target.maxLength ? FIRST_SLICE : Infinity; rest.length > 0; size *= 4) {
+    const positions = rest.splice(0, size);
     const slice = (start: number, end: number): (JobRequest | Refusal)[] =>
       positions.slice(start, end).map(requestAt);
     const outcomes = outcomesOf(
@@ -112,21 +112,28 @@ export async function sendChildren(
       .slice(0, full < 0 ? undefined : full)
       .flatMap((outcome, i): Report[] =>
         outcome instanceof Refusal
-          ? [{ ...about(from + i), state: "refused", error: outcome.message }]
+          ? [{ ...about(positions[i] as number), state: "refused", error: outcome.message }]
           : [],
       );
     if (refused.length > 0) await report(engine, family, refused, changeJob);
     if (full >= 0)
-      return {
-        unsent: { ...unsent, from: from + full },
-        until: engine.clock.now() + FULL_RETRY_MS,
-      };
-    from += positions.length;
+      return tryLater(
+        { ...unsent, queue: target.name },
+        positions[full] as number,
+        engine.clock.now(),
+      );
   }
   return { unsent: undefined, until: undefined };
 }
 
-/** Call this if the parent's row could not be told of a send. A cancel may have looked before the children were there. */
+function tryLater(unsent: Unsent, from: number, now: number): Pick<Wait, "unsent" | "until"> {
+  const fullSince = from > unsent.from ? now : (unsent.fullSince ?? now);
+  const { least, most } = FULL_RETRY_MS;
+  const until = now + Math.min(most, Math.max(least, Math.ceil((now - fullSince) / 4)));
+  return { unsent: { ...unsent, from, fullSince }, until };
+}
+
+/** Cancels the children if their parent was cancelled while they were being sent. That cancel may have come too early for some. */
 export async function cancelIfUnwanted(engine: Engine, queue: Queue, id: string): Promise<void> {
   const job = (await readJob(engine, queue, id))?.job;
   if (job) await cancelChildren(engine, queue, job, changeJob);

@@ -15,10 +15,7 @@ export async function checkWaits(engine: Engine, queue: Queue, known: Snapshot):
   const sent = new Map<string, Partial<Wait> | Refusal>();
   for (const { name, unsent, until = 0 } of known.job.movingTo ? [] : awaitedWaits(known.job)) {
     if (unsent && until <= engine.clock.now())
-      sent.set(
-        name,
-        await orRefusal(() => sendChildren(engine, queue, known.job, name, unsent, false)),
-      );
+      sent.set(name, await orRefusal(() => sendChildren(engine, queue, known.job, name, unsent)));
   }
   const decide = (found: Job | undefined, now: number): Job | undefined => {
     if (found?.incarnation !== incarnation || !found.waitingFor || found.movingTo) return undefined;

@@ -9,6 +9,7 @@ import { checkBatch, outcomesOf, submitBatch } from "../enqueue/submit.js";
 import type { QueueTarget, SendItem } from "../model/definition.js";
 import { keyedId, ownKeys } from "../model/ids.js";
 import type { Job } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
 import { requireQueue } from "../records/queues.js";
 import { readJobs } from "../records/rows.js";
 
@@ -123,6 +124,26 @@ export function checkList(
   };
 }
 
+/**
+ * Where a list that was stored for the queue `stored` goes. After a rename that is the queue that the
+ * handler names now, and `sent` has the ids that the old queue holds already, by position.
+ */
+export async function destinationOf(
+  engine: Engine,
+  stored: string,
+  named: string | undefined,
+  idsIn: (queue: string) => string[],
+): Promise<{ destination: Queue; sent: Map<number, string> }> {
+  const old = await orRefusal(() => requireQueue(engine, stored));
+  const isGone = old instanceof Refusal || old.kind === "retired";
+  const destination = isGone ? await requireQueue(engine, named || stored) : old;
+  if (old instanceof Refusal || destination.name === stored)
+    return { destination, sent: new Map() };
+  const ids = idsIn(stored);
+  const held = new Set((await readJobs(engine, old, ids)).map(({ job }) => job.id));
+  return { destination, sent: new Map([...ids.entries()].filter(([, id]) => held.has(id))) };
+}
+
 /** Returns the ids of the list's jobs. Every item has a key, so a repeat makes no second job. */
 export async function sendList(
   engine: Engine,
@@ -133,21 +154,13 @@ export async function sendList(
 ): Promise<string[]> {
   const { queue, items } = JSON.parse(text) as List;
   const jobRequests = items.map((item, i) => requestFrom(item, parent, step, i));
-  // After a rename the handler names the new queue. It gets the items that the old one lacks.
-  const old = await orRefusal(() => requireQueue(engine, queue)).then((found) =>
-    found instanceof Refusal ? undefined : found,
-  );
-  const name = old && old.kind !== "retired" ? queue : nameOf(target) || queue;
-  const ids = items.map((item, i) => (name === queue ? "" : idIn(queue, item, parent, step, i)));
-  const kept = old && name !== queue ? await readJobs(engine, old, ids) : [];
-  const sent = new Set(kept.map(({ job }) => job.id));
-  const positions = [...ids.keys()].filter((i) => !sent.has(ids[i] as string));
-
+  const idsIn = (name: string): string[] =>
+    items.map((item, i) => idIn(name, item, parent, step, i));
+  const { destination, sent } = await destinationOf(engine, queue, nameOf(target), idsIn);
+  const positions = [...items.keys()].filter((i) => !sent.has(i));
   const rest = positions.map((i) => jobRequests[i] as JobRequest);
-  const stored = await submitBatch(engine, await requireQueue(engine, name), rest, {
-    checked: true,
-  });
-  const results: (string | Refusal)[] = ids;
+  const stored = await submitBatch(engine, destination, rest, { checked: true });
+  const results: (string | Refusal)[] = items.map((_, i) => sent.get(i) ?? "");
   outcomesOf(stored).forEach((result, i) => (results[positions[i] as number] = result));
   throwPermanent(step, results);
   const position = results.findIndex((result) => result instanceof Refusal);

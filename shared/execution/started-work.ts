@@ -1,6 +1,7 @@
 /** The steps and sends that a handler has started. Its attempt lasts until they have settled. */
 import { sleep, type Clock } from "../base/clock.js";
 import { watchRejections } from "../base/scope.js";
+import { Turns } from "./turns.js";
 import { WatchedPromise } from "./watched-promise.js";
 
 interface Failure {
@@ -9,24 +10,31 @@ interface Failure {
 }
 
 export class StartedWork {
+  readonly turns: Turns;
   /** The name of each step under way. */
   readonly #pending = new Map<Promise<unknown>, string>();
   readonly #failures: Failure[] = [];
   #started = 0;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(private readonly clock: Clock) {
+    this.turns = new Turns(clock);
+  }
 
   get pendingNames(): string[] {
-    return [...this.#pending.values()];
+    return [...this.#pending.values()].filter(Boolean);
   }
 
   /** Returns the promise to give the handler. */
   add<T>(name: string, work: Promise<T>): Promise<T> {
+    return this.watch(this.#track(name, work));
+  }
+
+  #track<T>(name: string, work: Promise<T>): Promise<T> {
     const forget = (): void => void this.#pending.delete(settled);
     const settled = work.then(forget, forget);
     this.#pending.set(settled, name);
     this.#started++;
-    return this.watch(work);
+    return work;
   }
 
   /** Waits for all the work, and for any that its end starts in turn. */
@@ -63,8 +71,17 @@ export class StartedWork {
   watch<T>(work: Promise<T>): WatchedPromise<T> {
     const promise = new WatchedPromise<T>((resolve, reject) => void work.then(resolve, reject));
     promise.watch = (next) => this.watch(next);
+    const onSettled = (): void => {
+      const { position } = this.turns;
+      promise.awaitTurn = () =>
+        this.#track(
+          "",
+          this.turns.take(position, () => {}),
+        );
+    };
     // This keeps the failure from ending the process.
-    void promise.observe(undefined, (error: unknown) => {
+    void promise.observe(onSettled, (error: unknown) => {
+      onSettled();
       this.#failures.push({ error, promise });
       watchRejections();
     });

@@ -5,7 +5,7 @@ import { runInStep } from "../base/scope.js";
 import { quote, toBytes } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { QueueTarget, SendItem } from "../model/definition.js";
-import type { Step, StoredJson } from "../model/job.js";
+import type { FailedStep, Step, StoredJson } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { decodeValue, encodeValue } from "../model/step-values.js";
 import type { LeaseUpdate } from "../model/transitions.js";
@@ -13,13 +13,17 @@ import { persistUntilAborted } from "../records/retry.js";
 import { INLINE_BYTES, loadText, storeJson } from "../records/values.js";
 import type { Lease } from "./lease.js";
 import { checkList, sendList, UnsentList } from "./send-list.js";
+import type { Turns } from "./turns.js";
 
 /** The steps of one attempt. */
 export class Steps {
   /** How many steps and waits this run has begun, stored ones included. */
   begun = 0;
-  /** The reads of stored steps that are under way. */
-  readonly replays = new Set<Promise<unknown>>();
+  /** Called before a step's function is. If it returns a promise, the step waits for that. */
+  beforeWork: () => Promise<void> | undefined = () => undefined;
+  /** The failures from earlier runs that this run has yet to be given, and those of its own. */
+  readonly #earlierFailures: FailedStep[];
+  readonly #newFailures: { name: string; position: number; error: unknown }[] = [];
   readonly #used = new Set<string>();
   /** How many more bytes of values and send lists fit in the job's row. */
   #inlineRoom: number;
@@ -31,13 +35,15 @@ export class Steps {
     private readonly queue: Queue,
     private readonly lease: Lease,
     private readonly signal: AbortSignal,
+    private readonly turns: Turns,
   ) {
-    const { steps, sends = [], waits = [] } = lease.job;
+    const { steps, failedSteps = [], sends = [], waits = [] } = lease.job;
     const stored = [
-      ...steps.map(({ value }) => value),
+      ...[...steps, ...failedSteps].map(({ value }) => value),
       ...[...sends, ...waits.map(({ unsent }) => unsent)].map((send) => send?.list),
     ];
-    this.#count = steps.length;
+    this.#earlierFailures = [...failedSteps];
+    this.#count = steps.length + failedSteps.length;
     this.#inlineRoom = stored.reduce((room, value) => room - inlineBytes(value), INLINE_BYTES);
   }
 
@@ -54,15 +60,46 @@ export class Steps {
       throw new PermanentError(`The step ${quote(name)} needs a function to call, not its value.`);
     }
     this.signal.throwIfAborted();
-    const stored = lease.job.steps.find((step) => step.name === name);
+    const failedAt = this.#earlierFailures.findIndex((failed) => failed.name === name);
+    if (failedAt >= 0)
+      return this.#failAgain(this.#earlierFailures.splice(failedAt, 1)[0] as FailedStep);
     // The first attempt also gets the stored value, so all attempts see the same.
-    if (!stored) return this.valueOf(await this.#add(name, work));
-    const replay = this.valueOf(stored);
-    this.replays.add(replay);
-    return replay.finally(() => this.replays.delete(replay));
+    const step =
+      lease.job.steps.find((stored) => stored.name === name) ?? (await this.#add(name, work));
+    const value = this.valueOf(step);
+    value.catch(() => {});
+    return this.#inTurn(
+      lease.job.steps.findIndex((stored) => stored.name === name),
+      () => value,
+    );
   }
 
-  async valueOf({ name, value, encoding }: Step): Promise<unknown> {
+  #inTurn<T>(position: number, work: () => Promise<T>): Promise<T> {
+    return this.#stores ? this.turns.take(position, work) : work();
+  }
+
+  #failAgain(failed: FailedStep): Promise<never> {
+    return this.#inTurn(failed.position, async () => {
+      const error = await this.valueOf(failed);
+      this.#used.delete(failed.name);
+      throw failed.isPermanent ? Object.setPrototypeOf(error, PermanentError.prototype) : error;
+    });
+  }
+
+  /** Stores the failures that the handler has caught, so that the run after a wait takes the same path. */
+  async keepFailures(): Promise<void> {
+    const failedSteps = [...(this.lease.job.failedSteps ?? [])];
+    for (const { name, position, error } of this.#newFailures) {
+      this.addOne();
+      const { text, encoding } = encodeValue(error);
+      const isPermanent = error instanceof PermanentError || undefined;
+      failedSteps.push({ name, position, value: await this.store(text), encoding, isPermanent });
+    }
+    const [first] = this.#newFailures;
+    if (first) await this.note(first.name, { edit: (job) => ({ ...job, failedSteps }) });
+  }
+
+  async valueOf({ name, value, encoding }: Step | FailedStep): Promise<unknown> {
     return decodeValue(name, {
       text: await this.persist(() => loadText(this.engine, value)),
       encoding,
@@ -121,6 +158,8 @@ export class Steps {
 
   async #add(name: string, work: () => unknown): Promise<Step> {
     this.addOne();
+    const before = this.#stores && this.beforeWork();
+    if (before) await before;
     let returned: unknown;
     try {
       returned = await runInStep(this, work);
@@ -128,7 +167,11 @@ export class Steps {
       // A step that failed has not run once yet, so the handler may try it again.
       this.#count--;
       this.#used.delete(name);
-      throw error;
+      const position = this.lease.job.steps.length - 0.5;
+      return this.#inTurn(position, async () => {
+        this.#newFailures.push({ name, position, error });
+        throw error;
+      });
     }
     const { text, encoding } = encodeValue(returned);
     const value = await this.store(text);

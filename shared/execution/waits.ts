@@ -2,15 +2,12 @@
  * The waits of one run. A wait that has ended is a step, and gives its value. Any other gives a
  * promise that never settles, so no `catch` can swallow it. Once the handler can get no further
  * without one of those, the run ends and the job is suspended.
- *
- * Waits give their values one at a time, in the order in which they were stored. So a race has the
- * same winner in every run.
  */
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { z } from "zod";
-import { sleep } from "../base/clock.js";
 import { describeIssues, orRefusal, PermanentError, Refusal } from "../base/errors.js";
 import { parsingJson } from "../base/json.js";
+import { MAX } from "../base/limits.js";
 import { dataOf, jsonPayload } from "../base/payload.js";
 import { isInStep } from "../base/scope.js";
 import { inSlices } from "../base/slices.js";
@@ -21,12 +18,12 @@ import type { ChildOutcome, WaitType } from "../model/api.js";
 import { ChildFailed } from "../model/child-failed.js";
 import type { QueueTarget, SendItem, WaitOptions } from "../model/definition.js";
 import { isComplete, type Tally } from "../model/family.js";
-import type { Job, Step, Wait } from "../model/job.js";
+import type { Job, Step, StoredJson, Wait } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { EventName, Seconds } from "../model/settings.js";
+import { EventName } from "../model/settings.js";
+import { untouchable } from "../model/step-values.js";
 import type { AttemptResult } from "../model/transitions.js";
 import { beginWaits, changeWait, endWaits, eventOf, waitOf } from "../model/waits.js";
-import { findQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
 import { loadText } from "../records/values.js";
 import {
@@ -44,9 +41,11 @@ import type { StartedWork } from "./started-work.js";
 import type { Steps } from "./steps.js";
 import type { WatchedPromise } from "./watched-promise.js";
 
+/** Seconds that are counted to a deadline are negative once it has passed. */
+const Seconds = z.number().max(MAX.seconds);
 const SleepTime = z.union(
   [Seconds, z.date().max(Date.UTC(10_000, 0))],
-  "must be 0 to ten years in seconds, or a valid Date",
+  "must be up to ten years in seconds, or a valid Date",
 );
 const EventWait = z.object({
   name: EventName,
@@ -57,7 +56,7 @@ const EventWait = z.object({
 interface Request extends Pick<Wait, "until"> {
   children?: { queue: string; count: number; list?: string };
   /** Gives the handler's value, once the wait has become this step. */
-  value: (step: Step) => Promise<unknown>;
+  value: (step: Step, promise: WatchedPromise<unknown>) => Promise<unknown>;
 }
 
 interface Call extends Request {
@@ -77,17 +76,30 @@ function check<T>(name: string, schema: z.ZodType<T>, value: unknown): T {
   return data;
 }
 
+/** A result that was left out does no harm until it is used, as with a step's value. */
+function resultOf(name: string, { result, resultOmitted }: ChildOutcome): unknown {
+  if (resultOmitted === undefined) return result;
+  return untouchable(() => {
+    throw new PermanentError(
+      `The result of the child ${quote(name)} was not stored. ${resultOmitted}`,
+    );
+  });
+}
+
 export class Waits {
   /** Resolves if the run must end before its handler has. */
   readonly cutOff: Promise<AttemptResult>;
+  onCall: () => void = () => {};
   #cutOff!: (result: AttemptResult) => void;
   #isClosed = false;
-  /** The calls that storage has yet to be asked about, and all that have not given their values. */
-  readonly #asked: Call[] = [];
+  /** The calls that have not given their values. */
   readonly #open = new Set<Call>();
-  #isServing = false;
-  /** The waits that threw their child's failure, each with how many steps had begun by then. */
-  readonly #failures = new Map<string, number>();
+  /** Those of them that storage has yet to be asked about. */
+  readonly #toAsk: Call[] = [];
+  #isChecking = false;
+  /** The waits that threw their child's failure, each with how many steps had begun when the handler saw it, if it has. */
+  readonly #failures = new Map<string, number | undefined>();
+  #begunAtClose: number | undefined;
 
   constructor(
     private readonly engine: Engine,
@@ -95,13 +107,21 @@ export class Waits {
     private readonly lease: Lease,
     private readonly steps: Steps,
     private readonly work: StartedWork,
+    private readonly signal: AbortSignal,
   ) {
     this.cutOff = new Promise((resolve) => (this.#cutOff = resolve));
+    steps.beforeWork = () => this.noteAbandoned();
   }
 
   /** The waits whose children's failures the handler has done nothing about. */
   get unhandledFailures(): string[] {
-    return [...this.#failures].flatMap(([name, begun]) => (begun === this.steps.begun ? name : []));
+    const now = this.#begunAtClose;
+    return [...this.#failures].flatMap(([name, begun = now]) => (begun === now ? name : []));
+  }
+
+  /** The waits that have not ended, and that some code is waiting for. */
+  get blocking(): string[] {
+    return [...this.#open].flatMap(({ name, promise }) => (promise.isBlocking ? name : []));
   }
 
   /** The waits whose children have not all been sent. */
@@ -114,14 +134,35 @@ export class Waits {
   /** No wait settles after this. */
   close(): void {
     this.#isClosed = true;
+    this.#begunAtClose ??= this.steps.begun;
+  }
+
+  /** Stores which children the handler has gone on without, if that has changed. */
+  noteAbandoned(): Promise<void> | undefined {
+    const changes = [...this.#open].flatMap(({ name, promise }) => {
+      const wait = waitOf(this.lease.job, name);
+      const isAbandoned = (promise.awaited && !promise.isBlocking) || undefined;
+      return wait?.type === "jobs" && wait.isAbandoned !== isAbandoned ? { name, isAbandoned } : [];
+    });
+    const edit = (job: Job): Job =>
+      changes.reduce(
+        (changed, { name, isAbandoned }) => changeWait(changed, name, { isAbandoned }),
+        job,
+      );
+    return changes[0] && this.steps.note(changes[0].name, { edit });
+  }
+
+  #timeAfter(seconds: number): number {
+    return this.engine.clock.now() + Math.max(0, Math.ceil(seconds * 1000));
   }
 
   sleep(name: string, time: number | Date): Promise<unknown> {
     return this.#call(name, "sleep", () => {
       const given = check(name, SleepTime, time);
-      const now = this.engine.clock.now();
       const until =
-        given instanceof Date ? Math.max(now, given.getTime()) : now + Math.ceil(given * 1000);
+        given instanceof Date
+          ? Math.max(this.#timeAfter(0), given.getTime())
+          : this.#timeAfter(given);
       return { until, value: async () => undefined };
     });
   }
@@ -129,10 +170,7 @@ export class Waits {
   event(name: string, options: WaitOptions = {}): Promise<unknown> {
     return this.#call(name, "event", () => {
       const { timeoutSeconds } = check(name, EventWait, { name, options }).options;
-      const until =
-        timeoutSeconds === undefined
-          ? undefined
-          : this.engine.clock.now() + Math.ceil(timeoutSeconds * 1000);
+      const until = timeoutSeconds === undefined ? undefined : this.#timeAfter(timeoutSeconds);
       return { until, value: (step) => this.#eventData(step, options.schema) };
     });
   }
@@ -145,14 +183,16 @@ export class Waits {
     isOnly = false,
   ): Promise<unknown> {
     return this.#call(name, "jobs", () => {
-      const value = async (step: Step): Promise<unknown> => {
+      const value: Request["value"] = async (step, promise) => {
         const outcomes = (await inSlices(
           parsingJson(await this.#text(step.value)),
         )) as ChildOutcome[];
         const [only] = outcomes;
         if (!isOnly || !only) return outcomes;
-        if (only.state === "done") return only.result;
-        this.#failures.set(name, this.steps.begun);
+        if (only.state === "done") return resultOf(name, only);
+        // The loser of a race fails nobody.
+        if (!promise.awaited) this.#failures.set(name, undefined);
+        else if (promise.isBlocking) this.#failures.set(name, this.steps.begun);
         throw new ChildFailed(name, only);
       };
       // The first list that was stored is the one that counts.
@@ -196,97 +236,96 @@ export class Waits {
     const { steps, work } = this;
     let settlers!: Pick<Call, "resolve" | "reject">;
     const promise = work.watch(new Promise((resolve, reject) => (settlers = { resolve, reject })));
+    this.onCall();
     if (this.#isClosed) return promise;
     try {
-      if (isInStep(steps))
-        throw new PermanentError(
-          `The wait ${quote(name)} is inside a step. Move it out of the step's function.`,
-        );
+      if (isInStep(steps)) throw insideStep(name);
       steps.useName(name);
       if (!this.#stepOf(name)) steps.addOne();
       const call = { name, type, promise, ...settlers, ...request() };
-      this.#asked.push(call);
       this.#open.add(call);
-      promise.onUse = () => this.#serve(name);
+      promise.onUse = () => this.#onUse(call);
+      // Storage is asked about new waits together, once the handler has had all that is stored.
+      if (this.#stepOf(name)) this.#give(call);
+      else if (this.#toAsk.push(call) === 1) this.#inTurn(name, Infinity, () => this.#askAll());
     } catch (error) {
       settlers.reject(error);
     }
-    this.#serve(name);
+    this.suspendIfBlocked();
     return promise;
   }
 
-  #serve(name: string): void {
-    if (this.#isServing || this.#isClosed) return;
-    this.#isServing = true;
-    void this.work.add(
-      name,
-      this.#giveValues().finally(() => (this.#isServing = false)),
-    );
+  #onUse(call: Call): void {
+    const { name } = call;
+    if (this.#failures.has(name))
+      this.#failures.set(name, this.#failures.get(name) ?? this.steps.begun);
+    if (isInStep(this.steps)) this.#fail(call, insideStep(name));
+    this.suspendIfBlocked();
+  }
+
+  /** Ends the run if the handler is waiting for a wait once all the work under way has settled. */
+  suspendIfBlocked(): void {
+    if (this.#isChecking || this.#isClosed || this.#open.size === 0) return;
+    this.#isChecking = true;
     void this.work.settle().then(() => {
-      const names = [...this.#open].flatMap(({ name, promise }) =>
-        promise.isBlocking ? name : [],
-      );
-      if (names.length > 0 && !this.#isServing)
-        this.#end({ type: "waiting", names: [...new Set([...this.unsent, ...names])] });
+      this.#isChecking = false;
+      const { blocking } = this;
+      if (blocking.length > 0 && this.steps.begun >= (this.lease.job.leastCalls ?? 0))
+        this.#end({ type: "waiting", names: [...new Set([...this.unsent, ...blocking])] });
     });
   }
 
-  /** It never rejects: a failure goes to the call that it belongs to. */
-  async #giveValues(): Promise<void> {
-    const { engine, steps } = this;
-    while (!this.#isClosed) {
-      // The handler first gets as far as it can with the values that it has, or that are being read.
-      await sleep(engine.clock, 0);
-      if (steps.replays.size > 0) {
-        await Promise.allSettled(steps.replays);
-        continue;
-      }
-      const asked = this.#asked.splice(0).filter(({ name }) => !this.#stepOf(name));
-      if (asked.length > 0) {
-        await this.#ask(asked).catch((error: unknown) =>
-          asked.forEach((call) => this.#fail(call, error)),
-        );
-        continue;
-      }
-      const open = new Map([...this.#open].map((call) => [call.name, call]));
-      const step = this.lease.job.steps.find(({ name }) => open.has(name));
-      const call = step && open.get(step.name);
-      if (!call) return;
-      this.#open.delete(call);
+  /** `work` must not reject. */
+  #inTurn(name: string, position: number, work: () => Promise<void>): void {
+    void this.work.add(
+      name,
+      this.work.turns.take(position, () => (this.#isClosed ? undefined : work())),
+    );
+  }
+
+  #give(call: Call): void {
+    const step = this.#stepOf(call.name) as Step;
+    this.#inTurn(call.name, this.lease.job.steps.indexOf(step), () =>
       // Earlier code may have stored a plain step under this name.
-      const value = step.wait ? call.value(step) : steps.valueOf(step);
-      await value.then((value) => this.#isClosed || call.resolve(value), call.reject);
-    }
+      (step.wait ? call.value(step, call.promise) : this.steps.valueOf(step)).then(
+        (value) => {
+          if (this.#open.delete(call) && !this.#isClosed) call.resolve(value);
+        },
+        (error: unknown) => this.#fail(call, error),
+      ),
+    );
   }
 
   #fail(call: Call, error: unknown): void {
-    if (this.#open.delete(call)) call.reject(error);
+    // A `catch` must not take the end of the attempt for the end of its wait.
+    if (this.signal.aborted) this.#end({ type: "stopped" });
+    else if (this.#open.delete(call)) call.reject(error);
+  }
+
+  async #askAll(): Promise<void> {
+    const calls = this.#toAsk.splice(0).filter((call) => this.#open.has(call));
+    await this.#ask(calls).catch((error: unknown) =>
+      calls.forEach((call) => this.#fail(call, error)),
+    );
+    for (const call of calls) if (this.#open.has(call) && this.#stepOf(call.name)) this.#give(call);
   }
 
   /** Stores the waits that are new, and turns those that have ended into steps. */
   async #ask(calls: Call[]): Promise<void> {
     const { engine, lease, steps } = this;
-    const added: Wait[] = [];
-    for (const { name, type, until, children } of calls.filter(
-      ({ name }) => !waitOf(lease.job, name),
-    )) {
-      const list = await steps.store(children?.list);
-      if (children) await steps.persist(() => requireQueue(engine, children.queue));
-      added.push({
-        name,
-        type,
-        until,
-        unsent: children && list ? { ...children, list, from: 0 } : undefined,
-      });
-    }
-    const { name } = calls[0] as Call;
-    const parents = calls.filter(({ children }) => children);
+    const { name } = calls[0] ?? { name: "" };
+    const each = async <T>(work: (call: Call) => Promise<T | undefined>): Promise<T[]> => {
+      const open = calls.filter((call) => this.#open.has(call));
+      const results = open.map((call) =>
+        work(call).catch((error: unknown) => void this.#fail(call, error)),
+      );
+      return (await all(results)).flatMap((result) => result ?? []);
+    };
+    const added = await each((call) => this.#newWait(call));
     // Children are sent only once their list is stored.
     if (added.some(({ unsent }) => unsent))
       await steps.note(name, { edit: (job) => beginWaits(job, added) });
-    const collected = (await all(parents.map((call) => this.#followChildren(call)))).flatMap(
-      (step) => step ?? [],
-    );
+    const collected = await each((call) => this.#followChildren(call));
 
     const names = calls.map((call) => call.name);
     const edit = (job: Job, now: number): Job =>
@@ -294,45 +333,58 @@ export class Waits {
     if (edit(lease.job, engine.clock.now()) !== lease.job) await steps.note(name, { edit });
   }
 
+  async #newWait({ name, type, until, children }: Call): Promise<Wait | undefined> {
+    const { engine, lease, steps } = this;
+    if (waitOf(lease.job, name)) return undefined;
+    if (!children) return { name, type, until };
+    await steps.persist(() => requireQueue(engine, children.queue));
+    const list = (await steps.store(children.list)) as StoredJson;
+    // The handler's promise keeps this call, so it must not keep the list.
+    children.list = undefined;
+    return { name, type, unsent: { ...children, list, from: 0 } };
+  }
+
   /** Sends what is yet to be sent. Returns the wait's step if all the children have ended. */
   async #followChildren({ name, children }: Call): Promise<Step | undefined> {
     const { engine, queue, lease, steps } = this;
+    const wait = waitOf(lease.job, name);
+    if (!children || !wait) return undefined;
+    const { unsent, redrives, endedAt } = wait;
+    if (!unsent && !redrives && endedAt === undefined) return undefined;
     const family = familyOf(lease.job, name);
-    const wait = (): Wait => waitOf(lease.job, name) as Wait;
-    const change = (part: Partial<Wait>): Promise<void> =>
-      steps.note(name, { edit: (job) => changeWait(job, name, part) });
     const readTally = (): Promise<Tally> =>
-      steps.persist(() => openTally(engine, queue, lease.job, wait()));
-    const { unsent, redrives } = wait();
-    if (unsent) {
-      await readTally();
-      // After a rename the handler names the new queue.
-      const old = await steps.persist(() => findQueue(engine, unsent.queue));
-      const rest =
-        old && old.kind !== "retired" ? unsent : { ...unsent, queue: children?.queue ?? "" };
-      try {
-        await change(
-          await steps.persist(() => sendChildren(engine, queue, lease.job, name, rest, true)),
-        );
-      } catch (error) {
-        await cancelIfUnwanted(engine, queue, lease.job.id).catch(() => {});
-        throw error;
-      }
-    }
-    if (redrives) {
-      await steps.persist(() => redriveChild(engine, family));
-      await change({ redrives: undefined });
-    }
-    for (;;) {
-      const { endedAt } = wait();
+      steps.persist(() => openTally(engine, queue, lease.job, wait));
+    try {
+      if (unsent) await readTally();
+      const send =
+        unsent && (() => sendChildren(engine, queue, lease.job, name, unsent, children.queue));
+      const rest = send && (await steps.persist(send));
+      if (redrives) await steps.persist(() => redriveChild(engine, family));
       const tally = await readTally();
       const outcomes = isComplete(tally)
         ? await steps.persist(() => collectOutcomes(engine, family))
         : undefined;
       if (outcomes) return { name, at: tally.at, wait: "jobs", value: await steps.store(outcomes) };
-      if (endedAt === undefined) return undefined;
-      // A child was redriven after all had ended. The last to end may tell us at any moment, so look again.
-      await change({ endedAt: undefined });
+      const edit = (job: Job): Job => {
+        // The last child may have ended since the tally was read.
+        const latest = waitOf(job, name)?.endedAt;
+        return changeWait(job, name, {
+          ...rest,
+          redrives: undefined,
+          endedAt: latest === endedAt ? undefined : latest,
+        });
+      };
+      await steps.note(name, { edit });
+      return undefined;
+    } catch (error) {
+      if (unsent) await cancelIfUnwanted(engine, queue, lease.job.id).catch(() => {});
+      throw error;
     }
   }
+}
+
+function insideStep(name: string): PermanentError {
+  return new PermanentError(
+    `The wait ${quote(name)} is inside a step. Move it out of the step's function.`,
+  );
 }

@@ -1,7 +1,7 @@
 type Callback = ((value: never) => unknown) | null | undefined;
 
 interface Use {
-  /** Those of `Promise.race` and its like, which gives one function to all of its promises. */
+  /** The callbacks, if a combinator such as `Promise.race` made this use. It gives the same ones to all its promises. */
   shared: Callback[];
   next: WatchedPromise<unknown>;
 }
@@ -17,7 +17,10 @@ export class WatchedPromise<T> extends Promise<T> {
   /** Watches a promise that is chained to this one, and so inherits its failure. */
   watch!: <Next>(next: Promise<Next>) => WatchedPromise<Next>;
   onUse: (() => void) | undefined;
+  /** Set once it has settled. Resolves when those that settled before it have had their turns. */
+  awaitTurn: (() => Promise<unknown>) | undefined;
   #awaits = 0;
+  /** Whether `constructor` was read in this same microtask. */
   #wasJustRead = false;
   #isInternal = false;
   readonly #uses: Use[] = [];
@@ -67,6 +70,7 @@ export class WatchedPromise<T> extends Promise<T> {
     onError?: ((reason: unknown) => B | PromiseLike<B>) | null,
   ): Promise<A | B> {
     const isCombined = this.#wasJustRead;
+    // That read was not an `await` after all.
     if (isCombined) this.#awaits--;
     this.#wasJustRead = false;
     const noted = <In, Out>(
@@ -75,7 +79,11 @@ export class WatchedPromise<T> extends Promise<T> {
       typeof callback === "function"
         ? (value) => (called.add(callback), callback(value))
         : undefined;
-    const next = this.watch(this.observe(noted(onValue), noted(onError)));
+    const observe = (): Promise<A | B> => this.observe(noted(onValue), noted(onError));
+    // Among promises that have settled already, a race would go to the first in its list.
+    const next = this.watch(
+      isCombined && this.awaitTurn ? this.awaitTurn().then(observe) : observe(),
+    );
     next.onUse = this.onUse;
     this.#uses.push({ shared: isCombined ? [onValue, onError] : [], next });
     this.onUse?.();

@@ -329,7 +329,12 @@ export const JobPage = object({ jobs: z.array(JobDetail), cursor: text.optional(
 
 /** Repeat the request with `cursor` while there is one. */
 export type BulkReply = z.infer<typeof BulkReply>;
-export const BulkReply = object({ count, cursor: text.optional() });
+export const BulkReply = object({
+  count,
+  /** The children that a redrive left, since their parents have gone on without them. */
+  skipped: count.optional(),
+  cursor: text.optional(),
+});
 
 export type MoveReply = z.infer<typeof MoveReply>;
 export const MoveReply = object({

@@ -10,7 +10,9 @@ export class ChildFailed extends PermanentError {
   readonly job: JobStatus | undefined;
 
   constructor(name: string, { state, error = "", job }: ChildOutcome & { job?: JobStatus }) {
-    super(`The child ${quote(name)} ${state === "dead" ? "is" : "was"} ${state}. ${error}`.trim());
+    const ending =
+      state === "cancelled" ? "did not finish" : state === "dead" ? "is dead" : `was ${state}`;
+    super(`The child ${quote(name)} ${ending}. ${error}`.trim());
     this.job = job;
   }
 }

@@ -45,8 +45,8 @@ export function withReports(tally: Tally, reports: Report[], now: number): Tally
   const rounds = { ...tally.rounds };
   for (const report of reports) {
     const { position, round, state } = report;
-    const known = 2 * (rounds[position] ?? 0) + Number(states[position] !== LETTERS.unfinished);
-    if (ageOf(report) <= known) continue;
+    const known = states[position] === LETTERS.unfinished ? "unfinished" : "done";
+    if (ageOf(report) <= ageOf({ round: rounds[position] ?? 0, state: known })) continue;
     states[position] = LETTERS[state];
     if (round > 0) rounds[position] = round;
   }

@@ -29,6 +29,13 @@ export interface Step {
   timedOut?: boolean;
 }
 
+/** Its `value` is the error. */
+export interface FailedStep extends Pick<Step, "name" | "value" | "encoding"> {
+  /** Where it came among the job's `steps`: 1.5 is between the second and the third. */
+  position: number;
+  isPermanent?: boolean;
+}
+
 /** A wait that a handler has begun. When it ends, a step of its name takes its place. */
 export interface Wait {
   name: string;
@@ -36,9 +43,11 @@ export interface Wait {
   /** When a sleep ends, an event's wait times out, or children that found their queue full are tried again. */
   until?: number;
   /** The children that are yet to be sent: those of `list` from the position `from` on. */
-  unsent?: { queue: string; list: StoredJson; from: number; count: number };
-  /** When the last child told of its end. */
+  unsent?: { queue: string; list: StoredJson; from: number; count: number; fullSince?: number };
+  /** When the children seemed all to have ended. The next run looks at their tally to be sure. */
   endedAt?: number;
+  /** Set once the handler has gone on without these children, as when they lost a race. */
+  isAbandoned?: boolean;
   /** Set by a redrive of a job that died of this child, which must then be redriven too. */
   redrives?: boolean;
 }
@@ -170,6 +179,10 @@ export interface Job extends JobInput {
   steps: Step[];
   /** The length of `steps` where they are stored apart. See records/step-log.ts. */
   stepBytes?: number;
+  /** The failures of steps that this attempt caught before a wait. The next attempt runs those steps again. */
+  failedSteps?: FailedStep[];
+  /** The handler makes at least this many calls of steps and waits, or ends, before it is suspended. */
+  leastCalls?: number;
   sends?: SendList[];
   waits?: Wait[];
   events?: JobEvent[];

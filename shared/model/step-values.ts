@@ -238,7 +238,7 @@ export function decodeValue(name: string, { text, encoding }: EncodedValue): unk
 }
 
 /** An object that calls `refuse` at any use but being awaited. */
-function untouchable(refuse: () => never): object {
+export function untouchable(refuse: () => never): object {
   const get = (_target: object, key: PropertyKey): undefined =>
     key === "then" ? undefined : refuse();
   // `console.log` shows the target, so its name says what this is.

@@ -202,6 +202,9 @@ export function settle(
     stoppingHolder: undefined,
     lastResult: attemptResult.type,
   };
+  // A handler that threw starts over. One that was only cut short must take the same path again.
+  if (["failed", "requeued", "dead", "postponed"].includes(attemptResult.type))
+    job.failedSteps = job.leastCalls = undefined;
   switch (attemptResult.type) {
     case "done": {
       const { result, resultOmitted } = attemptResult;

@@ -13,7 +13,10 @@ import { hasEnded, requeue, type Job, type JobEvent, type Step, type Wait } from
 /** The `runAt` of a job that waits for no time. */
 export const NEVER = 10 ** 15 - 1;
 
-/** A wait longer than this has no wake-up until a sweep finds it this near. Azure scales out for hidden messages. */
+/**
+ * A longer wait gets its wake-up only once a sweep finds its end this near. Azure counts delayed
+ * messages as a backlog, and would start instances for them.
+ */
 const ARM_MS = 120_000;
 
 /** When a wait ended, if it has. */
@@ -91,6 +94,24 @@ export function waitFor(job: Job, waitingFor: string[], now: number): Job {
 
 export function resume(job: Job, now: number): Job {
   return requeue({ ...job, waitingFor: undefined, isArmed: undefined }, 0, now);
+}
+
+/** Resumes a job whose handler went on after the run `runs` had suspended it, and has its next runs get past that point. */
+export function resumeUnblocked(
+  job: Job | undefined,
+  { incarnation, runs }: Job,
+  calls: number,
+  now: number,
+): Job | undefined {
+  if (job?.incarnation !== incarnation || job.runs !== runs || !job.waitingFor || job.movingTo)
+    return undefined;
+  return resume({ ...job, leastCalls: calls + 1 }, now);
+}
+
+/** Has the parent's next run look at the tally of this wait. The time always changes, so that a run can tell. */
+export function markEnded(job: Job, name: string, now: number): Job {
+  const endedAt = Math.max(now, (waitOf(job, name)?.endedAt ?? 0) + 1);
+  return changeWait(job, name, { endedAt });
 }
 
 /** Resumes a suspended job whose wait has ended, or sets its time anew. Any other job stays as it is. */

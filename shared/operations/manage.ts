@@ -120,6 +120,7 @@ export async function manageJobs(
     selection.diedBefore ?? Infinity,
   );
   const decide = decisionOf(action, cutoff);
+  let skipped: number | undefined;
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
     const snapshots = (await readJobs(engine, queue, ids)).map(async (known) => {
       const { state, parent } = known.job;
@@ -129,8 +130,10 @@ export async function manageJobs(
         !selection.ids &&
         parent &&
         !(await findParent(engine, parent)).waits
-      )
+      ) {
+        skipped = (skipped ?? 0) + 1;
         return undefined;
+      }
       return state === "dead" ? settleDebts(engine, queue, known) : known;
     });
     const found = (await all(snapshots)).flatMap((known) => known ?? []);
@@ -154,7 +157,7 @@ export async function manageJobs(
   let count = 0;
   for (let seen = 0; position.shard < SHARDS.length;) {
     if (seen >= SLICE_JOBS || (seen > 0 && engine.clock.now() - startedAt > SLICE_MS)) {
-      return { count, cursor: encodeCursor(position) };
+      return { count, skipped, cursor: encodeCursor(position) };
     }
     const shard = SHARDS[position.shard] as string;
     const rows = await scanShard(
@@ -174,7 +177,7 @@ export async function manageJobs(
     if (!position.heads) position.shard++;
   }
   if (cancelledGroup) await endGroupCancel(engine, queue, cancelledGroup, cutoff);
-  return { count };
+  return { count, skipped };
 }
 
 function encodeCursor({ cutoff, shard, after = "", heads }: Position): string {

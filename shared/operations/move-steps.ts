@@ -13,8 +13,9 @@ import { changeJob, followUp } from "../enqueue/follow-up.js";
 import { keyedId } from "../model/ids.js";
 import { owesWork, type Destination, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { reconsider, resume } from "../model/waits.js";
+import { markEnded, reconsider } from "../model/waits.js";
 import { commit, REMOVE } from "../records/commit.js";
+import { moveFamily } from "../records/family.js";
 import { isInOrder } from "../records/order-keys.js";
 import { anyQueue, noteLanes } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
@@ -126,9 +127,12 @@ async function insertCopies(
   // One at a time, since each blob may have 32 MiB.
   for (const { job } of jobs) {
     const now = engine.clock.now();
-    // A parent's next run tells its children where it is, and a child tells its parent at once.
+    // Children may end during the move, so a parent looks at them again. A child tells its parent where it is.
     const copy = {
-      ...(job.waitingFor && job.hasChildren ? resume(job, now) : job),
+      ...(job.waits ?? []).reduce(
+        (marked, { name, type }) => (type === "jobs" ? markEnded(marked, name, now) : marked),
+        job,
+      ),
       ...(job.parent && { round: (job.round ?? 0) + 1, owedSince: now }),
       id: idIn(target, source, job),
       movingTo: undefined,
@@ -154,6 +158,7 @@ async function insertCopies(
     const outcome = await commit(engine, target, { id: copy.id, known: null, decide });
     const found = outcome.current?.job;
     if (found?.incarnation !== copy.incarnation) return false;
+    if (found.hasChildren) await moveFamily(engine, target, found);
     await followUp(engine, target, outcome);
     return true;
   });

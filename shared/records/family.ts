@@ -2,7 +2,7 @@
  * A parent's rows about its children, in the partition `family|<the parent's incarnation>`:
  *
  *     tally|<wait>             how far the children of one wait are
- *     report|<wait>|<token>    the reports that were made together
+ *     report|<wait>|<time>…    the reports that were made together
  *
  * Reports are stored before the tally counts them, so a complete tally means that all are there.
  */
@@ -81,10 +81,9 @@ export async function addReports(
     rows.at(-1)?.push(report);
   }
   const partition = partitionOf(family.incarnation);
+  const prefix = reportPrefix(family) + new Date(engine.clock.now()).toISOString();
   await all(
-    rows.map((row) =>
-      putDocument(engine, { partition, key: reportPrefix(family) + token(engine) }, row),
-    ),
+    rows.map((row) => putDocument(engine, { partition, key: prefix + token(engine) }, row)),
   );
   const tally = await editTally(
     engine,
@@ -124,7 +123,10 @@ export async function readReports(
     const page = await engine.store.table.list(partitionOf(family.incarnation), range);
     for (const report of page.items.flatMap(({ fields }) => decodeRecord<Report[]>(fields))) {
       const known = latest[report.position];
-      if (!known || ageOf(report) > ageOf(known)) latest[report.position] = keep(report);
+      // A child that was yet to be sent when its queue was renamed has a second first report.
+      const isRenamed = known && ageOf(known) === 0 && known.queue !== report.queue;
+      if (!known || isRenamed || ageOf(report) > ageOf(known))
+        latest[report.position] = keep(report);
     }
     cursor = page.cursor;
   } while (cursor !== undefined);
@@ -150,14 +152,29 @@ export function findParent(
   return engine.batches.share(`parent ${link.incarnation} ${link.wait}`, async () => {
     const tally = await readTally(engine, link);
     const job = (await readParent(engine, link, tally))?.known.job;
-    const isOpen = !!job && job.state !== "done" && job.state !== "cancelled";
     const { queue, id } = tally?.parent ?? link;
-    return {
-      queue,
-      id,
-      waits: isOpen && (!!waitOf(job, link.wait) || !!job.diedOf?.includes(link.wait)),
-    };
+    return { queue, id, waits: !!job && (await waitsFor(engine, job, link.wait)) };
   });
+}
+
+async function waitsFor(engine: Engine, job: Job, name: string): Promise<boolean> {
+  const { state, parent, diedOf } = job;
+  const wait = waitOf(job, name);
+  const isWanted = wait ? !wait.isAbandoned : !!diedOf?.includes(name);
+  if (!isWanted || state === "done" || state === "cancelled") return false;
+  // Further up, a job may have made up for this one's failure.
+  return state !== "dead" || !parent || (await findParent(engine, parent)).waits;
+}
+
+/** Has a parent's tallies name the place that it has moved to. */
+export async function moveFamily(engine: Engine, queue: Queue, job: Job): Promise<void> {
+  const parent = { queue: queue.name, id: job.id };
+  for (const { name } of await readTallies(engine, job))
+    await editTally(
+      engine,
+      { incarnation: job.incarnation, wait: name },
+      (tally) => tally && { ...tally, parent },
+    );
 }
 
 /** Deletes all that a parent was told. */

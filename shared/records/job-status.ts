@@ -23,7 +23,9 @@ function errorOf({ attempt, at, startedAt, message }: Failure): JobError {
 
 /** What the job's row holds, with no further read. */
 export function rowStatus(queue: Pick<Queue, "name">, job: Job): JobStatus {
-  const wait = awaitedWaits(job).at(-1);
+  const waits = awaitedWaits(job);
+  // A sleep beside another wait is mostly that one's timeout.
+  const wait = waits.find(({ type }) => type !== "sleep") ?? waits.at(-1);
   const hasTime = wait ? wait.type !== "jobs" && job.runAt !== NEVER : job.state === "queued";
   return {
     id: job.id,

@@ -133,6 +133,7 @@ export function blobsOf({
   payload,
   result,
   steps,
+  failedSteps = [],
   sends = [],
   waits = [],
   events = [],
@@ -140,7 +141,7 @@ export function blobsOf({
   const values = [
     payload,
     result,
-    ...steps.map(({ value }) => value),
+    ...[...steps, ...failedSteps].map(({ value }) => value),
     ...sends.map(({ list }) => list),
     ...waits.map(({ unsent }) => unsent?.list),
     ...events.map(({ data }) => data),
@@ -157,6 +158,9 @@ export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): P
   };
   const steps: Job["steps"] = [];
   for (const step of job.steps) steps.push({ ...step, value: await copy(step.value) });
+  const failedSteps: Job["failedSteps"] = [];
+  for (const step of job.failedSteps ?? [])
+    failedSteps.push({ ...step, value: await copy(step.value) });
   const sends: Job["sends"] = [];
   for (const send of job.sends ?? []) sends.push({ ...send, list: await copy(send.list) });
   const waits: Job["waits"] = [];
@@ -165,6 +169,7 @@ export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): P
   const events: Job["events"] = [];
   for (const event of job.events ?? []) events.push({ ...event, data: await copy(event.data) });
   const lists = {
+    failedSteps: job.failedSteps && failedSteps,
     sends: job.sends && sends,
     waits: job.waits && waits,
     events: job.events && events,

@@ -85,7 +85,8 @@ export const waits = () =>
       for (let i = 0; i < 3; i++) counts.push((await rig.metered(() => api.sweep())).table);
       return Math.min(...counts);
     };
-    const none = await sweepRequests();
+    const betweenSweeps = async () => (await rig.metered(() => sleep(20_000))).table;
+    const [none, noneBetween] = [await sweepRequests(), await betweenSweeps()];
     const items = range(10_000).map((n) => ({
       data: n % 2 ? { event: "go" } : { sleepSeconds: 86_400 },
     }));
@@ -97,11 +98,8 @@ export const waits = () =>
     await sleep(3000);
     figure("table requests of a sweep with none waiting", none);
     figure("the same with 10,000 waiting", await sweepRequests(), { most: none });
-    figure(
-      "table requests in 10 s between sweeps",
-      (await rig.metered(() => sleep(10_000))).table,
-      { most: 0 },
-    );
+    figure("table requests in 20 s between sweeps, with none", noneBetween);
+    figure("the same with 10,000 waiting", await betweenSweeps(), { most: noneBetween });
   });
 
 export const schedules = () =>

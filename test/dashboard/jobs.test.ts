@@ -228,7 +228,7 @@ describeInBrowser("jobs in the dashboard", () => {
 
     const page = await app.open("/queues/reports/dead", { viewport: { width: 320, height: 640 } });
     await button(page, /^Redrive all/).click();
-    await noticeOf(page, "Redrove 0 jobs. Left 1 child whose parent has gone on without it.");
+    await noticeOf(page, "Redrove 0 jobs. Left 1 job whose parent has gone on.");
     await button(page, /^Redrive job/).click();
     await button(page.getByRole("dialog", { name: /parent has gone on/ }), "Keep").click();
     await button(page, "Dismiss").click();

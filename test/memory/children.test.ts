@@ -1,4 +1,4 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { z } from "zod";
 import {
   ChildFailed,
@@ -260,5 +260,107 @@ describe("a parent", () => {
       app.store.table.partitions().filter((name) => name.startsWith("family")),
       app.store.blobs.all(),
     ]).toEqual([[], []]);
+  });
+});
+
+describe("a redrive", () => {
+  it.for(["waits on", "dies"])("leaves a child that lost a race, whose parent %s", async (then) => {
+    const { parents, kids, seen, app } = family(async (job, kids) => {
+      await Promise.race([job.run("ship", kids, 1, { delay: 120 }), job.sleep("late", 60)]);
+      await job.step("refund", () => {});
+      await job.sleep("after", then === "dies" ? 100 : 9000);
+      throw new PermanentError("Too late.");
+    });
+    seen.failing.add(1);
+    await parents.send({});
+    await app.advance(600);
+    expect([await app.redrive(kids), await app.redrive(parents)]).toEqual([0, +(then === "dies")]);
+    await app.drain();
+    expect(seen.kidRuns).toEqual([1]);
+  });
+
+  it("leaves a grandchild whose grandparent has made up for it", async () => {
+    const { parents, kids, seen, app } = family((job, kids) =>
+      job.data.top
+        ? job.run("middle", "parents", {}).catch(() => job.step("refund", () => {}))
+        : job.run("label", kids, 1),
+    );
+    seen.failing.add(1);
+    await app.run(parents, { top: true });
+    expect(await app.redrive(kids)).toBe(0);
+  });
+
+  it("mends a parent that died of one child while another branch went on", async () => {
+    const { parents, seen, app } = family((job, kids) =>
+      Promise.all(
+        [1, 2].map(async (n) => {
+          const { twice } = await job.run(`run ${n}`, kids, n);
+          return job.step(`save ${n}`, () => twice);
+        }),
+      ),
+    );
+    seen.failing.add(1);
+    const { id } = await app.run(parents, {});
+    seen.failing.clear();
+    await app.redrive(parents);
+    expect((await app.wait(parents, id)).result).toEqual([2, 4]);
+  });
+});
+
+describe("a child", () => {
+  it("that fails early is caught where its parent awaits it", async () => {
+    const { parents, seen, app } = family(async (job, kids) => {
+      const early = job.run("early", kids, 1);
+      await job.sleep("one", 60);
+      await job.sleep("two", 60);
+      return early.catch(() => "caught");
+    });
+    seen.failing.add(1);
+    expect((await app.run(parents, {})).result).toBe("caught");
+  });
+
+  it("whose result was left out fails its parent only if that uses it", async () => {
+    const { parents, app } = family(
+      async (job, kids) => {
+        const result = await job.run("ping", kids, 1);
+        return job.data.uses && result.status;
+      },
+      { handler: () => new Response() },
+    );
+    expect((await app.run(parents, {})).state).toBe("done");
+    expect((await app.run(parents, { uses: true })).errors[0].message).toContain(
+      'The result of the child "ping" was not stored.',
+    );
+  });
+
+  it("is cancelled with its grandparent, though its parent is dead", async () => {
+    const { parents, seen, app } = family((job, kids) =>
+      job.data.top
+        ? job.runMany("middles", "parents", [{ data: {} }, { data: {}, delay: 9000 }])
+        : Promise.all([job.run("a", kids, 1), job.run("b", kids, 2, { delay: 600 })]),
+    );
+    seen.failing.add(1);
+    const { id } = await parents.send({ top: true });
+    await app.advance(10);
+    await parents.cancel(id);
+    await app.drain();
+    expect(seen.kidRuns).toEqual([1]);
+  });
+
+  it("of many that end one by one costs the same however many there are", async () => {
+    const readsEach = async (count) => {
+      const { parents, app } = family(
+        (job, kids) => Promise.all(range(count).map((n) => job.run(`${n}`, kids, n, { delay: n }))),
+        {},
+        withRoutes,
+      );
+      app.listen();
+      const get = vi.spyOn(app.store.table, "get");
+      const { id } = await parents.send({});
+      await app.clock.advance(1000 * count + 5000);
+      expect((await parents.get(id)).state).toBe("done");
+      return get.mock.calls.length / count;
+    };
+    expect(await readsEach(40)).toBeLessThan(1.2 * (await readsEach(10)));
   });
 });

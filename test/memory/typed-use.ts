@@ -92,3 +92,20 @@ const annotated = defineQueue({
 // @ts-expect-error The handler's annotation types the payload.
 await annotated.send({ to: 1 });
 defineQueue({ name: "dates", schema: z.coerce.date(), handler: (job) => job.data.getTime() });
+
+defineQueue({
+  name: "flows",
+  async handler(job) {
+    typeOf(await job.run("one", orders, { sku: "A-7" })).is<{ length: number }>(true);
+    // @ts-expect-error The payload does not fit the child's schema.
+    await job.run("two", orders, { sku: 7 });
+    const [outcome] = await job.runMany("many", orders, [{ data: { sku: "A-7" } }]);
+    typeOf(outcome.result).is<{ length: number } | undefined>(true);
+    const schema = z.object({ by: z.string() });
+    typeOf(await job.waitForEvent("a", { schema })).is<{ by: string }>(true);
+    typeOf(await job.waitForEvent("b", { schema, timeoutSeconds: 1 })).is<
+      { by: string } | undefined
+    >(true);
+    typeOf(job.now()).is<Date>(true);
+  },
+});

@@ -130,10 +130,14 @@ export async function removeSchedule(
   name: string,
   queue?: Queue,
 ): Promise<boolean> {
-  checkName(engine, name);
-  let wasThere = false;
-  await edit(engine, name, queue, (before) => void (wasThere ||= before !== undefined));
-  return wasThere;
+  checked(z.object({ name: Label }), { name });
+  // A later deployment may have given a schedule in code the name of one that was stored.
+  if (!(await readSchedule(engine, name))) {
+    checkName(engine, name);
+    return false;
+  }
+  await edit(engine, name, queue, () => undefined);
+  return true;
 }
 
 async function statusOf(

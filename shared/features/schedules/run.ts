@@ -15,7 +15,7 @@ import {
   type ScheduleChange,
   type StoredSchedule,
 } from "../../records/schedules.js";
-import { skipConflict } from "../../storage/store.js";
+import { ConflictError, skipConflict } from "../../storage/store.js";
 import { runSchedulesInCode } from "./in-code.js";
 import { sendTick, wakeAtTick } from "./ticks.js";
 
@@ -25,7 +25,7 @@ const ARM_WITHIN_MS = 65_000;
 /** A wake-up comes early when its sender's clock is ahead, and no second one is sent. */
 const EARLY_MS = 500;
 
-/** Moving these on takes 96 of a transaction's operations. */
+/** Each takes three of a transaction's 100 operations to get its next tick. */
 const PAGE_SCHEDULES = 32;
 
 /** The longest that one call works through due schedules. A wake-up goes on from there. */
@@ -58,12 +58,12 @@ async function runStored(engine: Engine): Promise<number> {
     const changes = (
       await all(due.map((schedule) => tick(engine, schedule, now).catch(skipNewer)))
     ).flatMap((change) => change ?? []);
-    const writeEach = (error: unknown): Promise<unknown> =>
-      all(
-        skipConflict(error) ??
-          changes.map((change) => writeSchedules(engine, [change]).catch(skipConflict)),
-      );
-    await writeSchedules(engine, changes).catch(writeEach);
+    try {
+      await writeSchedules(engine, changes);
+    } catch (error) {
+      if (!(error instanceof ConflictError)) throw error;
+      await all(changes.map((change) => writeSchedules(engine, [change]).catch(skipConflict)));
+    }
     const later = [page[due.length], ...changes.map((change) => change.after)];
     nextAt = Math.min(nextAt, ...later.map((schedule) => schedule?.nextAt ?? Infinity));
     if (due.length < limit) return nextAt;
