@@ -313,7 +313,7 @@ class Attempt implements RunningAttempt {
     const failures = errors.filter((error) => !(error instanceof RetryAfter));
     if (errors.length > 0) throw failures.length > 0 ? failures[0] : errors[0];
     // A handler may catch a step's own failure, but not an abort that kept the step from its work.
-    if (cutShort) signal.throwIfAborted();
+    if (cutShort || cutOff?.type === "stopped") signal.throwIfAborted();
     // Children that their queue had no capacity for are sent while the job waits.
     if (waits.unsent.length > 0) cutOff ??= { type: "waiting", names: waits.unsent };
     if (cutOff?.type === "waiting") {

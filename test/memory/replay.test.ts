@@ -157,26 +157,25 @@ describe("a wait", () => {
   });
 
   it("is not caught when the worker stops before storage has taken it", async () => {
-    let isDown = false;
-    const handler = (job) => job.waitForEvent("ok").catch(() => "caught");
+    let [runs, isDown] = [0, false];
     const work = defineQueue({
       name: "work",
-      handler: (job) => ((isDown = job.attempt === 1 && runs++ === 0), handler(job)),
+      handler(job) {
+        isDown = ++runs === 1;
+        return job.waitForEvent("ok").catch(() => "caught");
+      },
     });
-    let runs = 0;
     const app = memoryApp({ queues: [work] });
     app.listen();
     const { table } = app.store;
     const commit = table.commit.bind(table);
-    let refused = 0;
-    table.commit = (...values) => {
-      if (!isDown) return commit(...values);
-      // The write that is under way at the shutdown is the last to fail.
-      if (++refused === 2) for (const attempt of app.engine.attempts) void attempt.shutDown();
-      isDown = refused < 2;
-      return Promise.reject(new StorageError("Down."));
-    };
+    table.commit = (...values) =>
+      isDown ? Promise.reject(new StorageError("Down.")) : commit(...values);
     const { id } = await work.send({});
+    await app.clock.advance(1000);
+    for (const attempt of app.engine.attempts) void attempt.shutDown();
+    await app.clock.advance(10_000);
+    isDown = false;
     await app.clock.advance(30_000);
     expect([runs, (await work.get(id)).waitingFor]).toEqual([2, { type: "event", name: "ok" }]);
   });
