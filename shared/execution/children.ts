@@ -10,7 +10,7 @@ import type { JobRequest } from "../enqueue/new-job.js";
 import { outcomesOf, submitBatch } from "../enqueue/submit.js";
 import { newTally, type Report, type Tally } from "../model/family.js";
 import { orderIn } from "../model/ids.js";
-import type { Job, ParentLink, Wait } from "../model/job.js";
+import type { Job, Wait } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { redrive } from "../model/transitions.js";
 import { addReports, editTally, readReports, type Family } from "../records/family.js";
@@ -29,6 +29,9 @@ type Unsent = NonNullable<Wait["unsent"]>;
 
 /** A queue with `maxLength` is offered this many at first, since each offer costs a read. */
 const FIRST_SLICE = 16;
+
+/** Fewer than a batch sends at once, since the parent's list is in memory too. */
+const SLICE = 500;
 
 /** Children that find their queue full are tried again after a quarter of the time that it has been, within these bounds. */
 const FULL_RETRY_MS = { least: 5000, most: 300_000 };
@@ -71,50 +74,41 @@ export async function sendChildren(
   named?: string,
 ): Promise<Pick<Wait, "unsent" | "until">> {
   const family = familyOf(job, name);
-  const { isOnly, items } = JSON.parse((await loadText(engine, unsent.list)) as string) as List;
+  const { isOnly, items } = await loadList(engine, unsent);
   const idsIn = (queue: string): string[] =>
     items.map((item, i) => (typeof item === "string" ? "" : idIn(queue, item, job, name, i)));
   const { destination: target, sent } = await destinationOf(engine, unsent.queue, named, idsIn);
-  const about = (position: number): Omit<Report, "state"> => ({
-    position,
-    round: 0,
-    queue: target.name,
-  });
-  if (named !== undefined) {
-    const ids = idsIn(target.name).flatMap((id, i): Report[] =>
-      id && !sent.has(i) ? [{ ...about(i), state: "unfinished", id }] : [],
-    );
-    await addReports(engine, family, ids);
-  }
-  const orders = [job.parent?.orders ?? [], orderIn(queue, job) ?? []].flat();
-  const link: Omit<ParentLink, "position"> = {
-    ...{ queue: queue.name, id: job.id, ...family, isOnly },
-    orders: orders.length > 0 ? orders : undefined,
-  };
+  const rest = [...items.keys()].filter((i) => i >= unsent.from && !sent.has(i));
+  if (named !== undefined) await noteIds(engine, family, target, rest, idsIn);
+
+  const waiting = [job.parent?.orders ?? [], orderIn(queue, job) ?? []].flat();
+  const orders = waiting.length > 0 ? waiting : undefined;
+  const { id, incarnation } = job;
   const requestAt = (position: number): JobRequest | Refusal => {
     const item = items[position] as StoredItem | string;
+    // Each item is asked for once, so its memory can go.
+    items[position] = "";
     if (typeof item === "string") return new Refusal("invalid_request", item);
-    return { ...requestFrom(item, job, name, position), parent: { ...link, position } };
+    const { payload, options, ownKey } = requestFrom(item, job, name, position);
+    const parent = { queue: queue.name, id, incarnation, wait: name, position, isOnly, orders };
+    return { payload, options, ownKey, parent };
   };
 
-  const rest = [...items.keys()].filter((i) => i >= unsent.from && !sent.has(i));
-  for (let size = target.maxLength ? FIRST_SLICE : Infinity; rest.length > 0; size *= 4) {
-    const positions = rest.splice(0, size);
-    const slice = (start: number, end: number): (JobRequest | Refusal)[] =>
-      positions.slice(start, end).map(requestAt);
-    const outcomes = outcomesOf(
-      await submitBatch(engine, target, { length: positions.length, slice }),
-    );
+  for (let size = target.maxLength ? FIRST_SLICE : SLICE; rest.length > 0; size *= 4) {
+    const positions = rest.splice(0, Math.min(size, SLICE));
+    const outcomes = outcomesOf(await submitBatch(engine, target, positions.map(requestAt)));
     const full = outcomes.findIndex(
       (outcome) => outcome instanceof Refusal && outcome.code === "queue_full",
     );
-    const refused = outcomes
+    const refused = positions
       .slice(0, full < 0 ? undefined : full)
-      .flatMap((outcome, i): Report[] =>
-        outcome instanceof Refusal
-          ? [{ ...about(positions[i] as number), state: "refused", error: outcome.message }]
-          : [],
-      );
+      .flatMap((position, i): Report[] => {
+        const outcome = outcomes[i];
+        if (!(outcome instanceof Refusal)) return [];
+        return [
+          { position, round: 0, queue: target.name, state: "refused", error: outcome.message },
+        ];
+      });
     if (refused.length > 0) await report(engine, family, refused, changeJob);
     if (full >= 0)
       return tryLater(
@@ -124,6 +118,24 @@ export async function sendChildren(
       );
   }
   return { unsent: undefined, until: undefined };
+}
+
+async function loadList(engine: Engine, { list }: Unsent): Promise<List> {
+  return JSON.parse((await loadText(engine, list)) as string) as List;
+}
+
+async function noteIds(
+  engine: Engine,
+  family: Family,
+  { name: queue }: Queue,
+  positions: number[],
+  idsIn: (queue: string) => string[],
+): Promise<void> {
+  const ids = idsIn(queue);
+  const reports = positions.flatMap((position): Report[] =>
+    ids[position] ? [{ position, round: 0, queue, state: "unfinished", id: ids[position] }] : [],
+  );
+  await addReports(engine, family, reports);
 }
 
 function tryLater(unsent: Unsent, from: number, now: number): Pick<Wait, "unsent" | "until"> {
