@@ -26,7 +26,7 @@ export class WatchedPromise<T> extends Promise<T> {
   readonly #uses: Use[] = [];
 
   static {
-    Object.defineProperty(this.prototype, "constructor", {
+    void Object.defineProperty(this.prototype, "constructor", {
       get(this: WatchedPromise<unknown>) {
         if (#awaits in this && !this.#isInternal) {
           this.#awaits++;
