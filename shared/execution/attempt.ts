@@ -1,13 +1,12 @@
 /** One run of a claimed job: handler, then outcome. */
 import { orRefusal, Refusal, RetryAfter } from "../base/errors.js";
-import { dataOf, type Payload } from "../base/payload.js";
+import { dataOf } from "../base/payload.js";
 import { createScope, type Scope } from "../base/scope.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
 import { changeJob, followUp } from "../enqueue/follow-up.js";
-import { ChildFailed } from "../model/child-failed.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
@@ -18,13 +17,11 @@ import { loadPayload, storeResult } from "../records/values.js";
 import { isOnTime, waitForStart } from "../scheduler/limiter.js";
 import type { Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
-import { createContext, type AttemptAccess } from "./context.js";
+import { HandlerCall } from "./handler-call.js";
 import { Lease } from "./lease.js";
 import { reportOutcome } from "./report.js";
 import { StartedWork } from "./started-work.js";
-import { Steps } from "./steps.js";
 import { resultOfThrow } from "./thrown.js";
-import { Waits } from "./waits.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
 const GRACE_MS = 1000;
@@ -110,9 +107,7 @@ class Attempt implements RunningAttempt {
   readonly #work: StartedWork;
   #scope: Scope = (work) => work();
   #ended = false;
-  #waits: Waits | undefined;
-  /** Whether the run was ended at a wait, with its handler still pending. */
-  #isCutOff = false;
+  #call: HandlerCall | undefined;
   #shuttingDown = false;
 
   constructor(
@@ -144,7 +139,7 @@ class Attempt implements RunningAttempt {
     } finally {
       engine.attempts.delete(this);
       this.#ended = true;
-      this.#waits?.close();
+      this.#call?.waits.close();
       lease.close();
     }
   }
@@ -230,7 +225,8 @@ class Attempt implements RunningAttempt {
       if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
       onStart();
-      const ended = await this.#callHandler(payload, data);
+      this.#call = this.#newCall();
+      const ended = await this.#call.run(payload, data);
       if ("type" in ended) return ended;
       const { value } = ended;
       const storing = patiently(() => storeResult(engine, queue, lease.job.id, value));
@@ -238,96 +234,24 @@ class Attempt implements RunningAttempt {
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
       if (lease.lost || this.#shuttingDown) return lease.lost ? LOST : STOPPED;
-      return resultOfThrow(error, this.#waits?.unhandledFailures);
+      return resultOfThrow(error, this.#call?.waits.unhandledFailures);
     }
   }
 
-  /** Ends once the handler has returned or must wait, and every step and send that it started has settled. */
-  async #callHandler(payload: Payload, data: unknown): Promise<{ value: unknown } | AttemptResult> {
-    const { invocation, queue, lease } = this;
+  #newCall(): HandlerCall {
     const { signal } = this.#abort;
-    if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
-    const { engine } = invocation;
-    const steps = new Steps(engine, queue, lease, signal, this.#work.turns);
-    const waits = (this.#waits = new Waits(engine, queue, lease, steps, this.#work, signal));
-    const noteProgress = (): void => (this.#isCutOff ? this.#wentOn(steps.begun) : undefined);
-    waits.onCall = noteProgress;
-    let succeeded = false;
-    let cutShort = false;
-    const start: AttemptAccess["start"] = (name, work) => {
-      noteProgress();
-      // The next run will get this far again.
-      if (this.#isCutOff) return new Promise(() => {});
-      if (!this.#ended || signal.aborted) {
-        const running = work(steps);
-        running.catch(() => (cutShort ||= signal.aborted));
-        const promise = this.#work.add(name, running);
-        waits.suspendIfBlocked();
-        return promise;
-      }
-      const late = `${queue.name} ${lease.job.id}: the step ${quote(String(name))} began after its attempt had ended`;
-      // After a failure the next attempt has the step. After a success nothing else would run it.
-      const running = succeeded ? work(steps.unstored()) : Promise.reject(new Error(late));
-      running.catch(() =>
-        invocation.log.warn(`${late}, and ${succeeded ? "failed" : "was not run"}`),
-      );
-      return this.#work.add(name, running);
-    };
-    let heedsSignal = false;
-    const readSignal = (): AbortSignal => ((heedsSignal = true), signal);
-    const errors: unknown[] = [];
-    let value: unknown;
-    let cutOff: AttemptResult | undefined;
-    try {
-      const context = createContext(
-        invocation,
-        queue,
-        { lease, readSignal, start, waits },
-        payload,
-        data,
-      );
-      const handling = Promise.resolve(queue.handler(context));
-      handling.then(noteProgress, noteProgress);
-      cutOff = await Promise.race([
-        handling.then((returned) => void (value = returned)),
-        waits.cutOff,
-      ]);
-      this.#isCutOff = cutOff !== undefined;
-      // A handler that watches its signal may have returned early, with its work half done.
-      if (!cutOff && heedsSignal && this.#shuttingDown) signal.throwIfAborted();
-    } catch (error) {
-      errors.push(error);
-      waits.close();
-      // If a step now hangs until the timeout, this error is still the cause to report.
-      if (!(error instanceof RetryAfter || signal.aborted)) this.#onTimeout = resultOfThrow(error);
-    }
-    await this.#work.settle();
-    waits.close();
-    // A handler that is suspended may yet ask for its child's result.
-    errors.push(
-      ...this.#work.unawaitedErrors().filter((error) => !(cutOff && error instanceof ChildFailed)),
-    );
-    // `Promise.all` reports only the first failure. Another behind it must not be retried for ever.
-    if (errors[0] instanceof RetryAfter) errors.push(...this.#work.errorsAfter(errors[0]));
-    // A failure outranks a wish to run later.
-    const failures = errors.filter((error) => !(error instanceof RetryAfter));
-    if (errors.length > 0) throw failures.length > 0 ? failures[0] : errors[0];
-    // A handler may catch a step's own failure, but not an abort that kept the step from its work.
-    if (cutShort || cutOff?.type === "stopped") signal.throwIfAborted();
-    // Children that their queue had no capacity for are sent while the job waits.
-    if (waits.unsent.length > 0) cutOff ??= { type: "waiting", names: waits.unsent };
-    if (cutOff?.type === "waiting") {
-      await steps.keepFailures();
-      await waits.noteAbandoned();
-    }
-    if (cutOff) return cutOff;
-    for (const name of waits.blocking) {
-      invocation.log.warn(
-        `${queue.name} ${lease.job.id}: it ended before its wait ${quote(name)}, so no code after that wait will run`,
-      );
-    }
-    await steps.finishSends();
-    succeeded = true;
-    return { value };
+    return new HandlerCall(this.invocation, this.queue, {
+      lease: this.lease,
+      work: this.#work,
+      signal,
+      hasEnded: () => this.#ended,
+      isShuttingDown: () => this.#shuttingDown,
+      onWentOn: this.#wentOn,
+      onThrow: (error) => {
+        // If a step now hangs until the timeout, this error is still the cause to report.
+        if (!(error instanceof RetryAfter || signal.aborted))
+          this.#onTimeout = resultOfThrow(error);
+      },
+    });
   }
 }

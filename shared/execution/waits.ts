@@ -11,34 +11,20 @@ import { MAX } from "../base/limits.js";
 import { dataOf, jsonPayload } from "../base/payload.js";
 import { isInStep } from "../base/scope.js";
 import { inSlices } from "../base/slices.js";
-import { all } from "../base/tasks.js";
 import { quote } from "../base/text.js";
-import type { Engine } from "../engine/engine.js";
 import type { ChildOutcome, WaitType } from "../model/api.js";
 import { ChildFailed } from "../model/child-failed.js";
 import type { QueueTarget, SendItem, WaitOptions } from "../model/definition.js";
-import { isComplete, type Tally } from "../model/family.js";
-import type { Job, Step, StoredJson, Wait } from "../model/job.js";
-import type { Queue } from "../model/queue.js";
+import type { Job, Step } from "../model/job.js";
 import { EventName } from "../model/settings.js";
 import { untouchable } from "../model/step-values.js";
 import type { AttemptResult } from "../model/transitions.js";
-import { beginWaits, changeWait, endWaits, eventOf, waitOf } from "../model/waits.js";
-import { requireQueue } from "../records/queues.js";
+import { changeWait, eventOf, waitOf } from "../model/waits.js";
 import { loadText } from "../records/values.js";
-import {
-  cancelIfUnwanted,
-  childList,
-  collectOutcomes,
-  familyOf,
-  openTally,
-  redriveChild,
-  sendChildren,
-} from "./children.js";
-import type { Lease } from "./lease.js";
+import { childList } from "./children.js";
 import { nameOf, parseList } from "./send-list.js";
 import type { StartedWork } from "./started-work.js";
-import type { Steps } from "./steps.js";
+import { storeWaits, type Run, type WaitRequest } from "./store-waits.js";
 import type { WatchedPromise } from "./watched-promise.js";
 
 /** Seconds that are counted to a deadline are negative once it has passed. */
@@ -53,15 +39,12 @@ const EventWait = z.object({
 });
 
 /** What one call of a wait asks for. */
-interface Request extends Pick<Wait, "until"> {
-  children?: { queue: string; count: number; list?: string };
+interface Request extends Omit<WaitRequest, "name" | "type"> {
   /** Gives the handler's value, once the wait has become this step. */
   value: (step: Step, promise: WatchedPromise<unknown>) => Promise<unknown>;
 }
 
-interface Call extends Request {
-  name: string;
-  type: WaitType;
+interface Call extends Request, WaitRequest {
   promise: WatchedPromise<unknown>;
   resolve: (value: unknown) => void;
   reject: (error: unknown) => void;
@@ -89,7 +72,6 @@ function resultOf(name: string, { result, resultOmitted }: ChildOutcome): unknow
 export class Waits {
   /** Resolves if the run must end before its handler has. */
   readonly cutOff: Promise<AttemptResult>;
-  onCall: () => void = () => {};
   #cutOff!: (result: AttemptResult) => void;
   #isClosed = false;
   /** The calls that have not given their values. */
@@ -102,15 +84,13 @@ export class Waits {
   #begunAtClose: number | undefined;
 
   constructor(
-    private readonly engine: Engine,
-    private readonly queue: Queue,
-    private readonly lease: Lease,
-    private readonly steps: Steps,
+    private readonly run: Run,
     private readonly work: StartedWork,
     private readonly signal: AbortSignal,
+    private readonly onCall: () => void,
   ) {
     this.cutOff = new Promise((resolve) => (this.#cutOff = resolve));
-    steps.beforeWork = () => this.noteAbandoned();
+    run.steps.beforeWork = () => this.noteAbandoned();
   }
 
   /** The waits whose children's failures the handler has done nothing about. */
@@ -127,20 +107,20 @@ export class Waits {
   /** The waits whose children have not all been sent. */
   get unsent(): string[] {
     return [...this.#open].flatMap(({ name }) =>
-      waitOf(this.lease.job, name)?.unsent ? name : [],
+      waitOf(this.run.lease.job, name)?.unsent ? name : [],
     );
   }
 
   /** No wait settles after this. */
   close(): void {
     this.#isClosed = true;
-    this.#begunAtClose ??= this.steps.begun;
+    this.#begunAtClose ??= this.run.steps.begun;
   }
 
   /** Stores which children the handler has gone on without, if that has changed. */
   noteAbandoned(): Promise<void> | undefined {
     const changes = [...this.#open].flatMap(({ name, promise }) => {
-      const wait = waitOf(this.lease.job, name);
+      const wait = waitOf(this.run.lease.job, name);
       const isAbandoned = (promise.awaited && !promise.isBlocking) || undefined;
       return wait?.type === "jobs" && wait.isAbandoned !== isAbandoned ? { name, isAbandoned } : [];
     });
@@ -149,11 +129,11 @@ export class Waits {
         (changed, { name, isAbandoned }) => changeWait(changed, name, { isAbandoned }),
         job,
       );
-    return changes[0] && this.steps.note(changes[0].name, { edit });
+    return changes[0] && this.run.steps.note(changes[0].name, { edit });
   }
 
   #timeAfter(seconds: number): number {
-    return this.engine.clock.now() + Math.max(0, Math.ceil(seconds * 1000));
+    return this.run.engine.clock.now() + Math.max(0, Math.ceil(seconds * 1000));
   }
 
   sleep(name: string, time: number | Date): Promise<unknown> {
@@ -192,11 +172,11 @@ export class Waits {
         if (only.state === "done") return resultOf(name, only);
         // The loser of a race fails nobody.
         if (!promise.awaited) this.#failures.set(name, undefined);
-        else if (promise.isBlocking) this.#failures.set(name, this.steps.begun);
+        else if (promise.isBlocking) this.#failures.set(name, this.run.steps.begun);
         throw new ChildFailed(name, only);
       };
       // The first list that was stored is the one that counts.
-      if (this.#stepOf(name) ?? waitOf(this.lease.job, name))
+      if (this.#stepOf(name) ?? waitOf(this.run.lease.job, name))
         return { children: { queue: nameOf(target) ?? "", count: 0 }, value };
       const { queue, requests } = parseList(name, target, items);
       return {
@@ -207,11 +187,11 @@ export class Waits {
   }
 
   #stepOf(name: string): Step | undefined {
-    return this.lease.job.steps.find((step) => step.name === name);
+    return this.run.lease.job.steps.find((step) => step.name === name);
   }
 
   async #text(stored: Step["value"]): Promise<string> {
-    return (await this.steps.persist(() => loadText(this.engine, stored))) ?? "null";
+    return (await this.run.steps.persist(() => loadText(this.run.engine, stored))) ?? "null";
   }
 
   async #eventData(
@@ -219,7 +199,7 @@ export class Waits {
     schema: StandardSchemaV1 | undefined,
   ): Promise<unknown> {
     if (timedOut) return undefined;
-    const payload = jsonPayload(await this.#text(eventOf(this.lease.job, name)?.data));
+    const payload = jsonPayload(await this.#text(eventOf(this.run.lease.job, name)?.data));
     const data = await orRefusal(() => dataOf(payload, schema));
     if (!(data instanceof Refusal)) return data;
     const message = `The event "${name}" does not fit its schema. ${data.message}`;
@@ -233,7 +213,8 @@ export class Waits {
   }
 
   #call(name: string, type: WaitType, request: () => Request): Promise<unknown> {
-    const { steps, work } = this;
+    const { work } = this;
+    const { steps } = this.run;
     let settlers!: Pick<Call, "resolve" | "reject">;
     const promise = work.watch(new Promise((resolve, reject) => (settlers = { resolve, reject })));
     this.onCall();
@@ -258,8 +239,8 @@ export class Waits {
   #onUse(call: Call): void {
     const { name } = call;
     if (this.#failures.has(name))
-      this.#failures.set(name, this.#failures.get(name) ?? this.steps.begun);
-    if (isInStep(this.steps)) this.#fail(call, insideStep(name));
+      this.#failures.set(name, this.#failures.get(name) ?? this.run.steps.begun);
+    if (isInStep(this.run.steps)) this.#fail(call, insideStep(name));
     this.suspendIfBlocked();
   }
 
@@ -270,7 +251,7 @@ export class Waits {
     void this.work.settle().then(() => {
       this.#isChecking = false;
       const { blocking } = this;
-      if (blocking.length > 0 && this.steps.begun >= (this.lease.job.leastCalls ?? 0))
+      if (blocking.length > 0 && this.run.steps.begun >= (this.run.lease.job.leastCalls ?? 0))
         this.#end({ type: "waiting", names: [...new Set([...this.unsent, ...blocking])] });
     });
   }
@@ -285,9 +266,9 @@ export class Waits {
 
   #give(call: Call): void {
     const step = this.#stepOf(call.name) as Step;
-    this.#inTurn(call.name, this.lease.job.steps.indexOf(step), () =>
+    this.#inTurn(call.name, this.run.lease.job.steps.indexOf(step), () =>
       // Earlier code may have stored a plain step under this name.
-      (step.wait ? call.value(step, call.promise) : this.steps.valueOf(step)).then(
+      (step.wait ? call.value(step, call.promise) : this.run.steps.valueOf(step)).then(
         (value) => {
           if (this.#open.delete(call) && !this.#isClosed) call.resolve(value);
         },
@@ -304,82 +285,11 @@ export class Waits {
 
   async #askAll(): Promise<void> {
     const calls = this.#toAsk.splice(0).filter((call) => this.#open.has(call));
-    await this.#ask(calls).catch((error: unknown) =>
-      calls.forEach((call) => this.#fail(call, error)),
+    const fail = (call: Call, error: unknown): void => this.#fail(call, error);
+    await storeWaits(this.run, calls, fail).catch((error: unknown) =>
+      calls.forEach((call) => fail(call, error)),
     );
     for (const call of calls) if (this.#open.has(call) && this.#stepOf(call.name)) this.#give(call);
-  }
-
-  /** Stores the waits that are new, and turns those that have ended into steps. */
-  async #ask(calls: Call[]): Promise<void> {
-    const { engine, lease, steps } = this;
-    const { name } = calls[0] ?? { name: "" };
-    const each = async <T>(work: (call: Call) => Promise<T | undefined>): Promise<T[]> => {
-      const open = calls.filter((call) => this.#open.has(call));
-      const results = open.map((call) =>
-        work(call).catch((error: unknown) => void this.#fail(call, error)),
-      );
-      return (await all(results)).flatMap((result) => result ?? []);
-    };
-    const added = await each((call) => this.#newWait(call));
-    // Children are sent only once their list is stored.
-    if (added.some(({ unsent }) => unsent))
-      await steps.note(name, { edit: (job) => beginWaits(job, added) });
-    const collected = await each((call) => this.#followChildren(call));
-
-    const names = calls.map((call) => call.name);
-    const edit = (job: Job, now: number): Job =>
-      endWaits(beginWaits(job, added), names, collected, now);
-    if (edit(lease.job, engine.clock.now()) !== lease.job) await steps.note(name, { edit });
-  }
-
-  async #newWait({ name, type, until, children }: Call): Promise<Wait | undefined> {
-    const { engine, lease, steps } = this;
-    if (waitOf(lease.job, name)) return undefined;
-    if (!children) return { name, type, until };
-    await steps.persist(() => requireQueue(engine, children.queue));
-    const list = (await steps.store(children.list)) as StoredJson;
-    // The handler's promise keeps this call, so it must not keep the list.
-    children.list = undefined;
-    return { name, type, unsent: { ...children, list, from: 0 } };
-  }
-
-  /** Sends what is yet to be sent. Returns the wait's step if all the children have ended. */
-  async #followChildren({ name, children }: Call): Promise<Step | undefined> {
-    const { engine, queue, lease, steps } = this;
-    const wait = waitOf(lease.job, name);
-    if (!children || !wait) return undefined;
-    const { unsent, redrives, endedAt } = wait;
-    if (!unsent && !redrives && endedAt === undefined) return undefined;
-    const family = familyOf(lease.job, name);
-    const readTally = (): Promise<Tally> =>
-      steps.persist(() => openTally(engine, queue, lease.job, wait));
-    try {
-      if (unsent) await readTally();
-      const send =
-        unsent && (() => sendChildren(engine, queue, lease.job, name, unsent, children.queue));
-      const rest = send && (await steps.persist(send));
-      if (redrives) await steps.persist(() => redriveChild(engine, family));
-      const tally = await readTally();
-      const outcomes = isComplete(tally)
-        ? await steps.persist(() => collectOutcomes(engine, family))
-        : undefined;
-      if (outcomes) return { name, at: tally.at, wait: "jobs", value: await steps.store(outcomes) };
-      const edit = (job: Job): Job => {
-        // The last child may have ended since the tally was read.
-        const latest = waitOf(job, name)?.endedAt;
-        return changeWait(job, name, {
-          ...rest,
-          redrives: undefined,
-          endedAt: latest === endedAt ? undefined : latest,
-        });
-      };
-      await steps.note(name, { edit });
-      return undefined;
-    } catch (error) {
-      if (unsent) await cancelIfUnwanted(engine, queue, lease.job.id).catch(() => {});
-      throw error;
-    }
   }
 }
 
