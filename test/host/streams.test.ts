@@ -109,9 +109,10 @@ async function useEveryRoute(call, routes: string[]) {
   await call(202, "POST /queues/work/jobs?key=moved", {});
   await call(200, "PATCH /manage/queues/work", { paused: true });
   await call(200, "POST /manage/queues/work/move", { to: "spare" });
-  for (const path of ["queues", "queues/inbox", "topics", "schedules", "metrics"]) {
+  for (const path of ["queues", "queues/inbox", "topics", "metrics"]) {
     await call(200, `GET /manage/${path}?${QUERY}`);
   }
+  await call(200, "GET /manage/schedules");
   await call(200, "GET /manage/queues/spare/activity");
   await call(200, "GET /manage/queues/inbox/tenants");
   for (const path of ["schedules/daily", "schedules?name=daily"]) {

@@ -181,6 +181,8 @@ const SCENARIOS = {
     isShared: fc.boolean(),
   },
   restarts: { how: fc.constantFrom("shutdown", "shutdown", "drain"), calm: fc.boolean() },
+  family: { gapMs: fc.constantFrom(500, 3000, 7000) },
+  moves: { gapMs: fc.constantFrom(0, 2000) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
   killer: {
     interruptions: fc.constantFrom(2, 3),
@@ -190,7 +192,7 @@ const SCENARIOS = {
 };
 
 const scenario = weighted(
-  { none: 17, turns: 1, backlog: 2, restarts: 2, maxLength: 1, killer: 1 },
+  { none: 17, family: 1, moves: 1, turns: 1, backlog: 2, restarts: 2, maxLength: 1, killer: 1 },
   (type) =>
     type in SCENARIOS
       ? fc.record({ type: fc.constant(type), ...SCENARIOS[type] })

@@ -114,6 +114,46 @@ const SCENARIOS = {
     };
   },
 
+  /** Parents that may die of their children are redriven again and again, under the plan's own faults. */
+  family(plan: Plan, { gapMs }) {
+    const redrive = { type: "redrive", queue: "work", by: "all", afterMs: gapMs };
+    const items = ["child", "child", "child", "children"].map((extra) => itemOf([], extra));
+    return {
+      ...plan,
+      deployment: undefined,
+      work: { ...plan.work, retentionSeconds: 3600 },
+      actions: [
+        { type: "submit", afterMs: 0, items },
+        ...Array(4).fill(redrive),
+        ...plan.actions.slice(0, 3),
+      ],
+    };
+  },
+
+  /** Jobs are moved, and a queue is deleted during submits, while instances often crash. */
+  moves(plan: Plan, { gapMs }) {
+    const ordered = (script) => ({ ...itemOf(script), orderKey: "a" });
+    const items = [
+      ordered(["permanent"]),
+      ordered([]),
+      itemOf(["permanent"]),
+      { ...itemOf([]), delay: 7 },
+    ];
+    const toPull = { type: "submit", queue: "pull", afterMs: 30, items };
+    return {
+      ...quiet(plan),
+      pull: plan.work,
+      trouble: { faults: ["crash before", "crash after"], chance: 0.04, skewMs: 0 },
+      actions: [
+        { type: "submit", afterMs: 0, items },
+        { type: "submit", queue: "next", afterMs: 0, items: [{ ...ordered([]), delay: 7 }] },
+        { type: "move", afterMs: gapMs },
+        { type: "delete", afterMs: 0, force: true },
+        ...Array(4).fill(toPull),
+      ],
+    };
+  },
+
   /** One job kills every worker that runs it, and nothing else goes wrong. */
   killer(plan: Plan, { interruptions, neighbours, concurrency }) {
     const items = [itemOf(["killer"]), ...Array(neighbours).fill(itemOf(Array(3).fill("slow")))];

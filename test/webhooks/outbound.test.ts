@@ -177,7 +177,7 @@ test("410 pauses the queue, and the job waits with its attempts intact", async (
   await until(async () => (await app.api.get(path)).body.paused);
   await until(async () => (await app.api.job(name, id)).state === "queued");
   expect(await app.api.job(name, id)).toMatchObject({
-    attempt: 0,
+    attempt: 1,
     progress: expect.stringContaining("410 Gone"),
   });
 

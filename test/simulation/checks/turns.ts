@@ -62,6 +62,9 @@ export function checkTurn(ledger: Ledger, run: Run) {
     claims.slice(claims.indexOf(first)).map((other) => other.entry.job.tenant),
   );
   if (served.size > 1) return world.count("tenants took turns");
+  // A tenant whose job is being claimed beside this one has had its turn.
+  for (const other of ledger.stored())
+    if (other.storageName === entry.storageName && isChosen(other)) served.add(other.job.tenant);
   const passed = others.find(
     (other) =>
       rankOf(other.job) === rank &&
