@@ -16,7 +16,14 @@ import type { Queue } from "../model/queue.js";
 import { waitOf } from "../model/waits.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { skipConflict } from "../storage/store.js";
-import { editDocument, putDocument, readDocument, type Address } from "./documents.js";
+import {
+  APP_PARTITION,
+  editDocument,
+  listDocuments,
+  putDocument,
+  readDocument,
+  type Address,
+} from "./documents.js";
 import { findAnyQueue } from "./queue-records.js";
 import { readJob } from "./rows.js";
 
@@ -41,7 +48,10 @@ export function readTally(engine: Engine, family: Family): Promise<Tally | undef
   return readDocument(engine, tallyAddress(family));
 }
 
-export async function readTallies(engine: Engine, { incarnation }: Job): Promise<Tally[]> {
+export async function readTallies(
+  engine: Engine,
+  { incarnation }: Pick<Job, "incarnation">,
+): Promise<Tally[]> {
   const rows = await scan(
     engine.store.table,
     partitionOf(incarnation),
@@ -136,7 +146,7 @@ export async function readReports(
 /** The job that a tally belongs to, where it is now. */
 export async function readParent(
   engine: Engine,
-  { incarnation }: Family,
+  { incarnation }: Pick<Job, "incarnation">,
   tally: Tally | undefined,
 ): Promise<{ queue: Queue; known: Snapshot } | undefined> {
   const queue = tally && (await findAnyQueue(engine, tally.parent.queue));
@@ -198,5 +208,33 @@ export async function removeFamily(
         rows.map(({ key }) => ({ type: "delete", key })),
       )
       .catch(skipConflict);
+  }
+}
+
+const DISCARDED_PREFIX = "discarded|";
+
+/**
+ * Runs the discard of a parent. A redrive may win instead, so the family's rows can only go after
+ * the job has. A mark lets `collectFamilies` find them if a crash comes in between.
+ */
+export async function whileDiscarding<T>(
+  engine: Engine,
+  { incarnation }: Job,
+  discard: () => Promise<T>,
+): Promise<T> {
+  const key = DISCARDED_PREFIX + incarnation;
+  await putDocument(engine, { partition: APP_PARTITION, key }, {});
+  const outcome = await discard();
+  await editDocument(engine, { partition: APP_PARTITION, key }, () => ({ result: undefined }));
+  return outcome;
+}
+
+/** Finishes the discards that were cut short. */
+export async function collectFamilies(engine: Engine): Promise<void> {
+  for (const { name: incarnation, etag } of await listDocuments(engine, DISCARDED_PREFIX)) {
+    const [tally] = await readTallies(engine, { incarnation });
+    if (!(await readParent(engine, { incarnation }, tally)))
+      await removeFamily(engine, { incarnation });
+    await engine.store.table.delete(APP_PARTITION, DISCARDED_PREFIX + incarnation, etag);
   }
 }

@@ -182,7 +182,7 @@ const SCENARIOS = {
   },
   restarts: { how: fc.constantFrom("shutdown", "shutdown", "drain"), calm: fc.boolean() },
   family: { gapMs: fc.constantFrom(500, 3000, 7000) },
-  moves: { gapMs: fc.constantFrom(0, 2000) },
+  moves: { gapMs: fc.constantFrom(1000, 2500) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
   killer: {
     interruptions: fc.constantFrom(2, 3),

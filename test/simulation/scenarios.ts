@@ -146,7 +146,7 @@ const SCENARIOS = {
       trouble: { faults: ["crash before", "crash after"], chance: 0.04, skewMs: 0 },
       actions: [
         { type: "submit", afterMs: 0, items },
-        { type: "submit", queue: "next", afterMs: 0, items: [{ ...ordered([]), delay: 7 }] },
+        { type: "submit", queue: "next", afterMs: 0, items: [{ ...ordered(["permanent"]) }] },
         { type: "move", afterMs: gapMs },
         { type: "delete", afterMs: 0, force: true },
         ...Array(4).fill(toPull),

@@ -14,7 +14,7 @@ import {
   putDocument,
   readDocument,
 } from "../../records/documents.js";
-import { removeFamily } from "../../records/family.js";
+import { collectFamilies, removeFamily } from "../../records/family.js";
 import { DELETED_PREFIX, queueAddress, type DeletedQueue } from "../../records/queue-records.js";
 import { decodeJob, readJob } from "../../records/rows.js";
 import { BLOB_PREFIX, blobsOf } from "../../records/values.js";
@@ -29,13 +29,14 @@ const PARALLEL_BLOBS = 32;
 
 /**
  * Deletes blobs whose row was never written, a page at a time and one pass a day. Only those over
- * a day old count, since a blob is written before its row.
+ * a day old count, since a blob is written before its row. A pass begins with what discarded parents left.
  */
 export async function collectBlobs(engine: Engine): Promise<boolean> {
   const address = { partition: APP_PARTITION, key: "collector" };
   const pass = await readDocument<{ cursor?: string; nextAt?: number }>(engine, address);
   const now = engine.clock.now();
   if (now < (pass?.nextAt ?? 0)) return false;
+  if (pass?.cursor === undefined) await collectFamilies(engine).catch(skipNewer);
   const { items, cursor } = await engine.store.blobs.list(BLOB_PREFIX, pass?.cursor);
   const collect = async ({ name }: { name: string }): Promise<void> => {
     const [, storageName = "", id = ""] = name.split("/");

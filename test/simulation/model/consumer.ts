@@ -1,6 +1,7 @@
 /** A pull consumer. It follows the same scripts as a handler, through any instance. */
 import type { ReceivedJob } from "../engine.js";
 import type { Ledger } from "../checks/ledger.js";
+import { upgrades } from "../plan.js";
 import { LEASE_SECONDS, moveOf } from "./app.js";
 import { valueOf } from "./extras.js";
 import { insist, request } from "./instance.js";
@@ -65,8 +66,14 @@ export async function consume(world: World, ledger: Ledger, until: () => boolean
       const missed = open().find(
         ({ job, changedAt }) => job.state === "queued" && Math.max(job.runAt, changedAt) < since,
       );
+      // 0.1.0 may have served the poll, and cannot see a job that has a priority or a tenant.
+      const isUnseen = upgrades(world.plan) && missed?.job.lane;
       const held = ledger.limits.anySince("pull", since - 4000);
-      world.check(!missed || held, "a long poll is given a job that falls due", missed?.job.id);
+      world.check(
+        !missed || held || isUnseen,
+        "a long poll is given a job that falls due",
+        missed?.job.id,
+      );
     }
   }
 }
