@@ -6,6 +6,7 @@ import {
   defineQueue,
   PermanentError,
 } from "../../shared/memory/index.js";
+import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
 import { items, range } from "./working.js";
 
@@ -363,4 +364,19 @@ describe("a child", () => {
     };
     expect(await readsEach(40)).toBeLessThan(1.2 * (await readsEach(10)));
   });
+});
+
+it("a discard of a parent that is cut short is finished within a day", async () => {
+  const { parents, seen, app } = family((job, kids) => job.run("one", kids, 1), {}, withRoutes);
+  seen.failing.add(1);
+  await parents.send({});
+  await app.advance(5);
+  const families = () => app.store.table.partitions().filter((name) => name.startsWith("family"));
+  const list = vi.spyOn(app.store.blobs, "list").mockRejectedValue(new StorageError("Down."));
+  const { status } = await app.until(app.api.post("/manage/queues/parents/discard", { all: true }));
+  list.mockRestore();
+  expect([status, (await app.api.counts("parents")).dead, families().length]).toEqual([503, 0, 1]);
+  await app.clock.advance(86_400_000);
+  await app.api.sweep();
+  expect(families()).toEqual([]);
 });
