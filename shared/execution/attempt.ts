@@ -140,6 +140,8 @@ class Attempt implements RunningAttempt {
       engine.attempts.delete(this);
       this.#ended = true;
       this.#call?.waits.close();
+      // Thousands of attempts may be waiting for their outcomes to be stored.
+      this.#call = undefined;
       lease.close();
     }
   }
