@@ -6,6 +6,10 @@ import { apiOf, defineTheApp, HOST, LARGE, PAYLOADS, QUIET } from "./app.js";
 import { loadFirstRelease } from "./first-release.js";
 import { writeRecording } from "./recording.js";
 
+// Stored stacks would otherwise hold the paths of the machine that records them.
+Error.prepareStackTrace = (error, frames) =>
+  [error, ...frames.map((frame) => `    at ${frame.getFunctionName()}`)].join("\n");
+
 const code = loadFirstRelease();
 if (!code) throw new Error("0.1.0 is not in the history here. Run: git fetch --unshallow");
 const clock = code.createManualClock(Date.parse("2025-03-01T23:59:30Z"));
