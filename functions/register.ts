@@ -8,7 +8,7 @@ import { webhooksFor } from "../shared/features/webhooks/handler.js";
 import { defineHooks, type HookOptions } from "../shared/features/webhooks/hooks.js";
 import { needsKey, ROLES, type Role } from "../shared/http/roles.js";
 import { defineApp, wrongApp, type AppOptions } from "../shared/model/app.js";
-import { logDepths } from "../shared/operations/depth.js";
+import { logDepths } from "../shared/operations/status.js";
 import { sweep } from "../shared/operations/sweep/sweep.js";
 import { countOutcomes, countRequest } from "../shared/records/counters.js";
 import { checkConnection, createAzureStore } from "../shared/storage/azure/index.js";

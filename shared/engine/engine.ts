@@ -68,8 +68,13 @@ export interface Engine extends EngineOptions {
     armed: boolean;
     saving: Promise<void>;
   };
-  /** The latest search for retired queues, and when the next is due. */
-  readonly inventory: { taken: Promise<void>; dueAt: number };
+  /** Settles once retired queues have been looked for under this code. */
+  inventory?: Promise<void>;
+  /** For each topic, the patterns of the queues bound at run time, as read under the token in the topic's row. */
+  readonly bindings: Map<
+    string,
+    Map<string, { token: string; readAt: number; patterns: string[] }>
+  >;
   /** Whether the schedules that have left the code have been marked so. */
   removedSchedulesNoted: boolean;
   /** The next tick of any schedule, as this instance last saw it, and the last for which it sent a wake-up. */
@@ -122,7 +127,7 @@ export function createEngine(options: EngineOptions): Engine {
     memoryWaits: new Map(),
     news: new Signals(clock),
     counters: { histories: new Map(), requests: {}, armed: false, saving: Promise.resolve() },
-    inventory: { taken: Promise.resolve(), dueAt: -Infinity },
+    bindings: new Map(),
     removedSchedulesNoted: false,
     ticks: { nextAt: Infinity, wokenFor: 0 },
     stopping: false,

@@ -1,4 +1,5 @@
 import { PACK_JOBS } from "../base/limits.js";
+import type { Tally } from "../model/index-counts.js";
 import type { Reservation } from "../model/limiter.js";
 import { DueJobs } from "./due-jobs.js";
 
@@ -17,6 +18,10 @@ export class QueueState {
   readonly lastPlace = { at: 0, place: 0 };
   /** The ids left in the shared index rows that this instance wrote, by each row's prefix. */
   readonly sharedRows = new Map<string, string[]>();
+  /** This instance's row of counts in each shard, by partition. */
+  readonly tallies = new Map<string, { key: string; etag: string; tally: Tally }>();
+  /** When this instance last marked the queue as active. */
+  markedAt = -Infinity;
 
   readonly due: DueJobs;
   /** When a job last got its turn here. */

@@ -1,28 +1,23 @@
 /** A binding made at run time lives in its queue's record, and so goes when the queue does. */
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
+import { all } from "../base/tasks.js";
 import { quote, toBytes } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { TopicStatus } from "../model/api.js";
 import { checkPrecondition, etagOf, type Precondition } from "../model/etags.js";
-import { decodeRecord, NewerFormatError } from "../model/format.js";
-import { matches, Patterns } from "../model/patterns.js";
+import { NewerFormatError } from "../model/format.js";
+import { matches } from "../model/patterns.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { PlainName } from "../model/settings.js";
-import { APP_PARTITION, listDocuments, putDocument, readDocument } from "../records/documents.js";
-import { listQueues } from "../records/queue-records.js";
+import { listDocuments } from "../records/documents.js";
+import { findQueue, listQueues, readQueue } from "../records/queue-records.js";
 import { changeQueue, requireQueue, retiredQueue } from "../records/queues.js";
-import type { Fields } from "../storage/store.js";
+import { noteBinding, readTopic, TOPIC_PREFIX } from "../records/topics.js";
 
-/** Marks a topic that was made at run time, so that it still exists when it has no bindings. */
-const TOPIC_PREFIX = "topic|";
 const BINDING_BYTES_PER_QUEUE = 256 * 1024;
 
-const StoredBindings = z.array(z.object({ topic: z.string(), patterns: Patterns }));
-
-type Bound = Pick<Queue, "name" | "record"> & Partial<Pick<Queue, "kind">>;
-
-function bindingsOf(engine: Engine, topic: string, queues: Bound[]): TopicStatus["bindings"] {
+function bindingsOf(engine: Engine, topic: string, queues: Queue[]): TopicStatus["bindings"] {
   const inCode = engine.app.topics.get(topic)?.bindings ?? [];
   const stored = queues.flatMap(({ name, kind, record }) =>
     (record.bindings ?? [])
@@ -61,35 +56,68 @@ function isBound({ record }: Queue, topic: string): boolean {
   return record.bindings?.some((binding) => binding.topic === topic) ?? false;
 }
 
-/** The queues that get a message, each once. Bindings are read afresh, so none is missed. */
-export async function route(engine: Engine, topic: string, routingKey: string): Promise<Queue[]> {
-  const { queues, newer } = await listQueues(engine);
-  const bindings = bindingsOf(engine, topic, [...queues, ...[...newer].map(peekAtNewer)]);
-  const exists =
-    bindings.length > 0 ||
-    engine.app.topics.has(topic) ||
-    (PlainName.safeParse(topic).success &&
-      (await readDocument(engine, { partition: APP_PARTITION, key: TOPIC_PREFIX + topic })));
-  if (!exists) throw new Refusal("unknown_topic", `There is no topic named ${quote(topic)}.`);
-  const matching = bindings.filter(
-    ({ patterns, retired }) => !retired && patterns.some((p) => matches(p, routingKey)),
-  );
-  const names = new Set(matching.map(({ queue }) => queue));
-  // Skipping a queue whose record we cannot read would lose its copy. So the publish fails, and the
-  // sender's retry can reach an instance with the newer code.
-  for (const [name, { format }] of newer)
-    if (names.has(name)) throw new NewerFormatError(Number(format));
-  return queues.filter(({ name }) => names.has(name));
+/** After this long, patterns are read again even if the topic's row tells of no change. */
+const PATTERNS_CACHE_MS = 60_000;
+
+function patternsOf(queue: Queue | undefined, topic: string): string[] {
+  return queue?.record.bindings?.find((binding) => binding.topic === topic)?.patterns ?? [];
 }
 
-/** The bindings in a record of a newer format, as far as this code can make them out. */
-function peekAtNewer([name, fields]: [string, Fields]): Bound {
-  try {
-    const { bindings } = decodeRecord<QueueRecord>({ ...fields, format: "1" });
-    return { name, record: { bindings: StoredBindings.parse(bindings) } };
-  } catch {
-    return { name, record: {} };
-  }
+/**
+ * The queues that get a message, each once. The topic's row is read afresh, so no binding is missed.
+ * If a bound queue's record has a newer format this throws, since skipping it would lose its copy.
+ */
+export async function route(engine: Engine, topic: string, routingKey: string): Promise<Queue[]> {
+  const inCode = engine.app.topics.get(topic);
+  const record = PlainName.safeParse(topic).success ? await readTopic(engine, topic) : undefined;
+  if (!record && !inCode)
+    throw new Refusal("unknown_topic", `There is no topic named ${quote(topic)}.`);
+  const isMatch = (patterns: string[]): boolean =>
+    patterns.some((pattern) => matches(pattern, routingKey));
+  const [fixed, candidates] = await all([
+    all(
+      (inCode?.bindings ?? [])
+        .filter(({ patterns }) => isMatch(patterns))
+        .map(({ queue }) => findQueue(engine, queue)),
+    ),
+    record && !record.isComplete
+      ? readEveryQueue(engine)
+      : readListed(engine, topic, record?.queues ?? {}, isMatch),
+  ]);
+  const bound = candidates.filter(
+    (queue) => queue.kind !== "retired" && isMatch(patternsOf(queue, topic)),
+  );
+  const byName = new Map(
+    [...fixed, ...bound].flatMap((queue) => (queue ? [[queue.name, queue]] : [])),
+  );
+  return [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
+}
+
+async function readEveryQueue(engine: Engine): Promise<Queue[]> {
+  const { queues, newer } = await listQueues(engine);
+  for (const format of newer.values()) throw new NewerFormatError(format);
+  return queues;
+}
+
+/** Reads the queues that a topic's row lists, other than those whose patterns are known not to match. */
+async function readListed(
+  engine: Engine,
+  topic: string,
+  listed: Record<string, string>,
+  isMatch: (patterns: string[]) => boolean,
+): Promise<Queue[]> {
+  const readAt = engine.clock.now();
+  const before = engine.bindings.get(topic);
+  const reads = Object.entries(listed).map(async ([name, token]) => {
+    const known = before?.get(name);
+    const isCurrent = known?.token === token && Math.abs(readAt - known.readAt) < PATTERNS_CACHE_MS;
+    if (isCurrent && !isMatch(known.patterns)) return { name, known };
+    const queue = await readQueue(engine, name);
+    return { name, queue, known: { token, readAt, patterns: patternsOf(queue, topic) } };
+  });
+  const read = await all(reads);
+  engine.bindings.set(topic, new Map(read.map(({ name, known }) => [name, known])));
+  return read.flatMap(({ queue }) => queue ?? []);
 }
 
 export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
@@ -109,7 +137,6 @@ export async function bind(
 ): Promise<boolean> {
   checked(z.object({ topic: PlainName }), { topic });
   if ((await requireQueue(engine, name)).kind === "retired") throw retiredQueue(name);
-  await putDocument(engine, { partition: APP_PARTITION, key: TOPIC_PREFIX + topic }, {});
   let created = false;
   await changeQueue(engine, name, (queue) => {
     created ||= !isBound(queue, topic);
@@ -119,6 +146,7 @@ export async function bind(
     }
     return record;
   });
+  await noteBinding(engine, topic, name);
   return created;
 }
 

@@ -113,7 +113,9 @@ async function mergeInto(
   if ("blob" in before.payload)
     await engine.store.blobs.delete(before.payload.blob).catch(() => {});
   const isMissed =
-    before.runAt <= engine.clock.now() + WOKEN_MS || current.job.runAt < before.runAt;
+    before.isDistant === true ||
+    before.runAt <= engine.clock.now() + WOKEN_MS ||
+    current.job.runAt < before.runAt;
   return { current, duplicate: false, needsWakeUp: isMissed && isRunnable(current.job) };
 }
 

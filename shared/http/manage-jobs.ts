@@ -3,6 +3,7 @@ import { z } from "zod";
 import { Refusal } from "../base/errors.js";
 import { Label } from "../enqueue/new-job.js";
 import { JOB_STATES, payloadSize } from "../model/job.js";
+import { errorGroups } from "../operations/error-groups.js";
 import { findByKey, listChildren, listJobs, requireJob } from "../operations/lookup.js";
 import {
   CancelSelection,
@@ -12,7 +13,6 @@ import {
   type Selection,
 } from "../operations/manage.js";
 import { moveJobs, MoveRequest } from "../operations/move.js";
-import { errorGroups } from "../operations/status.js";
 import { busiestTenants } from "../operations/tenants.js";
 import { withDetail } from "../records/job-status.js";
 import { readQueue } from "../records/queue-records.js";

@@ -8,10 +8,10 @@ import { Declaration, LimitOverrides, Overrides } from "../model/settings.js";
 import { declareQueue, generateQueueName, overrideQueue } from "../operations/declare.js";
 import { deleteQueue } from "../operations/delete.js";
 import { limitStatus, listLimits, overrideLimit } from "../operations/shared-limits.js";
-import { queueStatus } from "../operations/status.js";
+import { forEachStatus, queueStatus } from "../operations/status.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import { readQueue } from "../records/queue-records.js";
-import { forEachQueue, requireQueue } from "../records/queues.js";
+import { requireQueue } from "../records/queues.js";
 import { json } from "./replies.js";
 import { BooleanParameter } from "./request.js";
 import { route, type Call, type Incoming, type Reply, type Route } from "./route.js";
@@ -40,7 +40,7 @@ export const manageQueueRoutes: Route[] = [
     summary: "List the queues, with their settings and counts",
     replies: { 200: ["The queues", "Queues"] },
     async handle({ engine }) {
-      const queues = await forEachQueue(engine, (queue) => queueStatus(engine, queue));
+      const queues = await forEachStatus(engine, (status) => status);
       return json(200, { queues });
     },
   }),
@@ -157,7 +157,12 @@ export const manageQueueRoutes: Route[] = [
     method: "POST",
     path: "/manage/sweep",
     summary: "Run one sweep now",
+    query: z.object({
+      full: BooleanParameter.default(false).describe(
+        "Sweeps idle queues too, and counts their jobs again",
+      ),
+    }),
     replies: { 200: ["What the sweep did", "Sweep"] },
-    handle: async ({ engine, log }) => json(200, await sweep(engine, log)),
+    handle: async ({ engine, log, query }) => json(200, await sweep(engine, log, query)),
   }),
 ];

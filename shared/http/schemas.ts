@@ -1,7 +1,7 @@
 /** The replies, under their names in the OpenAPI document. */
 import { z } from "zod";
 import * as Api from "../model/api.js";
-import type { SweepReport } from "../operations/sweep/sweep.js";
+import type { SweepReport } from "../operations/sweep/queue.js";
 
 const count = z.int();
 const HookJob = z.object({ id: z.string(), queue: z.string(), duplicate: z.boolean() });

@@ -6,7 +6,7 @@ import { all } from "../base/tasks.js";
 import { toBytes } from "../base/text.js";
 import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
-import { hasEnded, isRunnable } from "../model/job.js";
+import { hasEnded, isRunnable, NEARLY_DUE_MS } from "../model/job.js";
 import { NEVER, sweepTimeOf } from "../model/waits.js";
 import { wakeQueueName } from "../notify/wake.js";
 import { sweep } from "../operations/sweep/sweep.js";
@@ -129,6 +129,7 @@ export class TestHost {
     const now = this.clock.now();
     this.#sweepAfter(now);
     if (sweepAt) this.#sweepAfter(sweepAt);
+    if (after?.isDistant) this.#sweepAfter(after.runAt - NEARLY_DUE_MS);
     if (sweepAt && after.waits?.some(({ type }) => type !== "jobs"))
       this.lastWaitEnd = Math.max(this.lastWaitEnd, after.runAt);
     if (after?.expiresAt !== undefined) this.#sweepAfter(after.expiresAt);

@@ -273,7 +273,7 @@ export type QueueStatus = z.infer<typeof QueueStatus>;
 export const QueueStatus = object({
   ...QueueSettings.shape,
   counts: Counts,
-  /** The states whose count reached its cap, and is therefore a lower bound. */
+  /** The states whose count is a lower bound, while a large queue from 0.1.0 is first being counted. */
   lowerBounds: z.array(JobState),
   /** How long the oldest due job has waited; 0 when none is due. */
   oldestQueuedSeconds: z.number(),

@@ -135,6 +135,8 @@ export interface Job extends JobInput {
   place?: number;
   /** Set on a job with a lane that was queued for later, until a scheduler has seen it due. */
   isDelayed?: boolean;
+  /** Set on a job that was queued for so much later that the sweep sends its wake-up. */
+  isDistant?: boolean;
   startedAt?: number;
   finishedAt?: number;
   reason?: Reason;
@@ -262,14 +264,24 @@ export function payloadSize({ payload }: Job): number {
 
 export const JOB_STATES = ["queued", "running", "done", "dead", "cancelled"] as const;
 
+/**
+ * The sweep sends a job's wake-up once its time is this near. Azure counts delayed messages as a
+ * backlog, and would start instances for them.
+ */
+export const NEARLY_DUE_MS = 120_000;
+
+/** A job that is due sooner than this gets its wake-up at once, since a sweep may have passed its time already. */
+export const DISTANT_MS = 300_000;
+
 export function dueAt(
   { lane }: JobInput,
   runAt: number,
   now: number,
-): Pick<Job, "runAt" | "isDelayed"> {
+): Pick<Job, "runAt" | "isDelayed" | "isDistant"> {
   return {
     runAt: Math.max(runAt, now),
     isDelayed: (lane !== undefined && runAt > now) || undefined,
+    isDistant: runAt - now > DISTANT_MS || undefined,
   };
 }
 

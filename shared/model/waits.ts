@@ -8,16 +8,18 @@
  */
 import { Refusal } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
-import { hasEnded, requeue, type Job, type JobEvent, type Step, type Wait } from "./job.js";
+import {
+  hasEnded,
+  NEARLY_DUE_MS,
+  requeue,
+  type Job,
+  type JobEvent,
+  type Step,
+  type Wait,
+} from "./job.js";
 
 /** The `runAt` of a job that waits for no time. */
 export const NEVER = 10 ** 15 - 1;
-
-/**
- * A longer wait gets its wake-up only once a sweep finds its end this near. Azure counts delayed
- * messages as a backlog, and would start instances for them.
- */
-const ARM_MS = 120_000;
 
 /** When a wait ended, if it has. */
 export function endOf(
@@ -88,7 +90,7 @@ export function waitFor(job: Job, waitingFor: string[], now: number): Job {
     state: "queued",
     waitingFor,
     runAt,
-    isArmed: runAt - now <= ARM_MS || undefined,
+    isArmed: runAt - now <= NEARLY_DUE_MS || undefined,
   };
 }
 
@@ -124,7 +126,7 @@ export function reconsider(job: Job, now: number): Job {
 /** When the sweep must look at a suspended job: to send its wake-up, or in case that was lost. */
 export function sweepTimeOf({ waitingFor, runAt, isArmed, movingTo }: Job): number | undefined {
   if (!waitingFor || runAt === NEVER || movingTo) return undefined;
-  return isArmed ? runAt : runAt - ARM_MS;
+  return isArmed ? runAt : runAt - NEARLY_DUE_MS;
 }
 
 /** Why the job cannot take this event, if it cannot. A repeat is no refusal. */

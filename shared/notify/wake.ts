@@ -3,7 +3,7 @@ import type { Ticket } from "../base/batches.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks, groupBy } from "../base/tasks.js";
 import { stateOf, type Engine } from "../engine/engine.js";
-import type { Candidate } from "../model/job.js";
+import { DISTANT_MS, type Candidate } from "../model/job.js";
 import { encodeWakeUp, packEntries, TAKE, type WakeUp } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS } from "../storage/store.js";
@@ -89,7 +89,7 @@ async function sendTogether(engine: Engine, tickets: Ticket<Call, void>[]): Prom
   for (const round of chunks(packs, PARALLEL_SENDS)) await all(round.map(send));
 }
 
-/** Wakes a job when it is due. Jobs woken at about the same moment share a message. */
+/** Wakes a job when it is due, unless that is left to the sweep. Jobs woken at about the same moment share a message. */
 export function wake(
   engine: Engine,
   queue: Queue,
@@ -98,7 +98,8 @@ export function wake(
 ): Promise<void> {
   stateOf(engine, queue).due.notice(candidate, engine.clock.now());
   if (queue.kind === "pull") return notifyConsumers(engine, queue);
-  const runAt = candidate.known?.job.runAt ?? 0;
+  const { runAt = 0, isDistant } = candidate.known?.job ?? {};
+  if (isDistant && runAt - engine.clock.now() > DISTANT_MS) return Promise.resolve();
   const at = runAt > engine.clock.now() ? runAt : undefined;
   if (alone) return sendPack(engine, queue, [candidate], at);
   return engine.batches.add<Call, void>(

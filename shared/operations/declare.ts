@@ -11,7 +11,6 @@ import { settingsOf, storageNameOf, type Queue, type QueueRecord } from "../mode
 import { QueueName, type Declaration, type Overrides } from "../model/settings.js";
 import { sendTake } from "../notify/wake.js";
 import { readDocument } from "../records/documents.js";
-import { forgetLength } from "../records/lengths.js";
 import { editQueue, queueAddress, readQueue } from "../records/queue-records.js";
 import { changeQueue } from "../records/queues.js";
 import { holdsJobs } from "../records/retired.js";
@@ -35,7 +34,6 @@ export async function declareQueue(
   const exclusive = isExclusive(declaration);
   const consumerToken = exclusive ? token(engine, 32) : undefined;
 
-  let gainsMaxLength = false;
   const record = await editQueue(
     engine,
     name,
@@ -45,8 +43,6 @@ export async function declareQueue(
       const base: QueueRecord = declared
         ? current
         : { generation, consumerDigest: consumerToken && digest(consumerToken) };
-      if (declared && declared.maxLength === undefined)
-        gainsMaxLength = declaration.maxLength !== undefined;
       const same = JSON.stringify(declared) === JSON.stringify(declaration);
       const value = {
         ...base,
@@ -65,7 +61,6 @@ export async function declareQueue(
 
   const queue = resolveQueue(engine, name, record) as Queue;
   const created = record.generation === generation;
-  if (gainsMaxLength) await forgetLength(engine, queue);
   if (record.revision === revision) await sendTake(engine, queue);
   const shownOnce = created && { consumerToken, secret: webhook?.generated };
   return { created, reply: { ...settingsOf(queue), ...shownOnce } };

@@ -2,6 +2,7 @@
 import { sleep } from "../base/clock.js";
 import { Refusal } from "../base/errors.js";
 import { token, type Engine } from "../engine/engine.js";
+import type { IndexName } from "../model/index-counts.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { APP_PARTITION, putDocument } from "../records/documents.js";
 import { scanShards } from "../records/indexes.js";
@@ -12,7 +13,7 @@ import {
   type DeletedQueue,
 } from "../records/queue-records.js";
 import { changeQueue, CLOSING_MS, outwaitClosing } from "../records/queues.js";
-import { indexRange, type IndexName } from "../records/rows.js";
+import { indexRange } from "../records/rows.js";
 
 /** Read in the order that jobs move. Two come twice, to find a job that moves back meanwhile. */
 const KEPT_STATES: IndexName[] = [
@@ -40,18 +41,18 @@ export async function deleteQueue(engine: Engine, name: string, force: boolean):
   });
 }
 
-function isIdle({ kind, record }: Queue, now: number): boolean {
+export function isUnused({ kind, record }: Queue, now: number): boolean {
   const { declaration, usedUntil = 0 } = record;
   if (kind !== "pull" || declaration?.kind !== "pull") return false;
   return now >= usedUntil + (declaration.autoDeleteAfterIdleSeconds ?? Infinity) * 1000;
 }
 
 /** Deletes a temporary queue that no consumer has used for its idle time, and says if it did. */
-export async function deleteIfIdle(engine: Engine, queue: Queue): Promise<boolean> {
-  if (!isIdle(queue, engine.clock.now())) return false;
+export async function deleteIfUnused(engine: Engine, queue: Queue): Promise<boolean> {
+  if (!isUnused(queue, engine.clock.now())) return false;
   try {
     await closeAndDelete(engine, queue.name, true, async (current) => {
-      if (isIdle(current, engine.clock.now()) && !(await holds(engine, current, ["running"])))
+      if (isUnused(current, engine.clock.now()) && !(await holds(engine, current, ["running"])))
         return;
       throw new Refusal("queue_not_empty", "The queue is in use.");
     });

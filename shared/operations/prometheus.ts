@@ -1,8 +1,7 @@
 /** Every figure is the whole app's, so it does not matter which instance a scrape reaches. */
 import type { Engine } from "../engine/engine.js";
 import { flushCounters, OUTCOMES, outcomeTotals, requestTotals } from "../records/counters.js";
-import { forEachQueue } from "../records/queues.js";
-import { queueStatus } from "./status.js";
+import { forEachStatus } from "./status.js";
 
 export const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -15,9 +14,9 @@ function family(name: string, help: string, samples: [labels: string, value: num
 
 export async function prometheusText(engine: Engine): Promise<string> {
   await flushCounters(engine);
-  const queues = await forEachQueue(engine, async (queue) => ({
+  const queues = await forEachStatus(engine, async (status, queue) => ({
     label: `queue="${queue.name}"`,
-    status: await queueStatus(engine, queue, ["queued", "waiting", "running", "dead"]),
+    status,
     totals: await outcomeTotals(engine, queue),
   }));
   const gauge = (
@@ -32,13 +31,9 @@ export async function prometheusText(engine: Engine): Promise<string> {
     );
   const requests = await requestTotals(engine);
   return [
-    gauge(
-      "queue_depth",
-      "Queued jobs, delayed ones included, up to 10000.",
-      (q) => q.counts.queued,
-    ),
-    gauge("jobs_running", "Running jobs, up to 10000.", (q) => q.counts.running),
-    gauge("dead_letters", "Dead jobs, up to 10000.", (q) => q.counts.dead),
+    gauge("queue_depth", "Queued jobs, delayed ones included.", (q) => q.counts.queued),
+    gauge("jobs_running", "Running jobs.", (q) => q.counts.running),
+    gauge("dead_letters", "Dead jobs.", (q) => q.counts.dead),
     gauge(
       "oldest_queued_seconds",
       "How long the oldest due job has waited.",

@@ -8,6 +8,7 @@ import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { withDebts } from "../model/waits.js";
 import { ConflictError, type Operation, type StorageError } from "../storage/store.js";
+import { isMarked, markActive } from "./activity.js";
 import { retryable, WriteTries } from "./retry.js";
 import { readJob, type Write } from "./rows.js";
 import { Transaction } from "./transaction.js";
@@ -57,9 +58,8 @@ export async function commit(engine: Engine, queue: Queue, change: Change): Prom
   const fresh = change.known === undefined;
   const known = fresh ? await readJob(engine, queue, id) : (change.known ?? undefined);
   const entry = { id, decide, follows, queue, known, fresh, writer: token(engine) };
-  const partition = partitionOf(queue, id);
-  return engine.batches.add<Entry, Outcome>(`commit ${partition}`, entry, (tickets) =>
-    new ShardWriter(engine, partition, tickets).run(),
+  return engine.batches.add<Entry, Outcome>(`commit ${partitionOf(queue, id)}`, entry, (tickets) =>
+    new ShardWriter(engine, tickets).run(),
   );
 }
 
@@ -69,7 +69,6 @@ class ShardWriter {
 
   constructor(
     private readonly engine: Engine,
-    private readonly partition: string,
     tickets: Pending[],
   ) {
     this.#pending = new Set(tickets);
@@ -79,7 +78,13 @@ class ShardWriter {
   async run(): Promise<void> {
     while (this.#pending.size > 0) {
       const { transaction, members, unverified } = this.#plan();
-      if (members.length > 0) await this.#write(transaction, members);
+      const queue = members[0]?.item.queue;
+      if (queue && !isMarked(this.engine, queue)) {
+        // The changes are decided again afterwards, so that their times are fresh.
+        await markActive(this.engine, queue);
+        continue;
+      }
+      if (queue) await this.#write(transaction, members);
       await this.#reread(unverified);
     }
   }
@@ -119,11 +124,10 @@ class ShardWriter {
     if (overtaken.length > 0) return;
     let etags: string[];
     try {
-      etags = await this.engine.store.table.commit(this.partition, operations);
+      etags = await transaction.commit(operations);
     } catch (error) {
       return this.#recover(retryable(error), operations, transaction.writes, members);
     }
-    transaction.succeeded();
     const snapshotOf = ({ after, operations: [own] }: Write): Snapshot | undefined =>
       after && { job: after, etag: etags[operations.indexOf(own as Operation)] as string };
     transaction.writes.forEach((write, i) => {

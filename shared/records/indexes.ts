@@ -11,6 +11,7 @@ import { entriesOf, storedFrom } from "./shared-index-rows.js";
 /** Reads a range of one shard by pages, giving each job once and as a row of its own. */
 class ShardReader {
   ended = false;
+  storedRows = 0;
   #cursor: string | undefined;
   #last = "";
 
@@ -30,6 +31,7 @@ class ShardReader {
       cursor: this.#cursor,
     });
     this.#cursor = page.cursor;
+    this.storedRows += page.items.length;
     this.ended = page.cursor === undefined;
     // A shared row that is replaced between two pages is read twice.
     const entries = page.items
@@ -58,16 +60,25 @@ export async function scanShard(
   return entries.slice(0, limit);
 }
 
-/** Visits a whole range in one shard, and keeps only a page of it in memory. */
+/** Visits a range in one shard, holding a page at a time. `pages` counts full pages. If `mostPages` are not enough, `next` is where the rest begins. */
 export async function visitShard(
   engine: Engine,
   queue: Queue,
   shard: string,
   range: KeyRange,
+  mostPages: number,
   visit: (row: Row) => void,
-): Promise<void> {
+): Promise<{ pages: number; next?: string }> {
   const reader = new ShardReader(engine, partitionOf(queue, shard), range);
-  while (!reader.ended) (await reader.next(LIMITS.pageRows)).forEach(visit);
+  let last: Row | undefined;
+  for (;;) {
+    const rows = await reader.next(LIMITS.pageRows);
+    rows.forEach(visit);
+    last = rows.at(-1) ?? last;
+    const pages = reader.storedRows / LIMITS.pageRows;
+    if (reader.ended) return { pages };
+    if (pages >= mostPages) return { pages, next: rangeAfter(range, last?.key).from };
+  }
 }
 
 export function scanShards(

@@ -5,7 +5,6 @@ import { forgetQueue, stateOf, type Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
-import type { Fields } from "../storage/store.js";
 import {
   APP_PARTITION,
   editDocument,
@@ -63,14 +62,14 @@ export function unknownQueue(name: string): Refusal {
 export interface QueueList {
   /** By name. */
   queues: Queue[];
-  /** The stored fields of each queue whose record has a newer format. */
-  newer: Map<string, Fields>;
+  /** The format of each queue whose record has a newer one. */
+  newer: Map<string, number>;
 }
 
 async function readAll(engine: Engine): Promise<QueueList> {
-  const newer = new Map<string, Fields>();
+  const newer = new Map<string, number>();
   const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX, (name, fields) =>
-    newer.set(name, fields),
+    newer.set(name, Number(fields.format)),
   );
   const records = new Map(stored.map(({ name, value }) => [name, value]));
   const names = [...new Set([...engine.app.queues.keys(), ...records.keys()])].filter(

@@ -30,7 +30,7 @@ export async function requireQueue(engine: Engine, name: string, find = findQueu
 
 const PARALLEL_QUEUES = 4;
 
-/** Works through every queue, a few at a time, since each may take a hundred reads. */
+/** Works through every queue, a few at a time, since each may take dozens of reads. */
 export async function forEachQueue<T>(
   engine: Engine,
   work: (queue: Queue) => Promise<T>,

@@ -5,34 +5,60 @@
 import { all, chunks } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
+import { etagOf } from "../model/etags.js";
 import { skipNewer } from "../model/format.js";
 import { partitionOf, SHARDS } from "../model/ids.js";
 import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import { listDocuments } from "./documents.js";
-import { forgetLength } from "./lengths.js";
+import { forgetActivity, FULL_SWEEP_MS } from "./activity.js";
+import { APP_PARTITION, listDocuments, putDocument, readDocument } from "./documents.js";
 import { DELETED_PREFIX, editQueue, QUEUE_PREFIX } from "./queue-records.js";
 
 const MINUTE_MS = 60_000;
-const HOUR_MS = 60 * MINUTE_MS;
 const PARALLEL_EDITS = 16;
 
-/**
- * Takes the inventory if it is due: at its first use on an instance, and then ever more rarely,
- * down to once an hour. The early repeats find what the old code wrote during a deployment.
- */
+/** The latest inventory. It is stored, since Azure may start a new instance for each sweep. */
+interface Inventory {
+  /** Stands for the queues in the code that took it. */
+  code: string;
+  /** When that code took its first. */
+  since: number;
+  takenAt: number;
+}
+
+const INVENTORY = { partition: APP_PARTITION, key: "inventory" };
+
+async function takeIfNeeded(engine: Engine, isDue: (last: Inventory) => boolean): Promise<void> {
+  const code = etagOf(
+    [...engine.app.queues.keys()].map((name) => [name, withLastSettings(engine, name, {})]),
+  );
+  const stored = await readDocument<Inventory>(engine, INVENTORY).catch(skipNewer);
+  const last = stored?.code === code ? stored : undefined;
+  if (last && !isDue(last)) return;
+  const takenAt = engine.clock.now();
+  await takeInventory(engine);
+  await putDocument(engine, INVENTORY, { code, since: last?.since ?? takenAt, takenAt });
+}
+
+/** Takes the inventory, unless this code has done so before. */
 export function findRetired(engine: Engine): Promise<void> {
-  const state = engine.inventory;
-  const now = engine.clock.now();
-  if (now >= state.dueAt) {
-    state.dueAt = now + Math.min(Math.max(now - engine.startedAt, MINUTE_MS), HOUR_MS);
-    state.taken = takeInventory(engine).catch((error: unknown) => {
-      state.dueAt = -Infinity;
-      throw error;
-    });
-  }
-  return state.taken;
+  return (engine.inventory ??= takeIfNeeded(engine, () => false).catch((error: unknown) => {
+    engine.inventory = undefined;
+    throw error;
+  }));
+}
+
+/**
+ * Takes the inventory again, ever more rarely, down to once an hour. The early repeats find what
+ * the old code wrote during a deployment.
+ */
+export async function repeatInventory(engine: Engine, isForced: boolean): Promise<void> {
+  await takeIfNeeded(engine, ({ since, takenAt }) => {
+    const pauseMs = Math.min(Math.max(3 * (takenAt - since), MINUTE_MS), FULL_SWEEP_MS);
+    return isForced || Math.abs(engine.clock.now() - takenAt) >= pauseMs;
+  });
+  engine.inventory ??= Promise.resolve();
 }
 
 /** The storage names that have rows in one shard, at one request for each. */
@@ -55,7 +81,7 @@ async function takeInventory(engine: Engine): Promise<void> {
   const records = new Map(stored.map(({ name, value }) => [name, value]));
   const storageOf = (name: string): string => storageNameOf(name, records.get(name) ?? {});
   const names = new Set([...engine.app.queues.keys(), ...records.keys()]);
-  // A queue that had a `maxLength` keeps a row in each shard after its last job has gone.
+  // A queue keeps its counts in each shard after its last job has gone.
   const defined = [...names].filter(
     (name) => engine.app.queues.has(name) || records.get(name)?.declaration,
   );
@@ -99,6 +125,7 @@ async function takeInventory(engine: Engine): Promise<void> {
     );
     await all(writes.map((write) => write.catch(skipNewer)));
   }
+  await forgetActivity(engine, new Set([...inUse, ...holding]));
 }
 
 function withLastSettings(engine: Engine, name: string, record: QueueRecord): QueueRecord {
@@ -125,7 +152,6 @@ export async function holdsJobs(engine: Engine, storageName: string): Promise<bo
 /** Takes a retired queue off the list once it is empty, and says whether it did. */
 export async function forgetIfEmpty(engine: Engine, queue: Queue): Promise<boolean> {
   if (await holdsJobs(engine, queue.storageName)) return false;
-  await forgetLength(engine, queue);
   await editQueue(engine, queue.name, (record) => ({
     value: record && { ...record, retired: undefined, storage: undefined },
     result: undefined,

@@ -10,12 +10,11 @@
  *     group|<group>|<id>                         its state, if it has a group
  *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, end a wait, or finish owed work or a move
  *     order|<order key>|...                      see order-keys.ts
- *     length                                     see lengths.ts
+ *     queue-count|...                            see index-counts.ts
  */
 import { all } from "../base/tasks.js";
 import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import type { JobState } from "../model/api.js";
 import {
   decodeRecord,
   encodeRecord,
@@ -25,6 +24,7 @@ import {
   toStored,
 } from "../model/format.js";
 import { labelHash, partitionOf } from "../model/ids.js";
+import { INDEXES, type IndexName } from "../model/index-counts.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
@@ -33,6 +33,7 @@ import { sweepTimeOf } from "../model/waits.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
 import { decodeSteps, stepBytesOf, stepFields } from "./step-log.js";
+import { blobsOf } from "./values.js";
 
 /** One job's part in a transaction. */
 export interface Write {
@@ -47,8 +48,6 @@ export interface Write {
   /** The next job of the order key, which becomes its head in the same transaction. */
   promotion?: Write;
 }
-
-export type IndexName = JobState | "blocked" | "waiting" | "timer";
 
 /** The indexes whose rows are stored under other names than the code's. */
 const STORED_NAMES: Partial<Record<IndexName, string>> = { blocked: "behind", timer: "chore" };
@@ -68,6 +67,13 @@ function timePart(index: IndexName, time: number): string {
 
 function prefixOf(index: IndexName): string {
   return `${STORED_NAMES[index] ?? index}|`;
+}
+
+const BY_PREFIX = new Map(INDEXES.map((index) => [prefixOf(index), index]));
+
+/** The index that a key belongs to, if any. */
+export function indexOfRow(key: string): IndexName | undefined {
+  return key.startsWith("queued") ? "queued" : BY_PREFIX.get(key.slice(0, key.indexOf("|") + 1));
 }
 
 export function indexRange(index: IndexName): KeyRange {
@@ -173,13 +179,33 @@ export function ownIndexKey(job: Job): string {
   return `${indexPlace(job)}|${job.id}|${job.indexWriter}`;
 }
 
+const NO_GROUP = "-";
+
+/** What an index row tells the sweep, to save it a read. Jobs share a row only if this is the same. */
+export function sweepFields(job: Job): Fields {
+  if (job.state === "queued") return job.isDistant ? { distant: "yes" } : {};
+  if (job.state !== "done" && job.state !== "cancelled") return {};
+  if (job.hasChildren || job.movedFrom || job.keyBusyUntil || blobsOf(job).length > 0) return {};
+  return { removal: job.group === undefined ? NO_GROUP : labelHash(job.group) };
+}
+
+/** The keys of an ended job's other rows, if its index row says that it leaves nothing else behind. */
+export function rowsToRemove(row: Row): string[] | undefined {
+  const { removal } = row.fields;
+  if (typeof removal !== "string") return undefined;
+  const id = idOf(row);
+  return removal === NO_GROUP ? [`job|${id}`] : [`job|${id}`, `group|${removal}|${id}`];
+}
+
 /** Every row that points at this job alone. */
 function pointerRows(job: Job | undefined): Map<string, Fields> {
   const rows = new Map<string, Fields>();
   if (!job) return rows;
   const { id, state } = job;
   const summary: Fields =
-    state === "dead" ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) } : {};
+    state === "dead"
+      ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) }
+      : sweepFields(job);
   if (job.lane) summary.lane = job.lane;
   if (!job.packRow) rows.set(ownIndexKey(job), summary);
   // After a move, a dead job can be blocked by earlier jobs. It is then in both indexes.

@@ -14,8 +14,8 @@ import { partitionOf } from "../model/ids.js";
 import { orderOf, type Job } from "../model/job.js";
 import { isLimited, type Queue } from "../model/queue.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import type { Operation, Row } from "../storage/store.js";
-import { indexPlace, ownIndexKey, type Write } from "./rows.js";
+import type { Fields, Operation, Row } from "../storage/store.js";
+import { indexPlace, ownIndexKey, sweepFields, type Write } from "./rows.js";
 
 const MARK = "|pack|";
 
@@ -76,7 +76,8 @@ export class SharedIndexRows {
     const before = write.before?.job;
     const moves = !before || !after || indexPlace(before) !== indexPlace(after);
     const from = moves && before?.packRow ? rowOf(before).prefix : undefined;
-    const to = moves && after && mayShare(this.queue, after) ? indexPlace(after) : undefined;
+    const joins = moves && after && mayShare(this.queue, after);
+    const to = joins ? indexPlace(after) + Object.values(sweepFields(after)).join() : undefined;
     const leavers = from === undefined ? undefined : this.#leaving.get(from);
     const open = to === undefined ? undefined : this.#open.get(to);
     const joiners = open && open.length < PACK_JOBS ? open : undefined;
@@ -114,9 +115,13 @@ export class SharedIndexRows {
     }
   }
 
-  #insert(prefix: string, size: number, ids: string[]): Operation {
+  #insert(prefix: string, size: number, ids: string[], fields: Fields): Operation {
     this.#written.set(prefix, ids);
-    return { type: "insert", key: keyOf(prefix, size - ids.length), fields: { ids: ids.join() } };
+    return {
+      type: "insert",
+      key: keyOf(prefix, size - ids.length),
+      fields: { ...fields, ids: ids.join() },
+    };
   }
 
   #join(writes: Write[]): Operation {
@@ -129,7 +134,7 @@ export class SharedIndexRows {
       return Object.assign(job, { packRow });
     });
     const { prefix, size } = rowOf(jobs[0] as Job);
-    return this.#insert(prefix, size, jobs.map(({ id }) => id).sort());
+    return this.#insert(prefix, size, jobs.map(({ id }) => id).sort(), sweepFields(jobs[0] as Job));
   }
 
   async #leave(writes: Write[]): Promise<Operation[]> {
@@ -155,6 +160,11 @@ export class SharedIndexRows {
     const known = ids?.length === rest.length + leaving.size ? ids : undefined;
     const guard: Operation = { type: "delete", key: keyOf(prefix, size - (known?.length ?? size)) };
     for (const write of writes) write.guard = guard;
-    return known && rest.length > 0 ? [guard, this.#insert(prefix, size, rest)] : [guard];
+    if (!known || rest.length === 0) return [guard];
+    // Version 0.1.0 may have made the row, of jobs that differ. That matters only to a removal.
+    return [
+      guard,
+      this.#insert(prefix, size, rest, first.state === "queued" ? sweepFields(first) : {}),
+    ];
   }
 }

@@ -3,7 +3,7 @@ import { token, type Engine } from "../engine/engine.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS, type Operation } from "../storage/store.js";
-import { lengthOperations } from "./lengths.js";
+import { commitCounted, tallyOf } from "./index-counts.js";
 import { advance, append, ORDER_OPERATIONS, orderRole, readTail } from "./order-keys.js";
 import { stamp, writeOperations, type Write } from "./rows.js";
 import { SharedIndexRows } from "./shared-index-rows.js";
@@ -32,7 +32,8 @@ export class Transaction {
   readonly #ids = new Set<string>();
   readonly #orderRoles = new Map<string, ReturnType<typeof orderRole>>();
   readonly #sharedRows: SharedIndexRows;
-  #operations: number;
+  /** One is kept for the shard's counts. */
+  #operations = 1;
   #bytes = 0;
 
   constructor(
@@ -40,8 +41,6 @@ export class Transaction {
     private readonly queue: Queue,
   ) {
     this.#sharedRows = new SharedIndexRows(engine, queue);
-    // One operation is kept for the shard's length.
-    this.#operations = queue.maxLength === undefined ? 0 : 1;
   }
 
   /** Returns the write, or `undefined` if it must wait for the next transaction. */
@@ -77,20 +76,29 @@ export class Transaction {
   async build(): Promise<Operation[]> {
     const ordered = this.writes.filter((write) => orderOf(jobOf(write)) !== undefined);
     const byKey = [...groupBy(ordered, (write) => orderOf(jobOf(write)) as string)];
-    const shard = jobOf(this.writes[0] as Write).id;
     const extra = await all(
       byKey.map(([orderKey, writes]) => this.#editOrderKey(orderKey, writes)),
     );
     extra.push(await this.#sharedRows.build());
-    extra.push(await lengthOperations(this.engine, this.queue, shard, this.writes));
     const own = this.writes.flatMap((write) => write.operations);
     const promoted = this.writes.flatMap((write) => write.promotion?.operations ?? []);
     return [...own, ...promoted, ...extra.flat()];
   }
 
-  /** Call once the operations have been committed. */
-  succeeded(): void {
+  /** Commits what `build` gave, and returns the new ETags by position. */
+  async commit(operations: Operation[]): Promise<string[]> {
+    const { engine, queue, writes } = this;
+    const promotions = writes.flatMap((write) => write.promotion ?? []);
+    const change = tallyOf([...writes, ...promotions]);
+    const etags = await commitCounted(
+      engine,
+      queue,
+      jobOf(writes[0] as Write).id,
+      operations,
+      change,
+    );
     this.#sharedRows.remember();
+    return etags;
   }
 
   async #editOrderKey(orderKey: string, writes: Write[]): Promise<Operation[]> {

@@ -2,61 +2,42 @@
 import { all, Tasks } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { runSchedules } from "../../features/schedules/run.js";
-import { drainPoison } from "../../features/sources.js";
 import { skipNewer } from "../../model/format.js";
 import type { Log } from "../../model/host.js";
-import type { Queue } from "../../model/queue.js";
-import { sendSweep, sendWakeUp } from "../../notify/wake.js";
-import { recountLength } from "../../records/lengths.js";
+import { sendWakeUp } from "../../notify/wake.js";
+import { listActivity, readActivity } from "../../records/activity.js";
 import { readQueue } from "../../records/queue-records.js";
 import { forEachQueue } from "../../records/queues.js";
-import { forgetIfEmpty } from "../../records/retired.js";
-import { LIMITS } from "../../storage/store.js";
-import { deleteIfIdle, reopen } from "../delete.js";
-import { fireTimers, reclaimLeases, removePastRetention, type Progress } from "./due.js";
+import { repeatInventory } from "../../records/retired.js";
+import { mendTopics } from "../../records/topics.js";
 import { collectBlobs, purgeDeletedQueues } from "./garbage.js";
-import { wakeStalled } from "./stalled.js";
+import { sweepQueue, type Sweep, type SweepReport } from "./queue.js";
 
-/** What one sweep did. Work beyond its share of time continues by message, and is not counted. */
-export interface SweepReport {
-  interrupted: number;
-  woken: number;
-  /** Timers that fired: expiries, copies for a `deadLetterQueue`, and moves. */
-  chores: number;
-  poisoned: number;
-  removed: number;
-}
-
-/** A delete takes seconds. One that began this long ago has died. */
-const ABANDONED_DELETE_MS = 60_000;
-
-function emptyReport(): SweepReport {
-  return { interrupted: 0, woken: 0, chores: 0, poisoned: 0, removed: 0 };
-}
-
-function deadlineOf(engine: Engine): number {
-  return engine.clock.now() + Math.min(5000, engine.host.timeoutSeconds * 100);
+function begin(engine: Engine, isFull = false): Sweep {
+  const report = { interrupted: 0, woken: 0, chores: 0, poisoned: 0, removed: 0 };
+  const deadline = engine.clock.now() + Math.min(5000, engine.host.timeoutSeconds * 100);
+  return { engine, report, deadline, isFull };
 }
 
 /** One task's failure stops no other. The first is thrown at the end. */
-export async function sweep(engine: Engine, log: Log): Promise<SweepReport> {
-  const report = emptyReport();
-  const deadline = deadlineOf(engine);
+export async function sweep(engine: Engine, log: Log, { full = false } = {}): Promise<SweepReport> {
+  const run = begin(engine, full);
   const tasks = new Tasks();
-  const sweepOrDefer = async (queue: Queue): Promise<void> => {
-    const task =
-      engine.clock.now() < deadline
-        ? sweepQueue(engine, queue, report, deadline)
-        : sendSweep(engine, queue.name);
+  const settled = (task: Promise<unknown>): Promise<unknown> => {
     tasks.add(task.catch(skipNewer));
-    await Promise.allSettled([task]);
+    return Promise.allSettled([task]);
+  };
+  const sweepQueues = async (): Promise<void> => {
+    const [activityOf] = await all([listActivity(engine), settled(repeatInventory(engine, full))]);
+    await forEachQueue(engine, (queue) => settled(sweepQueue(run, queue, activityOf(queue))));
   };
   tasks.add(runSchedules(engine));
-  tasks.add(collectGarbage(engine, deadline).catch(skipNewer));
-  tasks.add(forEachQueue(engine, sweepOrDefer));
+  tasks.add(collectGarbage(run).catch(skipNewer));
+  tasks.add(mendTopics(engine));
+  tasks.add(sweepQueues());
   await tasks.wait();
-  logReport(log, report);
-  return report;
+  logReport(log, run.report);
+  return run.report;
 }
 
 export async function continueSweep(
@@ -64,11 +45,13 @@ export async function continueSweep(
   name: string | undefined,
   log: Log,
 ): Promise<void> {
-  if (name === undefined) return collectGarbage(engine, deadlineOf(engine));
+  if (name === undefined) return collectGarbage(begin(engine));
   const queue = await readQueue(engine, name);
-  const report = emptyReport();
-  if (queue) await sweepQueue(engine, queue, report, deadlineOf(engine));
-  logReport(log, report);
+  if (!queue) return;
+  const activity = await readActivity(engine, queue);
+  const run = begin(engine);
+  await sweepQueue(run, queue, activity);
+  logReport(log, run.report);
 }
 
 function logReport(log: Log, { interrupted, woken, poisoned }: SweepReport): void {
@@ -78,43 +61,7 @@ function logReport(log: Log, { interrupted, woken, poisoned }: SweepReport): voi
   );
 }
 
-async function sweepQueue(
-  engine: Engine,
-  queue: Queue,
-  report: SweepReport,
-  deadline: number,
-): Promise<void> {
-  const { name, source, record } = queue;
-  if (record.closing && engine.clock.now() - record.closing.at > ABANDONED_DELETE_MS) {
-    await reopen(engine, name, record.closing.by);
-  } else if (!record.closing && (await deleteIfIdle(engine, queue))) return;
-  if (queue.kind === "retired" && (await forgetIfEmpty(engine, queue))) return;
-
-  let unfinished = false;
-  const repeat = async (field: keyof SweepReport, task: () => Promise<Progress>): Promise<void> => {
-    for (let more = true; more;) {
-      const progress = await task();
-      report[field] += progress.count;
-      more = progress.more && engine.clock.now() < deadline;
-      unfinished ||= progress.more && !more;
-    }
-  };
-  await all([
-    repeat("interrupted", () => reclaimLeases(engine, queue)),
-    repeat("chores", () => fireTimers(engine, queue)),
-    repeat("removed", () => removePastRetention(engine, queue, "done")),
-    repeat("removed", () => removePastRetention(engine, queue, "cancelled")),
-    repeat("woken", async () => ({ count: await wakeStalled(engine, queue), more: false })),
-    recountLength(engine, queue),
-    repeat("poisoned", async () => {
-      const count = source ? await drainPoison(engine, queue, source) : 0;
-      return { count, more: count === LIMITS.messagesPerReceive };
-    }),
-  ]);
-  if (unfinished) await sendSweep(engine, name);
-}
-
-async function collectGarbage(engine: Engine, deadline: number): Promise<void> {
+async function collectGarbage({ engine, deadline }: Sweep): Promise<void> {
   while ((await all([purgeDeletedQueues(engine), collectBlobs(engine)])).includes(true)) {
     if (engine.clock.now() >= deadline) return sendWakeUp(engine, undefined, { task: "sweep" });
   }

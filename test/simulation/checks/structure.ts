@@ -76,7 +76,8 @@ export function checkShard(world: World, partition: string) {
   for (const row of world.store.table.rows(partition)) {
     if (row.key.startsWith("job|")) jobs.push(jobIn(row));
     else if (row.key.startsWith("order|")) lineRows.push(row);
-    else if (row.key !== "length") pointers.push(...entriesOf(row).map(describePointer));
+    else if (!row.key.startsWith("queue-count|"))
+      pointers.push(...entriesOf(row).map(describePointer));
   }
   const expected = jobs.flatMap(expectedPointers).sort().join();
   const found = pointers.sort().join();

@@ -1,0 +1,62 @@
+/** Keeps a queue's counts right, and tells the other tasks which indexes they can skip. */
+import { all } from "../../base/tasks.js";
+import type { Engine } from "../../engine/engine.js";
+import { SHARDS } from "../../model/ids.js";
+import type { Queue } from "../../model/queue.js";
+import { FULL_SWEEP_MS } from "../../records/activity.js";
+import { foldTallies, readCounts } from "../../records/index-counts.js";
+import { recount } from "../../records/recount.js";
+import { combine, type CountCheck, type Pass, type Progress, type SweepMemory } from "./pass.js";
+
+const MINUTE_MS = 60_000;
+
+/** When a shard is counted again. It rests for a minute or an hour for each full page, so size adds no cost. */
+function recountAt({ countedAt, pages }: CountCheck, isUrgent: boolean): number {
+  const full = Math.floor(pages);
+  return countedAt + (isUrgent ? full * MINUTE_MS : (full + 1) * FULL_SWEEP_MS);
+}
+
+/** With `isFull`, every shard is counted now. */
+export async function checkCounts(
+  engine: Engine,
+  queue: Queue,
+  { checks }: SweepMemory,
+  isFull: boolean,
+): Promise<Progress & Pick<Pass, "shardsWith">> {
+  const checkShard = async (shard: string) => {
+    const now = engine.clock.now();
+    let read = await readCounts(engine, queue, shard);
+    await foldTallies(engine, queue, read);
+    let check = checks[shard];
+    const isImpossible = Object.values(read.counts).some((count) => count < 0);
+    // Wrong counts would make a queue with `maxLength` refuse jobs.
+    const isUrgent = isImpossible || !!check?.isInDoubt || queue.maxLength !== undefined;
+    const isUnfinished = !!read.totals.recount || !read.totals.corrections;
+    if (
+      !check ||
+      isFull ||
+      isUnfinished ||
+      now >= recountAt(check, isUrgent) ||
+      now < check.countedAt
+    ) {
+      const { outcome, pages, after } = await recount(engine, queue, read);
+      if (outcome === "unfinished") return { shard, count: 0, more: true, nextAt: 0 };
+      // A correction means that old code has written here, and it may not have stopped.
+      const isInDoubt =
+        outcome === "corrected" || (outcome === "unclear" && (!check || check.isInDoubt));
+      checks[shard] = check = { countedAt: now, pages, isInDoubt: isInDoubt || undefined };
+      read = after;
+    }
+    const isTrusted = !check.isInDoubt && !isImpossible && now < check.countedAt + FULL_SWEEP_MS;
+    const nextAt = isTrusted
+      ? check.countedAt + FULL_SWEEP_MS
+      : Math.min(now + FULL_SWEEP_MS, recountAt(check, !!check.isInDoubt));
+    return { shard, count: 0, more: false, nextAt, counts: isTrusted ? read.counts : undefined };
+  };
+  const shards = await all(SHARDS.map(checkShard));
+  return {
+    ...combine(shards),
+    shardsWith: (index) =>
+      shards.filter(({ counts }) => !counts || counts[index]).map(({ shard }) => shard),
+  };
+}

@@ -1,0 +1,131 @@
+/** The sweep of one queue. It costs no table request while the queue is idle. */
+import { all } from "../../base/tasks.js";
+import type { Engine } from "../../engine/engine.js";
+import { drainPoison } from "../../features/sources.js";
+import { etagOf } from "../../model/etags.js";
+import { controlPartition } from "../../model/ids.js";
+import type { Queue } from "../../model/queue.js";
+import { sendSweep } from "../../notify/wake.js";
+import { FULL_SWEEP_MS, hasRunOut, noteIdle, type Activity } from "../../records/activity.js";
+import { putDocument, readDocument } from "../../records/documents.js";
+import { readFigures } from "../../records/figures.js";
+import { forgetIfEmpty } from "../../records/retired.js";
+import { LIMITS } from "../../storage/store.js";
+import { deleteIfUnused, isUnused, reopen } from "../delete.js";
+import { checkCounts } from "./check-counts.js";
+import { wakeDistant } from "./distant.js";
+import { fireTimers, reclaimLeases } from "./due.js";
+import { combine, NOTHING, type Pass, type Progress, type SweepMemory } from "./pass.js";
+import { removePastRetention } from "./retention.js";
+import { wakeStalled } from "./stalled.js";
+
+/** What one sweep did. Work beyond its share of time continues by message, and is not counted. */
+export interface SweepReport {
+  interrupted: number;
+  woken: number;
+  /** Timers that fired: expiries, copies for a `deadLetterQueue`, moves, and the wake-ups of distant jobs. */
+  chores: number;
+  poisoned: number;
+  removed: number;
+}
+
+export interface Sweep {
+  engine: Engine;
+  report: SweepReport;
+  /** Work that is left by then continues by message. */
+  deadline: number;
+  /** Whether to look at idle queues too, and count their jobs again. */
+  isFull: boolean;
+}
+
+/** A delete takes seconds. One that began this long ago has died. */
+const ABANDONED_DELETE_MS = 60_000;
+
+/** A change to any of these may give the sweep work, with no job written. */
+function settingsTag({ kind, paused, retentionSeconds, record }: Queue): string {
+  return etagOf([kind, paused, retentionSeconds, record.revision]);
+}
+
+function hasJobWork({ engine, isFull }: Sweep, queue: Queue, { idle }: Activity): boolean {
+  if (isFull || idle?.settings !== settingsTag(queue)) return true;
+  const waitMs = idle.nextAt - engine.clock.now();
+  // A longer wait than any sweep sets means that the clock which set it was wrong.
+  return waitMs <= 0 || waitMs > FULL_SWEEP_MS + queue.leaseSeconds * 1000;
+}
+
+export async function sweepQueue(sweep: Sweep, queue: Queue, activity: Activity): Promise<void> {
+  const { engine } = sweep;
+  const { name, source, record } = queue;
+  const hasWork = hasJobWork(sweep, queue, activity);
+  const isLate = engine.clock.now() >= sweep.deadline && !sweep.isFull;
+  if (isLate && (hasWork || source || record.closing || isUnused(queue, engine.clock.now())))
+    return sendSweep(engine, name);
+  if (record.closing && engine.clock.now() - record.closing.at > ABANDONED_DELETE_MS) {
+    await reopen(engine, name, record.closing.by);
+  } else if (!record.closing && (await deleteIfUnused(engine, queue))) return;
+
+  const drain = async (): Promise<Progress> => {
+    const count = source ? await drainPoison(engine, queue, source) : 0;
+    return { ...NOTHING, count, more: count === LIMITS.messagesPerReceive };
+  };
+  const { more } = combine(
+    await all([
+      hasWork ? sweepJobs(sweep, queue, activity) : Promise.resolve(NOTHING),
+      repeat(sweep, "poisoned", drain),
+    ]),
+  );
+  if (more) await sendSweep(engine, name);
+}
+
+async function repeat(
+  { engine, report, deadline }: Sweep,
+  field: keyof SweepReport,
+  task: () => Promise<Progress>,
+): Promise<Progress> {
+  for (;;) {
+    const progress = await task();
+    report[field] += progress.count;
+    if (!progress.more || engine.clock.now() >= deadline) return progress;
+  }
+}
+
+async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promise<Progress> {
+  const { engine } = sweep;
+  const isIdle = hasRunOut(engine, queue, mark);
+  if (queue.kind === "retired" && (await forgetIfEmpty(engine, queue))) return NOTHING;
+  const address = { partition: controlPartition(queue), key: "swept" };
+  const memory = (await readDocument<SweepMemory>(engine, address)) ?? {
+    checks: {},
+    heads: {},
+    woken: {},
+  };
+  const before = JSON.stringify(memory);
+  let progress: Progress;
+  try {
+    const counts = await checkCounts(engine, queue, memory, sweep.isFull);
+    const pass: Pass = { engine, queue, memory, isIdle, shardsWith: counts.shardsWith };
+    const tasks = await all([
+      repeat(sweep, "interrupted", () => reclaimLeases(pass)),
+      repeat(sweep, "chores", () => fireTimers(pass)),
+      repeat(sweep, "chores", () => wakeDistant(pass)),
+      repeat(sweep, "removed", () => removePastRetention(pass, "done")),
+      repeat(sweep, "removed", () => removePastRetention(pass, "cancelled")),
+      repeat(sweep, "woken", () => wakeStalled(pass)),
+    ]);
+    progress = combine([counts, ...tasks]);
+  } finally {
+    // One task that keeps failing must not make the others start over each time.
+    if (JSON.stringify(memory) !== before) await putDocument(engine, address, memory);
+  }
+  if (isIdle) {
+    const figures = await readFigures(engine, queue);
+    const nextAt = progress.more ? 0 : progress.nextAt;
+    await noteIdle(engine, queue, {
+      mark: mark?.token,
+      settings: settingsTag(queue),
+      nextAt,
+      figures,
+    });
+  }
+  return progress;
+}

@@ -1,0 +1,96 @@
+/** Removes the done and cancelled jobs whose retention has ended. */
+import { all } from "../../base/tasks.js";
+import { changeJob } from "../../enqueue/follow-up.js";
+import { skipNewer } from "../../model/format.js";
+import { owesWork, type Job, type Snapshot } from "../../model/job.js";
+import { FULL_SWEEP_MS } from "../../records/activity.js";
+import { REMOVE } from "../../records/commit.js";
+import { removeFamily } from "../../records/family.js";
+import { scanShard } from "../../records/indexes.js";
+import { removeUnread } from "../../records/removal.js";
+import { idOf, rangeUntil, readJobs, timeOf } from "../../records/rows.js";
+import { removeOriginal } from "../move-steps.js";
+import { combine, NOTHING, type Pass, type Progress } from "./pass.js";
+
+type Ended = "done" | "cancelled";
+
+const MINUTE_MS = 60_000;
+
+/** The most jobs of a shard that one round reads. */
+const READ_JOBS = 100;
+
+export async function removePastRetention(pass: Pass, state: Ended): Promise<Progress> {
+  const { engine, queue, isIdle } = pass;
+  const cutoff = engine.clock.now() - queue.retentionSeconds * 1000;
+  let shards = pass.shardsWith(state);
+  // For most idle queues this one read of each shard is all: nothing ends before the next full sweep.
+  if (isIdle) shards = (await endedBy(pass, state, shards, cutoff + FULL_SWEEP_MS)).shards;
+  if (shards.length === 0) return NOTHING;
+  const progress = combine(
+    await all(shards.map((shard) => removeFrom(pass, state, shard, cutoff))),
+  );
+  if (!isIdle || progress.more) return progress;
+  const oldest = await findOldest(pass, state, shards, cutoff);
+  return { ...progress, nextAt: oldest + queue.retentionSeconds * 1000 };
+}
+
+async function removeFrom(
+  { engine, queue }: Pass,
+  state: Ended,
+  shard: string,
+  cutoff: number,
+): Promise<Progress> {
+  const { removed, left, hasMore } = await removeUnread(engine, queue, shard, state, cutoff);
+  const decide = (job: Job | undefined): typeof REMOVE | undefined =>
+    job?.state === state && (job.finishedAt ?? 0) <= cutoff && !job.keyBusyUntil && !owesWork(job)
+      ? REMOVE
+      : undefined;
+  const remove = async (known: Snapshot): Promise<boolean> => {
+    const { job } = known;
+    // This goes first, since nothing would find these rows once the job has gone.
+    if (job.hasChildren && decide(job)) await removeFamily(engine, job);
+    if (job.movedFrom) await removeOriginal(engine, queue, job);
+    return (await changeJob(engine, queue, { id: job.id, known, decide })).changed;
+  };
+  const jobs = await readJobs(engine, queue, left.slice(0, READ_JOBS).map(idOf));
+  const changes = await all(jobs.map((known) => remove(known).catch(skipNewer)));
+  const count = removed + changes.filter(Boolean).length;
+  return { count, more: count > 0 && (hasMore || left.length > READ_JOBS), nextAt: 0 };
+}
+
+/** The shards that have a job that ended by `time`, and the end of one such job. */
+async function endedBy(
+  { engine, queue }: Pass,
+  state: Ended,
+  shards: string[],
+  time: number,
+): Promise<{ shards: string[]; at: number }> {
+  const firsts = await all(
+    shards.map((shard) => scanShard(engine, queue, shard, rangeUntil(state, time), 1)),
+  );
+  return {
+    shards: shards.filter((_, i) => firsts[i]?.length),
+    at: Math.min(...firsts.flat().map(timeOf)),
+  };
+}
+
+/**
+ * The end of the oldest job, or a time at most a minute before it. The index lies newest first, and
+ * Azure cannot read backwards, so this halves the span in which that time must be.
+ */
+async function findOldest(
+  pass: Pass,
+  state: Ended,
+  holding: string[],
+  cutoff: number,
+): Promise<number> {
+  let { shards, at: latest } = await endedBy(pass, state, holding, cutoff + FULL_SWEEP_MS);
+  let earliest = cutoff;
+  while (shards.length > 0 && latest - earliest > MINUTE_MS) {
+    const middle = (earliest + latest) / 2;
+    const older = await endedBy(pass, state, shards, middle);
+    if (older.shards.length === 0) earliest = middle;
+    else ({ shards, at: latest } = older);
+  }
+  return shards.length === 0 ? Infinity : Math.min(earliest, latest);
+}

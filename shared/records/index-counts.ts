@@ -1,0 +1,182 @@
+/**
+ * Keeps each shard's counts, with no scan and no row that instances contend for:
+ *
+ *     queue-count|<token>    one instance's tally, written in the same transaction as the jobs
+ *     queue-count|total      the sum of the tallies that the sweep has folded, and any corrections
+ *
+ * A shard's counts are the sum of these rows. They lie just before the `queued` index, so that one
+ * read gives both the counts and the first jobs. Version 0.1.0 keeps no tally: see recount.ts.
+ */
+import { stateOf, token, type Engine } from "../engine/engine.js";
+import { decodeRecord, encodeRecord } from "../model/format.js";
+import { partitionOf } from "../model/ids.js";
+import {
+  addCounts,
+  addOne,
+  addTallies,
+  indexOf,
+  type ByIndex,
+  type Tally,
+} from "../model/index-counts.js";
+import type { Queue } from "../model/queue.js";
+import { prefixRange, scan } from "../storage/scan.js";
+import { ConflictError, LIMITS, skipConflict, type Operation, type Row } from "../storage/store.js";
+import type { Address } from "./documents.js";
+import { scanShard } from "./indexes.js";
+import { indexOfRow, indexRange, type Write } from "./rows.js";
+
+const PREFIX = "queue-count|";
+const TOTAL_KEY = `${PREFIX}total`;
+
+export interface Totals extends Tally {
+  /** The rows of the last fold. A read of several pages may have seen them before it. */
+  folded?: string[];
+  /** What the tallies lack. It is missing until the shard has been counted from its indexes. */
+  corrections?: ByIndex;
+  /** A count that is under way: the tally at its start, what it has seen, and where it goes on. */
+  recount?: { start: Tally; seen: ByIndex; pages: number; from: string };
+}
+
+interface OwnTally extends Tally {
+  writtenAt: number;
+}
+
+export const NO_TOTALS: Totals = { entered: {}, left: {} };
+
+export interface ShardCounts {
+  shard: string;
+  counts: ByIndex;
+  tally: Tally;
+  totals: Totals;
+  /** As they were read. */
+  rows: Row[];
+}
+
+export function totalsAddress(queue: Queue, shard: string): Address {
+  return { partition: partitionOf(queue, shard), key: TOTAL_KEY };
+}
+
+/** What these writes do to the indexes. */
+export function tallyOf(writes: Write[]): Tally {
+  const tally: Tally = { entered: {}, left: {} };
+  for (const { before, after, operations } of writes) {
+    if (before?.job.indexWriter !== after?.indexWriter) {
+      if (before) addOne(tally.left, indexOf(before.job));
+      if (after) addOne(tally.entered, indexOf(after));
+    }
+    for (const { type, key } of operations)
+      if (indexOfRow(key) === "timer")
+        addOne(type === "delete" ? tally.left : tally.entered, "timer");
+  }
+  return tally;
+}
+
+/**
+ * Commits operations to a shard, together with what they change in its counts.
+ *
+ * If our copy of our tally is stale, the transaction conflicts, and the next try starts a new row. That
+ * happens after a fold, after a write that landed with no clear reply, and when two calls overlap.
+ */
+export async function commitCounted(
+  engine: Engine,
+  queue: Queue,
+  shard: string,
+  operations: Operation[],
+  change: Tally,
+): Promise<string[]> {
+  const { table } = engine.store;
+  const partition = partitionOf(queue, shard);
+  if (Object.keys({ ...change.entered, ...change.left }).length === 0)
+    return table.commit(partition, operations);
+  const { tallies } = stateOf(engine, queue);
+  const last = tallies.get(partition);
+  const key = last?.key ?? PREFIX + token(engine);
+  const tally = last ? addTallies(last.tally, change) : change;
+  const fields = encodeRecord({ ...tally, writtenAt: engine.clock.now() } satisfies OwnTally);
+  const write: Operation = last
+    ? { type: "update", key, fields, etag: last.etag }
+    : { type: "insert", key, fields };
+  try {
+    const etags = await table.commit(partition, [...operations, write]);
+    tallies.set(partition, { key, tally, etag: etags.at(-1) as string });
+    return etags;
+  } catch (error) {
+    if (error instanceof ConflictError && error.index === operations.length)
+      tallies.delete(partition);
+    throw error;
+  }
+}
+
+function countsFrom(shard: string, rows: Row[]): ShardCounts {
+  const last = rows.at(-1);
+  const totals = last?.key === TOTAL_KEY ? decodeRecord<Totals>(last.fields) : NO_TOTALS;
+  const tally = rows
+    .filter(({ key }) => !totals.folded?.includes(key))
+    .reduce<Tally>((sum, { fields }) => addTallies(sum, decodeRecord<Tally>(fields)), NO_TOTALS);
+  const counts = addCounts(addCounts(tally.entered, tally.left, -1), totals.corrections ?? {});
+  return { shard, counts, tally, totals, rows };
+}
+
+export async function readCounts(
+  engine: Engine,
+  queue: Queue,
+  shard: string,
+): Promise<ShardCounts> {
+  const rows = await scan(
+    engine.store.table,
+    partitionOf(queue, shard),
+    prefixRange(PREFIX),
+    Infinity,
+  );
+  return countsFrom(shard, rows);
+}
+
+const FIRST_ROWS = 200;
+
+/** As `readCounts`, with the first rows of the `queued` index, and whether it may have more. */
+export async function readCountsAndQueued(
+  engine: Engine,
+  queue: Queue,
+  shard: string,
+): Promise<ShardCounts & { queued: Row[]; hasMore: boolean }> {
+  const range = { from: PREFIX, to: indexRange("queued").to };
+  for (let limit = FIRST_ROWS; ; limit *= 5) {
+    const rows = await scanShard(engine, queue, shard, range, limit);
+    const queued = rows.filter(({ key }) => !key.startsWith(PREFIX));
+    const hasMore = rows.length === limit;
+    if (queued.length > 0 || !hasMore)
+      return { ...countsFrom(shard, rows.slice(0, rows.length - queued.length)), queued, hasMore };
+  }
+}
+
+/** A tally is folded once it has been unused for this long, and this many others have too. */
+const UNUSED_MS = 120_000;
+const FOLD_ROWS = 8;
+
+/** Adds the tallies of instances that have gone to the totals, so that a read stays short. */
+export async function foldTallies(
+  engine: Engine,
+  queue: Queue,
+  { shard, totals, rows }: ShardCounts,
+): Promise<void> {
+  const stored = rows.find(({ key }) => key === TOTAL_KEY);
+  const unused = rows
+    .filter((row) => row !== stored)
+    .map(({ key, etag, fields }) => ({ key, etag, tally: decodeRecord<OwnTally>(fields) }))
+    .filter(({ tally }) => engine.clock.now() - tally.writtenAt > UNUSED_MS)
+    .slice(0, LIMITS.transactionOperations - 1);
+  if (!stored || unused.length < FOLD_ROWS) return;
+  const sum = unused.reduce<Tally>((total, { tally }) => addTallies(total, tally), totals);
+  const fields = encodeRecord({ ...totals, ...sum, folded: unused.map(({ key }) => key) });
+  const commit = (operations: Operation[]): Promise<unknown> =>
+    engine.store.table.commit(partitionOf(queue, shard), operations).catch(skipConflict);
+  // A delete has no ETag. So each row is first given a new one, after which its owner cannot write it.
+  const seals = unused.map(({ key, etag }): Operation => {
+    return { type: "update", key, etag, fields: { sealed: "yes" } };
+  });
+  if (!(await commit(seals))) return;
+  await commit([
+    { type: "update", key: TOTAL_KEY, etag: stored.etag, fields },
+    ...unused.map(({ key }): Operation => ({ type: "delete", key })),
+  ]);
+}
