@@ -273,6 +273,8 @@ export type QueueStatus = z.infer<typeof QueueStatus>;
 export const QueueStatus = object({
   ...QueueSettings.shape,
   counts: Counts,
+  /** How many of the queued jobs sleep, or wait for an event or for children. */
+  waiting: count,
   /** The states whose count is a lower bound, while a large queue from 0.1.0 is first being counted. */
   lowerBounds: z.array(JobState),
   /** How long the oldest due job has waited; 0 when none is due. */

@@ -35,6 +35,7 @@ async function statusOf(
   return {
     ...settingsOf(queue),
     counts: { queued: queued + blocked + waiting, running, done, dead, cancelled },
+    waiting,
     lowerBounds: isPartial ? [...JOB_STATES] : [],
     oldestQueuedSeconds: Math.max(0, now - firstRunAt) / 1000,
     asOf: isoTime(now),
@@ -60,8 +61,9 @@ export async function forEachStatus<T>(
 
 /** Logs a line for each queue that has queued or dead jobs. The alerts in `infra/` read them. */
 export async function logDepths(engine: Engine, log: Log): Promise<void> {
-  await forEachStatus(engine, ({ name, kind, counts, oldestQueuedSeconds, paused }) => {
-    const { queued, dead } = counts;
+  await forEachStatus(engine, ({ name, kind, counts, waiting, oldestQueuedSeconds, paused }) => {
+    const { dead } = counts;
+    const queued = counts.queued - waiting;
     const retired = kind === "retired" || undefined;
     const depth = { queue: name, queued, dead, oldestQueuedSeconds, paused, retired };
     if (queued + dead > 0) log.log(`quayside.queue ${JSON.stringify(depth)}`);

@@ -68,20 +68,29 @@ async function writeMarks(engine: Engine, tickets: Ticket<Queue, void>[]): Promi
   const write = async (part: Queue[]): Promise<void> => {
     for (const tries = new WriteTries(engine); ;) {
       const now = engine.clock.now();
-      const fields = encodeRecord({ token: token(engine), until: now + MARK_MS } satisfies Mark);
+      const mark: Mark = { token: token(engine), until: now + MARK_MS };
+      const fields = encodeRecord(mark);
       const operations = part.map(({ storageName }): Operation => {
         return { type: "upsert", key: ACTIVE + storageName, fields };
       });
       try {
         await engine.store.table.commit(APP_PARTITION, operations);
-        return part.forEach((queue) => (stateOf(engine, queue).markedAt = now));
       } catch (error) {
-        await tries.after(retryable(error));
+        const failure = retryable(error);
+        if ((await readMark(engine, part[0] as Queue))?.token !== mark.token) {
+          await tries.after(failure);
+          continue;
+        }
       }
+      return part.forEach((queue) => (stateOf(engine, queue).markedAt = now));
     }
   };
   await all(chunks(unmarked, LIMITS.transactionOperations).map(write));
   for (const { resolve } of tickets) resolve();
+}
+
+function readMark(engine: Engine, { storageName }: Queue): Promise<Mark | undefined> {
+  return readDocument(engine, { partition: APP_PARTITION, key: ACTIVE + storageName });
 }
 
 /** Whether every write under the mark has landed, even if its writer's clock is a lease behind ours. */
@@ -93,10 +102,10 @@ function activityOf(mark: Mark | undefined, idle: Idle | undefined): Activity {
   return { mark, idle: idle?.mark === mark?.token ? idle : undefined };
 }
 
-export async function readActivity(engine: Engine, { storageName }: Queue): Promise<Activity> {
+export async function readActivity(engine: Engine, queue: Queue): Promise<Activity> {
   const [mark, idle] = await all([
-    readDocument<Mark>(engine, { partition: APP_PARTITION, key: ACTIVE + storageName }),
-    readDocument<Idle>(engine, { partition: APP_PARTITION, key: IDLE + storageName }).catch(
+    readMark(engine, queue),
+    readDocument<Idle>(engine, { partition: APP_PARTITION, key: IDLE + queue.storageName }).catch(
       skipNewer,
     ),
   ]);

@@ -1,4 +1,5 @@
 /** One Azurite that counts its requests, and instances of the two apps on it. */
+import { QueueClient } from "@azure/storage-queue";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import http from "node:http";
@@ -73,6 +74,15 @@ export async function startRig() {
       TableServiceClient.fromConnectionString(azurite.connectionString, {
         allowInsecureConnection: true,
       }).deleteTable("quaysidejobs"),
+
+    /** The messages on a Storage queue, hidden ones included. This is itself one queue request. */
+    async messages(name: string) {
+      const client = new QueueClient(azurite.connectionString, name);
+      const properties = await client.getProperties().catch((error) => {
+        if (error.statusCode !== 404) throw error;
+      });
+      return properties ? properties.approximateMessagesCount! : 0;
+    },
 
     /** The storage requests made during `work`, the bytes of their replies, and the bytes sent with them. */
     async metered(work: () => Promise<unknown>) {

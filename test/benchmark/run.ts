@@ -1,9 +1,11 @@
 /** `npm run bench` runs every section, and `npm run bench -- batch flow` those named. */
 import os from "node:os";
+import { busyQueue, delayed, idleQueues, life, loneJob } from "./cost.js";
 import { flow } from "./flow.js";
 import { idle, latency, load } from "./latency.js";
 import { memory } from "./memory.js";
-import { batch, retention, scale, singles } from "./throughput.js";
+import { subscribe } from "./subscribe.js";
+import { batch, scale, singles } from "./throughput.js";
 import { debounce, perTenant, priorities, sharing, tenants } from "./turns.js";
 import { children, schedules, waits } from "./waits.js";
 
@@ -11,7 +13,7 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   singles: ["1,000 single POSTs, 24 at a time, until all are done", singles],
   batch: ["A batch of 2,000", batch],
   scale: ["20,000 jobs against 2,000", scale],
-  retention: ["Removing 2,000 jobs when their retention ends", retention],
+  life: ["A batch of 2,000, until its retention has ended", life],
   flow: ["Limits and order, on three instances", flow],
   priorities: ["One high job behind 10,000 of 200 ms, on three instances", priorities],
   tenants: ["Tenants, on three instances", tenants],
@@ -28,6 +30,11 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   load: ["Starting the app", load],
   latency: ["One job at a time, 50 ms apart", latency],
   idle: ["An idle app with one queue", idle],
+  "idle-queues": ["200 idle queues with history, for an hour", idleQueues],
+  "busy-queue": ["The status of a deep queue", busyQueue],
+  "lone-job": ["One job in an idle queue", loneJob],
+  delayed: ["10,000 jobs delayed by a day, due over 100 s", delayed],
+  subscribe: ["An idle subscriber", subscribe],
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { StorageError } from "../../shared/storage/store.js";
-import { logDepths } from "../../shared/operations/depth.js";
+import { logDepths } from "../../shared/operations/status.js";
 import { memoryApp } from "../support/memory-app.js";
 
 const idle = (name, options = {}) => defineQueue({ name, handler() {}, ...options });
@@ -415,7 +415,7 @@ describe("formats", () => {
       await job.send("b", "other", 1);
       throw new Error("again");
     }
-    const work = defineQueue({ name: "work", handler, backoffSeconds: 600 });
+    const work = defineQueue({ name: "work", handler, backoffSeconds: 200 });
     const app = memoryApp({ queues: [work, idle("other")] });
     const jobs = [await work.send("plain"), await work.send("rich")];
     await app.advance(1);
@@ -433,10 +433,11 @@ describe("formats", () => {
     const app = memoryApp({ queues: [idle("one"), idle("two")] });
     await app.api.put("/manage/topics/shop/bindings/one", { patterns: ["#"] });
     await app.api.put("/manage/topics/shop/bindings/two", { patterns: ["refund"] });
+    await app.api.put("/manage/topics/news/bindings/one", { patterns: ["#"] });
     await stamp(app, "app", "queue|two");
-    expect((await app.api.post("/topics/shop?routingKey=order", {})).status).toBe(202);
-    expect((await app.api.post("/topics/shop?routingKey=refund", {})).status).toBe(503);
     expect((await app.api.post("/manage/sweep")).status).toBe(200);
+    expect((await app.api.post("/topics/news", {})).status).toBe(202);
+    expect((await app.api.post("/topics/shop?routingKey=refund", {})).status).toBe(503);
     expect(await kindsOf(app)).toEqual(["one code"]);
   });
 

@@ -8,18 +8,25 @@ import { submitBatch } from "../../shared/enqueue/submit.js";
 import { partitionOf, SHARDS } from "../../shared/model/ids.js";
 import { cancel, claim, settle } from "../../shared/model/transitions.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
-import { queueLength, recountLength } from "../../shared/records/lengths.js";
+import { readCounts } from "../../shared/records/index-counts.js";
+import { queueLength, recount } from "../../shared/records/recount.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { decodeJob, ownIndexKey } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
 import { seeded } from "../support/seeded.js";
+import { commitUncounted } from "../support/uncounted.js";
 
 const range = (length) => Array.from({ length }, (_, i) => i);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const never = () => new Promise(() => {});
 const storesJobs = (method, [, operations]) =>
   method === "commit" && operations[0].key.startsWith("job|");
+
+const recountLength = (engine, queue) =>
+  Promise.all(
+    SHARDS.map(async (shard) => recount(engine, queue, await readCounts(engine, queue, shard))),
+  );
 
 /** Each call takes effect at some moment within 40 ms. */
 const slow = (clock, random) => async (_method, _args, call) => {
@@ -66,8 +73,12 @@ async function setUp(maxLength) {
       .filter(({ key }) => key.startsWith("job|"))
       .map(({ fields }) => decodeJob(fields))
       .filter(({ state }) => state === "queued" || state === "running");
-  /** An instance that does not know of the limit, and so keeps no count. */
-  const unaware = () => instance(undefined, { maxLength: undefined });
+  /** An instance that, like 0.1.0, keeps no counts. */
+  const unaware = () =>
+    instance(
+      (method, args, call) => (method === "commit" ? commitUncounted(table, ...args) : call()),
+      { maxLength: undefined },
+    );
   return { app, declare, instance, unaware, unfinished };
 }
 
@@ -102,10 +113,10 @@ describe("a flood from four instances", () => {
           }
         }
       };
-      const recount = async () => {
+      const recounts = async () => {
         for (let round = 0; round < 30; round++) await recountLength(engine, queue);
       };
-      return [produce(), produce(), recount()];
+      return [produce(), produce(), recounts()];
     });
     await app.until(Promise.all(work));
     expect(most).toBe(10);
@@ -207,7 +218,7 @@ describe("a submit that goes wrong", () => {
 });
 
 describe("jobs that were written without a count", () => {
-  it("are counted when maxLength is set, and when it is set again", async () => {
+  it("count when maxLength is set, and when it is set again", async () => {
     const { declare, instance, unfinished } = await setUp(undefined);
     await (await instance()).send(70);
     await declare({ maxLength: 75 });
@@ -226,7 +237,11 @@ describe("jobs that were written without a count", () => {
     await old.send(35);
     await sweep(app.engine, app.log);
     expect(await current.send(50)).toBe(5);
+    await app.clock.advance(600_000);
+    for (const _ of range(2)) await sweep(app.engine, app.log);
     for (const { id } of unfinished().slice(0, 20)) await old.change(id, cancel);
+    // The queue is idle by now, and it is this refusal that has the sweep look at it.
+    expect(await current.send(1)).toBe(0);
     await sweep(app.engine, app.log);
     expect(await current.send(50)).toBe(20);
   });
@@ -238,7 +253,7 @@ describe("jobs that were written without a count", () => {
     const [{ id }] = unfinished();
     await change(id, (job, now) => claim(job, { holder: "h", leaseEnd: now + 1000 }, now));
     const counting = await instance(async (method, [partition, keys], call) => {
-      if (method === "list" && partition[0] === id[0] && keys.from === "running|") {
+      if (method === "list" && partition[0] === id[0] && keys.from === "behind|") {
         await change(id, (job, now) =>
           settle(job, "h", { type: "released", seconds: 0 }, queue, now),
         );
@@ -247,19 +262,6 @@ describe("jobs that were written without a count", () => {
     });
     await recountLength(counting.engine, queue);
     expect([unfinished()[0].state, await app.until(send(1))]).toEqual(["queued", 0]);
-  });
-
-  it("are looked for less often in a deep shard", async () => {
-    const { app, instance } = await setUp(5000);
-    const { send, engine, queue, calls } = await instance();
-    await send(2000, { orderKey: "k" });
-    const shardsRead = async (minutes) => {
-      await app.clock.advance(minutes * 60_000);
-      calls.length = 0;
-      await recountLength(engine, queue);
-      return calls.filter((call) => call === "list").length > 15 * 3 ? 16 : 15;
-    };
-    expect([await shardsRead(1), await shardsRead(1), await shardsRead(1)]).toEqual([15, 16, 15]);
   });
 });
 
@@ -288,8 +290,13 @@ describe("storage requests", () => {
 
   it("are the same at a depth of 100 and of 100,000", async () => {
     const shallow = await requestsAt(100);
-    expect(shallow.refused).toEqual(Array(17).fill("get"));
-    expect(shallow.accepted).toEqual([...Array(4).fill("commit"), ...Array(20).fill("get")]);
+    const counts = Array(16).fill("list");
+    expect(shallow.refused).toEqual(["get", ...counts]);
+    expect(shallow.accepted).toEqual([
+      ...Array(4).fill("commit"),
+      ...Array(3).fill("get"),
+      ...counts,
+    ]);
     expect(await requestsAt(100_000)).toEqual(shallow);
   });
 

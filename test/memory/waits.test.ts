@@ -2,7 +2,7 @@
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { createTestApp, defineQueue, RetryAfter } from "../../shared/memory/index.js";
-import { logDepths } from "../../shared/operations/depth.js";
+import { logDepths } from "../../shared/operations/status.js";
 import { memoryApp } from "../support/memory-app.js";
 import { items, range } from "./working.js";
 

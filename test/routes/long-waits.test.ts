@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError } from "../../shared/base/errors.js";
+import { EVERY_JOB } from "../../shared/engine/engine.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
@@ -22,8 +23,13 @@ function startApp(handler: (job) => unknown = () => "done", options = {}) {
   const call = async (method: string, path: string, body?, headers?) =>
     (await until(api.call(method, path, JSON.stringify(body), { ...JSON_TYPE, ...headers }))).body;
 
+  engine.changes.on(EVERY_JOB, ({ after }) => {
+    if (after?.state !== "queued" || !after.isDistant) return;
+    clock.after(after.runAt - 60_000 - clock.now(), () => void sweep(engine, log));
+  });
+
   let listening = false;
-  /** Passes time with a host that delivers each message when it is due, and sweeps each hour. */
+  /** Passes time with a host that delivers each message when it is due. It sweeps each hour, and in the minute before a distant job. */
   async function pass(ms: number) {
     if (!listening) listen();
     listening = true;
@@ -94,7 +100,7 @@ test("a wait lasts 60 s at most", async () => {
   expect([job.state, clock.now() - startedAt]).toEqual(["queued", 60_000]);
 });
 
-test("a batch may have 10,000 jobs, and a count past its cap is marked", async () => {
+test("a batch may have 10,000 jobs, and each is counted", async () => {
   const { call, pass, starts } = startApp();
   const { accepted } = await call(
     "POST",
@@ -104,8 +110,8 @@ test("a batch may have 10,000 jobs, and a count past its cap is marked", async (
   await pass(1000);
   expect([accepted, starts.length]).toEqual([10_000, 10_000]);
   expect(await call("GET", "/manage/queues/jobs")).toMatchObject({
-    counts: { queued: 0, done: 1000 },
-    lowerBounds: ["done"],
+    counts: { queued: 0, done: 10_000 },
+    lowerBounds: [],
   });
 });
 

@@ -9,7 +9,7 @@ export { sleep } from "../../shared/base/clock.js";
 export { createEngine, type Engine } from "../../shared/engine/engine.js";
 export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";
 export { decodeRecord } from "../../shared/model/format.js";
-export { hasEnded, type Job, type StoredJson } from "../../shared/model/job.js";
+export { hasEnded, NEARLY_DUE_MS, type Job, type StoredJson } from "../../shared/model/job.js";
 export { cancelJob, manageJobs } from "../../shared/operations/manage.js";
 export { moveJobs } from "../../shared/operations/move.js";
 export { entriesOf } from "../../shared/records/shared-index-rows.js";
@@ -48,6 +48,7 @@ export {
 } from "../../shared/storage/store.js";
 export { purgeDeletedQueues } from "../../shared/operations/sweep/garbage.js";
 export { sweep } from "../../shared/operations/sweep/sweep.js";
+export { queueStatus } from "../../shared/operations/status.js";
 export { digest, toBytes, toText } from "../../shared/base/text.js";
 export { bind } from "../../shared/enqueue/bindings.js";
 export { publish } from "../../shared/enqueue/publish.js";

@@ -181,6 +181,13 @@ const SCENARIOS = {
     isShared: fc.boolean(),
   },
   restarts: { how: fc.constantFrom("shutdown", "shutdown", "drain"), calm: fc.boolean() },
+  idle: {
+    mishap: fc.constantFrom("lost wake-up", "killed worker", "distant job"),
+    gapMs: fc.constantFrom(10_000, 29_000, 45_000, 100_000, 180_000, 400_000),
+    phaseMs: fc.nat(59_000),
+    /** Up to a lease, and far past it. */
+    skewMs: fc.constantFrom(0, 2000, 6000, 6000, 90_000),
+  },
   family: { gapMs: fc.constantFrom(500, 3000, 7000) },
   moves: { gapMs: fc.constantFrom(1000, 2500) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
@@ -192,7 +199,17 @@ const SCENARIOS = {
 };
 
 const scenario = weighted(
-  { none: 17, family: 1, moves: 1, turns: 1, backlog: 2, restarts: 2, maxLength: 1, killer: 1 },
+  {
+    none: 15,
+    idle: 2,
+    family: 1,
+    moves: 1,
+    turns: 1,
+    backlog: 2,
+    restarts: 2,
+    maxLength: 1,
+    killer: 1,
+  },
   (type) =>
     type in SCENARIOS
       ? fc.record({ type: fc.constant(type), ...SCENARIOS[type] })

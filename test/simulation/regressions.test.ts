@@ -1,5 +1,6 @@
 /** Faults that the simulation or a review found, each on the memory store with a manual clock. */
 import { expect, test } from "vitest";
+import { queueStatus } from "../../shared/operations/status.js";
 import { memoryApp } from "../support/memory-app.js";
 import { memoryCluster } from "../support/memory-cluster.js";
 import {
@@ -224,7 +225,7 @@ test("a hand-over that is owed is made after its queue has left the code", async
   await clock.advance(1000);
   store.table.commit = commit;
   await sweep(after, log);
-  expect(store.table.partitions().filter((name) => /^.\|side$/.test(name))).toHaveLength(1);
+  expect((await queueStatus(after, await requireQueue(after, "side"))).counts.queued).toBe(1);
 });
 
 test("a move that was cut short does not bring back a copy that was discarded", async () => {

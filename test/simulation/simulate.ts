@@ -16,7 +16,10 @@ import { schedulesOf, type Schedule } from "./scenarios.js";
 const MINUTE_MS = 60_000;
 const DAY_MS = 24 * 60 * MINUTE_MS;
 
-/** Once faults stop. A killed host hides its messages for ten minutes, and a job may kill it again. */
+/**
+ * Once faults stop. A killed host hides its messages for ten minutes, and a job may kill it again.
+ * What 0.1.0 wrote may take an hour more.
+ */
 const RECOVERY_MS = 60 * MINUTE_MS;
 
 /**
@@ -50,6 +53,7 @@ async function runSchedule(plan: Schedule, firstRelease?: Code, trace?: (line: s
   if (plan.focus === "backlog") checkBacklog(ledger);
   await phase(cleanUp(world, users));
   await phase(checkNothingLeft(world));
+  await phase(checkCounts(world, ledger));
   world.count(world.calm ? "schedule without faults" : "schedule with faults");
   return world.seen;
 }
@@ -119,7 +123,7 @@ async function live(world: World, ledger: Ledger, users: Users) {
     if (ledger.limits.isPaused(queue)) await users.override({ queue, change: { paused: false } });
   }
 
-  const deadline = world.now + RECOVERY_MS;
+  const deadline = world.now + RECOVERY_MS * (upgrades(plan) ? 2 : 1);
   const tickOwed = () => plan.schedule && ticksOf(ledger).at(-1) !== TICKS.at(-1);
   const open = () => [...ledger.unfinished(), ...(renames(plan) ? leftBehind(ledger) : [])];
   while (open().length > 0 || messagesLeft(world, "inbox") || tickOwed()) {
@@ -195,6 +199,17 @@ async function cleanUp(world: World, users: Users) {
   }
   await world.sleep(2 * DAY_MS);
   await users.sweep();
+}
+
+async function checkCounts(world: World, ledger: Ledger) {
+  const statuses = await request(world, (engine, code) =>
+    code.forEachQueue(engine, (queue) => code.queueStatus(engine, queue)),
+  );
+  for (const { name, counts } of statuses.value) {
+    const dead = ledger.stored().filter(({ queue }) => queue === name).length;
+    const right = JSON.stringify({ queued: 0, running: 0, done: 0, dead, cancelled: 0 });
+    world.check(JSON.stringify(counts) === right, "a quiet queue's counts are exact", name);
+  }
 }
 
 /** Past retention only dead letters remain, with their own blobs. */

@@ -40,13 +40,15 @@ const EVENTS = [
     `${name} concurrency reached`,
     `${name} rate reached`,
   ]),
+  ...["lost wake-up", "killed worker", "distant job"].map((what) => `${what} in an idle queue`),
+  "queue fell idle",
   ...["verdict: stopped", "lease ended after a shutdown"],
 ];
 
 /** These need the engine of 0.1.0. */
 const UPGRADE_EVENTS = [
   ...["upgrade", "upgrade and rename", "job started on 0.1.0", "0.1.0 left a newer row"],
-  "step replayed by the other version",
+  ...["step replayed by the other version", "job of 0.1.0 in an idle queue"],
 ];
 
 test(`the promises hold in ${SCHEDULES} schedules`, { timeout: 900_000 }, async () => {

@@ -33,7 +33,7 @@ test("a pack's whole life writes its jobs' rows and little else", async () => {
   store.table.onChange((_partition, changes) => (writes += changes.length));
   await change(ids, (job, now) => claim(job, { holder: "h", leaseEnd: now + 1 }, now));
   await change(ids, (job, now) => settle(job, "h", { type: "done" }, queue, now));
-  expect(writes).toBe(2 * (320 + 2 * 16));
+  expect(writes).toBe(2 * (320 + 3 * 16));
 });
 
 test("a list gives each job once while others leave the rows that it pages through", async () => {
@@ -109,5 +109,7 @@ test("a hundred sends of one key at once make one job, in a few transactions", a
   // The clock stands still, so a send that backed off would never end.
   const replies = await Promise.all(sends);
   expect(replies.filter(({ duplicate }) => !duplicate)).toHaveLength(1);
-  expect(commits.mock.calls.length).toBeLessThanOrEqual(3);
+  expect(
+    commits.mock.calls.filter(([partition]) => partition !== "app").length,
+  ).toBeLessThanOrEqual(3);
 });

@@ -1,37 +1,62 @@
 /** Sends the wake-ups of distant jobs once they are nearly due. Their writers sent none. */
-import { all } from "../../base/tasks.js";
-import { followUp } from "../../enqueue/follow-up.js";
-import { isRunnable, NEARLY_DUE_MS } from "../../model/job.js";
+import { PACK_JOBS } from "../../base/limits.js";
+import { all, chunks, groupBy } from "../../base/tasks.js";
+import { isRunnable, NEARLY_DUE_MS, type Snapshot } from "../../model/job.js";
 import { DELAYED_LANE, PLAIN_LANE } from "../../model/lanes.js";
+import { sendPack } from "../../notify/wake.js";
 import { rangeAfter, scanShard } from "../../records/indexes.js";
 import { idOf, laneRange, readJobs, sortable, timeOf } from "../../records/rows.js";
 import { combine, NOTHING, type Pass, type Progress } from "./pass.js";
 
-const JOBS_PER_SHARD = 128;
+const JOBS_PER_SHARD = 64;
 
-export async function wakeDistant({ engine, queue, memory, shardsWith }: Pass): Promise<Progress> {
+/** Jobs that are due within the same half second share a message, and start at the last of their times. */
+const SHARED_MS = 500;
+
+export async function wakeDistant(pass: Pass): Promise<Progress> {
+  const { engine, queue, memory, shardsWith } = pass;
   if (!queue.handler) return NOTHING;
   const near = Math.floor(engine.clock.now()) + NEARLY_DUE_MS;
-  const wakeLane = async (shard: string, lane: string): Promise<Progress> => {
-    const range = laneRange(lane);
-    const end = range.from + sortable(near + 1);
-    const rest = rangeAfter(range, memory.woken[shard + lane]);
-    const rows = await scanShard(engine, queue, shard, rest, JOBS_PER_SHARD);
-    const reached = rows.filter(({ key }) => key < end);
-    const jobs = await readJobs(
+  const lanes = queue.record.hasLanes ? [PLAIN_LANE, DELAYED_LANE] : [PLAIN_LANE];
+  const reads = shardsWith("queued").flatMap((shard) =>
+    lanes.map(async (lane) => {
+      const range = laneRange(lane);
+      const end = range.from + sortable(near + 1);
+      const rest = rangeAfter(range, memory.woken[shard + lane]);
+      const rows = await scanShard(engine, queue, shard, rest, JOBS_PER_SHARD);
+      const reached = rows.filter(({ key }) => key < end);
+      const ids = reached.filter(({ fields }) => fields.distant).map(idOf);
+      const jobs = (await readJobs(engine, queue, ids)).filter(({ job }) => isRunnable(job));
+      const more = reached.length === JOBS_PER_SHARD;
+      const next = rows[reached.length];
+      const nextAt = next ? timeOf(next) - NEARLY_DUE_MS : Infinity;
+      const woken = { [shard + lane]: more ? reached.at(-1)?.key : end };
+      return { jobs, woken, count: jobs.length, more, nextAt };
+    }),
+  );
+  const pages = await all(reads);
+  await sendWakeUps(
+    pass,
+    pages.flatMap(({ jobs }) => jobs),
+  );
+  for (const { woken } of pages) Object.assign(memory.woken, woken);
+  return combine(pages);
+}
+
+async function sendWakeUps({ engine, queue }: Pass, jobs: Snapshot[]): Promise<void> {
+  // A job that has been interrupted may have crashed the worker that ran its pack.
+  const groups = groupBy(jobs, ({ job }) =>
+    job.interruptions > 0 ? job.id : Math.ceil(job.runAt / SHARED_MS),
+  );
+  const packs = [...groups.values()].flatMap((group) => chunks(group, PACK_JOBS));
+  const send = (pack: Snapshot[]): Promise<void> => {
+    const at = Math.max(...pack.map(({ job }) => job.runAt));
+    return sendPack(
       engine,
       queue,
-      reached.filter(({ fields }) => fields.distant).map(idOf),
+      pack.map((known) => ({ id: known.job.id, known })),
+      at,
     );
-    const waiting = jobs.filter(({ job }) => isRunnable(job));
-    await all(waiting.map((current) => followUp(engine, queue, { changed: true, current })));
-    const more = reached.length === JOBS_PER_SHARD;
-    memory.woken[shard + lane] = more ? reached.at(-1)?.key : end;
-    const next = rows[reached.length];
-    return { count: waiting.length, more, nextAt: next ? timeOf(next) - NEARLY_DUE_MS : Infinity };
   };
-  const lanes = queue.record.hasLanes ? [PLAIN_LANE, DELAYED_LANE] : [PLAIN_LANE];
-  return combine(
-    await all(shardsWith("queued").flatMap((shard) => lanes.map((lane) => wakeLane(shard, lane)))),
-  );
+  for (const round of chunks(packs, PACK_JOBS)) await all(round.map(send));
 }

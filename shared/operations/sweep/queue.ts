@@ -92,7 +92,6 @@ async function repeat(
 async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promise<Progress> {
   const { engine } = sweep;
   const isIdle = hasRunOut(engine, queue, mark);
-  if (queue.kind === "retired" && (await forgetIfEmpty(engine, queue))) return NOTHING;
   const address = { partition: controlPartition(queue), key: "swept" };
   const memory = (await readDocument<SweepMemory>(engine, address)) ?? {
     checks: {},
@@ -117,6 +116,7 @@ async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promis
     // One task that keeps failing must not make the others start over each time.
     if (JSON.stringify(memory) !== before) await putDocument(engine, address, memory);
   }
+  if (queue.kind === "retired" && (await forgetIfEmpty(engine, queue))) return NOTHING;
   if (isIdle) {
     const figures = await readFigures(engine, queue);
     const nextAt = progress.more ? 0 : progress.nextAt;

@@ -1,6 +1,8 @@
 /** What must be true of a shard's rows after every transaction. */
 import { decodeJob, digest, entriesOf, idOf, timeOf, type Job, type Row } from "../engine.js";
 import type { World } from "../model/world.js";
+import { upgrades } from "../plan.js";
+import { storedCounts, trueCounts } from "./counts.js";
 
 /** When a job that is being moved is due. */
 const NEVER = 10 ** 15 - 1;
@@ -73,7 +75,8 @@ export function checkShard(world: World, partition: string) {
   const jobs: Job[] = [];
   const lineRows: Row[] = [];
   const pointers: string[] = [];
-  for (const row of world.store.table.rows(partition)) {
+  const rows = world.store.table.rows(partition);
+  for (const row of rows) {
     if (row.key.startsWith("job|")) jobs.push(jobIn(row));
     else if (row.key.startsWith("order|")) lineRows.push(row);
     else if (!row.key.startsWith("queue-count|"))
@@ -82,6 +85,12 @@ export function checkShard(world: World, partition: string) {
   const expected = jobs.flatMap(expectedPointers).sort().join();
   const found = pointers.sort().join();
   world.check(found === expected, "each job has exactly its own index and pointer rows", found);
+
+  // 0.1.0 keeps no counts, so after an upgrade they are checked only at the end.
+  if (!upgrades(world.plan)) {
+    const [stored, real] = [storedCounts(rows), trueCounts(rows, jobs)];
+    world.check(stored === real, "a shard's counts change with its jobs", `${stored} for ${real}`);
+  }
 
   const waiting = jobs.filter(inLine).sort((a, b) => a.sequence - b.sequence);
   const orderKeys = new Set(waiting.map(orderIn));

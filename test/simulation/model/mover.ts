@@ -4,7 +4,7 @@ import { insist, request, type Instance } from "./instance.js";
 import type { Users } from "./users.js";
 import { START } from "./world.js";
 
-const LISTED_WITHIN_MS = 5 * 60_000;
+const LISTED_WITHIN_MS = 7 * 60_000;
 
 /** 0.1.0 has no move, and a build from before a rename has no "next". */
 const canMove = ({ build, engine }: Instance) => !build.old && engine.app.queues.has("next");
@@ -35,12 +35,12 @@ export async function emptyRetiredQueue(ledger: Ledger, users: Users) {
     code.forEachQueue(engine, async (queue) => queue),
   );
   const retired = queues?.some(({ name, kind }) => name === "work" && kind === "retired");
-  // Each instance looks for retired queues now and then, more often while it is young.
+  // The sweep looks for retired queues now and then, more often while the code is new.
   world.check(
     retired || world.now < START + LISTED_WITHIN_MS,
     "a queue that leaves the code is listed",
   );
-  if (!retired) return;
+  if (!retired) return users.sweep();
   world.count("queue retired");
   await moveJobs(ledger);
 

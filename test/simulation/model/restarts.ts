@@ -19,8 +19,15 @@ export async function restart(ledger: Ledger, how: "shutdown" | "drain") {
   instance.after(0, () => {
     instance.told = true;
     world.spawn(shutDown(instance.engine));
+    // A handler that has been cut off at a wait stays pending, though its attempt is over.
+    const attempts = [...instance.engine.attempts].map(({ job }) => job.id);
+    const isCutOff = ({ job }) => job.waits && !attempts.includes(job.id);
     const untold = [...ledger.runs.values()].find(
-      (run) => run.instance === instance && run.active && run.entry.queue !== "pull",
+      (run) =>
+        run.instance === instance &&
+        run.active &&
+        run.entry.queue !== "pull" &&
+        !isCutOff(run.entry),
     );
     world.check(!untold, "a shutdown aborts every handler", untold?.entry.job.id);
   });

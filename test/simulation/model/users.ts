@@ -4,6 +4,7 @@ import type { Ledger } from "../checks/ledger.js";
 import { orderIn } from "../checks/structure.js";
 import { LEASE_SECONDS, scriptOf } from "./app.js";
 import { QUIET, SOURCE } from "./host.js";
+import { wakeIdleQueue } from "./idle.js";
 import { insist, request } from "./instance.js";
 import { moveJobs } from "./mover.js";
 import { restart } from "./restarts.js";
@@ -271,6 +272,10 @@ export class Users {
 
   override({ queue, change }) {
     return insist(this.world, 2, (engine, code) => code.overrideQueue(engine, queue, change));
+  }
+
+  idle(details) {
+    return wakeIdleQueue(this.ledger, this, details);
   }
 
   sweep() {

@@ -1,0 +1,339 @@
+import { describe, expect, it } from "vitest";
+import { defineQueue } from "../../shared/app/define-queue.js";
+import { sendMany } from "../../shared/app/send.js";
+import { PermanentError } from "../../shared/base/errors.js";
+import { createEngine } from "../../shared/engine/engine.js";
+import { createTestApp } from "../../shared/memory/index.js";
+import { partitionOf } from "../../shared/model/ids.js";
+import { logDepths } from "../../shared/operations/status.js";
+import { sweep } from "../../shared/operations/sweep/sweep.js";
+import { ownIndexKey } from "../../shared/records/rows.js";
+import { memoryApp } from "../support/memory-app.js";
+import { commitUncounted } from "../support/uncounted.js";
+import { range } from "./working.js";
+
+const MINUTE = 60_000;
+const DAY_SECONDS = 86_400;
+
+function handler({ data }) {
+  if (data === "fail") throw new PermanentError("No.");
+}
+
+function setUp(names = ["work"], options = {}) {
+  const queues = names.map((name) => defineQueue({ name, handler, ...options }));
+  const app = memoryApp({ queues });
+  const { table } = app.store;
+  const calls: string[] = [];
+  for (const method of ["get", "list", "commit", "delete", "nextPartition"]) {
+    const call = table[method];
+    table[method] = (...args) => (
+      calls.push(`${method} ${args[0]} ${args[1].from ?? args[1]}`),
+      call(...args)
+    );
+  }
+  const { host, random } = app.engine;
+  const commit = (...args) => commitUncounted(table, ...args);
+  const store = { ...app.store, table: { ...table, commit } };
+  return {
+    app,
+    api: app.api,
+    /** Writes as 0.1.0 does. */
+    old: createEngine({ app: app.engine.app, host, random, store, clock: app.clock }),
+    send: (count, item = {}, queue = "work", engine = app.engine) =>
+      sendMany(
+        engine,
+        queue,
+        range(count).map((n) => ({ data: n, ...(typeof item === "function" ? item(n) : item) })),
+      ),
+    status: async () => (await app.api.get("/manage/queues/work")).body,
+    async callsOf(work) {
+      calls.length = 0;
+      await work();
+      return [...calls];
+    },
+    /** Does what the timer does, each time on a new instance, as Azure may. */
+    async minutes(count) {
+      for (const _ of range(count)) {
+        await app.clock.advance(MINUTE);
+        const { engine } = app.addInstance();
+        await Promise.all([sweep(engine, app.log), logDepths(engine, app.log)]);
+      }
+    },
+  };
+}
+
+describe("an idle queue", () => {
+  const names = range(20).map((n) => `queue${n}`);
+
+  async function withHistory() {
+    const rig = setUp(names);
+    rig.app.listen();
+    for (const name of names) {
+      await rig.send(40, (n) => ({ key: `k${n}` }), name);
+      await rig.send(2, { data: "fail" }, name);
+      await rig.send(2, { delay: DAY_SECONDS }, name);
+    }
+    await rig.minutes(3);
+    return rig;
+  }
+
+  it("takes under three table requests a minute, averaged over an hour", async () => {
+    const { callsOf, minutes } = await withHistory();
+    expect((await callsOf(() => minutes(60))).length / 60 / names.length).toBeLessThan(3);
+  });
+
+  it("is in the list, the metrics and the alerts' lines with no read of its shards", async () => {
+    const { app, callsOf } = await withHistory();
+    const { api } = app.addInstance();
+    let queues;
+    const list = await callsOf(async () => ({ queues } = (await api.get("/manage/queues")).body));
+    const metrics = await callsOf(() => api.get("/manage/metrics"));
+    expect([list.length, metrics.length]).toEqual([4, 4 + names.length]);
+    expect(queues[0].counts).toEqual({ queued: 2, running: 0, done: 40, dead: 2, cancelled: 0 });
+    expect(app.logs.at(-1)).toContain('"queued":2,"dead":2');
+  });
+
+  it("shows a new job at once, and the growing age of one that waits", async () => {
+    const { api, send, status, minutes } = setUp();
+    await api.patch("/manage/queues/work", { paused: true });
+    await minutes(3);
+    await send(1, { delay: 600 });
+    expect((await status()).counts.queued).toBe(1);
+    await minutes(30);
+    expect((await status()).oldestQueuedSeconds).toBe(1200);
+  });
+
+  it.each([600, 3000, 20_000])(
+    "loses its jobs within a minute of a retention of %i s",
+    async (seconds) => {
+      const { app, send, status, minutes } = setUp(["work"], { retentionSeconds: seconds });
+      app.listen();
+      await send(5);
+      await minutes(4);
+      await send(7);
+      await minutes(Math.ceil(seconds / 60) - 5);
+      const counts = [(await status()).counts.done];
+      for (const count of [2, 4])
+        await minutes(count).then(async () => counts.push((await status()).counts.done));
+      expect(counts).toEqual([12, 7, 0]);
+    },
+  );
+
+  it("follows a shorter retention as soon as that is deployed", async () => {
+    const { app, send, status, minutes } = setUp();
+    app.listen();
+    await send(5);
+    await minutes(5);
+    app.deploy({ queues: [defineQueue({ name: "work", handler, retentionSeconds: 60 })] });
+    await minutes(1);
+    expect((await status()).counts.done).toBe(0);
+  });
+
+  it("leaves no row behind once it is deleted", async () => {
+    const { app, api, send, minutes } = setUp([]);
+    await api.put("/manage/queues/work", { kind: "pull" });
+    await send(3);
+    await minutes(3);
+    await app.until(api.delete("/manage/queues/work?force=true"));
+    await minutes(130);
+    const keys = app.store.table.rows("app").map(({ key }) => key);
+    expect([app.store.table.partitions(), keys.filter((key) => key.includes("work"))]).toEqual([
+      ["app"],
+      [],
+    ]);
+  });
+});
+
+describe("counts", () => {
+  it.each([
+    ["plain jobs", (n) => ({ key: `k${n}` })],
+    ["order keys", (n) => ({ orderKey: `k${n % 50}` })],
+    ["priorities", (n) => ({ priority: ["high", "low", "normal"][n % 3] })],
+    [
+      "tenants and order keys",
+      (n) => ({ tenant: `t${n % 40}`, orderKey: n % 2 ? "k" : undefined }),
+    ],
+  ])("of a busy queue with %s are exact, in 40 requests at most", async (_, item) => {
+    const { app, send, status, callsOf } = setUp();
+    await status();
+    await send(10, item);
+    await app.clock.advance(10_000);
+    await send(10_000, (n) => item(n + 10));
+    await send(500, (n) => item(n + 10_010));
+    let figures;
+    expect((await callsOf(async () => (figures = await status()))).length).toBeLessThanOrEqual(40);
+    expect(figures).toMatchObject({
+      counts: { queued: 10_510 },
+      lowerBounds: [],
+      oldestQueuedSeconds: 10,
+    });
+  });
+
+  it("stay exact, and in few rows, however many instances have come and gone", async () => {
+    const { app, send, status, minutes } = setUp();
+    const engines = range(250).map(() => app.addInstance().engine);
+    for (const engine of engines) await send(1, { orderKey: "k" }, "work", engine);
+    expect((await status()).counts.queued).toBe(250);
+    await minutes(6);
+    const rows = app.store.table.partitions().flatMap((name) => app.store.table.rows(name));
+    expect(rows.filter(({ key }) => key.startsWith("queue-count|"))).toHaveLength(16);
+    await send(1, { orderKey: "k" }, "work", engines[0]);
+    expect((await status()).counts.queued).toBe(251);
+  });
+
+  it("take in what 0.1.0 wrote: at once before the first count, and within an hour after it", async () => {
+    const { api, old, send, status, minutes } = setUp();
+    const later = { delay: DAY_SECONDS };
+    await send(70, later, "work", old);
+    expect((await status()).counts.queued).toBe(70);
+    await minutes(5);
+    await send(30, later, "work", old);
+    await minutes(55);
+    expect((await status()).counts.queued).toBe(100);
+    await minutes(5);
+    await send(1, later, "work", old);
+    await api.post("/manage/sweep?full=true");
+    expect((await status()).counts.queued).toBe(101);
+  });
+
+  it("of a very large shard are taken in slices, and then rarely", async () => {
+    const { app, api, status, minutes, callsOf } = setUp();
+    await api.patch("/manage/queues/work", { paused: true });
+    for (const hundred of range(250)) {
+      const rows = range(100).map((n) => {
+        const id = String(100 * hundred + n).padStart(32, "0");
+        const key = ownIndexKey({
+          id,
+          state: "done",
+          finishedAt: app.clock.now(),
+          indexWriter: "w",
+        });
+        return { type: "insert", key, fields: {} };
+      });
+      await app.store.table.commit(partitionOf({ storageName: "work" }, "0"), rows);
+    }
+    expect(await status()).toMatchObject({
+      counts: { done: 10_000 },
+      lowerBounds: expect.arrayContaining(["done"]),
+    });
+    await minutes(3);
+    expect(await status()).toMatchObject({ counts: { done: 25_000 }, lowerBounds: [] });
+    await minutes(30);
+    const calls = await callsOf(() => minutes(120));
+    expect(calls.filter((call) => call === "list 0|work behind|")).toEqual([]);
+  });
+});
+
+describe("retention", () => {
+  it.each([
+    ["without keys", () => ({})],
+    ["with keys and a group", (n) => ({ key: `k${n}`, group: "import" })],
+  ])("removes a batch %s without reading its jobs", async (_, item) => {
+    const { app, send, callsOf } = setUp(["work"], { retentionSeconds: 30 });
+    app.listen();
+    await send(2000, item);
+    await app.clock.advance(1000);
+    await sweep(app.engine, app.log);
+    await app.clock.advance(40_000);
+    const calls = await callsOf(async () =>
+      expect((await sweep(app.engine, app.log)).removed).toBe(2000),
+    );
+    expect(calls.length / 2000).toBeLessThan(0.06);
+    const rows = app.store.table
+      .partitions()
+      .flatMap((name) => (name[1] === "|" ? app.store.table.rows(name) : []));
+    expect(rows.filter(({ key }) => !key.startsWith("queue-count|"))).toEqual([]);
+  });
+});
+
+describe("a job delayed by a day", () => {
+  it.each([[{}], [{ priority: "high" }]])(
+    "has no message until it is nearly due, with %o",
+    async (labels) => {
+      const starts = [];
+      const { app, send, minutes } = setUp(["work"], {
+        handler: (job) => void starts.push(job.now().getTime()),
+      });
+      const messages = () => app.store.queue("quayside-work").messages().length;
+      const first = app.clock.now() + DAY_SECONDS * 1000;
+      app.listen();
+      await send(300, { ...labels, delay: DAY_SECONDS, tenant: labels.priority && "t" });
+      await send(20, (n) => ({ ...labels, delay: DAY_SECONDS + 10 + 17 * n }));
+      await minutes(24 * 60 - 3);
+      expect(messages()).toBe(0);
+      await minutes(10);
+      const times = [
+        ...range(300).map(() => first),
+        ...range(20).map((n) => first + 10_000 + 17_000 * n),
+      ];
+      expect(starts).toEqual(times);
+    },
+  );
+
+  it("runs on time in a test app, and so does a debounced one that a later send brings near", async () => {
+    const work = defineQueue({ name: "work", handler: (job) => job.now().getTime() });
+    const app = createTestApp({ queues: [work] });
+    const start = app.now().getTime();
+    const delayed = await work.send(1, { delay: DAY_SECONDS });
+    await work.send(1, { debounce: { key: "k", seconds: 400 } });
+    await app.advance(150);
+    const merged = await work.send(2, { debounce: { key: "k", seconds: 260 } });
+    const ends = [await app.wait(work, merged.id), await app.wait(work, delayed.id)];
+    expect(ends.map(({ result }) => result - start)).toEqual([410_000, DAY_SECONDS * 1000]);
+  });
+});
+
+describe("a publish", () => {
+  async function withTopics() {
+    const rig = setUp([]);
+    const bind = (topic, queue, pattern, api = rig.api) =>
+      api.put(`/manage/topics/${topic}/bindings/${queue}`, { patterns: [pattern] });
+    for (const n of range(30)) {
+      await rig.api.put(`/manage/queues/q${n}x`, { kind: "pull" });
+      await bind(n < 3 ? "shop" : "news", `q${n}x`, `key${n}`);
+    }
+    const publish = async (key) =>
+      (await rig.api.post(`/topics/shop?routingKey=${key}&mandatory=false`, {})).body.jobs.map(
+        ({ queue }) => queue,
+      );
+    const recordsRead = async () =>
+      (await rig.callsOf(() => publish("key1"))).filter((call) => call.includes("queue|"));
+    return { ...rig, bind, publish, recordsRead };
+  }
+
+  it("reads the records of its topic's queues, and then only of those that match", async () => {
+    const { recordsRead } = await withTopics();
+    expect(await recordsRead()).toEqual(range(3).map((n) => `get app queue|q${n}x`));
+    expect(await recordsRead()).toEqual(["get app queue|q1x"]);
+  });
+
+  it("follows a change on another instance at once", async () => {
+    const { app, bind, publish } = await withTopics();
+    const { api } = app.addInstance();
+    expect(await publish("key1")).toEqual(["q1x"]);
+    await bind("shop", "q0x", "#", api);
+    await bind("shop", "q9x", "key1", api);
+    await api.delete("/manage/topics/shop/bindings/q1x");
+    expect(await publish("key1")).toEqual(["q0x", "q9x"]);
+  });
+
+  it("misses no binding after 0.1.0 has emptied the topic's row", async () => {
+    const { app, bind, publish, minutes, recordsRead } = await withTopics();
+    await bind("shop", "q9x", "key1");
+    const fields = { format: "1", size: "2", part0: new TextEncoder().encode("{}") };
+    await app.store.table.commit("app", [{ type: "upsert", key: "topic|shop", fields }]);
+    await bind("shop", "q8x", "key1");
+    for (const _ of range(3)) {
+      expect(await publish("key1")).toEqual(["q1x", "q8x", "q9x"]);
+      await minutes(1);
+    }
+    expect(await recordsRead()).toHaveLength(5);
+  });
+
+  it("keeps the binding of a queue that only other instances' code has", async () => {
+    const { app, api } = setUp(["work"]);
+    await api.put("/manage/topics/shop/bindings/work", { patterns: ["#"] });
+    await sweep(app.addInstance({ queues: [] }).engine, app.log);
+    expect((await api.post("/topics/shop", {})).body.jobs).toHaveLength(1);
+  });
+});
