@@ -30,9 +30,24 @@ export function readHost(settings: Settings): Host {
   const defaultTimeout = settings.WEBSITE_SKU === "Dynamic" ? 300 : 1800;
   return {
     development,
+    logsEveryRun: readFlag(settings, "QUAYSIDE_LOG_EVERY_RUN"),
+    memoryMb: readMemoryMb(settings),
     timeoutSeconds: seconds("functionTimeout") ?? defaultTimeout,
     pollingSeconds: seconds("extensions.queues.maxPollingInterval") ?? (development ? 2 : 60),
     decodesMessages: read("extensions.queues.messageEncoding")?.toLowerCase() !== "none",
     routePrefix: read("extensions.http.routePrefix") ?? "api",
   };
+}
+
+function readFlag(settings: Settings, name: string): boolean {
+  const text = settings[name]?.trim().toLowerCase() || "false";
+  if (text === "true" || text === "false") return text === "true";
+  throw wrongApp(`The setting ${name} must be true or false.`);
+}
+
+function readMemoryMb(settings: Settings): number | undefined {
+  const text = settings.QUAYSIDE_INSTANCE_MEMORY_MB?.trim();
+  if (!text) return undefined;
+  if (/^\d+$/.test(text) && Number(text) >= 512) return Number(text);
+  throw wrongApp("The setting QUAYSIDE_INSTANCE_MEMORY_MB must be a whole number, 512 or more.");
 }

@@ -6,9 +6,28 @@ param suffix string
 param location string
 param tags object
 param nodeVersion string
+param instanceMemoryMB int
 param maximumInstances int
 param warmInstances int
+param warmQueues string
+param appNamespace string
+param httpConcurrency int
 param storageSku string
+
+var warmQueueNames = filter(split(replace(warmQueues, ' ', ''), ','), queue => !empty(queue))
+
+// Each queue has its own function, whose name has underscores for hyphens.
+var alwaysReady = union(
+  warmInstances > 0 ? [{ name: 'http', instanceCount: warmInstances }] : [],
+  map(warmQueueNames, queue => {
+    name: replace('function:${appNamespace}_run_${queue}', '-', '_')
+    instanceCount: 1
+  })
+)
+
+// A long poll or a request that waits for a result holds one of these places, and does little work.
+// Azure's default is 16 at 2,048 MB, which a few consumers would fill.
+var requestsPerInstance = httpConcurrency > 0 ? httpConcurrency : 100 * instanceMemoryMB / 2048
 
 var storageRoles = [
   'b7e6dc6d-f1e8-4753-8033-0f276bb0955b' // Storage Blob Data Owner, which the host needs
@@ -130,9 +149,10 @@ resource site 'Microsoft.Web/sites@2023-12-01' = {
         }
       }
       scaleAndConcurrency: {
-        instanceMemoryMB: 2048
+        instanceMemoryMB: instanceMemoryMB
         maximumInstanceCount: maximumInstances
-        alwaysReady: warmInstances > 0 ? [{ name: 'http', instanceCount: warmInstances }] : []
+        alwaysReady: alwaysReady
+        triggers: { http: { perInstanceConcurrency: requestsPerInstance } }
       }
     }
   }
@@ -154,7 +174,9 @@ module settings 'settings.bicep' = {
       AZURE_CLIENT_ID: identity.properties.clientId
       APPLICATIONINSIGHTS_CONNECTION_STRING: insights.properties.ConnectionString
       APPLICATIONINSIGHTS_AUTHENTICATION_STRING: 'ClientId=${identity.properties.clientId};Authorization=AAD'
-      // Drops the host's own lines about each invocation. host.json names the logs that are kept.
+      // The worker sizes its budgets for payloads by this.
+      QUAYSIDE_INSTANCE_MEMORY_MB: '${instanceMemoryMB}'
+      // Drops the lines that the host logs as each instance starts. host.json names those that are kept.
       AzureFunctionsJobHost__logging__logLevel__default: 'Warning'
     }
   }

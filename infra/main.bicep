@@ -10,16 +10,31 @@ param environmentName string
 param location string
 
 @allowed(['22', '24'])
-param nodeVersion string = '22'
+param nodeVersion string = '24'
+
+@description('The memory of each instance. Time on an instance is billed in proportion to it.')
+@allowed([512, 2048, 4096])
+param instanceMemoryMB int = 2048
 
 @description('How far each group of functions may scale out.')
-@minValue(40)
+@minValue(1)
 @maxValue(1000)
 param maximumInstances int = 40
 
 @description('Instances kept ready for HTTP requests. They are billed while idle.')
 @minValue(0)
 param warmInstances int = 0
+
+@description('The queues that each keep one instance ready, with commas between their names.')
+param warmQueues string = ''
+
+@description('The namespace that the app passes to register. It starts the names of its functions.')
+param appNamespace string = 'quayside'
+
+@description('The requests that one instance serves at once. 0 means 100 for each 2,048 MB.')
+@minValue(0)
+@maxValue(1000)
+param httpConcurrency int = 0
 
 @description('ZRS keeps jobs through the loss of a data centre, in regions that have zones.')
 @allowed(['Standard_LRS', 'Standard_ZRS'])
@@ -28,9 +43,8 @@ param storageSku string = 'Standard_LRS'
 @description('Who gets the alerts. When empty, the owners of the subscription do.')
 param alertEmail string = ''
 
-@description('Alert when a queue holds this many queued jobs. The app counts no further than 10,000.')
+@description('Alert when a queue holds this many queued jobs.')
 @minValue(1)
-@maxValue(10000)
 param alertBacklogJobs int = 5000
 
 @description('Alert when a due job has waited this long.')
@@ -54,8 +68,12 @@ module app 'app.bicep' = {
     location: location
     tags: tags
     nodeVersion: nodeVersion
+    instanceMemoryMB: instanceMemoryMB
     maximumInstances: maximumInstances
     warmInstances: warmInstances
+    warmQueues: warmQueues
+    appNamespace: appNamespace
+    httpConcurrency: httpConcurrency
     storageSku: storageSku
   }
 }

@@ -11,6 +11,11 @@ export interface SubscribeOptions {
   leaseSeconds?: number;
   /** The length of a long poll, and so the longest that closing an idle subscription takes. Default 5. */
   waitSeconds?: number;
+  /**
+   * After 30 s with no job, the subscription holds no request open, and asks for jobs this often.
+   * Default 15. With 0 it always holds a long poll: the lowest latency, and Azure bills all that time.
+   */
+  idlePollSeconds?: number;
   /** What declaring an exclusive queue returned. */
   consumerToken?: string;
   /** Aborting closes the subscription, as `close()` does. */
@@ -29,6 +34,13 @@ type Listener<Name extends keyof SubscriptionEvents> = (event: SubscriptionEvent
 
 const MAX_RECEIVE = 32;
 
+/** A subscription is idle once no callback has run for this long. */
+const IDLE_AFTER_SECONDS = 30;
+
+/** Azure bills a second for the shortest request, so this keeps an instance billed 7% of the time. */
+const IDLE_POLL_SECONDS = 15;
+const MAX_IDLE_POLL_SECONDS = 3600;
+
 /** Receives a pull queue's jobs and runs a callback for each, until it is closed. */
 export class Subscription {
   /** Resolves once the subscription has stopped, for any reason, and every outcome is stored. */
@@ -37,6 +49,7 @@ export class Subscription {
   readonly #queue: string;
   readonly #handler: Handler;
   readonly #options: SubscribeOptions;
+  readonly #idlePollSeconds: number;
   readonly #consume: Consume;
   readonly #closing = new AbortController();
   readonly #listeners: { [Name in keyof SubscriptionEvents]: Set<Listener<Name>> } = {
@@ -48,6 +61,8 @@ export class Subscription {
   readonly #held: LeasedJob[] = [];
   #maxInFlight = 1;
   #inFlight = 0;
+  /** When the last callback ended, or the subscription started. */
+  #busyAt = now();
   #hasConnected = false;
   #wake = (): void => {};
 
@@ -56,10 +71,28 @@ export class Subscription {
     this.#queue = queue;
     this.#handler = handler;
     this.#options = options;
-    const { consumerToken, maxInFlight = 1, signal } = options;
-    const headers = consumerToken ? { "quayside-consumer": consumerToken } : undefined;
-    this.#consume = (verb, json, request) =>
-      transport({ method: "POST", path: ["consume", queue, verb], headers, json, ...request });
+    const { consumerToken, idlePollSeconds = IDLE_POLL_SECONDS, maxInFlight = 1, signal } = options;
+    if (
+      !Number.isFinite(idlePollSeconds) ||
+      idlePollSeconds < 0 ||
+      idlePollSeconds > MAX_IDLE_POLL_SECONDS
+    ) {
+      throw new RangeError(
+        `idlePollSeconds must be a number from 0 to ${MAX_IDLE_POLL_SECONDS}, and not ${idlePollSeconds}.`,
+      );
+    }
+    this.#idlePollSeconds = idlePollSeconds;
+    const token = consumerToken ? { "quayside-consumer": consumerToken } : undefined;
+    this.#consume = (verb, json, request) => {
+      const headers = { ...token, ...request?.headers };
+      return transport({
+        method: "POST",
+        path: ["consume", queue, verb],
+        json,
+        ...request,
+        headers,
+      });
+    };
     this.setMaxInFlight(maxInFlight);
 
     const close = (): void => void this.close();
@@ -109,7 +142,7 @@ export class Subscription {
     try {
       while (!signal.aborted) {
         if (this.#inFlight >= this.#maxInFlight) await this.#change();
-        else await this.#receive().catch((error: unknown) => this.#reconnect(error));
+        else await this.#poll().catch((error: unknown) => this.#reconnect(error));
       }
     } catch (error) {
       if (error !== signal.reason) {
@@ -122,21 +155,33 @@ export class Subscription {
     while (this.#inFlight > 0) await this.#change();
   }
 
-  async #receive(waitSeconds = this.#options.waitSeconds ?? 5): Promise<void> {
+  /** Makes a long poll. Once idle, makes a request that is answered at once, and then pauses. */
+  async #poll(): Promise<void> {
     const started = now();
+    const isIdle = this.#inFlight === 0 && started - this.#busyAt >= IDLE_AFTER_SECONDS;
+    const pauseSeconds = isIdle ? this.#idlePollSeconds : 0;
+    const waitSeconds = pauseSeconds > 0 ? 0 : (this.#options.waitSeconds ?? 5);
+    if ((await this.#receive(waitSeconds, pauseSeconds)) > 0) return;
+    // An empty answer that came at once must not make this a busy loop.
+    await sleep(Math.max(pauseSeconds, started + 0.25 - now()), this.#closing.signal);
+  }
+
+  /** Starts the jobs that one request brings, and returns how many it brought. */
+  async #receive(waitSeconds: number, pauseSeconds = 0): Promise<number> {
+    // The server counts the pause as use of a temporary queue, which it would otherwise delete.
+    const headers = pauseSeconds > 0 ? { "quayside-pause-seconds": `${pauseSeconds}` } : undefined;
     const max = Math.min(MAX_RECEIVE, this.#maxInFlight - this.#inFlight);
     const { jobs } = await this.#consume<{ jobs: ReceivedJob[] }>(
       "receive",
       { max, leaseSeconds: this.#options.leaseSeconds, waitSeconds },
-      { holdSeconds: waitSeconds, retrySeconds: 0 },
+      { headers, holdSeconds: waitSeconds, retrySeconds: 0 },
     );
     this.#hasConnected = true;
     const report = (error: unknown): void => this.#emit("error", error as Error);
     const owner = { consume: this.#consume, report, closing: this.#closing.signal };
     this.#held.push(...jobs.map((job) => new LeasedJob(job, owner)));
     this.#startHeld();
-    // An empty answer that came at once must not make this a busy loop.
-    if (jobs.length === 0) await sleep(Math.max(0, started + 0.25 - now()), this.#closing.signal);
+    return jobs.length;
   }
 
   /** Returns once a receive succeeds. Throws what waiting cannot mend. */
@@ -168,6 +213,7 @@ export class Subscription {
       this.#inFlight++;
       void delivery.run(this.#queue, this.#handler).then(() => {
         this.#inFlight--;
+        this.#busyAt = now();
         this.#startHeld();
       });
     }

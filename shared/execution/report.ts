@@ -3,13 +3,19 @@ import type { Invocation } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 
-/** Logs one line for the end of a run. `after` is the job as its holder left or found it. */
+/**
+ * Logs one line for the end of a run. `after` is the job as its holder left or found it.
+ * In Azure a line costs more than a job's storage, so a run that ended as its handler meant it to
+ * (done, waiting or postponed) has none there unless the app asks.
+ */
 export function reportOutcome(
   { engine, log }: Invocation,
   queue: Queue,
   claimed: Job,
   after: Job | undefined,
 ): void {
+  const logsPlanned = engine.host.development || engine.host.logsEveryRun;
+  const logPlanned = (line: string): void => (logsPlanned ? log.log(line) : undefined);
   const now = engine.clock.now();
   const subject = `${queue.name} ${claimed.id}`;
   const attempt = `attempt ${claimed.attempt}`;
@@ -19,17 +25,17 @@ export function reportOutcome(
   }
   if (after.state === "done") {
     const line = `${subject} done in ${now - (claimed.startedAt ?? now)} ms (${attempt})`;
-    if (!after.resultOmitted) return log.log(line);
+    if (!after.resultOmitted) return logPlanned(line);
     const why = engine.host.development ? `: ${quote(after.resultOmitted, 200)}` : "";
     return log.warn(`${line}, with no result${why}`);
   }
   const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
   if (after.lastResult === "released") return;
   if (after.lastResult === "waiting")
-    return log.log(`${subject} waits for ${quote(after.waitingFor?.at(-1) ?? "its next run")}`);
+    return logPlanned(`${subject} waits for ${quote(after.waitingFor?.at(-1) ?? "its next run")}`);
   if (after.lastResult === "stopped")
     return log.log(`${subject} stopped by a shutdown, and will run again`);
-  if (after.lastResult === "postponed") return log.log(`${subject} postponed for ${wait}`);
+  if (after.lastResult === "postponed") return logPlanned(`${subject} postponed for ${wait}`);
   // A message may quote the payload, so outside development it stays in the job's history.
   const cause = engine.host.development
     ? `: ${quote(after.errors.at(-1)?.message ?? "", 200)}`

@@ -1,8 +1,9 @@
 /** Bounds the bytes of the large bodies that a server inflates, parses or builds at one time. */
 import { MAX } from "../base/limits.js";
 import { SLICE_BYTES } from "../base/slices.js";
+import { scaleToInstance, type HostSettings } from "../model/host.js";
 
-/** Room for one body of the largest size, and some smaller ones beside it. */
+/** At 2,048 MB, room for one body of the largest size, and some smaller ones beside it. */
 const BUDGET_BYTES = 1.5 * MAX.bytes;
 
 /** One request's part of the budget. */
@@ -20,8 +21,14 @@ interface Waiter {
 }
 
 export class BodyBudget {
-  #free = BUDGET_BYTES;
+  readonly #total: number;
   readonly #waiting: Waiter[] = [];
+  #free: number;
+
+  constructor(host?: HostSettings) {
+    this.#total = host ? scaleToInstance(host, BUDGET_BYTES) : BUDGET_BYTES;
+    this.#free = this.#total;
+  }
 
   share(): Share {
     let held = 0;
@@ -31,7 +38,8 @@ export class BodyBudget {
       this.#admit();
     };
     const resize = async (wanted: number): Promise<void> => {
-      const bytes = wanted <= SLICE_BYTES ? 0 : Math.min(wanted, BUDGET_BYTES);
+      // A body that is larger than the budget takes all of it, and so is handled alone.
+      const bytes = wanted <= SLICE_BYTES ? 0 : Math.min(wanted, this.#total);
       if (bytes <= held) return shrink(bytes);
       await new Promise<void>((resolve, reject) => {
         const admit = (): void => {

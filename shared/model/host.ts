@@ -8,6 +8,22 @@ export interface HostSettings {
   decodesMessages: boolean;
   /** In development a failure's log line shows its message, which may quote the payload. */
   development: boolean;
+  /** Whether a run that ends as planned logs a line outside development too. Default: no. */
+  logsEveryRun?: boolean;
+  /** The memory of the instance, which the host and the worker share. Default: 2,048. */
+  memoryMb?: number;
+}
+
+/** What the host (165 MB) and the worker (110 MB) take while they are idle. */
+const IDLE_MB = 275;
+const DEFAULT_MEMORY_MB = 2048;
+
+/** Scales a budget that suits an instance of 2,048 MB to the memory that this one has free. */
+export function scaleToInstance(
+  { memoryMb = DEFAULT_MEMORY_MB }: HostSettings,
+  bytes: number,
+): number {
+  return Math.floor((bytes * (memoryMb - IDLE_MB)) / (DEFAULT_MEMORY_MB - IDLE_MB));
 }
 
 export interface Log {

@@ -1,14 +1,17 @@
 /** Running jobs share a budget of memory. A job's row gives its payload's size before that is read. */
 import { tell, type Engine } from "../engine/engine.js";
 import { QueueState } from "../engine/queue-state.js";
+import { scaleToInstance } from "../model/host.js";
 import { payloadSize, type Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { INLINE_BYTES } from "../records/values.js";
 
 const MIB = 1024 * 1024;
+
+/** The budget on an instance of 2,048 MB. */
 const INSTANCE_BYTES = 384 * MIB;
 
-/** One queue leaves the others a third. The largest payload just fits in this. */
+/** One queue leaves the others a third. The largest payload just fits in this, at 2,048 MB. */
 const QUEUE_BYTES = 256 * MIB;
 
 /** About how much memory a job takes while it runs. Small payloads are bounded by `workers`. */
@@ -25,17 +28,20 @@ const TURN_MS = 35_000;
 
 /**
  * Takes the bytes if they are free, and says whether it did. What the longest-waiting queue needs
- * is kept for it, or a stream of small payloads would keep a large one waiting for ever.
+ * is kept for it, or a stream of small payloads would keep a large one waiting for ever. A job
+ * that is larger than a budget needs all of that budget, so it runs alone.
  */
 export function holdMemory(engine: Engine, state: QueueState, bytes: number): boolean {
   if (bytes === 0) return true;
   const { memoryWaits } = engine;
   const now = engine.clock.now();
   for (const [other, { until }] of memoryWaits) if (until < now) memoryWaits.delete(other);
-  if (state.payloadBytes + bytes > QUEUE_BYTES) return false;
+  const exceeds = (budgetBytes: number, usedBytes: number): boolean =>
+    usedBytes > 0 && usedBytes + bytes > scaleToInstance(engine.host, budgetBytes);
+  if (exceeds(QUEUE_BYTES, state.payloadBytes)) return false;
   const [first] = memoryWaits;
   const kept = first && first[0] !== state ? first[1].bytes : 0;
-  if (engine.payloadBytes + kept + bytes > INSTANCE_BYTES) {
+  if (exceeds(INSTANCE_BYTES, engine.payloadBytes + kept)) {
     memoryWaits.set(state, { bytes, until: now + TURN_MS });
     return false;
   }

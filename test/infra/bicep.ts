@@ -5,7 +5,7 @@ import { root } from "../support/host.js";
 export const read = (file: string) => readFileSync(path.join(root, file), "utf8");
 
 /** The app settings that the Bicep writes, given the values of the expressions in them. */
-export function appSettings(values: Record<string, string>): Record<string, string> {
+export function appSettings(values: Record<string, string>, prefix = ""): Record<string, string> {
   const evaluate = (expression: string) => {
     if (expression in values) return values[expression];
     const text = /^'(.*)'$/.exec(expression);
@@ -13,11 +13,32 @@ export function appSettings(values: Record<string, string>): Record<string, stri
     return text[1].replace(/\$\{(.+?)\}/g, (_, inner) => evaluate(inner));
   };
   const block = /^ {4}wanted: \{$(.+?)^ {4}\}/ms.exec(read("infra/app.bicep"))![1];
-  const lines = [...block.matchAll(/^ +(\w+): (.+)$/gm)];
+  const lines = [...block.matchAll(/^ +(\w+): (.+)$/gm)].filter(([, name]) =>
+    name.startsWith(prefix),
+  );
   return Object.fromEntries(lines.map(([, name, expression]) => [name, evaluate(expression)]));
+}
+
+/** The settings that override `host.json`. */
+export const hostOverrides = () => appSettings({}, "AzureFunctionsJobHost__");
+
+/** Each alert rule's whole query, and the columns that the rule reads from its result. */
+export function alertRules() {
+  const source = read("infra/alerts.bicep");
+  const dimensions = [...source.matchAll(/dimensions: \[\{ name: '(\w+)'/g)].map(
+    ([, name]) => name,
+  );
+  const queries = source.matchAll(/^ +query: (?!alert\.)(.+)(?:\n +column: '(\w+)')?/gm);
+  return [...queries].map(([, expression, measure]) => ({
+    text: expression.startsWith("'")
+      ? expression.slice(1, -1).replace(/\$\{(\w+)\}/g, (_, name) => query(name))
+      : query(expression),
+    measure,
+    dimensions: measure ? dimensions : [],
+  }));
 }
 
 /** One of the alerts' queries, by the name of its variable. */
 export function query(name: string): string {
-  return new RegExp(`^var ${name} = '''(.+?)'''`, "ms").exec(read("infra/alerts.bicep"))![1];
+  return new RegExp(`^var ${name} = '''\\n(.+?)'''`, "ms").exec(read("infra/alerts.bicep"))![1];
 }

@@ -4,6 +4,7 @@
  */
 import { app, HttpRequest, InvocationContext } from "@azure/functions";
 import { beforeAll, expect, test, vi } from "vitest";
+import { readHost } from "../../functions/host-settings.js";
 import { defineQueue, PermanentError, register } from "../../functions/index.js";
 import { createCredential } from "../../shared/storage/azure/credential.js";
 import { createAzureStore } from "../../shared/storage/azure/index.js";
@@ -31,6 +32,7 @@ beforeAll(async () => {
     ...Object.fromEntries(endpoints),
     "identity.properties.clientId": CLIENT_ID,
     "insights.properties.ConnectionString": "unused",
+    instanceMemoryMB: "512",
   });
   for (const name of Object.keys(process.env)) {
     if (/AzureWebJobs|AZURE_FUNCTIONS/i.test(name)) vi.stubEnv(name, undefined);
@@ -43,7 +45,10 @@ beforeAll(async () => {
     vi.spyOn(app, kind).mockImplementation((name, options) => void functions.set(name, options));
   }
   vi.spyOn(app.hook, "appTerminate").mockReturnValue(undefined as never);
-  const sizes = defineQueue({ name: "sizes", handler: (job) => job.bytes.length });
+  const sizes = defineQueue({
+    name: "sizes",
+    handler: (job) => (job.log("measuring"), job.bytes.length),
+  });
   const doomed = defineQueue({
     name: "doomed",
     handler: () => Promise.reject(new PermanentError("No.")),
@@ -76,7 +81,7 @@ async function trigger(functionName: string) {
   const queue = createAzureStore({ namespace: "host", settings }).queue(queueName, connection);
   const message = await until(async () => (await queue.receive(1, 60))[0]);
   const metadata = { id: message.id, insertionTime: new Date(message.insertedAt).toISOString() };
-  await invoke(functionName, Buffer.from(message.text), metadata);
+  return invoke(functionName, Buffer.from(message.text), metadata);
 }
 
 test("a job with a payload in a blob runs by the managed identity alone", async () => {
@@ -84,6 +89,23 @@ test("a job with a payload in a blob runs by the managed identity alone", async 
   await trigger("quayside_run_sizes");
   expect(await produce("GET", `sizes/jobs/${id}`)).toMatchObject({ state: "done", result: 2e6 });
   expect(createCredential).toHaveBeenCalledWith({ kind: "managed", clientId: CLIENT_ID });
+});
+
+test("a job that succeeds logs only what its handler does", async () => {
+  await produce("POST", "sizes/jobs", "x");
+  expect((await trigger("quayside_run_sizes")).lines).toEqual(["measuring"]);
+});
+
+test("the worker learns the size of its instance from the settings", () => {
+  expect(readHost(settings).memoryMb).toBe(512);
+  expect(read("infra/app.bicep")).toContain("instanceMemoryMB: instanceMemoryMB");
+});
+
+test("a queue that is kept ready is named as its function is", () => {
+  const [, name] = /name: replace\('function:(.+?)', '-', '_'\)/.exec(read("infra/app.bicep"))!;
+  const [, namespace] = /^param appNamespace string = '(.+)'/m.exec(read("infra/main.bicep"))!;
+  const expected = name.replace("${appNamespace}", namespace).replace("${queue}", "sizes");
+  expect(functions.get(expected)).toMatchObject({ queueName: "quayside-sizes" });
 });
 
 test("the settings have the names that the host reads, and hold no account key", () => {
