@@ -25,8 +25,8 @@ export class BodyBudget {
   readonly #waiting: Waiter[] = [];
   #free: number;
 
-  constructor(host?: HostSettings) {
-    this.#total = host ? scaleToInstance(host, BUDGET_BYTES) : BUDGET_BYTES;
+  constructor(host: HostSettings) {
+    this.#total = scaleToInstance(host, BUDGET_BYTES);
     this.#free = this.#total;
   }
 

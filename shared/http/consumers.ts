@@ -1,5 +1,6 @@
 /** A consumer's key takes jobs from pull queues and settles them. */
 import { z } from "zod";
+import { checked } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { openForConsumer } from "../execution/pull/access.js";
 import { peek, receive } from "../execution/pull/receive.js";
@@ -19,6 +20,14 @@ const Max = z.int().min(1).max(MAX.receiveJobs);
 function open({ engine, request, param }: Call, busySeconds?: number): Promise<Queue> {
   const token = request.headers.get("quayside-consumer") ?? undefined;
   return openForConsumer(engine, param("queue"), token, busySeconds);
+}
+
+const PAUSE = "Quayside-Pause-Seconds";
+const Pause = z.object({ [PAUSE]: numberParameter(z.number().min(0).max(3600)) });
+
+/** How long the consumer says that it will stay away if it gets no job. */
+function pauseSeconds({ request }: Call): number {
+  return checked(Pause, { [PAUSE]: request.headers.get(PAUSE) ?? "0" })[PAUSE];
 }
 
 const Held = z.strictObject({ receipt: z.string() });
@@ -50,7 +59,10 @@ export const consumerRoutes: Route[] = [
     method: "POST",
     path: "/consume/:queue/receive",
     summary: "Lease due jobs, waiting for some if asked",
-    headers,
+    headers: {
+      ...headers,
+      [PAUSE]: "The pause before the next receive, which counts as use of a temporary queue",
+    },
     body: z.strictObject({
       max: Max.default(1),
       leaseSeconds: LeaseSeconds.optional(),
@@ -58,7 +70,7 @@ export const consumerRoutes: Route[] = [
     }),
     replies: { 200: ["The leased jobs, if any", "Received"] },
     async handle(call) {
-      const queue = await open(call, call.body.waitSeconds);
+      const queue = await open(call, call.body.waitSeconds + pauseSeconds(call));
       return json(200, { jobs: await receive(call.engine, queue, call.body) });
     },
   }),

@@ -15,7 +15,7 @@ export type Server = (request: Incoming, log: Log) => Promise<Reply>;
 export function createServer(engine: Engine, base: string, routes: Route[]): Server {
   const router = new TrieRouter<Route>();
   for (const route of routes) router.add("ALL", route.path, route);
-  const budget = new BodyBudget();
+  const budget = new BodyBudget(engine.host);
 
   async function answer(request: Incoming, share: Share, log: Log): Promise<Reply> {
     const path = request.url.pathname.slice(base.length).replace(/\/$/, "");

@@ -7,7 +7,7 @@ import { JSON_TYPE, useRig } from "./rig.js";
 const ROLES = ["producers", "consumers", "operators"];
 const rig = useRig({
   queues: { invoices: { attempts: 2, backoffSeconds: 0 }, payments: { schema: true } },
-  env: { PRODUCTION: "true" },
+  env: { PRODUCTION: "true", QUAYSIDE_LOG_EVERY_RUN: "true" },
   args: ROLES.flatMap((role) => ["--key", `zz_quayside_${role}=key-of-${role}`]),
 });
 const as = (role: string) => apiAt(rig.hosts[0].url, { "x-functions-key": `key-of-${role}` });
