@@ -40,6 +40,9 @@ param httpConcurrency int = 0
 @allowed(['Standard_LRS', 'Standard_ZRS'])
 param storageSku string = 'Standard_LRS'
 
+@description('Whether to create the alert rules, which have a fixed monthly price.')
+param withAlerts bool = true
+
 @description('Who gets the alerts. When empty, the owners of the subscription do.')
 param alertEmail string = ''
 
@@ -78,7 +81,7 @@ module app 'app.bicep' = {
   }
 }
 
-module alerts 'alerts.bicep' = {
+module alerts 'alerts.bicep' = if (withAlerts) {
   name: 'alerts'
   scope: group
   params: {

@@ -52,9 +52,11 @@ export const idleQueues = () =>
         `/queues/${name}/batch`,
         range(10).map((n) => ({ data: n, key: `k${n}` })),
       );
-      const { jobs } = (await api.post(`/pull/${name}/receive`, { max: 10 })).body;
+      const { jobs } = (await api.post(`/consume/${name}/receive`, { max: 10 })).body;
       for (const [i, { receipt }] of jobs.entries())
-        await api.post(`/pull/${name}/${i === 0 ? "reject" : "finish"}`, { receipt });
+        await (i === 0
+          ? api.post(`/consume/${name}/fail`, { receipt, error: "No.", permanent: true })
+          : api.post(`/consume/${name}/finish`, { receipt }));
     });
     for (const [i, name] of names.entries())
       await api.put(`/manage/topics/${i < 2 ? "few" : "many"}/bindings/${name}`, {
