@@ -37,5 +37,6 @@ export async function startAzurite(options: TestAzuriteOptions = {}) {
 /** As `startAzurite`, for data that need not outlast it. */
 export function startUnsavedAzurite({ env, ...options }: TestAzuriteOptions = {}) {
   const preload = `--require ${JSON.stringify(path.join(import.meta.dirname, "unsaved.cjs"))}`;
-  return startAzurite({ ...options, env: { ...env, NODE_OPTIONS: preload } });
+  const NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ""} ${preload}`;
+  return startAzurite({ ...options, env: { ...env, NODE_OPTIONS } });
 }

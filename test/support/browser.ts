@@ -4,12 +4,12 @@ import { build } from "esbuild";
 import { chromium, type Browser } from "playwright-core";
 import { describe } from "vitest";
 
+/** The headless shell comes first, since a whole browser draws a window of its own for each test. */
+const NAMES = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"];
+const folders = (process.env.PATH ?? "").split(delimiter);
 const executablePath =
   process.env.CHROMIUM_PATH ||
-  (process.env.PATH ?? "")
-    .split(delimiter)
-    .flatMap((dir) => ["chromium", "chromium-browser", "google-chrome"].map((n) => join(dir, n)))
-    .find((path) => existsSync(path));
+  NAMES.flatMap((name) => folders.map((dir) => join(dir, name))).find((path) => existsSync(path));
 
 const missing = "Chromium was not found: install it, or set CHROMIUM_PATH";
 
