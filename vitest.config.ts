@@ -10,24 +10,34 @@ const FAST = [
   "test/{client/transport,host/log,host/rules,webhooks/rules}.test.ts",
 ];
 
+/** The tests that need a process of their own, as they mock a module or change what an SDK keeps. */
+const ISOLATED = [
+  "test/storage/{azure,connection,identity}.test.ts",
+  "test/infra/production.test.ts",
+];
+
+const globalSetup = ["test/support/build.ts", "test/support/shared-azurites.ts"];
+
 export default defineConfig({
   test: {
     // Most tests wait on other processes, so more workers than cores finish sooner.
     maxWorkers: Math.max(3, availableParallelism() - 1),
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    // The files of one worker share their modules, to load the engine and the Azure SDKs once.
+    isolate: false,
     projects: [
-      // These share modules within a worker, to load the engine once. So they cannot use `vi.mock`.
-      { extends: true, test: { name: "fast", include: FAST, isolate: false } },
+      { extends: true, test: { name: "fast", include: FAST } },
       {
         extends: true,
         test: {
           name: "built",
           include: ["test/**/*.test.ts"],
-          exclude: FAST,
-          globalSetup: ["test/support/build.ts", "test/support/shared-azurites.ts"],
+          exclude: [...FAST, ...ISOLATED],
+          globalSetup,
         },
       },
+      { extends: true, test: { name: "isolated", include: ISOLATED, globalSetup, isolate: true } },
     ],
   },
 });

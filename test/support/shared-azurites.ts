@@ -18,14 +18,16 @@ declare module "vitest" {
 
 const accounts = Array.from({ length: 300 }, (_, n) => `account${n}`);
 
-export default async function setup(project: TestProject) {
+export default async function setup({ vitest }: TestProject) {
+  // Another project has started them.
+  if (vitest.getProvidedContext().azurites) return;
   const env = { AZURITE_ACCOUNTS: accounts.map((name) => `${name}:${ACCOUNT_KEY}`).join(";") };
-  const { maxWorkers } = project.vitest.config;
+  const { maxWorkers } = vitest.config;
   const azurites = await Promise.all(
     Array.from({ length: maxWorkers }, () => startUnsavedAzurite({ env })),
   );
   const takenIn = await mkdtemp(path.join(os.tmpdir(), "quayside-accounts-"));
-  project.provide("azurites", { ports: azurites.map(({ ports }) => ports), accounts, takenIn });
+  vitest.provide("azurites", { ports: azurites.map(({ ports }) => ports), accounts, takenIn });
   return async () => {
     await Promise.all(azurites.map((azurite) => azurite.stop()));
     await rm(takenIn, { recursive: true });
