@@ -1,6 +1,16 @@
 /** Quayside as its users get it. Each install is made once, outside the checkout, when first used. */
 import { existsSync } from "node:fs";
-import { cp, mkdir, mkdtemp, readdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import {
+  cp,
+  mkdir,
+  mkdtemp,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  symlink,
+  writeFile,
+} from "node:fs/promises";
 import os from "node:os";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
@@ -35,12 +45,16 @@ function once<T>(make: () => Promise<T>) {
   return () => (made ??= make());
 }
 
-/** A fresh clone. Its build skips the type check, which the suite's own build has just made. */
-async function clone(name: string) {
+/**
+ * A fresh clone. Its build skips the type check, which the suite's own build has just made, and
+ * writes declarations only for a test that reads them.
+ */
+async function clone(name: string, { declarations = false } = {}) {
   await copyWithout(root, at(name), ".gitignore", ".git");
   const config = at(name, "tsconfig.json");
   const settings = parse(await readFile(config, "utf8"));
   settings.compilerOptions.noCheck = true;
+  settings.compilerOptions.declaration &&= declarations;
   await writeFile(config, JSON.stringify(settings));
   return at(name);
 }
@@ -49,7 +63,7 @@ const lendDependencies = (dir: string) =>
   symlink(path.join(root, "node_modules"), path.join(dir, "node_modules"));
 
 const tarball = once(async () => {
-  const source = await clone("packed");
+  const source = await clone("packed", { declarations: true });
   await lendDependencies(source);
   await mkdir(path.join(source, "dist"));
   await writeFile(path.join(source, "dist/stale.js"), "");
@@ -182,6 +196,10 @@ describe("an app made by init", () => {
   test("runs after the steps of Azure's remote build", async () => {
     const dir = at("shop-deployed");
     await copyWithout(await newApp(), dir, ".funcignore", "dist");
+    // No later test needs the app, so this one takes over the packages that came from the registry.
+    // Quayside itself must come from the deployed files.
+    await rename(path.join(await newApp(), "node_modules"), path.join(dir, "node_modules"));
+    await rm(path.join(dir, "node_modules/quayside"), { recursive: true });
     await sh(dir, "npm install && npm run build && npm run build:azure");
     await expectToRunDeployed(dir, "tasks");
   });
