@@ -91,7 +91,7 @@ export const busyQueue = () =>
     await api.get("/manage/queues");
     let sent = 0;
     for (const count of [2000, 23_000]) {
-      await instance.batch(count, { keyed: true });
+      for (let left = count; left > 0; left -= 1000) await instance.batch(1000, { keyed: true });
       sent += count;
       for (const path of ["/manage/queues", "/manage/metrics"]) {
         const reads = [];
