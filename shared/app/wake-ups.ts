@@ -87,6 +87,7 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
   if (at - engine.clock.now() <= SHORT_WAIT_MS) {
     await sleepUntil(engine.clock, at);
     const needsRead = (i: number): boolean => wakeUp.jobs[i]?.reread === true;
+    if (!pack.some((_, i) => needsRead(i))) return runJobs(invocation, queue, pack);
     const due = await all(
       pack.map(async (job, i) => (needsRead(i) ? ifDue(engine, queue, job) : job)),
     );

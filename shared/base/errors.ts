@@ -124,7 +124,12 @@ export async function orRefusal<T>(work: () => T | Promise<T>): Promise<T | Refu
   try {
     return await work();
   } catch (error) {
-    if (error instanceof Refusal) return error;
-    throw error;
+    return asRefusal(error);
   }
+}
+
+/** For `catch`: returns a refusal, and throws any other error. */
+export function asRefusal(error: unknown): Refusal {
+  if (error instanceof Refusal) return error;
+  throw error;
 }

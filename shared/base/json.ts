@@ -58,13 +58,27 @@ function define(object: Record<string, unknown>, key: string, value: unknown): v
   else Object.defineProperty(object, key, { value, ...LIKE_ASSIGNED });
 }
 
+const SHORT_CHARACTERS = Math.min(2 * STORED_JSON.depth, STORED_JSON.numberCharacters);
+
 const LIKE_ASSIGNED = { writable: true, enumerable: true, configurable: true };
+
+/** Whether the text is too short to pass any limit, and has no integer that could be past 2^53. */
+function isSimple(text: string): boolean {
+  return text.length <= SHORT_CHARACTERS && !/\d{16}/.test(text);
+}
 
 /**
  * `JSON.parse` does the work, on runs of members that are about a slice long. Only the containers
  * that are longer than that, or that hold a `bigint`, are put together here.
  */
 export function* parsingJson(text: string): Sliced<unknown> {
+  if (isSimple(text)) {
+    try {
+      return JSON.parse(text);
+    } catch {
+      // The scanner says what is wrong, and where.
+    }
+  }
   const scanner = new JsonScanner(text, STORED_JSON);
   const parents: Container[] = [];
   let container = new Container(0, true);

@@ -7,7 +7,7 @@ import { describeIssues, Refusal } from "./errors.js";
 import type { JsonLimits } from "./json-scanner.js";
 import { checkingJson, parsingJson } from "./json.js";
 import { yieldTurn } from "./manual-clock.js";
-import { inSlices, SliceCounter } from "./slices.js";
+import { inSlices, SliceCounter, type Sliced } from "./slices.js";
 import { asUtf8, copyBytes, isBytes, strictJson } from "./strict-json.js";
 import { digesting, quote, toBytes } from "./text.js";
 
@@ -46,11 +46,14 @@ function charsetOf({ contentType }: Payload): string {
   return /;\s*charset="?([^\s";]+)/i.exec(contentType)?.[1] ?? "utf-8";
 }
 
+const strictUtf8 = new TextDecoder("utf-8", { fatal: true });
+
 /** The payload in its declared charset. Bytes that are not valid there are refused. */
 export function strictText(payload: Payload): string {
   const charset = charsetOf(payload);
   try {
-    return new TextDecoder(charset, { fatal: true }).decode(payload.bytes);
+    const decoder = charset === "utf-8" ? strictUtf8 : new TextDecoder(charset, { fatal: true });
+    return decoder.decode(payload.bytes);
   } catch {
     const advice = "Declare its charset in Content-Type, or send it as application/octet-stream.";
     throw new Refusal("invalid_request", `The body is not ${quote(charset)} text. ${advice}`);
@@ -107,12 +110,9 @@ export class PayloadChecks {
 
   /** Equal for payloads that count as the same. The payload must have passed `check`. */
   fingerprint(payload: Payload, schema?: StandardSchemaV1): Promise<string> {
-    if (!isJson(payload, schema)) {
-      return this.#once(payload, "hash of bytes", () => inSlices(digesting(payload.bytes)));
-    }
-    return this.#once(payload, "hash of json", async () => {
-      return inSlices(digesting(toBytes(await inSlices(canonicalJson(strictText(payload))))));
-    });
+    return isJson(payload, schema)
+      ? this.#once(payload, "hash of json", () => inSlices(digestingJson(payload)))
+      : this.#once(payload, "hash of bytes", () => inSlices(digesting(payload.bytes)));
   }
 
   #once<T>(payload: Payload, name: unknown, work: () => Promise<T>): Promise<T> {
@@ -123,4 +123,8 @@ export class PayloadChecks {
     this.#done.set(name, done);
     return done;
   }
+}
+
+function* digestingJson(payload: Payload): Sliced<string> {
+  return yield* digesting(toBytes(yield* canonicalJson(strictText(payload))));
 }

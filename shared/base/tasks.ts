@@ -1,10 +1,11 @@
 /** Work that runs side by side, may add more work, and is awaited as a whole. */
 export class Tasks {
-  readonly #pending = new Set<Promise<unknown>>();
+  #pending = 0;
   readonly #errors: unknown[] = [];
+  readonly #waiters: (() => void)[] = [];
 
   get running(): boolean {
-    return this.#pending.size > 0;
+    return this.#pending > 0;
   }
 
   get failed(): boolean {
@@ -13,30 +14,40 @@ export class Tasks {
 
   /** A rejection is held for `wait`, since an unhandled one would end the worker. */
   add(task: Promise<unknown>): void {
-    const tracked = task
-      .catch((error: unknown) => this.#errors.push(error))
-      .finally(() => this.#pending.delete(tracked));
-    this.#pending.add(tracked);
+    this.#pending++;
+    task.then(this.#onEnd, this.#onError);
   }
+
+  readonly #onEnd = (): void => {
+    if (--this.#pending === 0) for (const resume of this.#waiters.splice(0)) resume();
+  };
+
+  readonly #onError = (error: unknown): void => {
+    this.#errors.push(error);
+    this.#onEnd();
+  };
 
   /** Waits for every task, and then throws the first error. */
   async wait(): Promise<void> {
-    while (this.#pending.size > 0) await Promise.all(this.#pending);
+    while (this.running) await new Promise<void>((resume) => this.#waiters.push(resume));
     if (this.failed) throw this.#errors[0];
   }
 }
 
 /** As `Promise.all`, but leaves nothing running when it throws. */
-export async function all<T extends readonly Promise<unknown>[] | []>(
+export function all<T extends readonly Promise<unknown>[] | []>(
   promises: T,
 ): Promise<{ -readonly [I in keyof T]: Awaited<T[I]> }> {
-  await Promise.allSettled(promises);
-  return Promise.all(promises);
+  return Promise.all(promises).catch(async () => {
+    await Promise.allSettled(promises);
+    return Promise.all(promises);
+  });
 }
 
 export function chunks<T>(items: readonly T[], size: number): T[][] {
-  const count = Math.ceil(items.length / size);
-  return Array.from({ length: count }, (_, i) => items.slice(i * size, (i + 1) * size));
+  const parts: T[][] = [];
+  for (let at = 0; at < items.length; at += size) parts.push(items.slice(at, at + size));
+  return parts;
 }
 
 /** Node 20 has no `Map.groupBy`. */

@@ -1,25 +1,50 @@
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex } from "@noble/hashes/utils.js";
-import { atOnce, SLICE_BYTES, type Sliced } from "./slices.js";
+import { Base64 } from "js-base64";
+import { SLICE_BYTES, type Sliced } from "./slices.js";
 
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
 
+/** Node's own encoders and hashes take a fraction of the time. A browser has neither. */
+const Bytes = globalThis.process?.getBuiltinModule?.("node:buffer").Buffer;
+const nodeCrypto = globalThis.process?.getBuiltinModule?.("node:crypto");
+
+const plain = (bytes: Uint8Array): Uint8Array =>
+  new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length);
+
+/** Short texts share one `buffer`, so copy the bytes before users' code gets them. */
 export function toBytes(text: string): Uint8Array {
-  return encoder.encode(text);
+  return Bytes ? plain(Bytes.from(text)) : encoder.encode(text);
 }
 
 export function toText(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
+export function utf8Length(text: string): number {
+  return Bytes ? Bytes.byteLength(text) : encoder.encode(text).length;
+}
+
+export function toBase64(bytes: Uint8Array): string {
+  if (!Bytes) return Base64.fromUint8Array(bytes);
+  return Bytes.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64");
+}
+
+/** As with `toBytes`, the bytes may share their `buffer`. */
+export function fromBase64(text: string): Uint8Array {
+  return Bytes ? plain(Bytes.from(text, "base64")) : Base64.toUint8Array(text);
+}
+
 /** The first 128 bits of the SHA-256, in hex. */
 export function digest(value: string | Uint8Array): string {
-  return atOnce(digesting(typeof value === "string" ? toBytes(value) : value));
+  if (nodeCrypto) return nodeCrypto.hash("sha256", value).slice(0, 32);
+  return bytesToHex(sha256(typeof value === "string" ? toBytes(value) : value)).slice(0, 32);
 }
 
 export function* digesting(bytes: Uint8Array): Sliced<string> {
-  const hash = sha256.create();
+  if (bytes.length <= SLICE_BYTES) return digest(bytes);
+  const hash = nodeCrypto?.createHash("sha256") ?? sha256.create();
   for (let at = 0; at < bytes.length; at += SLICE_BYTES) {
     if (at > 0) yield;
     hash.update(bytes.subarray(at, at + SLICE_BYTES));

@@ -5,6 +5,7 @@ import { all, chunks, groupBy, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import { token, type Engine } from "../engine/engine.js";
+import { withAllFields } from "../model/job-shape.js";
 import { isRunnable, orderOf, type Job, type JobInput, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { create, die } from "../model/transitions.js";
@@ -75,10 +76,11 @@ export class Insert {
         input.key !== undefined && (thorough || bounded || input.payload.length > INLINE_BYTES)
       );
     });
-    await this.#byPack(lookUps, async (pack) => {
-      const found = await all(pack.map(({ newJob }) => readJob(engine, queue, newJob.input.id)));
-      found.forEach((snapshot, i) => snapshot && this.#record(pack[i] as Item, snapshot, true));
-    });
+    if (lookUps.length > 0)
+      await this.#byPack(lookUps, async (pack) => {
+        const found = await all(pack.map(({ newJob }) => readJob(engine, queue, newJob.input.id)));
+        found.forEach((snapshot, i) => snapshot && this.#record(pack[i] as Item, snapshot, true));
+      });
     this.#dropSettled();
     if (!bounded) return;
 
@@ -131,9 +133,9 @@ export class Insert {
       this.#items.filter((item) => !isDebounced(item)),
       (pack) => this.#insert(pack),
     );
-    await this.release();
-    await this.#debounce(this.#items.filter(isDebounced));
-    await this.#confirmOpen();
+    if (this.#capacity) await this.release();
+    if (this.#items.some(isDebounced)) await this.#debounce(this.#items.filter(isDebounced));
+    if (this.queue.record.declaration) await this.#confirmOpen();
     try {
       await this.#wakeUps.wait();
     } catch (error) {
@@ -169,10 +171,14 @@ export class Insert {
 
   async #insert(pack: Item[]): Promise<void> {
     const { engine, queue } = this;
-    const payloads = await all(
-      pack.map(({ newJob: { input } }) => storePayload(engine, queue, input.id, input.payload)),
-    );
-    const inserts = pack.map(async (item, i) => {
+    const blobs = new Map<Item, Job["payload"]>();
+    const putBlob = async (item: Item): Promise<void> => {
+      const { id, payload } = item.newJob.input;
+      blobs.set(item, await storePayload(engine, queue, id, payload));
+    };
+    const large = pack.filter(({ newJob }) => newJob.input.payload.length > INLINE_BYTES);
+    if (large.length > 0) await all(large.map(putBlob));
+    const inserts = pack.map(async (item) => {
       const { input, runAt, dead } = item.newJob;
       // After a lost reply, the job that we then find is ours if it has one of these incarnations.
       const tried: string[] = [];
@@ -180,8 +186,8 @@ export class Insert {
         if (existing || now > (this.#capacity?.until ?? Infinity)) return undefined;
         const incarnation = token(engine, 32);
         tried.push(incarnation);
-        const payload = payloads[i] as Job["payload"];
-        const job = create({ ...input, payload }, incarnation, runAt, now);
+        const job = create(withAllFields(input), incarnation, runAt, now);
+        job.payload = blobs.get(item) ?? input.payload;
         job.runAt = item.dueAt ?? job.runAt;
         job.place = item.place;
         const unordered = { orderKey: undefined, debounce: undefined };
@@ -225,8 +231,7 @@ export class Insert {
 
   /** A delete waits for cached settings to expire. If the queue is open now, it will see these jobs. */
   async #confirmOpen(): Promise<void> {
-    const { name, storageName, record } = this.queue;
-    if (!record.declaration) return;
+    const { name, storageName } = this.queue;
     const current = await findQueue(this.engine, name);
     if (current?.storageName !== storageName || current.record.closing) {
       throw new StorageError(`The queue "${name}" began to close during the submit.`);

@@ -1,10 +1,10 @@
 /** Checks what a sender asks for, and makes a new job of it, without touching storage. */
 import { z } from "zod";
-import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { checked, Refusal } from "../base/errors.js";
 import { NEW_JSON, STORED_JSON } from "../base/json-scanner.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
-import { digest, toBytes } from "../base/text.js";
+import { digest, utf8Length } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
 import type { SendItem } from "../model/definition.js";
@@ -127,7 +127,7 @@ export async function newJob(
     until: after(wish.maxSeconds ?? 10 * wish.seconds),
     sendId: givenKey === undefined ? token(engine) : digest(givenKey),
   };
-  const labels = { ...rest, debounce, lane: laneFor(priority, rest.tenant) };
+  const labels = { debounce, lane: laneFor(priority, rest.tenant), ...rest };
   // A hand-over adds a few headers to those that a sender was allowed.
   checkSizes(payload, options.unrefusable ? undefined : event.headers);
 
@@ -136,9 +136,13 @@ export async function newJob(
   if (!dead && !options.checked) {
     // What can be neither refused nor mended is in storage already, as a hand-over's payload is.
     const limits = options.unrefusable && options.keepInvalid ? STORED_JSON : NEW_JSON;
-    const invalid = await orRefusal(() => checks.check(payload, limits, queue.schema));
-    if (invalid && (!options.keepInvalid || invalid.code === "too_large")) throw invalid;
-    if (invalid) dead = { reason: "invalid", message: invalid.message };
+    try {
+      await checks.check(payload, limits, queue.schema);
+    } catch (error) {
+      const isKept = error instanceof Refusal && options.keepInvalid && error.code !== "too_large";
+      if (!isKept) throw error;
+      dead = { reason: "invalid", message: error.message };
+    }
   }
 
   const id =
@@ -166,6 +170,7 @@ function checkCombination(
   if (orderKey !== undefined && (delay || runAt !== undefined)) {
     throw new Refusal("invalid_request", "A job with an orderKey cannot have a delay or runAt.");
   }
+  if (!debounce) return;
   const others = {
     "a key": keyNamesEvent ? undefined : key,
     "an orderKey": orderKey,
@@ -173,8 +178,7 @@ function checkCombination(
     "a runAt": runAt,
   };
   const [other] = Object.entries(others).find(([, value]) => value !== undefined) ?? [];
-  if (debounce && other)
-    throw new Refusal("invalid_request", `A job with debounce cannot have ${other}.`);
+  if (other) throw new Refusal("invalid_request", `A job with debounce cannot have ${other}.`);
 }
 
 function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"]): void {
@@ -185,7 +189,7 @@ function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"
     const limit = `${MAX.contentTypeCharacters} printable ASCII characters`;
     throw new Refusal("invalid_request", `A content type has 1 to ${limit}.`);
   }
-  if (headers && toBytes(JSON.stringify(headers)).length > MAX.headerBytes) {
+  if (headers && utf8Length(JSON.stringify(headers)) > MAX.headerBytes) {
     throw new Refusal("too_large", `An event's headers may have ${MAX.headerBytes} bytes at most.`);
   }
 }

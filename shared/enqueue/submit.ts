@@ -2,7 +2,7 @@
  * The two ways in: one job for one or more queues, and many jobs for one queue. Each checks the
  * request, inserts the rows, sends the wake-ups, and only then answers.
  */
-import { orRefusal, Refusal, type ProblemCode } from "../base/errors.js";
+import { asRefusal, Refusal, type ProblemCode } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks } from "../base/payload.js";
 import { all } from "../base/tasks.js";
@@ -114,9 +114,11 @@ async function prepare(
   const jobs: (NewJob | Refusal)[] = [];
   const shared = { checks: new PayloadChecks(), ...options };
   for (const item of requests) {
-    jobs.push(
-      item instanceof Refusal ? item : await orRefusal(() => newJob(engine, queue, item, shared)),
-    );
+    try {
+      jobs.push(item instanceof Refusal ? item : await newJob(engine, queue, item, shared));
+    } catch (error) {
+      jobs.push(asRefusal(error));
+    }
   }
   return new Insert(engine, queue, jobs, options);
 }

@@ -1,5 +1,6 @@
 /** One run of a claimed job: handler, then outcome. */
-import { orRefusal, Refusal, RetryAfter } from "../base/errors.js";
+import { asRefusal, RetryAfter } from "../base/errors.js";
+import { LazyAbort } from "../base/lazy-abort.js";
 import { dataOf } from "../base/payload.js";
 import { createScope, type Scope } from "../base/scope.js";
 import { quote } from "../base/text.js";
@@ -7,12 +8,13 @@ import { traced } from "../base/tracing.js";
 import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
 import { changeJob, followUp } from "../enqueue/follow-up.js";
-import type { Candidate, Job, Snapshot } from "../model/job.js";
+import { owesWork, type Candidate, type Job, type Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
 import { resumeUnblocked } from "../model/waits.js";
-import { persist, persistUntilAborted } from "../records/retry.js";
+import type { Outcome } from "../records/commit.js";
+import { persist } from "../records/retry.js";
 import { loadPayload, storeResult } from "../records/values.js";
 import { isOnTime, waitForStart } from "../scheduler/limiter.js";
 import type { Claimed } from "../scheduler/take.js";
@@ -20,7 +22,7 @@ import { StorageError } from "../storage/store.js";
 import { HandlerCall } from "./handler-call.js";
 import { Lease } from "./lease.js";
 import { reportOutcome } from "./report.js";
-import { StartedWork } from "./started-work.js";
+import type { StartedWork } from "./started-work.js";
 import { resultOfThrow } from "./thrown.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
@@ -37,6 +39,7 @@ const NOT_STORED: AttemptResult = {
   error: { message: "Interrupted: storage did not take the result in time." },
 };
 
+const DONE: AttemptResult = { type: "done" };
 const STOPPED: AttemptResult = { type: "stopped" };
 
 /**
@@ -63,14 +66,20 @@ export async function runAttempt(
   );
   onHandlerEnd();
   const until = engine.clock.now() + spareMs(engine, queue) / 2;
-  const outcome = await persist(
-    engine,
-    () => until,
-    () => lease.settle(attemptResult),
-  ).finally(() => engine.interrupted.delete(lease.holder));
+  let outcome: Outcome;
+  try {
+    outcome = await persist(
+      engine,
+      () => until,
+      () => lease.settle(attemptResult),
+    );
+  } finally {
+    engine.interrupted.delete(lease.holder);
+  }
   const job = outcome.current?.job;
   reportOutcome(invocation, queue, claimed.job, job);
-  if (job?.holder === lease.holder) {
+  // A job that is done leaves nothing to do, unless it has a parent to tell.
+  if (job?.holder === lease.holder && (job.state !== "done" || owesWork(job))) {
     invocation.tasks.add(followUp(engine, queue, { ...outcome, promoted: undefined }));
   }
   if (job?.waitingFor) {
@@ -80,9 +89,9 @@ export async function runAttempt(
         decide: (found, now) => resumeUnblocked(found, job, calls, now),
       });
     // The invocation cannot wait for this, since it mostly never happens.
-    void attempt.wentOn.then((calls) => {
+    attempt.whenWentOn((calls) => {
       const until = engine.clock.now() + RESUME_MS;
-      return persist(
+      persist(
         engine,
         () => until,
         () => resume(calls),
@@ -95,16 +104,13 @@ export async function runAttempt(
 class Attempt implements RunningAttempt {
   readonly lease: Lease;
   isAsleep = false;
-  /**
-   * Resolves if the handler goes on after its run was ended at a wait, with the calls that it had made
-   * by then. It was then busy with work outside any step, and not held up by that wait.
-   */
-  readonly wentOn: Promise<number>;
-  #wentOn!: (calls: number) => void;
-  readonly #abort = new AbortController();
+  /** The calls that the handler had made when it went on, and who waits to hear of that. */
+  #wentOnAt: number | undefined;
+  #onWentOn: ((calls: number) => void) | undefined;
+  readonly #abort = new LazyAbort();
   /** What a timeout means at the moment, if not that the handler took too long. */
   #onTimeout: AttemptResult | undefined;
-  readonly #work: StartedWork;
+  #work: StartedWork | undefined;
   #scope: Scope = (work) => work();
   #ended = false;
   #call: HandlerCall | undefined;
@@ -116,8 +122,6 @@ class Attempt implements RunningAttempt {
     claimed: Snapshot,
     private readonly reservation: Reservation,
   ) {
-    this.wentOn = new Promise((resolve) => (this.#wentOn = resolve));
-    this.#work = new StartedWork(invocation.engine.clock);
     this.lease = new Lease(invocation.engine, queue, claimed, () => {
       const cause = this.lease.lost === "cancelled" ? "was cancelled" : "lost its lease";
       this.#stop(new DOMException(`The job ${cause}.`, "AbortError"));
@@ -128,18 +132,27 @@ class Attempt implements RunningAttempt {
     return this.lease.job;
   }
 
+  /**
+   * Calls back if the handler goes on after its run was ended at a wait, with the calls that it had
+   * made by then. It was then busy with work outside any step, and not held up by that wait.
+   */
+  whenWentOn(listener: (calls: number) => void): void {
+    if (this.#wentOnAt === undefined) this.#onWentOn = listener;
+    else listener(this.#wentOnAt);
+  }
+
   async run(): Promise<AttemptResult> {
     const { lease } = this;
     const { engine } = this.invocation;
     // It is made here, so that it starts within the attempt's span.
-    this.#scope = createScope((reason) => this.#work.adoptRejection(reason));
+    this.#scope = createScope((reason) => this.#work?.adoptRejection(reason) ?? false);
     try {
       engine.attempts.add(this);
       return await this.#withTimeout();
     } finally {
       engine.attempts.delete(this);
       this.#ended = true;
-      this.#call?.waits.close();
+      this.#call?.close();
       // Thousands of attempts may be waiting for their outcomes to be stored.
       this.#call = undefined;
       lease.close();
@@ -148,7 +161,7 @@ class Attempt implements RunningAttempt {
 
   /** The job's row is marked too, so that the end of its lease costs it nothing. */
   async shutDown(): Promise<void> {
-    this.#shuttingDown = !this.#abort.signal.aborted;
+    this.#shuttingDown = !this.#abort.aborted;
     this.#stop(new DOMException("The worker is shutting down.", "AbortError"));
     await this.lease.update({ stopping: true }).catch(() => {});
   }
@@ -163,7 +176,7 @@ class Attempt implements RunningAttempt {
     return new Promise((resolve) => {
       let timeout: AttemptResult | undefined;
       const timeOut = (): void => {
-        const [step] = this.#work.pendingNames;
+        const [step] = this.#work?.pendingNames ?? [];
         const during = step === undefined ? "" : `, in the step ${quote(step)}`;
         const message = `Timed out after ${timeoutSeconds} s${during}.`;
         const thrown = new DOMException(message, "TimeoutError");
@@ -174,10 +187,13 @@ class Attempt implements RunningAttempt {
         cancel = clock.after(Math.min(GRACE_MS, marginMs), () => resolve(attemptResult));
         this.#stop(thrown);
       };
-      let cancel = clock.after(latestEnd - clock.now(), timeOut);
+      // One timer serves both bounds. It is set for the earliest end, and again if the end is later.
+      let end = latestEnd;
+      const arm = (at: number): (() => void) =>
+        clock.after(at - clock.now(), () => (at < end ? (cancel = arm(end)) : timeOut()));
+      let cancel = arm(latestEnd - marginMs);
       const onStart = (): void => {
-        cancel();
-        cancel = clock.after(Math.min(timeoutSeconds * 1000, latestEnd - clock.now()), timeOut);
+        end = Math.min(clock.now() + timeoutSeconds * 1000, latestEnd);
       };
       void this.#scope(() => this.#handle(onStart)).then((attemptResult) => {
         cancel();
@@ -191,6 +207,11 @@ class Attempt implements RunningAttempt {
     this.#scope(() => this.#abort.abort(reason));
   }
 
+  /** A storage failure is not the handler's, so it is outwaited for as long as the attempt lasts. */
+  #patiently<T>(work: () => Promise<T>): Promise<T> {
+    return persist(this.invocation.engine, () => (this.#abort.aborted ? 0 : Infinity), work);
+  }
+
   async #waitFor<T>(work: Promise<T>, onTimeout = NOT_STARTED): Promise<T> {
     this.#onTimeout = onTimeout;
     const value = await work;
@@ -201,17 +222,17 @@ class Attempt implements RunningAttempt {
   async #handle(onStart: () => void): Promise<AttemptResult> {
     const { invocation, queue, lease } = this;
     const { engine } = invocation;
-    const { signal } = this.#abort;
-    const patiently = <T>(work: () => Promise<T>): Promise<T> =>
-      persistUntilAborted(engine, signal, work);
+    const abort = this.#abort;
     let started = false;
     try {
-      const payload = await this.#waitFor(patiently(() => loadPayload(engine, lease.job)));
-      const data = await orRefusal(() => dataOf(payload, queue.schema));
-      if (data instanceof Refusal) {
+      const payload = await this.#waitFor(this.#patiently(() => loadPayload(engine, lease.job)));
+      let data: unknown;
+      try {
+        data = await dataOf(payload, queue.schema);
+      } catch (error) {
         // During a deployment, the code that accepted the job may have a wider schema than this.
         const type = queue.schema ? "failed" : "dead";
-        return { type, reason: "invalid", error: { message: data.message } };
+        return { type, reason: "invalid", error: { message: asRefusal(error).message } };
       }
       // Another job's handler may run between the end of a wait and this line, so check again here.
       for (
@@ -219,40 +240,44 @@ class Attempt implements RunningAttempt {
         !isOnTime(times, engine.clock.now());
       ) {
         this.isAsleep = true;
-        times = await this.#waitFor(waitForStart(engine, queue, times, signal));
+        times = await this.#waitFor(waitForStart(engine, queue, times, abort.signal));
         this.isAsleep = false;
         if (!times) return NOT_NOW;
       }
       // A worker that froze since its claim may have been superseded, and the job may be done.
-      if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
+      if (abort.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
       onStart();
       this.#call = this.#newCall();
       const ended = await this.#call.run(payload, data);
       if ("type" in ended) return ended;
       const { value } = ended;
-      const storing = patiently(() => storeResult(engine, queue, lease.job.id, value));
+      if (value === undefined) return DONE;
+      const storing = this.#patiently(() => storeResult(engine, queue, lease.job.id, value));
       return { type: "done", ...(await this.#waitFor(storing, NOT_STORED)) };
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
       if (lease.lost || this.#shuttingDown) return lease.lost ? LOST : STOPPED;
-      return resultOfThrow(error, this.#call?.waits.unhandledFailures);
+      return resultOfThrow(error, this.#call?.unhandledFailures);
     }
   }
 
   #newCall(): HandlerCall {
-    const { signal } = this.#abort;
+    const abort = this.#abort;
     return new HandlerCall(this.invocation, this.queue, {
       lease: this.lease,
-      work: this.#work,
-      signal,
+      abort,
+      onWork: (work) => (this.#work = work),
       hasEnded: () => this.#ended,
       isShuttingDown: () => this.#shuttingDown,
-      onWentOn: this.#wentOn,
+      onWentOn: (calls) => {
+        if (this.#wentOnAt !== undefined) return;
+        this.#wentOnAt = calls;
+        this.#onWentOn?.(calls);
+      },
       onThrow: (error) => {
         // If a step now hangs until the timeout, this error is still the cause to report.
-        if (!(error instanceof RetryAfter || signal.aborted))
-          this.#onTimeout = resultOfThrow(error);
+        if (!(error instanceof RetryAfter || abort.aborted)) this.#onTimeout = resultOfThrow(error);
       },
     });
   }

@@ -42,7 +42,7 @@ const SIGNAL: PropertyDescriptor = {
 export interface AttemptAccess {
   lease: Lease;
   readSignal: () => AbortSignal;
-  waits: Waits;
+  waits: () => Waits;
   /** Starts a step or a send, which the attempt then waits for. */
   start: <T>(name: string, work: (steps: Steps) => Promise<T>) => Promise<T>;
 }
@@ -82,12 +82,12 @@ export function createContext(
         return { id };
       }),
     now: () => new Date(engine.clock.now()),
-    sleep: (name, time) => waits.sleep(name, time) as Promise<never>,
+    sleep: (name, time) => waits().sleep(name, time) as Promise<never>,
     waitForEvent: (name: string, options?: WaitOptions) =>
-      waits.event(name, options) as Promise<never>,
+      waits().event(name, options) as Promise<never>,
     run: (name, target, item, options) =>
-      waits.children(name, target, [{ ...options, data: item }], true) as Promise<never>,
-    runMany: (name, target, items) => waits.children(name, target, items) as Promise<never>,
+      waits().children(name, target, [{ ...options, data: item }], true) as Promise<never>,
+    runMany: (name, target, items) => waits().children(name, target, items) as Promise<never>,
     sendMany: (name, target, items) =>
       start(name, async (steps) => ({ ids: await steps.send(name, target, items) })),
   };

@@ -1,5 +1,6 @@
 /** One call of a handler, with the steps, sends and waits that it starts. */
 import { RetryAfter } from "../base/errors.js";
+import type { LazyAbort } from "../base/lazy-abort.js";
 import type { Payload } from "../base/payload.js";
 import { quote } from "../base/text.js";
 import type { Invocation } from "../engine/engine.js";
@@ -8,26 +9,36 @@ import type { Queue } from "../model/queue.js";
 import type { AttemptResult } from "../model/transitions.js";
 import { createContext, type AttemptAccess } from "./context.js";
 import type { Lease } from "./lease.js";
-import type { StartedWork } from "./started-work.js";
+import { StartedWork } from "./started-work.js";
 import { Steps } from "./steps.js";
 import { Waits } from "./waits.js";
 
 /** What a call needs from its attempt. */
 export interface Caller {
   lease: Lease;
-  work: StartedWork;
-  signal: AbortSignal;
+  abort: LazyAbort;
   hasEnded: () => boolean;
   isShuttingDown: () => boolean;
+  /** Called when the handler first starts a step, a send or a wait. */
+  onWork: (work: StartedWork) => void;
   /** Called as soon as the handler throws, while its steps may still be running. */
   onThrow: (error: unknown) => void;
   /** Called if the handler goes on after it was cut off at a wait, with how many calls it had made by then. */
   onWentOn: (calls: number) => void;
 }
 
+/** What a handler needs once it starts a step, a send or a wait. Most never do. */
+interface Flow {
+  work: StartedWork;
+  steps: Steps;
+  waits: Waits;
+}
+
 export class HandlerCall {
-  readonly waits: Waits;
-  readonly #steps: Steps;
+  #flow: Flow | undefined;
+  #isClosed = false;
+  /** Ends the wait for the handler, with a result if it is cut off. */
+  #endCall: (cutOff?: AttemptResult) => void = () => {};
   /** Set if the run was ended at a wait, with its handler still pending. */
   #cutOff: AttemptResult | undefined;
   #hasSucceeded = false;
@@ -39,79 +50,115 @@ export class HandlerCall {
     private readonly invocation: Invocation,
     private readonly queue: Queue,
     private readonly caller: Caller,
-  ) {
-    const { engine } = invocation;
-    const { lease, signal, work } = caller;
-    const steps = (this.#steps = new Steps(engine, queue, lease, signal, work.turns));
-    this.waits = new Waits({ engine, queue, lease, steps }, work, signal, () =>
-      this.#noteActivity(),
+  ) {}
+
+  /** The waits whose children's failures the handler has done nothing about. */
+  get unhandledFailures(): string[] {
+    return this.#flow?.waits.unhandledFailures ?? [];
+  }
+
+  /** No wait settles after this. */
+  close(): void {
+    this.#isClosed = true;
+    this.#flow?.waits.close();
+  }
+
+  #useFlow(): Flow {
+    if (this.#flow) return this.#flow;
+    const { queue, caller } = this;
+    const { engine } = this.invocation;
+    const { lease } = caller;
+    const { signal } = caller.abort;
+    const work = new StartedWork(engine.clock);
+    const steps = new Steps(engine, queue, lease, signal, work.turns, () => waits.noteAbandoned());
+    const waits: Waits = new Waits(
+      { engine, queue, lease, steps },
+      work,
+      signal,
+      () => this.#noteActivity(),
+      (result) => this.#endCall(result),
     );
+    if (this.#isClosed) waits.close();
+    caller.onWork(work);
+    return (this.#flow = { work, steps, waits });
   }
 
   /** Ends once the handler has returned or must wait, and every step and send that it started has settled. */
   async run(payload: Payload, data: unknown): Promise<{ value: unknown } | AttemptResult> {
-    const { waits, caller } = this;
-    const { signal, work } = caller;
+    const { caller } = this;
+    const { abort } = caller;
     const errors: unknown[] = [];
     let value: unknown;
     try {
-      value = await this.#call(payload, data);
+      this.#cutOff = await this.#call(payload, data, (returned) => (value = returned));
+      // A handler that watches its signal may have returned early, with its work half done.
+      if (!this.#cutOff && this.#heedsSignal && caller.isShuttingDown()) abort.throwIfAborted();
     } catch (error) {
       errors.push(error);
-      waits.close();
+      this.close();
       caller.onThrow(error);
     }
-    await work.settle();
-    waits.close();
-    this.#throwFirst(errors);
+    // An earlier attempt may have left a list half sent.
+    const flow = caller.lease.job.sends ? this.#useFlow() : this.#flow;
+    if (flow) await flow.work.settle();
+    this.close();
+    const ending = flow && (await this.#endFlow(flow, errors));
+    if (ending) return ending;
+    if (errors.length > 0) throw errors[0];
+    this.#hasSucceeded = true;
+    return { value };
+  }
+
+  /** Gives the attempt's result, unless that is the handler's value. */
+  async #endFlow(
+    { work, steps, waits }: Flow,
+    thrown: unknown[],
+  ): Promise<AttemptResult | undefined> {
+    this.#throwFirst(work, thrown);
     // A handler may catch a step's own failure, but not an abort.
-    if (this.#isCutShort || this.#cutOff?.type === "stopped") signal.throwIfAborted();
+    if (this.#isCutShort || this.#cutOff?.type === "stopped") this.caller.abort.throwIfAborted();
 
     // Children that their queue had no capacity for are sent while the job waits.
     const { unsent } = waits;
     const ending: AttemptResult | undefined =
       this.#cutOff ?? (unsent.length > 0 ? { type: "waiting", names: unsent } : undefined);
     if (ending?.type === "waiting") {
-      await this.#steps.keepFailures();
+      await steps.keepFailures();
       await waits.noteAbandoned();
     }
     if (ending) return ending;
     for (const name of waits.blocking)
       this.#warn(`it ended before its wait ${quote(name)}, so no code after that wait will run`);
-    await this.#steps.finishSends();
-    this.#hasSucceeded = true;
-    return { value };
+    await steps.finishSends();
+    return undefined;
   }
 
-  /** Gives what the handler returned, or nothing if it was cut off. */
-  async #call(payload: Payload, data: unknown): Promise<unknown> {
-    const { invocation, queue, waits, caller } = this;
-    const { lease, signal } = caller;
-    if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
+  /** Resolves when the handler returns, or with a result if it is cut off first. */
+  #call(
+    payload: Payload,
+    data: unknown,
+    onValue: (value: unknown) => void,
+  ): Promise<AttemptResult | undefined> {
+    const { invocation, queue, caller } = this;
     const access: AttemptAccess = {
-      lease,
-      waits,
-      readSignal: () => ((this.#heedsSignal = true), signal),
+      lease: caller.lease,
+      waits: () => this.#useFlow().waits,
+      readSignal: () => ((this.#heedsSignal = true), caller.abort.signal),
       start: (name, work) => this.#start(name, work),
     };
-    const handling = Promise.resolve(
-      queue.handler(createContext(invocation, queue, access, payload, data)),
-    );
-    const noteActivity = (): void => this.#noteActivity();
-    handling.then(noteActivity, noteActivity);
-    let value: unknown;
-    this.#cutOff = await Promise.race([
-      handling.then((returned) => void (value = returned)),
-      waits.cutOff,
-    ]);
-    // A handler that watches its signal may have returned early, with its work half done.
-    if (!this.#cutOff && this.#heedsSignal && caller.isShuttingDown()) signal.throwIfAborted();
-    return value;
+    return new Promise((resolve, reject) => {
+      if (!queue.handler) throw new Error(`The queue "${queue.name}" cannot run here.`);
+      this.#endCall = resolve;
+      const handling = queue.handler(createContext(invocation, queue, access, payload, data));
+      Promise.resolve(handling).then(
+        (value) => (this.#noteActivity(), onValue(value), resolve(undefined)),
+        (error: Error) => (this.#noteActivity(), reject(error)),
+      );
+    });
   }
 
   /** Throws what ends the attempt, if the handler threw or a step failed unseen. */
-  #throwFirst(thrown: unknown[]): void {
-    const { work } = this.caller;
+  #throwFirst(work: StartedWork, thrown: unknown[]): void {
     // A handler that is suspended may yet ask for its child's result.
     const unawaited = work
       .unawaitedErrors()
@@ -125,24 +172,27 @@ export class HandlerCall {
   }
 
   #start<T>(name: string, step: (steps: Steps) => Promise<T>): Promise<T> {
-    const { signal, work, hasEnded } = this.caller;
+    const { abort, hasEnded } = this.caller;
+    const { work, steps, waits } = this.#useFlow();
     this.#noteActivity();
     // The next run will get this far again.
     if (this.#cutOff) return new Promise(() => {});
-    if (hasEnded() && !signal.aborted) return work.add(name, this.#startLate(name, step));
-    const running = step(this.#steps);
-    running.catch(() => (this.#isCutShort ||= signal.aborted));
+    if (hasEnded() && !abort.aborted)
+      return work.add(
+        name,
+        this.#startLate(name, () => step(steps.unstored())),
+      );
+    const running = step(steps);
+    running.catch(() => (this.#isCutShort ||= abort.aborted));
     const promise = work.add(name, running);
-    this.waits.suspendIfBlocked();
+    waits.suspendIfBlocked();
     return promise;
   }
 
   /** After a failure the next attempt has the step. After a success nothing else would run it. */
-  #startLate<T>(name: string, step: (steps: Steps) => Promise<T>): Promise<T> {
+  #startLate<T>(name: string, step: () => Promise<T>): Promise<T> {
     const late = `the step ${quote(String(name))} began after its attempt had ended`;
-    const running = this.#hasSucceeded
-      ? step(this.#steps.unstored())
-      : Promise.reject(new Error(this.#about(late)));
+    const running = this.#hasSucceeded ? step() : Promise.reject(new Error(this.#about(late)));
     running.catch(() =>
       this.#warn(`${late}, and ${this.#hasSucceeded ? "failed" : "was not run"}`),
     );
@@ -150,7 +200,7 @@ export class HandlerCall {
   }
 
   #noteActivity(): void {
-    if (this.#cutOff) this.caller.onWentOn(this.#steps.begun);
+    if (this.#cutOff) this.caller.onWentOn(this.#useFlow().steps.begun);
   }
 
   #about(text: string): string {

@@ -23,7 +23,8 @@ export class Lease {
   lost: "cancelled" | "superseded" | "expired" | undefined;
   #known: Snapshot;
   #end: number;
-  #writes: Promise<unknown> = Promise.resolve();
+  /** The latest write, which the next must wait for. */
+  #writing: Promise<unknown> | undefined;
   #progress: string | undefined;
   #progressAt = -Infinity;
   #closed = false;
@@ -81,20 +82,20 @@ export class Lease {
 
   settle(attemptResult: AttemptResult): Promise<Outcome> {
     return this.#write((job, now) => {
-      const noted = updateLease(job, this.holder, { progress: this.#progress });
+      const progress = this.#progress;
+      const noted = progress === undefined ? job : updateLease(job, this.holder, { progress });
       return settle(noted ?? job, this.holder, attemptResult, this.queue, now);
     });
   }
 
   #write(decide: Change["decide"]): Promise<Outcome> {
-    const write = this.#writes.then(async () => {
+    const write = async (): Promise<Outcome> => {
       const known = this.#known;
       const outcome = await commit(this.engine, this.queue, { id: known.job.id, known, decide });
       if (isHeldBy(outcome.current?.job, this.holder)) this.#known = outcome.current;
       return outcome;
-    });
-    this.#writes = write.catch(() => {});
-    return write;
+    };
+    return (this.#writing = this.#writing?.then(write, write) ?? write());
   }
 
   #check(job: Job | undefined): void {

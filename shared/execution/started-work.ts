@@ -11,8 +11,8 @@ interface Failure {
 
 export class StartedWork {
   readonly turns: Turns;
-  /** The name of each step under way. */
-  readonly #pending = new Map<Promise<unknown>, string>();
+  /** The work under way, with its name if it is a step. */
+  readonly #pending = new Map<Promise<unknown>, string | undefined>();
   readonly #failures: Failure[] = [];
   #started = 0;
 
@@ -21,15 +21,15 @@ export class StartedWork {
   }
 
   get pendingNames(): string[] {
-    return [...this.#pending.values()].filter(Boolean);
+    return [...this.#pending.values()].filter((name) => name !== undefined);
   }
 
   /** Returns the promise to give the handler. */
   add<T>(name: string, work: Promise<T>): Promise<T> {
-    return this.watch(this.#track(name, work));
+    return this.watch(this.#track(work, name));
   }
 
-  #track<T>(name: string, work: Promise<T>): Promise<T> {
+  #track<T>(work: Promise<T>, name?: string): Promise<T> {
     const forget = (): void => void this.#pending.delete(settled);
     const settled = work.then(forget, forget);
     this.#pending.set(settled, name);
@@ -73,11 +73,7 @@ export class StartedWork {
     promise.watch = (next) => this.watch(next);
     const onSettled = (): void => {
       const { position } = this.turns;
-      promise.awaitTurn = () =>
-        this.#track(
-          "",
-          this.turns.take(position, () => {}),
-        );
+      promise.awaitTurn = () => this.#track(this.turns.take(position, () => {}));
     };
     // This keeps the failure from ending the process.
     void promise.observe(onSettled, (error: unknown) => {

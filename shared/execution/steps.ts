@@ -2,7 +2,7 @@
 import { PermanentError } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { runInStep } from "../base/scope.js";
-import { quote, toBytes } from "../base/text.js";
+import { quote, utf8Length } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { QueueTarget, SendItem } from "../model/definition.js";
 import type { FailedStep, Step, StoredJson } from "../model/job.js";
@@ -19,8 +19,6 @@ import type { Turns } from "./turns.js";
 export class Steps {
   /** How many steps and waits this run has begun, stored ones included. */
   begun = 0;
-  /** Called before a step's function is. If it returns a promise, the step waits for that. */
-  beforeWork: () => Promise<void> | undefined = () => undefined;
   /** The failures from earlier runs that this run has yet to be given, and those of its own. */
   readonly #earlierFailures: FailedStep[];
   readonly #newFailures: { name: string; position: number; error: unknown }[] = [];
@@ -36,6 +34,8 @@ export class Steps {
     private readonly lease: Lease,
     private readonly signal: AbortSignal,
     private readonly turns: Turns,
+    /** Called before a step's function is. If it returns a promise, the step waits for that. */
+    private readonly beforeWork: () => Promise<void> | undefined,
   ) {
     const { steps, failedSteps = [], sends = [], waits = [] } = lease.job;
     const stored = [
@@ -201,5 +201,5 @@ export class Steps {
 }
 
 function inlineBytes(value: StoredJson | undefined): number {
-  return typeof value === "string" ? toBytes(value).length : 0;
+  return typeof value === "string" ? utf8Length(value) : 0;
 }

@@ -70,9 +70,6 @@ function resultOf(name: string, { result, resultOmitted }: ChildOutcome): unknow
 }
 
 export class Waits {
-  /** Resolves if the run must end before its handler has. */
-  readonly cutOff: Promise<AttemptResult>;
-  #cutOff!: (result: AttemptResult) => void;
   #isClosed = false;
   /** The calls that have not given their values. */
   readonly #open = new Set<Call>();
@@ -88,10 +85,9 @@ export class Waits {
     private readonly work: StartedWork,
     private readonly signal: AbortSignal,
     private readonly onCall: () => void,
-  ) {
-    this.cutOff = new Promise((resolve) => (this.#cutOff = resolve));
-    run.steps.beforeWork = () => this.noteAbandoned();
-  }
+    /** Called if the run must end before its handler has. */
+    private readonly onCutOff: (result: AttemptResult) => void,
+  ) {}
 
   /** The waits whose children's failures the handler has done nothing about. */
   get unhandledFailures(): string[] {
@@ -209,7 +205,7 @@ export class Waits {
 
   #end(result: AttemptResult): void {
     this.close();
-    this.#cutOff(result);
+    this.onCutOff(result);
   }
 
   #call(name: string, type: WaitType, request: () => Request): Promise<unknown> {

@@ -98,13 +98,12 @@ function parseItem(source: string, position: number, defaults: BatchDefaults): J
   if (data === undefined) {
     throw new Refusal("invalid_request", 'An item is an object with its payload in "data".');
   }
-  const { key, ...labels } = defaults;
+  const { key, group, priority, tenant } = defaults;
   const prefix = key !== undefined && key.length > MAX.keyCharacters - 8 ? digest(key) : key;
   const own = Object.fromEntries(fields);
-  const options = {
-    key: prefix && !own.debounce ? `${prefix}:${position}` : undefined,
-    ...labels,
-    ...own,
+  const positional = prefix && !own.debounce ? `${prefix}:${position}` : undefined;
+  return {
+    payload: jsonPayload(data),
+    options: { key: positional, group, priority, tenant, ...own },
   };
-  return { payload: jsonPayload(data), options };
 }

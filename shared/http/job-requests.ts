@@ -51,7 +51,7 @@ export async function readJobRequests(
   const body = await readPayload(source);
   const events = await readEvents(request.headers, body);
   if (!events) {
-    const content = { payload: body, options: { ...query, key } };
+    const content = { payload: body, options: Object.assign(query, { key }) };
     return { body, content, isEvent: false, options: { checks } };
   }
   const withQuery = (event: Event): JobRequest => {

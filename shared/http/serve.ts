@@ -47,8 +47,12 @@ export function createServer(engine: Engine, base: string, routes: Route[]): Ser
       return failure(error, log);
     });
     share.release();
-    const headers = { "cache-control": "no-store", "x-content-type-options": "nosniff" };
-    return { ...reply, headers: { ...headers, ...reply.headers } };
+    const { status, headers, body } = reply;
+    return {
+      status,
+      headers: { "cache-control": "no-store", "x-content-type-options": "nosniff", ...headers },
+      body,
+    };
   };
 }
 

@@ -1,5 +1,6 @@
 import { toBytes, toText } from "../base/text.js";
 import { LIMITS, StorageError, type Fields } from "../storage/store.js";
+import { withAllFields } from "./job-shape.js";
 import type { Job } from "./job.js";
 
 /**
@@ -54,16 +55,20 @@ export type StoredJob = Omit<Job, "blocked" | "lastResult"> & {
   verdict?: string;
 };
 
-export function toStored({ blocked, lastResult, ...job }: Job): StoredJob {
-  return Object.assign(job, { behind: blocked, verdict: lastResult });
+export function toStored(job: Job): StoredJob {
+  const unset = { blocked: undefined, lastResult: undefined };
+  return { behind: job.blocked, verdict: job.lastResult, ...job, ...unset };
 }
 
-export function fromStored({ behind, verdict, ...job }: StoredJob): Job {
-  return Object.assign(job, { blocked: behind, lastResult: verdict });
+export function fromStored({ behind, verdict, ...stored }: StoredJob): Job {
+  const job: Job = withAllFields(stored);
+  job.blocked = behind;
+  job.lastResult = verdict;
+  return job;
 }
 
 /** The lowest format whose code handles this job rightly. */
-export function formatOf(job: Job): number {
+export function formatOf(job: StoredJob & Pick<Job, "blocked">): number {
   const isNew =
     job.sends ??
     job.movingTo ??
@@ -74,7 +79,7 @@ export function formatOf(job: Job): number {
     job.events ??
     (job.state === "done" ? undefined : (job.lane ?? job.debounce ?? job.parent ?? job.waits)) ??
     (job.state === "running" ? job.slotsIn : undefined) ??
-    ((job.state === "dead" && job.blocked) ||
+    ((job.state === "dead" && (job.blocked ?? job.behind)) ||
       job.steps.some(({ encoding, wait }) => encoding ?? wait));
   return isNew ? 2 : 1;
 }

@@ -2,9 +2,8 @@
  * The format of a wake-up: base64 of `quayside:<format>:<JSON>`. Neither form parses as JSON, so
  * it arrives intact under either `messageEncoding`.
  */
-import { Base64 } from "js-base64";
 import { z } from "zod";
-import { toBytes } from "../base/text.js";
+import { fromBase64, toBase64, toBytes, toText, utf8Length } from "../base/text.js";
 import { LIMITS } from "../storage/store.js";
 import { FORMAT, formatOf, fromStored, toStored, type StoredJob } from "./format.js";
 import { isJobId } from "./ids.js";
@@ -54,13 +53,28 @@ export type WakeUp = z.infer<typeof WakeUp>;
 const TASKS: string[] = WakeUp.options.map(({ shape }) => shape.task.value);
 const UnknownTask = z.object({ task: z.string().refine((task) => !TASKS.includes(task)) });
 
+/** Leaves out the copies of rows that do not fit in one message. */
 export function encodeWakeUp(wakeUp: WakeUp): string {
+  const text = encode(wakeUp);
+  if (text.length <= LIMITS.messageBytes || wakeUp.task !== "run") return text;
+  let room = COPY_BYTES;
+  const jobs = wakeUp.jobs.map((entry) => {
+    if (!entry.job) return entry;
+    const bytes = utf8Length(JSON.stringify(entry));
+    if (bytes > room) return bareEntry(entry.id, entry.job.lane);
+    room -= bytes;
+    return entry;
+  });
+  return encode({ ...wakeUp, jobs });
+}
+
+function encode(wakeUp: WakeUp): string {
   const jobs = wakeUp.task === "run" ? wakeUp.jobs : [];
   const formats = jobs.map(({ job, lane, reread }) =>
-    job ? formatOf(fromStored(job)) : (lane ?? reread) ? 2 : 1,
+    job ? formatOf(job) : (lane ?? reread) ? 2 : 1,
   );
   const format = Math.max(1, ...formats);
-  return Base64.encode(`${PREFIX}${format}:${JSON.stringify(wakeUp)}`);
+  return toBase64(toBytes(`${PREFIX}${format}:${JSON.stringify(wakeUp)}`));
 }
 
 export type Decoded =
@@ -71,14 +85,15 @@ export type Decoded =
 /** Takes a message as either kind of host delivers it. `text` is the form to send again. */
 export function decodeWakeUp(message: string): Decoded {
   try {
-    const plain = message.startsWith(PREFIX) ? message : Base64.decode(message);
+    const plain = message.startsWith(PREFIX) ? message : toText(fromBase64(message));
     const [head, format] = /^quayside:(\d+):/.exec(plain) ?? [];
     if (!head) return { kind: "unreadable" };
-    const text = plain === message ? Base64.encode(plain) : message;
+    const text = plain === message ? toBase64(toBytes(plain)) : message;
     if (Number(format) > FORMAT) return { kind: "newer", text };
     const json: unknown = JSON.parse(plain.slice(head.length));
-    if (UnknownTask.safeParse(json).success) return { kind: "newer", text };
-    return { kind: "current", wakeUp: WakeUp.parse(json), text };
+    const { data: wakeUp } = WakeUp.safeParse(json);
+    if (wakeUp) return { kind: "current", wakeUp, text };
+    return UnknownTask.safeParse(json).success ? { kind: "newer", text } : { kind: "unreadable" };
   } catch {
     return { kind: "unreadable" };
   }
@@ -87,33 +102,30 @@ export function decodeWakeUp(message: string): Decoded {
 /** What base64 leaves of a message, less the envelope and a full pack's entries without copies. */
 const COPY_BYTES = (LIMITS.messageBytes * 3) / 4 - 3200;
 
-/** Lists a pack, with as many copies of rows as fit in one message. */
+function bareEntry(id: string, lane: string | undefined, reread?: true): Entry {
+  return { id, lane: lane === PLAIN_LANE ? undefined : lane, reread };
+}
+
+/** Lists a pack, with copies of the rows whose payloads may fit in one message. */
 export function packEntries(candidates: Candidate[]): Entry[] {
   let room = COPY_BYTES;
   return candidates.map(({ id, known, lane = known?.job.lane }) => {
-    const bare: Entry = { id, lane: lane === PLAIN_LANE ? undefined : lane };
-    if (known?.job.debounce ?? known?.job.waitingFor) return { ...bare, reread: true };
-    if (!known) return bare;
+    if (!known) return bareEntry(id, lane);
     const { etag, job } = known;
-    const inline = job.payload instanceof Uint8Array ? job.payload : undefined;
-    if ((inline?.length ?? 0) > room) return bare;
-    const entry: Entry = inline
-      ? {
-          id,
-          etag,
-          job: { ...toStored(job), payload: undefined as never },
-          payload: Base64.fromUint8Array(inline),
-        }
-      : { id, etag, job: toStored(job) };
-    const bytes = toBytes(JSON.stringify(entry)).length;
-    if (bytes > room) return bare;
+    if (job.debounce ?? job.waitingFor) return bareEntry(id, lane, true);
+    if (!(job.payload instanceof Uint8Array)) return { id, etag, job: toStored(job) };
+    const bytes = (job.payload.length * 4) / 3;
+    if (bytes > room) return bareEntry(id, lane);
     room -= bytes;
-    return entry;
+    const stored = toStored(job);
+    stored.payload = undefined as never;
+    return { id, etag, job: stored, payload: toBase64(job.payload) };
   });
 }
 
 export function unpackEntry({ id, lane, etag, job, payload }: Entry): Candidate {
   if (etag === undefined || job?.id !== id) return { id, lane };
-  if (payload !== undefined) job.payload = Base64.toUint8Array(payload);
-  return { id, known: { job: fromStored(job), etag } };
+  const copy = fromStored(job);
+  if (payload !== undefined) copy.payload = fromBase64(payload);
+  return { id, known: { job: copy, etag } };
 }

@@ -14,7 +14,7 @@ import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { DueJob } from "../engine/lane-list.js";
 import { QueueState } from "../engine/queue-state.js";
 import { followUp, reclaimJob } from "../enqueue/follow-up.js";
-import { skipNewer } from "../model/format.js";
+import { NewerFormatError, skipNewer } from "../model/format.js";
 import { isRunnable, payloadSize, type Candidate, type Snapshot } from "../model/job.js";
 import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import type { Grant } from "../model/limiter-rules.js";
@@ -240,10 +240,10 @@ async function claimJob(
       decide: (job, now) =>
         claimApart(engine, queue, job, { holder, leaseEnd, slotsIn }, now) ??
         interrupt(job, queue, now),
-    }).catch(skip(engine, queue, chosen));
+    });
   } catch (error) {
-    state.due.putBack([{ ...chosen, known: undefined }]);
-    throw error;
+    if (!(error instanceof NewerFormatError)) state.due.putBack([{ ...chosen, known: undefined }]);
+    skip(engine, queue, chosen)(error);
   } finally {
     if (!isHeldBy(outcome?.current?.job, holder)) {
       engine.interrupted.delete(holder);

@@ -2,6 +2,7 @@
  * Azure's rules, checked before a call by both stores, so that what passes in memory or on Azurite
  * passes on Azure. A breach is a fault in the caller and throws a plain `Error`.
  */
+import { utf8Length } from "../base/text.js";
 import { LIMITS, type Fields, type Operation, type Range } from "./store.js";
 
 // eslint-disable-next-line no-control-regex -- these are the characters that Azure refuses
@@ -19,9 +20,16 @@ const ROW_OVERHEAD_BYTES = 38;
 /** The boundary, request line and headers around one operation, with the longest account name. */
 const OPERATION_OVERHEAD_BYTES = 512;
 
-const encoder = new TextEncoder();
-const utf8Length = (text: string): number =>
-  /^[ -~]*$/.test(text) ? text.length : encoder.encode(text).length;
+/** The field names that have passed. Code chooses them, so they are few. */
+const validNames = new Set<string>();
+
+function checkFieldName(name: string): void {
+  if (validNames.has(name)) return;
+  if (!FIELD_NAME.test(name) || RESERVED_NAME.test(name)) {
+    throw new Error(`${JSON.stringify(name)} cannot be the name of a field.`);
+  }
+  validNames.add(name);
+}
 
 function checkWhole(what: string, value: number, min: number, max: number): void {
   if (!Number.isInteger(value) || value < min || value > max) {
@@ -47,23 +55,24 @@ export function checkRange(partition: string, range: Range): void {
   checkWhole("A page's limit", range.limit, 1, LIMITS.pageRows);
 }
 
-/** Sizes follow Azure's billing formula, in which text takes two bytes a character. */
-export function checkRow(partition: string, key: string, fields: Fields): void {
-  const entries = Object.entries(fields);
-  checkAtMost("A row", entries.length, LIMITS.rowFields, "fields");
+/** Returns its size. Sizes follow Azure's billing formula, in which text takes two bytes a character. */
+export function checkRow(partition: string, key: string, fields: Fields): number {
+  const names = Object.keys(fields);
+  checkAtMost("A row", names.length, LIMITS.rowFields, "fields");
   let rowBytes = ROW_OVERHEAD_BYTES + 2 * (partition.length + key.length);
-  for (const [name, value] of entries) {
-    if (!FIELD_NAME.test(name) || RESERVED_NAME.test(name)) {
-      throw new Error(`${JSON.stringify(name)} cannot be the name of a field.`);
-    }
+  for (const name of names) {
+    const value = fields[name] as Fields[string];
+    checkFieldName(name);
     if (typeof value === "string" && NOT_IN_STRINGS.test(value)) {
       throw new Error(`The field ${name} holds U+2028, U+2029 or a lone surrogate; use bytes.`);
     }
     const bytes = typeof value === "string" ? 2 * value.length : value.length;
-    checkAtMost(`The field ${name}`, bytes, LIMITS.fieldBytes, "bytes");
+    if (bytes > LIMITS.fieldBytes)
+      checkAtMost(`The field ${name}`, bytes, LIMITS.fieldBytes, "bytes");
     rowBytes += 12 + 2 * name.length + bytes;
   }
   checkAtMost("A row", rowBytes, LIMITS.rowBytes, "bytes");
+  return rowBytes;
 }
 
 /** No less than what the operation adds to a transaction's body, where bytes travel as base64. */
@@ -84,16 +93,19 @@ export function checkTransaction(partition: string, operations: Operation[]): vo
   checkKey(partition);
   checkWhole("A transaction's length", operations.length, 1, LIMITS.transactionOperations);
   const keys = new Set<string>();
-  let bytes = 0;
+  let rowBytes = 0;
   for (const operation of operations) {
     const { key } = operation;
     checkKey(key);
     if (keys.has(key)) throw new Error(`The row ${key} is in one transaction twice.`);
     keys.add(key);
     if (operation.type === "update") checkEtag(operation.etag);
-    if (operation.type !== "delete") checkRow(partition, key, operation.fields);
-    bytes += wireBytes(partition, operation);
+    rowBytes += checkRow(partition, key, operation.type === "delete" ? {} : operation.fields);
   }
+  // Escapes never make a row eight times its size, so most transactions need no exact count.
+  if (8 * rowBytes + operations.length * OPERATION_OVERHEAD_BYTES <= LIMITS.transactionBytes)
+    return;
+  const bytes = operations.reduce((sum, operation) => sum + wireBytes(partition, operation), 0);
   checkAtMost("A transaction", bytes, LIMITS.transactionBytes, "bytes");
 }
 

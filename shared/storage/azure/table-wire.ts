@@ -4,6 +4,7 @@
  * to what those methods send.
  */
 import { randomUUID } from "node:crypto";
+import { toBase64 } from "../../base/text.js";
 import type { Fields, Operation, Range, Row } from "../store.js";
 
 export interface TableRequest {
@@ -11,6 +12,8 @@ export interface TableRequest {
   /** From the service's address, with any query. */
   path: string;
   headers: Record<string, string>;
+  /** The value of `If-Match`. */
+  etag?: string;
   body?: string;
 }
 
@@ -92,8 +95,7 @@ export function deleteRequest(
   key: string,
   etag: string,
 ): TableRequest {
-  const headers = { ...READ_HEADERS, "If-Match": etag };
-  return { method: "DELETE", path: rowPath(table, partition, key), headers };
+  return { method: "DELETE", path: rowPath(table, partition, key), headers: READ_HEADERS, etag };
 }
 
 export function writeRequest(table: string, partition: string, operation: Operation): TableRequest {
@@ -106,18 +108,18 @@ export function writeRequest(table: string, partition: string, operation: Operat
   const path = rowPath(table, partition, key);
   return operation.type === "upsert"
     ? { method: "PUT", path, headers: WRITE_HEADERS, body }
-    : { method: "PATCH", path, headers: { ...WRITE_HEADERS, "If-Match": operation.etag }, body };
+    : { method: "PATCH", path, headers: WRITE_HEADERS, etag: operation.etag, body };
 }
 
 /** Field names have been checked, and base64 needs no escaping, which is dear on long text. */
 function writeEntity(partition: string, key: string, fields: Fields): string {
   let json = `{"PartitionKey":${JSON.stringify(partition)},"RowKey":${JSON.stringify(key)}`;
-  for (const [name, value] of Object.entries(fields)) {
-    if (typeof value === "string") json += `,"${name}":${JSON.stringify(value)}`;
-    else {
-      const base64 = Buffer.from(value.buffer, value.byteOffset, value.length).toString("base64");
-      json += `,"${name}":"${base64}","${name}@odata.type":"Edm.Binary"`;
-    }
+  for (const name in fields) {
+    const value = fields[name] as Fields[string];
+    json +=
+      typeof value === "string"
+        ? `,"${name}":${JSON.stringify(value)}`
+        : `,"${name}":"${toBase64(value)}","${name}@odata.type":"Edm.Binary"`;
   }
   return `${json}}`;
 }
@@ -133,14 +135,26 @@ export function readEntity(entity: Entity): Row {
   return { key: entity.RowKey as string, etag: entity["odata.etag"] as string, fields };
 }
 
+const headerTexts = new WeakMap<object, string>();
+
+function headerText(headers: TableRequest["headers"]): string {
+  let text = headerTexts.get(headers);
+  if (text === undefined) {
+    const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+    headerTexts.set(headers, (text = lines.join("")));
+  }
+  return text;
+}
+
 export function transactionRequest(serviceUrl: string, writes: TableRequest[]): TableRequest {
   const batch = `batch_${randomUUID()}`;
   const changeset = `changeset_${randomUUID()}`;
   let body = `--${batch}\r\ncontent-type: multipart/mixed; boundary=${changeset}\r\n\r\n\r\n`;
+  const partStart = `--${changeset}\r\ncontent-type: application/http\r\ncontent-transfer-encoding: binary\r\n\r\n`;
   for (const write of writes) {
-    body += `--${changeset}\r\ncontent-type: application/http\r\ncontent-transfer-encoding: binary\r\n\r\n`;
-    body += `${write.method} ${serviceUrl}${write.path} HTTP/1.1\r\n`;
-    for (const [name, value] of Object.entries(write.headers)) body += `${name}: ${value}\r\n`;
+    body += `${partStart}${write.method} ${serviceUrl}${write.path} HTTP/1.1\r\n`;
+    body += headerText(write.headers);
+    if (write.etag) body += `If-Match: ${write.etag}\r\n`;
     body += write.body ? `\r\n\r\n${write.body}\r\n` : "\r\n\r\n";
   }
   body += `--${changeset}--\r\n--${batch}--\r\n`;

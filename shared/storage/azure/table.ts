@@ -36,17 +36,19 @@ export function openTable(link: Link, table: string): Table {
   const httpClient = createDefaultHttpClient();
 
   const sending =
-    ({ method, path, headers, body }: wire.TableRequest) =>
+    ({ method, path, headers, etag, body }: wire.TableRequest) =>
     async ({ abortSignal }: Attempt): Promise<PipelineResponse> => {
       const query = signature ? (path.includes("?") ? "&" : "?") + signature : "";
       const request = createPipelineRequest({
         method,
         url: serviceUrl + path + query,
-        headers: createHttpHeaders({ ...headers, "x-ms-version": API_VERSION }),
+        headers: createHttpHeaders(headers),
         body,
         abortSignal,
         allowInsecureConnection: true,
       });
+      request.headers.set("x-ms-version", API_VERSION);
+      if (etag) request.headers.set("If-Match", etag);
       request.agent = agent;
       const reply = await pipeline.sendRequest(httpClient, request);
       if (reply.status < 300) return reply;
