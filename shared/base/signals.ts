@@ -16,7 +16,7 @@ export class Signals<Value> {
   }
 
   emit(topic: string, value: Value): void {
-    for (const listener of this.#listeners.get(topic) ?? []) listener(value);
+    this.#listeners.get(topic)?.forEach((listener) => listener(value));
   }
 
   /** Waits for matching news, for `ms` at most. */

@@ -5,7 +5,6 @@ import { all, chunks, groupBy, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import { token, type Engine } from "../engine/engine.js";
-import { withAllFields } from "../model/job-shape.js";
 import { isRunnable, orderOf, type Job, type JobInput, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { create, die } from "../model/transitions.js";
@@ -186,7 +185,7 @@ export class Insert {
         if (existing || now > (this.#capacity?.until ?? Infinity)) return undefined;
         const incarnation = token(engine, 32);
         tried.push(incarnation);
-        const job = create(withAllFields(input), incarnation, runAt, now);
+        const job = create(input, incarnation, runAt, now);
         job.payload = blobs.get(item) ?? input.payload;
         job.runAt = item.dueAt ?? job.runAt;
         job.place = item.place;

@@ -97,26 +97,20 @@ export interface NewJob {
 export async function newJob(
   engine: Engine,
   queue: Queue,
-  { payload, options: given = {}, ownKey, ...event }: JobRequest,
+  { payload, options: given = {}, ownKey, headers, routingKey, traceparent, parent }: JobRequest,
   options: SubmitOptions,
 ): Promise<NewJob> {
   const chosen = checked(JobOptions, given);
   checkCombination(chosen, options);
-  if (event.parent && chosen.debounce)
+  if (parent && chosen.debounce)
     throw new Refusal("invalid_request", "A child job cannot have debounce.");
-  if (event.parent?.orders?.includes(orderIn(queue, chosen) ?? "")) {
+  if (parent?.orders?.includes(orderIn(queue, chosen) ?? "")) {
     const detail =
       "A child cannot have the orderKey of a job that waits for it, since it would never start.";
     throw new Refusal("invalid_request", detail);
   }
-  const {
-    debounce: wish,
-    delay = wish?.seconds,
-    runAt: at,
-    priority,
-    key: givenKey = ownKey,
-    ...rest
-  } = chosen;
+  const { debounce: wish, delay = wish?.seconds, runAt: at, key: givenKey = ownKey } = chosen;
+  const { orderKey, group, expiresAt, priority, tenant } = chosen;
   const hasOwnKey = ownKey !== undefined;
   const after = (seconds: number): number => engine.clock.now() + Math.ceil(seconds * 1000);
   const runAt = at ?? (delay ? after(delay) : 0);
@@ -127,9 +121,9 @@ export async function newJob(
     until: after(wish.maxSeconds ?? 10 * wish.seconds),
     sendId: givenKey === undefined ? token(engine) : digest(givenKey),
   };
-  const labels = { debounce, lane: laneFor(priority, rest.tenant), ...rest };
+  const labels = { orderKey, tenant, debounce };
   // A hand-over adds a few headers to those that a sender was allowed.
-  checkSizes(payload, options.unrefusable ? undefined : event.headers);
+  checkSizes(payload, options.unrefusable ? undefined : headers);
 
   const { checks = new PayloadChecks() } = options;
   let { dead } = options;
@@ -153,7 +147,23 @@ export async function newJob(
     key === undefined || dead ? undefined : await checks.fingerprint(payload, queue.schema);
   const { bytes, contentType } = payload;
   return {
-    input: { id, ...labels, key, ...event, fingerprint, contentType, payload: bytes },
+    input: {
+      id,
+      key,
+      fingerprint,
+      orderKey,
+      group,
+      expiresAt,
+      tenant,
+      lane: laneFor(priority, tenant),
+      debounce,
+      parent,
+      contentType,
+      payload: bytes,
+      headers,
+      routingKey,
+      traceparent,
+    },
     runAt,
     hasOwnKey,
     dead,

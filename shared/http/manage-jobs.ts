@@ -4,7 +4,7 @@ import { Refusal } from "../base/errors.js";
 import { Label } from "../enqueue/new-job.js";
 import { JOB_STATES, payloadSize } from "../model/job.js";
 import { errorGroups } from "../operations/error-groups.js";
-import { findByKey, listChildren, listJobs, requireJob } from "../operations/lookup.js";
+import { findByKey, listChildren, listJobs } from "../operations/lookup.js";
 import {
   CancelSelection,
   DeadSelection,
@@ -19,6 +19,7 @@ import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
 import { loadPayload, MissingBlobError } from "../records/values.js";
 import { groupRoutes, postEvent, submitJob } from "./producers.js";
+import { namedJob } from "./named-job.js";
 import { json, shownJob } from "./replies.js";
 import { numberParameter } from "./request.js";
 import { route, type Route } from "./route.js";
@@ -71,9 +72,7 @@ export const manageJobRoutes: Route[] = [
     summary: "Read a job with its steps and stack traces",
     replies: { 200: ["The job", "JobDetail"] },
     async handle(call) {
-      const { engine, param } = call;
-      const queue = await requireQueue(engine, param("queue"));
-      const { job } = await requireJob(engine, queue, param("id"));
+      const { queue, job } = await namedJob(call);
       return json(200, withDetail(await shownJob(call, queue, job), job));
     },
   }),
@@ -83,11 +82,7 @@ export const manageJobRoutes: Route[] = [
     summary: "Download a job's payload",
     replies: { 200: ["The exact bytes"] },
     async handle({ engine, share, param }) {
-      const { job } = await requireJob(
-        engine,
-        await requireQueue(engine, param("queue")),
-        param("id"),
-      );
+      const { job } = await namedJob({ engine, param });
       await share.resize(payloadSize(job));
       const { bytes, contentType } = await loadPayload(engine, job).catch((error: unknown) => {
         throw error instanceof MissingBlobError ? new Refusal("unknown_job", error.message) : error;
@@ -134,11 +129,7 @@ export const manageJobRoutes: Route[] = [
     }),
     replies: { 200: ["A page of children, by position", "ChildPage"] },
     async handle({ engine, param, query }) {
-      const { job } = await requireJob(
-        engine,
-        await requireQueue(engine, param("queue")),
-        param("id"),
-      );
+      const { job } = await namedJob({ engine, param });
       return json(200, await listChildren(engine, job, query));
     },
   }),

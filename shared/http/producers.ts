@@ -28,6 +28,7 @@ import {
   requireAllStored,
   type JobParameters,
 } from "./job-requests.js";
+import { namedJob } from "./named-job.js";
 import { json, shownJob, shownSubmits } from "./replies.js";
 import {
   BooleanParameter,
@@ -141,9 +142,8 @@ const getJob = route({
   headers: PREFER_HEADER,
   replies: { 200: ["The job", "Job"] },
   async handle(call) {
-    const { engine, request, param } = call;
-    const queue = await requireQueue(engine, param("queue"));
-    const { job } = await requireJob(engine, queue, param("id"));
+    const { engine, request } = call;
+    const { queue, job } = await namedJob(call);
     const latest = await waitForEnd(engine, queue, job, preferredWait(request));
     return json(200, await shownJob(call, queue, latest));
   },

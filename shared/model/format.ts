@@ -1,6 +1,6 @@
 import { toBytes, toText } from "../base/text.js";
 import { LIMITS, StorageError, type Fields } from "../storage/store.js";
-import { withAllFields } from "./job-shape.js";
+import { withAllFields, type StoredNames } from "./job-shape.js";
 import type { Job } from "./job.js";
 
 /**
@@ -50,20 +50,21 @@ export function decodeRecord<T>(fields: Fields): T {
 }
 
 /** A job's JSON, in which two fields have other names than in the code. */
-export type StoredJob = Omit<Job, "blocked" | "lastResult"> & {
-  behind?: boolean;
-  verdict?: string;
-};
+export type StoredJob = Omit<Job, "blocked" | "lastResult"> & StoredNames;
 
 export function toStored(job: Job): StoredJob {
-  const unset = { blocked: undefined, lastResult: undefined };
-  return { behind: job.blocked, verdict: job.lastResult, ...job, ...unset };
+  const stored: Job & StoredNames = { ...job };
+  stored.behind = job.blocked;
+  stored.verdict = job.lastResult;
+  stored.blocked = stored.lastResult = undefined;
+  return stored;
 }
 
-export function fromStored({ behind, verdict, ...stored }: StoredJob): Job {
-  const job: Job = withAllFields(stored);
-  job.blocked = behind;
-  job.lastResult = verdict;
+export function fromStored(stored: StoredJob): Job {
+  const job = withAllFields<Job>(stored);
+  job.blocked = stored.behind;
+  job.lastResult = stored.verdict;
+  job.behind = job.verdict = undefined;
   return job;
 }
 

@@ -1,12 +1,18 @@
 import type { Job } from "./job.js";
 
+/** What `blocked` and `lastResult` are called in a job's JSON. */
+export interface StoredNames {
+  behind?: boolean;
+  verdict?: string;
+}
+
 /**
  * A copy of the job that has every field, set or not, in one order. When a spread adds a field that
  * the original lacks, V8 makes a new hidden class for that one object. That is slow, and slows all
  * code that reads the object. So a job gets all its fields when it is made or read.
  */
-export function withAllFields<Fields extends Partial<Job>>(job: Fields): Fields {
-  const blank: Record<keyof Job, undefined> = {
+export function withAllFields<Fields extends Partial<Job>>(job: Fields): Fields & StoredNames {
+  const blank: Record<keyof Job | keyof StoredNames, undefined> = {
     id: undefined,
     key: undefined,
     fingerprint: undefined,
@@ -28,6 +34,7 @@ export function withAllFields<Fields extends Partial<Job>>(job: Fields): Fields 
     runAt: undefined,
     place: undefined,
     isDelayed: undefined,
+    isDistant: undefined,
     startedAt: undefined,
     finishedAt: undefined,
     reason: undefined,
@@ -69,6 +76,8 @@ export function withAllFields<Fields extends Partial<Job>>(job: Fields): Fields 
     writer: undefined,
     indexWriter: undefined,
     packRow: undefined,
+    behind: undefined,
+    verdict: undefined,
   };
   return Object.assign(blank as object, job);
 }

@@ -4,6 +4,7 @@
  */
 import { clip, toBytes } from "../base/text.js";
 import type { Reason } from "./api.js";
+import { withAllFields } from "./job-shape.js";
 import {
   dueAt,
   hasEnded,
@@ -67,7 +68,7 @@ export interface Claim {
 
 export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
   return {
-    ...input,
+    ...withAllFields(input),
     incarnation,
     createdAt: now,
     state: "queued",

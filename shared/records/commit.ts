@@ -53,14 +53,19 @@ type Pending = Ticket<Entry, Outcome>;
  * that are made together share a transaction, in the order made, and a conflict on one row never
  * fails the others.
  */
-export async function commit(engine: Engine, queue: Queue, change: Change): Promise<Outcome> {
-  const { id, decide, follows } = change;
-  const fresh = change.known === undefined;
-  const known = fresh ? await readJob(engine, queue, id) : (change.known ?? undefined);
-  const entry = { id, decide, follows, queue, known, fresh, writer: token(engine) };
-  return engine.batches.add<Entry, Outcome>(`commit ${partitionOf(queue, id)}`, entry, (tickets) =>
-    new ShardWriter(engine, tickets).run(),
-  );
+export function commit(engine: Engine, queue: Queue, change: Change): Promise<Outcome> {
+  const { id, decide, follows, known: given } = change;
+  const write = (known: Snapshot | undefined, fresh: boolean): Promise<Outcome> => {
+    const entry = { id, decide, follows, queue, known, fresh, writer: token(engine) };
+    return engine.batches.add<Entry, Outcome>(
+      `commit ${partitionOf(queue, id)}`,
+      entry,
+      (tickets) => new ShardWriter(engine, tickets).run(),
+    );
+  };
+  return given === undefined
+    ? readJob(engine, queue, id).then((known) => write(known, true))
+    : write(given ?? undefined, false);
 }
 
 class ShardWriter {
@@ -85,7 +90,7 @@ class ShardWriter {
         continue;
       }
       if (queue) await this.#write(transaction, members);
-      await this.#reread(unverified);
+      if (unverified.length > 0) await this.#reread(unverified);
     }
   }
 
@@ -147,9 +152,10 @@ class ShardWriter {
     if (error instanceof ConflictError) {
       // A transaction names only its first conflict, so we read that job again. After a second
       // conflict we read every pending job, or each stale copy would fail a transaction of its own.
-      const failed = operations[error.index] as Operation;
+      // The shard's counts come after these operations, and a conflict there is no job's.
+      const failed = operations[error.index];
       const named = writes.map(
-        (write) => write.guard === failed || write.operations.includes(failed),
+        (write) => !!failed && (write.guard === failed || write.operations.includes(failed)),
       );
       const doubtAll = named.includes(true) && this.#tries.conflicts > 0;
       suspects = doubtAll ? [...this.#pending] : members.filter((_, i) => named[i]);

@@ -22,9 +22,11 @@ import {
   fromStored,
   skipNewer,
   toStored,
+  type StoredJob,
 } from "../model/format.js";
 import { labelHash, partitionOf } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/index-counts.js";
+import { withAllFields } from "../model/job-shape.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
@@ -172,7 +174,8 @@ export function stamp(before: Job | undefined, after: Job, writer: string): Job 
   const stays =
     before && indexPlace(before) === indexPlace(after) && !before.movingTo === !after.movingTo;
   const { indexWriter, packRow } = stays ? before : { indexWriter: writer, packRow: undefined };
-  return { ...after, writer, indexWriter, packRow, stepBytes: stepBytesOf(before, after) };
+  const stepBytes = stepBytesOf(before, after);
+  return Object.assign(withAllFields(after), { writer, indexWriter, packRow, stepBytes });
 }
 
 export function ownIndexKey(job: Job): string {
@@ -197,17 +200,21 @@ export function rowsToRemove(row: Row): string[] | undefined {
   return removal === NO_GROUP ? [`job|${id}`] : [`job|${id}`, `group|${removal}|${id}`];
 }
 
+function indexFields(job: Job): Fields {
+  const fields: Fields =
+    job.state === "dead"
+      ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) }
+      : sweepFields(job);
+  if (job.lane) fields.lane = job.lane;
+  return fields;
+}
+
 /** Every row that points at this job alone. */
 function pointerRows(job: Job | undefined): Map<string, Fields> {
   const rows = new Map<string, Fields>();
   if (!job) return rows;
   const { id, state } = job;
-  const summary: Fields =
-    state === "dead"
-      ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) }
-      : sweepFields(job);
-  if (job.lane) summary.lane = job.lane;
-  if (!job.packRow) rows.set(ownIndexKey(job), summary);
+  if (!job.packRow) rows.set(ownIndexKey(job), indexFields(job));
   // After a move, a dead job can be blocked by earlier jobs. It is then in both indexes.
   if (state === "dead" && job.blocked) rows.set(blockedKey(job), { state });
   if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
@@ -246,8 +253,10 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   const key = `job|${(after ?? before?.job)?.id}`;
   if (!after) return { type: "delete", key };
   const inline = after.payload instanceof Uint8Array ? after.payload : undefined;
-  const apart = { payload: inline ? undefined : after.payload, packRow: undefined };
-  const record = { ...toStored(after), ...apart, steps: after.stepBytes ? [] : after.steps };
+  const record: Partial<StoredJob> = toStored(after);
+  record.packRow = undefined;
+  if (inline) record.payload = undefined;
+  if (after.stepBytes) record.steps = [];
   const fields = Object.assign(
     encodeRecord(record, formatOf(after)),
     stepFields(before?.job, after),

@@ -23,8 +23,10 @@ const MARK = "|pack|";
 const MOST_REMEMBERED = 1000;
 
 function rowOf(job: Job): { prefix: string; size: number } {
-  const [name, size] = (job.packRow ?? "").split("|");
-  return { prefix: `${indexPlace(job)}${MARK}${name}|`, size: Number(size) };
+  const { packRow = "" } = job;
+  const sizeAt = packRow.indexOf("|") + 1;
+  const prefix = indexPlace(job) + MARK + packRow.slice(0, sizeAt);
+  return { prefix, size: Number(packRow.slice(sizeAt)) };
 }
 
 function keyOf(prefix: string, left: number): string {
@@ -74,10 +76,11 @@ export class SharedIndexRows {
   consider(write: Write): { operations: number; include: () => void } {
     const { after } = write;
     const before = write.before?.job;
-    const moves = !before || !after || indexPlace(before) !== indexPlace(after);
+    const place = after && indexPlace(after);
+    const moves = !before || indexPlace(before) !== place;
     const from = moves && before?.packRow ? rowOf(before).prefix : undefined;
     const joins = moves && after && mayShare(this.queue, after);
-    const to = joins ? indexPlace(after) + Object.values(sweepFields(after)).join() : undefined;
+    const to = joins ? place + Object.values(sweepFields(after)).join() : undefined;
     const leavers = from === undefined ? undefined : this.#leaving.get(from);
     const open = to === undefined ? undefined : this.#open.get(to);
     const joiners = open && open.length < PACK_JOBS ? open : undefined;
@@ -101,6 +104,7 @@ export class SharedIndexRows {
     const joins = this.#joining
       .filter((group) => group.length > 1)
       .map((group) => this.#join(group));
+    if (this.#leaving.size === 0) return joins;
     const leaves = await all([...this.#leaving.values()].map((group) => this.#leave(group)));
     return [...joins, ...leaves.flat()];
   }
@@ -109,10 +113,7 @@ export class SharedIndexRows {
   remember(): void {
     const rows = stateOf(this.engine, this.queue).sharedRows;
     for (const [prefix, ids] of this.#written) rows.set(prefix, ids);
-    for (const prefix of rows.keys()) {
-      if (rows.size <= MOST_REMEMBERED) break;
-      rows.delete(prefix);
-    }
+    while (rows.size > MOST_REMEMBERED) rows.delete(rows.keys().next().value as string);
   }
 
   #insert(prefix: string, size: number, ids: string[], fields: Fields): Operation {
@@ -120,7 +121,7 @@ export class SharedIndexRows {
     return {
       type: "insert",
       key: keyOf(prefix, size - ids.length),
-      fields: { ...fields, ids: ids.join() },
+      fields: { ids: ids.join(), ...fields },
     };
   }
 

@@ -22,8 +22,10 @@ function jobOf({ before, after }: Write): Job {
 }
 
 function bytesOf(operation: Operation): number {
-  const values = operation.type === "delete" ? [] : Object.values(operation.fields);
-  return values.reduce((sum, value) => sum + value.length, OPERATION_OVERHEAD_BYTES);
+  let bytes = OPERATION_OVERHEAD_BYTES;
+  if (operation.type === "delete") return bytes;
+  for (const name in operation.fields) bytes += operation.fields[name]?.length ?? 0;
+  return bytes;
 }
 
 /** Gathers writes to one shard for as long as one transaction can hold them. */
@@ -76,13 +78,14 @@ export class Transaction {
   async build(): Promise<Operation[]> {
     const ordered = this.writes.filter((write) => orderOf(jobOf(write)) !== undefined);
     const byKey = [...groupBy(ordered, (write) => orderOf(jobOf(write)) as string)];
-    const extra = await all(
-      byKey.map(([orderKey, writes]) => this.#editOrderKey(orderKey, writes)),
-    );
+    const edits = byKey.map(([orderKey, writes]) => this.#editOrderKey(orderKey, writes));
+    const extra = edits.length > 0 ? await all(edits) : [];
     extra.push(await this.#sharedRows.build());
-    const own = this.writes.flatMap((write) => write.operations);
-    const promoted = this.writes.flatMap((write) => write.promotion?.operations ?? []);
-    return [...own, ...promoted, ...extra.flat()];
+    const operations: Operation[] = [];
+    for (const write of this.writes) operations.push(...write.operations);
+    for (const { promotion } of this.writes)
+      if (promotion) operations.push(...promotion.operations);
+    return operations.concat(...extra);
   }
 
   /** Commits what `build` gave, and returns the new ETags by position. */

@@ -1,4 +1,4 @@
-/** One Azurite that counts its requests, and instances of the two apps on it. */
+/** One Azurite that counts its requests, and instances of the apps on it. */
 import { QueueClient } from "@azure/storage-queue";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
@@ -12,8 +12,9 @@ import { apiAt } from "../support/api.js";
 import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
+import { buildFirstReleaseApp } from "./first-release.js";
 
-export type AppName = "bare" | "quayside" | "memory" | "turns" | "waits";
+export type AppName = "bare" | "quayside" | "0.1.0" | "memory" | "turns" | "waits";
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 export type Instance = Awaited<ReturnType<Rig["start"]>>;
 
@@ -105,7 +106,7 @@ export async function startRig() {
      */
     async start(app: AppName, { timer = false, eager = false, env = {} } = {}) {
       const host = await startHost({
-        app: path.join(import.meta.dirname, "apps", app),
+        app: app === "0.1.0" ? buildFirstReleaseApp() : path.join(import.meta.dirname, "apps", app),
         storage: azurite.connectionString,
         env: {
           AzureWebJobs_quayside_sweep_Disabled: String(!timer),

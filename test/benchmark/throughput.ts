@@ -8,44 +8,74 @@ const singly: Work = (instance, count, keyed) =>
   inParallel(count, 24, () => instance.single(keyed));
 const inBatch: Work = (instance, count, keyed) => instance.batch(count, { keyed });
 
-/** Both apps, warmed up and taking turns on one Azurite. */
-async function compare(rig: Rig, work: Work, count: number, ratio: number, mostRequests: number) {
-  const [bare, ours] = [
-    await rig.start("bare", { eager: true }),
-    await rig.start("quayside", { eager: true }),
-  ];
-  const measure = async (instance: Instance, keyed: boolean) => {
-    await rig.dropTable();
+interface Targets {
+  timesBare: number;
+  requests: number;
+  cpuMs?: number;
+  /** These two are as multiples of what 0.1.0 does. */
+  cpuShare?: number;
+  speedShare?: number;
+}
+
+/**
+ * The apps, warmed up and taking turns. Version 0.1.0 has an Azurite of its own, or it would take
+ * the other's wake-ups, and its polling would count among the other's requests.
+ */
+async function compare(rig: Rig, oldRig: Rig, work: Work, count: number, targets: Targets) {
+  const bare = await rig.start("bare", { eager: true });
+  const ours = await rig.start("quayside", { eager: true });
+  const old = await oldRig.start("0.1.0", { eager: true });
+  const measure = async (on: Rig, instance: Instance, keyed: boolean) => {
+    await on.dropTable();
     // The first job creates the storage.
-    await runJobs(rig, [instance], 1, () => instance.single());
-    return runJobs(rig, [instance], count, () => work(instance, count, keyed));
+    await runJobs(on, [instance], 1, () => instance.single());
+    return runJobs(on, [instance], count, () => work(instance, count, keyed));
   };
   const rounds = [];
   for (let round = 0; round <= ROUNDS; round++) {
     rounds.push([
-      await measure(bare, false),
-      await measure(ours, false),
-      await measure(ours, true),
+      await measure(rig, bare, false),
+      await measure(rig, ours, false),
+      await measure(oldRig, old, false),
+      await measure(rig, ours, true),
+      await measure(oldRig, old, true),
     ]);
   }
-  const [base, ...results] = [0, 1, 2].map((i) =>
-    medians(rounds.slice(1).map((round) => round[i]!)),
-  );
-  figure("bare app: jobs/s", base!.perSecond);
-  figure("bare app: storage requests a job", base!.requests);
-  figure("bare app: storage $ for a million jobs", dollars(base!, 1e6));
-  results.forEach((result, i) => {
-    const name = i === 0 ? "without keys" : "with keys";
+  const column = (i: number) => medians(rounds.slice(1).map((round) => round[i]!));
+  const base = column(0);
+  figure("bare app: jobs/s", base.perSecond);
+  figure("bare app: storage requests a job", base.requests);
+  figure("bare app: worker CPU ms a job", base.cpuMs);
+  figure("bare app: storage $ for a million jobs", dollars(base, 1e6));
+  ["without keys", "with keys"].forEach((name, i) => {
+    const [result, before] = [column(1 + 2 * i), column(2 + 2 * i)];
     figure(`${name}: jobs/s`, result.perSecond);
-    figure(`${name}: times the bare app`, result.perSecond / base!.perSecond, { least: ratio });
-    figure(`${name}: storage requests a job`, result.requests, { most: mostRequests });
-    figure(`${name}: worker CPU ms a job`, result.cpuMs);
+    figure(`${name}: times the bare app`, result.perSecond / base.perSecond, {
+      least: targets.timesBare,
+    });
+    figure(`${name}: times 0.1.0`, result.perSecond / before.perSecond, {
+      least: targets.speedShare,
+    });
+    figure(`${name}: storage requests a job`, result.requests, { most: targets.requests });
+    figure(`${name}: worker CPU ms a job`, result.cpuMs, { most: targets.cpuMs });
+    figure(`${name}: the same for 0.1.0`, before.cpuMs);
+    figure(`${name}: CPU a job, times that of 0.1.0`, result.cpuMs / before.cpuMs, {
+      most: targets.cpuShare,
+    });
     figure(`${name}: storage $ for a million jobs`, dollars(result, 1e6));
   });
 }
 
-export const singles = () => withRig((rig) => compare(rig, singly, 1000, 0.6, 5.5));
-export const batch = () => withRig((rig) => compare(rig, inBatch, 2000, 3, 0.4));
+const compared = (work: Work, count: number, targets: Targets) => () =>
+  withRig((rig) => withRig((oldRig) => compare(rig, oldRig, work, count, targets)));
+
+export const singles = compared(singly, 1000, { timesBare: 0.6, requests: 5.5, cpuShare: 0.666 });
+export const batch = compared(inBatch, 2000, {
+  timesBare: 3,
+  requests: 0.4,
+  cpuMs: 0.35,
+  speedShare: 1,
+});
 
 /** A keyed batch on a new Azurite, and then what an operator's reads cost with that history. */
 const withHistory = (count: number) =>

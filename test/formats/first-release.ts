@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import path from "node:path";
 import { buildSync } from "esbuild";
 
-const COMMIT = "3acfd3f";
+export const COMMIT = "3acfd3f";
 const ROOT = path.resolve(import.meta.dirname, "../..");
 
 /** These are paths in that commit, so they stay as they are when today's files move. */

@@ -3,7 +3,8 @@ import { TableClient } from "@azure/data-tables";
 import * as blobSdk from "@azure/storage-blob";
 import { QueueServiceClient } from "@azure/storage-queue";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { readError, readTransaction } from "../../shared/storage/azure/table-wire.js";
+import { readTransaction } from "../../shared/storage/azure/table-wire.js";
+import { readError } from "../../shared/storage/azure/wire.js";
 import { StorageError, type Store } from "../../shared/storage/store.js";
 import { openAccount, type TestAccount } from "../support/account.js";
 import {
@@ -61,6 +62,15 @@ const everyService = (store: Store, queueName: string) => [
   store.blobs.get("blob"),
   store.queue(queueName).send("x"),
 ];
+
+/** A request without the parts that differ each time. */
+function shapeOf({ method, url, headers, body }: ProxiedRequest) {
+  const { authorization, "x-ms-date": date, ...rest } = headers;
+  const shape = inspect([method, url, Object.entries(rest).sort(), body.toString()], {
+    breakLength: Infinity,
+  });
+  return shape.replace(/[0-9a-f-]{36}/g, "uuid").replace("Keep-Alive", "keep-alive");
+}
 
 describe("requests", () => {
   test("the first write creates what is missing, later ones cost one request, and all are reported", async () => {
@@ -199,15 +209,23 @@ describe("requests", () => {
     await failure(table.commit("p", [insert("a")]));
     await failure(sdk.createTable());
 
-    const shapes = sent.map(({ method, url, headers, body }) => {
-      const { authorization, "x-ms-date": date, ...rest } = headers;
-      const shape = inspect([method, url, Object.entries(rest).sort(), body.toString()], {
-        breakLength: Infinity,
-      });
-      return shape.replace(/[0-9a-f-]{36}/g, "uuid").replace("Keep-Alive", "keep-alive");
-    });
+    const shapes = sent.map(shapeOf);
     expect(shapes).toHaveLength(calls.length + 2);
     expect(shapes.filter((_, at) => at % 2 === 0)).toEqual(shapes.filter((_, at) => at % 2 === 1));
+  });
+
+  test("a message is sent as the SDK's own method sends it", async () => {
+    const { proxy, store, queueName } = await setUp();
+    const sdk = QueueServiceClient.fromConnectionString(proxy.connectionString);
+    const sent: ProxiedRequest[] = [];
+    proxy.rule = (request) => (sent.push(request), "pass");
+    const text = "<é & b>";
+    await store.queue(queueName).send(text, 7);
+    await sdk
+      .getQueueClient(queueName)
+      .sendMessage(text, { visibilityTimeout: 7, messageTimeToLive: -1 });
+    expect(sent).toHaveLength(2);
+    expect(shapeOf(sent[0])).toBe(shapeOf(sent[1]));
   });
 
   test("a transaction's reply counts only when every operation is answered", () => {

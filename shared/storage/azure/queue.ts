@@ -2,9 +2,34 @@ import { QueueServiceClient, StorageSharedKeyCredential } from "@azure/storage-q
 import type { MessageQueue } from "../store.js";
 import { ignoring } from "./failure.js";
 import { creatingOn, type Link } from "./link.js";
+import { createSender, type Sender } from "./send.js";
+import type { WireRequest } from "./wire.js";
 
 const MISSING = "QueueNotFound";
 const NO_EXPIRY = -1;
+const SERVER_TIMEOUT_SECONDS = 30;
+
+const SEND_HEADERS = { "Content-Type": "application/xml", Accept: "application/xml" };
+const XML_START = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>';
+const ENTITIES: Record<string, string> = { "&": "&amp;", "<": "&lt;", ">": "&gt;" };
+
+/** The SDK's own method spends most of its time building and parsing XML. A test holds this to what it sends. */
+function sendRequest(queue: string, text: string, delaySeconds: number | undefined): WireRequest {
+  const escaped = text.replace(/[&<>]/g, (character) => ENTITIES[character] as string);
+  return {
+    method: "POST",
+    path: `/${queue}/messages?visibilitytimeout=${delaySeconds ?? 0}&messagettl=${NO_EXPIRY}&timeout=${SERVER_TIMEOUT_SECONDS}`,
+    headers: SEND_HEADERS,
+    body: `${XML_START}<QueueMessage><MessageText>${escaped}</MessageText></QueueMessage>`,
+  };
+}
+
+class Service extends QueueServiceClient {
+  senderFor(link: Link): Sender {
+    const { pipeline, version } = this.storageClientContext;
+    return createSender(link, pipeline, version);
+  }
+}
 
 /** The queues of one account, by name. */
 export function openQueues(link: Link): (name: string) => MessageQueue {
@@ -13,7 +38,8 @@ export function openQueues(link: Link): (name: string) => MessageQueue {
     ? new StorageSharedKeyCredential(sharedKey.account, sharedKey.key)
     : token;
   const options = { agent, retryOptions: { maxTries: 1 } };
-  const service = new QueueServiceClient(url, credential, options);
+  const service = new Service(url, credential, options);
+  const sending = service.senderFor(link);
   const queues = new Map<string, MessageQueue>();
 
   function open(name: string): MessageQueue {
@@ -24,16 +50,9 @@ export function openQueues(link: Link): (name: string) => MessageQueue {
         .catch(ignoring("QueueAlreadyExists")),
     );
     return {
-      async send(text, visibilityTimeout) {
-        await creating(() =>
-          requests.retrying("send", ({ abortSignal }) =>
-            client.sendMessage(text, {
-              abortSignal,
-              visibilityTimeout,
-              messageTimeToLive: NO_EXPIRY,
-            }),
-          ),
-        );
+      async send(text, delaySeconds) {
+        const send = sending(sendRequest(name, text, delaySeconds));
+        await creating(() => requests.retrying("send", send));
       },
       async receive(numberOfMessages, visibilityTimeout) {
         const reply = await requests

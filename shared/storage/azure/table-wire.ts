@@ -6,30 +6,9 @@
 import { randomUUID } from "node:crypto";
 import { toBase64 } from "../../base/text.js";
 import type { Fields, Operation, Range, Row } from "../store.js";
-
-export interface TableRequest {
-  method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
-  /** From the service's address, with any query. */
-  path: string;
-  headers: Record<string, string>;
-  /** The value of `If-Match`. */
-  etag?: string;
-  body?: string;
-}
+import { readError, ServiceError, type WireRequest } from "./wire.js";
 
 export type Entity = Record<string, unknown>;
-
-/** A refusal by the service, in the shape of the SDKs' errors. */
-export class TableError extends Error {
-  constructor(
-    readonly statusCode: number,
-    readonly code: string | undefined,
-    /** The operation at fault, in a transaction. */
-    readonly index = 0,
-  ) {
-    super(`The table service answered ${statusCode}.`);
-  }
-}
 
 const JSON_TYPE = "application/json";
 const ACCEPT = `${JSON_TYPE};odata=minimalmetadata`;
@@ -45,16 +24,16 @@ const literal = (text: string): string => `'${text.replaceAll("'", "''")}'`;
 const rowPath = (table: string, partition: string, key: string): string =>
   `/${table}(PartitionKey=${encodeURIComponent(literal(partition))},RowKey=${encodeURIComponent(literal(key))})`;
 
-export function createRequest(table: string): TableRequest {
+export function createRequest(table: string): WireRequest {
   const body = JSON.stringify({ TableName: table });
   return { method: "POST", path: "/Tables", headers: CREATE_HEADERS, body };
 }
 
-export function getRequest(table: string, partition: string, key: string): TableRequest {
+export function getRequest(table: string, partition: string, key: string): WireRequest {
   return { method: "GET", path: rowPath(table, partition, key), headers: READ_HEADERS };
 }
 
-export function listRequest(table: string, partition: string, range: Range): TableRequest {
+export function listRequest(table: string, partition: string, range: Range): WireRequest {
   const filter = `PartitionKey eq ${literal(partition)} and RowKey ge ${literal(range.from)} and RowKey lt ${literal(range.to)}`;
   return queryRequest(table, filter, range.limit, range.cursor);
 }
@@ -64,13 +43,13 @@ export function partitionRequest(
   after: string,
   before: string,
   cursor?: string,
-): TableRequest {
+): WireRequest {
   const filter = `PartitionKey gt ${literal(after)} and PartitionKey lt ${literal(before)}`;
   return queryRequest(table, filter, 1, cursor);
 }
 
 /** A cursor is the query that continues the read. */
-function queryRequest(table: string, filter: string, top: number, cursor?: string): TableRequest {
+function queryRequest(table: string, filter: string, top: number, cursor?: string): WireRequest {
   const next = new URLSearchParams(cursor);
   let path = `/${table}()?$top=${top}&$filter=${encodeURIComponent(filter)}`;
   for (const name of CURSOR_PARTS) {
@@ -94,11 +73,11 @@ export function deleteRequest(
   partition: string,
   key: string,
   etag: string,
-): TableRequest {
+): WireRequest {
   return { method: "DELETE", path: rowPath(table, partition, key), headers: READ_HEADERS, etag };
 }
 
-export function writeRequest(table: string, partition: string, operation: Operation): TableRequest {
+export function writeRequest(table: string, partition: string, operation: Operation): WireRequest {
   const { key } = operation;
   if (operation.type === "delete") return deleteRequest(table, partition, key, "*");
   const body = writeEntity(partition, key, operation.fields);
@@ -137,7 +116,7 @@ export function readEntity(entity: Entity): Row {
 
 const headerTexts = new WeakMap<object, string>();
 
-function headerText(headers: TableRequest["headers"]): string {
+function headerText(headers: WireRequest["headers"]): string {
   let text = headerTexts.get(headers);
   if (text === undefined) {
     const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
@@ -146,7 +125,7 @@ function headerText(headers: TableRequest["headers"]): string {
   return text;
 }
 
-export function transactionRequest(serviceUrl: string, writes: TableRequest[]): TableRequest {
+export function transactionRequest(serviceUrl: string, writes: WireRequest[]): WireRequest {
   const batch = `batch_${randomUUID()}`;
   const changeset = `changeset_${randomUUID()}`;
   let body = `--${batch}\r\ncontent-type: multipart/mixed; boundary=${changeset}\r\n\r\n\r\n`;
@@ -186,11 +165,4 @@ export function writtenEtag(operation: Operation, etag: string | undefined): str
   return etag;
 }
 
-const incomplete = (): TableError => new TableError(200, "IncompleteReply");
-
-/** The body is JSON, or XML for a refusal made before the request is read, such as a 403. */
-export function readError(status: number, body: string, headerCode?: string): TableError {
-  const code = headerCode ?? /(?:"code" *: *"|<(?:m:)?code>)(\w+)/i.exec(body)?.[1];
-  const index = /(?:"value" *: *"|<(?:m:)?message[^>]*>)(\d+):/i.exec(body)?.[1];
-  return new TableError(status, code, Number(index ?? 0));
-}
+const incomplete = (): ServiceError => new ServiceError(200, "IncompleteReply");

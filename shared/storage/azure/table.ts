@@ -1,59 +1,31 @@
-import {
-  createDefaultHttpClient,
-  createHttpHeaders,
-  createPipelineRequest,
-  type Pipeline,
-  type PipelineResponse,
-} from "@azure/core-rest-pipeline";
+import type { PipelineResponse } from "@azure/core-rest-pipeline";
 import { AzureNamedKeyCredential, TableClient } from "@azure/data-tables";
 import { ConflictError, type Operation, type Page, type Table } from "../store.js";
 import { hasCode, ignoring } from "./failure.js";
 import { creatingOn, type Link } from "./link.js";
-import type { Attempt } from "./requests.js";
+import { createSender } from "./send.js";
 import * as wire from "./table-wire.js";
+import type { ServiceError, WireRequest } from "./wire.js";
 
 const API_VERSION = "2019-02-02";
 const NO_TABLE = "TableNotFound";
 const NO_ROW = ["ResourceNotFound", "EntityNotFound"];
 const CHANGED = "UpdateConditionNotSatisfied";
 
-/** The SDK's pipeline, which signs, traces and sends, without its retries or its parsing. */
-function createPipeline({ url, sharedKey, token }: Link, table: string): Pipeline {
-  const { pipeline } = sharedKey
-    ? new TableClient(url, table, new AzureNamedKeyCredential(sharedKey.account, sharedKey.key))
-    : token
-      ? new TableClient(url, table, token)
-      : new TableClient(url, table);
-  pipeline.removePolicy({ phase: "Retry" });
-  pipeline.removePolicy({ phase: "Deserialize" });
-  return pipeline;
+function createClient({ url, sharedKey, token }: Link, table: string): TableClient {
+  if (sharedKey)
+    return new TableClient(
+      url,
+      table,
+      new AzureNamedKeyCredential(sharedKey.account, sharedKey.key),
+    );
+  return token ? new TableClient(url, table, token) : new TableClient(url, table);
 }
 
 export function openTable(link: Link, table: string): Table {
-  const { agent, requests } = link;
-  const [serviceUrl = "", signature] = link.url.split("?");
-  const pipeline = createPipeline(link, table);
-  const httpClient = createDefaultHttpClient();
-
-  const sending =
-    ({ method, path, headers, etag, body }: wire.TableRequest) =>
-    async ({ abortSignal }: Attempt): Promise<PipelineResponse> => {
-      const query = signature ? (path.includes("?") ? "&" : "?") + signature : "";
-      const request = createPipelineRequest({
-        method,
-        url: serviceUrl + path + query,
-        headers: createHttpHeaders(headers),
-        body,
-        abortSignal,
-        allowInsecureConnection: true,
-      });
-      request.headers.set("x-ms-version", API_VERSION);
-      if (etag) request.headers.set("If-Match", etag);
-      request.agent = agent;
-      const reply = await pipeline.sendRequest(httpClient, request);
-      if (reply.status < 300) return reply;
-      throw wire.readError(reply.status, text(reply), reply.headers.get("x-ms-error-code"));
-    };
+  const { requests } = link;
+  const [serviceUrl = ""] = link.url.split("?");
+  const sending = createSender(link, createClient(link, table).pipeline, API_VERSION);
 
   const creating = creatingOn(NO_TABLE, () =>
     requests
@@ -76,7 +48,7 @@ export function openTable(link: Link, table: string): Table {
     );
   }
 
-  async function query(request: wire.TableRequest): Promise<Page<wire.Entity>> {
+  async function query(request: WireRequest): Promise<Page<wire.Entity>> {
     const reply = await requests.retrying("list", sending(request)).catch(ignoring(NO_TABLE));
     if (!reply) return { items: [] };
     const { value } = JSON.parse(text(reply)) as { value: wire.Entity[] };
@@ -105,7 +77,7 @@ export function openTable(link: Link, table: string): Table {
         return await creating(() => commitOnce(partition, operations));
       } catch (error) {
         if (!hasCode(error, "EntityAlreadyExists", CHANGED, ...NO_ROW)) throw error;
-        throw new ConflictError((error as wire.TableError).index);
+        throw new ConflictError((error as ServiceError).index);
       }
     },
     async delete(partition, key, etag) {
