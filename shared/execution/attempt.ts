@@ -8,7 +8,7 @@ import { traced } from "../base/tracing.js";
 import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
 import { changeJob, followUp } from "../enqueue/follow-up.js";
-import { owesWork, type Candidate, type Job, type Snapshot } from "../model/job.js";
+import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
@@ -78,9 +78,10 @@ export async function runAttempt(
   }
   const job = outcome.current?.job;
   reportOutcome(invocation, queue, claimed.job, job);
-  // A job that is done leaves nothing to do, unless it has a parent to tell.
-  if (job?.holder === lease.holder && (job.state !== "done" || owesWork(job))) {
-    invocation.tasks.add(followUp(engine, queue, { ...outcome, promoted: undefined }));
+  if (job?.holder === lease.holder) {
+    invocation.tasks.add(
+      followUp(engine, queue, { changed: outcome.changed, current: outcome.current }),
+    );
   }
   if (job?.waitingFor) {
     const resume = (calls: number): Promise<unknown> =>

@@ -177,7 +177,7 @@ export class HandlerCall {
     this.#noteActivity();
     // The next run will get this far again.
     if (this.#cutOff) return new Promise(() => {});
-    if (hasEnded() && !abort.aborted)
+    if ((this.#hasSucceeded || hasEnded()) && !abort.aborted)
       return work.add(
         name,
         this.#startLate(name, () => step(steps.unstored())),

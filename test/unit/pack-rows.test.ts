@@ -1,6 +1,7 @@
 import { expect, test, vi } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { send, sendMany } from "../../shared/app/send.js";
+import { stateOf } from "../../shared/engine/engine.js";
 import { claim, settle } from "../../shared/model/transitions.js";
 import { listJobs } from "../../shared/operations/lookup.js";
 import { cancelJob } from "../../shared/operations/manage.js";
@@ -34,6 +35,19 @@ test("a pack's whole life writes its jobs' rows and little else", async () => {
   await change(ids, (job, now) => claim(job, { holder: "h", leaseEnd: now + 1 }, now));
   await change(ids, (job, now) => settle(job, "h", { type: "done" }, queue, now));
   expect(writes).toBe(2 * (320 + 3 * 16));
+});
+
+test("a conflict on a shard's counts has no job read again", async () => {
+  const { store, engine, queue, ids } = await stored(64);
+  const copies = await Promise.all(ids.map((id) => readJob(engine, queue, id)));
+  for (const tally of stateOf(engine, queue).tallies.values()) tally.etag = "stale";
+  const get = vi.spyOn(store.table, "get");
+  const decide = (job, now) => claim(job, { holder: "h", leaseEnd: now + 1 }, now);
+  await Promise.all(
+    copies.map((known) => commit(engine, queue, { id: known.job.id, known, decide })),
+  );
+  expect(get.mock.calls.filter(([, key]) => key.startsWith("job|"))).toEqual([]);
+  expect((await queueStatus(engine, queue)).counts).toMatchObject({ queued: 0, running: 64 });
 });
 
 test("a list gives each job once while others leave the rows that it pages through", async () => {
