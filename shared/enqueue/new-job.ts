@@ -1,10 +1,10 @@
 /** Checks what a sender asks for, and makes a new job of it, without touching storage. */
 import { z } from "zod";
-import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { checked, Refusal } from "../base/errors.js";
 import { NEW_JSON, STORED_JSON } from "../base/json-scanner.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
-import { digest, toBytes } from "../base/text.js";
+import { digest, utf8Length } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
 import type { SendItem } from "../model/definition.js";
@@ -97,26 +97,20 @@ export interface NewJob {
 export async function newJob(
   engine: Engine,
   queue: Queue,
-  { payload, options: given = {}, ownKey, ...event }: JobRequest,
+  { payload, options: given = {}, ownKey, headers, routingKey, traceparent, parent }: JobRequest,
   options: SubmitOptions,
 ): Promise<NewJob> {
   const chosen = checked(JobOptions, given);
   checkCombination(chosen, options);
-  if (event.parent && chosen.debounce)
+  if (parent && chosen.debounce)
     throw new Refusal("invalid_request", "A child job cannot have debounce.");
-  if (event.parent?.orders?.includes(orderIn(queue, chosen) ?? "")) {
+  if (parent?.orders?.includes(orderIn(queue, chosen) ?? "")) {
     const detail =
       "A child cannot have the orderKey of a job that waits for it, since it would never start.";
     throw new Refusal("invalid_request", detail);
   }
-  const {
-    debounce: wish,
-    delay = wish?.seconds,
-    runAt: at,
-    priority,
-    key: givenKey = ownKey,
-    ...rest
-  } = chosen;
+  const { debounce: wish, delay = wish?.seconds, runAt: at, key: givenKey = ownKey } = chosen;
+  const { orderKey, group, expiresAt, priority, tenant } = chosen;
   const hasOwnKey = ownKey !== undefined;
   const after = (seconds: number): number => engine.clock.now() + Math.ceil(seconds * 1000);
   const runAt = at ?? (delay ? after(delay) : 0);
@@ -127,18 +121,22 @@ export async function newJob(
     until: after(wish.maxSeconds ?? 10 * wish.seconds),
     sendId: givenKey === undefined ? token(engine) : digest(givenKey),
   };
-  const labels = { ...rest, debounce, lane: laneFor(priority, rest.tenant) };
+  const labels = { orderKey, tenant, debounce };
   // A hand-over adds a few headers to those that a sender was allowed.
-  checkSizes(payload, options.unrefusable ? undefined : event.headers);
+  checkSizes(payload, options.unrefusable ? undefined : headers);
 
   const { checks = new PayloadChecks() } = options;
   let { dead } = options;
   if (!dead && !options.checked) {
     // What can be neither refused nor mended is in storage already, as a hand-over's payload is.
     const limits = options.unrefusable && options.keepInvalid ? STORED_JSON : NEW_JSON;
-    const invalid = await orRefusal(() => checks.check(payload, limits, queue.schema));
-    if (invalid && (!options.keepInvalid || invalid.code === "too_large")) throw invalid;
-    if (invalid) dead = { reason: "invalid", message: invalid.message };
+    try {
+      await checks.check(payload, limits, queue.schema);
+    } catch (error) {
+      const isKept = error instanceof Refusal && options.keepInvalid && error.code !== "too_large";
+      if (!isKept) throw error;
+      dead = { reason: "invalid", message: error.message };
+    }
   }
 
   const id =
@@ -149,7 +147,23 @@ export async function newJob(
     key === undefined || dead ? undefined : await checks.fingerprint(payload, queue.schema);
   const { bytes, contentType } = payload;
   return {
-    input: { id, ...labels, key, ...event, fingerprint, contentType, payload: bytes },
+    input: {
+      id,
+      key,
+      fingerprint,
+      orderKey,
+      group,
+      expiresAt,
+      tenant,
+      lane: laneFor(priority, tenant),
+      debounce,
+      parent,
+      contentType,
+      payload: bytes,
+      headers,
+      routingKey,
+      traceparent,
+    },
     runAt,
     hasOwnKey,
     dead,
@@ -166,6 +180,7 @@ function checkCombination(
   if (orderKey !== undefined && (delay || runAt !== undefined)) {
     throw new Refusal("invalid_request", "A job with an orderKey cannot have a delay or runAt.");
   }
+  if (!debounce) return;
   const others = {
     "a key": keyNamesEvent ? undefined : key,
     "an orderKey": orderKey,
@@ -173,8 +188,7 @@ function checkCombination(
     "a runAt": runAt,
   };
   const [other] = Object.entries(others).find(([, value]) => value !== undefined) ?? [];
-  if (debounce && other)
-    throw new Refusal("invalid_request", `A job with debounce cannot have ${other}.`);
+  if (other) throw new Refusal("invalid_request", `A job with debounce cannot have ${other}.`);
 }
 
 function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"]): void {
@@ -185,7 +199,7 @@ function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"
     const limit = `${MAX.contentTypeCharacters} printable ASCII characters`;
     throw new Refusal("invalid_request", `A content type has 1 to ${limit}.`);
   }
-  if (headers && toBytes(JSON.stringify(headers)).length > MAX.headerBytes) {
+  if (headers && utf8Length(JSON.stringify(headers)) > MAX.headerBytes) {
     throw new Refusal("too_large", `An event's headers may have ${MAX.headerBytes} bytes at most.`);
   }
 }

@@ -1,5 +1,6 @@
 import { toBytes, toText } from "../base/text.js";
 import { LIMITS, StorageError, type Fields } from "../storage/store.js";
+import { withAllFields, type StoredNames } from "./job-shape.js";
 import type { Job } from "./job.js";
 
 /**
@@ -49,21 +50,26 @@ export function decodeRecord<T>(fields: Fields): T {
 }
 
 /** A job's JSON, in which two fields have other names than in the code. */
-export type StoredJob = Omit<Job, "blocked" | "lastResult"> & {
-  behind?: boolean;
-  verdict?: string;
-};
+export type StoredJob = Omit<Job, "blocked" | "lastResult"> & StoredNames;
 
-export function toStored({ blocked, lastResult, ...job }: Job): StoredJob {
-  return Object.assign(job, { behind: blocked, verdict: lastResult });
+export function toStored(job: Job): StoredJob {
+  const stored: Job & StoredNames = { ...job };
+  stored.behind = job.blocked;
+  stored.verdict = job.lastResult;
+  stored.blocked = stored.lastResult = undefined;
+  return stored;
 }
 
-export function fromStored({ behind, verdict, ...job }: StoredJob): Job {
-  return Object.assign(job, { blocked: behind, lastResult: verdict });
+export function fromStored(stored: StoredJob): Job {
+  const job = withAllFields<Job>(stored);
+  job.blocked = stored.behind;
+  job.lastResult = stored.verdict;
+  job.behind = job.verdict = undefined;
+  return job;
 }
 
 /** The lowest format whose code handles this job rightly. */
-export function formatOf(job: Job): number {
+export function formatOf(job: StoredJob & Pick<Job, "blocked">): number {
   const isNew =
     job.sends ??
     job.movingTo ??
@@ -74,7 +80,7 @@ export function formatOf(job: Job): number {
     job.events ??
     (job.state === "done" ? undefined : (job.lane ?? job.debounce ?? job.parent ?? job.waits)) ??
     (job.state === "running" ? job.slotsIn : undefined) ??
-    ((job.state === "dead" && job.blocked) ||
+    ((job.state === "dead" && (job.blocked ?? job.behind)) ||
       job.steps.some(({ encoding, wait }) => encoding ?? wait));
   return isNew ? 2 : 1;
 }

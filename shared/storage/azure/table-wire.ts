@@ -4,29 +4,11 @@
  * to what those methods send.
  */
 import { randomUUID } from "node:crypto";
+import { toBase64 } from "../../base/text.js";
 import type { Fields, Operation, Range, Row } from "../store.js";
-
-export interface TableRequest {
-  method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
-  /** From the service's address, with any query. */
-  path: string;
-  headers: Record<string, string>;
-  body?: string;
-}
+import { readError, ServiceError, type WireRequest } from "./wire.js";
 
 export type Entity = Record<string, unknown>;
-
-/** A refusal by the service, in the shape of the SDKs' errors. */
-export class TableError extends Error {
-  constructor(
-    readonly statusCode: number,
-    readonly code: string | undefined,
-    /** The operation at fault, in a transaction. */
-    readonly index = 0,
-  ) {
-    super(`The table service answered ${statusCode}.`);
-  }
-}
 
 const JSON_TYPE = "application/json";
 const ACCEPT = `${JSON_TYPE};odata=minimalmetadata`;
@@ -42,16 +24,16 @@ const literal = (text: string): string => `'${text.replaceAll("'", "''")}'`;
 const rowPath = (table: string, partition: string, key: string): string =>
   `/${table}(PartitionKey=${encodeURIComponent(literal(partition))},RowKey=${encodeURIComponent(literal(key))})`;
 
-export function createRequest(table: string): TableRequest {
+export function createRequest(table: string): WireRequest {
   const body = JSON.stringify({ TableName: table });
   return { method: "POST", path: "/Tables", headers: CREATE_HEADERS, body };
 }
 
-export function getRequest(table: string, partition: string, key: string): TableRequest {
+export function getRequest(table: string, partition: string, key: string): WireRequest {
   return { method: "GET", path: rowPath(table, partition, key), headers: READ_HEADERS };
 }
 
-export function listRequest(table: string, partition: string, range: Range): TableRequest {
+export function listRequest(table: string, partition: string, range: Range): WireRequest {
   const filter = `PartitionKey eq ${literal(partition)} and RowKey ge ${literal(range.from)} and RowKey lt ${literal(range.to)}`;
   return queryRequest(table, filter, range.limit, range.cursor);
 }
@@ -61,13 +43,13 @@ export function partitionRequest(
   after: string,
   before: string,
   cursor?: string,
-): TableRequest {
+): WireRequest {
   const filter = `PartitionKey gt ${literal(after)} and PartitionKey lt ${literal(before)}`;
   return queryRequest(table, filter, 1, cursor);
 }
 
 /** A cursor is the query that continues the read. */
-function queryRequest(table: string, filter: string, top: number, cursor?: string): TableRequest {
+function queryRequest(table: string, filter: string, top: number, cursor?: string): WireRequest {
   const next = new URLSearchParams(cursor);
   let path = `/${table}()?$top=${top}&$filter=${encodeURIComponent(filter)}`;
   for (const name of CURSOR_PARTS) {
@@ -91,12 +73,11 @@ export function deleteRequest(
   partition: string,
   key: string,
   etag: string,
-): TableRequest {
-  const headers = { ...READ_HEADERS, "If-Match": etag };
-  return { method: "DELETE", path: rowPath(table, partition, key), headers };
+): WireRequest {
+  return { method: "DELETE", path: rowPath(table, partition, key), headers: READ_HEADERS, etag };
 }
 
-export function writeRequest(table: string, partition: string, operation: Operation): TableRequest {
+export function writeRequest(table: string, partition: string, operation: Operation): WireRequest {
   const { key } = operation;
   if (operation.type === "delete") return deleteRequest(table, partition, key, "*");
   const body = writeEntity(partition, key, operation.fields);
@@ -106,18 +87,18 @@ export function writeRequest(table: string, partition: string, operation: Operat
   const path = rowPath(table, partition, key);
   return operation.type === "upsert"
     ? { method: "PUT", path, headers: WRITE_HEADERS, body }
-    : { method: "PATCH", path, headers: { ...WRITE_HEADERS, "If-Match": operation.etag }, body };
+    : { method: "PATCH", path, headers: WRITE_HEADERS, etag: operation.etag, body };
 }
 
 /** Field names have been checked, and base64 needs no escaping, which is dear on long text. */
 function writeEntity(partition: string, key: string, fields: Fields): string {
   let json = `{"PartitionKey":${JSON.stringify(partition)},"RowKey":${JSON.stringify(key)}`;
-  for (const [name, value] of Object.entries(fields)) {
-    if (typeof value === "string") json += `,"${name}":${JSON.stringify(value)}`;
-    else {
-      const base64 = Buffer.from(value.buffer, value.byteOffset, value.length).toString("base64");
-      json += `,"${name}":"${base64}","${name}@odata.type":"Edm.Binary"`;
-    }
+  for (const name in fields) {
+    const value = fields[name] as Fields[string];
+    json +=
+      typeof value === "string"
+        ? `,"${name}":${JSON.stringify(value)}`
+        : `,"${name}":"${toBase64(value)}","${name}@odata.type":"Edm.Binary"`;
   }
   return `${json}}`;
 }
@@ -133,14 +114,26 @@ export function readEntity(entity: Entity): Row {
   return { key: entity.RowKey as string, etag: entity["odata.etag"] as string, fields };
 }
 
-export function transactionRequest(serviceUrl: string, writes: TableRequest[]): TableRequest {
+const headerTexts = new WeakMap<object, string>();
+
+function headerText(headers: WireRequest["headers"]): string {
+  let text = headerTexts.get(headers);
+  if (text === undefined) {
+    const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+    headerTexts.set(headers, (text = lines.join("")));
+  }
+  return text;
+}
+
+export function transactionRequest(serviceUrl: string, writes: WireRequest[]): WireRequest {
   const batch = `batch_${randomUUID()}`;
   const changeset = `changeset_${randomUUID()}`;
   let body = `--${batch}\r\ncontent-type: multipart/mixed; boundary=${changeset}\r\n\r\n\r\n`;
+  const partStart = `--${changeset}\r\ncontent-type: application/http\r\ncontent-transfer-encoding: binary\r\n\r\n`;
   for (const write of writes) {
-    body += `--${changeset}\r\ncontent-type: application/http\r\ncontent-transfer-encoding: binary\r\n\r\n`;
-    body += `${write.method} ${serviceUrl}${write.path} HTTP/1.1\r\n`;
-    for (const [name, value] of Object.entries(write.headers)) body += `${name}: ${value}\r\n`;
+    body += `${partStart}${write.method} ${serviceUrl}${write.path} HTTP/1.1\r\n`;
+    body += headerText(write.headers);
+    if (write.etag) body += `If-Match: ${write.etag}\r\n`;
     body += write.body ? `\r\n\r\n${write.body}\r\n` : "\r\n\r\n";
   }
   body += `--${changeset}--\r\n--${batch}--\r\n`;
@@ -172,11 +165,4 @@ export function writtenEtag(operation: Operation, etag: string | undefined): str
   return etag;
 }
 
-const incomplete = (): TableError => new TableError(200, "IncompleteReply");
-
-/** The body is JSON, or XML for a refusal made before the request is read, such as a 403. */
-export function readError(status: number, body: string, headerCode?: string): TableError {
-  const code = headerCode ?? /(?:"code" *: *"|<(?:m:)?code>)(\w+)/i.exec(body)?.[1];
-  const index = /(?:"value" *: *"|<(?:m:)?message[^>]*>)(\d+):/i.exec(body)?.[1];
-  return new TableError(status, code, Number(index ?? 0));
-}
+const incomplete = (): ServiceError => new ServiceError(200, "IncompleteReply");
