@@ -18,7 +18,10 @@ export const PROBLEMS = {
   method_not_allowed: [405, "Method not allowed"],
   job_cancelled: [409, "The job was cancelled"],
   job_finished: [409, "The job has finished"],
+  job_not_dead: [409, "The job is not dead"],
+  job_unfinished: [409, "The job has not ended"],
   wait_timed_out: [409, "The wait has timed out"],
+  topic_conflict: [409, "Conflicting topic"],
   schedule_conflict: [409, "Conflicting schedule"],
   lease_lost: [409, "The receipt is superseded"],
   not_pull_queue: [409, "Not a pull queue"],
@@ -109,12 +112,24 @@ export function describeIssues(issues: readonly Issue[]): string {
   return lines.join("; ");
 }
 
+/** Says in plain words that a number is out of range. Other issues keep the validator's message. */
+const plainMessage: z.core.$ZodErrorMap = (issue) => {
+  if (issue.code === "invalid_type" && issue.expected === "int") return "must be a whole number";
+  if (issue.code === "invalid_type" && issue.expected === "number") return "must be a number";
+  if (issue.origin !== "number" && issue.origin !== "int") return undefined;
+  if (issue.code === "too_small")
+    return `must be ${issue.inclusive ? "at least" : "more than"} ${issue.minimum}`;
+  if (issue.code === "too_big")
+    return `must be ${issue.inclusive ? "at most" : "less than"} ${issue.maximum}`;
+  return undefined;
+};
+
 /** Validates part of a request. */
 export function checked<Schema extends z.ZodType>(
   schema: Schema,
   value: unknown,
 ): z.output<Schema> {
-  const result = schema.safeParse(value);
+  const result = schema.safeParse(value, { error: plainMessage });
   if (!result.success) throw new Refusal("invalid_request", describeIssues(result.error.issues));
   return result.data;
 }

@@ -1,4 +1,5 @@
 import { PACK_JOBS } from "../base/limits.js";
+import type { ShardCauses } from "../model/causes.js";
 import type { Tally } from "../model/index-counts.js";
 import type { Reservation } from "../model/limiter.js";
 import { DueJobs } from "./due-jobs.js";
@@ -22,6 +23,8 @@ export class QueueState {
   readonly tallies = new Map<string, { key: string; etag: string; tally: Tally }>();
   /** When this instance last marked the queue as active. */
   markedAt = -Infinity;
+  /** The dead letters by cause, as last read from each shard. */
+  readonly causes = new Map<string, ShardCauses>();
 
   readonly due: DueJobs;
   /** When a job last got its turn here. */

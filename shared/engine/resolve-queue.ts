@@ -47,6 +47,11 @@ export function resolveQueue(
     maxLength: options.maxLength,
     paused: overrides.paused ?? false,
     ...limits,
+    ownLimits: {
+      concurrency: options.concurrency,
+      rate: options.rate,
+      perTenant: options.perTenant,
+    },
     workers: options.workers ?? (hasLimits(limits) ? 256 : 64),
     retrySeconds: (failures) =>
       chosenBackoff(options.backoffSeconds, failures) ??

@@ -13,7 +13,7 @@ import { PlainName } from "../model/settings.js";
 import { listDocuments } from "../records/documents.js";
 import { findQueue, listQueues, readQueue } from "../records/queue-records.js";
 import { changeQueue, requireQueue, retiredQueue } from "../records/queues.js";
-import { noteBinding, readTopic, TOPIC_PREFIX } from "../records/topics.js";
+import { deleteTopic, noteBinding, readTopic, TOPIC_PREFIX } from "../records/topics.js";
 
 const BINDING_BYTES_PER_QUEUE = 256 * 1024;
 
@@ -59,6 +59,10 @@ function isBound({ record }: Queue, topic: string): boolean {
 /** After this long, patterns are read again even if the topic's row tells of no change. */
 const PATTERNS_CACHE_MS = 60_000;
 
+function unknownTopic(topic: string): Refusal {
+  return new Refusal("unknown_topic", `There is no topic named ${quote(topic)}.`);
+}
+
 function patternsOf(queue: Queue | undefined, topic: string): string[] {
   return queue?.record.bindings?.find((binding) => binding.topic === topic)?.patterns ?? [];
 }
@@ -70,8 +74,7 @@ function patternsOf(queue: Queue | undefined, topic: string): string[] {
 export async function route(engine: Engine, topic: string, routingKey: string): Promise<Queue[]> {
   const inCode = engine.app.topics.get(topic);
   const record = PlainName.safeParse(topic).success ? await readTopic(engine, topic) : undefined;
-  if (!record && !inCode)
-    throw new Refusal("unknown_topic", `There is no topic named ${quote(topic)}.`);
+  if (!record && !inCode) throw unknownTopic(topic);
   const isMatch = (patterns: string[]): boolean =>
     patterns.some((pattern) => matches(pattern, routingKey));
   const [fixed, candidates] = await all([
@@ -124,7 +127,11 @@ export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
   const { queues } = await listQueues(engine);
   const stored = (await listDocuments(engine, TOPIC_PREFIX)).map(({ name }) => name);
   const names = [...new Set([...engine.app.topics.keys(), ...stored])].sort();
-  return names.map((name) => ({ name, bindings: bindingsOf(engine, name, queues) }));
+  return names.map((name) => ({
+    name,
+    inCode: engine.app.topics.has(name),
+    bindings: bindingsOf(engine, name, queues),
+  }));
 }
 
 /** Sets the patterns that bind a queue to a topic, and says whether the binding is new. */
@@ -165,4 +172,13 @@ export async function unbind(
   if (!removed && engine.app.topics.get(topic)?.bindings.some(({ queue }) => queue === name)) {
     throw new Refusal("queue_conflict", `The app's code binds "${name}" to "${topic}".`);
   }
+}
+
+/** Removes a topic that was made at run time, with all its bindings. The queues keep their jobs. */
+export async function removeTopic(engine: Engine, topic: string): Promise<void> {
+  if (engine.app.topics.has(topic))
+    throw new Refusal("topic_conflict", `The topic "${topic}" is defined in the app's code.`);
+  if (!PlainName.safeParse(topic).success || !(await deleteTopic(engine, topic)))
+    throw unknownTopic(topic);
+  engine.bindings.delete(topic);
 }

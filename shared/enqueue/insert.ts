@@ -253,7 +253,10 @@ function keyClash(
       ? undefined
       : new Refusal("key_reused", `${taken}, which is not this child.`);
   }
-  if (job.fingerprint !== input.fingerprint) {
+  if (
+    job.fingerprint !== input.fingerprint &&
+    (!input.fingerprint || job.editedFingerprint !== input.fingerprint)
+  ) {
     return new Refusal("key_reused", `${taken}, which has another payload.`);
   }
   return job.state === "cancelled" && !options.checked

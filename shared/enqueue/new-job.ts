@@ -56,7 +56,7 @@ export const JobOptions = z.strictObject({
 
 export interface JobRequest extends Pick<
   JobInput,
-  "headers" | "routingKey" | "traceparent" | "parent"
+  "headers" | "routingKey" | "traceparent" | "parent" | "rerunOf"
 > {
   payload: Payload;
   /** Checked against `JobOptions`. */
@@ -97,7 +97,16 @@ export interface NewJob {
 export async function newJob(
   engine: Engine,
   queue: Queue,
-  { payload, options: given = {}, ownKey, headers, routingKey, traceparent, parent }: JobRequest,
+  {
+    payload,
+    options: given = {},
+    ownKey,
+    headers,
+    routingKey,
+    traceparent,
+    parent,
+    rerunOf,
+  }: JobRequest,
   options: SubmitOptions,
 ): Promise<NewJob> {
   const chosen = checked(JobOptions, given);
@@ -158,6 +167,7 @@ export async function newJob(
       lane: laneFor(priority, tenant),
       debounce,
       parent,
+      rerunOf,
       contentType,
       payload: bytes,
       headers,
@@ -191,7 +201,7 @@ function checkCombination(
   if (other) throw new Refusal("invalid_request", `A job with debounce cannot have ${other}.`);
 }
 
-function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"]): void {
+export function checkSizes({ bytes, contentType }: Payload, headers: JobInput["headers"]): void {
   if (bytes.length > MAX.bytes) {
     throw new Refusal("too_large", `A payload may have ${MAX.bytes} bytes at most.`);
   }

@@ -259,7 +259,7 @@ class Attempt implements RunningAttempt {
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
       if (lease.lost || this.#shuttingDown) return lease.lost ? LOST : STOPPED;
-      return resultOfThrow(error, this.#call?.unhandledFailures);
+      return resultOfThrow(error, this.#call?.originOf(error));
     }
   }
 
@@ -278,7 +278,8 @@ class Attempt implements RunningAttempt {
       },
       onThrow: (error) => {
         // If a step now hangs until the timeout, this error is still the cause to report.
-        if (!(error instanceof RetryAfter || abort.aborted)) this.#onTimeout = resultOfThrow(error);
+        if (!(error instanceof RetryAfter || abort.aborted))
+          this.#onTimeout = resultOfThrow(error, { step: this.#call?.originOf(error).step });
       },
     });
   }

@@ -6,7 +6,7 @@ import { quote } from "../base/text.js";
 import type { Invocation } from "../engine/engine.js";
 import { ChildFailed } from "../model/child-failed.js";
 import type { Queue } from "../model/queue.js";
-import type { AttemptResult } from "../model/transitions.js";
+import type { AttemptError, AttemptResult } from "../model/transitions.js";
 import { createContext, type AttemptAccess } from "./context.js";
 import type { Lease } from "./lease.js";
 import { StartedWork } from "./started-work.js";
@@ -52,9 +52,13 @@ export class HandlerCall {
     private readonly caller: Caller,
   ) {}
 
-  /** The waits whose children's failures the handler has done nothing about. */
-  get unhandledFailures(): string[] {
-    return this.#flow?.waits.unhandledFailures ?? [];
+  /** The step that threw this error, and the waits whose children's failures the handler has done nothing about. */
+  originOf(error: unknown): Pick<AttemptError, "step" | "waits"> {
+    const waits = this.#flow?.waits.unhandledFailures;
+    return {
+      step: this.#flow?.steps.nameOfFailed(error),
+      waits: waits?.length ? waits : undefined,
+    };
   }
 
   /** No wait settles after this. */

@@ -86,6 +86,14 @@ export class Steps {
     });
   }
 
+  /** The step that threw this error, or the one that the handler gave as its `cause`. */
+  nameOfFailed(thrown: unknown): string | undefined {
+    const cause: unknown =
+      thrown instanceof Error ? Object.getOwnPropertyDescriptor(thrown, "cause")?.value : undefined;
+    return this.#newFailures.findLast(({ error }) => error === thrown || (cause && error === cause))
+      ?.name;
+  }
+
   /** Stores the failures that the handler has caught, so that the run after a wait takes the same path. */
   async keepFailures(): Promise<void> {
     const failedSteps = [...(this.lease.job.failedSteps ?? [])];

@@ -2,14 +2,17 @@ import { describeError } from "../base/describe-error.js";
 import { DelayedFailure, PermanentError, RetryAfter } from "../base/errors.js";
 import type { AttemptError, AttemptResult } from "../model/transitions.js";
 
-/** What follows from a value that a handler threw. `waits` are those whose children had failed. */
-export function resultOfThrow(thrown: unknown, waits: string[] = []): AttemptResult {
+/** What follows from a value that a handler threw. `origin` names the step or the waits that led to it. */
+export function resultOfThrow(
+  thrown: unknown,
+  origin?: Pick<AttemptError, "step" | "waits">,
+): AttemptResult {
   if (thrown instanceof RetryAfter) return { type: "postponed", seconds: thrown.seconds };
   const error: AttemptError = {
     message: describeError(thrown),
     stack: stackOf(thrown),
     thrown,
-    waits: waits.length > 0 ? waits : undefined,
+    ...origin,
   };
   if (thrown instanceof PermanentError) return { type: "dead", reason: "permanent", error };
   const retrySeconds = thrown instanceof DelayedFailure ? thrown.seconds : undefined;

@@ -2,25 +2,28 @@
 import { z } from "zod";
 import { Refusal } from "../base/errors.js";
 import { Label } from "../enqueue/new-job.js";
-import { JOB_STATES, payloadSize } from "../model/job.js";
+import { JOB_STATES } from "../model/job.js";
 import { errorGroups } from "../operations/error-groups.js";
-import { findByKey, listChildren, listJobs } from "../operations/lookup.js";
+import { findJobs, jobsInGroup, jobsWithKey } from "../operations/find.js";
+import { listChildren, listJobs } from "../operations/lookup.js";
 import {
   CancelSelection,
   DeadSelection,
+  JobIds,
   manageJobs,
   type BulkAction,
   type Selection,
 } from "../operations/manage.js";
+import { rerunJobs } from "../operations/mend.js";
 import { moveJobs, MoveRequest } from "../operations/move.js";
 import { busiestTenants } from "../operations/tenants.js";
-import { withDetail } from "../records/job-status.js";
+import { jobDetail } from "../records/job-status.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
-import { loadPayload, MissingBlobError } from "../records/values.js";
+import { payloadRoutes } from "./payloads.js";
 import { groupRoutes, postEvent, submitJob } from "./producers.js";
 import { namedJob } from "./named-job.js";
-import { json, shownJob } from "./replies.js";
+import { BATCH_REPLIES, batchReply, json, shownJob } from "./replies.js";
 import { numberParameter } from "./request.js";
 import { route, type Route } from "./route.js";
 
@@ -44,26 +47,33 @@ export const manageJobRoutes: Route[] = [
   route({
     method: "GET",
     path: "/manage/queues/:queue/jobs",
-    summary: "List the jobs in a state, or find one by its key",
+    summary: "List the jobs in a state or a group, or find jobs by key or id",
     query: z.object({
-      state: z.enum(JOB_STATES).default("queued"),
+      state: z
+        .enum(JOB_STATES)
+        .optional()
+        .describe("Default: queued, or any with group, key or find"),
       limit: numberParameter(z.int().min(1).max(1000)).default(50),
       cursor: z.string().optional(),
-      key: Label.optional().describe("Finds the job with this key, in any state"),
-      orderKey: Label.optional().describe("The order key of the job that `key` names"),
-      tenant: Label.optional().describe("The tenant of the job that `key` names"),
+      group: Label.optional().describe("Lists this group's jobs"),
+      key: Label.optional().describe("Finds every job with this key"),
+      orderKey: Label.optional().describe("With `key`, finds only the job of this order key"),
+      tenant: Label.optional().describe("With `key`, finds only the job of this tenant"),
+      find: Label.optional().describe("A key, an id, or the first eight digits of an id"),
     }),
     replies: { 200: ["A page of jobs", "JobPage"] },
-    async handle(call) {
-      const { engine, param, query } = call;
+    async handle({ engine, param, query }) {
       const queue = await requireQueue(engine, param("queue"));
-      if (query.key === undefined) {
-        const label = (["orderKey", "tenant"] as const).find((name) => query[name] !== undefined);
-        if (!label) return json(200, await listJobs(engine, queue, query));
+      const { state = "queued", group, key, find } = query;
+      if ([group, key, find].filter((text) => text !== undefined).length > 1)
+        throw new Refusal("invalid_request", "Give only one of group, key and find.");
+      if (key !== undefined) return json(200, await jobsWithKey(engine, queue, key, query));
+      const label = (["orderKey", "tenant"] as const).find((name) => query[name] !== undefined);
+      if (label)
         throw new Refusal("invalid_request", `${label} filters no list. Give the job's key too.`);
-      }
-      const job = (await findByKey(engine, queue, query.key, query))?.job;
-      return json(200, { jobs: job ? [withDetail(await shownJob(call, queue, job), job)] : [] });
+      if (find !== undefined) return json(200, await findJobs(engine, queue, find, query));
+      if (group !== undefined) return json(200, await jobsInGroup(engine, queue, group, query));
+      return json(200, await listJobs(engine, queue, { ...query, state }));
     },
   }),
   route({
@@ -73,36 +83,27 @@ export const manageJobRoutes: Route[] = [
     replies: { 200: ["The job", "JobDetail"] },
     async handle(call) {
       const { queue, job } = await namedJob(call);
-      return json(200, withDetail(await shownJob(call, queue, job), job));
+      return json(200, await jobDetail(call.engine, queue, job, await shownJob(call, queue, job)));
     },
   }),
-  route({
-    method: "GET",
-    path: "/manage/queues/:queue/jobs/:id/payload",
-    summary: "Download a job's payload",
-    replies: { 200: ["The exact bytes"] },
-    async handle({ engine, share, param }) {
-      const { job } = await namedJob({ engine, param });
-      await share.resize(payloadSize(job));
-      const { bytes, contentType } = await loadPayload(engine, job).catch((error: unknown) => {
-        throw error instanceof MissingBlobError ? new Refusal("unknown_job", error.message) : error;
-      });
-      // A payload may be a page with scripts, which must never run as this origin.
-      const headers = {
-        "content-type": contentType,
-        "content-disposition": `attachment; filename="${job.id}"`,
-        "content-security-policy": "sandbox; default-src 'none'",
-      };
-      return { status: 200, headers, body: bytes };
-    },
-  }),
+  ...payloadRoutes,
   route({
     method: "GET",
     path: "/manage/queues/:queue/errors",
-    summary: "Group the dead letters by their last error",
+    summary: "Group the dead letters by cause",
+    query: z.object({
+      search: z
+        .string()
+        .max(1000)
+        .optional()
+        .describe("Text that a group's pattern or example holds"),
+    }),
     replies: { 200: ["The largest groups", "ErrorGroups"] },
-    async handle({ engine, param }) {
-      return json(200, await errorGroups(engine, await requireQueue(engine, param("queue"))));
+    async handle({ engine, param, query }) {
+      return json(
+        200,
+        await errorGroups(engine, await requireQueue(engine, param("queue")), query.search),
+      );
     },
   }),
   route({
@@ -140,6 +141,17 @@ export const manageJobRoutes: Route[] = [
   bulk("redrive", "Run dead letters again, with fresh attempts", DeadSelection),
   bulk("discard", "Delete dead letters", DeadSelection),
   bulk("cancel", "Cancel unfinished jobs", CancelSelection),
+  route({
+    method: "POST",
+    path: "/manage/queues/:queue/rerun",
+    summary: "Send the payloads of ended jobs as new jobs",
+    body: z.strictObject({ ids: JobIds }),
+    replies: BATCH_REPLIES,
+    async handle({ engine, share, param, body }) {
+      const queue = await requireQueue(engine, param("queue"));
+      return batchReply(await rerunJobs(engine, queue, body.ids, (bytes) => share.resize(bytes)));
+    },
+  }),
   route({
     method: "POST",
     path: "/manage/queues/:queue/move",

@@ -1,6 +1,6 @@
 /** The operator's routes for queues, shared limits and topics. */
 import { z } from "zod";
-import { bind, listTopics, unbind } from "../enqueue/bindings.js";
+import { bind, listTopics, removeTopic, unbind } from "../enqueue/bindings.js";
 import type { Precondition } from "../model/etags.js";
 import { Patterns } from "../model/patterns.js";
 import { settingsOf } from "../model/queue.js";
@@ -127,6 +127,16 @@ export const manageQueueRoutes: Route[] = [
     summary: "List the topics and their bindings",
     replies: { 200: ["The topics", "Topics"] },
     handle: async ({ engine }) => json(200, { topics: await listTopics(engine) }),
+  }),
+  route({
+    method: "DELETE",
+    path: "/manage/topics/:topic",
+    summary: "Remove a topic that was made at run time, with its bindings",
+    replies: { 200: ["The topic is gone"] },
+    async handle({ engine, param }) {
+      await removeTopic(engine, param("topic"));
+      return json(200, { deleted: param("topic") });
+    },
   }),
   route({
     method: "PUT",

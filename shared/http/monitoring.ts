@@ -1,17 +1,28 @@
 /** The operator's routes for figures over time. */
 import { z } from "zod";
+import { appActivity } from "../operations/app-activity.js";
 import { PROMETHEUS_TYPE, prometheusText } from "../operations/prometheus.js";
 import { activityOf } from "../records/counters.js";
 import { requireQueue } from "../records/queues.js";
 import { json } from "./replies.js";
 import { route, type Route } from "./route.js";
 
+const RangeQuery = z.object({ range: z.enum(["hour", "day"]).default("hour") });
+
 export const monitoringRoutes: Route[] = [
+  route({
+    method: "GET",
+    path: "/manage/activity",
+    summary: "Read the outcomes of all queues over the last hour or day",
+    query: RangeQuery,
+    replies: { 200: ["One point for each step, oldest first", "AppActivity"] },
+    handle: async ({ engine, query }) => json(200, await appActivity(engine, query.range)),
+  }),
   route({
     method: "GET",
     path: "/manage/queues/:queue/activity",
     summary: "Read a queue's outcomes over the last hour or day",
-    query: z.object({ range: z.enum(["hour", "day"]).default("hour") }),
+    query: RangeQuery,
     replies: { 200: ["One point for each step, oldest first", "Activity"] },
     async handle({ engine, param, query }) {
       return json(

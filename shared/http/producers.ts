@@ -29,7 +29,7 @@ import {
   type JobParameters,
 } from "./job-requests.js";
 import { namedJob } from "./named-job.js";
-import { json, shownJob, shownSubmits } from "./replies.js";
+import { BATCH_REPLIES, batchReply, json, shownJob, shownSubmits } from "./replies.js";
 import {
   BooleanParameter,
   idempotencyKey,
@@ -120,18 +120,13 @@ const postBatch = route({
   query: JobQuery.pick({ key: true, group: true, priority: true, tenant: true }),
   headers: { "Idempotency-Key": "Gives each item without a key one by its position" },
   body: "A JSON array, or NDJSON, of { data, key?, delay?, runAt?, orderKey?, group?, expiresAt?, priority?, tenant?, debounce? }",
-  replies: {
-    202: ["Every item is stored", "BatchReply"],
-    207: ["Some items are refused", "BatchReply"],
-    422: ["Every item is refused", "BatchReply"],
-  },
+  replies: BATCH_REPLIES,
   async handle({ engine, request, share, param, query }) {
     const queue = await requireQueue(engine, param("queue"));
     const defaults = { ...query, key: idempotencyKey(request, query.key) };
     const { body, content, isEvent, options } = await readJobRequests({ request, share }, query);
     const items = isEvent ? [content].flat() : await inSlices(parsingBatch(body, defaults));
-    const reply = await submitBatch(engine, queue, items, options);
-    return json(reply.refused === 0 ? 202 : reply.refused < items.length ? 207 : 422, reply);
+    return batchReply(await submitBatch(engine, queue, items, options));
   },
 });
 

@@ -2,12 +2,12 @@ import { PROBLEMS, type ProblemCode } from "../base/errors.js";
 import { stringifyJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
-import type { JobStatus, Problem, SubmitReply } from "../model/api.js";
+import type { BatchReply, JobStatus, Problem, SubmitReply } from "../model/api.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { jobStatus, rowStatus, submitReply, type Accepted } from "../records/job-status.js";
 import { loadRawJson } from "../records/values.js";
-import type { Call, Reply } from "./route.js";
+import type { Call, Reply, Route } from "./route.js";
 
 export function json(status: number, value: unknown, headers?: Record<string, string>): Reply {
   return {
@@ -15,6 +15,16 @@ export function json(status: number, value: unknown, headers?: Record<string, st
     headers: { "content-type": "application/json", ...headers },
     body: `${stringifyJson(value)}\n`,
   };
+}
+
+export const BATCH_REPLIES: Route["replies"] = {
+  202: ["Every item is stored", "BatchReply"],
+  207: ["Some items are refused", "BatchReply"],
+  422: ["Every item is refused", "BatchReply"],
+};
+
+export function batchReply(reply: BatchReply): Reply {
+  return json(reply.refused === 0 ? 202 : reply.refused < reply.jobs.length ? 207 : 422, reply);
 }
 
 const resultBlobBytes = ({ result }: Job): number => (typeof result === "object" ? result.size : 0);

@@ -27,6 +27,7 @@ export const SCHEMAS = {
   Limit: Api.LimitStatus,
   Limits: z.object({ limits: z.array(Api.LimitStatus) }),
   Activity: Api.Activity,
+  AppActivity: Api.AppActivity,
   Group: Api.GroupStatus,
   JobPage: Api.JobPage,
   BulkReply: Api.BulkReply,

@@ -110,6 +110,10 @@ export const JobError = object({
   at: time,
   message: text,
   startedAt: time.optional(),
+  /** The step whose function threw it. */
+  step: text.optional(),
+  /** How many errors were dropped from the history just before this one. */
+  omittedBefore: count.optional(),
   /** For operators only. */
   stack: text.optional(),
 });
@@ -150,12 +154,63 @@ export const JobStatus = object({
   errors: z.array(JobError),
 });
 
+/** `postponed` is a `RetryAfter`, `stopped` a shutdown, and `cancelled` the cancel of a job that was running. */
+export type HistoryType = z.infer<typeof HistoryType>;
+export const HistoryType = z.enum([
+  "postponed",
+  "stopped",
+  "cancelled",
+  "redriven",
+  "edited",
+  "moved",
+]);
+
 /** A job as operators see it. In a list, a result kept in a blob is left out. */
 export type JobDetail = z.infer<typeof JobDetail>;
 export const JobDetail = object({
   ...JobStatus.shape,
   contentType: text,
   payloadBytes: count,
+  /** Why a queued job has not started. `time` is its `runAt`, and `wait` its `waitingFor`. */
+  heldBy: object({
+    reason: z.enum([
+      "move",
+      "retired",
+      "order",
+      "wait",
+      "pause",
+      "time",
+      "limit",
+      "consumer",
+      "worker",
+    ]),
+    /** With `order`, the first job of its order key. */
+    job: object({ id: text, state: JobState }).optional(),
+    /** With `move`, where it is going. */
+    queue: text.optional(),
+  }).optional(),
+  /** How many later jobs of its order key wait for this one, up to 10,000. Lists leave it out. */
+  jobsBehind: count.optional(),
+  /** The id of the job whose payload an operator sent again as this one. */
+  rerunOf: text.optional(),
+  /** What happened besides errors and steps, oldest first. */
+  history: z.array(
+    object({
+      type: HistoryType,
+      at: time,
+      /** For the end of a run: its attempt, and its start. */
+      attempt: count.optional(),
+      startedAt: time.optional(),
+      /** The wait that a `RetryAfter` asked for. */
+      seconds: z.number().optional(),
+      /** The queue that it was moved from. */
+      queue: text.optional(),
+      /** How often this happened in a row. The other fields are those of the last time. */
+      times: count.optional(),
+      /** How many entries were dropped just before this one. */
+      omittedBefore: count.optional(),
+    }),
+  ),
   routingKey: text.optional(),
   headers: headers.optional(),
   /** A step whose value is kept in a blob shows `valueBytes` instead. */
@@ -242,6 +297,8 @@ export interface Limits {
   rate?: Rate;
 }
 
+const OwnLimits = object({ concurrency: count.optional(), rate: RateLimit.optional() });
+
 export type QueueSettings = z.infer<typeof QueueSettings>;
 export const QueueSettings = object({
   name: text,
@@ -253,6 +310,8 @@ export const QueueSettings = object({
   concurrency: count.optional(),
   rate: RateLimit.optional(),
   perTenant: SomeLimits.optional(),
+  /** The limits in the queue's code or declaration, to which an override of `null` returns. */
+  ownLimits: object({ ...OwnLimits.shape, perTenant: SomeLimits.optional() }),
   /** The name of the limit that it shares with other queues. */
   sharedLimit: text.optional(),
   attempts: count,
@@ -298,6 +357,13 @@ export const Activity = object({
   points: z.array(object({ at: time, done: count, failed: count, dead: count })),
 });
 
+/** The same for the whole app. Each queue has its `done` at each point, and its sums of the others. */
+export type AppActivity = z.infer<typeof AppActivity>;
+export const AppActivity = object({
+  ...Activity.shape,
+  queues: z.array(object({ name: text, done: z.array(count), failed: count, dead: count })),
+});
+
 /** The tenants with the most unfinished jobs. The jobs without a tenant have an entry without one. */
 export type Tenants = z.infer<typeof Tenants>;
 export const Tenants = object({
@@ -314,6 +380,8 @@ export const LimitStatus = object({
   etag: text,
   concurrency: count.optional(),
   rate: RateLimit.optional(),
+  /** Those in the code, to which an override of `null` returns. */
+  ownLimits: OwnLimits,
   /** Under `concurrency`, the slots in use. */
   running: count.optional(),
   /** Under `rate`, about how many jobs started in the last `perSeconds`. */
@@ -346,10 +414,13 @@ export const MoveReply = object({
   cursor: text.optional(),
 });
 
-/** Dead letters that share their last error. */
+/** Dead letters whose last errors have one cause. */
 export type ErrorGroup = z.infer<typeof ErrorGroup>;
 export const ErrorGroup = object({
+  /** The error with `#` for what differs from job to job. It selects the group as `{ error }`. */
   error: text,
+  /** The whole error of the latest. */
+  example: text,
   count,
   lastAt: time,
   /** The most recent of them. */
@@ -367,6 +438,8 @@ export const ErrorGroups = object({
 export type TopicStatus = z.infer<typeof TopicStatus>;
 export const TopicStatus = object({
   name: text,
+  /** False for one that was made at run time, and can be removed. */
+  inCode: z.boolean(),
   /** `etag` stands for the patterns, for `If-Match`. A `retired` queue gets no copies. */
   bindings: z.array(
     object({
@@ -388,8 +461,13 @@ export const ScheduleStatus = object({
   /** False for one that was made at run time. */
   inCode: z.boolean(),
   skipIfUnfinished: z.boolean().optional(),
-  /** The job of `lastTickAt`, while it is kept. */
-  lastJob: object({ id: text, state: JobState }).optional(),
+  /** The job of `lastTickAt`, while it is kept. `error` is its last one, unless it is done. */
+  lastJob: object({
+    id: text,
+    state: JobState,
+    error: text.optional(),
+    finishedAt: time.optional(),
+  }).optional(),
   lastTickAt: time.optional(),
   nextTickAt: time.optional(),
 });

@@ -1,4 +1,10 @@
-import type { JobAddress, JobState, Reason, WaitType } from "./api.js";
+import type { JobAddress, JobDetail, JobState, Reason, WaitType } from "./api.js";
+
+/** What happened to a job besides its errors and steps. See history.ts. */
+export interface Note extends Omit<JobDetail["history"][number], "at" | "startedAt"> {
+  at: number;
+  startedAt?: number;
+}
 
 /** A value too large for the job's row. */
 export interface BlobRef {
@@ -15,6 +21,10 @@ export interface Failure {
   startedAt?: number;
   message: string;
   stack?: string;
+  /** The step whose function threw it. */
+  step?: string;
+  /** How many errors were dropped just before this one. */
+  omittedBefore?: number;
 }
 
 export interface Step {
@@ -94,7 +104,7 @@ export interface Debounced {
   sendId: string;
 }
 
-/** What a submit decides. Only a debounced send changes it afterwards. Times are milliseconds since the epoch. */
+/** What a submit decides. Only a debounced send or an operator's edit changes it afterwards. Times are milliseconds since the epoch. */
 export interface JobInput {
   id: string;
   key?: string;
@@ -114,6 +124,8 @@ export interface JobInput {
   routingKey?: string;
   /** The W3C trace context of the submit. */
   traceparent?: string;
+  /** The id of the job whose payload an operator sent again as this one. */
+  rerunOf?: string;
 }
 
 /**
@@ -177,6 +189,12 @@ export interface Job extends JobInput {
   /** Where a moved job came from. Its original may still be there, if the move was cut short. */
   movedFrom?: { queue: string; id: string };
 
+  /** The fingerprint of a payload that an operator gave it. A submit of either payload is a repeat. */
+  editedFingerprint?: string;
+  /** Whether it has a row under its key. See records/key-rows.ts. */
+  hasKeyRow?: boolean;
+
+  history?: Note[];
   errors: Failure[];
   steps: Step[];
   /** The length of `steps` where they are stored apart. See records/step-log.ts. */

@@ -56,6 +56,8 @@ export interface Queue extends Policy {
   rate?: Rate;
   perTenant?: Limits;
   sharedLimit?: SharedLimit;
+  /** The limits without an operator's overrides. */
+  ownLimits: QueueSettings["ownLimits"];
   workers: number;
 }
 
@@ -92,6 +94,7 @@ export function settingsOf(queue: Queue): QueueSettings {
     concurrency: queue.concurrency,
     rate: queue.rate,
     perTenant: queue.perTenant,
+    ownLimits: queue.ownLimits,
     sharedLimit: queue.sharedLimit?.name,
     attempts: queue.attempts,
     timeoutSeconds: queue.timeoutSeconds,

@@ -4,6 +4,7 @@
  */
 import { clip, toBytes } from "../base/text.js";
 import type { Reason } from "./api.js";
+import { omit, withNote, withRunNote } from "./history.js";
 import { withAllFields } from "./job-shape.js";
 import {
   dueAt,
@@ -37,6 +38,8 @@ export interface Policy {
 export interface AttemptError {
   message: string;
   stack?: string;
+  /** The step whose function threw it. */
+  step?: string;
   /** The waits whose children's failures led to it, with no step begun since. */
   waits?: string[];
   /** The value that was thrown. It is not stored. */
@@ -214,9 +217,11 @@ export function settle(
     case "dead":
       return die(job, attemptResult.reason, attemptResult.error, policy, now);
     case "stopped":
-      return requeue(pauseAttempt(job), 0, now);
-    case "postponed":
-      return requeue(pauseAttempt(job), attemptResult.seconds, now);
+      return requeue(pauseAttempt(withRunNote(job, "stopped", now)), 0, now);
+    case "postponed": {
+      const { seconds } = attemptResult;
+      return requeue(pauseAttempt(withRunNote(job, "postponed", now, seconds)), seconds, now);
+    }
     case "waiting":
       return waitFor(pauseAttempt(job), attemptResult.names, now);
     case "released":
@@ -275,7 +280,8 @@ export function cancel(job: Job | undefined, now: number): Job | undefined {
     waitingFor: undefined,
     isArmed: undefined,
   };
-  return { ...job, ...ended, state: "cancelled", keyBusyUntil };
+  const noted = job.state === "running" ? withRunNote(job, "cancelled", now) : job;
+  return { ...noted, ...ended, state: "cancelled", keyBusyUntil };
 }
 
 /** Lets the next job of an order key follow one that was cancelled while it ran. */
@@ -303,7 +309,16 @@ export function isDeadLetter(job: Job | undefined, cutoff: number): job is Job {
 export function redrive(job: Job | undefined, cutoff: number, now: number): Job | undefined {
   if (!isDeadLetter(job, cutoff)) return undefined;
   const fresh = { failures: 0, interruptions: 0, reason: undefined, finishedAt: undefined };
-  return requeue(waitAgain({ ...job, ...fresh }), 0, now);
+  return requeue(waitAgain({ ...withNote(job, { type: "redriven", at: now }), ...fresh }), 0, now);
+}
+
+export function replacePayload(
+  job: Job,
+  edit: Pick<Job, "payload" | "contentType" | "editedFingerprint">,
+  now: number,
+): Job | undefined {
+  if (!isDeadLetter(job, Infinity)) return undefined;
+  return { ...withNote(job, { type: "edited", at: now }), ...edit };
 }
 
 /** Makes a job the head of its order key. */
@@ -335,20 +350,21 @@ const STACK_CHARACTERS = 2000;
 const HISTORY_BYTES = 48 * 1024;
 
 /** Adds to the history, which is bounded so that an outcome can always be stored. */
-function withError(job: Job, { message, stack }: AttemptError, now: number): Job {
+function withError(job: Job, { message, stack, step }: AttemptError, now: number): Job {
   const failure: Failure = {
     attempt: job.attempt,
     at: now,
     startedAt: job.startedAt,
     message: clip(message, MESSAGE_CHARACTERS),
     stack: stack && clip(stack, STACK_CHARACTERS),
+    step,
   };
   const errors = [...job.errors, failure];
   // The first error and the latest ones tell the most, so cuts start at the second.
   while (errors.length > 2 && toBytes(JSON.stringify(errors)).length > HISTORY_BYTES) {
     const stacked = errors.findIndex((error, i) => i > 0 && error.stack && error !== failure);
     if (stacked > 0) errors[stacked] = { ...(errors[stacked] as Failure), stack: undefined };
-    else errors.splice(1, 1);
+    else omit(errors, 1);
   }
   return { ...job, errors };
 }

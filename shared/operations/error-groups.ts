@@ -1,30 +1,92 @@
-/** Groups a queue's dead letters by their last error. */
+/** Groups a queue's dead letters by cause. An instance remembers each shard's groups while they hold. */
+import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
-import type { Engine } from "../engine/engine.js";
+import { stateOf, type Engine } from "../engine/engine.js";
 import type { ErrorGroups } from "../model/api.js";
+import { addToGroups, type Cause, type ShardCauses } from "../model/causes.js";
+import { errorPattern } from "../model/error-pattern.js";
+import { SHARDS } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { visitRows } from "../records/indexes.js";
+import { readCounts } from "../records/index-counts.js";
+import { visitShard } from "../records/indexes.js";
 import { errorOf, idOf, indexRange, timeOf } from "../records/rows.js";
+import type { KeyRange } from "../storage/scan.js";
 
-const MOST_JOBS = 10_000;
-const ERROR_GROUPS = 100;
-const IDS_PER_GROUP = 5;
+const MOST_GROUPS = 100;
 
-/** The most common last errors among the most recent dead letters. */
-export async function errorGroups(engine: Engine, queue: Queue): Promise<ErrorGroups> {
-  const asOf = isoTime(engine.clock.now());
-  const byError = new Map<string, { id: string; at: number }[]>();
-  const seen = await visitRows(engine, queue, indexRange("dead"), MOST_JOBS, (row) => {
-    const error = errorOf(row);
-    const jobs = byError.get(error) ?? [];
-    jobs.push({ id: idOf(row), at: timeOf(row) });
-    byError.set(error, jobs);
+/** In one shard. Dead letters beyond these limits are in no group. */
+const MOST_PAGES = 125;
+const MOST_CAUSES = 2000;
+
+/** Version 0.1.0 changes dead letters without a tally to tell of it. */
+const REMEMBER_MS = 5 * 60_000;
+
+/** Adds the dead letters of a range to `causes`. */
+async function addRange(
+  engine: Engine,
+  queue: Queue,
+  shard: string,
+  range: KeyRange,
+  known: ShardCauses,
+): Promise<ShardCauses> {
+  const found = { ...known, causes: new Map(known.causes) };
+  const { next } = await visitShard(engine, queue, shard, range, MOST_PAGES, (row) => {
+    const { message, pattern } = errorOf(row);
+    found.count++;
+    if (row.key < found.newestKey) found.newestKey = row.key;
+    const cause = { count: 1, example: message, latest: [{ id: idOf(row), at: timeOf(row) }] };
+    if (found.causes.size < MOST_CAUSES || found.causes.has(pattern))
+      addToGroups(found.causes, pattern, cause);
+    else found.isPartial = true;
   });
-  const largest = [...byError].sort(([, a], [, b]) => b.length - a.length).slice(0, ERROR_GROUPS);
-  const groups = largest.map(([error, jobs]) => {
-    const latest = jobs.sort((a, b) => b.at - a.at).slice(0, IDS_PER_GROUP);
-    const ids = latest.map(({ id }) => id);
-    return { error, count: jobs.length, lastAt: isoTime(latest[0]?.at ?? 0), ids };
+  return { ...found, isPartial: found.isPartial || next !== undefined };
+}
+
+async function readShard(engine: Engine, queue: Queue, shard: string): Promise<ShardCauses> {
+  const remembered = stateOf(engine, queue).causes;
+  const now = engine.clock.now();
+  const { tally, counts } = await readCounts(engine, queue, shard);
+  const { dead: entered = 0 } = tally.entered;
+  const { dead: left = 0 } = tally.left;
+  const whole = indexRange("dead");
+  const known = remembered.get(shard);
+  let found: ShardCauses | undefined;
+  if (known?.left === left && Math.abs(now - known.readAt) < REMEMBER_MS) {
+    // The index lies newest first, so any new dead letters come before the first that was seen.
+    const newer = { from: whole.from, to: known.newestKey };
+    found = known.entered === entered ? known : await addRange(engine, queue, shard, newer, known);
+  }
+  if (!found || (found.count !== (counts.dead ?? 0) && !found.isPartial)) {
+    const none = { causes: new Map(), count: 0, newestKey: whole.to, isPartial: false };
+    found = await addRange(engine, queue, shard, whole, { ...none, entered, left, readAt: now });
+  }
+  remembered.set(shard, { ...found, entered });
+  return found;
+}
+
+/** The largest groups, or with `search` the largest of those whose pattern or example holds that text. */
+export async function errorGroups(engine: Engine, queue: Queue, search = ""): Promise<ErrorGroups> {
+  const { asOf, shards } = await engine.batches.share(`errors ${queue.storageName}`, async () => {
+    const asOf = isoTime(engine.clock.now());
+    return { asOf, shards: await all(SHARDS.map((shard) => readShard(engine, queue, shard))) };
   });
-  return { groups, partial: seen > MOST_JOBS || byError.size > ERROR_GROUPS, asOf };
+  const causes = new Map<string, Cause>();
+  for (const shard of shards)
+    for (const [pattern, cause] of shard.causes) addToGroups(causes, pattern, cause);
+
+  const text = search.trim().toLowerCase();
+  const pasted = errorPattern(search);
+  const matching = [...causes].filter(
+    ([pattern, { example }]) =>
+      pattern === pasted || [pattern, example].some((own) => own.toLowerCase().includes(text)),
+  );
+  const groups = matching
+    .sort(([a, first], [b, second]) => second.count - first.count || (a < b ? -1 : 1))
+    .slice(0, MOST_GROUPS)
+    .map(([error, { count, example, latest }]) => {
+      const ids = latest.map(({ id }) => id);
+      return { error, example, count, lastAt: isoTime(latest[0]?.at ?? 0), ids };
+    });
+  const partial = matching.length > groups.length || shards.some(({ isPartial }) => isPartial);
+  return { groups, partial, asOf };
 }

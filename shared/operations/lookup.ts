@@ -13,15 +13,16 @@ import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { expire } from "../model/transitions.js";
 import { readReports } from "../records/family.js";
+import { heldBy } from "../records/held-by.js";
 import { mergeShards, rangeAfter, scanShard, scanShards } from "../records/indexes.js";
 import { rowStatus, withDetail } from "../records/job-status.js";
-import { blockerOf } from "../records/order-keys.js";
 import { groupRange, idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 
 export function unknownJob(queue: Queue, id: string): Refusal {
-  const detail = `The queue "${queue.name}" has no job ${quote(id)}. Its retention may have ended.`;
+  const why = isJobId(id) ? "Its retention may have ended." : "A job's id has 32 hex digits.";
+  const detail = `The queue "${queue.name}" has no job ${quote(id)}. ${why}`;
   return new Refusal("unknown_job", detail);
 }
 
@@ -102,12 +103,23 @@ export async function listJobs(
     const range = whole === ranges[start] ? rangeAfter(whole, after) : whole;
     rows.push(...mergeShards(await scanShards(engine, queue, range, limit + 1 - rows.length)));
   }
+  const entries = rows.map((row) => ({ id: idOf(row), cursor: row.key.replaceAll("|", "_") }));
+  return pageOf(engine, queue, entries, { state, limit });
+}
+
+/** Reads the first `limit` of these jobs. If it leaves any, the page has the cursor of the last that it read. */
+export async function pageOf(
+  engine: Engine,
+  queue: Queue,
+  entries: { id: string; cursor: string }[],
+  { state, limit }: { state?: JobState; limit: number },
+): Promise<JobPage> {
   const jobs: JobDetail[] = [];
   let room = limit === Infinity ? Infinity : MAX.pageBytes;
   let taken = 0;
-  for (const round of chunks(rows.slice(0, limit), ROWS_AT_ONCE)) {
+  for (const round of chunks(entries.slice(0, limit), ROWS_AT_ONCE)) {
     if (room <= 0) break;
-    for (const job of await all(round.map((row) => listed(engine, queue, idOf(row), state)))) {
+    for (const job of await all(round.map(({ id }) => listed(engine, queue, id, state)))) {
       if (room <= 0) break;
       taken++;
       if (!job) continue;
@@ -115,10 +127,7 @@ export async function listJobs(
       room -= toBytes(stringifyJson(job)).length;
     }
   }
-  return {
-    jobs,
-    cursor: taken < rows.length ? rows[taken - 1]?.key.replaceAll("|", "_") : undefined,
-  };
+  return { jobs, cursor: taken < entries.length ? entries[taken - 1]?.cursor : undefined };
 }
 
 /** Every job in a state, or those of one group, in no order. It holds a page at a time. */
@@ -150,12 +159,13 @@ async function listed(
   engine: Engine,
   queue: Queue,
   id: string,
-  state: JobState,
+  state: JobState | undefined,
 ): Promise<JobDetail | undefined> {
   const job = (await readJobs(engine, queue, [id]))[0]?.job;
-  if (job?.state !== state) return undefined;
-  const blockedBy = await blockerOf(engine, queue, job);
-  return withDetail({ ...rowStatus(queue, job), blockedBy }, job);
+  if (!job || job.state !== (state ?? job.state)) return undefined;
+  const held = await heldBy(engine, queue, job);
+  const blockedBy = held?.job?.state === "dead" ? held.job.id : undefined;
+  return { ...withDetail(rowStatus(queue, job), job), blockedBy, heldBy: held };
 }
 
 /** One wait's children by position, or those of them in one state. */

@@ -40,7 +40,7 @@ const SLICE_JOBS = 1000;
 const PAGE_JOBS = 200;
 const SLICE_MS = 3000;
 
-const JobIds = z
+export const JobIds = z
   .array(z.string().refine(isJobId, "must be a job id of 32 hex digits"))
   .min(1)
   .max(SLICE_JOBS);
@@ -61,7 +61,7 @@ export const CancelSelection = Chosen.refine(...oneOf("ids", "group"));
 export const DeadSelection = Chosen.extend({
   /** Part of the last error. */
   errorContains: z.string().min(1).optional(),
-  /** The whole last error. */
+  /** The whole last error, or a group's pattern. */
   error: z.string().optional(),
   all: z.literal(true).optional(),
   /** Leaves out jobs that died after this time, such as the `asOf` of the figures last seen. */
@@ -101,8 +101,11 @@ function rowsOf(
       chooses: (row) => states.includes(row.fields.state as string),
     };
   }
-  const chooses = (row: Row): boolean =>
-    error === undefined ? errorOf(row).includes(errorContains ?? "") : errorOf(row) === error;
+  const chooses = (row: Row): boolean => {
+    const { message, pattern } = errorOf(row);
+    if (error === undefined) return message.includes(errorContains ?? "");
+    return message === error || pattern === error;
+  };
   return { range: rangeUntil("dead", cutoff), chooses };
 }
 

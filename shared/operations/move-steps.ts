@@ -10,6 +10,7 @@
 import { all, groupBy } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { changeJob, followUp } from "../enqueue/follow-up.js";
+import { withNote } from "../model/history.js";
 import { keyedId } from "../model/ids.js";
 import { owesWork, type Destination, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
@@ -145,7 +146,7 @@ async function insertCopies(
     const finishedAt = job.finishedAt && now;
     copies.push(
       await withCopiedBlobs(engine, target, {
-        ...reconsider(copy, now),
+        ...withNote(reconsider(copy, now), { type: "moved", at: now, queue: source.name }),
         blocked,
         finishedAt,
         movedFrom,

@@ -62,6 +62,7 @@ function statusOf({ limit, queues }: LimitInUse, limiter: SharedLimiter, now: nu
     etag: etagOf([concurrency, rate]),
     concurrency,
     rate,
+    ownLimits: { concurrency: limit.concurrency, rate: limit.rate },
     running: concurrency && slotsInUse(limiter, now),
     started: rate && startsInWindow(limiter, rate, now),
     queues: names,

@@ -133,6 +133,7 @@ export async function activityOf(
   engine: Engine,
   queue: Queue,
   range: PlotRange,
+  now = engine.clock.now(),
 ): Promise<Activity> {
   // Counts that are being saved are neither in memory nor surely in storage, so read between saves.
   let saving: Promise<void>;
@@ -141,7 +142,6 @@ export async function activityOf(
     await (saving = engine.counters.saving);
     stored = await readHistory(engine, queue);
   } while (saving !== engine.counters.saving);
-  const now = engine.clock.now();
   const history = merge(
     stored,
     engine.counters.histories.get(queue.storageName) ?? noHistory(),

@@ -33,6 +33,8 @@ export interface Totals extends Tally {
   folded?: string[];
   /** What the tallies lack. It is missing until the shard has been counted from its indexes. */
   corrections?: ByIndex;
+  /** Set while the jobs after this key may lack a row under their own. See key-rows.ts. */
+  keysAfter?: string;
   /** A count that is under way: the tally at its start, what it has seen, and where it goes on. */
   recount?: { start: Tally; seen: ByIndex; pages: number; from: string };
 }

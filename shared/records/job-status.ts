@@ -1,5 +1,6 @@
 /** A job as producers and operators see it. */
 import { parseJson } from "../base/json.js";
+import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
@@ -10,6 +11,7 @@ import type { Queue } from "../model/queue.js";
 import { viewValue } from "../model/step-values.js";
 import { awaitedWaits, NEVER } from "../model/waits.js";
 import { findParent, readTallies } from "./family.js";
+import { heldBy, jobsBehind } from "./held-by.js";
 import { blockerOf } from "./order-keys.js";
 import { loadJson } from "./values.js";
 
@@ -17,8 +19,8 @@ function inline(stored: StoredJson | undefined): unknown {
   return typeof stored === "string" ? parseJson(stored) : undefined;
 }
 
-function errorOf({ attempt, at, startedAt, message }: Failure): JobError {
-  return { attempt, at: isoTime(at), message, startedAt: isoTime(startedAt) };
+function errorOf({ attempt, at, startedAt, message, step, omittedBefore }: Failure): JobError {
+  return { attempt, at: isoTime(at), message, startedAt: isoTime(startedAt), step, omittedBefore };
 }
 
 /** What the job's row holds, with no further read. */
@@ -98,6 +100,12 @@ export function withDetail(status: JobStatus, job: Job): JobDetail {
     errors: job.errors.map((failure) => ({ ...errorOf(failure), stack: failure.stack })),
     contentType: job.contentType,
     payloadBytes: payloadSize(job),
+    rerunOf: job.rerunOf,
+    history: (job.history ?? []).map((note) => ({
+      ...note,
+      at: isoTime(note.at),
+      startedAt: isoTime(note.startedAt),
+    })),
     routingKey: job.routingKey,
     headers: job.headers,
     events: job.events?.map(({ name, at, data }) => ({
@@ -114,4 +122,15 @@ export function withDetail(status: JobStatus, job: Job): JobDetail {
       valueBytes: typeof value === "object" ? value.size : undefined,
     })),
   };
+}
+
+/** The same for one job by itself, with what holds it up and what it holds up. */
+export async function jobDetail(
+  engine: Engine,
+  queue: Queue,
+  job: Job,
+  status: JobStatus,
+): Promise<JobDetail> {
+  const [held, behind] = await all([heldBy(engine, queue, job), jobsBehind(engine, queue, job)]);
+  return { ...withDetail(status, job), heldBy: held, jobsBehind: behind };
 }

@@ -24,7 +24,7 @@ import { isBeingCancelled } from "./group-cancels.js";
 import { blockedKey, blockedRange, idOf, readJob, sortable } from "./rows.js";
 
 /** The most operations that a change to an order key adds to a transaction. */
-export const ORDER_OPERATIONS = 4;
+export const ORDER_OPERATIONS = 5;
 
 /**
  * Whether the job has a place in an order. A dead job of an order key keeps its place until it is

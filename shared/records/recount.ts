@@ -83,7 +83,11 @@ export async function recount(engine: Engine, queue: Queue, before: ShardCounts)
     outcome = wrong.length > 0 ? "corrected" : "unclear";
   }
   if (outcome === "corrected" || !totals.corrections || totals.recount)
-    after = await save({ corrections, recount: undefined });
+    after = await save({
+      corrections,
+      recount: undefined,
+      ...(outcome === "corrected" && { keysAfter: "" }),
+    });
   return { outcome, pages: count.pages, after };
 }
 

@@ -1,5 +1,5 @@
 /**
- * Removes ended jobs without reading them. Most have no rows but their own and their group's, and
+ * Removes ended jobs without reading them. Most have no other rows than those under their group and key, and
  * their index row says so. Each transaction also deletes the exact index rows that were read, so it
  * fails if any of their jobs has changed since.
  */

@@ -8,6 +8,7 @@
  *     behind|<order key>|<place>|<id>|<token>    while it is blocked by an earlier job of its order key,
  *     waiting|<created>|<id>|<token>             or while it is suspended in a wait
  *     group|<group>|<id>                         its state, if it has a group
+ *     key|<key>|<id>                             if it has a key, and an order key or a tenant (see key-rows.ts)
  *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, end a wait, or finish owed work or a move
  *     order|<order key>|...                      see order-keys.ts
  *     queue-count|...                            see index-counts.ts
@@ -15,6 +16,7 @@
 import { all } from "../base/tasks.js";
 import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
+import { errorPattern } from "../model/error-pattern.js";
 import {
   decodeRecord,
   encodeRecord,
@@ -124,12 +126,22 @@ export function groupRange(group: string): KeyRange {
   return prefixRange(`group|${labelHash(group)}|`);
 }
 
+export const JOB_ROWS = prefixRange("job|");
+
+export function keyRange(key: string): KeyRange {
+  return prefixRange(`key|${labelHash(key)}|`);
+}
+
+export function needsKeyRow({ key, orderKey, tenant }: Job): boolean {
+  return key !== undefined && (orderKey ?? tenant) !== undefined;
+}
+
 /** The rows of the jobs that wait behind the head of this job's order key. */
 export function blockedRange(job: Job): KeyRange {
   return prefixRange(`behind|${digest(orderOf(job) ?? "")}|`);
 }
 
-/** The job that an index, group or timer row stands for. */
+/** The job that an index, group, key or timer row stands for. */
 export function idOf({ key }: Row): string {
   const parts = key.split("|");
   return parts[parts[0] === "behind" ? 3 : parts[2] === "pack" ? 4 : 2] as string;
@@ -141,9 +153,20 @@ export function timeOf({ key }: Row): number {
   return NEWEST_FIRST.has(index) ? LAST_TIME - time : time;
 }
 
-/** The last error of the job that a `dead` index row stands for. */
-export function errorOf({ fields }: Row): string {
-  return JSON.parse(toText(fields.error as Uint8Array)) as string;
+function errorFields({ errors }: Job): Fields {
+  const message = errors.at(-1)?.message ?? "";
+  return {
+    error: toBytes(JSON.stringify(message)),
+    pattern: toBytes(JSON.stringify(errorPattern(message))),
+  };
+}
+
+/** The last error of the job that a `dead` index row stands for, and its pattern, which 0.1.0 did not store. */
+export function errorOf({ fields }: Row): { message: string; pattern: string } {
+  const [message = "", pattern = errorPattern(message)] = [fields.error, fields.pattern].map(
+    (field) => field && (JSON.parse(toText(field as Uint8Array)) as string),
+  );
+  return { message, pattern };
 }
 
 function blockedPlace(job: Job): string {
@@ -168,43 +191,54 @@ export function indexPlace(job: Job): string {
 
 /**
  * Puts the writer's token on a job. Its index row gets a new key when its state or time changes. So
- * it does when a move begins or is called off, so that a removal based on an older copy fails.
+ * it does when a move begins or is called off, and when it gains a row under its key, so that a removal
+ * based on an older copy fails.
  */
 export function stamp(before: Job | undefined, after: Job, writer: string): Job {
+  const hasKeyRow = needsKeyRow(after) || undefined;
   const stays =
-    before && indexPlace(before) === indexPlace(after) && !before.movingTo === !after.movingTo;
+    before &&
+    indexPlace(before) === indexPlace(after) &&
+    !before.movingTo === !after.movingTo &&
+    before.hasKeyRow === hasKeyRow;
   const { indexWriter, packRow } = stays ? before : { indexWriter: writer, packRow: undefined };
   const stepBytes = stepBytesOf(before, after);
-  return Object.assign(withAllFields(after), { writer, indexWriter, packRow, stepBytes });
+  return Object.assign(withAllFields(after), {
+    writer,
+    indexWriter,
+    packRow,
+    stepBytes,
+    hasKeyRow,
+  });
 }
 
 export function ownIndexKey(job: Job): string {
   return `${indexPlace(job)}|${job.id}|${job.indexWriter}`;
 }
 
-const NO_GROUP = "-";
-
 /** What an index row tells the sweep, to save it a read. Jobs share a row only if this is the same. */
 export function sweepFields(job: Job): Fields {
   if (job.state === "queued") return job.isDistant ? { distant: "yes" } : {};
   if (job.state !== "done" && job.state !== "cancelled") return {};
   if (job.hasChildren || job.movedFrom || job.keyBusyUntil || blobsOf(job).length > 0) return {};
-  return { removal: job.group === undefined ? NO_GROUP : labelHash(job.group) };
+  const { group, key = "", hasKeyRow } = job;
+  const others =
+    (group === undefined ? "" : ` ${groupRange(group).from}`) +
+    (hasKeyRow ? ` ${keyRange(key).from}` : "");
+  // These are the starts of the keys that a removal must delete, each of which ends with the id.
+  return { removal: JOB_ROWS.from + others };
 }
 
 /** The keys of an ended job's other rows, if its index row says that it leaves nothing else behind. */
 export function rowsToRemove(row: Row): string[] | undefined {
   const { removal } = row.fields;
-  if (typeof removal !== "string") return undefined;
-  const id = idOf(row);
-  return removal === NO_GROUP ? [`job|${id}`] : [`job|${id}`, `group|${removal}|${id}`];
+  return typeof removal === "string"
+    ? removal.split(" ").map((start) => start + idOf(row))
+    : undefined;
 }
 
 function indexFields(job: Job): Fields {
-  const fields: Fields =
-    job.state === "dead"
-      ? { error: toBytes(JSON.stringify(job.errors.at(-1)?.message ?? "")) }
-      : sweepFields(job);
+  const fields: Fields = job.state === "dead" ? errorFields(job) : sweepFields(job);
   if (job.lane) fields.lane = job.lane;
   return fields;
 }
@@ -218,6 +252,7 @@ function pointerRows(job: Job | undefined): Map<string, Fields> {
   // After a move, a dead job can be blocked by earlier jobs. It is then in both indexes.
   if (state === "dead" && job.blocked) rows.set(blockedKey(job), { state });
   if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
+  if (job.hasKeyRow) rows.set(keyRange(job.key ?? "").from + id, {});
   if (canExpire(job)) rows.set(`chore|${sortable(job.expiresAt)}|${id}|expiry`, {});
   if (job.handover) rows.set(`chore|${sortable(job.handover.at)}|${id}|handover`, {});
   if (job.owedSince) rows.set(`chore|${sortable(job.owedSince)}|${id}|owed`, {});
@@ -238,7 +273,8 @@ export function writeOperations(before: Snapshot | undefined, after: Job | undef
   for (const [key, fields] of pointerRows(after)) {
     const kept = old.get(key);
     old.delete(key);
-    if (!kept) operations.push({ type: "insert", key, fields });
+    // Version 0.1.0 leaves the row under a key when it removes a job, and the id may come again.
+    if (!kept) operations.push({ type: key.startsWith("key|") ? "upsert" : "insert", key, fields });
     else if (kept.state !== fields.state || kept.lane !== fields.lane)
       operations.push({ type: "upsert", key, fields });
   }
@@ -263,7 +299,7 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   );
   // `packRow` is a field of its own, since it is set after the rest has been encoded.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NONE;
-  // Updates merge, so they leave the payload in place unless a debounced send replaces it.
+  // Updates merge, so they leave the payload in place unless it is replaced.
   if (before?.job.payload !== after.payload && (before || inline?.length))
     fields.payload = inline ?? NONE;
   return before

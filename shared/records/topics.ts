@@ -17,7 +17,7 @@ import {
   readDocument,
   type Address,
 } from "./documents.js";
-import { QUEUE_PREFIX } from "./queue-records.js";
+import { editQueue, QUEUE_PREFIX } from "./queue-records.js";
 
 export const TOPIC_PREFIX = "topic|";
 
@@ -49,6 +49,28 @@ export function noteBinding(engine: Engine, topic: string, queue: string): Promi
       result: undefined,
     }),
   );
+}
+
+/** Deletes the topic's bindings and then its row, and says whether there was such a topic. */
+export async function deleteTopic(engine: Engine, topic: string): Promise<boolean> {
+  const { table } = engine.store;
+  const { partition, key } = addressOf(topic);
+  const isOurs = (binding: { topic: string }): boolean => binding.topic === topic;
+  const unbind = (name: string): Promise<void> =>
+    editQueue(engine, name, (record) => ({
+      value: record && { ...record, bindings: record.bindings?.filter((one) => !isOurs(one)) },
+      result: undefined,
+    }));
+  // A binding that is made meanwhile changes the row, and then goes in the next round.
+  for (let round = 0; ; round++) {
+    const row = await table.get(partition, key);
+    if (!row) return round > 0;
+    const records = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
+    await all(
+      records.filter(({ value }) => value.bindings?.some(isOurs)).map(({ name }) => unbind(name)),
+    );
+    if (await table.delete(partition, key, row.etag)) return true;
+  }
 }
 
 /** Makes each topic's list agree with the queues' records, after a crash, a delete or 0.1.0. */

@@ -152,7 +152,12 @@ async function statusOf(
   const job = queue && (await jobOfTick(engine, queue, name, lastTick));
   return {
     ...{ name, cron, timeZone, queue: schedule.queue, inCode: !stored, skipIfUnfinished },
-    lastJob: job && { id: job.id, state: job.state },
+    lastJob: job && {
+      id: job.id,
+      state: job.state,
+      error: job.state === "done" ? undefined : job.errors.at(-1)?.message,
+      finishedAt: isoTime(job.finishedAt),
+    },
     lastTickAt: isoTime(lastTick),
     nextTickAt: nextAt === NEVER ? undefined : isoTime(nextAt),
   };

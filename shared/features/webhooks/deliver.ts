@@ -82,13 +82,9 @@ function withoutCredentials(text: string, url: URL): string {
     .reduce((rest, part) => rest.replaceAll(part, MASK), text);
 }
 
-/**
- * Dead letters are grouped by message, so the message has `#` for each word with a digit in it,
- * such as a request id or a time. The reply as it came takes the place of the stack.
- */
+/** The message has the start of the reply, and the stack has all that was read of it. */
 function failureOf({ status, retryAfter, text }: Answer, now: number): Error {
-  const words = text.trim().replace(/\s+/g, " ");
-  const excerpt = words.replace(/[\w-]+/g, (word) => (/\d/.test(word) ? "#" : word));
+  const excerpt = text.trim().replace(/\s+/g, " ");
   const heading = `The receiver answered ${status} ${STATUS_CODES[status] ?? ""}`.trimEnd();
   const message =
     status >= 300 && status < 400

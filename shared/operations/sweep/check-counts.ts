@@ -5,6 +5,7 @@ import { SHARDS } from "../../model/ids.js";
 import type { Queue } from "../../model/queue.js";
 import { FULL_SWEEP_MS } from "../../records/activity.js";
 import { foldTallies, readCounts } from "../../records/index-counts.js";
+import { addKeyRows } from "../../records/key-rows.js";
 import { recount } from "../../records/recount.js";
 import { combine, type CountCheck, type Pass, type Progress, type SweepMemory } from "./pass.js";
 
@@ -51,7 +52,8 @@ export async function checkCounts(
     const nextAt = isTrusted
       ? check.countedAt + FULL_SWEEP_MS
       : Math.min(now + FULL_SWEEP_MS, recountAt(check, !!check.isInDoubt));
-    return { shard, count: 0, more: false, nextAt, counts: isTrusted ? read.counts : undefined };
+    const more = await addKeyRows(engine, queue, read);
+    return { shard, count: 0, more, nextAt, counts: isTrusted ? read.counts : undefined };
   };
   const shards = await all(SHARDS.map(checkShard));
   return {

@@ -196,6 +196,9 @@ export class Ledger {
       if (deleted) continue;
       if (run) this.steps.recorded(run);
       if (job?.cancelRequested) world.count("job stopped by its group's cancel");
+      const needsKeyRow = job?.key !== undefined && (job.orderKey ?? job.tenant) !== undefined;
+      const isFindable = job?.hasKeyRow || !needsKeyRow || world.caller.instance.build.old;
+      world.check(isFindable, "a job can be found by its key alone", entry.job.id);
       checkJobFormat(world, entry, change);
       for (const watcher of this.#watchers) watcher(entry);
       checkTransition(this, entry, old, job);

@@ -53,6 +53,7 @@ function expectedPointers(job: Job) {
       !job.movingTo &&
       job.expiresAt &&
       `chore ${job.expiresAt}`,
+    job.hasKeyRow && `key ${hashOf(JSON.stringify(job.key))}`,
     job.owedSince && `chore ${job.owedSince}`,
     job.waitingFor &&
       !job.movingTo &&
@@ -67,6 +68,7 @@ function expectedPointers(job: Job) {
 function describePointer(row: Row) {
   const [kind, label, place] = row.key.split("|");
   if (kind === "behind") return `${idOf(row)} behind ${label} ${Number(place)}`;
+  if (kind === "key") return `${idOf(row)} key ${label}`;
   if (kind === "group") return `${idOf(row)} group ${label} ${row.fields.state}`;
   return `${idOf(row)} ${kind} ${timeOf(row)}`;
 }
@@ -83,7 +85,13 @@ export function checkShard(world: World, partition: string) {
       pointers.push(...entriesOf(row).map(describePointer));
   }
   const expected = jobs.flatMap(expectedPointers).sort().join();
-  const found = pointers.sort().join();
+  // When 0.1.0 removes a job, it leaves the row under its key.
+  const isLeftOver = (pointer: string) =>
+    upgrades(world.plan) && pointer.includes(" key ") && !expected.includes(pointer);
+  const found = pointers
+    .filter((pointer) => !isLeftOver(pointer))
+    .sort()
+    .join();
   world.check(found === expected, "each job has exactly its own index and pointer rows", found);
 
   // 0.1.0 keeps no counts, so after an upgrade they are checked only at the end.

@@ -1,0 +1,128 @@
+/** Finds jobs in any state: by key, by the start of an id, or by group. */
+import { Refusal } from "../base/errors.js";
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import type { JobPage, JobState } from "../model/api.js";
+import { isJobId, partitionOf, SHARDS, type Placement } from "../model/ids.js";
+import type { Queue } from "../model/queue.js";
+import { rangeAfter, scanShard } from "../records/indexes.js";
+import { idsWithKey } from "../records/key-rows.js";
+import { groupRange, idOf, JOB_ROWS } from "../records/rows.js";
+import { prefixRange, scan } from "../storage/scan.js";
+import { LIMITS } from "../storage/store.js";
+import { findByKey, pageOf } from "./lookup.js";
+
+interface Paging {
+  state?: JobState;
+  limit: number;
+  /** The id after which the page begins. */
+  cursor?: string;
+}
+
+/** Pages show eight digits of an id. */
+const ID_START = /^[0-9a-f]{8,32}$/i;
+const MOST_BY_ID = 20;
+
+/** A page of a group ends after this many reads, however few of its jobs were in the state. */
+const GROUP_READS = 32;
+
+function checkCursor(cursor: string | undefined): void {
+  if (cursor !== undefined && !isJobId(cursor))
+    throw new Refusal("invalid_request", "cursor: does not come from this list.");
+}
+
+function pageOfIds(
+  engine: Engine,
+  queue: Queue,
+  found: string[],
+  { state, limit, cursor = "" }: Paging,
+): Promise<JobPage> {
+  const ids = [...new Set(found)].filter((id) => id > cursor).sort();
+  return pageOf(
+    engine,
+    queue,
+    ids.map((id) => ({ id, cursor: id })),
+    { state, limit },
+  );
+}
+
+async function keyedIds(
+  engine: Engine,
+  queue: Queue,
+  key: string,
+  { limit, cursor }: Paging,
+): Promise<string[]> {
+  const [plain, labelled] = await all([
+    findByKey(engine, queue, key, {}),
+    idsWithKey(engine, queue, key, limit + 1, cursor),
+  ]);
+  return plain ? [plain.job.id, ...labelled] : labelled;
+}
+
+/** Every job with this key. If an order key or a tenant is given, only the job that has just those. */
+export async function jobsWithKey(
+  engine: Engine,
+  queue: Queue,
+  key: string,
+  query: Paging & Placement,
+): Promise<JobPage> {
+  checkCursor(query.cursor);
+  if ((query.orderKey ?? query.tenant) === undefined)
+    return pageOfIds(engine, queue, await keyedIds(engine, queue, key, query), query);
+  const known = await findByKey(engine, queue, key, query);
+  return pageOfIds(engine, queue, known ? [known.job.id] : [], query);
+}
+
+/** The jobs that a text names, as a key or as the start of an id. Spaces around it may have come with a paste. */
+export async function findJobs(
+  engine: Engine,
+  queue: Queue,
+  text: string,
+  paging: Paging,
+): Promise<JobPage> {
+  checkCursor(paging.cursor);
+  const reads = [...new Set([text, text.trim()])].map((key) =>
+    keyedIds(engine, queue, key, paging),
+  );
+  const start = text.trim().toLowerCase();
+  if (ID_START.test(start)) {
+    const rows = scan(
+      engine.store.table,
+      partitionOf(queue, start),
+      prefixRange(JOB_ROWS.from + start),
+      MOST_BY_ID,
+    );
+    reads.push(rows.then((found) => found.map(({ key }) => key.slice(JOB_ROWS.from.length))));
+  }
+  return pageOfIds(engine, queue, (await all(reads)).flat(), paging);
+}
+
+/** A group's jobs, in the order of their ids. */
+export async function jobsInGroup(
+  engine: Engine,
+  queue: Queue,
+  group: string,
+  paging: Paging,
+): Promise<JobPage> {
+  const { state, limit, cursor = "" } = paging;
+  checkCursor(paging.cursor);
+  const range = groupRange(group);
+  const ids: string[] = [];
+  let after = cursor;
+  const shards = SHARDS.filter((shard) => shard >= cursor.charAt(0));
+  for (let reads = 0; shards.length > 0 && ids.length <= limit && reads < GROUP_READS; reads++) {
+    const size = state ? LIMITS.pageRows : limit + 1;
+    const rows = await scanShard(
+      engine,
+      queue,
+      shards[0] as string,
+      rangeAfter(range, range.from + after),
+      size,
+    );
+    ids.push(...rows.filter(({ fields }) => fields.state === (state ?? fields.state)).map(idOf));
+    after = rows.map(idOf).at(-1) ?? after;
+    if (rows.length < size) shards.shift();
+  }
+  const page = await pageOfIds(engine, queue, ids, paging);
+  return { ...page, cursor: page.cursor ?? (shards.length > 0 ? after : undefined) };
+}

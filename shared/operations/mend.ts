@@ -1,0 +1,117 @@
+/** Gives a dead letter another payload, or sends an ended job's payload again. */
+import { orRefusal, Refusal } from "../base/errors.js";
+import { NEW_JSON } from "../base/json-scanner.js";
+import { MAX } from "../base/limits.js";
+import { PayloadChecks, type Payload } from "../base/payload.js";
+import { chunks } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { settleDebts } from "../enqueue/follow-up.js";
+import { checkSizes, type JobRequest } from "../enqueue/new-job.js";
+import { submitBatch } from "../enqueue/submit.js";
+import type { BatchReply } from "../model/api.js";
+import { hasEnded, payloadSize, type Job, type Snapshot } from "../model/job.js";
+import { priorityOf } from "../model/lanes.js";
+import type { Queue } from "../model/queue.js";
+import { isDeadLetter, replacePayload } from "../model/transitions.js";
+import { commit } from "../records/commit.js";
+import { readJobs } from "../records/rows.js";
+import { loadPayload, MissingBlobError, storePayload } from "../records/values.js";
+import { unknownJob } from "./lookup.js";
+
+function requireDead(queue: Queue, id: string, job: Job | undefined): Job {
+  if (isDeadLetter(job, Infinity)) return job;
+  const { state } = (job as Job | undefined) ?? {};
+  if (!state) throw unknownJob(queue, id);
+  throw state === "dead"
+    ? new Refusal(
+        "queue_conflict",
+        `The job ${id} is being moved or handed over. Try again shortly.`,
+      )
+    : new Refusal(
+        "job_not_dead",
+        `The job ${id} is ${state}. Only a dead job's payload can be replaced.`,
+      );
+}
+
+/** The job stays dead, and keeps its key and steps. */
+export async function editPayload(
+  engine: Engine,
+  queue: Queue,
+  found: Snapshot,
+  given: Payload,
+): Promise<Job> {
+  const { id, incarnation, key } = found.job;
+  // A `deadLetterQueue` must get the payload that died.
+  const known = await settleDebts(engine, queue, found);
+  requireDead(queue, id, known?.job);
+  checkSizes(given, undefined);
+  const checks = new PayloadChecks();
+  await checks.check(given, NEW_JSON, queue.schema);
+  const editedFingerprint =
+    key === undefined ? undefined : await checks.fingerprint(given, queue.schema);
+  const payload = await storePayload(engine, queue, id, given.bytes);
+  let replaced: Job["payload"] | undefined;
+  const decide = (job: Job | undefined, now: number): Job | undefined => {
+    if (job?.incarnation !== incarnation) return undefined;
+    replaced = job.payload;
+    return replacePayload(job, { payload, contentType: given.contentType, editedFingerprint }, now);
+  };
+  const { changed, current } = await commit(engine, queue, { id, known, decide });
+  if (!changed) {
+    requireDead(queue, id, current?.job);
+    throw unknownJob(queue, id);
+  }
+  // The sweep collects this blob if the delete fails. After a lost reply it may be the new one.
+  if (replaced && "blob" in replaced && !("blob" in payload && payload.blob === replaced.blob))
+    await engine.store.blobs.delete(replaced.blob).catch(() => {});
+  return current?.job as Job;
+}
+
+async function requestFor(engine: Engine, job: Job): Promise<JobRequest> {
+  const { id, state, orderKey, tenant, headers, routingKey } = job;
+  if (!hasEnded(job))
+    throw new Refusal(
+      "job_unfinished",
+      `The job ${id} is ${state}. Only one that has ended can be rerun.`,
+    );
+  const payload = await loadPayload(engine, job).catch((error: unknown) => {
+    throw error instanceof MissingBlobError ? new Refusal("unknown_job", error.message) : error;
+  });
+  return {
+    payload,
+    options: { orderKey, tenant, priority: priorityOf(job) },
+    headers,
+    routingKey,
+    rerunOf: id,
+  };
+}
+
+const ROWS_AT_ONCE = 50;
+
+/** `hold` is told the bytes that are about to be in memory, and may wait until there is room for them. */
+export async function rerunJobs(
+  engine: Engine,
+  queue: Queue,
+  ids: string[],
+  hold: (bytes: number) => Promise<void> | void,
+): Promise<BatchReply> {
+  const reply: BatchReply = { accepted: 0, duplicates: 0, refused: 0, jobs: [] };
+  const send = async (part: { id: string; job?: Job }[]): Promise<void> => {
+    const items: (JobRequest | Refusal)[] = [];
+    for (const { id, job } of part)
+      items.push(job ? await orRefusal(() => requestFor(engine, job)) : unknownJob(queue, id));
+    const { accepted, refused, jobs } = await submitBatch(engine, queue, items);
+    reply.accepted += accepted;
+    reply.refused += refused;
+    reply.jobs.push(...jobs);
+  };
+  for (const round of chunks(ids, ROWS_AT_ONCE)) {
+    const jobs = (await readJobs(engine, queue, round)).map(({ job }) => job);
+    const part = round.map((id) => ({ id, job: jobs.find((job) => job.id === id) }));
+    const sizes = part.map(({ job }) => (job ? payloadSize(job) : 0));
+    const bytes = sizes.reduce((sum, size) => sum + size);
+    await hold(Math.min(bytes, MAX.bytes));
+    for (const together of chunks(part, bytes > MAX.bytes ? 1 : part.length)) await send(together);
+  }
+  return reply;
+}

@@ -1,0 +1,73 @@
+/**
+ * Finds jobs by their key alone. An id is a hash of the key together with any order key and tenant,
+ * so a job that has one of those also has a row `key|<key>|<id>`. Version 0.1.0 wrote none. When a
+ * count finds its jobs in a shard, each job there is therefore read once, and given its row.
+ */
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { isNewer, skipNewer } from "../model/format.js";
+import { partitionOf, SHARDS } from "../model/ids.js";
+import type { Job } from "../model/job.js";
+import type { Queue } from "../model/queue.js";
+import { scan } from "../storage/scan.js";
+import { commit } from "./commit.js";
+import { editDocument } from "./documents.js";
+import { readCounts, totalsAddress, type ShardCounts, type Totals } from "./index-counts.js";
+import { rangeAfter, scanShard } from "./indexes.js";
+import { recount } from "./recount.js";
+import { decodeJob, idOf, JOB_ROWS, keyRange, needsKeyRow } from "./rows.js";
+
+/** A row may have 1 MiB, though few do. */
+const PAGE_JOBS = 100;
+
+/** Gives the next page of a shard's jobs their rows, if any may lack them. Says whether more remain. */
+export async function addKeyRows(
+  engine: Engine,
+  queue: Queue,
+  { shard, totals }: ShardCounts,
+): Promise<boolean> {
+  const { keysAfter } = totals;
+  if (keysAfter === undefined) return false;
+  const rows = await scan(
+    engine.store.table,
+    partitionOf(queue, shard),
+    rangeAfter(JOB_ROWS, keysAfter),
+    PAGE_JOBS,
+  );
+  // Any write gives a job its row.
+  const decide = (job: Job | undefined): Job | undefined =>
+    job && needsKeyRow(job) && !job.hasKeyRow ? job : undefined;
+  const writes = rows
+    .flatMap(({ fields, etag }) => (isNewer(fields) ? [] : { job: decodeJob(fields), etag }))
+    .filter(({ job }) => decide(job))
+    .map((known) => commit(engine, queue, { id: known.job.id, known, decide }).catch(skipNewer));
+  await all(writes);
+  const next = rows.length === PAGE_JOBS ? rows.at(-1)?.key : undefined;
+  await editDocument<Totals, void>(engine, totalsAddress(queue, shard), (stored) => ({
+    value: stored?.keysAfter === keysAfter ? { ...stored, keysAfter: next } : undefined,
+    result: undefined,
+  }));
+  return next !== undefined;
+}
+
+/** The ids of up to `limit` jobs that have this key and an order key or a tenant, from the id after `after` on. */
+export async function idsWithKey(
+  engine: Engine,
+  queue: Queue,
+  key: string,
+  limit: number,
+  after = "",
+): Promise<string[]> {
+  const range = keyRange(key);
+  const shards = SHARDS.map(async (shard) => {
+    // Just after an upgrade, the sweep may not have been here yet.
+    const read = await readCounts(engine, queue, shard);
+    await addKeyRows(
+      engine,
+      queue,
+      read.totals.corrections ? read : (await recount(engine, queue, read)).after,
+    );
+    return scanShard(engine, queue, shard, rangeAfter(range, range.from + after), limit);
+  });
+  return (await all(shards)).flat().slice(0, limit).map(idOf);
+}
