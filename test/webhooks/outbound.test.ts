@@ -157,16 +157,15 @@ test.each([
   expect((await run()).result).toEqual({ status: 200, body });
 });
 
-test("replies that differ only in ids and times make one error", async () => {
-  const { run } = await webhookQueue((response, { headers }) =>
-    response.writeHead(500).end(`No database (${headers["webhook-id"]} at ${Date.now()})`),
-  );
-  for (const { errors } of await Promise.all([run(), run()])) {
-    expect(errors[0].message).toBe(
-      "The receiver answered 500 Internal Server Error: No database (# at #)",
-    );
-    expect(errors[0].stack).toMatch(/No database \(\w{32} at \d+\)/);
-  }
+test("replies that differ only in ids and times make one group, and each job keeps its own", async () => {
+  const reply = (response, { headers }) =>
+    response.writeHead(500).end(`No database (${headers["webhook-id"]} at ${Date.now()})`);
+  const { run, path } = await webhookQueue(reply, { attempts: 1 });
+  for (const { errors } of await Promise.all([run(), run()]))
+    expect(errors[0].message).toMatch(/No database \(\w{32} at \d+\)/);
+  expect((await app.api.get(`${path}/errors`)).body.groups).toMatchObject([
+    { error: "The receiver answered 500 Internal Server Error: No database (# at #)", count: 2 },
+  ]);
 });
 
 test("410 pauses the queue, and the job waits with its attempts intact", async () => {

@@ -1,0 +1,392 @@
+import { describe, expect, it, vi } from "vitest";
+import { z } from "zod";
+import { defineQueue } from "../../shared/app/define-queue.js";
+import { PermanentError, RetryAfter } from "../../shared/base/errors.js";
+import { partitionOf, SHARDS } from "../../shared/model/ids.js";
+import { countOutcomes } from "../../shared/records/counters.js";
+import { writeOperations } from "../../shared/records/rows.js";
+import { loadFirstRelease } from "../formats/first-release.js";
+import { memoryApp } from "../support/memory-app.js";
+
+const range = (length) => Array.from({ length }, (_, i) => i);
+const QUEUE = "/manage/queues/work";
+
+function dieOf({ data }) {
+  if (data.error) throw new PermanentError(data.error);
+  return data;
+}
+
+function setUp(options = {}, code = {}) {
+  const app = memoryApp({
+    queues: [defineQueue({ name: "work", handler: dieOf, ...options })],
+    ...code,
+  });
+  app.listen();
+  const { api } = app;
+  const pass = (seconds = 1) => app.clock.advance(seconds * 1000);
+  return {
+    app,
+    api,
+    pass,
+    /** Sends the items, lets them run, and gives their ids. */
+    async run(...items) {
+      const { jobs } = (await api.post("/queues/work/batch", items)).body;
+      await pass();
+      return jobs.map(({ id }) => id);
+    },
+    job: (id) => api.job("work", id),
+    groups: async (query = "") => (await api.get(`${QUEUE}/errors${query}`)).body,
+    list: async (query) => (await api.get(`${QUEUE}/jobs?${query}`)).body,
+  };
+}
+
+const failing = (count, errorOf) => range(count).map((n) => ({ data: { error: errorOf(n) } }));
+const outage = (n) =>
+  `Gateway timed out for order A-${10_000 + n} at ${new Date(2e12 + 1234 * n).toISOString()}`;
+const sizes = ({ groups }) => groups.map(({ error, count }) => `${count} ${error}`);
+
+describe("dead letters", () => {
+  it("group by cause, largest first, and one cause can be redriven by itself", async () => {
+    const { api, run, groups } = setUp();
+    await run(
+      ...failing(30, () => "HTTP 404"),
+      ...failing(180, outage),
+      ...failing(90, () => "HTTP 503"),
+    );
+    const found = await groups();
+    expect(sizes(found)).toEqual([
+      "180 Gateway timed out for order # at #",
+      "90 HTTP 503",
+      "30 HTTP 404",
+    ]);
+    expect(found.groups[0].example).toMatch(/order A-10\d+ at 2033/);
+    expect(sizes(await groups("?search=http"))).toEqual(["90 HTTP 503", "30 HTTP 404"]);
+    expect(sizes(await groups(`?search=${outage(999)}`))).toHaveLength(1);
+
+    expect((await api.post(`${QUEUE}/discard`, { error: outage(7) })).body).toEqual({ count: 1 });
+    expect((await api.post(`${QUEUE}/redrive`, { error: found.groups[0].error })).body).toEqual({
+      count: 179,
+    });
+    expect(sizes(await groups())).toEqual(["90 HTTP 503", "30 HTTP 404"]);
+  });
+
+  it("of a rare cause are found by a search, beyond the hundred largest groups", async () => {
+    const { run, groups } = setUp();
+    const word = (n) => [...String(n)].map((digit) => "ghijklmnop"[digit]).join("");
+    await run(...failing(240, (n) => `Failed to ${word(n % 120)}`), ...failing(1, () => "Rare"));
+    expect(await groups()).toMatchObject({ groups: { length: 100 }, partial: true });
+    expect(await groups("?search=rare")).toMatchObject({ groups: [{ count: 1 }], partial: false });
+  });
+
+  it("have true counts at 100,000, and are then read again only as far as they change", async () => {
+    const { app, run, groups } = setUp();
+    const errors = [0, 0, 0, 1].map((n) => ({ message: ["Declined", "Expired"][n] }));
+    const rowOf = errors.map(
+      (error) =>
+        writeOperations(undefined, {
+          id: "0",
+          state: "dead",
+          errors: [error],
+          steps: [],
+          payload: new Uint8Array(),
+        })[1],
+    );
+    for (const hundred of range(1000)) {
+      const shard = SHARDS[hundred % 16];
+      const rows = range(100).map((n) => {
+        const id = shard + String(100 * hundred + n).padStart(31, "0");
+        return { ...rowOf[n % 4], key: `dead|${999e12 + hundred}|${id}|w` };
+      });
+      await app.store.table.commit(partitionOf({ storageName: "work" }, shard), rows);
+    }
+    expect(await groups()).toMatchObject({
+      groups: [{ count: 75_000 }, { count: 25_000 }],
+      partial: false,
+    });
+    await app.api.get(QUEUE);
+    await run(...failing(3, () => "Expired"));
+    const list = vi.spyOn(app.store.table, "list");
+    expect(sizes(await groups())).toEqual(["75000 Declined", "25003 Expired"]);
+    expect(list.mock.calls).toHaveLength(17);
+  });
+});
+
+describe("finding a job", () => {
+  const idsOf = ({ jobs }) => jobs.map(({ id }) => id).sort();
+
+  it("takes its key alone, its id or its short id, with any spaces of a paste", async () => {
+    const { run, list } = setUp();
+    const labels = [{}, { orderKey: "a" }, { tenant: "t" }, { orderKey: "b", tenant: "t" }];
+    const ids = await run(...labels.map((label) => ({ data: 1, key: "K/1", ...label })), {
+      data: 1,
+      key: "K/10",
+      orderKey: "a",
+    });
+    const [, ordered] = ids;
+    for (const query of ["key=K/1", "find=K/1", "find=%20K/1%0A"])
+      expect(idsOf(await list(query))).toEqual(ids.slice(0, 4).sort());
+    for (const query of [
+      "key=K/1&orderKey=a",
+      `find=${ordered}`,
+      `find=%20${ordered.slice(0, 8).toUpperCase()}`,
+    ])
+      expect(idsOf(await list(query))).toEqual([ordered]);
+    expect([await list("find=K"), await list("key=K/1&state=dead")]).toEqual([
+      { jobs: [] },
+      { jobs: [] },
+    ]);
+  });
+
+  it("pages through a key's jobs and a group's", async () => {
+    const { run, list } = setUp();
+    const ids = await run(
+      ...range(45).map((n) => ({
+        data: n % 3 ? {} : { error: "No" },
+        key: "k",
+        tenant: `t${n}`,
+        group: "g",
+      })),
+    );
+    await run({ data: 1, group: "other" });
+    const all = async (query) => {
+      const found = [];
+      for (let cursor = ""; cursor !== undefined;) {
+        const page = await list(`${query}&limit=7${cursor && `&cursor=${cursor}`}`);
+        found.push(...idsOf(page));
+        cursor = page.cursor;
+      }
+      return found;
+    };
+    expect(await all("key=k")).toEqual(ids.toSorted());
+    expect(await all("group=g")).toEqual(ids.toSorted());
+    expect(await all("group=g&state=dead")).toEqual(ids.filter((_, n) => n % 3 === 0).sort());
+  });
+
+  it("leaves no row behind when retention removes it", async () => {
+    const { app, api, run, pass } = setUp({ retentionSeconds: 5 });
+    await run(
+      { data: 1, key: "k", orderKey: "a", group: "g" },
+      { data: "x".repeat(70_000), key: "k", tenant: "t" },
+    );
+    await pass(10);
+    expect((await api.sweep()).removed).toBe(2);
+    const rows = SHARDS.flatMap((shard) => app.store.table.rows(`${shard}|work`));
+    expect(rows.filter(({ key }) => !key.startsWith("queue-count|"))).toEqual([]);
+  });
+
+  const old = loadFirstRelease();
+  it.skipIf(!old)("works for the ordered jobs that 0.1.0 stored", async () => {
+    const { app, api, list } = setUp();
+    await api.patch(QUEUE, { paused: true });
+    const { host, store, clock } = app.engine;
+    const queues = [old.defineQueue({ name: "work", handler() {} })];
+    const engine = old.createEngine({ app: old.defineApp({ queues }, host), host, store, clock });
+    const { jobs } = await old.sendMany(
+      engine,
+      "work",
+      range(260).map((n) => ({ data: n, key: `k${n}`, orderKey: "a" })),
+    );
+    const [first, last] = [idsOf({ jobs })[0], idsOf({ jobs }).at(-1)];
+    const keyOf = (id) => `key=k${jobs.findIndex((job) => job.id === id)}`;
+    expect(idsOf(await list(keyOf(first)))).toEqual([first]);
+    await api.sweep();
+    await app.clock.advance(1000);
+    expect(idsOf(await list(keyOf(last)))).toEqual([last]);
+    expect((await api.counts("work")).queued).toBe(260);
+  });
+});
+
+describe("an edited payload", () => {
+  function withCharges(options = {}) {
+    const charges = [];
+    async function handler(job) {
+      await job.step("charge", () => charges.push(job.idempotencyKey));
+      return job.step("mail", () => dieOf(job));
+    }
+    return { charges, ...setUp({ handler, ...options }) };
+  }
+
+  it.each([0, 70_000])(
+    "runs after a redrive with the job's key and steps, with %i more bytes",
+    async (size) => {
+      const { app, api, run, job, pass, charges } = withCharges();
+      const typo = { error: "No such address", padding: "x".repeat(70_000 - size) };
+      const mended = { to: "ann", padding: "x".repeat(size) };
+      const [id] = await run({ data: typo, key: "A-1" });
+      expect((await api.put(`${QUEUE}/jobs/${id}/payload`, mended)).body).toMatchObject({
+        state: "dead",
+        key: "A-1",
+        steps: [{ name: "charge" }],
+      });
+      expect(app.store.blobs.all()).toHaveLength(size > 0 ? 1 : 0);
+      await api.post(`${QUEUE}/redrive`, { ids: [id] });
+      await pass();
+      expect(await job(id)).toMatchObject({
+        state: "done",
+        result: mended,
+        errors: [{ step: "mail" }],
+        history: [{ type: "edited" }, { type: "redriven" }],
+      });
+      expect(charges).toHaveLength(1);
+      const resend = async (data) => (await api.post("/queues/work/jobs?key=A-1", data)).status;
+      expect([await resend(typo), await resend(mended), await resend({ other: 1 })]).toEqual([
+        202, 202, 422,
+      ]);
+    },
+  );
+
+  it("keeps its content type when it is sent as curl sends it", async () => {
+    const { api, run } = withCharges();
+    const [id] = await run({ data: { error: "No" } });
+    const form = { "content-type": "application/x-www-form-urlencoded" };
+    const { body } = await api.call("PUT", `${QUEUE}/jobs/${id}/payload`, '{"n":1}', form);
+    expect(body.contentType).toBe("application/json");
+  });
+
+  it("is refused for a job that is not dead, or if it is not valid, and nothing changes", async () => {
+    const { api, run } = withCharges({ schema: z.object({ error: z.string().optional() }) });
+    const [dead, done] = await run({ data: { error: "No" } }, { data: {} });
+    const put = async (id, body) =>
+      (
+        await api.call("PUT", `${QUEUE}/jobs/${id}/payload`, body, {
+          "content-type": "application/json",
+        })
+      ).body.code;
+    expect([
+      await put(done, "{}"),
+      await put(dead, '{"error":1}'),
+      await put(dead, "{"),
+      await put(dead, ""),
+      await put("0".repeat(32), "{}"),
+    ]).toEqual(["job_not_dead", "schema_failed", "invalid_json", "empty_payload", "unknown_job"]);
+    expect((await api.get(`${QUEUE}/jobs/${dead}/payload`)).text).toBe('{"error":"No"}');
+  });
+});
+
+it("a rerun sends each ended job's payload as a new job with no key, and answers by position", async () => {
+  const { api, run, job, pass } = setUp();
+  const [done, dead, later] = await run(
+    { data: { n: 1 }, key: "k", tenant: "t" },
+    { data: { error: "No" } },
+    { data: 1, delay: 60 },
+  );
+  const { status, body } = await api.post(`${QUEUE}/rerun`, {
+    ids: [done, later, "0".repeat(32), dead],
+  });
+  expect([status, body.accepted, body.jobs.map(({ error }) => error?.code)]).toEqual([
+    207,
+    2,
+    [undefined, "job_unfinished", "unknown_job", undefined],
+  ]);
+  await pass();
+  const copy = await job(body.jobs[0].id);
+  expect(copy).toMatchObject({ state: "done", result: { n: 1 }, rerunOf: done, tenant: "t" });
+  expect([copy.key, (await job(dead)).state]).toEqual([undefined, "dead"]);
+  expect((await api.post(`${QUEUE}/rerun`, { ids: [done] })).status).toBe(202);
+});
+
+it("a job that waits says for what, and its blocker says that others wait", async () => {
+  const handler = (job) =>
+    job.data === "sleeps" ? job.sleep("nap", 600) : Promise.reject(new Error("Down"));
+  const { api, run, job } = setUp({ handler, backoffSeconds: 100 });
+  const [head, second, , sleeper] = await run(
+    ...range(3).map((data) => ({ data, orderKey: "a" })),
+    { data: "sleeps" },
+  );
+  expect(await job(head)).toMatchObject({ heldBy: { reason: "time" }, jobsBehind: 2 });
+  expect((await job(second)).heldBy).toEqual({
+    reason: "order",
+    job: { id: head, state: "queued" },
+  });
+  expect((await job(sleeper)).heldBy).toEqual({ reason: "wait" });
+  await api.patch(QUEUE, { paused: true });
+  expect((await job(head)).heldBy).toEqual({ reason: "pause" });
+});
+
+describe("a job's history", () => {
+  it("has each RetryAfter and a cancelled run", async () => {
+    let runs = 0;
+    const handler = () =>
+      ++runs < 4 ? Promise.reject(new RetryAfter(runs)) : new Promise(() => {});
+    const { api, run, job, pass } = setUp({ handler });
+    const [id] = await run({ data: 1 });
+    await pass(10);
+    await api.delete(`/queues/work/jobs/${id}`);
+    expect((await job(id)).history).toMatchObject([
+      { type: "postponed", attempt: 1, times: 3, seconds: 3 },
+      { type: "cancelled", attempt: 1, startedAt: "2031-03-01T00:00:06.000Z" },
+    ]);
+  });
+
+  it("says how much was cut, and where", async () => {
+    const { api, run, job, pass } = setUp();
+    const [id] = await run({ data: { error: "x".repeat(1000) } });
+    for (const _ of range(69)) await api.post(`${QUEUE}/redrive`, { ids: [id] }).then(() => pass());
+    const { errors, history } = await job(id);
+    expect([errors[0].attempt, errors.length + errors[1].omittedBefore]).toEqual([1, 70]);
+    expect([history.length, history[1].omittedBefore]).toEqual([40, 29]);
+  });
+});
+
+it("a topic that was made at run time can be removed, with its bindings", async () => {
+  const { api } = setUp({}, { topics: [{ name: "fixed" }] });
+  for (const topic of ["shpo", "shop"])
+    await api.put(`/manage/topics/${topic}/bindings/work`, { patterns: ["#"] });
+  const remove = async (topic) => (await api.delete(`/manage/topics/${topic}`)).status;
+  expect([await remove("shpo"), await remove("shpo"), await remove("fixed")]).toEqual([
+    200, 404, 409,
+  ]);
+  await api.sweep();
+  expect((await api.get("/manage/topics")).body.topics).toMatchObject([
+    { name: "fixed", inCode: true },
+    { name: "shop", inCode: false, bindings: [{ queue: "work" }] },
+  ]);
+  expect((await api.post("/topics/shpo", {})).body.code).toBe("unknown_topic");
+});
+
+it("a schedule says how its last run ended, and the app's activity names the queue", async () => {
+  const schedules = [
+    { name: "nightly", queue: "work", cron: "* * * * *", data: { error: "No disk" } },
+  ];
+  const { app, api, pass } = setUp({}, { schedules });
+  countOutcomes(app.engine);
+  await api.sweep();
+  await pass(61);
+  const { lastJob } = (await api.get("/manage/schedules")).body.schedules[0];
+  expect(lastJob).toMatchObject({
+    state: "dead",
+    error: "No disk",
+    finishedAt: "2031-03-01T00:01:00.000Z",
+  });
+  const { points, queues } = (await api.get("/manage/activity")).body;
+  expect([points.at(-1), queues]).toMatchObject([
+    { dead: 1 },
+    [{ name: "work", failed: 1, dead: 1 }],
+  ]);
+});
+
+it("a limit shows the code's own value, and a wrong one is refused in plain words", async () => {
+  const { api } = setUp({ concurrency: 4 });
+  expect((await api.patch(QUEUE, { concurrency: 9 })).body).toMatchObject({
+    concurrency: 9,
+    ownLimits: { concurrency: 4 },
+  });
+  const { detail } = (
+    await api.patch(QUEUE, { concurrency: 1.5, rate: { limit: 0, perSeconds: 0 } })
+  ).body;
+  expect(detail).toBe(
+    "concurrency: must be a whole number; rate.limit: must be at least 1; rate.perSeconds: must be more than 0",
+  );
+});
+
+it("a payload downloads with its type's extension, or only its start", async () => {
+  const { api } = setUp();
+  const { id } = (
+    await api.post("/queues/work/jobs", "%PDF-1.7", { "content-type": "application/pdf" })
+  ).body;
+  const { headers, text } = await api.get(`${QUEUE}/jobs/${id}/payload?maxBytes=4`);
+  expect([headers.get("content-disposition"), text]).toEqual([
+    `attachment; filename="${id}.pdf"`,
+    "%PDF",
+  ]);
+});
