@@ -137,6 +137,8 @@ export async function bind(
 ): Promise<boolean> {
   checked(z.object({ topic: PlainName }), { topic });
   if ((await requireQueue(engine, name)).kind === "retired") throw retiredQueue(name);
+  // It is noted before too, so that a publish finds the binding even if the second note fails.
+  await noteBinding(engine, topic, name);
   let created = false;
   await changeQueue(engine, name, (queue) => {
     created ||= !isBound(queue, topic);

@@ -33,7 +33,8 @@ export class TestHost {
   /** The end of the latest sleep or timeout that any job has begun. */
   lastWaitEnd = 0;
   isDriving = false;
-  readonly #sweeps = new Set<number>();
+  /** The minutes at which a sweep will run, and whether each is a full one. */
+  readonly #sweeps = new Map<number, boolean>();
   readonly #failures: unknown[] = [];
   readonly #watchers = new Set<() => void>();
 
@@ -50,7 +51,7 @@ export class TestHost {
     });
     clock.onTimer(() => this.#notify());
     engine.changes.on(EVERY_JOB, (change) => this.#track(change));
-    if (engine.app.schedules.length > 0) this.#at(clock.now(), () => this.#sweep());
+    if (engine.app.schedules.length > 0) this.#at(clock.now(), () => sweep(engine, log));
   }
 
   /**
@@ -133,22 +134,21 @@ export class TestHost {
     if (sweepAt && after.waits?.some(({ type }) => type !== "jobs"))
       this.lastWaitEnd = Math.max(this.lastWaitEnd, after.runAt);
     if (after?.expiresAt !== undefined) this.#sweepAfter(after.expiresAt);
-    if (after && hasEnded(after)) this.#sweepAfter(now + queue.retentionSeconds * 1000);
+    if (after && hasEnded(after))
+      this.#sweepAfter(now + queue.retentionSeconds * 1000, { full: true });
     this.#notify();
   }
 
   /** The sweep runs on the minute, as in production, but skips minutes that can bring no work. */
-  #sweepAfter(time: number): void {
+  #sweepAfter(time: number, { full = false } = {}): void {
     const minute = (Math.floor(Math.max(time, this.clock.now()) / MINUTE_MS) + 1) * MINUTE_MS;
-    if (this.#sweeps.has(minute)) return;
-    this.#sweeps.add(minute);
+    const planned = this.#sweeps.get(minute);
+    this.#sweeps.set(minute, planned || full);
+    if (planned !== undefined) return;
     this.#at(minute, () => {
+      const options = { full: this.#sweeps.get(minute) };
       this.#sweeps.delete(minute);
-      return this.#sweep();
+      return sweep(this.engine, this.log, options);
     });
-  }
-
-  async #sweep(): Promise<void> {
-    await sweep(this.engine, this.log);
   }
 }

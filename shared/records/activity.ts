@@ -20,6 +20,9 @@ import { retryable, WriteTries } from "./retry.js";
 const ACTIVE = "active|";
 const IDLE = "idle|";
 
+/** The document in a queue's control partition that one sweep leaves for the next. */
+export const SWEPT_KEY = "swept";
+
 const MARK_MS = 30_000;
 
 /** Azure gives up on a table request after this long, so no write lands later. */
@@ -93,9 +96,16 @@ function readMark(engine: Engine, { storageName }: Queue): Promise<Mark | undefi
   return readDocument(engine, { partition: APP_PARTITION, key: ACTIVE + storageName });
 }
 
-/** Whether every write under the mark has landed, even if its writer's clock is a lease behind ours. */
-export function hasRunOut(engine: Engine, queue: Queue, mark: Mark | undefined): boolean {
-  return !mark || engine.clock.now() >= mark.until + LATEST_WRITE_MS + queue.leaseSeconds * 1000;
+/** The most by which the clocks of two sweeps are taken to differ. */
+const SWEEPS_APART_MS = 30_000;
+
+/**
+ * Whether every write under the mark has landed, even if its writer's clock is a lease behind ours.
+ * Under a long lease, `seenAt` shows that sooner: it is when a sweep first saw this mark.
+ */
+export function hasRunOut(engine: Engine, queue: Queue, { until }: Mark, seenAt: number): boolean {
+  const endsAt = Math.min(until + queue.leaseSeconds * 1000, seenAt + MARK_MS + SWEEPS_APART_MS);
+  return engine.clock.now() >= endsAt + LATEST_WRITE_MS;
 }
 
 function activityOf(mark: Mark | undefined, idle: Idle | undefined): Activity {
@@ -124,19 +134,26 @@ export function noteIdle(engine: Engine, { storageName }: Queue, idle: Idle): Pr
   return putDocument(engine, { partition: APP_PARTITION, key: IDLE + storageName }, idle);
 }
 
-/** Deletes the rows of the queues that are not among `kept`, unless they may still be written to. */
-export async function forgetActivity(engine: Engine, kept: Set<string>): Promise<void> {
-  const marks = await listDocuments<Mark>(engine, ACTIVE);
-  const now = engine.clock.now();
-  const recent = new Set(
-    marks.flatMap(({ name, value }) => (now - value.until < FULL_SWEEP_MS ? name : [])),
-  );
-  // The `idle` row goes first. Alone, one that names no mark would be taken as current.
-  for (const [prefix, rows] of [
-    [IDLE, await listDocuments(engine, IDLE)],
-    [ACTIVE, marks],
-  ] as const)
-    for (const { name, etag } of rows)
-      if (!kept.has(name) && !recent.has(name))
-        await engine.store.table.delete(APP_PARTITION, prefix + name, etag);
+/** Deletes the rows of the queues that are not among `kept`, unless they may still be written to. `forget` goes first. */
+export async function forgetActivity(
+  engine: Engine,
+  kept: Set<string>,
+  forget: (storageName: string) => Promise<void>,
+): Promise<void> {
+  const [marks, idles] = await all([
+    listDocuments<Mark>(engine, ACTIVE),
+    listDocuments(engine, IDLE),
+  ]);
+  for (const name of new Set([...marks, ...idles].map((row) => row.name))) {
+    if (kept.has(name)) continue;
+    const [mark, idle] = [
+      marks.find((row) => row.name === name),
+      idles.find((row) => row.name === name),
+    ];
+    if (mark && engine.clock.now() - mark.value.until < FULL_SWEEP_MS) continue;
+    await forget(name);
+    // The `idle` row goes first. Alone, one that names no mark would be taken as current.
+    if (idle) await engine.store.table.delete(APP_PARTITION, IDLE + name, idle.etag);
+    if (mark) await engine.store.table.delete(APP_PARTITION, ACTIVE + name, mark.etag);
+  }
 }

@@ -27,6 +27,7 @@ import { indexOfRow, indexRange, type Write } from "./rows.js";
 
 const PREFIX = "queue-count|";
 const TOTAL_KEY = `${PREFIX}total`;
+export const COUNT_ROWS = prefixRange(PREFIX);
 
 export interface Totals extends Tally {
   /** The rows of the last fold. A read of several pages may have seen them before it. */
@@ -122,12 +123,7 @@ export async function readCounts(
   queue: Queue,
   shard: string,
 ): Promise<ShardCounts> {
-  const rows = await scan(
-    engine.store.table,
-    partitionOf(queue, shard),
-    prefixRange(PREFIX),
-    Infinity,
-  );
+  const rows = await scan(engine.store.table, partitionOf(queue, shard), COUNT_ROWS, Infinity);
   return countsFrom(shard, rows);
 }
 

@@ -7,12 +7,13 @@ import type { Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
 import { etagOf } from "../model/etags.js";
 import { skipNewer } from "../model/format.js";
-import { partitionOf, SHARDS } from "../model/ids.js";
+import { controlPartition, partitionOf, SHARDS } from "../model/ids.js";
 import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
-import { prefixRange, scan } from "../storage/scan.js";
-import { forgetActivity, FULL_SWEEP_MS } from "./activity.js";
+import { prefixRange, scan, type KeyRange } from "../storage/scan.js";
+import { forgetActivity, FULL_SWEEP_MS, SWEPT_KEY } from "./activity.js";
 import { APP_PARTITION, listDocuments, putDocument, readDocument } from "./documents.js";
+import { COUNT_ROWS } from "./index-counts.js";
 import { DELETED_PREFIX, editQueue, QUEUE_PREFIX } from "./queue-records.js";
 
 const MINUTE_MS = 60_000;
@@ -125,7 +126,21 @@ async function takeInventory(engine: Engine): Promise<void> {
     );
     await all(writes.map((write) => write.catch(skipNewer)));
   }
-  await forgetActivity(engine, new Set([...inUse, ...holding]));
+  await forgetActivity(engine, new Set([...inUse, ...holding]), (name) => removeRows(engine, name));
+}
+
+/** Deletes what is left of a queue that is gone and holds no job, such as its counts. */
+async function removeRows(engine: Engine, storageName: string): Promise<void> {
+  const { table } = engine.store;
+  const remove = async (partition: string, range: KeyRange): Promise<void> => {
+    // The totals lie last and go first, so that a queue which returns meanwhile is counted afresh.
+    for (const { key, etag } of (await scan(table, partition, range, Infinity)).reverse())
+      await table.delete(partition, key, etag);
+  };
+  await all([
+    remove(controlPartition({ storageName }), prefixRange(SWEPT_KEY)),
+    ...SHARDS.map((shard) => remove(partitionOf({ storageName }, shard), COUNT_ROWS)),
+  ]);
 }
 
 function withLastSettings(engine: Engine, name: string, record: QueueRecord): QueueRecord {

@@ -1,7 +1,7 @@
 /**
  * A binding made at run time lives in its queue's record. So that a publish need not read every
  * record, a topic's own row lists the queues that may be bound to it, each with a token that changes
- * with its binding. A change writes the record first, and then this row.
+ * with its binding. A change writes this row, the record, and this row again.
  *
  * Version 0.1.0 empties the row just before it binds a queue. The list is then incomplete, and a
  * publish reads every record, until the sweep has filled it again.
@@ -39,7 +39,7 @@ export function readTopic(engine: Engine, topic: string): Promise<TopicRecord | 
   return engine.batches.share(`topic ${topic}`, () => readDocument(engine, addressOf(topic)));
 }
 
-/** Call this after a queue has been bound to the topic, or given other patterns. It makes the topic if need be. */
+/** Has publishes read a queue's record afresh. It makes the topic if need be. */
 export function noteBinding(engine: Engine, topic: string, queue: string): Promise<void> {
   return editDocument<TopicRecord, void>(
     engine,

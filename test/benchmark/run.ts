@@ -1,5 +1,6 @@
 /** `npm run bench` runs every section, and `npm run bench -- batch flow` those named. */
 import os from "node:os";
+import { bill } from "./bill.js";
 import { busyQueue, delayed, idleQueues, life, loneJob } from "./cost.js";
 import { flow } from "./flow.js";
 import { idle, latency, load } from "./latency.js";
@@ -35,6 +36,7 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   "lone-job": ["One job in an idle queue", loneJob],
   delayed: ["10,000 jobs delayed by a day, due over 100 s", delayed],
   subscribe: ["An idle subscriber", subscribe],
+  bill: ["The monthly bill, computed", bill],
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);

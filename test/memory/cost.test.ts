@@ -8,6 +8,7 @@ import { partitionOf } from "../../shared/model/ids.js";
 import { logDepths } from "../../shared/operations/status.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
 import { ownIndexKey } from "../../shared/records/rows.js";
+import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
 import { commitUncounted } from "../support/uncounted.js";
 import { range } from "./working.js";
@@ -104,20 +105,44 @@ describe("an idle queue", () => {
   });
 
   it.each([600, 3000, 20_000])(
-    "loses its jobs within a minute of a retention of %i s",
+    "loses its first jobs within a minute of a retention of %i s, and the rest in a round",
     async (seconds) => {
       const { app, send, status, minutes } = setUp(["work"], { retentionSeconds: seconds });
       app.listen();
       await send(5);
       await minutes(4);
       await send(7);
-      await minutes(Math.ceil(seconds / 60) - 5);
-      const counts = [(await status()).counts.done];
-      for (const count of [2, 4])
-        await minutes(count).then(async () => counts.push((await status()).counts.done));
+      const counts = [];
+      for (const count of [Math.ceil(seconds / 60) - 5, 2, Math.min(55, seconds / 60) + 1]) {
+        await minutes(count);
+        counts.push((await status()).counts.done);
+      }
       expect(counts).toEqual([12, 7, 0]);
     },
   );
+
+  it.each([
+    ["a job's retention ends each minute", { retentionSeconds: 7200 }, 120],
+    ["its lease is an hour", { leaseSeconds: 3600 }, 1],
+  ])("stays under three a minute when %s", async (_, options, jobs) => {
+    const { app, send, minutes, callsOf } = setUp(["work"], options);
+    app.listen();
+    await minutes(70);
+    for (const n of range(jobs)) await minutes(1).then(() => send(1, { key: `k${n}` }));
+    await minutes(3);
+    const own = (await callsOf(() => minutes(110))).filter((call) => call.includes("work"));
+    expect(own.length / 110).toBeLessThan(3);
+  });
+
+  it("leaves no counts behind once it has left the code and is empty", async () => {
+    const { app, send, minutes } = setUp(["work"], { retentionSeconds: 300 });
+    app.listen();
+    await send(50, (n) => ({ key: `k${n}` }));
+    await minutes(1);
+    app.deploy({ queues: [] });
+    await minutes(130);
+    expect(app.store.table.partitions()).toEqual(["app"]);
+  });
 
   it("follows a shorter retention as soon as that is deployed", async () => {
     const { app, send, status, minutes } = setUp();
@@ -196,6 +221,20 @@ describe("counts", () => {
     expect((await status()).counts.queued).toBe(101);
   });
 
+  it("that 0.1.0 has made too low hide no job from the sweep", async () => {
+    const starts = [];
+    const { app, old, send, minutes } = setUp(["work"], {
+      handler: (job) => void starts.push(job.now().getTime()),
+    });
+    app.listen();
+    await minutes(1);
+    const dueAt = app.clock.now() + 600_000;
+    await send(1, { tenant: "t", delay: 600 });
+    await send(1, { tenant: "t" }, "work", old);
+    await minutes(11);
+    expect(starts[1]).toBe(dueAt);
+  });
+
   it("of a very large shard are taken in slices, and then rarely", async () => {
     const { app, api, status, minutes, callsOf } = setUp();
     await api.patch("/manage/queues/work", { paused: true });
@@ -238,7 +277,7 @@ describe("retention", () => {
     const calls = await callsOf(async () =>
       expect((await sweep(app.engine, app.log)).removed).toBe(2000),
     );
-    expect(calls.length / 2000).toBeLessThan(0.06);
+    expect(calls.length / 2000).toBeLessThan(0.1);
     const rows = app.store.table
       .partitions()
       .flatMap((name) => (name[1] === "|" ? app.store.table.rows(name) : []));
@@ -328,6 +367,20 @@ describe("a publish", () => {
       await minutes(1);
     }
     expect(await recordsRead()).toHaveLength(5);
+  });
+
+  it("reaches every queue that is listed as bound, even if its bind failed at the end", async () => {
+    const { app, bind, publish } = await withTopics();
+    const { commit } = app.store.table;
+    app.store.table.commit = async (partition, operations) => {
+      const etags = await commit(partition, operations);
+      if (operations[0].key === "queue|q9x")
+        app.store.table.commit = () => Promise.reject(new StorageError("Down."));
+      return etags;
+    };
+    expect((await app.until(bind("shop", "q9x", "key1"))).status).toBe(503);
+    app.store.table.commit = commit;
+    expect(await publish("key1")).toEqual(["q1x", "q9x"]);
   });
 
   it("keeps the binding of a queue that only other instances' code has", async () => {

@@ -28,6 +28,7 @@ export async function checkCounts(
     let read = await readCounts(engine, queue, shard);
     await foldTallies(engine, queue, read);
     let check = checks[shard];
+    let isSure = false;
     const isImpossible = Object.values(read.counts).some((count) => count < 0);
     // Wrong counts would make a queue with `maxLength` refuse jobs.
     const isUrgent = isImpossible || !!check?.isInDoubt || queue.maxLength !== undefined;
@@ -46,17 +47,17 @@ export async function checkCounts(
         outcome === "corrected" || (outcome === "unclear" && (!check || check.isInDoubt));
       checks[shard] = check = { countedAt: now, pages, isInDoubt: isInDoubt || undefined };
       read = after;
+      isSure = outcome === "right";
     }
-    const isTrusted = !check.isInDoubt && !isImpossible && now < check.countedAt + FULL_SWEEP_MS;
-    const nextAt = isTrusted
-      ? check.countedAt + FULL_SWEEP_MS
-      : Math.min(now + FULL_SWEEP_MS, recountAt(check, !!check.isInDoubt));
-    return { shard, count: 0, more: false, nextAt, counts: isTrusted ? read.counts : undefined };
+    const nextAt = Math.min(now + FULL_SWEEP_MS, recountAt(check, !!check.isInDoubt));
+    return { shard, count: 0, more: false, nextAt, counts: read.counts, isSure };
   };
   const shards = await all(SHARDS.map(checkShard));
-  return {
-    ...combine(shards),
-    shardsWith: (index) =>
-      shards.filter(({ counts }) => !counts || counts[index]).map(({ shard }) => shard),
-  };
+  // A wrong count must not hide a job that needs recovery. Retention can wait for the next count.
+  const shardsWith: Pass["shardsWith"] = (index) =>
+    shards.flatMap(({ shard, counts, isSure }) => {
+      const canSkip = isSure || index === "done" || index === "cancelled";
+      return canSkip && counts && !counts[index] ? [] : shard;
+    });
+  return { ...combine(shards), shardsWith };
 }

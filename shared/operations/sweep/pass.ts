@@ -25,6 +25,8 @@ export interface SweepMemory {
   /** These two are by shard and range. `woken` is the key up to which distant jobs have their wake-ups. */
   heads: Partial<Record<string, Head>>;
   woken: Partial<Record<string, string>>;
+  /** The latest mark, and when a sweep first saw it. */
+  mark?: { token: string; seenAt: number };
   /** The settings for which parked jobs have been woken. */
   revision?: string;
 }

@@ -6,7 +6,13 @@ import { etagOf } from "../../model/etags.js";
 import { controlPartition } from "../../model/ids.js";
 import type { Queue } from "../../model/queue.js";
 import { sendSweep } from "../../notify/wake.js";
-import { FULL_SWEEP_MS, hasRunOut, noteIdle, type Activity } from "../../records/activity.js";
+import {
+  FULL_SWEEP_MS,
+  hasRunOut,
+  noteIdle,
+  SWEPT_KEY,
+  type Activity,
+} from "../../records/activity.js";
 import { putDocument, readDocument } from "../../records/documents.js";
 import { readFigures } from "../../records/figures.js";
 import { forgetIfEmpty } from "../../records/retired.js";
@@ -91,14 +97,16 @@ async function repeat(
 
 async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promise<Progress> {
   const { engine } = sweep;
-  const isIdle = hasRunOut(engine, queue, mark);
-  const address = { partition: controlPartition(queue), key: "swept" };
+  const address = { partition: controlPartition(queue), key: SWEPT_KEY };
   const memory = (await readDocument<SweepMemory>(engine, address)) ?? {
     checks: {},
     heads: {},
     woken: {},
   };
   const before = JSON.stringify(memory);
+  if (mark && memory.mark?.token !== mark.token)
+    memory.mark = { token: mark.token, seenAt: engine.clock.now() };
+  const isIdle = !mark || hasRunOut(engine, queue, mark, memory.mark?.seenAt ?? Infinity);
   let progress: Progress;
   try {
     const counts = await checkCounts(engine, queue, memory, sweep.isFull);

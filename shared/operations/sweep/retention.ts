@@ -21,7 +21,8 @@ const READ_JOBS = 100;
 
 export async function removePastRetention(pass: Pass, state: Ended): Promise<Progress> {
   const { engine, queue, isIdle } = pass;
-  const cutoff = engine.clock.now() - queue.retentionSeconds * 1000;
+  const retentionMs = queue.retentionSeconds * 1000;
+  const cutoff = engine.clock.now() - retentionMs;
   let shards = pass.shardsWith(state);
   // For most idle queues this one read of each shard is all: nothing ends before the next full sweep.
   if (isIdle) shards = (await endedBy(pass, state, shards, cutoff + FULL_SWEEP_MS)).shards;
@@ -30,8 +31,9 @@ export async function removePastRetention(pass: Pass, state: Ended): Promise<Pro
     await all(shards.map((shard) => removeFrom(pass, state, shard, cutoff))),
   );
   if (!isIdle || progress.more) return progress;
-  const oldest = await findOldest(pass, state, shards, cutoff);
-  return { ...progress, nextAt: oldest + queue.retentionSeconds * 1000 };
+  // Jobs that ended one by one go in rounds, since a sweep for each would cost more than they did.
+  if (progress.count > 0) return { ...progress, nextAt: engine.clock.now() + retentionMs };
+  return { ...progress, nextAt: (await findOldest(pass, state, shards, cutoff)) + retentionMs };
 }
 
 async function removeFrom(
