@@ -3,6 +3,7 @@
  * come from two places: wake-ups give hints, often with a copy of the row, and the `queued` index
  * gives the rest. This also decides when the index must be read again.
  */
+import { groupBy } from "../base/tasks.js";
 import { payloadSize, type Candidate } from "../model/job.js";
 import { laneName, PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
@@ -166,9 +167,8 @@ export class DueJobs {
       this.#taken.add(id);
       this.#changed?.add(id);
     }
-    const chosen = new Set(jobs);
-    const lanes = [...new Set(jobs.map(({ lane }) => this.list.lane(lane)))];
-    this.list.remove((job) => chosen.has(job), lanes);
+    for (const [lane, { length }] of groupBy(jobs, ({ lane }) => lane))
+      this.list.shift(lane, length);
     return jobs;
   }
 

@@ -104,6 +104,13 @@ export class LaneList {
     return removed;
   }
 
+  /** As `remove`, for the first jobs of one lane. */
+  shift(name: string, count: number): void {
+    const lane = this.lane(name);
+    for (const { id } of lane.jobs.splice(0, count)) this.#jobs.delete(id);
+    if (lane.jobs.length === 0 && !lane.more) this.#lanes.delete(name);
+  }
+
   /** The lanes of one rank, from the one whose turn it is. */
   ring(rank: number): Lane[] {
     const last = this.turns[rank] as string;

@@ -33,10 +33,15 @@ export async function runJobs(
     for (const id of waiting) due.awaited.add(id);
     while (engine.queues.get(queue.storageName) === state) {
       await engine.news.next(state.id, PATIENCE_MS / 4);
-      for (const id of waiting) if (!due.has(id) && waiting.delete(id)) due.awaited.delete(id);
-      if (waiting.size === 0) return;
       const isSlow = state.attempts > queue.workers / 2 || state.waitsForMemory;
-      const givesUp = isSlow && waiting.size > 1 && engine.clock.now() - since >= PATIENCE_MS;
+      const isLate = engine.clock.now() - since >= PATIENCE_MS;
+      for (const id of waiting) {
+        if (!due.has(id) && waiting.delete(id)) due.awaited.delete(id);
+        // Until it may give up, one job that still waits is all that it needs to know of.
+        else if (!isLate) break;
+      }
+      if (waiting.size === 0) return;
+      const givesUp = isSlow && isLate && waiting.size > 1;
       if (givesUp || windowMs(invocation, queue) <= 0) break;
       if (offerToRun(invocation, queue, WAKE_UP_SHARE) || !state.loop)
         wakeScheduler(invocation, queue, state);

@@ -8,7 +8,7 @@ import type { Payload } from "../base/payload.js";
 import { atOnce, inSlices } from "../base/slices.js";
 import { strictJson } from "../base/strict-json.js";
 import { all } from "../base/tasks.js";
-import { clip, toBytes, toText } from "../base/text.js";
+import { clip, toBytes, toText, utf8Length } from "../base/text.js";
 import { token, type Engine } from "../engine/engine.js";
 import type { BlobRef, Job, StoredJson } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
@@ -69,7 +69,7 @@ export function toJson(
   if (value === undefined) return {};
   try {
     const text = strictJson(value, root);
-    if (text.length * 3 > maxBytes && toBytes(text).length > maxBytes) {
+    if (text.length * 3 > maxBytes && utf8Length(text) > maxBytes) {
       return { fault: `it is over ${maxBytes} bytes.` };
     }
     // The reader has limits of its own, such as on the length of a number.
@@ -100,8 +100,7 @@ export async function storeJson(
   inlineBytes = INLINE_BYTES,
 ): Promise<StoredJson | undefined> {
   if (text === undefined) return undefined;
-  const bytes = toBytes(text);
-  return bytes.length <= inlineBytes ? text : putBlob(engine, queue, id, bytes);
+  return utf8Length(text) <= inlineBytes ? text : putBlob(engine, queue, id, toBytes(text));
 }
 
 export async function loadText(
@@ -138,14 +137,12 @@ export function blobsOf({
   waits = [],
   events = [],
 }: Job): string[] {
-  const values = [
-    payload,
-    result,
-    ...[...steps, ...failedSteps].map(({ value }) => value),
-    ...sends.map(({ list }) => list),
-    ...waits.map(({ unsent }) => unsent?.list),
-    ...events.map(({ data }) => data),
-  ];
+  const values: unknown[] = [payload, result];
+  for (const { value } of steps) values.push(value);
+  for (const { value } of failedSteps) values.push(value);
+  for (const { list } of sends) values.push(list);
+  for (const { unsent } of waits) values.push(unsent?.list);
+  for (const { data } of events) values.push(data);
   return values.filter(isBlob).map(({ blob }) => blob);
 }
 
