@@ -74,7 +74,7 @@ function isSimple(text: string): boolean {
 export function* parsingJson(text: string): Sliced<unknown> {
   if (isSimple(text)) {
     try {
-      return JSON.parse(text);
+      return JSON.parse(text) as unknown;
     } catch {
       // The scanner says what is wrong, and where.
     }

@@ -272,7 +272,8 @@ describe.each(["the memory store", "Azurite"])("storage of 0.1.0 in %s", (place)
       // Schedules go on ticking, and nobody has taken the jobs that were sent to the pull queues.
       if (!/^.\|(?!ticks|pulled|half-deleted)/.test(partition)) continue;
       const { items } = await app.store.table.list(partition, { from: "", to: "~", limit: 1000 });
-      left.push(...items.filter(({ key }) => !key.includes(ids["old done"])).map(({ key }) => key));
+      const keys = items.map(({ key }) => key).filter((key) => !key.startsWith("queue-count|"));
+      left.push(...keys.filter((key) => !key.includes(ids["old done"])));
     }
     expect(left).toEqual([]);
     // 0.1.0 recorded no retention for the queue that was removed, so its done job stays.

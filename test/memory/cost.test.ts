@@ -54,7 +54,7 @@ function setUp(names = ["work"], options = {}) {
     },
     /** Does what the timer does, each time on a new instance, as Azure may. */
     async minutes(count) {
-      for (const _ of range(count)) {
+      for (let left = count; left > 0; left--) {
         await app.clock.advance(MINUTE);
         const { engine } = app.addInstance();
         await Promise.all([sweep(engine, app.log), logDepths(engine, app.log)]);
@@ -362,7 +362,7 @@ describe("a publish", () => {
     const fields = { format: "1", size: "2", part0: new TextEncoder().encode("{}") };
     await app.store.table.commit("app", [{ type: "upsert", key: "topic|shop", fields }]);
     await bind("shop", "q8x", "key1");
-    for (const _ of range(3)) {
+    for (let left = 3; left > 0; left--) {
       expect(await publish("key1")).toEqual(["q1x", "q8x", "q9x"]);
       await minutes(1);
     }

@@ -238,7 +238,7 @@ describe("jobs that were written without a count", () => {
     await sweep(app.engine, app.log);
     expect(await current.send(50)).toBe(5);
     await app.clock.advance(600_000);
-    for (const _ of range(2)) await sweep(app.engine, app.log);
+    for (let left = 2; left > 0; left--) await sweep(app.engine, app.log);
     for (const { id } of unfinished().slice(0, 20)) await old.change(id, cancel);
     // The queue is idle by now, and it is this refusal that has the sweep look at it.
     expect(await current.send(1)).toBe(0);

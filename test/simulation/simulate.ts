@@ -195,6 +195,7 @@ async function cleanUp(world: World, users: Users) {
   const record = world.store.table.peek("app", "queue|work");
   if (renames(world.plan) && !(record && today.decodeRecord(record.fields).lastSettings)) {
     await world.sleep(DAY_MS);
+    await users.sweep();
     await users.override({ queue: "work", change: { retentionSeconds: 3600 } });
   }
   await world.sleep(2 * DAY_MS);

@@ -2,6 +2,7 @@
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { SHARDS } from "../../model/ids.js";
+import type { ByIndex } from "../../model/index-counts.js";
 import type { Queue } from "../../model/queue.js";
 import { FULL_SWEEP_MS } from "../../records/activity.js";
 import { foldTallies, readCounts } from "../../records/index-counts.js";
@@ -16,6 +17,14 @@ function recountAt({ countedAt, pages }: CountCheck, isUrgent: boolean): number 
   return countedAt + (isUrgent ? full * MINUTE_MS : (full + 1) * FULL_SWEEP_MS);
 }
 
+interface Checked extends Progress {
+  shard: string;
+  /** Missing while a count is under way. */
+  counts?: ByIndex;
+  /** Whether they have just been found to be right. */
+  isSure?: boolean;
+}
+
 /** With `isFull`, every shard is counted now. */
 export async function checkCounts(
   engine: Engine,
@@ -23,7 +32,7 @@ export async function checkCounts(
   { checks }: SweepMemory,
   isFull: boolean,
 ): Promise<Progress & Pick<Pass, "shardsWith">> {
-  const checkShard = async (shard: string) => {
+  const checkShard = async (shard: string): Promise<Checked> => {
     const now = engine.clock.now();
     let read = await readCounts(engine, queue, shard);
     await foldTallies(engine, queue, read);
