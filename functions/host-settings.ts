@@ -30,6 +30,7 @@ export function readHost(settings: Settings): Host {
   const defaultTimeout = settings.WEBSITE_SKU === "Dynamic" ? 300 : 1800;
   return {
     development,
+    gathers: true,
     logsEveryRun: readFlag(settings, "QUAYSIDE_LOG_EVERY_RUN"),
     memoryMb: readMemoryMb(settings),
     timeoutSeconds: seconds("functionTimeout") ?? defaultTimeout,

@@ -1,8 +1,9 @@
 /** What the queue triggers do with a message. They throw to the host only when storage fails. */
 import { sleepUntil } from "../base/clock.js";
+import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import { toText } from "../base/text.js";
-import type { Engine, Invocation } from "../engine/engine.js";
+import { stateOf, type Engine, type Invocation } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
 import { checkWaits } from "../execution/resume.js";
 import { SHORT_WAIT_MS } from "../execution/run-job.js";
@@ -86,6 +87,8 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
   if (at - engine.clock.now() <= SHORT_WAIT_MS) {
     await sleepUntil(engine.clock, at);
+    if (engine.host.gathers && pack.length < PACK_JOBS / 2 && !parksJobs(queue))
+      await stateOf(engine, queue).wakeUps.wait(engine.clock);
     const needsRead = (i: number): boolean => wakeUp.jobs[i]?.reread === true;
     if (!pack.some((_, i) => needsRead(i))) return runJobs(invocation, queue, pack);
     const due = await all(

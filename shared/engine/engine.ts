@@ -162,13 +162,15 @@ function secureRandom(): number {
   return (entropy[--entropyLeft] as number) / 2 ** 32;
 }
 
+/** `toString(16)` is slow for a number past 2^31, and each job takes several tokens. */
+const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
+
 /** Random hex digits, a multiple of eight. */
 export function token({ random }: Engine, digits = 16): string {
   let text = "";
   while (text.length < digits) {
-    text += Math.floor(random() * 2 ** 32)
-      .toString(16)
-      .padStart(8, "0");
+    const bits = Math.floor(random() * 2 ** 32);
+    text += `${HEX[bits >>> 24]}${HEX[(bits >>> 16) & 255]}${HEX[(bits >>> 8) & 255]}${HEX[bits & 255]}`;
   }
   return text;
 }

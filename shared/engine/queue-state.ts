@@ -1,3 +1,4 @@
+import { Gathering } from "../base/gathering.js";
 import { PACK_JOBS } from "../base/limits.js";
 import type { Tally } from "../model/index-counts.js";
 import type { Reservation } from "../model/limiter.js";
@@ -22,6 +23,10 @@ export class QueueState {
   readonly tallies = new Map<string, { key: string; etag: string; tally: Tally }>();
   /** When this instance last marked the queue as active. */
   markedAt = -Infinity;
+
+  /** A caller waits for its submit. Nobody waits for a wake-up, which has come by polling anyway. */
+  readonly submits = new Gathering(10);
+  readonly wakeUps = new Gathering(40);
 
   readonly due: DueJobs;
   /** When a job last got its turn here. */

@@ -10,6 +10,8 @@ export interface HostSettings {
   development: boolean;
   /** Whether a run that ends as planned logs a line outside development too. Default: no. */
   logsEveryRun?: boolean;
+  /** Whether a stream of lone jobs may wait some milliseconds for each other. A clock that a test moves cannot. */
+  gathers?: boolean;
   /** The memory of the instance, which the host and the worker share. Default: 2,048. */
   memoryMb?: number;
 }
