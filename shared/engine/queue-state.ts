@@ -1,3 +1,4 @@
+import { Gathering } from "../base/gathering.js";
 import { PACK_JOBS } from "../base/limits.js";
 import type { ShardCauses } from "../model/causes.js";
 import type { Tally } from "../model/index-counts.js";
@@ -25,6 +26,10 @@ export class QueueState {
   markedAt = -Infinity;
   /** The dead letters by cause, as last read from each shard. */
   readonly causes = new Map<string, ShardCauses>();
+
+  /** A caller waits for its submit. Nobody waits for a wake-up, which has come by polling anyway. */
+  readonly submits = new Gathering(10);
+  readonly wakeUps = new Gathering(40);
 
   readonly due: DueJobs;
   /** When a job last got its turn here. */
