@@ -417,6 +417,8 @@ export const MoveReply = object({
 /** Dead letters whose last errors have one cause. */
 export type ErrorGroup = z.infer<typeof ErrorGroup>;
 export const ErrorGroup = object({
+  /** A short name for `error` that is safe in a shell. As `search`, it finds this group. */
+  cause: text,
   /** The error with `#` for what differs from job to job. It selects the group as `{ error }`. */
   error: text,
   /** The whole error of the latest. */

@@ -1,6 +1,6 @@
 /** Groups a queue's dead letters by cause. An instance remembers each shard's groups while they hold. */
 import { all } from "../base/tasks.js";
-import { isoTime } from "../base/text.js";
+import { digest, isoTime } from "../base/text.js";
 import { stateOf, type Engine } from "../engine/engine.js";
 import type { ErrorGroups } from "../model/api.js";
 import { addToGroups, type Cause, type ShardCauses } from "../model/causes.js";
@@ -20,6 +20,10 @@ const MOST_CAUSES = 2000;
 
 /** Version 0.1.0 changes dead letters without a tally to tell of it. */
 const REMEMBER_MS = 5 * 60_000;
+
+const NAME_DIGITS = 12;
+
+const nameOf = (pattern: string): string => digest(pattern).slice(0, NAME_DIGITS);
 
 /** Adds the dead letters of a range to `causes`. */
 async function addRange(
@@ -78,14 +82,23 @@ export async function errorGroups(engine: Engine, queue: Queue, search = ""): Pr
   const pasted = errorPattern(search);
   const matching = [...causes].filter(
     ([pattern, { example }]) =>
-      pattern === pasted || [pattern, example].some((own) => own.toLowerCase().includes(text)),
+      pattern === pasted ||
+      (text.length === NAME_DIGITS && nameOf(pattern) === text) ||
+      [pattern, example].some((own) => own.toLowerCase().includes(text)),
   );
   const groups = matching
     .sort(([a, first], [b, second]) => second.count - first.count || (a < b ? -1 : 1))
     .slice(0, MOST_GROUPS)
     .map(([error, { count, example, latest }]) => {
       const ids = latest.map(({ id }) => id);
-      return { error, example, count, lastAt: isoTime(latest[0]?.at ?? 0), ids };
+      return {
+        cause: nameOf(error),
+        error,
+        example,
+        count,
+        lastAt: isoTime(latest[0]?.at ?? 0),
+        ids,
+      };
     });
   const partial = matching.length > groups.length || shards.some(({ isPartial }) => isPartial);
   return { groups, partial, asOf };
