@@ -70,6 +70,11 @@ function isJson(payload: Payload, schema: StandardSchemaV1 | undefined): boolean
   return schema !== undefined || JSON_TYPES.test(payload.contentType);
 }
 
+/** Whether payloads of this type are read as text or JSON, rather than kept as bytes. */
+export function isTextType(contentType: string): boolean {
+  return JSON_TYPES.test(contentType) || TEXT_TYPES.test(contentType);
+}
+
 /** What a handler sees as `job.data`. Refuses a payload that is malformed or fails the schema. */
 export async function dataOf(payload: Payload, schema?: StandardSchemaV1): Promise<unknown> {
   if (!isJson(payload, schema)) {
