@@ -1,5 +1,6 @@
 /** Changes many jobs, a slice to a request. */
-import type { BulkReply } from "../../shared/model/api.js";
+import { chunks } from "../../shared/base/tasks.js";
+import type { BulkReply, JobDetail } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { note, withProgress } from "./output.js";
 
@@ -10,6 +11,16 @@ interface Bulk {
   doing: string;
   /** Says how many jobs changed, as in "Moved 3 jobs". */
   did: (count: number) => string;
+}
+
+const IDS_PER_REQUEST = 100;
+
+/** The bodies that select these jobs. */
+export function byIds(jobs: JobDetail[]): { ids: string[] }[] {
+  return chunks(
+    jobs.map(({ id }) => id),
+    IDS_PER_REQUEST,
+  ).map((ids) => ({ ids }));
 }
 
 /** Posts each body, follows its cursor to the end, and adds up the replies. */

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import type { EventReply, JobPage } from "../../shared/model/api.js";
-import { QuaysideError } from "../../shared/client/error.js";
+import type { EventReply } from "../../shared/model/api.js";
 import { textBody, type Transport } from "../../shared/client/transport.js";
+import { findId, findJob } from "./find.js";
 import { print, printJson } from "./output.js";
 import {
   nonEmpty,
@@ -26,12 +26,20 @@ export function addEvent(program: Command): void {
     .description("send a job an event, which it may be waiting for")
     .usage("[options] <queue> <id> <name> [data]")
     .argument("<queue>")
-    .argument("[id]", "the job's id, unless --job-key is given")
+    .argument("[id]", "the job's id, short id or key, unless --job-key is given")
     .argument("[name]", "the event's name")
     .argument("[data]", "the event's data, as JSON")
     .option("--job-key <key>", "the job's key, in place of its id", nonEmpty)
-    .option("--order-key <key>", "with --job-key: the job's order key, if it has one", nonEmpty)
-    .option("--tenant <name>", "with --job-key: the job's tenant, if it has one", nonEmpty)
+    .option(
+      "--order-key <key>",
+      "with --job-key: the job's order key, to choose among several",
+      nonEmpty,
+    )
+    .option(
+      "--tenant <name>",
+      "with --job-key: the job's tenant, to choose among several",
+      nonEmpty,
+    )
     .action((queue: string) => {
       const options = command.opts<EventOptions>();
       return run(options, (transport) => send(transport, queue, command.args.slice(1), options));
@@ -52,7 +60,10 @@ async function send(
     throw new UsageError("Give either the job's id or --job-key, and then the event's name.");
   }
   if (data !== undefined) requireJson(data);
-  const id = givenId ?? (await findId(transport, queue, options));
+  const id =
+    givenId === undefined
+      ? (await findJob(transport, queue, { key: jobKey, orderKey, tenant })).id
+      : await findId(transport, queue, givenId);
   const { duplicate } = await withEitherKey<EventReply>(transport, {
     method: "POST",
     path: ["queues", queue, "jobs", id, "events", name],
@@ -72,21 +83,4 @@ function requireJson(data: string): void {
       `The event's data is not JSON. Quote it for the shell, as in '{"by": "finance"}' or '"yes"'.`,
     );
   }
-}
-
-async function findId(
-  transport: Transport,
-  queue: string,
-  { jobKey, orderKey, tenant }: EventOptions,
-): Promise<string> {
-  const { jobs } = await transport<JobPage>({
-    method: "GET",
-    path: ["manage", "queues", queue, "jobs"],
-    query: { key: jobKey, orderKey, tenant },
-  });
-  if (jobs[0]) return jobs[0].id;
-  throw new QuaysideError(
-    "unknown_job",
-    `No job in ${queue} has this key. Give --order-key and --tenant too if the job has them.`,
-  );
 }

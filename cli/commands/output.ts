@@ -55,6 +55,28 @@ export function printTable(rows: string[][], numeric: number[] = []): void {
   );
 }
 
+/** Prints a table under its headings, without the columns that are empty in every row. */
+export function printColumns<Row>(
+  rows: Row[],
+  columns: Record<string, (row: Row) => string | undefined>,
+): void {
+  const shown = Object.entries(columns).filter(([, cell]) => rows.some(cell));
+  printTable([
+    shown.map(([heading]) => heading),
+    ...rows.map((row) => shown.map(([, cell]) => oneLine(cell(row) || "-", 100))),
+  ]);
+}
+
+/** Users' text in quotes, on one line. */
+export function quoted(text: string): string {
+  return `"${oneLine(text, 100)}"`;
+}
+
+/** A time without its fraction of a second. */
+export function toSeconds(time: string | undefined): string | undefined {
+  return time?.replace(/\.\d+Z$/, "Z");
+}
+
 export function number(value: number): string {
   return value.toLocaleString("en-US");
 }

@@ -1,26 +1,33 @@
-import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import type { ErrorGroups, GroupStatus, QueueStatus } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
-import { changeJobs } from "./bulk.js";
-import { count, note, print, printJson } from "./output.js";
+import type { GroupStatus, QueueStatus } from "../../shared/model/api.js";
+import { byIds, changeJobs } from "./bulk.js";
+import { confirm } from "./confirm.js";
+import { findCause } from "./errors.js";
+import { eachJob, findNamed, requireJobs, withParent } from "./find.js";
+import { count, note, print, printJson, quoted } from "./output.js";
+import type { PayloadOptions } from "./replace-payload.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
 
-interface SelectOptions extends RemoteOptions {
+interface SelectOptions extends RemoteOptions, PayloadOptions {
+  cause?: string;
   errorContains?: string;
   group?: string;
   all?: boolean;
   yes?: boolean;
+  payload?: string;
 }
 
 const VERBS = {
   redrive: {
     description: "run dead letters again with fresh attempts: all of them, or those selected",
+    example: "quayside redrive orders order-1001 --payload order.json",
     doing: "Redriving",
     did: "Redrove",
   },
   discard: {
     description: "delete the selected dead letters for good",
+    example: "quayside discard orders order-1001",
     doing: "Discarding",
     did: "Discarded",
   },
@@ -28,75 +35,91 @@ const VERBS = {
 
 type Verb = keyof typeof VERBS;
 
-const IDS_PER_REQUEST = 100;
+/** How many dead letters are read, to count those whose error holds a text. */
+const MOST_READ = 10_000;
 
 /** Adds `redrive` and `discard`, which select dead letters in the same way. */
 export function addRedriveAndDiscard(program: Command): void {
   for (const verb of ["redrive", "discard"] as const) {
     const command = remoteCommand(program, verb, [
       `quayside ${verb} orders --all`,
-      `quayside ${verb} orders --error-contains "card declined"`,
+      `quayside ${verb} orders --cause 7be1c04a92d3`,
       `quayside ${verb} orders --group import-5f0c2a91d7e4b386`,
+      VERBS[verb].example,
     ])
       .description(VERBS[verb].description)
       .argument("<queue>")
-      .argument("[ids...]", "the ids of dead letters")
+      .argument("[ids...]", "the ids, short ids or keys of dead letters")
+      .option("--cause <name>", "those of one cause, as `quayside errors` names it", nonEmpty)
       .option("--error-contains <text>", "those whose error holds this text", nonEmpty)
       .option("--group <label>", "those that have this label", nonEmpty)
       .option("--all", "every dead letter")
-      .action((queue: string, ids: string[], options: SelectOptions) =>
+      .action((queue: string, names: string[], options: SelectOptions) =>
         run(options, (transport, retries) =>
-          apply(transport, retries, verb, queue, [...new Set(ids)], options),
+          apply(transport, retries, verb, queue, names, options),
         ),
       );
     if (verb === "discard") command.option("--yes", "do not ask first, even at a terminal");
+    else {
+      command
+        .optionsGroup("Mending one dead letter:")
+        .option("--payload <file>", "replace its payload first; - is standard input", nonEmpty)
+        .option("--content-type <type>", "the new payload's (default: the job's own)", nonEmpty)
+        .option("--encoding <name>", "the file's, such as windows-1252 (default: UTF-8)", nonEmpty);
+    }
   }
 }
 
-function selections(verb: Verb, ids: string[], options: SelectOptions): object[] {
-  const { errorContains, group, all } = options;
-  const given = [ids.length, errorContains, group, all].filter(Boolean).length;
+function checkUsage(verb: Verb, names: string[], options: SelectOptions): void {
+  const { cause, errorContains, group, all, payload, contentType, encoding } = options;
+  const given = [names.length, cause, errorContains, group, all].filter(Boolean).length;
   if (given > 1 || (given === 0 && verb === "discard")) {
     throw new UsageError(
-      `Say what to ${verb} in one way: ids, --error-contains, --group or --all.`,
+      `Say what to ${verb} in one way: ids, --cause, --error-contains, --group or --all.`,
     );
   }
-  if (ids.length === 0) return [given ? { errorContains, group, all } : { all: true }];
-  return Array.from({ length: Math.ceil(ids.length / IDS_PER_REQUEST) }, (_, i) => ({
-    ids: ids.slice(i * IDS_PER_REQUEST, (i + 1) * IDS_PER_REQUEST),
-  }));
+  if (payload && names.length !== 1) throw new UsageError("--payload needs exactly one job.");
+  if (!payload && (contentType ?? encoding))
+    throw new UsageError("--content-type and --encoding need --payload.");
 }
 
-/** How many dead letters a selection other than ids takes, as in "3 dead letters". */
-async function describeSelection(
+const letters = (dead: number, isLowerBound = false): string =>
+  `${isLowerBound ? "at least " : ""}${count(dead, "dead letter")}`;
+
+/** A selection other than by ids. `describe` says how many it takes, as in "3 dead letters". */
+async function select(
   transport: Transport,
-  { name, counts, lowerBounds }: QueueStatus,
-  { group, errorContains }: SelectOptions,
-): Promise<string> {
-  const read = <Reply>(part: string, query = {}): Promise<Reply> =>
-    transport<Reply>({ method: "GET", path: ["manage", "queues", name, part], query });
-  const letters = (dead: number, more = false): string =>
-    `${more ? "at least " : ""}${count(dead, "dead letter")}`;
-  if (group) return letters((await read<GroupStatus>("groups", { name: group })).counts.dead);
-  if (!errorContains) return letters(counts.dead, lowerBounds.includes("dead"));
-  const { groups, partial } = await read<ErrorGroups>("errors");
-  const matching = groups.filter(({ error }) => error.includes(errorContains));
-  return letters(
-    matching.reduce((sum, { count }) => sum + count, 0),
-    partial,
-  );
-}
-
-/** Anything but a yes, and the end of the input too, is a no. */
-async function agrees(question: string): Promise<boolean> {
-  process.stderr.write(`${question} [y/N] `);
-  const lines = createInterface({ input: process.stdin });
-  try {
-    for await (const line of lines) return /^y(es)?$/i.test(line.trim());
-    return false;
-  } finally {
-    lines.close();
+  { name: queue, counts, lowerBounds }: QueueStatus,
+  { cause, group, errorContains }: SelectOptions,
+): Promise<{ body: object; describe: () => Promise<string> | string }> {
+  if (cause) {
+    const { error, count: dead } = await findCause(transport, queue, cause);
+    return { body: { error }, describe: () => `${letters(dead)} of ${quoted(error)}` };
   }
+  if (group) {
+    await requireJobs(transport, queue, { group });
+    const path = ["manage", "queues", queue, "groups"];
+    const describe = async (): Promise<string> =>
+      letters(
+        (await transport<GroupStatus>({ method: "GET", path, query: { name: group } })).counts.dead,
+      );
+    return { body: { group }, describe };
+  }
+  if (errorContains) {
+    const describe = async (): Promise<string> => {
+      let [read, matching] = [0, 0];
+      for await (const { errors } of eachJob(transport, queue, { state: "dead" }, 1000)) {
+        if (++read > MOST_READ) break;
+        if (errors.at(-1)?.message.includes(errorContains)) matching++;
+      }
+      return letters(matching, read > MOST_READ);
+    };
+    return { body: { errorContains }, describe };
+  }
+  return {
+    body: { all: true },
+    describe: () => letters(counts.dead, lowerBounds.includes("dead")),
+  };
 }
 
 async function apply(
@@ -104,26 +127,42 @@ async function apply(
   retries: () => number,
   verb: Verb,
   queue: string,
-  ids: string[],
+  names: string[],
   options: SelectOptions,
 ): Promise<number | void> {
-  const chosen = selections(verb, ids, options);
+  checkUsage(verb, names, options);
   const path = ["manage", "queues", queue];
   const status = await transport<QueueStatus>({ method: "GET", path });
-  const attended = process.stdin.isTTY && process.stderr.isTTY;
-  if (verb === "discard" && ids.length === 0 && attended && !options.yes) {
-    const what = await describeSelection(transport, status, options);
-    if (!(await agrees(`Discard ${what} in ${queue}? This cannot be undone.`))) {
+  const { jobs, isComplete } = await findNamed(transport, queue, names, ["dead"]);
+  let selections: object[] = byIds(jobs);
+  if (names.length === 0) {
+    const { body, describe } = await select(transport, status, options);
+    const question = async (): Promise<string> => `Discard ${await describe()} in ${queue}?`;
+    if (verb === "discard" && !(await confirm(options.yes, question))) {
       note("Nothing was discarded.");
       if (options.json) printJson({ count: 0 });
       return EXIT.incomplete;
     }
+    selections = [body];
   }
-  const did = (changed: number): string => `${VERBS[verb].did} ${count(changed, "dead letter")}`;
+  for (const job of verb === "redrive" ? jobs : []) {
+    if (options.payload) {
+      const { replacePayload } = await import("./replace-payload.js");
+      await replacePayload(transport, job, options.payload, options);
+      note(`Replaced the payload of job ${job.id}.`);
+    }
+    const { parent, parentWentOn } = await withParent(transport, job);
+    if (!parent || !parentWentOn) continue;
+    note(
+      `warning: The parent of job ${job.id}, ${parent.queue} ${parent.id}, has gone on without it. ` +
+        "It will not see the result, and may have made up for the failure.",
+    );
+  }
+  const did = (changed: number): string => `${VERBS[verb].did} ${letters(changed)}`;
   const { count: total, skipped } = await changeJobs(transport, retries, {
     path: [...path, verb],
     // Without this, a job that dies during the question or before a retry would be taken too.
-    bodies: chosen.map((selection) => ({ ...selection, diedBefore: status.asOf })),
+    bodies: selections.map((selection) => ({ ...selection, diedBefore: status.asOf })),
     doing: VERBS[verb].doing,
     did,
   });
@@ -134,7 +173,7 @@ async function apply(
       `Left ${count(skipped, "job")} whose parent has gone on. Such a child is redriven only by its id. See: quayside dead ${queue}`,
     );
   }
-  if (total >= ids.length) return;
-  note(`${count(ids.length - total, "id")} named no dead letter.`);
-  return EXIT.incomplete;
+  if (total < jobs.length)
+    note(`${count(jobs.length - total, "job")} changed meanwhile. See: quayside dead ${queue}`);
+  if (total < jobs.length || !isComplete) return EXIT.incomplete;
 }

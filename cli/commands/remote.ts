@@ -63,11 +63,7 @@ export async function run(
   options: RemoteOptions,
   action: (transport: Transport, retries: () => number) => Promise<number | void>,
 ): Promise<void> {
-  // A reader such as `head` may leave before the output ends.
-  process.stdout.on("error", (error: NodeJS.ErrnoException) => {
-    if (error.code !== "EPIPE") throw error;
-    process.exit();
-  });
+  process.stdout.off("error", endWithReader).on("error", endWithReader);
   try {
     let retries = 0;
     const transport = connect(options, () => retries++);
@@ -80,6 +76,12 @@ export async function run(
     if (options.json) printJson({ error: { code, detail: error.message } });
     process.exitCode = error instanceof UsageError ? EXIT.usage : EXIT.request;
   }
+}
+
+/** A reader such as `head` may leave before the output ends. */
+function endWithReader(error: NodeJS.ErrnoException): void {
+  if (error.code !== "EPIPE") throw error;
+  process.exit();
 }
 
 function connect(
@@ -132,14 +134,34 @@ function connect(
   }
 }
 
+/** Whether a request under `/manage` failed as it would with a producer's key. */
+export function isNotOperator(error: unknown): error is QuaysideError {
+  if (!(error instanceof QuaysideError)) return false;
+  // The host answers 404 if the app does not serve the operators' role.
+  const isUnserved = error.code === "unexpected_reply" && error.status === 404;
+  return error.code === "unauthorized" || isUnserved;
+}
+
+/** The connection options that were typed, as a suggested command needs them to reach the same app. */
+export function connectionArguments(command: Command): string {
+  const quoted = (value: string): string =>
+    /^[\w:/.-]*$/.test(value) ? value : `'${value.replaceAll("'", "'\\''")}'`;
+  return command.options
+    .filter(
+      (option) => option.envVar && command.getOptionValueSource(option.attributeName()) === "cli",
+    )
+    .map(
+      (option) =>
+        ` ${option.long}=${quoted(command.getOptionValue(option.attributeName()) as string)}`,
+    )
+    .join("");
+}
+
 /** Makes a request that operators have under `/manage`, and producers without it. */
 export function withEitherKey<Reply>(transport: Transport, request: ApiRequest): Promise<Reply> {
   return transport<Reply>({ ...request, path: ["manage", ...request.path] }).catch(
     (error: unknown) => {
-      if (!(error instanceof QuaysideError)) throw error;
-      // The host answers 404 if the app does not serve the operators' role.
-      const isUnserved = error.code === "unexpected_reply" && error.status === 404;
-      if (error.code !== "unauthorized" && !isUnserved) throw error;
+      if (!isNotOperator(error)) throw error;
       return transport<Reply>(request);
     },
   );

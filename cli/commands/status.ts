@@ -1,13 +1,9 @@
 import type { Command } from "commander";
-import type {
-  GroupStatus,
-  JobDetail,
-  JobState,
-  Limits,
-  QueueStatus,
-} from "../../shared/model/api.js";
-import { stringifyJson } from "../../shared/base/bigint-json.js";
+import type { GroupStatus, JobDetail, QueueStatus } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
+import { findId, STATES, unknownJobs } from "./find.js";
+import { printJob } from "./job-detail.js";
+import { describeLimits } from "./limit.js";
 import { duration, note, number, oneLine, print, printJson, printTable } from "./output.js";
 import {
   nonEmpty,
@@ -17,14 +13,12 @@ import {
   withEitherKey,
   type RemoteOptions,
 } from "./remote.js";
-import { describeChildren, describeWait } from "./waits.js";
 
 interface StatusOptions extends RemoteOptions {
   group?: string;
   payload?: boolean;
 }
 
-const STATES: JobState[] = ["queued", "running", "done", "dead", "cancelled"];
 const STATE_HEADINGS = STATES.map((state) => state.toUpperCase());
 const COUNT_COLUMNS = [1, 2, 3, 4, 5];
 
@@ -36,7 +30,7 @@ export function addStatus(program: Command): void {
   ])
     .description("show every queue, one queue, a group of jobs, or one job")
     .argument("[queue]")
-    .argument("[id]", "a job's id")
+    .argument("[id]", "a job's id, short id or key")
     .option("--group <label>", "count the queue's jobs that have this label", nonEmpty)
     .option("--payload", "print the job's payload, exactly as it was sent")
     .action((queue: string | undefined, id: string | undefined, options: StatusOptions) =>
@@ -54,8 +48,8 @@ async function status(
   if (payload && !(queue && id)) throw new UsageError("--payload needs a queue and a job id.");
   const show = <Reply>(reply: Reply, forPeople: (reply: Reply) => void): void =>
     json ? printJson(reply) : forPeople(reply);
-  const manage = <Reply>(path: string[], query = {}): Promise<Reply> =>
-    transport<Reply>({ method: "GET", path: ["manage", "queues", ...path], query, raw: payload });
+  const manage = <Reply>(path: string[]): Promise<Reply> =>
+    transport<Reply>({ method: "GET", path: ["manage", "queues", ...path], raw: payload });
   // A producer's key opens these too, in a shorter form.
   const manageOrProduce = <Reply>(path: string[], query = {}): Promise<Reply> =>
     withEitherKey<Reply>(transport, { method: "GET", path: ["queues", ...path], query });
@@ -63,13 +57,17 @@ async function status(
   if (queue === undefined) {
     show(await manage<{ queues: QueueStatus[] }>([]), ({ queues }) => printQueues(queues));
   } else if (group) {
-    show(await manageOrProduce<GroupStatus>([queue, "groups"], { name: group }), printGroup);
+    const reply = await manageOrProduce<GroupStatus>([queue, "groups"], { name: group });
+    if (STATES.every((state) => reply.counts[state] === 0)) throw unknownJobs(queue, { group });
+    show(reply, printGroup);
   } else if (id === undefined) {
     show(await manage<QueueStatus>([queue]), (reply) => printQueues([reply]));
   } else if (!payload) {
-    show(await manageOrProduce<JobDetail>([queue, "jobs", id]), printJob);
+    const path = [queue, "jobs", await findId(transport, queue, id)];
+    show(await manageOrProduce<JobDetail>(path), printJob);
   } else {
-    const bytes = await manage<Uint8Array>([queue, "jobs", id, "payload"]);
+    const path = [queue, "jobs", await findId(transport, queue, id), "payload"];
+    const bytes = await manage<Uint8Array>(path);
     if (process.stdout.isTTY) print(new TextDecoder().decode(bytes));
     else process.stdout.write(bytes);
   }
@@ -98,44 +96,7 @@ function printQueues(queues: QueueStatus[]): void {
   }
 }
 
-function describeLimits({ concurrency, rate }: Limits = {}): string[] {
-  return [
-    ...(concurrency ? [`${concurrency} at once`] : []),
-    ...(rate ? [`${rate.limit} per ${rate.perSeconds} s`] : []),
-  ];
-}
-
 function printGroup({ group, counts }: GroupStatus): void {
   const row = [oneLine(group), ...STATES.map((state) => number(counts[state]))];
   printTable([["GROUP", ...STATE_HEADINGS], row], COUNT_COLUMNS);
-}
-
-function printJob(job: JobDetail): void {
-  const { errors, steps = [], events = [], children = [], parentWentOn, ...rest } = job;
-  const { parent } = job;
-  const fields = {
-    ...rest,
-    waitingFor: describeWait(job),
-    parent:
-      parent &&
-      `${parent.queue} ${parent.id}${parentWentOn ? ", which has gone on without this job" : ""}`,
-  };
-  const text = (value: unknown): string =>
-    oneLine(typeof value === "string" ? value : stringifyJson(value));
-  printTable([
-    ...Object.entries(fields).flatMap(([name, value]) =>
-      value === undefined ? [] : [[name, text(value)]],
-    ),
-    ...children.map((wait) => ["children", `${oneLine(wait.name)}: ${describeChildren(wait)}`]),
-    ...events.map(({ name, at }) => ["event", `${name} (${at})`]),
-    ...steps.map(({ name, at, wait, timedOut }) =>
-      wait
-        ? ["wait", `${oneLine(name)} (${timedOut ? "timed out" : "ended"} ${at})`]
-        : ["step", `${oneLine(name)} (${at})`],
-    ),
-  ]);
-  for (const { attempt, at, message, stack } of errors) {
-    const trace = stack?.includes(message) ? stack : [message, stack].filter(Boolean).join("\n");
-    print(`\nAttempt ${attempt} failed at ${at}\n${trace.replace(/^/gm, "  ")}`);
-  }
 }

@@ -1,5 +1,5 @@
 /** Words for what a job waits for, and for its children. */
-import type { Children, JobStatus } from "../../shared/model/api.js";
+import type { Children, JobDetail, JobStatus } from "../../shared/model/api.js";
 import { number, oneLine } from "./output.js";
 
 const WAITS = { sleep: "the end of the sleep", event: "the event", jobs: "the children" };
@@ -10,6 +10,24 @@ export function describeWait({ waitingFor, runAt }: JobStatus): string | undefin
   const { type, name } = waitingFor;
   const time = runAt ? `, ${type === "sleep" ? "at" : "until"} ${runAt}` : "";
   return `${WAITS[type]} "${oneLine(name, 100)}"${time}`;
+}
+
+/** Why a queued job has not started, in words that follow "It waits for". */
+export function describeHold(job: JobDetail): string | undefined {
+  const { heldBy, queue, runAt } = job;
+  if (!heldBy) return describeWait(job);
+  const ahead = heldBy.job ? `the ${heldBy.job.state} job ${heldBy.job.id}` : "an earlier job";
+  return {
+    move: `its move to ${heldBy.queue} to finish`,
+    retired: `a move, since ${queue} is no longer in the code`,
+    order: `${ahead} of its order key`,
+    wait: describeWait(job),
+    pause: `${queue} to be resumed`,
+    time: `its time, ${runAt}`,
+    limit: `its turn under the limits of ${queue}`,
+    consumer: "a consumer",
+    worker: "a free worker",
+  }[heldBy.reason];
 }
 
 /** As in "40 done, 2 dead". */

@@ -96,7 +96,6 @@ describe("an import", () => {
       expect(out.replaceAll("\n", "")).not.toMatch(/[\p{Cc}\u202e]/u);
     }
     expect((await quayside("dead rows --limit 1")).err).toContain("the first 1 dead letter.");
-    expect((await quayside("dead rows --group june --json")).json).toEqual({ jobs: [] });
     expect((await quayside(`status rows ${byKey[5].id} --payload`)).out).toBe(
       '{"id":"5","amount":"-2","note":"b"}',
     );
@@ -105,7 +104,6 @@ describe("an import", () => {
     expect((await quayside("redrive rows --error-contains=")).code).toBe(2);
     expect((await quayside(`discard rows ${byKey[6].id} --json`)).json).toEqual({ count: 1 });
     expect((await quayside(`redrive rows ${byKey[6].id}`)).code).toBe(1);
-    expect((await quayside("redrive rows --group june --json")).json).toEqual({ count: 0 });
     expect((await quayside("redrive rows --error-contains title --json")).json).toEqual({
       count: 1,
     });

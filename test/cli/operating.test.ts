@@ -55,9 +55,10 @@ describe("discard at a terminal", () => {
   it.each([
     ["--all", 3],
     ["--error-contains full", 2],
+    ["--error-contains A-17", 1],
     ["--group a/b%2F", 1],
   ])("counts what %s takes, and takes no more than that", async (selection, count) => {
-    const { queue } = await app.deadLetters("disk full", "gone");
+    const { queue } = await app.deadLetters("disk full", "order A-17 is gone");
     const addOne = () => app.addDeadLetter(queue, "full", "group=a/b%252F");
     await addOne();
     let later;
@@ -110,6 +111,15 @@ describe("a request that is sent again after a lost reply", () => {
     await quayside(`redrive ${queue} ${given === "--all" ? given : ids[0]}`, { url });
     expect(await app.api.job(queue, ids[0])).toMatchObject({ state: "dead", attempt: 2 });
   });
+});
+
+it("takes a dead letter's new payload from standard input", async () => {
+  const { queue, ids } = await app.deadLetters("typo");
+  const { code } = await quayside(`redrive ${queue} ${ids[0]} --payload -`, { input: '{"a":1}\n' });
+  expect(code).toBe(0);
+  expect((await app.api.get(`/manage/queues/${queue}/jobs/${ids[0]}/payload`)).text).toBe(
+    '{"a":1}',
+  );
 });
 
 describe("move", () => {
@@ -181,7 +191,7 @@ describe("a job that waits", () => {
       ),
       quayside(`event reports ${id} approval yes`),
       quayside(`event reports ${id}`),
-      quayside("event reports --job-key june approval"),
+      quayside("event reports --job-key june --tenant other approval"),
     ]);
     expect(status.out).toMatch(/^waitingFor +the event "approval", until \d/m);
     expect(status.out).toMatch(/^children +parts: 1 done, 1 dead$/m);
@@ -191,7 +201,7 @@ describe("a job that waits", () => {
     });
     expect(badData).toMatchObject({ code: 2, err: expect.stringContaining("not JSON") });
     expect(noName).toMatchObject({ code: 2, err: expect.stringContaining("the event's name") });
-    expect(noJob).toMatchObject({ code: 3, err: expect.stringContaining("--tenant") });
+    expect(noJob).toMatchObject({ code: 3, err: expect.stringContaining('the tenant "other"') });
 
     expect(
       await quayside('event reports --job-key june --tenant acme approval {"by":"Ann"}'),

@@ -1,0 +1,68 @@
+import type { Command } from "commander";
+import type { Transport } from "../../shared/client/transport.js";
+import type { GroupStatus } from "../../shared/model/api.js";
+import { byIds, changeJobs } from "./bulk.js";
+import { confirm } from "./confirm.js";
+import { findNamed, requireJobs } from "./find.js";
+import { count, note, print, printJson } from "./output.js";
+import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
+
+interface CancelOptions extends RemoteOptions {
+  group?: string;
+  yes?: boolean;
+}
+
+export function addCancel(program: Command): void {
+  remoteCommand(program, "cancel", [
+    "quayside cancel orders order-1001",
+    "quayside cancel orders --group import-5f0c2a91d7e4b386",
+  ])
+    .description("cancel jobs that are queued or running")
+    .argument("<queue>")
+    .argument("[ids...]", "the ids, short ids or keys of jobs")
+    .option("--group <label>", "those that have this label", nonEmpty)
+    .option("--yes", "do not ask first, even at a terminal")
+    .action((queue: string, names: string[], options: CancelOptions) =>
+      run(options, (transport, retries) => cancel(transport, retries, queue, names, options)),
+    );
+}
+
+async function cancel(
+  transport: Transport,
+  retries: () => number,
+  queue: string,
+  names: string[],
+  { group, yes, json }: CancelOptions,
+): Promise<number | void> {
+  if (names.length > 0 === Boolean(group))
+    throw new UsageError("Say what to cancel in one way: ids or --group.");
+  const path = ["manage", "queues", queue];
+  if (group) {
+    await requireJobs(transport, queue, { group });
+    const question = async (): Promise<string> => {
+      const { counts } = await transport<GroupStatus>({
+        method: "GET",
+        path: [...path, "groups"],
+        query: { name: group },
+      });
+      return `Cancel ${count(counts.queued + counts.running, "job")} in ${queue}?`;
+    };
+    if (!(await confirm(yes, question))) {
+      note("Nothing was cancelled.");
+      if (json) printJson({ count: 0 });
+      return EXIT.incomplete;
+    }
+  }
+  const { jobs, isComplete } = await findNamed(transport, queue, names, ["queued", "running"]);
+  const did = (changed: number): string => `Cancelled ${count(changed, "job")}`;
+  const { count: total } = await changeJobs(transport, retries, {
+    path: [...path, "cancel"],
+    bodies: group ? [{ group }] : byIds(jobs),
+    doing: "Cancelling",
+    did,
+  });
+  if (json) printJson({ count: total });
+  else print(`${did(total)} in ${queue}.`);
+  if (total < jobs.length) note(`${count(jobs.length - total, "job")} ended or moved meanwhile.`);
+  if (total < jobs.length || !isComplete) return EXIT.incomplete;
+}

@@ -1,0 +1,96 @@
+/** Prints one job: its fields, its history, and its errors in full. */
+import { stringifyJson } from "../../shared/base/bigint-json.js";
+import type { JobDetail, JobError } from "../../shared/model/api.js";
+import { count, duration, number, oneLine, print, printTable, quoted } from "./output.js";
+import { describeChildren, describeHold } from "./waits.js";
+
+export function printJob(job: JobDetail): void {
+  const { errors, children = [], parent, parentWentOn } = job;
+  const shownElsewhere = [
+    "errors",
+    "steps",
+    "events",
+    "history",
+    "children",
+    "heldBy",
+    "parentWentOn",
+  ];
+  const fields = {
+    ...job,
+    waitingFor: describeHold(job),
+    parent:
+      parent &&
+      `${parent.queue} ${parent.id}${parentWentOn ? ", which has gone on without this job" : ""}`,
+  };
+  const text = (value: unknown): string =>
+    oneLine(typeof value === "string" ? value : stringifyJson(value));
+  printTable([
+    ...Object.entries(fields).flatMap(([name, value]) =>
+      value === undefined || shownElsewhere.includes(name) ? [] : [[name, text(value)]],
+    ),
+    ...children.map((wait) => ["children", `${oneLine(wait.name)}: ${describeChildren(wait)}`]),
+  ]);
+  print("\nHistory");
+  for (const [at, what] of historyOf(job)) print(`  ${at}  ${what}`);
+  for (const error of errors) {
+    const { at, message, stack } = error;
+    const trace = stack?.includes(message) ? stack : [message, stack].filter(Boolean).join("\n");
+    print(`\n${describeFailure(error)} at ${at}\n${trace.replace(/^/gm, "  ")}`);
+  }
+}
+
+type Entry = [at: string, what: string];
+
+function describeFailure({ attempt, step }: JobError): string {
+  return `Attempt ${attempt} failed${step === undefined ? "" : ` in the step ${quoted(step)}`}`;
+}
+
+function describeNote({
+  type,
+  seconds = 0,
+  queue,
+  times = 1,
+}: JobDetail["history"][number]): string {
+  const what = {
+    postponed: `Postponed by its handler for ${duration(seconds)}`,
+    stopped: "Stopped by a shutdown",
+    cancelled: "Cancelled while it ran",
+    redriven: "Redriven",
+    edited: "Payload edited",
+    moved: `Moved here from ${queue}`,
+  }[type];
+  return times > 1 ? `${what}, ${number(times)} times in a row` : what;
+}
+
+/** Oldest first. A producer's key is shown no steps, events or notes. */
+function historyOf(job: JobDetail): Entry[] {
+  const { errors, steps = [], events = [], history = [], startedAt, finishedAt } = job;
+  const gap = (at: string, omitted: number | undefined, noun: string): Entry[] =>
+    omitted ? [[at, `(${count(omitted, noun)} not kept)`]] : [];
+  const starts = new Set(
+    [...errors, ...history, { startedAt }].flatMap((run) => run.startedAt ?? []),
+  );
+  const notes = (chosen: typeof history): Entry[] =>
+    chosen.flatMap((entry): Entry[] => [
+      ...gap(entry.at, entry.omittedBefore, "earlier change"),
+      [entry.at, describeNote(entry)],
+    ]);
+  // Entries of one millisecond keep this order: what leads to a run, the run, and how it ended.
+  const entries: Entry[] = [
+    [job.createdAt, job.rerunOf ? `Created as a rerun of ${job.rerunOf}` : "Created"],
+    ...notes(history.filter(({ attempt }) => attempt === undefined)),
+    ...[...starts].map((at): Entry => [at, "Started"]),
+    ...events.map(({ name, at }): Entry => [at, `Got the event ${quoted(name)}`]),
+    ...steps.map(({ name, at, wait, timedOut }): Entry => [
+      at,
+      `The ${wait ? "wait" : "step"} ${quoted(name)} ${timedOut ? "timed out" : "ended"}`,
+    ]),
+    ...errors.flatMap((error): Entry[] => [
+      ...gap(error.at, error.omittedBefore, "earlier error"),
+      [error.at, `${describeFailure(error)}: ${oneLine(error.message, 100)}`],
+    ]),
+    ...notes(history.filter(({ attempt }) => attempt !== undefined)),
+  ];
+  if (finishedAt) entries.push([finishedAt, `Ended as ${job.state}`]);
+  return entries.sort(([a], [b]) => Date.parse(a) - Date.parse(b));
+}
