@@ -26,7 +26,7 @@ traces
 var queueAlerts = [
   {
     name: 'dead-letters'
-    description: 'A queue has dead letters. See why with quayside dead, then redrive or discard them.'
+    description: 'A queue has dead letters. See docs/runbook.md#dead-letters in Quayside.'
     severity: 2
     query: queueLines
     column: 'dead'
@@ -34,7 +34,7 @@ var queueAlerts = [
   }
   {
     name: 'backlog-age'
-    description: 'A job is overdue, in a queue that is not paused.'
+    description: 'A job is overdue, in a queue that is not paused. See docs/runbook.md#backlog-age in Quayside.'
     severity: 2
     query: '${queueLines}| where not(paused)'
     column: 'oldest'
@@ -42,7 +42,7 @@ var queueAlerts = [
   }
   {
     name: 'backlog-depth'
-    description: 'A queue holds many queued jobs, delayed ones included.'
+    description: 'A queue holds many queued jobs, delayed ones included. See docs/runbook.md#backlog-depth in Quayside.'
     severity: 3
     query: queueLines
     column: 'queued'
@@ -102,7 +102,7 @@ resource sweepRule 'Microsoft.Insights/scheduledQueryRules@2022-06-15' = {
   tags: tags
   kind: 'LogAlert'
   properties: {
-    description: 'No sweep has finished for 15 minutes. Interrupted jobs are not recovered, and the other alerts cannot fire.'
+    description: 'No sweep has finished for 15 minutes. Interrupted jobs are not recovered, and the other alerts cannot fire. See docs/runbook.md#sweep-stopped in Quayside.'
     severity: 1
     enabled: true
     scopes: [insightsId]
