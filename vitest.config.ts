@@ -7,7 +7,7 @@ const FAST = [
   "test/memory/!(package|large-bodies|scheduler|turns).test.ts",
   "test/simulation/{regressions,sample}.test.ts",
   "test/storage/{limits,manual-clock,memory,requests}.test.ts",
-  "test/{client/transport,host/log,host/rules,webhooks/rules}.test.ts",
+  "test/{cli/on-call,client/transport,host/log,host/rules,webhooks/rules}.test.ts",
 ];
 
 /** The tests that need a process of their own, as they mock a module or change what an SDK keeps. */

@@ -321,7 +321,8 @@ describe("a job's history", () => {
   it("says how much was cut, and where", async () => {
     const { api, run, job, pass } = setUp();
     const [id] = await run({ data: { error: "x".repeat(1000) } });
-    for (const _ of range(69)) await api.post(`${QUEUE}/redrive`, { ids: [id] }).then(() => pass());
+    for (let left = 69; left > 0; left--)
+      await api.post(`${QUEUE}/redrive`, { ids: [id] }).then(() => pass());
     const { errors, history } = await job(id);
     expect([errors[0].attempt, errors.length + errors[1].omittedBefore]).toEqual([1, 70]);
     expect([history.length, history[1].omittedBefore]).toEqual([40, 29]);
