@@ -32,23 +32,73 @@ export function hasCode(error: unknown, code: string): boolean {
   return error instanceof QuaysideError && error.code === code;
 }
 
-/** Makes one request under `/manage`, with no retry. */
-export function requestWith<Reply>(key: string | undefined, request: ApiRequest): Promise<Reply> {
+/** The names that forms give to the API's fields. */
+const FIELD_NAMES: Record<string, string> = {
+  concurrency: "Jobs at a time",
+  "rate.limit": "The rate's jobs",
+  "rate.perSeconds": "The rate's period",
+  retentionSeconds: "The retention in seconds",
+};
+
+/** The client's own messages are written for programmers. */
+function inPlainWords({ code, status, message }: QuaysideError): string {
+  if (code === "network_error") return "The app cannot be reached.";
+  if (code === "request_timeout") return "The app does not answer.";
+  if (code === "unexpected_reply")
+    return `The app is not ready (${status}), as during a deployment.`;
+  if (code !== "invalid_request") return message;
+  return message.replace(
+    /(?:perTenant\.)?([\w.]+):(?= must)/g,
+    (all, field: string) => FIELD_NAMES[field] ?? all,
+  );
+}
+
+type OnHeaders = (headers: Headers) => void;
+
+/** Makes one request under `root`, with no retry. */
+async function send<Reply>(
+  root: string,
+  key: string | undefined,
+  request: ApiRequest,
+  onHeaders?: OnHeaders,
+): Promise<Reply> {
   const transport = createTransport({
     url: location.origin,
     key,
     retrySeconds: 0,
-    fetch: (url, init) =>
-      fetch((url as URL).href.replace(`${location.origin}/api`, `${apiRoot}/manage`), init),
+    async fetch(url, init) {
+      const response = await fetch((url as URL).href.replace(`${location.origin}/api`, root), init);
+      onHeaders?.(response.headers);
+      return response;
+    },
   });
-  return transport<Reply>(request);
+  try {
+    return await transport<Reply>(request);
+  } catch (error) {
+    if (error instanceof QuaysideError) error.message = inPlainWords(error);
+    throw error;
+  }
+}
+
+/** Rejects unless the app and its storage answer in time. */
+export function checkHealth(timeoutSeconds: number): Promise<object> {
+  return send(apiRoot, undefined, { method: "GET", path: ["health"], timeoutSeconds });
+}
+
+/** Makes a request under `/manage`. */
+export function requestWith<Reply>(
+  key: string | undefined,
+  request: ApiRequest,
+  onHeaders?: OnHeaders,
+): Promise<Reply> {
+  return send(`${apiRoot}/manage`, key, request, onHeaders);
 }
 
 /** As `requestWith` the key in use. A refusal asks for another. */
-export async function manage<Reply>(request: ApiRequest): Promise<Reply> {
+export async function manage<Reply>(request: ApiRequest, onHeaders?: OnHeaders): Promise<Reply> {
   const { key } = access.get();
   try {
-    return await requestWith<Reply>(key, request);
+    return await requestWith<Reply>(key, request, onHeaders);
   } catch (error) {
     if (hasCode(error, "unauthorized") && key === access.get().key) setKey(undefined);
     throw error;

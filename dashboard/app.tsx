@@ -1,7 +1,6 @@
-import { useIsFetching } from "@tanstack/preact-query";
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
-import { notice, question } from "./actions.js";
+import { notices, question } from "./actions.js";
 import { access, setKey } from "./api.js";
 import { JobPage } from "./pages/job.js";
 import { Overview } from "./pages/overview.js";
@@ -9,9 +8,10 @@ import { QueuePage } from "./pages/queue.js";
 import { Schedules } from "./pages/schedules.js";
 import { SignIn } from "./pages/sign-in.js";
 import { Topics } from "./pages/topics.js";
-import { Failure } from "./parts/basics.js";
-import { Confirmation, Notices } from "./parts/overlays.js";
-import { queryClient, refresh, useRefreshFailure } from "./queries.js";
+import { Confirmation } from "./parts/dialog.js";
+import { Freshness } from "./parts/freshness.js";
+import { Notices } from "./parts/notices.js";
+import { queryClient } from "./queries.js";
 import { link, route } from "./router.js";
 
 const SECTIONS = { queues: "Queues", topics: "Topics", schedules: "Schedules" };
@@ -24,35 +24,22 @@ function View({ path: [section, queue, tab, id] }: { path: string[] }): VNode {
   return <QueuePage key={queue} name={queue} tab={tab} />;
 }
 
-function OutOfDate(): VNode | null {
-  const error = useRefreshFailure();
-  return error ? <Failure error={error} stale /> : null;
-}
-
-function RefreshButton(): VNode {
-  return (
-    <button class="quiet refresh" data-busy={useIsFetching() > 0} onClick={() => void refresh()}>
-      Refresh
-    </button>
-  );
-}
-
 export function App(): VNode {
   const { key, locked } = access.use();
-  const path = route.use();
+  const { path, scrollY = 0 } = route.use();
   const main = useRef<HTMLElement>(null);
   const [section = "queues", queue, , id] = path;
 
-  // A new page starts at its top, for the keyboard too. A tab of the same page does not.
+  // A page starts at its top, or where Back left it. A tab of the same page stays put.
   const page = [section, queue, id, locked].join();
   const shown = useRef(page);
   useEffect(() => {
     if (shown.current === page) return;
     shown.current = page;
-    scrollTo(0, 0);
+    scrollTo(0, scrollY);
     if (!locked) return main.current?.focus({ preventScroll: true });
     queryClient.clear();
-    notice.set(undefined);
+    notices.set([]);
     question.set(undefined);
   }, [page]);
 
@@ -75,7 +62,7 @@ export function App(): VNode {
               ))}
             </nav>
             <div class="buttons">
-              <RefreshButton />
+              <Freshness />
               {key && (
                 <button class="quiet" onClick={() => setKey(undefined)}>
                   Forget key
@@ -86,7 +73,6 @@ export function App(): VNode {
         )}
       </header>
       <main ref={main} tabIndex={-1}>
-        <OutOfDate />
         {locked ? <SignIn /> : <View path={path} />}
       </main>
       <Notices />

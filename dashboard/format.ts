@@ -35,6 +35,23 @@ export function plural(count: number, noun: string): string {
   return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+export function shortId(id: string): string {
+  return id.slice(0, 8);
+}
+
+/** Spells out the characters that change the order in which text is drawn, as in `⟨U+202E⟩`. */
+export function markBidi(text: string): string {
+  const hex = (control: string): string => control.charCodeAt(0).toString(16).toUpperCase();
+  return text.replace(/\p{Bidi_Control}/gu, (control) => `⟨U+${hex(control).padStart(4, "0")}⟩`);
+}
+
+export function unmarkBidi(text: string): string {
+  return text.replace(/⟨U\+([\dA-F]{4})⟩/g, (mark, hex: string) => {
+    const character = String.fromCharCode(parseInt(hex, 16));
+    return markBidi(character) === mark ? character : mark;
+  });
+}
+
 export function sum(values: number[]): number {
   return values.reduce((total, value) => total + value, 0);
 }
@@ -83,8 +100,32 @@ export function relativeTime(time: string, now: number): string {
     : `${duration(-seconds, 1)} ago`;
 }
 
-export function fullTime(time: string): string {
-  return new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const CLOCK = {
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  hourCycle: "h23",
+  timeZoneName: "short",
+} as const;
+const DATE = { year: "numeric", month: "short", day: "numeric" } as const;
+
+/** With its zone, which is the browser's unless one is given. */
+export function fullTime(time: string, timeZone?: string): string {
+  try {
+    return new Date(time).toLocaleString(undefined, { ...DATE, ...CLOCK, timeZone });
+  } catch {
+    // An older browser may not know a zone that the app does.
+    return time;
+  }
+}
+
+export function exactTime(ms: number): string {
+  return new Date(ms).toLocaleTimeString(undefined, CLOCK);
+}
+
+export function localZone(): string | undefined {
+  const parts = new Intl.DateTimeFormat(undefined, CLOCK).formatToParts();
+  return parts.find(({ type }) => type === "timeZoneName")?.value;
 }
 
 export function clockTime(ms: number): string {

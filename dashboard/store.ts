@@ -23,3 +23,8 @@ export function createStore<T>(value: T): Store<T> {
     use: () => useSyncExternalStore(subscribe, get),
   };
 }
+
+/** Redraws what depends on the time. */
+export const ticks = createStore(0);
+export const tick = (): void => ticks.set(ticks.get() + 1);
+setInterval(tick, 5000);

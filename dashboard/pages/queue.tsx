@@ -1,12 +1,13 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { JobState, QueueStatus } from "../../shared/model/api.js";
-import { setPaused } from "../actions.js";
+import { act } from "../actions.js";
+import { manage } from "../api.js";
 import { countOf, duration, STATE_NAMES, summaryOf } from "../format.js";
 import { ActivityCard, useActivity } from "../parts/activity.js";
 import { Heading, Loaded, QueueBadge } from "../parts/basics.js";
-import { useRead } from "../queries.js";
-import { link } from "../router.js";
+import { useRead, type Read } from "../queries.js";
+import { link, replace } from "../router.js";
 import { DeadLetters } from "./queue/dead-letters.js";
 import { FindJob } from "./queue/find-job.js";
 import { JobList } from "./queue/job-list.js";
@@ -17,11 +18,42 @@ import { BusiestTenants } from "./queue/tenants.js";
 import { TestJob } from "./queue/test-job.js";
 
 const STATES = Object.keys(STATE_NAMES) as JobState[];
-const BY_URGENCY = ["dead", "queued", "running", "done"] as const;
+const BY_URGENCY = ["dead", "queued", "running", "done", "cancelled"] as const;
+const TABS = [...STATES, "settings", "search"] as const;
+type Tab = (typeof TABS)[number];
+
+function setPaused(queue: string, paused: boolean): Promise<void> {
+  return act({
+    id: `pause ${queue}`,
+    doing: `${paused ? "Pausing" : "Resuming"} ${queue}`,
+    async run() {
+      await manage({ method: "PATCH", path: ["queues", queue], json: { paused } });
+      return `${paused ? "Paused" : "Resumed"} ${queue}.`;
+    },
+  });
+}
+
+/**
+ * If the address names no tab, the most urgent one with jobs is chosen from fresh counts, and put
+ * in the address. So it stays when the counts change, and Back returns to it.
+ */
+function useTab({ data: queue, isFresh }: Read<QueueStatus>, named?: string): Tab | undefined {
+  const tab = TABS.find((one) => one === named);
+  const isReady = isFresh && queue !== undefined;
+  const opening = useMemo(
+    () => (isReady && !tab ? BY_URGENCY.find((state) => queue.counts[state] > 0) : undefined),
+    [isReady, tab],
+  );
+  useLayoutEffect(() => {
+    if (queue && opening) replace(link("queues", queue.name, opening));
+  }, [opening]);
+  return tab ?? opening ?? (isReady ? "queued" : undefined);
+}
 
 export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode {
   const query = useRead<QueueStatus>(["queues", name]);
   const queue = query.data;
+  const shown = useTab(query, tab);
   const [dialog, setDialog] = useState<"find" | "send" | "move" | undefined>(undefined);
   const close = (): void => setDialog(undefined);
   const wait = queue?.oldestQueuedSeconds;
@@ -42,7 +74,7 @@ export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode 
               </button>
             ) : (
               <>
-                <button onClick={() => void setPaused(name, !queue.paused)}>
+                <button class="toggle" onClick={() => void setPaused(name, !queue.paused)}>
                   {queue.paused ? "Resume" : "Pause"}
                 </button>
                 <button class="primary" onClick={() => setDialog("send")}>
@@ -53,7 +85,7 @@ export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode 
           </>
         )}
       </Heading>
-      <Loaded query={query}>{(loaded) => <Body queue={loaded} tab={tab} />}</Loaded>
+      <Loaded query={query}>{(loaded) => <Body queue={loaded} shown={shown} />}</Loaded>
       {dialog === "find" && <FindJob queue={name} close={close} />}
       {dialog === "move" && <MoveJobs queue={name} close={close} />}
       {dialog === "send" && queue && <TestJob queue={queue} close={close} />}
@@ -61,10 +93,10 @@ export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode 
   );
 }
 
-function Body({ queue, tab }: { queue: QueueStatus; tab?: string }): VNode {
-  // Chosen once, so that the view stays put when the counts change.
-  const [opening] = useState(BY_URGENCY.find((state) => queue.counts[state] > 0) ?? "queued");
-  const shown = tab === "settings" ? tab : (STATES.find((state) => state === tab) ?? opening);
+function Body({ queue, shown }: { queue: QueueStatus; shown?: Tab }): VNode {
+  // The causes stay when the last is redriven, so that nothing moves.
+  const hasCauses = useRef(false);
+  hasCauses.current = shown === "dead" && (hasCauses.current || queue.counts.dead > 0);
   const unfinished = queue.counts.queued + queue.counts.running;
   const tabTo = (name: string): { href: string; "aria-current"?: "page" } => ({
     href: link("queues", queue.name, name),
@@ -84,15 +116,15 @@ function Body({ queue, tab }: { queue: QueueStatus; tab?: string }): VNode {
         ))}
         <a {...tabTo("settings")}>Settings</a>
       </nav>
-      {shown === "dead" && queue.counts.dead > 0 && <DeadLetters queue={queue} />}
+      {hasCauses.current && <DeadLetters queue={queue} />}
       {(shown === "queued" || shown === "running") && unfinished > 0 && (
         <BusiestTenants queue={queue.name} />
       )}
-      {shown === "settings" ? (
-        <Settings queue={queue} />
-      ) : (
-        <JobList key={shown} queue={queue} state={shown} />
+      {shown === "settings" && <Settings queue={queue} />}
+      {shown && shown !== "settings" && (
+        <JobList key={shown} queue={queue} state={shown === "search" ? undefined : shown} />
       )}
+      {!shown && <p class="empty loading">Loading…</p>}
     </>
   );
 }
@@ -103,7 +135,7 @@ function Active({ queue }: { queue: QueueStatus }): VNode {
       {queue.paused && (
         <p class="banner warn">This queue accepts jobs, but starts none until you resume it.</p>
       )}
-      <ActivityCard title="Activity" queries={useActivity([queue.name])} />
+      <ActivityCard query={useActivity(queue.name)} />
       {queue.sharedLimit && <SharedLimitUse name={queue.sharedLimit} />}
     </>
   );

@@ -1,47 +1,75 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
 import type { ScheduleStatus } from "../../shared/model/api.js";
+import { fullTime, shortId } from "../format.js";
 import { Ago, Empty, Heading, Loaded, None, StateBadge } from "../parts/basics.js";
-import { pagerOf } from "../parts/pager.js";
+import { usePages } from "../parts/pager.js";
 import { Table, type Column } from "../parts/table.js";
 import { useRead } from "../queries.js";
 import { jobLink, link } from "../router.js";
+
+/** A tick as a clock time in its schedule's own zone. */
+function tickColumn(title: string, name: "lastTickAt" | "nextTickAt"): Column<ScheduleStatus> {
+  return {
+    title,
+    kind: "number",
+    cell: ({ [name]: time, timeZone }) =>
+      time ? (
+        <>
+          <Ago time={time} /> <small>{fullTime(time, timeZone)}</small>
+        </>
+      ) : (
+        <None />
+      ),
+  };
+}
 
 const COLUMNS: Column<ScheduleStatus>[] = [
   {
     title: "Schedule",
     kind: "main",
-    cell: ({ name, inCode }) => (
+    cell: ({ name, cron, timeZone, inCode }) => (
       <>
         <span class="name clipped">{name}</span>
+        <small>
+          <code>{cron}</code> in {timeZone}
+        </small>
         {!inCode && <small>Made at run time</small>}
       </>
     ),
   },
-  { title: "Cron", cell: ({ cron }) => <code>{cron}</code> },
-  { title: "Time zone", cell: ({ timeZone }) => timeZone },
   { title: "Queue", cell: ({ queue }) => <a href={link("queues", queue)}>{queue}</a> },
   {
-    title: "Last job",
-    cell: ({ queue, lastJob }) =>
+    title: "Last run",
+    kind: "text",
+    cell: ({ queue, lastJob, lastTickAt }) =>
       lastJob ? (
-        <a href={jobLink({ queue, id: lastJob.id })}>
-          <code>{lastJob.id.slice(0, 8)}</code> <StateBadge state={lastJob.state} />
-        </a>
+        <>
+          <a href={jobLink({ queue, id: lastJob.id })}>
+            <StateBadge state={lastJob.state} /> <code>{shortId(lastJob.id)}</code>
+          </a>{" "}
+          {lastJob.finishedAt && (
+            <span class="muted">
+              <Ago time={lastJob.finishedAt} />
+            </span>
+          )}
+          {lastJob.error && <p class="message clipped">{lastJob.error}</p>}
+        </>
       ) : (
-        <None />
+        <span class="muted">{lastTickAt ? "No job is kept" : "Not run yet"}</span>
       ),
   },
-  { title: "Last tick", kind: "number", cell: ({ lastTickAt }) => <Ago time={lastTickAt} /> },
-  { title: "Next tick", kind: "number", cell: ({ nextTickAt }) => <Ago time={nextTickAt} /> },
+  tickColumn("Last tick", "lastTickAt"),
+  tickColumn("Next tick", "nextTickAt"),
 ];
 
+const hasFailed = ({ lastJob }: ScheduleStatus): number => Number(lastJob?.error !== undefined);
+
 export function Schedules(): VNode {
-  const [cursors, setCursors] = useState<string[]>([]);
+  const { cursor, pagerTo } = usePages();
   const query = useRead<{ schedules: ScheduleStatus[]; cursor?: string }>(["schedules"], {
-    cursor: cursors.at(-1),
+    cursor,
   });
-  const pager = pagerOf({ cursors, setCursors, next: query.data?.cursor });
+  const pager = pagerTo(query.data?.cursor);
   return (
     <>
       <Heading title="Schedules" about="Each tick of a schedule sends one job to its queue.">
@@ -51,7 +79,12 @@ export function Schedules(): VNode {
         {({ schedules }) => (
           <div class="card">
             {schedules.length > 0 ? (
-              <Table label="Schedules" columns={COLUMNS} rows={schedules} keyOf={(s) => s.name} />
+              <Table
+                label="Schedules"
+                columns={COLUMNS}
+                rows={schedules.toSorted((a, b) => hasFailed(b) - hasFailed(a))}
+                keyOf={(s) => s.name}
+              />
             ) : pager ? (
               <Empty title="Nothing on this page" />
             ) : (

@@ -26,7 +26,11 @@ export function SignIn(): VNode {
         <code>_operators</code>, then Function Keys. Locally, <code>quayside dev --auth</code>{" "}
         prints it.
       </p>
-      <Form verb="Open dashboard" submit={(field) => tryKey(field("key").trim())}>
+      <Form
+        verb="Open dashboard"
+        doing="Checking the key"
+        submit={(field) => tryKey(field("key").trim())}
+      >
         <Field label="Operator's key" hint="Kept in this tab only, and sent only to this app.">
           {(control) => (
             <input

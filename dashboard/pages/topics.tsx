@@ -2,19 +2,12 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { TopicStatus } from "../../shared/model/api.js";
 import { act, question } from "../actions.js";
-import { hasCode, manage } from "../api.js";
+import { manage } from "../api.js";
 import { Card, Empty, Heading, Loaded } from "../parts/basics.js";
-import { Field, Form } from "../parts/form.js";
-import { Dialog } from "../parts/overlays.js";
 import { Table, type Column } from "../parts/table.js";
-import { readNow, useRead } from "../queries.js";
+import { useRead } from "../queries.js";
 import { link } from "../router.js";
-
-type Binding = TopicStatus["bindings"][number] & { topic: string };
-
-const pathOf = (topic: string, queue: string): string[] => ["topics", topic, "bindings", queue];
-
-const listOf = (patterns: string[]): string => patterns.map((text) => `"${text}"`).join(", ");
+import { BindingForm, listOf, pathOf, type Binding } from "./topics/binding-form.js";
 
 function askToRemove({ topic, queue, patterns, etag }: Binding): void {
   question.set({
@@ -23,13 +16,33 @@ function askToRemove({ topic, queue, patterns, etag }: Binding): void {
     quote: listOf(patterns),
     verb: "Remove",
     proceed: () =>
-      act(async () => {
-        await manage({
-          method: "DELETE",
-          path: pathOf(topic, queue),
-          headers: { "if-match": etag },
-        });
-        return "Removed the binding.";
+      act({
+        doing: `Removing the binding of ${queue} to ${topic}`,
+        async run() {
+          await manage({
+            method: "DELETE",
+            path: pathOf(topic, queue),
+            headers: { "if-match": etag },
+          });
+          return "Removed the binding.";
+        },
+      }),
+  });
+}
+
+function askToRemoveTopic({ name, bindings }: TopicStatus): void {
+  question.set({
+    title: `Remove the topic ${name}?`,
+    text: "Its bindings go with it, and publishing to it will fail. Jobs already in queues stay.",
+    quote: bindings.map(({ queue, patterns }) => `${queue}: ${listOf(patterns)}`).join("\n"),
+    verb: "Remove",
+    proceed: () =>
+      act({
+        doing: `Removing the topic ${name}`,
+        async run() {
+          await manage({ method: "DELETE", path: ["topics", name] });
+          return `Removed the topic ${name}.`;
+        },
       }),
   });
 }
@@ -53,19 +66,24 @@ function columnsFor(edit: (binding: Binding) => void): Column<Binding>[] {
     {
       title: "Actions",
       kind: "actions",
-      cell: (binding) =>
+      cell: (binding, isGone) =>
         binding.inCode ? (
           <span class="muted">Defined in code</span>
         ) : (
           <div class="buttons">
             {binding.retired && <span class="muted">Retired, so it gets nothing</span>}
-            <button aria-label={`Edit ${binding.queue}`} onClick={() => edit(binding)}>
+            <button
+              aria-label={`Edit ${binding.queue}`}
+              aria-disabled={isGone}
+              onClick={() => isGone || edit(binding)}
+            >
               Edit
             </button>
             <button
               class="danger"
               aria-label={`Remove ${binding.queue}`}
-              onClick={() => askToRemove(binding)}
+              aria-disabled={isGone}
+              onClick={() => isGone || askToRemove(binding)}
             >
               Remove
             </button>
@@ -73,6 +91,32 @@ function columnsFor(edit: (binding: Binding) => void): Column<Binding>[] {
         ),
     },
   ];
+}
+
+function Topic({ topic, edit }: { topic: TopicStatus; edit: (binding: Binding) => void }): VNode {
+  const { name, inCode, bindings } = topic;
+  const tools = !inCode && (
+    <button
+      class="danger"
+      aria-label={`Remove topic ${name}`}
+      onClick={() => askToRemoveTopic(topic)}
+    >
+      Remove topic
+    </button>
+  );
+  return (
+    <Card title={name} tools={tools}>
+      <Table
+        label={`Bindings of ${name}`}
+        columns={columnsFor(edit)}
+        rows={bindings.map((binding) => ({ ...binding, topic: name }))}
+        keyOf={({ queue, inCode }) => `${queue} ${inCode}`}
+        empty={
+          <Empty title="No bindings">Add one, or messages to this topic reach no queue.</Empty>
+        }
+      />
+    </Card>
+  );
 }
 
 export function Topics(): VNode {
@@ -98,21 +142,8 @@ export function Topics(): VNode {
                 <Empty title="No topics">Add a binding, and its topic is created with it.</Empty>
               </div>
             )}
-            {topics.map(({ name, bindings }) => (
-              <Card key={name} title={name}>
-                {bindings.length > 0 ? (
-                  <Table
-                    label={`Bindings of ${name}`}
-                    columns={columnsFor(setEditing)}
-                    rows={bindings.map((binding) => ({ ...binding, topic: name }))}
-                    keyOf={({ queue, inCode }) => `${queue} ${inCode}`}
-                  />
-                ) : (
-                  <Empty title="No bindings">
-                    Add one, or messages to this topic reach no queue.
-                  </Empty>
-                )}
-              </Card>
+            {topics.map((topic) => (
+              <Topic key={topic.name} topic={topic} edit={setEditing} />
             ))}
             {editing && (
               <BindingForm
@@ -124,89 +155,5 @@ export function Topics(): VNode {
         )}
       </Loaded>
     </>
-  );
-}
-
-interface BindingFormProps {
-  binding?: Binding;
-  close: () => void;
-}
-
-function BindingForm({ binding, close }: BindingFormProps): VNode {
-  // The stored binding that the operator has seen, which is the only one that a save may replace.
-  const [seen, setSeen] = useState<TopicStatus["bindings"][number] | undefined>(binding);
-
-  async function explainConflict(topic: string, queue: string): Promise<string> {
-    const { topics } = await readNow<{ topics: TopicStatus[] }>(["topics"]);
-    if (!binding) return `${queue} is already bound to ${topic}. Edit that binding instead.`;
-    const now = topics
-      .find(({ name }) => name === topic)
-      ?.bindings.find((other) => other.queue === queue && !other.inCode);
-    setSeen(now);
-    return now
-      ? `Not saved: the patterns changed while you were editing, to ${listOf(now.patterns)}. Save again to replace them.`
-      : "Not saved: the binding was removed while you were editing. Save again to add it back.";
-  }
-
-  async function submit(field: (name: string) => string): Promise<() => void> {
-    const [topic, queue] = [field("topic").trim(), field("queue").trim()];
-    const patterns = field("patterns")
-      .split("\n")
-      .map((line) => line.trim())
-      .filter(Boolean);
-    // The pattern for an empty routing key cannot be typed, so an edit keeps it.
-    if (seen?.patterns.includes("")) patterns.push("");
-    try {
-      await manage({
-        method: "PUT",
-        path: pathOf(topic, queue),
-        headers: seen ? { "if-match": seen.etag } : { "if-none-match": "*" },
-        json: { patterns },
-      });
-    } catch (cause) {
-      if (!hasCode(cause, "edit_conflict")) throw cause;
-      throw new Error(await explainConflict(topic, queue), { cause });
-    }
-    void act(async () => "Saved the binding.");
-    return close;
-  }
-  const name = {
-    required: true,
-    readOnly: Boolean(binding),
-    autocomplete: "off",
-    autocapitalize: "off",
-  } as const;
-  return (
-    <Dialog title={binding ? "Edit binding" : "Add binding"} close={close}>
-      <Form verb="Save" submit={submit} cancel={close}>
-        <div class="fields">
-          <Field label="Topic">
-            {(control) => (
-              <input {...control} {...name} name="topic" defaultValue={binding?.topic} />
-            )}
-          </Field>
-          <Field label="Queue">
-            {(control) => (
-              <input {...control} {...name} name="queue" defaultValue={binding?.queue} />
-            )}
-          </Field>
-        </div>
-        <Field
-          label="Patterns"
-          hint="One per line. Dots separate words; * matches one word, and # any number."
-        >
-          {(control) => (
-            <textarea
-              {...control}
-              name="patterns"
-              rows={4}
-              spellcheck={false}
-              defaultValue={binding?.patterns.join("\n") ?? "#"}
-              required
-            />
-          )}
-        </Field>
-      </Form>
-    </Dialog>
   );
 }

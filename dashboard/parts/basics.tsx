@@ -1,13 +1,12 @@
 /** The small pieces that every page is made of. */
-import type { UseQueryResult } from "@tanstack/preact-query";
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import type { JobState, QueueSettings } from "../../shared/model/api.js";
-import { isTransient } from "../../shared/client/error.js";
+import { isOutage } from "../../shared/client/error.js";
 import { fullTime, relativeTime, STATE_NAMES } from "../format.js";
-import { refresh } from "../queries.js";
+import { refresh, type Read } from "../queries.js";
 import { link } from "../router.js";
-import { createStore } from "../store.js";
+import { ticks } from "../store.js";
 
 interface Parent {
   children?: ComponentChildren;
@@ -25,7 +24,7 @@ interface HeadingProps extends Parent {
 export function Heading({ title, trail, badge, about, children }: HeadingProps): VNode {
   useEffect(() => void (document.title = `${title} · Quayside`), [title]);
   return (
-    <div class="heading">
+    <div class="heading" tabIndex={-1}>
       <div>
         {trail && (
           <nav class="trail" aria-label="Breadcrumb">
@@ -47,7 +46,7 @@ export function Heading({ title, trail, badge, about, children }: HeadingProps):
 
 export function Card(props: Parent & { title: string; tools?: ComponentChildren }): VNode {
   return (
-    <section class="card" aria-label={props.title}>
+    <section class="card" aria-label={props.title} tabIndex={-1}>
       <header>
         <h2>{props.title}</h2>
         {props.tools && <div class="buttons">{props.tools}</div>}
@@ -66,13 +65,13 @@ export function Empty({ title, children }: Parent & { title: string }): VNode {
   );
 }
 
-export function Failure({ error, stale }: { error: Error; stale?: boolean }): VNode {
-  const passing = isTransient(error);
+export function Failure({ error }: { error: Error }): VNode {
+  const passing = isOutage(error);
   return (
     <div class="banner bad" role="alert">
       <p>
-        <strong>{stale ? "What you see may be out of date." : "This could not be loaded."}</strong>{" "}
-        {error.message} {passing && "Check that the app and its storage are running."}
+        <strong>This could not be loaded.</strong> {error.message}{" "}
+        {passing && "Check that the app and its storage are running."}
       </p>
       {passing ? (
         <button onClick={() => void refresh()}>Try again</button>
@@ -84,20 +83,13 @@ export function Failure({ error, stale }: { error: Error; stale?: boolean }): VN
 }
 
 interface LoadedProps<T> {
-  query: Pick<UseQueryResult<T>, "data" | "error">;
+  query: Read<T>;
   children: (data: T) => ComponentChildren;
 }
 
-/** Keeps the last data on the screen through a passing failure, which the app reports once. */
 export function Loaded<T>({ query: { data, error }, children }: LoadedProps<T>): VNode {
-  const usable = data !== undefined && (!error || isTransient(error));
-  return (
-    <>
-      {error && !usable && <Failure error={error} />}
-      {usable && children(data)}
-      {!usable && !error && <p class="empty loading">Loading…</p>}
-    </>
-  );
+  if (data !== undefined) return <>{children(data)}</>;
+  return error ? <Failure error={error} /> : <p class="empty loading">Loading…</p>;
 }
 
 export function StateBadge({ state }: { state: JobState }): VNode {
@@ -109,9 +101,6 @@ export function QueueBadge({ queue }: { queue: QueueSettings }): VNode | null {
   const label = queue.kind === "retired" ? "Retired" : queue.paused && "Paused";
   return label ? <span class="badge paused">{label}</span> : null;
 }
-
-const ticks = createStore(0);
-setInterval(() => ticks.set(ticks.get() + 1), 5000);
 
 export function Ago({ time }: { time: string | undefined }): VNode {
   ticks.use();

@@ -11,7 +11,8 @@ interface Shown {
   cut: boolean;
 }
 
-function layOut(json: string): Shown {
+/** Each token, with the space that follows it and the class that colours it. */
+function* tokensOf(json: string): Generator<{ token: string; space: string; kind?: string }> {
   const scanner = createScanner(json, true);
   const next = (): string => {
     scanner.scan();
@@ -20,22 +21,36 @@ function layOut(json: string): Shown {
   const opens = (token: string): boolean => token === "{" || token === "[";
   const closes = (token: string): boolean => token === "}" || token === "]";
 
-  const parts: ComponentChildren[] = [];
-  let [depth, room] = [0, SHOWN_CHARACTERS];
+  let depth = 0;
   let token = next();
-  while (token && room > 0) {
+  while (token) {
     const following = next();
     if (opens(token)) depth++;
     if (closes(following)) depth--;
     const breaks = token === "," || opens(token) !== closes(following);
-    const space = breaks ? `\n${"  ".repeat(depth)}` : token === ":" ? " " : "";
+    const space = breaks ? `\n${"  ".repeat(Math.max(0, depth))}` : token === ":" ? " " : "";
     const kind = following === ":" ? "name" : token.startsWith('"') ? "string" : "literal";
-    const text = token.slice(0, room);
-    parts.push(/^[[\]{},:]/.test(token) ? text : <span class={kind}>{text}</span>, space);
-    room -= token.length + space.length;
+    yield { token, space, kind: /^[[\]{},:]/.test(token) ? undefined : kind };
     token = following;
   }
-  return { parts, cut: room < 0 || token !== "" };
+}
+
+function layOut(json: string): Shown {
+  const parts: ComponentChildren[] = [];
+  let room = SHOWN_CHARACTERS;
+  for (const { token, space, kind } of tokensOf(json)) {
+    if (room <= 0) return { parts, cut: true };
+    const text = token.slice(0, room);
+    parts.push(kind ? <span class={kind}>{text}</span> : text, space);
+    room -= token.length + space.length;
+  }
+  return { parts, cut: room < 0 };
+}
+
+/** JSON laid out for editing. Other text, and long JSON, is left as it is. */
+export function indented(text: string): string {
+  if (text.length > SHOWN_CHARACTERS || !isJson(text)) return text;
+  return Array.from(tokensOf(text), ({ token, space }) => token + space).join("");
 }
 
 function isJson(text: string): boolean {
@@ -47,10 +62,17 @@ function isJson(text: string): boolean {
   }
 }
 
-export function Code({ text, label }: { text: string; label: string }): VNode {
+interface CodeProps {
+  text: string;
+  label: string;
+  /** The text is only the start of some JSON. */
+  isCutJson?: boolean;
+}
+
+export function Code({ text, label, isCutJson }: CodeProps): VNode {
   const { parts, cut } = useMemo<Shown>(
     () =>
-      isJson(text)
+      isCutJson || isJson(text)
         ? layOut(text)
         : { parts: [text.slice(0, SHOWN_CHARACTERS)], cut: text.length > SHOWN_CHARACTERS },
     [text],

@@ -1,36 +1,50 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useId, useState } from "preact/hooks";
-import { notice } from "../actions.js";
+import { isOutage } from "../../shared/client/error.js";
+import { notify, notifyFailure } from "../actions.js";
+import { refreshAfterAction } from "../queries.js";
 
-/**
- * Gets the text of each named field. What it throws is shown, and the fields keep their text. What
- * it returns is called if the form is still open, so a late reply disturbs no other view.
- */
-export type Submit = (field: (name: string) => string) => Promise<(() => void) | void>;
+export interface Submitted {
+  /** What to say about a change that was made. The view is then read again. */
+  said?: string;
+  /** Called if the form is still open, so that a late reply disturbs no other view. */
+  next?: () => void;
+}
+
+/** Gets the text of each named field. What it throws is shown, and the fields keep their text. */
+export type Submit = (field: (name: string) => string) => Promise<Submitted | void>;
 
 interface FormProps {
   submit: Submit;
   verb: string;
+  /** Names the action and its queue, such as "Saving the limits of orders". */
+  doing: string;
   cancel?: () => void;
   onInput?: () => void;
   children: ComponentChildren;
 }
 
-export function Form({ submit, verb, cancel, onInput, children }: FormProps): VNode {
+export function Form({ submit, verb, doing, cancel, onInput, children }: FormProps): VNode {
   const [{ busy, error }, setState] = useState<{ busy?: boolean; error?: string }>({});
 
   async function send(form: HTMLFormElement): Promise<void> {
     const data = new FormData(form);
     setState({ busy: true });
     try {
-      const next = await submit((name) => (data.get(name) as string | null) ?? "");
+      const { said, next } =
+        (await submit((name) => (data.get(name) as string | null) ?? "")) ?? {};
+      if (said) {
+        notify({ id: doing, tone: "success", text: said });
+        void refreshAfterAction();
+      }
       form.reset();
       setState({});
       if (form.isConnected) next?.();
     } catch (failure) {
-      const { message } = failure as Error;
-      if (form.isConnected) setState({ error: message });
-      else notice.set({ tone: "failure", text: message });
+      const error = failure as Error;
+      const text = `${doing} ${isOutage(error) ? "was not confirmed" : "failed"}.`;
+      if (!form.isConnected) notifyFailure(doing, text, error);
+      else setState({ error: isOutage(error) ? `${text} ${error.message}` : error.message });
     }
   }
 
@@ -57,6 +71,9 @@ export function Form({ submit, verb, cancel, onInput, children }: FormProps): VN
         <button class="primary" aria-disabled={busy}>
           {verb}
         </button>
+        <small class="progress" aria-live="polite">
+          {busy && `${doing}…`}
+        </small>
       </div>
     </form>
   );

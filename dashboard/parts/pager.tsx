@@ -1,24 +1,28 @@
 import type { VNode } from "preact";
+import { route, setParams } from "../router.js";
 
-interface PagerProps {
-  /** The cursor of each page after the first, up to the one shown. */
-  cursors: string[];
-  setCursors: (cursors: string[]) => void;
-  next: string | undefined;
+interface Pages {
+  /** That of the page shown. */
+  cursor: string | undefined;
+  /** The buttons that turn the pages, if there is more than one. */
+  pagerTo: (next: string | undefined) => VNode | undefined;
 }
 
-/** The buttons that turn a list's pages, if it has more than one. */
-export function pagerOf({ cursors, setCursors, next }: PagerProps): VNode | undefined {
-  if (!next && cursors.length === 0) return undefined;
-  return (
-    <>
-      <span class="muted">Page {cursors.length + 1}</span>
-      <button aria-disabled={cursors.length === 0} onClick={() => setCursors(cursors.slice(0, -1))}>
-        Previous
-      </button>
-      <button aria-disabled={!next} onClick={() => next && setCursors([...cursors, next])}>
-        Next
-      </button>
-    </>
-  );
+/** The parameter holds the cursor of each page after the first, up to the one shown. */
+export function usePages(param = "page"): Pages {
+  const cursors = route.use().params.getAll(param);
+  const turnTo = (list: string[]): void => setParams({ [param]: list });
+  const pagerTo: Pages["pagerTo"] = (next) =>
+    next || cursors.length > 0 ? (
+      <>
+        <span class="muted">Page {cursors.length + 1}</span>
+        <button aria-disabled={cursors.length === 0} onClick={() => turnTo(cursors.slice(0, -1))}>
+          Previous
+        </button>
+        <button aria-disabled={!next} onClick={() => next && turnTo([...cursors, next])}>
+          Next
+        </button>
+      </>
+    ) : undefined;
+  return { cursor: cursors.at(-1), pagerTo };
 }

@@ -3,10 +3,10 @@ import { useEffect, useState } from "preact/hooks";
 import type { ChildPage, Children, JobStatus } from "../../../shared/model/api.js";
 import { number, STATE_NAMES } from "../../format.js";
 import { Card, Empty, Loaded } from "../../parts/basics.js";
-import { pagerOf } from "../../parts/pager.js";
+import { usePages } from "../../parts/pager.js";
 import { Table, type Column } from "../../parts/table.js";
-import { useRead } from "../../queries.js";
-import { jobLink } from "../../router.js";
+import { ASIDE, useRead } from "../../queries.js";
+import { jobLink, setParams, useParam } from "../../router.js";
 
 type Child = ChildPage["jobs"][number];
 
@@ -69,32 +69,36 @@ interface ChildListProps {
 }
 
 function ChildList({ job, wait: { name, counts }, startsOpen }: ChildListProps): VNode {
-  const [open, setOpen] = useState(startsOpen);
-  const [state, setState] = useState<"dead">();
-  const [cursors, setCursors] = useState<string[]>([]);
+  const [showParam, pageParam] = [`show ${name}`, `page ${name}`];
+  const show = useParam(showParam);
+  const [startedOpen] = useState(startsOpen);
+  const open = startedOpen || show !== "";
+  const state = show === "dead" ? show : undefined;
+  const { cursor, pagerTo } = usePages(pageParam);
+  const choose = (chosen = "all"): void => setParams({ [showParam]: chosen, [pageParam]: "" });
   const query = useRead<ChildPage>(
     ["queues", job.queue, "jobs", job.id, "children"],
-    { name, state, limit: PAGE_CHILDREN, cursor: cursors.at(-1) },
-    { enabled: open, refetchInterval: false },
+    { name, state, limit: PAGE_CHILDREN, cursor },
+    { enabled: open, refetchInterval: false, meta: ASIDE },
   );
   const summary = (Object.keys(NAMES) as Child["state"][])
     .filter((state) => state === "done" || counts[state] > 0)
     .map((state) => `${number(counts[state])} ${state}`)
     .join(", ");
   // The job is polled, so the list is read again only when its counts change.
-  useEffect(() => void (open && query.refetch({ cancelRefetch: false })), [summary]);
+  useEffect(() => void (open && query.refetch()), [summary]);
 
   const filter = (label: string, chosen?: "dead"): VNode => (
-    <button aria-pressed={state === chosen} onClick={() => (setState(chosen), setCursors([]))}>
+    <button aria-pressed={state === chosen} onClick={() => choose(chosen)}>
       {label}
     </button>
   );
   const title = `Children: ${name}`;
-  const pager = pagerOf({ cursors, setCursors, next: query.data?.cursor });
+  const pager = pagerTo(query.data?.cursor);
   const tools = (
     <>
       <span class="muted">{summary}</span>
-      {!open && <button onClick={() => setOpen(true)}>Show</button>}
+      {!open && <button onClick={() => choose()}>Show</button>}
       {open && (counts.dead > 0 || state) && (
         <div class="segments" role="group" aria-label="Show">
           {filter("All")}
@@ -107,13 +111,15 @@ function ChildList({ job, wait: { name, counts }, startsOpen }: ChildListProps):
     <Card title={title} tools={tools}>
       {open && (
         <Loaded query={query}>
-          {({ jobs }) =>
-            jobs.length > 0 ? (
-              <Table label={title} columns={COLUMNS} rows={jobs} keyOf={(c) => `${c.position}`} />
-            ) : (
-              <Empty title="Nothing on this page" />
-            )
-          }
+          {({ jobs }) => (
+            <Table
+              label={title}
+              columns={COLUMNS}
+              rows={jobs}
+              keyOf={(c) => `${c.position}`}
+              empty={<Empty title="Nothing on this page" />}
+            />
+          )}
         </Loaded>
       )}
       {pager && <div class="note buttons">{pager}</div>}

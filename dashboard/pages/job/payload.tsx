@@ -1,15 +1,13 @@
-import { useQuery } from "@tanstack/preact-query";
 import type { VNode } from "preact";
 import type { JobDetail } from "../../../shared/model/api.js";
-import { notice } from "../../actions.js";
+import { act } from "../../actions.js";
 import { manage } from "../../api.js";
-import { size } from "../../format.js";
+import { shortId, size } from "../../format.js";
 import { Card, Empty, Loaded } from "../../parts/basics.js";
 import { Code } from "../../parts/code.js";
+import { isJsonType, payloadPath, PREVIEW_BYTES, usePayloadText } from "./payload-text.js";
 
 type Bytes = Uint8Array<ArrayBuffer>;
-
-const PREVIEW_BYTES = 1024 * 1024;
 
 /** Saves a file. Its type is fixed, since a blob that is a page would run as this origin. */
 export function download(content: Bytes | string, name: string): void {
@@ -18,57 +16,39 @@ export function download(content: Bytes | string, name: string): void {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-/** Undefined for bytes that are not text in the declared charset. */
-function textOf(bytes: Bytes, contentType: string): string | undefined {
-  const charset = /;\s*charset="?([^\s";]+)/i.exec(contentType)?.[1];
-  try {
-    const text = new TextDecoder(charset, { fatal: true }).decode(bytes);
-    return text.includes("\0") ? undefined : text;
-  } catch {
-    return undefined;
+function downloadPayload(job: JobDetail): Promise<void> {
+  async function run(): Promise<string> {
+    let name = job.id;
+    const bytes = await manage<Bytes>(
+      { method: "GET", path: payloadPath(job), raw: true },
+      (headers) => {
+        name = /filename="(.+)"/.exec(headers.get("content-disposition") ?? "")?.[1] ?? name;
+      },
+    );
+    download(bytes, name);
+    return `Downloaded ${name}.`;
   }
+  return act({ doing: `Downloading the payload of job ${shortId(job.id)} in ${job.queue}`, run });
 }
 
 export function Payload({ job }: { job: JobDetail }): VNode {
-  const path = ["queues", job.queue, "jobs", job.id, "payload"];
-  const read = (): Promise<Bytes> => manage<Bytes>({ method: "GET", path, raw: true });
-  const small = job.payloadBytes <= PREVIEW_BYTES;
-  const query = useQuery({
-    // A payload never changes, but an id recurs after a discard.
-    queryKey: [...path, job.createdAt],
-    queryFn: read,
-    staleTime: ({ state }) => (state.data ? "static" : 0),
-    refetchInterval: false,
-    enabled: small,
-  });
-  const save = (): void => {
-    read().then(
-      (bytes) => download(bytes, job.id + (/json/i.test(job.contentType) ? ".json" : "")),
-      (error: Error) => notice.set({ tone: "failure", text: error.message }),
-    );
-  };
-  const unshown = (title: string): VNode => (
-    <Empty title={title}>Download it to get the exact {size(job.payloadBytes)}.</Empty>
+  const isCutJson = job.payloadBytes > PREVIEW_BYTES && isJsonType(job.contentType);
+  const tools = (
+    <button aria-label="Download payload" onClick={() => void downloadPayload(job)}>
+      Download
+    </button>
   );
   return (
-    <Card
-      title="Payload"
-      tools={
-        <button aria-label="Download payload" onClick={save}>
-          Download
-        </button>
-      }
-    >
-      {small ? (
-        <Loaded query={query}>
-          {(bytes) => {
-            const text = textOf(bytes, job.contentType);
-            return text === undefined ? unshown("Not text") : <Code text={text} label="Payload" />;
-          }}
-        </Loaded>
-      ) : (
-        unshown("Too large to show")
-      )}
+    <Card title="Payload" tools={tools}>
+      <Loaded query={usePayloadText(job)}>
+        {(text) =>
+          text === null ? (
+            <Empty title="Not text">Download it to get the exact {size(job.payloadBytes)}.</Empty>
+          ) : (
+            <Code text={text} label="Payload" isCutJson={isCutJson} />
+          )
+        }
+      </Loaded>
     </Card>
   );
 }

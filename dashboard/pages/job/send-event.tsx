@@ -2,27 +2,31 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { EventReply, JobStatus } from "../../../shared/model/api.js";
 import { textBody } from "../../../shared/client/transport.js";
-import { act } from "../../actions.js";
 import { manage } from "../../api.js";
-import { Field, Form } from "../../parts/form.js";
-import { Dialog } from "../../parts/overlays.js";
+import { shortId } from "../../format.js";
+import { Field, Form, type Submitted } from "../../parts/form.js";
+import { Dialog } from "../../parts/dialog.js";
 
 export function SendEvent({ job, close }: { job: JobStatus; close: () => void }): VNode {
   // Kept from when the form opened, so that it never turns to a later wait unnoticed.
   const [awaited] = useState(job.waitingFor?.type === "event" ? job.waitingFor.name : "");
-  async function submit(field: (name: string) => string): Promise<() => void> {
+  async function submit(field: (name: string) => string): Promise<Submitted> {
     const data = field("data").trim();
     const { duplicate } = await manage<EventReply>({
       method: "POST",
       path: ["queues", job.queue, "jobs", job.id, "events", field("name").trim()],
       body: data ? textBody(data) : undefined,
     });
-    void act(async () => (duplicate ? "The job already had this event." : "Sent the event."));
-    return close;
+    return { said: duplicate ? "The job already had this event." : "Sent the event.", next: close };
   }
   return (
     <Dialog title="Send this job an event" close={close}>
-      <Form verb="Send" submit={submit} cancel={close}>
+      <Form
+        verb="Send"
+        doing={`Sending an event to job ${shortId(job.id)} in ${job.queue}`}
+        submit={submit}
+        cancel={close}
+      >
         <Field label="Name" hint="The first event of a name counts, and cannot be taken back.">
           {(control) => (
             <input {...control} name="name" defaultValue={awaited} autocomplete="off" required />

@@ -1,15 +1,19 @@
 import type { ComponentChildren, VNode } from "preact";
 import type { JobDetail, JobError } from "../../../shared/model/api.js";
-import { between, fullTime, size } from "../../format.js";
+import { between, duration, fullTime, number, plural, size } from "../../format.js";
 import { Ago } from "../../parts/basics.js";
 import { Code, Value } from "../../parts/code.js";
 import { Wait } from "../../parts/wait.js";
+import { link } from "../../router.js";
 
 interface Moment {
-  at: string;
+  /** A wait with no end in sight has no time, nor has a gap. */
+  at?: string;
   tone: string;
   title: ComponentChildren;
   detail?: ComponentChildren;
+  /** Says what was dropped from the history just before this. */
+  gap?: string;
 }
 
 const after = (start: string | undefined, end: string): string =>
@@ -77,8 +81,49 @@ function eventMoment({ name, at, data }: NonNullable<JobDetail["events"]>[number
   };
 }
 
-function failureMoment({ attempt, at, startedAt, message, stack }: JobError): Moment {
-  const title = attempt > 0 ? `Attempt ${attempt} failed${after(startedAt, at)}` : "Refused";
+function gapOf(omitted: number | undefined, noun: string): string | undefined {
+  return omitted ? `${plural(omitted, noun)} not kept` : undefined;
+}
+
+function noteMoment(note: JobDetail["history"][number]): Moment {
+  const { type, at, attempt, startedAt, seconds = 0, queue = "", times = 1 } = note;
+  const titles = {
+    postponed: `Attempt ${attempt} asked to run again in ${duration(seconds)}`,
+    stopped: `Attempt ${attempt} was stopped by a shutdown${after(startedAt, at)}`,
+    cancelled: `Attempt ${attempt} was told to stop${after(startedAt, at)}`,
+    redriven: "Redriven",
+    edited: "Payload edited",
+    moved: (
+      <>
+        Moved from <a href={link("queues", queue)}>{queue}</a>
+      </>
+    ),
+  };
+  const detail = times > 1 && (
+    <p class="muted">{number(times)} times in a row. This was the last.</p>
+  );
+  return {
+    at,
+    tone: "noted",
+    title: titles[type],
+    detail,
+    gap: gapOf(note.omittedBefore, "earlier change"),
+  };
+}
+
+function failureMoment(error: JobError): Moment {
+  const { attempt, at, startedAt, message, stack, step } = error;
+  const title = (
+    <>
+      {attempt > 0 ? `Attempt ${attempt} failed${after(startedAt, at)}` : "Refused"}
+      {step !== undefined && (
+        <>
+          {" "}
+          in step <code>{step}</code>
+        </>
+      )}
+    </>
+  );
   const detail = (
     <>
       <p class="message">{message}</p>
@@ -90,16 +135,14 @@ function failureMoment({ attempt, at, startedAt, message, stack }: JobError): Mo
       )}
     </>
   );
-  return { at, tone: "failed", title, detail };
+  return { at, tone: "failed", title, detail, gap: gapOf(error.omittedBefore, "earlier error") };
 }
 
-/** A wait with no end in sight has no time. */
-type Present = Omit<Moment, "at"> & { at?: string };
-
-function presentOf(job: JobDetail): Present {
+function presentOf(job: JobDetail): Moment {
   const { state, attempt, startedAt } = job;
   const at = job.finishedAt ?? job.runAt ?? startedAt ?? job.createdAt;
-  if (job.waitingFor) return { at: job.runAt, tone: state, title: <Wait job={job} /> };
+  if (job.heldBy && job.heldBy.reason !== "time")
+    return { at: job.waitingFor && job.runAt, tone: state, title: <Wait job={job} /> };
   // An attempt that has not failed was only paused, and keeps its number.
   const isPaused = attempt > (job.errors.at(-1)?.attempt ?? 0);
   const titles = {
@@ -125,10 +168,13 @@ export function Timeline({ job }: { job: JobDetail }): VNode {
     ...(job.events ?? []).map(eventMoment),
     ...job.steps.map(stepMoment),
     ...job.errors.map(failureMoment),
+    ...job.history.map(noteMoment),
   ];
-  const moments: Present[] = [
+  const moments: Moment[] = [
     { at: job.createdAt, tone: "accepted", title: "Accepted" },
-    ...past.sort((a, b) => Date.parse(a.at) - Date.parse(b.at)),
+    ...past
+      .sort((a, b) => Date.parse(a.at ?? "") - Date.parse(b.at ?? ""))
+      .flatMap((moment) => (moment.gap ? [{ tone: "gap", title: moment.gap }, moment] : moment)),
     presentOf(job),
   ];
   return (

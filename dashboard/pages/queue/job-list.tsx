@@ -1,18 +1,17 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
 import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/model/api.js";
-import { between, PRIORITY_NAMES, STATE_NAMES } from "../../format.js";
-import { Ago, Card, Empty, Loaded, None } from "../../parts/basics.js";
-import { pagerOf } from "../../parts/pager.js";
+import { between, PRIORITY_NAMES, shortId, STATE_NAMES } from "../../format.js";
+import { Ago, Card, Empty, Loaded, None, StateBadge } from "../../parts/basics.js";
+import { usePages } from "../../parts/pager.js";
+import { Remedies } from "../../parts/remedies.js";
 import { Table, type Column } from "../../parts/table.js";
 import { Wait } from "../../parts/wait.js";
 import { useRead } from "../../queries.js";
-import { jobLink } from "../../router.js";
-import { Remedies } from "./dead-letters.js";
+import { jobLink, useParam } from "../../router.js";
 
 const PAGE_JOBS = 25;
 
-const WHEN_EMPTY: Record<JobState, [title: string, advice: string]> = {
+const WHEN_EMPTY: Record<JobState | "search", [title: string, advice: string]> = {
   queued: ["Nothing is waiting", "Send a test job to watch one go through."],
   running: ["Nothing is running", "A job shows here while a handler or consumer holds it."],
   done: [
@@ -24,6 +23,7 @@ const WHEN_EMPTY: Record<JobState, [title: string, advice: string]> = {
     "A job that fails for good stays here until you redrive or discard it.",
   ],
   cancelled: ["No cancelled jobs", "To cancel a job, open it while it is queued or running."],
+  search: ["No such jobs", "A finished job is deleted when its retention ends."],
 };
 
 type JobColumn = Column<JobDetail>;
@@ -42,7 +42,8 @@ const identity: JobColumn = {
         </small>
       )}
       {job.tenant && <small class="clipped">Tenant: {job.tenant}</small>}
-      {job.waitingFor && (
+      {job.orderKey && <small class="clipped">Order key: {job.orderKey}</small>}
+      {job.heldBy && (
         <small>
           <Wait job={job} />
         </small>
@@ -54,34 +55,27 @@ const identity: JobColumn = {
 const lastError: JobColumn = {
   title: "Last error",
   kind: "text",
+  when: ({ errors }) => errors.length > 0,
   cell: ({ errors }) => errors[0] && <p class="message clipped">{errors.at(-1)?.message}</p>,
 };
 
 const priority: JobColumn = {
   title: "Priority",
   kind: "number",
+  when: (job) => job.priority !== "normal",
   cell: (job) => PRIORITY_NAMES[job.priority],
 };
 
 const attempts: JobColumn = { title: "Attempts", kind: "number", cell: (job) => job.attempt };
 
-function time(title: string, name: "createdAt" | "startedAt" | "finishedAt"): JobColumn {
+function time(title: string, name: "createdAt" | "runAt" | "startedAt" | "finishedAt"): JobColumn {
   return { title, kind: "number", cell: (job) => <Ago time={job[name]} /> };
 }
 
-const due: JobColumn = {
-  title: "Due",
+const jobState: JobColumn = {
+  title: "State",
   kind: "number",
-  cell: ({ queue, blockedBy, runAt, waitingFor }) =>
-    blockedBy ? (
-      <a class="badge paused" href={jobLink({ queue, id: blockedBy })}>
-        Behind a dead job
-      </a>
-    ) : waitingFor ? (
-      <span class="badge">Waiting</span>
-    ) : (
-      <Ago time={runAt} />
-    ),
+  cell: (job) => <StateBadge state={job.state} />,
 };
 
 const took: JobColumn = {
@@ -95,51 +89,59 @@ function remedies(retired: boolean): JobColumn {
   return {
     title: "Actions",
     kind: "actions",
-    cell: ({ queue, id, finishedAt, parent }) => (
+    cell: ({ queue, id, finishedAt, parent }, isGone) => (
       <Remedies
         queue={queue}
         retired={retired}
         selection={{ ids: [id], diedBefore: finishedAt }}
         childId={parent && id}
-        what={`job ${id.slice(0, 8)}`}
+        what={`job ${shortId(id)}`}
+        disabled={isGone}
       />
     ),
   };
 }
 
-const COLUMNS: Record<JobState, JobColumn[]> = {
-  queued: [attempts, time("Accepted", "createdAt"), due],
+const COLUMNS: Record<JobState | "search", JobColumn[]> = {
+  queued: [attempts, time("Accepted", "createdAt"), time("Due", "runAt")],
   running: [attempts, time("Accepted", "createdAt"), time("Started", "startedAt")],
   done: [attempts, took, time("Finished", "finishedAt")],
   dead: [attempts, time("Died", "finishedAt")],
   cancelled: [attempts, time("Accepted", "createdAt"), time("Cancelled", "finishedAt")],
+  search: [attempts, time("Accepted", "createdAt"), jobState],
 };
 
-export function JobList({ queue, state }: { queue: QueueSettings; state: JobState }): VNode {
+/** Without `state`, it lists the jobs that the parameter `find` or `group` names. */
+export function JobList({ queue, state }: { queue: QueueSettings; state?: JobState }): VNode {
   const retired = queue.kind === "retired";
-  const [cursors, setCursors] = useState<string[]>([]);
-  const page = { state, limit: PAGE_JOBS, cursor: cursors.at(-1) };
-  const query = useRead<JobPage>(["queues", queue.name, "jobs"], page);
-  const pager = pagerOf({ cursors, setCursors, next: query.data?.cursor });
-  const title = `${STATE_NAMES[state]} jobs`;
+  const [find, group] = [useParam("find"), useParam("group")];
+  const { cursor, pagerTo } = usePages();
+  const selection = state ? { state } : group ? { group } : { find };
+  const query = useRead<JobPage>(["queues", queue.name, "jobs"], {
+    ...selection,
+    limit: PAGE_JOBS,
+    cursor,
+  });
+  const pager = pagerTo(query.data?.cursor);
+  const searched = group ? `Jobs in the group ${group}` : `Jobs with the id or key ${find}`;
+  const title = state ? `${STATE_NAMES[state]} jobs` : searched;
   const [nothing, advice] = pager
     ? ["Nothing on this page", "Its jobs have moved on. Try another page."]
-    : WHEN_EMPTY[state];
+    : WHEN_EMPTY[state ?? "search"];
+  const columns = [identity, lastError, priority, ...COLUMNS[state ?? "search"]];
+  if (state === "dead") columns.push(remedies(retired));
   return (
     <Card title={title} tools={pager}>
       <Loaded query={query}>
-        {({ jobs }) => {
-          if (jobs.length === 0)
-            return <Empty title={nothing}>{(pager || !retired) && advice}</Empty>;
-          const columns = [
-            identity,
-            ...(jobs.some((job) => job.errors.length > 0) ? [lastError] : []),
-            ...(jobs.some((job) => job.priority !== "normal") ? [priority] : []),
-            ...COLUMNS[state],
-          ];
-          if (state === "dead") columns.push(remedies(retired));
-          return <Table label={title} columns={columns} rows={jobs} keyOf={({ id }) => id} />;
-        }}
+        {({ jobs }) => (
+          <Table
+            label={title}
+            columns={columns}
+            rows={jobs}
+            keyOf={({ id }) => id}
+            empty={<Empty title={nothing}>{(pager || !retired) && advice}</Empty>}
+          />
+        )}
       </Loaded>
     </Card>
   );

@@ -1,50 +1,56 @@
 /** The forms that change a queue's limits, and the limit that it shares. */
-import type { ComponentChildren, VNode } from "preact";
+import type { VNode } from "preact";
 import type { Limits, LimitStatus, QueueStatus } from "../../../shared/model/api.js";
 import type { LimitOverrides } from "../../../shared/model/settings.js";
-import { limitsOf, queueLimitsOf } from "../../format.js";
+import { limitsOf, number, per, queueLimitsOf } from "../../format.js";
 import { Field, Form, type Submit } from "../../parts/form.js";
 import { useEdit } from "./edit.js";
 
 const sentence = (limits: string[]): string => limits.join(" and ") || "none";
 
 export function QueueLimitsForm({ queue }: { queue: QueueStatus }): VNode {
-  const { shown, begin, save } = useEdit("queues", queue, "limits", (now) =>
+  const { shown, begin, doing, save } = useEdit("queues", queue, "limits", (now) =>
     sentence(queueLimitsOf(now)),
   );
+  const own = shown.ownLimits;
   const submit: Submit = (field) => {
     const overrides = changes(shown, typed(field, "queue"));
     const perTenant = typed(field, "tenant");
     if (Object.keys(changes(shown.perTenant, perTenant)).length === 0) return save(overrides);
-    // The app takes `perTenant` only as a whole.
+    // The app takes `perTenant` only as a whole, so an empty field beside a full one is filled in.
+    const { concurrency = own.perTenant?.concurrency, rate = own.perTenant?.rate } = perTenant;
     return save({
       ...overrides,
-      perTenant: perTenant.concurrency || perTenant.rate ? perTenant : null,
+      perTenant: perTenant.concurrency || perTenant.rate ? { concurrency, rate } : null,
     });
   };
   return (
-    <Form verb="Save limits" submit={submit} onInput={begin}>
-      <LimitFields legend="The whole queue" scope="queue" limits={shown}>
-        Empty a field to return to the queue's own value.
-      </LimitFields>
-      <LimitFields legend="Each tenant" scope="tenant" limits={shown.perTenant}>
-        These two limits are saved together. Empty both to return to the queue's own values.
-      </LimitFields>
+    <Form verb="Save limits" doing={doing} submit={submit} onInput={begin}>
+      <LimitFields legend="The whole queue" scope="queue" limits={shown} own={own} />
+      <LimitFields
+        legend="Each tenant"
+        scope="tenant"
+        limits={shown.perTenant}
+        own={own.perTenant}
+      />
       <p class="muted">Limits hold across all instances and outlast a deployment.</p>
     </Form>
   );
 }
 
 export function SharedLimitForm({ limit }: { limit: LimitStatus }): VNode {
-  const { shown, begin, save } = useEdit("limits", limit, "shared limit", (now) =>
+  const { shown, begin, doing, save } = useEdit("limits", limit, "shared limit", (now) =>
     sentence(limitsOf(now)),
   );
   const submit: Submit = (field) => save(changes(shown, typed(field, "shared")));
   return (
-    <Form verb="Save shared limit" submit={submit} onInput={begin}>
-      <LimitFields legend={`All queues that share ${limit.name}`} scope="shared" limits={shown}>
-        Empty a field to return to the value in the code.
-      </LimitFields>
+    <Form verb="Save shared limit" doing={doing} submit={submit} onInput={begin}>
+      <LimitFields
+        legend={`All queues that share ${limit.name}`}
+        scope="shared"
+        limits={shown}
+        own={shown.ownLimits}
+      />
     </Form>
   );
 }
@@ -74,11 +80,12 @@ interface LimitFieldsProps {
   /** Leads the names of the inputs, so that one form can hold several sets. */
   scope: string;
   limits: Limits | undefined;
-  children: ComponentChildren;
+  /** Those in the code or declaration, to which an empty field returns. */
+  own: Limits | undefined;
 }
 
-function LimitFields({ legend, scope, limits = {}, children }: LimitFieldsProps): VNode {
-  const whole = { type: "number", min: 1, placeholder: "No limit" } as const;
+function LimitFields({ legend, scope, limits = {}, own = {} }: LimitFieldsProps): VNode {
+  const whole = { type: "number", min: 1 } as const;
   return (
     <fieldset>
       <legend>{legend}</legend>
@@ -89,6 +96,7 @@ function LimitFields({ legend, scope, limits = {}, children }: LimitFieldsProps)
             {...whole}
             name={`${scope}.concurrency`}
             defaultValue={limits.concurrency}
+            placeholder={own.concurrency ? number(own.concurrency) : "No limit"}
           />
         )}
       </Field>
@@ -100,6 +108,9 @@ function LimitFields({ legend, scope, limits = {}, children }: LimitFieldsProps)
               {...whole}
               name={`${scope}.limit`}
               defaultValue={limits.rate?.limit}
+              placeholder={
+                own.rate ? `${number(own.rate.limit)} ${per(own.rate.perSeconds)}` : "No limit"
+              }
             />
           )}
         </Field>
@@ -117,7 +128,10 @@ function LimitFields({ legend, scope, limits = {}, children }: LimitFieldsProps)
           )}
         </Field>
       </div>
-      <small>{children}</small>
+      <small>
+        An empty field returns to the definition, which sets{" "}
+        {limitsOf(own).join(" and ") || "no limit"}.
+      </small>
     </fieldset>
   );
 }

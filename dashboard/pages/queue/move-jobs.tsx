@@ -1,23 +1,23 @@
 import type { VNode } from "preact";
 import type { QueueStatus } from "../../../shared/model/api.js";
-import { changeJobs } from "../../actions.js";
+import { changeJobs } from "../../job-actions.js";
 import { Failure } from "../../parts/basics.js";
-import { Field, Form } from "../../parts/form.js";
-import { Dialog } from "../../parts/overlays.js";
+import { Field, Form, type Submitted } from "../../parts/form.js";
+import { Dialog } from "../../parts/dialog.js";
 import { useRead } from "../../queries.js";
 import { go, link } from "../../router.js";
 
 export function MoveJobs({ queue, close }: { queue: string; close: () => void }): VNode {
   const { data, error } = useRead<{ queues: QueueStatus[] }>(["queues"]);
   const targets = data?.queues.filter(({ kind }) => kind !== "retired");
-  async function submit(field: (name: string) => string): Promise<() => void> {
+  async function submit(field: (name: string) => string): Promise<Submitted> {
     const to = field("to");
     void changeJobs("move", queue, { to }, () => go(link("queues", to)));
-    return close;
+    return { next: close };
   }
   return (
     <Dialog title={`Move the jobs of ${queue}`} close={close}>
-      <Form verb="Move" submit={submit} cancel={close}>
+      <Form verb="Move" doing={`Moving the jobs of ${queue}`} submit={submit} cancel={close}>
         <p>
           All its unfinished jobs and dead letters move, with their keys, order, due times and
           steps. Jobs that are due can start at once. Dead letters stay dead until you redrive them.

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import type { LimitStatus, QueueStatus } from "../../../shared/model/api.js";
 import { duration, KIND_NAMES, number } from "../../format.js";
 import { Card, Facts, Loaded } from "../../parts/basics.js";
-import { Field, Form } from "../../parts/form.js";
+import { Field, Form, type Submit } from "../../parts/form.js";
 import { useRead } from "../../queries.js";
 import { link } from "../../router.js";
 import { useEdit } from "./edit.js";
@@ -65,13 +65,12 @@ function retentionOf({ retentionSeconds }: QueueStatus): string {
 }
 
 function Retention({ queue }: { queue: QueueStatus }): VNode {
-  const { shown, begin, save } = useEdit("queues", queue, "retention", retentionOf);
-  const submit = (field: (name: string) => string): Promise<void> =>
+  const { shown, begin, doing, save } = useEdit("queues", queue, "retention", retentionOf);
+  const submit: Submit = (field) =>
     save({ retentionSeconds: Math.round(Number(field("days")) * 86_400) });
   return (
-    <Form verb="Save retention" submit={submit} onInput={begin}>
+    <Form verb="Save retention" doing={doing} submit={submit} onInput={begin}>
       <div class="fields">
-        {" "}
         <Field label="Days to keep a finished job" hint={`Now: ${retentionOf(shown)}.`}>
           {(control) => (
             <input {...control} type="number" step="any" min={0} name="days" required />

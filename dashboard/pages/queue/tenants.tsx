@@ -3,7 +3,7 @@ import type { Tenants } from "../../../shared/model/api.js";
 import { number, STATE_NAMES } from "../../format.js";
 import { Card, Loaded } from "../../parts/basics.js";
 import { Table, type Column } from "../../parts/table.js";
-import { CALM_MS, useRead } from "../../queries.js";
+import { ASIDE, CALM_MS, useRead } from "../../queries.js";
 
 type Row = Tenants["tenants"][number];
 
@@ -32,6 +32,7 @@ function hasTenant(reply: Tenants | undefined): boolean {
 export function BusiestTenants({ queue }: { queue: string }): VNode | null {
   const query = useRead<Tenants>(["queues", queue, "tenants"], undefined, {
     staleTime: CALM_MS,
+    meta: ASIDE,
     refetchInterval: ({ state }) => (hasTenant(state.data) ? CALM_MS : NO_TENANTS_MS),
   });
   if (query.data ? !hasTenant(query.data) : !query.error) return null;

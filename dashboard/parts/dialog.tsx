@@ -1,7 +1,6 @@
-/** What appears above a page: dialogs, and the outcome of the last action. */
 import type { ComponentChildren, VNode } from "preact";
-import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
-import { notice, question } from "../actions.js";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { question } from "../actions.js";
 
 interface DialogProps {
   title: string;
@@ -46,31 +45,5 @@ export function Confirmation(): VNode | null {
         </button>
       </div>
     </Dialog>
-  );
-}
-
-const SUCCESS_MS = 10_000;
-
-export function Notices(): VNode {
-  const shown = notice.use();
-  const dismiss = (): void => notice.set(undefined);
-  useEffect(() => {
-    if (shown?.tone !== "success") return;
-    const timer = setTimeout(dismiss, SUCCESS_MS);
-    return () => clearTimeout(timer);
-  }, [shown]);
-  return (
-    <div class="notices" role="status">
-      {shown && (
-        <div class={`notice ${shown.tone}`}>
-          <p>{shown.text}</p>
-          {shown.tone !== "working" && (
-            <button class="quiet" onClick={dismiss}>
-              Dismiss
-            </button>
-          )}
-        </div>
-      )}
-    </div>
   );
 }

@@ -1,0 +1,139 @@
+/** What an operator can do to jobs. */
+import type { BatchReply, BulkReply, JobAddress, JobStatus } from "../shared/model/api.js";
+import { act, question } from "./actions.js";
+import { manage } from "./api.js";
+import { plural, shortId } from "./format.js";
+import { readNow } from "./queries.js";
+import { go, jobLink } from "./router.js";
+
+/** `diedBefore` is the time of what was shown, so that a job that has died since is left alone. */
+export type Selection = ({ ids: string[] } | { error: string } | { all: true }) & {
+  diedBefore: string | undefined;
+};
+
+type Body = Selection | { ids: string[] } | { to: string };
+
+const WORDS = {
+  redrive: ["Redriving", "Redrove"],
+  discard: ["Discarding", "Discarded"],
+  cancel: ["Cancelling", "Cancelled"],
+  move: ["Moving", "Moved"],
+} as const;
+
+function subjectOf(body: Body): string {
+  if ("ids" in body) return `job ${body.ids.map(shortId).join(", ")}`;
+  if ("error" in body) return `the dead letters of "${body.error.replace(/(?<=^.{60}).+/su, "…")}"`;
+  return "to" in body ? "the jobs" : "all dead letters";
+}
+
+/**
+ * Follows the cursor to the end. `after` runs if jobs changed, none was skipped, and the operator
+ * is still on the same view.
+ */
+export function changeJobs(
+  action: keyof typeof WORDS,
+  queue: string,
+  body: Body,
+  after?: () => void,
+): Promise<void> {
+  const view = location.hash;
+  const [doing, did] = WORDS[action];
+  // Kept outside `run`, so that "Try again" goes on from where it stopped.
+  let [count, skipped] = [0, 0];
+  let cursor: string | undefined;
+  async function run(report: (soFar: string) => void): Promise<string> {
+    do {
+      if (count > 0) report(plural(count, "job"));
+      const reply = await manage<BulkReply>({
+        method: "POST",
+        path: ["queues", queue, action],
+        json: { ...body, cursor },
+      });
+      count += reply.count;
+      skipped += reply.skipped ?? 0;
+      cursor = reply.cursor;
+    } while (cursor);
+    const place = "to" in body ? `from ${queue} to ${body.to}` : `in ${queue}`;
+    const outcome = `${did} ${plural(count, "job")} ${place}.`;
+    if (skipped > 0 && action === "redrive") {
+      return `${outcome} Left ${plural(skipped, "job")} whose parent has gone on. Such a child is redriven only by itself.`;
+    }
+    if (skipped > 0) {
+      throw new Error(
+        `${outcome} ${plural(skipped, "job")} stayed. A job stays if it is running, ` +
+          "if the other queue holds its key, or if it waits behind such a job.",
+      );
+    }
+    if (count === 0) return `Nothing changed in ${queue}: the jobs had already moved on.`;
+    if (location.hash === view) after?.();
+    return outcome;
+  }
+  const id = JSON.stringify([action, queue, { ...body, diedBefore: undefined }]);
+  return act({ id, doing: `${doing} ${subjectOf(body)} in ${queue}`, run });
+}
+
+/** Asks first if the child's parent has gone on. That may have changed since the child was shown. */
+export function redriveChild(queue: string, id: string, selection: Selection): Promise<void> {
+  const proceed = (): Promise<void> => changeJobs("redrive", queue, selection);
+  const view = location.hash;
+  async function run(): Promise<undefined> {
+    const { parentWentOn } = await readNow<JobStatus>(["queues", queue, "jobs", id]);
+    if (!parentWentOn) return void proceed();
+    if (location.hash !== view) return;
+    question.set({
+      title: "Redrive this job, though its parent has gone on?",
+      text: "The parent will not get its result, and may already have made up for its failure.",
+      verb: "Redrive",
+      proceed,
+    });
+  }
+  return act({ doing: `Redriving job ${shortId(id)} in ${queue}`, run });
+}
+
+/** `what` names the selection, as in "Discard 3 dead letters?" */
+export function askToDiscard(
+  queue: string,
+  selection: Selection,
+  what: string,
+  after?: () => void,
+): void {
+  question.set({
+    title: `Discard ${what}?`,
+    text: `Payloads, errors and steps are deleted from ${queue}. This cannot be undone.`,
+    quote: "error" in selection ? selection.error : undefined,
+    verb: "Discard",
+    proceed: () => changeJobs("discard", queue, selection, after),
+  });
+}
+
+export function askToCancel({ queue, id }: JobAddress): void {
+  question.set({
+    title: "Cancel this job?",
+    text: "It will not run again, and a running handler is told to stop. This cannot be undone.",
+    verb: "Cancel job",
+    proceed: () => changeJobs("cancel", queue, { ids: [id] }),
+  });
+}
+
+export function askToRerun({ queue, id }: JobAddress): void {
+  const view = location.hash;
+  async function run(): Promise<string> {
+    const path = ["queues", queue, "rerun"];
+    const { jobs } = await manage<BatchReply>({ method: "POST", path, json: { ids: [id] } });
+    const made = jobs[0] as BatchReply["jobs"][number];
+    if ("error" in made) throw new Error(made.error.detail);
+    if (location.hash === view) go(jobLink({ queue, id: made.id }));
+    return `Sent job ${shortId(id)} again as job ${shortId(made.id)} in ${queue}.`;
+  }
+  question.set({
+    title: "Rerun this job as a new one?",
+    text: "The new job has the same payload, but no key and no stored steps. So all its work is done again, with real effects.",
+    verb: "Rerun",
+    proceed: () =>
+      act({
+        doing: `Rerunning job ${shortId(id)} in ${queue}`,
+        run,
+        beforeRepeating: "Look for the new job before you rerun it again.",
+      }),
+  });
+}

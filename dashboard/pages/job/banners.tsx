@@ -1,0 +1,63 @@
+import type { ComponentChildren, VNode } from "preact";
+import type { JobDetail, Reason } from "../../../shared/model/api.js";
+import { number } from "../../format.js";
+import { Wait } from "../../parts/wait.js";
+import { jobLink, link } from "../../router.js";
+
+const REASONS: Record<Reason, string> = {
+  exhausted: "It used all its attempts. Mend the cause, then redrive it.",
+  permanent: "It failed with an error marked as permanent, so it was not retried.",
+  interrupted: "Its worker stopped too many times while running it.",
+  invalid: "Its payload is malformed or fails the queue's schema.",
+  poisoned: "Its message was found on a poison queue.",
+  expired: "It was cancelled because it had not started in time.",
+};
+
+/** The app counts the jobs behind another only this far. */
+const MOST_BEHIND = 10_000;
+
+function Banner({ tone, children }: { tone: string; children: ComponentChildren }): VNode {
+  return (
+    <p class={`banner ${tone}`}>
+      <span>{children}</span>
+    </p>
+  );
+}
+
+/** Why a job is where it is, and what it holds up. */
+export function Banners({ job, retired }: { job: JobDetail; retired: boolean }): VNode {
+  const { queue, state, reason, heldBy, parent, jobsBehind = 0 } = job;
+  const isStuck = heldBy && ["retired", "order", "pause"].includes(heldBy.reason);
+  return (
+    <>
+      {reason && <Banner tone={state === "dead" ? "bad" : "warn"}>{REASONS[reason]}</Banner>}
+      {heldBy && (
+        <Banner tone={isStuck ? "warn" : "plain"}>
+          <Wait job={job} />.
+        </Banner>
+      )}
+      {retired && state === "dead" && (
+        <Banner tone="warn">
+          This job cannot run until it is moved, because{" "}
+          <a href={link("queues", queue)}>its queue</a> is retired.
+        </Banner>
+      )}
+      {jobsBehind > 0 && (
+        <Banner tone="warn">
+          It holds up{" "}
+          <a href={link("queues", queue, "queued")}>
+            {number(jobsBehind)}
+            {jobsBehind >= MOST_BEHIND && " or more"} later {jobsBehind === 1 ? "job" : "jobs"}
+          </a>{" "}
+          with the same order key.
+        </Banner>
+      )}
+      {parent && job.parentWentOn && (
+        <Banner tone="warn">
+          <a href={jobLink(parent)}>Its parent</a> has already gone on without it, and will not get
+          its result.
+        </Banner>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,113 @@
+/** Which queues need attention, and why. */
+import type { VNode } from "preact";
+import type { AppActivity, JobState, QueueStatus } from "../../../shared/model/api.js";
+import { duration, plural, sum } from "../../format.js";
+import { useRangeName } from "../../parts/activity.js";
+import { Card } from "../../parts/basics.js";
+import { Table, type Column } from "../../parts/table.js";
+import { link } from "../../router.js";
+
+export interface QueueRow extends QueueStatus {
+  /** Missing until the plot has been read. */
+  outcomes?: AppActivity["queues"][number];
+}
+
+const OVERDUE_SECONDS = 300;
+const MANY_JOBS = 1000;
+const MANY_FAILURES = 5;
+const SHOWN_QUEUES = 8;
+
+interface Trouble {
+  /** The tab that shows it. */
+  tab: JobState;
+  /** How bad it is, or 0 if the queue does not have it. */
+  size: (queue: QueueRow) => number;
+  text: (size: number, range: string) => string;
+}
+
+const atLeast = (least: number, value: number): number => (value >= least ? value : 0);
+
+/** The most urgent first. */
+const TROUBLES: Trouble[] = [
+  { tab: "dead", size: ({ counts }) => counts.dead, text: (jobs) => plural(jobs, "dead letter") },
+  {
+    tab: "queued",
+    size: ({ kind, counts }) => (kind === "retired" ? counts.queued + counts.running : 0),
+    text: (jobs) => `Retired with ${plural(jobs, "unfinished job")}`,
+  },
+  {
+    tab: "queued",
+    size: ({ oldestQueuedSeconds }) => atLeast(OVERDUE_SECONDS, oldestQueuedSeconds),
+    text: (seconds) => `A job has waited ${duration(seconds)}`,
+  },
+  {
+    tab: "queued",
+    size: ({ paused, counts }) => (paused ? counts.queued : 0),
+    text: (jobs) => `Paused with ${plural(jobs, "job")} queued`,
+  },
+  {
+    tab: "queued",
+    size: ({ paused, counts, waiting }) =>
+      paused ? 0 : atLeast(MANY_JOBS, counts.queued - waiting),
+    text: (jobs) => `${plural(jobs, "job")} queued`,
+  },
+  {
+    // An outage shows here while its jobs are still being retried.
+    tab: "queued",
+    size: ({ outcomes, counts }) =>
+      outcomes && counts.queued > 0
+        ? atLeast(Math.max(MANY_FAILURES, sum(outcomes.done)), outcomes.failed - outcomes.dead)
+        : 0,
+    text: (attempts, range) => `${plural(attempts, "failed attempt")} in the ${range}`,
+  },
+];
+
+export function byUrgency(a: QueueRow, b: QueueRow): number {
+  return TROUBLES.map(({ size }) => size(b) - size(a)).find(Boolean) ?? 0;
+}
+
+export function Attention({ queues }: { queues: QueueRow[] }): VNode {
+  const range = useRangeName();
+  const troublesOf = (queue: QueueRow): Trouble[] => TROUBLES.filter(({ size }) => size(queue) > 0);
+  const columns: Column<QueueRow>[] = [
+    {
+      title: "Queue",
+      kind: "main",
+      cell: ({ name }) => (
+        <a class="name" href={link("queues", name)}>
+          {name}
+        </a>
+      ),
+    },
+    {
+      title: "Why",
+      kind: "text",
+      cell: (queue) => (
+        <span class="troubles">
+          {troublesOf(queue).map(({ tab, size, text }) => (
+            <a
+              class={`badge ${tab === "dead" ? tab : "paused"}`}
+              href={link("queues", queue.name, tab)}
+            >
+              {text(size(queue), range)}
+            </a>
+          ))}
+        </span>
+      ),
+    },
+  ];
+  return (
+    <Card title="Needs attention">
+      <Table
+        label="Needs attention"
+        columns={columns}
+        rows={queues.filter((queue) => troublesOf(queue).length > 0)}
+        keyOf={({ name }) => name}
+        most={SHOWN_QUEUES}
+        empty={
+          <p class="calm">Nothing. No queue has dead letters, a backlog or a run of failures.</p>
+        }
+      />
+    </Card>
+  );
+}
