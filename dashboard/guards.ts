@@ -9,7 +9,7 @@ function marked(children: unknown): unknown {
 
 /** Every text is drawn with its bidi controls spelled out, since they would reorder it. */
 function markAllText(): void {
-  const next = options.vnode;
+  const next = options.vnode?.bind(options);
   options.vnode = (vnode) => {
     const props = vnode.props as { children?: unknown } | undefined;
     if (props?.children) props.children = marked(props.children);
