@@ -2,13 +2,16 @@ import type { VNode } from "preact";
 import type { AppActivity, QueueStatus } from "../../shared/model/api.js";
 import { ActivityCard, useActivity } from "../parts/activity.js";
 import { Empty, Heading, Loaded } from "../parts/basics.js";
-import { useRead } from "../queries.js";
+import { CALM_MS, useRead } from "../queries.js";
 import { Attention, byUrgency, type QueueRow } from "./overview/attention.js";
 import { QueueTable } from "./overview/queue-table.js";
 import { Tiles } from "./overview/tiles.js";
 
+/** Each busy queue costs about twenty reads, so the overview never polls eagerly. */
+const SPARING = { refetchInterval: CALM_MS, staleTime: 10_000 };
+
 export function Overview(): VNode {
-  const query = useRead<{ queues: QueueStatus[] }>(["queues"]);
+  const query = useRead<{ queues: QueueStatus[] }>(["queues"], undefined, SPARING);
   const activity = useActivity<AppActivity>();
   const outcomes = new Map(activity.data?.queues.map((own) => [own.name, own]));
   return (

@@ -7,7 +7,7 @@ import { countOf, duration, STATE_NAMES, summaryOf } from "../format.js";
 import { ActivityCard, useActivity } from "../parts/activity.js";
 import { Heading, Loaded, QueueBadge } from "../parts/basics.js";
 import { useRead, type Read } from "../queries.js";
-import { link, replace } from "../router.js";
+import { link, replace, useParam } from "../router.js";
 import { DeadLetters } from "./queue/dead-letters.js";
 import { FindJob } from "./queue/find-job.js";
 import { JobList } from "./queue/job-list.js";
@@ -98,8 +98,9 @@ function Body({ queue, shown }: { queue: QueueStatus; shown?: Tab }): VNode {
   const hasCauses = useRef(false);
   hasCauses.current = shown === "dead" && (hasCauses.current || queue.counts.dead > 0);
   const unfinished = queue.counts.queued + queue.counts.running;
+  const range = useParam("range");
   const tabTo = (name: string): { href: string; "aria-current"?: "page" } => ({
-    href: link("queues", queue.name, name),
+    href: link("queues", queue.name, name) + (range === "day" ? "?range=day" : ""),
     "aria-current": name === shown ? "page" : undefined,
   });
   return (

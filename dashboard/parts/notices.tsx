@@ -17,7 +17,9 @@ function Outcome({ notice }: { notice: Notice }): VNode {
     return () => clearTimeout(timer);
   }, [notice]);
   const healthyAt = useHealthyAt();
-  const hasPassed = cause && isOutage(cause.error) && healthyAt > cause.at + RECOVERY_MS;
+  const isStale = useStaleness() !== undefined;
+  const hasPassed =
+    !isStale && cause && isOutage(cause.error) && healthyAt > cause.at + RECOVERY_MS;
   return (
     <div class={`notice ${tone}`} tabIndex={-1}>
       <p>

@@ -70,13 +70,14 @@ describeInBrowser("the dashboard behind keys and a route prefix", () => {
 
   test("asks again when the key stops working", async () => {
     const page = await app.newPage();
+    const queues = page.getByRole("table", { name: "Queues" });
     await page.goto(address());
     await signIn(page, KEY);
-    await page.getByRole("table").waitFor();
+    await queues.waitFor();
     await page.evaluate("sessionStorage.setItem(sessionStorage.key(0), 'renewed-since')");
     await page.reload();
     await signIn(page, KEY);
-    await page.getByRole("table").waitFor();
+    await queues.waitFor();
     expect(await page.getByRole("alert").count()).toBe(0);
   });
 });

@@ -1,14 +1,25 @@
 import axe from "axe-core";
-import type { Browser, BrowserContextOptions, Page } from "playwright-core";
+import type { BrowserContext, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { launchBrowser } from "../support/browser.js";
 import { useApp } from "./app.js";
 
+export const PHONE = { viewport: { width: 320, height: 640 } };
+
+interface PageOptions {
+  viewport?: { width: number; height: number };
+  colorScheme?: "light" | "dark";
+}
+
 /** A tab for one test, which fails if the page throws or breaks its content security policy. */
-export async function newPage(browser: Browser, options?: BrowserContextOptions): Promise<Page> {
-  const context = await browser.newContext(options);
-  context.setDefaultTimeout(60_000);
+export async function newPage(
+  context: BrowserContext,
+  { viewport, colorScheme }: PageOptions = {},
+): Promise<Page> {
   const page = await context.newPage();
+  page.setDefaultTimeout(60_000);
+  if (viewport) await page.setViewportSize(viewport);
+  if (colorScheme) await page.emulateMedia({ colorScheme });
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => {
@@ -17,7 +28,7 @@ export async function newPage(browser: Browser, options?: BrowserContextOptions)
       faults.push(text);
   });
   onTestFinished(async () => {
-    await context.close();
+    await page.close();
     expect(faults).toEqual([]);
   });
   return page;
@@ -25,16 +36,26 @@ export async function newPage(browser: Browser, options?: BrowserContextOptions)
 
 /** Serves the fixture app and starts a browser, for the tests of one suite. */
 export function useDashboard(options?: Parameters<typeof useApp>[0]) {
-  let browser;
+  let browser, context;
   const app = Object.assign(useApp(options), {
-    newPage: (options?: BrowserContextOptions) => newPage(browser, options),
-    async open(view: string, options?: BrowserContextOptions) {
+    newPage: (options?: PageOptions) => newPage(context, options),
+    /** A tab whose clock stands still until the test runs it. A clock belongs to a whole context. */
+    async pageWithClock() {
+      const page = await newPage(await browser.newContext());
+      await page.clock.install();
+      await page.clock.pauseAt(Date.now() + 3_600_000);
+      return page;
+    },
+    async open(view: string, options?: PageOptions) {
       const page = await app.newPage(options);
       await page.goto(`${app.url}/api/ui#${view}`);
       return page;
     },
   });
-  beforeAll(async () => void (browser = await launchBrowser()));
+  beforeAll(async () => {
+    browser = await launchBrowser();
+    context = await browser.newContext({ locale: "en-GB", timezoneId: "UTC" });
+  });
   afterAll(() => browser?.close());
   return app;
 }
@@ -45,6 +66,11 @@ export const button = (scope, name: string | RegExp) =>
 /** A field in one of the sets of limits on a queue's settings tab. */
 export const limitField = (page: Page, label: string, set = "The whole queue") =>
   page.getByRole("group", { name: set }).getByLabel(label);
+
+export const isFocused = (target: Locator) =>
+  target.evaluate((element) => element.matches(":focus"));
+
+export const timelineOf = (page: Page) => page.locator(".timeline strong").allTextContents();
 
 export const groupRows = (page: Page) =>
   page.getByRole("table", { name: "Errors" }).locator("tbody tr");

@@ -7,8 +7,10 @@ import {
   codeOf,
   expectAccessible,
   groupRows,
+  isFocused,
   noticeOf,
-  settled,
+  PHONE,
+  timelineOf,
   useDashboard,
 } from "./helpers.js";
 
@@ -33,7 +35,8 @@ describeInBrowser("jobs in the dashboard", () => {
     expect(await codeOf(page, "Result")).toBe(example);
     expect(await codeOf(page, "Payload")).toBe(example);
 
-    await page.getByRole("link", { name: "echo" }).click();
+    await page.goBack();
+    await page.getByRole("table", { name: "Done jobs" }).waitFor();
     await page.locator(".legend.done").getByText("1", { exact: true }).waitFor();
     const day = page.waitForResponse(/activity\?range=day/);
     await button(page, "Last day").click();
@@ -59,46 +62,125 @@ describeInBrowser("jobs in the dashboard", () => {
     expect(await codeOf(page, "Payload")).toBe("Ålesund");
     await show(JSON.stringify(["x".repeat(200_000)]), "application/json");
     await page.getByText("Only the start is shown.").waitFor();
-    await show("x".repeat(1024 * 1024 + 1), "text/plain");
-    await page.getByText("Too large to show").waitFor();
+    await show("€".repeat(500_000), "text/plain");
+    expect(await codeOf(page, "Payload")).toBe("€".repeat(100_000));
 
     const bytes = Buffer.from([0xff, 0, 0xfe, 1]);
-    await show(bytes, "application/octet-stream");
+    await show(bytes, "application/pdf");
     await page.getByText("Not text").waitFor();
     const download = page.waitForEvent("download");
     await button(page, "Download payload").click();
     expect(await readFile(await (await download).path())).toEqual(bytes);
+    expect((await download).suggestedFilename()).toMatch(/^[\da-f]{32}\.pdf$/);
   });
 
-  test("keeps a job's text as text, wherever it appears", async () => {
-    const text = "</script><img src=x onerror=alert(1)><a href=javascript:alert(2)>&amp;";
-    const query = new URLSearchParams({ key: text, orderKey: text, group: text });
-    const { id } = (await app.api.post(`/queues/orders/jobs?${query}`, { error: text, step: text }))
+  test("keeps a job's text as text and in its order, wherever it appears", async () => {
+    const sent =
+      "</script><img src=x onerror=alert()><a href=javascript:alert()>&amp;\u202Efdp.exe";
+    const text = sent.replace("\u202E", "⟨U+202E⟩");
+    const query = new URLSearchParams({ key: sent, orderKey: sent, group: sent });
+    const { id } = (await app.api.post(`/queues/orders/jobs?${query}`, { error: sent, step: sent }))
       .body;
     await app.api.ended("orders", id);
 
     const page = await app.open("/queues/orders");
     const injected = page.locator("img, [href^=javascript]");
-    expect(await groupRows(page).locator(".message").textContent()).toBe(text);
+    expect(await groupRows(page).textContent()).toContain(text);
     await button(groupRows(page), /^Discard/).click();
-    expect(await page.locator("dialog .quote").textContent()).toBe(text);
+    expect(await page.locator("dialog .quote").textContent()).toContain("<img src=x");
+    expect(await page.locator("body").textContent()).not.toContain("\u202E");
     expect(await injected.count()).toBe(0);
     await button(page, "Keep").click();
 
     await page.getByRole("link", { name: text }).click();
     expect(JSON.parse((await codeOf(page, "Payload"))!).error).toBe(text);
-    // The key, the order key, the group, the step's name and the error.
-    expect(await page.getByText(text, { exact: true }).count()).toBe(5);
+    // The key, the order key, the group, the step's name and the error twice.
+    expect(await page.getByText(text, { exact: true }).count()).toBe(6);
     expect(await injected.count()).toBe(0);
+
+    // A text field shows the mark too, and saves the character.
+    await button(page, "Edit payload").click();
+    expect(await page.getByLabel("New payload").inputValue()).toContain(text);
+    await button(page, "Save").click();
+    await page.getByText("Payload edited").waitFor();
+    expect((await app.api.get(`/manage/queues/orders/jobs/${id}/payload`)).body.error).toBe(sent);
 
     await button(page, "Redrive this job").click();
     await page.getByText("Attempt 2 succeeded").waitFor();
-    expect(await page.locator(".timeline strong").allTextContents()).toEqual([
+    expect(await timelineOf(page)).toEqual([
       "Accepted",
       `Step ${text} stored`,
       expect.stringMatching(/^Attempt 1 failed after \d/),
+      "Payload edited",
+      "Redriven",
       expect.stringMatching(/^Attempt 2 succeeded after \d/),
     ]);
+  });
+
+  test("mends a payload without a second charge, and reruns the job, on a phone", async () => {
+    const { id } = (await app.api.post("/queues/parcels/jobs?key=A-1", { postcode: "O150" })).body;
+    await app.api.ended("parcels", id);
+    const page = await app.open(`/queues/parcels/jobs/${id}`, PHONE);
+    await page.getByText(/Attempt 1 failed after .* in step label/).waitFor();
+    await button(page, "Edit payload").click();
+    const field = page.getByLabel("New payload");
+    expect(await field.inputValue()).toBe('{\n  "postcode": "O150"\n}');
+    const refusal = (text: string) => page.getByRole("alert").getByText(text).waitFor();
+    await field.fill('{"postcode": 150}');
+    await button(page, "Save").click();
+    await refusal("postcode");
+    await expectAccessible(page);
+
+    await field.fill('{"postcode": "0150"}');
+    await app.api.put(`/manage/queues/parcels/jobs/${id}/payload`, { postcode: "theirs" });
+    await button(page, "Save").click();
+    await refusal("changed while you were editing");
+    await button(page, "Save").click();
+    await page.getByRole("group", { name: "Payload" }).getByText('"0150"').waitFor();
+    await button(page, "Redrive this job").click();
+    expect(await codeOf(page, "Result")).toBe("1");
+    expect(await isFocused(page.locator(".heading"))).toBe(true);
+
+    const rerun = async () => {
+      await button(page, "Rerun").click();
+      await button(page.getByRole("dialog"), "Rerun").click();
+    };
+    await page.route(/\/rerun$/, (route) => route.abort(), { times: 1 });
+    await rerun();
+    await noticeOf(page, "Look for the new job before you rerun it again.");
+    expect(await button(page, "Try again").count()).toBe(0);
+    await rerun();
+    await page.getByRole("link", { name: `Job ${id.slice(0, 8)}` }).waitFor();
+    expect(await codeOf(page, "Result")).toBe("2");
+  });
+
+  test("says what each job waits for, and what a job holds up", async () => {
+    const send = async (queue: string, query: string, data = {}) =>
+      (await app.api.post(`/queues/${queue}/jobs?${query}`, data)).body.id;
+    const head = await send("parcels", "orderKey=k", { postcode: "0150", later: 3600 });
+    const next = await send("parcels", "orderKey=k", { postcode: "0150" });
+    await until(async () => (await app.api.job("parcels", head)).history.length > 0);
+    const page = await app.open(`/queues/parcels/jobs/${next}`);
+    const banners = page.locator(".banner");
+    await banners.getByRole("link", { name: `the queued job ${head.slice(0, 8)}` }).click();
+    await banners.getByText("It holds up 1 later job with the same order key.").waitFor();
+    await banners.getByText("Waits for its next run, in 59 min.").waitFor();
+    expect(await timelineOf(page)).toContain("Attempt 1 asked to run again in 1 h");
+
+    // A job keeps only some of its errors, and the timeline says where the others were.
+    const queue = await app.pullQueue({ attempts: 100, backoffSeconds: 0 });
+    const id = await send(queue, "");
+    while (!(await app.api.job(queue, id)).errors.some((error) => error.omittedBefore)) {
+      const receive = () => app.api.post(`/consume/${queue}/receive`, {});
+      const { receipt } = await until(async () => (await receive()).body.jobs[0]);
+      await app.api.post(`/consume/${queue}/fail`, { receipt, error: "No. ".repeat(1000) });
+    }
+    await page.goto(`${app.url}/api/ui#/queues/${queue}`);
+    await page.getByText("Waits for a consumer").waitFor();
+    await button(page, "Pause").click();
+    await page.getByText("Waits because its queue is paused").waitFor();
+    await page.getByRole("link", { name: id }).click();
+    await page.getByText(/^\d+ earlier errors? not kept/).waitFor();
   });
 
   test("shows a job's priority, tenant and debounce key", async () => {
@@ -107,7 +189,7 @@ describeInBrowser("jobs in the dashboard", () => {
     const { id } = (await app.api.post(`/queues/${queue}/jobs?${query}`, {})).body;
     const page = await app.open(`/queues/${queue}`);
     await page
-      .getByRole("row", { name: `${id} Tenant: acme Low` })
+      .getByRole("row", { name: new RegExp(`${id} Tenant: acme Waits for its start time.* Low`) })
       .getByRole("link")
       .click();
     const details = page.getByRole("region", { name: "Details" });
@@ -127,7 +209,7 @@ describeInBrowser("jobs in the dashboard", () => {
     );
   });
 
-  test("finds a job by id, by key, and by order key and tenant", async () => {
+  test("finds a job by its id, its short id or its key alone, and lists its group", async () => {
     const queue = await app.pullQueue();
     const send = async (options) =>
       (await app.api.post(`/queues/${queue}/jobs?${new URLSearchParams(options)}`, "1", JSON_TYPE))
@@ -135,39 +217,43 @@ describeInBrowser("jobs in the dashboard", () => {
     const hexKey = "ab".repeat(16);
     const plain = await send({ key: "заказ #1/2+3" });
     const cases = [
-      [` ${plain.toUpperCase()} `, "", plain],
-      ["заказ #1/2+3 ", "", plain],
-      [hexKey, "", await send({ key: hexKey })],
-      ["k", "customer 7", await send({ key: "k", orderKey: "customer 7" })],
-      ["k", "customer 7", await send({ key: "k", orderKey: "customer 7", tenant: "Åse" }), "Åse"],
+      [` ${plain.toUpperCase()} `, plain],
+      [plain.slice(0, 8), plain],
+      ["заказ #1/2+3 ", plain],
+      [hexKey, await send({ key: hexKey })],
+      ["j", await send({ key: "j", orderKey: "customer 7", tenant: "Åse", group: "a/b?%41" })],
     ];
+    await send({ key: "k", orderKey: "customer 7" });
+    await send({ key: "k", tenant: "Åse" });
     const page = await app.open(`/queues/${queue}`);
-    async function find(text: string, orderKey: string, tenant = "") {
+    async function find(text: string) {
       await button(page, "Find job").click();
-      await page.getByLabel("Id or key").fill(text);
-      await page.getByLabel("Order key").fill(orderKey);
-      await page.getByRole("dialog").getByLabel("Tenant").fill(tenant);
+      await page.getByRole("textbox", { name: "Id or key" }).fill(text);
       await page.keyboard.press("Enter");
     }
-    for (const [text, orderKey, id, tenant] of cases) {
-      await find(text, orderKey, tenant);
+    for (const [text, id] of cases) {
+      await find(text);
       await page.getByRole("heading", { name: `Job ${id.slice(0, 8)}` }).waitFor();
       await page.goBack();
     }
-    await find("k", "");
-    expect(await page.getByRole("alert").textContent()).toContain(
-      "the order key and tenant if the job has them",
-    );
+    await page.goForward();
+    await page.getByRole("link", { name: "a/b?%41" }).click();
+    const rowsOf = (name: string) => page.getByRole("table", { name }).locator("tbody tr");
+    await rowsOf("Jobs in the group a/b?%41").waitFor();
+    await find("k");
+    await until(async () => (await rowsOf("Jobs with the id or key k").count()) === 2);
+    await find("missing");
+    expect(await page.getByRole("alert").textContent()).toContain(`No job in ${queue}`);
   });
 
-  test("pages through a state, and cancels a job once that is confirmed", async () => {
+  test("pages through a state, returns to the page, and cancels a job once that is confirmed", async () => {
     const queue = await app.pullQueue();
     await app.api.post(
       `/queues/${queue}/batch`,
       Array.from({ length: 30 }, (_, data) => ({ data })),
     );
     const page = await app.open(`/queues/${queue}`);
-    const links = page.getByRole("table").getByRole("link");
+    const links = page.getByRole("table").locator("a.name");
     await until(async () => (await links.count()) === 25);
     const first = await links.allTextContents();
     await button(page, "Next").click();
@@ -175,10 +261,14 @@ describeInBrowser("jobs in the dashboard", () => {
     expect(new Set([...first, ...(await links.allTextContents())]).size).toBe(30);
 
     await links.first().click();
+    await button(page, "Cancel job").waitFor();
+    await page.goBack();
+    await page.getByText("Page 2").waitFor();
+    await links.first().click();
     await button(page, "Cancel job").click();
     expect((await app.api.counts(queue)).cancelled).toBe(0);
     await button(page.getByRole("dialog"), "Cancel job").click();
-    await noticeOf(page, "Cancelled 1 job.");
+    await noticeOf(page, "Cancelled 1 job in");
     expect(await app.api.counts(queue)).toMatchObject({ queued: 29, cancelled: 1 });
   });
 
@@ -203,20 +293,20 @@ describeInBrowser("jobs in the dashboard", () => {
     expect((await app.api.counts(queue)).dead).toBe(8);
     await button(group("full"), /^Discard/).click();
     await confirm();
-    await noticeOf(page, "Discarded 2 jobs.");
+    await noticeOf(page, "Discarded 2 jobs in");
     expect((await app.api.job(queue, ids[2])).state).toBe("dead");
 
     await button(group("gone"), /^Redrive/).click();
-    await noticeOf(page, "Redrove 2 jobs.");
+    await noticeOf(page, "Redrove 2 jobs in");
     await button(page, `Redrive job ${ids[2].slice(0, 8)}`).click();
-    await noticeOf(page, "Redrove 1 job.");
+    await noticeOf(page, "Redrove 1 job in");
 
     await group("odd").getByRole("link").click();
     await button(page, "Discard this job").click();
     await confirm();
     await button(page, "Discard all dead letters (2)").click();
     await confirm();
-    await page.getByText("No dead letters").waitFor();
+    await page.getByRole("link", { name: "Dead 0" }).waitFor();
     expect(await app.api.counts(queue)).toMatchObject({ queued: 3, dead: 0 });
   });
 
@@ -226,12 +316,12 @@ describeInBrowser("jobs in the dashboard", () => {
     const { id } = (await app.api.post("/queues/reports/jobs", { name, parts })).body;
     await until(async () => (await app.api.job("reports", id)).waitingFor?.type === "event");
 
-    const page = await app.open("/queues/reports/dead", { viewport: { width: 320, height: 640 } });
+    const page = await app.open("/queues/reports/dead", PHONE);
     await button(page, /^Redrive all/).click();
-    await noticeOf(page, "Redrove 0 jobs. Left 1 job whose parent has gone on.");
+    await noticeOf(page, "Redrove 0 jobs in reports. Left 1 job whose parent has gone on.");
+    await button(page, "Dismiss").click();
     await button(page, /^Redrive job/).click();
     await button(page.getByRole("dialog", { name: /parent has gone on/ }), "Keep").click();
-    await button(page, "Dismiss").click();
 
     await page.getByRole("link", { name: /^Queued/ }).click();
     const row = page.getByRole("row", { name: /Waits for the event approval.*times out in 23 h/ });
@@ -252,7 +342,7 @@ describeInBrowser("jobs in the dashboard", () => {
     await expectAccessible(page);
     await button(page, "Redrive this job").click();
     await button(page.getByRole("dialog"), "Redrive").click();
-    await noticeOf(page, "Redrove 1 job.");
+    await noticeOf(page, "Redrove 1 job in");
 
     await page.getByRole("link", { name: `Job ${id.slice(0, 8)} in reports` }).click();
     await page.getByRole("heading", { name: `Job ${id.slice(0, 8)}` }).waitFor();
@@ -265,7 +355,7 @@ describeInBrowser("jobs in the dashboard", () => {
     await page.getByLabel("Data").fill("9007199254740993");
     await button(page, "Send").click();
     expect(await codeOf(page, "Result")).toBe("9007199254740993");
-    expect(await page.locator(".timeline strong").allTextContents()).toEqual([
+    expect(await timelineOf(page)).toEqual([
       "Accepted",
       `Wait for the children ${name} ended`,
       "Event approval received",
@@ -274,18 +364,19 @@ describeInBrowser("jobs in the dashboard", () => {
     ]);
   });
 
-  test("pages through schedules, and links a run-time one to its last job", async () => {
+  test("pages through schedules, and shows how the last run of one ended", async () => {
     const queue = await app.pullQueue();
     const name = "<b>a/b</b>";
     const path = `/manage/schedules?${new URLSearchParams({ name })}`;
     await app.api.put(path, { queue, cron: "* * * * * *", skipIfUnfinished: true });
     onTestFinished(async () => void (await app.api.delete(path)));
-    const { lastJob } = await until(async () =>
-      (await app.api.get(path)).body.schedules.find(({ lastJob }) => lastJob),
-    );
+    const receive = () => app.api.post(`/consume/${queue}/receive`, {});
+    const { id, receipt } = await until(async () => (await receive()).body.jobs[0]);
+    await app.api.put(path, { queue, cron: "0 3 29 6 *" });
+    await app.api.post(`/consume/${queue}/fail`, { receipt, error: "No ink.", permanent: true });
 
     // A real second page needs over 200 schedules, so the list is cut after those in code.
-    const page = await app.newPage({ viewport: { width: 320, height: 640 } });
+    const page = await app.newPage(PHONE);
     await page.route(/manage\/schedules/, async (route) => {
       const { schedules } = (await app.api.get("/manage/schedules")).body;
       const isFirst = !route.request().url().endsWith("cursor=next");
@@ -294,14 +385,16 @@ describeInBrowser("jobs in the dashboard", () => {
     });
     await page.goto(`${app.url}/api/ui#/schedules`);
     await button(page, "Next").click();
-    const row = page.getByRole("row", { name: `${name} Made at run time` });
+    const row = page.getByRole("row", {
+      name: /^<b>a\/b<\/b> .* Made at run time .* No ink\. .* 03:00:00 UTC/,
+    });
     await row.waitFor();
     await expectAccessible(page);
-    await row.getByRole("link", { name: `${lastJob.id.slice(0, 8)} Queued` }).click();
-    await page.getByText(lastJob.id, { exact: true }).waitFor();
+    await row.getByRole("link", { name: `Dead ${id.slice(0, 8)}` }).click();
+    await page.getByText(id, { exact: true }).waitFor();
   });
 
-  test("follows a bulk cursor to its end, and marks a capped count", async () => {
+  test("says how far a redrive got when it is cut short, and goes on from there", async () => {
     await app.api.post(
       "/queues/imports/batch",
       Array.from({ length: 1200 }, (_, data) => ({ data })),
@@ -316,17 +409,24 @@ describeInBrowser("jobs in the dashboard", () => {
     const page = await app.open("/queues/imports");
     const bodies: object[] = [];
     page.on("request", (r) => r.url().endsWith("/redrive") && bodies.push(r.postDataJSON()));
+    await page.route(/\/redrive$/, (route) =>
+      bodies.length === 2 ? route.abort() : route.fallback(),
+    );
     await button(page, /^Redrive all/).dblclick();
-    await page.getByText("Redrove 1,200 jobs.").waitFor({ timeout: 200_000 });
-    expect(bodies.length).toBeGreaterThan(1);
+    const failure = /Redriving all dead letters in imports stopped after at least [\d,]+ jobs\./;
+    await noticeOf(page, failure);
+
+    // Another action's success leaves the failure, which no longer blames the connection.
+    await button(page, "Pause").click();
+    await noticeOf(page, "Paused imports.");
+    await page.getByText(failure).filter({ hasText: "The app answers now." }).waitFor();
+    await button(page, "Try again").click();
+    await page.getByText("Redrove 1,200 jobs in imports.").waitFor({ timeout: 200_000 });
+    expect(await page.getByText(failure).count()).toBe(0);
     expect(bodies.filter((body) => !("cursor" in body))).toEqual([
       { all: true, diedBefore: expect.any(String) },
     ]);
 
-    await reach("queued", 0);
-    await reach("running", 0);
-    await settled(page);
-    await button(page, "Refresh").click();
-    await page.getByRole("link", { name: "Done 1,000+" }).waitFor();
+    await page.getByRole("link", { name: "Dead 0" }).waitFor();
   }, 400_000);
 });

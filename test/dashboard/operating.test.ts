@@ -6,13 +6,13 @@ import {
   button,
   expectAccessible,
   groupRows,
+  isFocused,
   limitField,
   noticeOf,
+  PHONE,
   settled,
   useDashboard,
 } from "./helpers.js";
-
-const isFocused = (target: Locator) => target.evaluate((element) => element.matches(":focus"));
 
 async function tabTo(page: Page, target: Locator) {
   await target.waitFor();
@@ -30,7 +30,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     const { queue } = await app.deadLetters("no", "no");
     await app.api.post(`/queues/${queue}/jobs`, { waits: true });
     const page = await app.open("/");
-    const row = page.getByRole("row", { name: queue });
+    const row = page.getByRole("table", { name: "Queues" }).getByRole("row", { name: queue });
     await row.waitFor();
     await settled(page);
     expect((await row.getByRole("cell").allTextContents()).slice(1)).toEqual([
@@ -38,6 +38,7 @@ describeInBrowser("operating queues in the dashboard", () => {
       "0",
       "2",
       expect.stringMatching(/\d m?s$/),
+      "2",
       "0",
     ]);
     expect(await page.locator(".legend").allTextContents()).toEqual([
@@ -65,7 +66,15 @@ describeInBrowser("operating queues in the dashboard", () => {
     await page.getByText("4 at a time · 10 per 500 ms").waitFor();
 
     await page.locator("form [aria-disabled=true]").waitFor({ state: "detached" });
+    await limitField(page, "period in seconds").fill("0");
+    await button(page, "Save limits").click();
+    expect(await page.getByRole("alert").textContent()).toBe(
+      "The rate's period must be more than 0",
+    );
+
     await limitField(page, "Jobs at a time").fill("");
+    expect(await limitField(page, "Jobs at a time").getAttribute("placeholder")).toBe("4");
+    await page.getByText("returns to the definition, which sets 4 at a time.").waitFor();
     await limitField(page, "jobs started").fill("");
     await button(page, "Save limits").click();
     await until(async () => (await limitField(page, "Jobs at a time").inputValue()) === "4");
@@ -132,7 +141,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     }
     await app.api.post(`/consume/${other}/receive`, {});
 
-    const page = await app.open(`/queues/${queue}`, { viewport: { width: 320, height: 640 } });
+    const page = await app.open(`/queues/${queue}`, PHONE);
     const tenants = page.getByRole("region", { name: "Busiest tenants" });
     await tenants.waitFor();
     expect(await tenants.locator("td").allTextContents()).toEqual(
@@ -168,7 +177,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     expect(await tenants.count()).toBe(0);
   });
 
-  test("adds, edits and removes a binding, and lists schedules", async () => {
+  test("adds, edits and removes a binding, removes a mistyped topic, and lists schedules", async () => {
     const bound = async () =>
       (await app.api.get("/manage/topics")).body.topics[0].bindings.find((b) => !b.inCode)
         ?.patterns;
@@ -184,25 +193,32 @@ describeInBrowser("operating queues in the dashboard", () => {
     await button(page, "Save").click();
 
     await button(page, "Edit echo").click();
-    await dialog.getByLabel("Patterns").fill("order.paid \n\nrefund.#\n");
+    await dialog.getByLabel("Patterns").fill("order.paid \n\nrefund.#, stock.* tax.*\n");
     await button(page, "Save").click();
     await page.getByRole("table").getByText("refund.#").waitFor();
     await button(page, "Remove echo").click();
-    expect(await bound()).toEqual(["order.paid", "refund.#"]);
+    expect(await bound()).toEqual(["order.paid", "refund.#", "stock.*", "tax.*"]);
     await button(dialog, "Remove").click();
     await noticeOf(page, "Removed the binding.");
     expect(await bound()).toBeUndefined();
 
+    await app.api.put("/manage/topics/shpo/bindings/echo", { patterns: ["#"] });
+    await button(page, "Refresh").click();
+    await button(page, "Remove topic shpo").click();
+    await button(dialog, "Remove").click();
+    await page.getByRole("region", { name: "shpo" }).waitFor({ state: "detached" });
+    expect(await button(page, /^Remove topic/).count()).toBe(0);
+    await until(() => isFocused(page.getByRole("main")));
+
     await page.getByRole("link", { name: "Schedules" }).click();
-    await page
-      .getByRole("row", { name: /yearly 0 3 29 6 \* Europe\/Oslo reports .* in \d/ })
-      .waitFor();
+    const name = /yearly 0 3 29 6 \* in Europe\/Oslo reports .* in \d.* 29 Jun \d+, 03:00:00 CEST/;
+    await page.getByRole("row", { name }).waitFor();
   });
 
   test("works by keyboard alone", async () => {
     const { queue } = await app.deadLetters("stuck");
     const page = await app.open("/");
-    await tabTo(page, page.getByRole("link", { name: queue, exact: true }));
+    await tabTo(page, page.getByRole("link", { name: queue, exact: true }).first());
     await page.keyboard.press("Enter");
     await until(() => isFocused(page.getByRole("main")));
 
@@ -219,60 +235,59 @@ describeInBrowser("operating queues in the dashboard", () => {
 
     await page.keyboard.press("Shift+Tab");
     await page.keyboard.press("Space");
-    await noticeOf(page, "Redrove 1 job.");
+    await noticeOf(page, "Redrove 1 job in");
     expect(await app.api.counts(queue)).toMatchObject({ queued: 1, dead: 0 });
   });
 
-  test("says what went wrong, keeps what it had, and recovers", async () => {
-    const page = await app.open("/queues/nowhere");
-    expect(await page.getByRole("alert").textContent()).toContain('no queue named "nowhere"');
-    await page.getByRole("link", { name: "See all queues" }).click();
-    await page.getByRole("table").waitFor();
-    await settled(page);
-
-    await page.context().setOffline(true);
-    await button(page, "Refresh").click();
-    expect(await page.getByRole("alert").textContent()).toMatch(/out of date.*Cannot reach/);
-    expect(await page.getByRole("table").isVisible()).toBe(true);
-    await expectAccessible(page);
-    await page.context().setOffline(false);
-    await button(page, "Refresh").click();
-    await page.getByRole("alert").waitFor({ state: "detached" });
-  });
-
-  test("polls twice a minute, and not at all while hidden", async () => {
-    const page = await app.newPage();
-    await page.clock.install();
-    // Counted in the page, where a poll is seen the moment that it starts.
+  test("says when it was read, polls modestly, and is stale within 10 s of a hang", async () => {
+    const page = await app.pageWithClock();
+    // Counted in the page, where a request is seen the moment that it starts.
     await page.addInitScript(`{
       const send = fetch;
-      window.polls = 0;
-      window.fetch = (...args) => (polls++, send(...args));
+      window.asked = [];
+      window.fetch = (url, init) => {
+        asked.push(url);
+        if (!window.hangs?.test(url)) return send(url, init);
+        return new Promise((_, reject) => init.signal.addEventListener("abort", reject));
+      };
     }`);
     const show = (state: string) =>
       page.evaluate(`
         Object.defineProperty(document, "visibilityState", { value: "${state}", configurable: true });
         document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
       `);
-    const polls = () => page.evaluate<number>("polls");
-    await page.clock.pauseAt(Date.now() + 3_600_000);
+    const asked = (part = "") =>
+      page.evaluate<number>(`asked.filter((url) => url.includes("${part}")).length`);
+    const runUntil = (check, step = 5) => until(() => page.clock.runFor(step).then(check));
+    const says = (text: RegExp) => async () =>
+      text.test(await page.locator(".read-at").innerText());
     await page.goto(`${app.url}/api/ui#/schedules`);
-    await until(async () => {
-      await page.clock.runFor(5);
-      return page.getByRole("table").isVisible();
-    });
+    await runUntil(() => page.getByRole("table").isVisible());
+    await runUntil(says(/^Read at \d\d:\d\d:\d\d \S+$/));
 
-    await page.clock.runFor(20_000);
-    expect(await polls()).toBe(1);
+    await page.evaluate("window.hangs = /./");
+    await page.clock.runFor(9900);
+    expect(await page.getByRole("status").innerText()).toMatch(/stale. The app does not answer/);
+    expect(await says(/^Stale/)()).toBe(true);
+    expect(await page.getByRole("table").isVisible()).toBe(true);
+    await page.clock.runFor(10_000);
+    expect(await asked("schedules")).toBe(1);
+
     await show("hidden");
+    const before = await asked();
     await page.clock.runFor(300_000);
-    expect(await polls()).toBe(1);
+    expect(await asked()).toBe(before);
+    await page.evaluate("window.hangs = undefined");
     await show("visible");
-    await until(async () => (await polls()) === 2);
-    await until(async () => {
-      await page.clock.runFor(30_000);
-      return (await polls()) > 2;
-    });
+    await runUntil(says(/^Read at/));
+    await runUntil(async () => (await page.locator("[data-busy=true]").count()) === 0);
+
+    // The app may pass its health check and still not answer a read.
+    await page.evaluate("window.hangs = /schedules/");
+    const reads = await asked("schedules");
+    await runUntil(async () => (await asked("schedules")) > reads, 2000);
+    await page.clock.runFor(8100);
+    expect(await says(/^Stale/)()).toBe(true);
   });
 
   test.each([
@@ -285,15 +300,17 @@ describeInBrowser("operating queues in the dashboard", () => {
     await app.api.ended("orders", id);
     await app.api.patch("/manage/queues/echo", { paused: true });
 
-    const page = await app.open("/", { viewport, colorScheme });
+    const page = await app.open("/queues/nowhere", { viewport, colorScheme });
+    expect(await page.getByRole("alert").textContent()).toContain('no queue named "nowhere"');
+    await page.getByRole("link", { name: "See all queues" }).click();
     const views = [
-      ["/", "Oldest wait"],
+      ["/", "Needs attention"],
       ["/topics", "Defined in code"],
       ["/schedules", "yearly"],
       ["/queues/echo/settings", "Definition"],
       ["/queues/echo/queued", "Nothing is waiting"],
       [`/queues/orders/jobs/${id}`, "Timeline"],
-      ["/queues/orders", "Dead letters by error"],
+      ["/queues/orders", "Dead letters by cause"],
     ];
     for (const [view, text] of views) {
       await page.goto(`${app.url}/api/ui#${view}`);

@@ -11,7 +11,7 @@ describeInBrowser("after a receiver's outage", () => {
     const browser = await launchBrowser();
     onTestFinished(() => browser.close());
 
-    const page = await newPage(browser);
+    const page = await newPage(await browser.newContext());
     await page.goto(`${host.url}/api/ui`);
     await page.getByLabel("Operator's key").fill(key);
     await page.keyboard.press("Enter");
@@ -22,12 +22,12 @@ describeInBrowser("after a receiver's outage", () => {
 
     bringUp();
     await button(groups, /^Redrive/).click();
-    await page.getByText("Redrove 329 jobs.").waitFor({ timeout: 180_000 });
+    await page.getByText("Redrove 329 jobs").waitFor({ timeout: 180_000 });
 
     // The receiver keeps only the deliveries whose signature it could verify.
     const arrived = (await delivered()).map((d) => `${d.headers["x-github-delivery"]} ${d.body}`);
     expect(arrived.sort()).toEqual(GITHUB_EVENTS.map(({ id, body }) => `${id} ${body}`).sort());
     await page.getByRole("link", { name: "Done 329" }).waitFor();
-    await page.getByText("No dead letters").waitFor();
+    await page.getByRole("link", { name: "Dead 0" }).waitFor();
   }, 600_000);
 });

@@ -1,12 +1,13 @@
 import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
-import { button, expectAccessible, groupRows, noticeOf, useDashboard } from "./helpers.js";
+import { button, expectAccessible, groupRows, noticeOf, PHONE, useDashboard } from "./helpers.js";
 
 describeInBrowser("retired queues in the dashboard", () => {
   const app = useDashboard({ retired: ["invoices", "letters", "refunds"] });
 
   test("marks one, says what that means, and offers only what it can do", async () => {
-    const page = await app.open("/", { viewport: { width: 320, height: 640 } });
+    const page = await app.open("/", PHONE);
+    await page.getByRole("link", { name: "Retired with 2 unfinished jobs" }).first().waitFor();
     const row = page.getByRole("row", { name: "invoices Retired No longer in the code" });
     await row.getByRole("link", { name: "invoices", exact: true }).click();
     await page.getByText("accepts no jobs and runs none").waitFor();
@@ -16,10 +17,10 @@ describeInBrowser("retired queues in the dashboard", () => {
 
     await page.getByRole("link", { name: "dead", exact: true }).click();
     await page.getByText("cannot run until it is moved").waitFor();
-    expect(await button(page, /Redrive/).count()).toBe(0);
+    expect(await button(page, /Redrive|Rerun/).count()).toBe(0);
     await button(page, "Discard this job").click();
     await button(page.getByRole("dialog"), "Discard").click();
-    await noticeOf(page, "Discarded 1 job.");
+    await noticeOf(page, "Discarded 1 job in invoices.");
   });
 
   test("sets its retention, but not over another's edit", async () => {
@@ -55,7 +56,7 @@ describeInBrowser("retired queues in the dashboard", () => {
   test("moves its jobs, and opens the queue that now has them", async () => {
     const to = await app.pullQueue();
     const page = await move("letters", to);
-    await noticeOf(page, "Moved 3 jobs.");
+    await noticeOf(page, `Moved 3 jobs from letters to ${to}.`);
     await page.getByRole("heading", { name: to }).waitFor();
     expect(await app.api.counts(to)).toMatchObject({ queued: 2, dead: 1 });
   });
@@ -64,7 +65,7 @@ describeInBrowser("retired queues in the dashboard", () => {
     const to = await app.pullQueue();
     await app.api.post(`/queues/${to}/jobs?key=first`, { other: true });
     const page = await move("refunds", to);
-    await noticeOf(page, "Moved 2 jobs. 1 job stayed in refunds.");
+    await noticeOf(page, `Moved 2 jobs from refunds to ${to}. 1 job stayed.`);
     await page.getByRole("link", { name: "Queued 1" }).waitFor();
   });
 });

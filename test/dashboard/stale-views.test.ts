@@ -53,7 +53,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     return { queue, path, bind, patterns, page: await app.open("/topics") };
   }
 
-  test.each(["all dead letters (3)", "3 dead letters with this error"])(
+  test.each(["all dead letters (3)", "3 dead letters with this cause"])(
     "discards %s, and none that died during the question",
     async (what) => {
       const { queue } = await app.deadLetters("no", "no", "no");
@@ -63,7 +63,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
       const later = [await app.addDeadLetter(queue, "no"), await app.addDeadLetter(queue, "no")];
       await poll(page);
       await button(page.getByRole("dialog", { name: `Discard ${what}?` }), "Discard").click();
-      await noticeOf(page, "Discarded 3 jobs.");
+      await noticeOf(page, "Discarded 3 jobs in");
       for (const id of later) expect((await app.api.job(queue, id)).state).toBe("dead");
     },
   );
@@ -71,7 +71,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
   test.each([
     ["Discard", "all dead letters (1)"],
     ["Redrive", "all dead letters (1)"],
-    ["Redrive", "1 dead letter with this error"],
+    ["Redrive", "1 dead letter with this cause"],
   ])("%s %s leaves those that have died since the page loaded", async (verb, what) => {
     const { queue } = await app.deadLetters("no");
     const page = await app.open(`/queues/${queue}`);
@@ -81,7 +81,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     const later = await app.addDeadLetter(queue, "no");
     await button(page, `${verb} ${what}`).click();
     if (verb === "Discard") await button(dialogOf(page), "Discard").click();
-    await noticeOf(page, / 1 job\./);
+    await noticeOf(page, / 1 job in/);
     expect((await app.api.job(queue, later)).state).toBe("dead");
   });
 
@@ -134,16 +134,22 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     expect((await app.api.counts(queue)).dead).toBe(1);
   });
 
-  test("stays where the operator has gone when a slow discard ends", async () => {
+  test("says at once that a discard is under way, and never shows the job again", async () => {
     const { queue, ids } = await app.deadLetters("no");
     const page = await app.open(`/queues/${queue}/jobs/${ids[0]}`);
     const release = await delayNextReply(page);
     await button(page, "Discard this job").click();
     await button(dialogOf(page), "Discard").click();
+    await noticeOf(page, `Discarding job ${ids[0].slice(0, 8)} in ${queue}…`);
     await page.getByRole("link", { name: "Topics" }).click();
     release();
-    await noticeOf(page, "Discarded 1 job.");
+    await noticeOf(page, "Discarded 1 job in");
     expect(page.url()).toMatch(/#\/topics$/);
+
+    await page.goBack();
+    await alertOf(page, "could not be loaded");
+    expect(await button(page, /Redrive|Discard|Rerun/).count()).toBe(0);
+    expect(await page.locator(".badge").count()).toBe(0);
   });
 
   test("sends one test job however often Send is pressed after a lost reply", async () => {
@@ -155,7 +161,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     }
     await loseNextReply(page);
     await openAndSend();
-    await alertOf(page, "Cannot reach");
+    await alertOf(page, "cannot be reached");
     await button(page, "Send").click();
     await noticeOf(page, "This job had already been sent.");
     expect((await app.api.counts(queue)).queued).toBe(1);
@@ -164,7 +170,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     await page.getByRole("link", { name: queue }).click();
     await loseNextReply(page);
     await openAndSend();
-    await alertOf(page, "Cannot reach");
+    await alertOf(page, "cannot be reached");
     await button(page, "Cancel").click();
     await openAndSend();
     await page.getByText("Timeline").waitFor();
@@ -232,6 +238,15 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     const queue = await app.pullQueue();
     const page = await app.open(`/queues/${queue}/settings`);
     await limitField(page, "Jobs at a time").fill("8");
+
+    // The host answers 404 by itself during a deployment.
+    await page.route(/\/manage\//, (route) => route.fulfill({ status: 404 }));
+    await poll(page);
+    await noticeOf(page, "The app is not ready (404)");
+    await button(page, "Save limits").click();
+    await alertOf(page, `Saving the limits of ${queue} was not confirmed.`);
+    await page.unrouteAll();
+
     const rate = { limit: 5, perSeconds: 60 };
     await app.api.patch(`/manage/queues/${queue}`, { concurrency: 2, rate });
     await poll(page);
@@ -249,7 +264,7 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     async function saveTwice(verb: string, outcome: string) {
       await loseNextReply(page);
       await button(page, verb).click();
-      await alertOf(page, "Cannot reach");
+      await alertOf(page, "cannot be reached");
       await poll(page);
       await button(page, verb).click();
       await noticeOf(page, outcome);

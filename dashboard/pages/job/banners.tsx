@@ -30,7 +30,14 @@ export function Banners({ job, retired }: { job: JobDetail; retired: boolean }):
   const isStuck = heldBy && ["retired", "order", "pause"].includes(heldBy.reason);
   return (
     <>
-      {reason && <Banner tone={state === "dead" ? "bad" : "warn"}>{REASONS[reason]}</Banner>}
+      {reason && (
+        <Banner tone={state === "dead" ? "bad" : "warn"}>
+          {state === "dead" && (
+            <strong class="message clipped">{job.errors.at(-1)?.message}</strong>
+          )}
+          {REASONS[reason]}
+        </Banner>
+      )}
       {heldBy && (
         <Banner tone={isStuck ? "warn" : "plain"}>
           <Wait job={job} />.

@@ -54,10 +54,10 @@ const TROUBLES: Trouble[] = [
   {
     // An outage shows here while its jobs are still being retried.
     tab: "queued",
-    size: ({ outcomes, counts }) =>
-      outcomes && counts.queued > 0
-        ? atLeast(Math.max(MANY_FAILURES, sum(outcomes.done)), outcomes.failed - outcomes.dead)
-        : 0,
+    size({ outcomes: { done = [], failed = 0, dead = 0 } = {}, counts }) {
+      const isFailing = counts.queued > 0 && failed - dead >= Math.max(MANY_FAILURES, sum(done));
+      return isFailing ? failed : 0;
+    },
     text: (attempts, range) => `${plural(attempts, "failed attempt")} in the ${range}`,
   },
 ];

@@ -1,0 +1,136 @@
+import type { Page } from "playwright-core";
+import { beforeAll, expect, test } from "vitest";
+import { chunks } from "../../shared/base/tasks.js";
+import { describeInBrowser } from "../support/browser.js";
+import { until } from "../support/wait.js";
+import {
+  button,
+  expectAccessible,
+  groupRows,
+  isFocused,
+  noticeOf,
+  PHONE,
+  settled,
+  useDashboard,
+} from "./helpers.js";
+
+const IN_CODE = 6;
+const range = (length: number) => Array.from({ length }, (_, i) => i);
+const namesIn = (page: Page, table: string) =>
+  page.getByRole("table", { name: table, exact: true }).locator("a.name").allTextContents();
+
+describeInBrowser("on call with the dashboard", () => {
+  const app = useDashboard();
+  async function declareUpTo(total: number) {
+    const { queues } = (await app.api.get("/manage/queues")).body;
+    const names = range(total - queues.length).map((i) => `area-${queues.length + i + 100}`);
+    for (const round of chunks(names, 10))
+      await Promise.all(
+        round.map((name) => app.api.put(`/manage/queues/${name}`, { kind: "pull" })),
+      );
+  }
+
+  beforeAll(async () => {
+    await declareUpTo(25);
+    const time = (i: number) => new Date(Date.UTC(2031, 2, 3) + i * 61_234).toISOString();
+    const errors = [
+      ...range(180).map((i) => `Gateway timed out for order A-${10_271 + i} at ${time(i)}`),
+      ...range(90).map(() => "The card was declined."),
+      ...range(30).map(() => "No carrier delivers to this postcode."),
+    ];
+    await app.api.post(
+      "/queues/imports/batch",
+      errors.map((error) => ({ data: { error } })),
+    );
+    await until(async () => (await app.api.counts("imports")).dead === 300, { interval: 500 });
+  });
+
+  test("narrows the causes by a search, which Back returns to, on a phone", async () => {
+    const page = await app.open("/", PHONE);
+    await page.getByRole("link", { name: "Dead letters 300 in imports" }).click();
+    await page.getByLabel("Search errors").fill("gateway");
+    await until(async () => (await groupRows(page).count()) === 1);
+    expect(await button(page, /^Redrive all/).isDisabled()).toBe(true);
+    await expectAccessible(page);
+
+    await groupRows(page).getByRole("link").first().click();
+    await page
+      .locator(".banner")
+      .getByText(/^Gateway timed out for order A-\d+ at 2031\S+$/)
+      .waitFor();
+    await page.goBack();
+    await groupRows(page).waitFor();
+    expect(await page.getByLabel("Search errors").inputValue()).toBe("gateway");
+  });
+
+  test("redrives one of three causes among 25 queues in two clicks, and nothing moves", async () => {
+    const page = await app.open("/");
+    await page.getByRole("heading", { name: "25 queues" }).waitFor();
+    expect(await page.getByRole("heading", { level: 2 }).first().textContent()).toBe(
+      "Needs attention",
+    );
+    expect(await namesIn(page, "Needs attention")).toEqual(["imports"]);
+
+    await page.getByRole("link", { name: "300 dead letters" }).click();
+    const counts = () => groupRows(page).locator("b").allTextContents();
+    await until(async () => (await counts()).length > 0);
+    expect(await counts()).toEqual(["180", "90", "30"]);
+    const redrive = button(groupRows(page).filter({ hasText: "Gateway timed out" }), /^Redrive/);
+    await redrive.hover();
+    const places = () => Promise.all(range(3).map((i) => groupRows(page).nth(i).boundingBox()));
+    const before = await places();
+    await redrive.click();
+    await noticeOf(page, "Redrove 180 jobs in imports.");
+
+    await until(async () => (await counts()).join() === "0,90,30");
+    expect(await places()).toEqual(before);
+    expect(await isFocused(redrive)).toBe(true);
+    expect(await redrive.isDisabled()).toBe(true);
+    await until(async () => (await app.api.counts("imports")).done === 180, { interval: 500 });
+    expect(await app.api.counts("imports")).toMatchObject({ dead: 120, queued: 0 });
+
+    await button(page, "Refresh").click();
+    await until(async () => (await counts()).join() === "90,30");
+  });
+
+  test("leads with the sick among 200 queues, sorts, filters, and returns to its place", async () => {
+    await declareUpTo(200);
+    const [paused, other] = ["area-299", `area-${100 + IN_CODE}`];
+    await app.api.patch(`/manage/queues/${paused}`, { paused: true });
+    await app.api.post(`/queues/${paused}/batch`, [{ data: 1 }, { data: 2 }]);
+    await app.api.post(`/queues/${other}/jobs`, {});
+
+    const page = await app.newPage();
+    const reads: string[] = [];
+    page.on("request", (request) => reads.push(...(request.url().match(/manage\/.*/) ?? [])));
+    await page.goto(`${app.url}/api/ui`);
+    await page.getByRole("link", { name: "Paused with 2 jobs queued" }).waitFor();
+    await settled(page);
+    expect(reads.sort()).toEqual(["manage/activity?range=hour", "manage/queues"]);
+    expect(await namesIn(page, "Needs attention")).toEqual(["imports", paused]);
+    const names = await namesIn(page, "Queues");
+    expect([names.length, ...names.slice(0, 3)]).toEqual([200, "imports", paused, other]);
+    const tile = page.getByRole("link", { name: `Queued 3 in ${paused} and 1 other` });
+    expect(await tile.getAttribute("href")).toBe(`#/queues/${paused}/queued`);
+
+    const startsWith = (...first: string[]) =>
+      until(async () => `${(await namesIn(page, "Queues")).slice(0, first.length)}` === `${first}`);
+    await button(page, "Queued").click();
+    await startsWith(paused, other);
+    await button(page, "Queue").click();
+    await button(page, "Queue").click();
+    await startsWith("reports", "pings");
+    await page.getByLabel("Filter by name").fill("area-2");
+    await page.getByRole("heading", { name: "100 queues" }).waitFor();
+
+    const last = page.getByRole("link", { name: "area-200", exact: true });
+    await last.scrollIntoViewIfNeeded();
+    const place = await last.boundingBox();
+    await last.click();
+    await button(page, "Pause").waitFor();
+    await page.goBack();
+    await startsWith("area-299", "area-298");
+    await until(async () => (await last.boundingBox())!.y === place!.y);
+    expect(await page.getByLabel("Filter by name").inputValue()).toBe("area-2");
+  });
+});
