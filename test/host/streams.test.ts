@@ -88,7 +88,8 @@ async function useEveryRoute(call, routes: string[]) {
   await call(200, "POST /consume/work/touch", held);
   await call(200, "POST /consume/work/requeue", { ...held, delaySeconds: 0 });
   await fail();
-  await call(200, `GET /manage/queues/work/errors?${QUERY}`);
+  await call(200, "GET /manage/queues/work/errors?search=no");
+  await call(200, `PUT /manage/queues/work/jobs/${id}/payload`, PAYLOADS[2]);
   await call(200, "POST /manage/queues/work/redrive", { ids: [id] });
   await call(200, "POST /consume/work/finish", { ...(await receive()), result: PAYLOADS[3] });
   await call(200, `GET /queues/work/jobs/${id}?${QUERY}`);
@@ -128,6 +129,9 @@ async function useEveryRoute(call, routes: string[]) {
   await call(200, "GET /manage/limits/provider");
   await call(200, "POST /manage/sweep");
   await call(200, "DELETE /manage/topics/news/bindings/inbox");
+  await call(200, "DELETE /manage/topics/news");
+  await call(200, "GET /manage/activity");
+  await call(202, "POST /manage/queues/work/rerun", { ids: [id] });
   await call(200, "DELETE /manage/queues/spare?force=true");
 
   // Nothing is sent to this queue, so its address is never called.

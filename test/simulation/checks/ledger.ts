@@ -204,7 +204,11 @@ export class Ledger {
       checkTransition(this, entry, old, job);
       if (job) this.#checkBlobs(entry);
     }
-    if (!deleted) checkShard(world, partition);
+    // The counts of a queue that is gone are deleted one row at a time.
+    const isForgetting = changes.every(
+      ({ key, after }) => key.startsWith("queue-count|") && !after,
+    );
+    if (!deleted && !isForgetting) checkShard(world, partition);
   }
 
   #documentChanged(change: RowChange) {
