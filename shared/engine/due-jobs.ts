@@ -68,6 +68,8 @@ export class DueJobs {
   #laneCount = 0;
   #starts = 0;
   #higherReadAt = -Infinity;
+  /** The highest rank that has been dropped from the list since that read, and left to the index. */
+  #droppedRank = EVERY_RANK;
   #misses = 0;
   /** Jobs of a newer format, each with the time at which it was met. */
   readonly #skipped = new Map<string, number>();
@@ -205,6 +207,7 @@ export class DueJobs {
     this.#completeUntil = -Infinity;
     this.#expected.clear();
     this.holds.clear();
+    this.#droppedRank = Math.min(this.#droppedRank, ...this.list.lanes.map(({ rank }) => rank));
     for (const lane of this.list.lanes) Object.assign(lane, { more: false, until: Infinity });
     return this.remove(chooses);
   }
@@ -251,7 +254,8 @@ export class DueJobs {
     if (!this.hasLanes || !isContended) return 0;
     // A read costs about a request for each lane, so with many lanes it also waits for some starts.
     const isDue = age > this.#rereadMs && this.#starts >= this.#laneCount / 4 - 2;
-    return isDue ? EVERY_RANK : now - this.#higherReadAt > NEW_LANE_MS ? rank : 0;
+    const mayBeOutranked = now - this.#higherReadAt > NEW_LANE_MS || this.#droppedRank < rank;
+    return isDue ? EVERY_RANK : mayBeOutranked ? rank : 0;
   }
 
   /**
@@ -282,6 +286,7 @@ export class DueJobs {
     for (const [id, at] of this.#skipped) if (now - at > STALE_MS) this.#skipped.delete(id);
     this.#merge(found, changed, ranks, hasWakeUps);
     this.#higherReadAt = now;
+    if (this.#droppedRank < ranks) this.#droppedRank = EVERY_RANK;
     if (!isWhole) return;
     this.readAt = now;
     this.#completeUntil = Math.min(now, found.cut.get(PLAIN_LANE) ?? now);

@@ -154,6 +154,7 @@ describe("an operator", () => {
       running: 1,
       queues: ["other", "work"],
       waiting: ["other"],
+      ownLimits: { concurrency: 1 },
     };
     expect(limits).toEqual([{ ...use, etag: expect.any(String) }]);
 

@@ -34,14 +34,14 @@ test.each(["package.json", "src/tasks.ts", "package-lock.json", "dist/mine.js", 
   "nothing is written when %s is in the way",
   async (file) => {
     await mkdir(path.dirname(path.join(dir, file)), { recursive: true });
-    await writeFile(path.join(dir, file), "mine");
+    await writeFile(path.join(dir, file), '{"mine":true}');
     const before = await readdir(dir, { recursive: true });
 
     const { code, output } = await init(".");
     expect(code).toBe(2);
     expect(output).toContain(file.split("/")[0]);
     expect(await readdir(dir, { recursive: true })).toEqual(before);
-    expect(await read(dir, file)).toBe("mine");
+    expect(await read(dir, file)).toBe('{"mine":true}');
   },
 );
 

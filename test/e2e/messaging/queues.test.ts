@@ -134,7 +134,7 @@ describe("a publish", () => {
       // From its first write on, every request about the second queue fails.
       app.proxy.rule = ({ operation, url, body }) => {
         if (!`${url}${body}`.includes(`${names[1]}.`)) return "pass";
-        writing ||= operation === "transaction";
+        writing ||= operation === "transaction" && `${body}`.includes("job|");
         return writing ? fault : "pass";
       };
       const failed = await publish(topic, { key: "k" });
