@@ -129,7 +129,8 @@ async function useEveryRoute(call, routes: string[]) {
   await call(200, "GET /manage/limits/provider");
   await call(200, "POST /manage/sweep");
   await call(200, "DELETE /manage/topics/news/bindings/inbox");
-  await call(200, "DELETE /manage/topics/news");
+  await call(201, "PUT /manage/topics/typo/bindings/inbox", { patterns: ["#"] });
+  await call(200, "DELETE /manage/topics/typo");
   await call(200, "GET /manage/activity");
   await call(202, "POST /manage/queues/work/rerun", { ids: [id] });
   await call(200, "DELETE /manage/queues/spare?force=true");

@@ -200,9 +200,9 @@ const SCENARIOS = {
 
 const scenario = weighted(
   {
-    none: 15,
+    none: 14,
     idle: 2,
-    family: 1,
+    family: 2,
     moves: 1,
     turns: 1,
     backlog: 2,
