@@ -1,5 +1,11 @@
 /** What an operator can do to jobs. */
-import type { BatchReply, BulkReply, JobAddress, JobStatus } from "../shared/model/api.js";
+import type {
+  BatchReply,
+  BulkReply,
+  JobAddress,
+  JobDetail,
+  JobStatus,
+} from "../shared/model/api.js";
 import { act, question } from "./actions.js";
 import { manage } from "./api.js";
 import { plural, shortId } from "./format.js";
@@ -115,7 +121,7 @@ export function askToCancel({ queue, id }: JobAddress): void {
   });
 }
 
-export function askToRerun({ queue, id }: JobAddress): void {
+export function askToRerun({ queue, id, orderKey }: JobDetail): void {
   const view = location.hash;
   async function run(): Promise<string> {
     const path = ["queues", queue, "rerun"];
@@ -127,7 +133,9 @@ export function askToRerun({ queue, id }: JobAddress): void {
   }
   question.set({
     title: "Rerun this job as a new one?",
-    text: "The new job has the same payload, but no key and no stored steps. So all its work is done again, with real effects.",
+    text:
+      "The new job has the same payload, but no key and no stored steps. So all its work is done again, with real effects." +
+      (orderKey === undefined ? "" : " It runs after the other jobs of its order key."),
     verb: "Rerun",
     proceed: () =>
       act({

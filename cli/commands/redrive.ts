@@ -149,7 +149,7 @@ async function apply(
     if (options.payload) {
       const { replacePayload } = await import("./replace-payload.js");
       await replacePayload(transport, job, options.payload, options);
-      note(`Replaced the payload of job ${job.id}.`);
+      note(`Replaced the payload of job ${job.id}. Any children that it has sent keep their own.`);
     }
     const { parent, parentWentOn } = await withParent(transport, job);
     if (!parent || !parentWentOn) continue;

@@ -21,7 +21,9 @@ export function describeError(thrown: unknown, depth = 0): string {
       .filter((inner) => depth < MOST_DEPTH && inner !== undefined && inner !== null)
       .slice(0, MOST_CAUSES)
       .map((inner) => describeError(inner, depth + 1));
-    const own = text || label || String(name);
+    const { statusCode } = Object(thrown) as Record<string, unknown>;
+    const status = typeof statusCode === "number" ? ` with status ${statusCode}` : "";
+    const own = text || label || String(name) + status;
     const news = [...new Set(causes)].filter((inner) => !own.includes(inner));
     return news.length > 0 ? `${own}: ${news.join("; ")}` : own;
   } catch {

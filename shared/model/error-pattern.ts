@@ -5,6 +5,8 @@
  *
  * A dead job's index row stores its pattern, so a change here regroups only the jobs that die later.
  */
+import { clip } from "../base/text.js";
+
 const MASK = "#";
 
 const MONTHS =
@@ -12,9 +14,8 @@ const MONTHS =
 const WEEKDAYS =
   "Mon(?:day)?|Tue(?:sday)?|Wed(?:nesday)?|Thu(?:rsday)?|Fri(?:day)?|Sat(?:urday)?|Sun(?:day)?";
 
-/** The first words of HTTP's reason phrases. */
-const REASONS =
-  "OK|Accepted|Moved|Found|Bad|Unauthori[sz]ed|Payment|Forbidden|Not|Method|Request|Conflict|Gone|Length|Precondition|Payload|Content|Unsupported|Unprocessable|Locked|Too|Internal|Service|Gateway|Client|Server|Error";
+/** Stands for a URL, path or address until the end, since a status often follows one. */
+const PLACE = "\uE000";
 
 /** What ends a URL or a path. Punctuation at its end belongs to the sentence. */
 const REST = String.raw`(?:[^\s"'<>\x60]*[^\s"'<>\x60.,;:!?)\]}])?`;
@@ -29,7 +30,7 @@ const VARYING = new RegExp(
     // A path from its root, and then one that is relative. "and/or" and "text/plain" are neither.
     String.raw`(?<![\p{L}\p{N}_/<#])(?:[a-z]:|~|\.\.?)?[\\/]{1,2}(?=[\p{L}\p{N}_.$])${REST}`,
     String.raw`(?<![\p{L}\p{N}_./\\-])[\p{L}\p{N}_.-]+[\\/](?:[\p{L}\p{N}_.-]+[\\/]|[\p{L}\p{N}_-]+\.[a-z])${REST}`,
-    String.raw`(?<![\p{L}\p{N}_.-])[\p{L}\p{N}_.-]+\.(?:com|net|org|io|dev|app|cloud|test|example|local|internal|co\.uk|de|fr|nl|pdf|csv|json|xml|txt|png|jpe?g|gif|zip|docx?|xlsx?|mp[34])(?![\p{L}\p{N}_(]|\.\p{L})(?::\d+)?`,
+    String.raw`(?<![\p{L}\p{N}_.-])[\p{L}\p{N}_.-]+\.(?:com|net|org|io|dev|app|cloud|test|example|local|internal|co\.uk|de|fr|nl|pdf|csv|json|xml|txt|png|jpe?g|gif|zip|docx?|xlsx?|mp[34])(?![\p{L}\p{N}_(]|\.\p{L}| is not (?:a function|iterable))(?::\d+)?`,
     String.raw`${START}(?:[\da-f]{0,4}:){2,7}[\da-f]{1,4}${END}`,
   ].join("|"),
   "giu",
@@ -47,52 +48,82 @@ const DATE_WORDS = new RegExp(
   "g",
 );
 
-const WORD = String.raw`[\p{L}\p{N}_]+(?:[-+][\p{L}\p{N}_]+)*`;
-const GAP = String.raw`["']?\s?[:=(]?\s?["']?`;
-
+const WORD = String.raw`[\p{L}\p{N}_]+(?:[-+]+[\p{L}\p{N}_]+)*`;
+const GAP = String.raw`(?: is| was)?["']?\s?[:=([]?\s?["']?`;
 const NOT_A_COUNT = String.raw`(?! ?(?:ms|s|seconds|bytes|rows|items|records|jobs|errors|issues)\b)`;
 
-/** HTTP's error statuses. Where the words around a number prove little, only these count as codes. */
-const STATUS = String.raw`(?:40\d|41[0-8]|42[1-9]|431|451|50[0-8]|51[01]|52\d|55[0-4])${NOT_A_COUNT}${END}`;
-const NOT_AN_ID = String.raw`(?<!(?:order|user|job|item|row|line|customer|invoice|id|number|no\.|#)${GAP})`;
+/** What follows one of these words belongs to one job. */
+const THING =
+  "user|username|customer|account|tenant|recipient|order|booking|ticket|invoice|product|sku|item|job|row|line|file|blob|slug|uuid|id|ref|reference|entry";
+
+/** HTTP's and SMTP's failures. Where the words around a number prove little, only these count as codes. */
+const STATUS = String.raw`(?:40\d|41[0-8]|42[1-9]|431|45[0-2]|50[0-8]|51[01]|52\d|535|55[0-4])${NOT_A_COUNT}${END}`;
+
+/** A status, and the start of its own reason. */
+const WITH_REASON =
+  "400 Bad|401 Unauth|402 Payment|403 Forbid|404 Not|405 Method|408 Request|409 Conflict|410 Gone|412 Precond|413 (?:Payload|Content|Request)|415 Unsupp|422 Unproc|429 Too|500 Internal|501 Not|502 Bad|503 Service|504 Gateway|4\\d\\d Client Error|5\\d\\d Server Error";
 
 /** The codes that are known by the words around them. */
 const CODES = [
-  String.raw`(?<=(?<!(?:zip|postal|post|promo|coupon|discount|product|item|verification|tracking|area|country)[ _-]?)(?:code|errno|error|error number|sqlstate|hresult)${GAP})-?(?:0x[\da-f]{1,8}|[a-z]{0,6}-?\d[\da-z]{0,5})${NOT_A_COUNT}${END}`,
+  // SMTP's enhanced status, as in 550-5.1.1.
+  String.raw`(?:[45]\d\d[ -]|(?<=^|:\s))[45]\.\d\.\d{1,3}${END}`,
+  String.raw`(?<=(?<!(?:zip|postal|post|promo|coupon|voucher|discount|product|item|verification|tracking|area|country)[ _-]?)(?:code|errno|sqlstate|hresult)${GAP})-?(?:0x[\da-f]{1,8}|[a-z]{0,6}-?\d[\da-z]{0,5})${NOT_A_COUNT}${END}`,
+  String.raw`(?<=\b(?:error|error number|msg|exit) )(?:0x[\da-f]{1,8}|\d{1,5})${NOT_A_COUNT}${END}`,
   String.raw`(?<=(?:status|https?(?:\/[\d.]{1,3})?|answered|responded|replied)${GAP})[1-5]\d\d${END}`,
-  String.raw`(?<=\b(?:returned|received|got|gave|said|response|failed|with|gateway|upstream|server|service|api|an?)${GAP})${STATUS}`,
-  String.raw`${NOT_AN_ID}${STATUS}(?=[\s:(-]{1,3}(?:${REASONS})\b)`,
-  String.raw`${NOT_AN_ID}(?<=^|[:([>]\s?)(?<!\d:)${STATUS}`,
-  // SMTP's enhanced status, such as 5.1.1.
-  String.raw`(?<=^|:\s|\b[45]\d\d[ -])[45]\.\d\.\d{1,3}${END}`,
+  String.raw`(?<=\b(?:returned|received|got|gave|said|response|failed|with|gateway|upstream|server|service|api|webhook|an?)${GAP})${STATUS}`,
+  String.raw`(?<!(?:\b(?:${THING}) |#))(?=${WITH_REASON})\d{3}`,
+  String.raw`(?<=^|[:([>]\s?|${PLACE}["')\]]? (?:- )?)(?<!\d:|\bid["']?: ?)${STATUS}`,
 ];
 
 /** Those that are known by their shape, and names that have a digit. */
 const SHAPED_CODE =
-  /^(?:E\d{3,5}|(?:ORA|PLS)-\d{5}|AADSTS\d+|(?:TS|CS|MSB|IDX)\d{4,5}|P[1-6]\d{3}|E(?:RR)?_?[A-Z]*\d?[A-Z]{2,}(?:_[A-Z\d]+)*|(?:UTF|SHA|TLSv?|SSLv?|IPv|base|OAuth|int|S|EC)-?\d{1,3})$/;
+  /^(?:E\d{3,5}|E2BIG|ERR?_\w+|(?:HTTP|http)[-_]?\d{3}|(?:ORA|PLS)-\d{5}|AADSTS\d+|(?:TS|CS|MSB|IDX)\d{4,5}|P[1-6]\d{3}|(?:UTF|SHA|TLSv?|SSLv?|IPv|base|OAuth|int|S|EC)-?\d{1,3})$/;
 
 const CODE_OR_WORD = new RegExp(`${START}(?:(${CODES.join("|")})|${WORD})`, "giu");
 
-/** An id need have no digit: `cus_NffrFeUfNVHxib`, or eight hex digits that happen to be letters. */
-const ID_WITHOUT_DIGITS =
-  /^(?:[a-z]{2,5}_(?=(?:[a-z]*[A-Z]){3})(?=.*[a-z])[A-Za-z]{10,}|[a-f]{8,})$/;
+/** Ids that are known by the word before them. A text in quotes that has a space is a message, and stays. */
+const NAMED_IDS = [
+  new RegExp(String.raw`(?<=\b(?:${THING})["']?\s?[:=]?\s?["'])[^"'\s:,]{1,100}(?=["'])`, "gi"),
+  new RegExp(String.raw`(?<=\b(?:${THING}) #?)[a-z]+\d[\w-]*`, "gi"),
+  /(?<=\b(?:ENOTFOUND|EAI_AGAIN) )[\w.-]+/g,
+  // PostgreSQL's and SQL Server's values of a duplicate key.
+  /(?<=\)=\(|value is \()[^)]{1,200}(?=\))/g,
+];
 
-/** A name in quotes after one of these words is that job's own. After another, such as "column", it is the cause. */
-const QUOTED_ID =
-  /\b((?:user|customer|account|order|tenant|id|key|recipient|sku|product|invoice|file|blob|name|username|slug)\s?[:=]?\s?)(["'])[^"']{1,100}\2/gi;
+const AFTER_THING = new RegExp(String.raw`\b(?:${THING}) #?$`, "i");
 
-function maskWord(word: string, code: string | undefined): string {
-  if (code !== undefined || SHAPED_CODE.test(word)) return word;
-  return /\p{N}/u.test(word) || ID_WITHOUT_DIGITS.test(word) ? MASK : word;
+/** An id need have no digit: `deadbeef`, `cus_NffrFeUfNVHxib`, or the `QWERTZ` of "booking QWERTZ". */
+function looksRandom(word: string, before: string): boolean {
+  if (/^[a-f]{8,}$/.test(word)) return true;
+  if (/^[A-Z]{6,8}$/.test(word)) return AFTER_THING.test(before);
+  // A name in camel case has few capitals side by side.
+  return (
+    word.length >= 12 &&
+    /[a-z]/.test(word) &&
+    (word.match(/[a-z_-][A-Z]{2}|[A-Z][a-z][A-Z]/g)?.length ?? 0) >= 2
+  );
 }
 
+function maskWord(word: string, code: string | undefined, at: number, text: string): string {
+  if (code !== undefined || SHAPED_CODE.test(word)) return word;
+  return /\p{N}/u.test(word) || looksRandom(word, text.slice(Math.max(0, at - 12), at))
+    ? MASK
+    : word;
+}
+
+/** Where a long message was clipped depends on the length of its ids, so its pattern ends well before. */
+const CLIPPED_CHARACTERS = 200;
+
 export function errorPattern(message: string): string {
-  return message
-    .replace(/\s+/g, " ")
-    .replace(QUOTED_ID, `$1$2${MASK}$2`)
+  const pattern = NAMED_IDS.reduce(
+    (text, ids) => text.replace(ids, MASK),
+    message.replace(/\s+/g, " "),
+  )
     .replace(DATE_WORDS, "0")
-    .replace(VARYING, MASK)
+    .replace(VARYING, PLACE)
     .replace(CODE_OR_WORD, maskWord)
+    .replaceAll(PLACE, MASK)
     .replace(/[-+$€£]?#(?:[-+\s.,:/$€£[\]]{0,3}#)*/g, MASK)
     .trim();
+  return message.endsWith("…") ? clip(pattern, CLIPPED_CHARACTERS) : pattern;
 }

@@ -8,7 +8,7 @@ import { errorPattern } from "../model/error-pattern.js";
 import { SHARDS } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
 import { readCounts } from "../records/index-counts.js";
-import { visitShard } from "../records/indexes.js";
+import { visitRows, visitShard } from "../records/indexes.js";
 import { errorOf, idOf, indexRange, timeOf } from "../records/rows.js";
 import type { KeyRange } from "../storage/scan.js";
 
@@ -68,6 +68,18 @@ async function readShard(engine: Engine, queue: Queue, shard: string): Promise<S
   return found;
 }
 
+/** How many of the latest dead letters are searched for a text that no pattern has, such as an order's number. */
+const SEARCHED_JOBS = 10_000;
+
+async function patternsHolding(engine: Engine, queue: Queue, text: string): Promise<Set<string>> {
+  const patterns = new Set<string>();
+  await visitRows(engine, queue, indexRange("dead"), SEARCHED_JOBS, (row) => {
+    const { message, pattern } = errorOf(row);
+    if (message.toLowerCase().includes(text)) patterns.add(pattern);
+  });
+  return patterns;
+}
+
 /** The largest groups, or with `search` the largest of those whose pattern or example holds that text. */
 export async function errorGroups(engine: Engine, queue: Queue, search = ""): Promise<ErrorGroups> {
   const { asOf, shards } = await engine.batches.share(`errors ${queue.storageName}`, async () => {
@@ -80,12 +92,16 @@ export async function errorGroups(engine: Engine, queue: Queue, search = ""): Pr
 
   const text = search.trim().toLowerCase();
   const pasted = errorPattern(search);
-  const matching = [...causes].filter(
+  let matching = [...causes].filter(
     ([pattern, { example }]) =>
       pattern === pasted ||
       (text.length === NAME_DIGITS && nameOf(pattern) === text) ||
       [pattern, example].some((own) => own.toLowerCase().includes(text)),
   );
+  if (matching.length === 0 && text) {
+    const patterns = await patternsHolding(engine, queue, text);
+    matching = [...causes].filter(([pattern]) => patterns.has(pattern));
+  }
   const groups = matching
     .sort(([a, first], [b, second]) => second.count - first.count || (a < b ? -1 : 1))
     .slice(0, MOST_GROUPS)

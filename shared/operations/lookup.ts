@@ -21,7 +21,9 @@ import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 
 export function unknownJob(queue: Queue, id: string): Refusal {
-  const why = isJobId(id) ? "Its retention may have ended." : "A job's id has 32 hex digits.";
+  const why = isJobId(id)
+    ? "It may have been discarded or moved, or its retention may have ended."
+    : "A job's id has 32 hex digits.";
   const detail = `The queue "${queue.name}" has no job ${quote(id)}. ${why}`;
   return new Refusal("unknown_job", detail);
 }

@@ -10,6 +10,7 @@ import { partitionOf, SHARDS } from "../model/ids.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { scan } from "../storage/scan.js";
+import { StorageError } from "../storage/store.js";
 import { commit } from "./commit.js";
 import { editDocument } from "./documents.js";
 import { readCounts, totalsAddress, type ShardCounts, type Totals } from "./index-counts.js";
@@ -50,6 +51,26 @@ export async function addKeyRows(
   return next !== undefined;
 }
 
+const COMPLETING_MS = 3000;
+
+/** Just after an upgrade the sweep may not have got this far, and a search must not deny a job that exists. */
+async function completeKeyRows(
+  engine: Engine,
+  queue: Queue,
+  shard: string,
+  deadline: number,
+): Promise<void> {
+  for (;;) {
+    const read = await readCounts(engine, queue, shard);
+    if (!read.totals.corrections) await recount(engine, queue, read);
+    else if (!(await addKeyRows(engine, queue, read))) return;
+    if (engine.clock.now() > deadline)
+      throw new StorageError(
+        "The jobs from version 0.1.0 are still being indexed by key. Give the order key too, or try again soon.",
+      );
+  }
+}
+
 /** The ids of up to `limit` jobs that have this key and an order key or a tenant, from the id after `after` on. */
 export async function idsWithKey(
   engine: Engine,
@@ -59,14 +80,9 @@ export async function idsWithKey(
   after = "",
 ): Promise<string[]> {
   const range = keyRange(key);
+  const deadline = engine.clock.now() + COMPLETING_MS;
   const shards = SHARDS.map(async (shard) => {
-    // Just after an upgrade, the sweep may not have been here yet.
-    const read = await readCounts(engine, queue, shard);
-    await addKeyRows(
-      engine,
-      queue,
-      read.totals.corrections ? read : (await recount(engine, queue, read)).after,
-    );
+    await completeKeyRows(engine, queue, shard, deadline);
     return scanShard(engine, queue, shard, rangeAfter(range, range.from + after), limit);
   });
   return (await all(shards)).flat().slice(0, limit).map(idOf);

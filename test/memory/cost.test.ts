@@ -144,6 +144,16 @@ describe("an idle queue", () => {
     expect(app.store.table.partitions()).toEqual(["app"]);
   });
 
+  it("is not taken for idle while an instance may still write under its mark", async () => {
+    const { app, send, status, minutes } = setUp();
+    await send(1);
+    await sweep(app.engine, app.log);
+    await app.clock.advance(29_000);
+    await send(1);
+    await minutes(5);
+    expect((await status()).counts.queued).toBe(2);
+  });
+
   it("follows a shorter retention as soon as that is deployed", async () => {
     const { app, send, status, minutes } = setUp();
     app.listen();

@@ -62,6 +62,7 @@ describe("dead letters", () => {
     expect(found.groups[0].example).toMatch(/order A-10\d+ at 2033/);
     expect(sizes(await groups("?search=http"))).toEqual(["90 HTTP 503", "30 HTTP 404"]);
     expect(sizes(await groups(`?search=${outage(999)}`))).toHaveLength(1);
+    expect(sizes(await groups("?search=order a-10007"))).toEqual([sizes(found)[0]]);
 
     expect((await api.post(`${QUEUE}/discard`, { error: outage(7) })).body).toEqual({ count: 1 });
     expect((await api.post(`${QUEUE}/redrive`, { error: found.groups[0].error })).body).toEqual({
@@ -189,8 +190,6 @@ describe("finding a job", () => {
     const [first, last] = [idsOf({ jobs })[0], idsOf({ jobs }).at(-1)];
     const keyOf = (id) => `key=k${jobs.findIndex((job) => job.id === id)}`;
     expect(idsOf(await list(keyOf(first)))).toEqual([first]);
-    await api.sweep();
-    await app.clock.advance(1000);
     expect(idsOf(await list(keyOf(last)))).toEqual([last]);
     expect((await api.counts("work")).queued).toBe(260);
   });
@@ -301,6 +300,25 @@ it("a job that waits says for what, and its blocker says that others wait", asyn
   expect((await job(sleeper)).heldBy).toEqual({ reason: "wait" });
   await api.patch(QUEUE, { paused: true });
   expect((await job(head)).heldBy).toEqual({ reason: "pause" });
+});
+
+it("a pull job waits for a consumer, and for its limit only once that is reached", async () => {
+  const { api } = setUp();
+  await api.put("/manage/queues/pulled", { kind: "pull", concurrency: 1 });
+  await api.post("/queues/pulled/batch", [{ data: 1 }, { data: 2 }]);
+  const reason = async () =>
+    (await api.get("/manage/queues/pulled/jobs")).body.jobs[0].heldBy.reason;
+  expect(await reason()).toBe("consumer");
+  await api.post("/consume/pulled/receive", {});
+  expect(await reason()).toBe("limit");
+});
+
+it("an error that has only a name and a status says that status", async () => {
+  const handler = () =>
+    Promise.reject(Object.assign(new Error(), { name: "RestError", statusCode: 404 }));
+  const { run, groups } = setUp({ handler, attempts: 1 });
+  await run({ data: 1 });
+  expect(sizes(await groups())).toEqual(["1 RestError with status 404"]);
 });
 
 describe("a job's history", () => {

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { clip } from "../../shared/base/text.js";
 import { errorPattern } from "../../shared/model/error-pattern.js";
 
 const SAME = [
@@ -39,13 +40,24 @@ const SAME = [
   ],
   ["Order 404 not found", "Order 503 not found", "Order 17 not found", "Order #500 not found"],
   ["Order 404 failed", "Order 503 failed"],
-  ["Cannot ship order: 404", "Cannot ship order: 7"],
+  ["Payment error: A-10271 timed out", "Payment error: B-2 timed out"],
+  ["Gateway timed out for order E10271", "Gateway timed out for order P2002"],
+  ["Booking EK7QXZ timed out", "Booking QWERTZ timed out"],
+  ["Product 417 not found", "Product 404 not found", "Product 3 not found"],
+  ["No V1StGXR8_Z5jdHi6B-myT", "No VxStGXRa_ZbjdHiqB-myT"],
+  ["Key (sku)=(abc) already exists.", "Key (sku)=(def) already exists."],
+  ['invalid input syntax for type uuid: "foo"', 'invalid input syntax for type uuid: "bar"'],
+  ['{"recipient":"ann","id":404}', '{"recipient":"bob","id":7}'],
+  ["ann@x.io", "a.much.longer.name@example.com"].map((to) =>
+    clip(`To ${to}: ${"try later ".repeat(99)}`, 600),
+  ),
   ["Parcel 467 not found", "Parcel 12 not found"],
   ["Declined $1,250.00 after 404 ms", "Declined $7 after 12.5 ms"],
   ["Gave up with 503 rows left", "Gave up with 12 rows left"],
   ["Unknown zip code 90210", "Unknown zip code 10001"],
   ["No stock for SKUs 1, 2, 3", "No stock for SKUs 44"],
   ['User "ann" is locked', 'User "bob" is locked'],
+  ["getaddrinfo ENOTFOUND acme.ai", "getaddrinfo ENOTFOUND beta.com.au"],
   ["Balance is -12", "Balance is 4"],
   ["Failed orderId=17 status=503", "Failed orderId=404 status=503"],
   [
@@ -77,6 +89,14 @@ test.each([
   "GET /orders/17 -> %",
   "Gateway % for order A-17",
   "Got a % from the gateway",
+  "Could not load order: %",
+  "Failed to create invoice (%)",
+  "GET https://example.com/a %",
+  "Failed to fetch https://example.com/o/123: %",
+  '[GET] "https://example.com/a": %',
+  "The status code was %",
+  "HTTP_%",
+  "POST /v1/orders - %",
 ])("a 404 is not a 503 in %s", (template) => {
   for (const status of ["404", "503"])
     expect(errorPattern(template.replace("%", status))).toContain(status);
@@ -98,7 +118,16 @@ test.each([
   ],
   ["job.data.items is not iterable", "job.data.lines is not iterable"],
   ["Cannot parse text/plain", "Cannot parse application/json"],
+  ["res.json is not a function", "job.csv is not a function"],
+  ["Failed with exit 1", "Failed with exit 137"],
   ["card_declined", "expired_card"],
+  ["SQLSTATE[23505]", "SQLSTATE[23503]"],
+  ["Msg 1205, Level 13", "Msg 2627, Level 13"],
+  ["550-5.1.1 Rejected", "552-5.2.2 Rejected"],
+  ['Could not charge customer: "Card declined"', 'Could not charge customer: "Timed out"'],
+  ["Invalid column name 'email'", "Invalid column name 'total'"],
+  ["XMLHttpRequestError", "BlobNotFoundError"],
+  ["getUserByIdAndName is not a function", "getUserByIdAndDate is not a function"],
 ])("%s is not %s", (a, b) => {
   expect(errorPattern(a)).not.toBe(errorPattern(b));
 });

@@ -54,7 +54,9 @@ export function EditPayload(props: { job: JobDetail; close: () => void }): VNode
     return { said: "Saved the payload. Press Redrive to run the job with it.", next: close };
   };
   const doing = `Saving the payload of job ${shortId(job.id)} in ${job.queue}`;
-  const hint = "The job stays dead until you redrive it. Its stored steps do not run again.";
+  const hint =
+    "The job stays dead until you redrive it. Its stored steps do not run again." +
+    (job.children ? " Children that it has sent keep their own payloads." : "");
   return (
     <Dialog title="Edit payload" close={close}>
       <Loaded query={query}>

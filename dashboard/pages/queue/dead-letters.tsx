@@ -79,7 +79,9 @@ export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
               rows={groups}
               keyOf={({ error }) => error}
               most={SHOWN_CAUSES}
-              empty={<Empty title={search ? "No error holds this text" : "No causes are left"} />}
+              empty={
+                <Empty title={search ? "No recent error holds this text" : "No causes are left"} />
+              }
             />
             {partial && (
               <p class="note">These are only the largest causes. Search to find others.</p>

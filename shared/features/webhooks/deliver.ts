@@ -14,7 +14,7 @@ import { secretsInUse } from "./secrets.js";
 import { standardSignature } from "./signatures.js";
 
 const LONGEST_RETRY_AFTER_SECONDS = 86_400;
-const EXCERPT_CHARACTERS = 200;
+const EXCERPT_CHARACTERS = 600;
 
 export async function deliver(
   engine: Engine,
