@@ -199,7 +199,8 @@ test("listeners ride out a storage that fails, resets or hangs, and stop on a 40
     await until(() => host.seen("text").length === index + 1);
     await until(async () => (await host.length("held")) + (await host.length("text")) === 0);
   }
-  expect(host.output()).toMatch(/Storage is failing \(503[^]*Storage answers again/);
+  // That is said once every listener has had an answer, and some may still wait on a request that hangs.
+  await until(() => /Storage is failing \(503[^]*Storage answers again/.test(host.output()));
 
   fault = (response) => response.writeHead(403).end();
   expect(await host.exited).toBe(1);
