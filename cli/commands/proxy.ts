@@ -1,14 +1,12 @@
 /** Node's own `fetch` ignores the proxy that the environment names. */
-
-/** A proxy would take these names for its own machine. */
-const LOCAL_HOSTS = ["localhost", "127.0.0.1", "[::1]"];
+import { isLoopback } from "../../shared/base/loopback.js";
 
 /** Whether a request to `url` may go through a proxy. `NO_PROXY` can still rule that out. */
 export function mayUseProxy(url: string): boolean {
   const isSet = Object.entries(process.env).some(
     ([name, value]) => /^https?_proxy$/i.test(name) && value,
   );
-  return isSet && !LOCAL_HOSTS.includes(URL.parse(url)?.hostname ?? "");
+  return isSet && !isLoopback(URL.parse(url)?.hostname ?? "");
 }
 
 /** People often leave out the scheme, as curl lets them. */

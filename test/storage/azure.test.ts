@@ -63,10 +63,15 @@ const everyService = (store: Store, queueName: string) => [
   store.queue(queueName).send("x"),
 ];
 
+/** The SDK sends these, and Quayside does not. */
+const OPTIONAL_HEADERS = ["user-agent", "accept-encoding", "x-ms-client-request-id"];
+
 /** A request without the parts that differ each time. */
-function shapeOf({ method, url, headers, body }: ProxiedRequest) {
-  const { authorization, "x-ms-date": date, "user-agent": agent, ...rest } = headers;
-  const shape = inspect([method, url, Object.entries(rest).sort(), body.toString()], {
+function shapeOf({ method, url, headers, body }: ProxiedRequest, ...skipped: string[]) {
+  const compared = Object.entries(headers).filter(
+    ([name]) => ![...OPTIONAL_HEADERS, ...skipped].includes(name),
+  );
+  const shape = inspect([method, url, compared.sort(), body.toString()], {
     breakLength: Infinity,
   });
   return shape.replace(/[0-9a-f-]{36}/g, "uuid").replace("Keep-Alive", "keep-alive");
@@ -144,6 +149,28 @@ describe("requests", () => {
     expect(await roundTrip(azureStore(azurite.connectionString), queueName)).toEqual(ROUND_TRIP);
   });
 
+  test("another address is reached through the proxy that the environment names", async () => {
+    const { proxy, namespace, queueName } = await setUp();
+    onTestFinished(() => void vi.unstubAllEnvs());
+    vi.stubEnv("NO_PROXY", "");
+    vi.stubEnv("no_proxy", "");
+    // This is loopback in a form that the store does not know, at a port where nothing listens.
+    const elsewhere = azurite.connectionString.replace(/127\.0\.0\.1:\d+/g, "[::ffff:7f00:1]:1");
+    proxy.rule = (request) => {
+      request.url = request.url.replace("http://[::ffff:7f00:1]:1", "");
+      request.headers.host = "127.0.0.1";
+      return "pass";
+    };
+    const through = (service: string) => {
+      const [, url] = new RegExp(`${service}Endpoint=(http://[^/]+)`).exec(proxy.connectionString)!;
+      vi.stubEnv("HTTPS_PROXY", url);
+      return azureStore(elsewhere, { namespace });
+    };
+    expect((await through("Table").table.get("p", "a"))?.fields.v).toBe("row");
+    await through("Queue").queue(queueName).send("a");
+    expect([proxy.counts.table, proxy.counts.queue]).toEqual([{ get: 1 }, { send: 1 }]);
+  });
+
   test("table requests are those that the SDK's own methods send", async () => {
     const { proxy, store, namespace } = await setUp({ fresh: true });
     const name = `${namespace}jobs`;
@@ -154,6 +181,10 @@ describe("requests", () => {
     const direct = azureStore(azurite.connectionString, { namespace });
     const [etag] = await direct.table.commit("p", [insert("a")]);
     proxy.rule = (request) => (sent.push(request), { status: 400, code: "Recorded" });
+
+    // With one time for all, the signatures must be equal too.
+    vi.setSystemTime(Date.now());
+    onTestFinished(() => void vi.useRealTimers());
 
     const [partitionKey, key] = ["p|'", "k| %'"];
     const fields = { text: 'é"', data: bytes(5) };
@@ -209,7 +240,7 @@ describe("requests", () => {
     await failure(table.commit("p", [insert("a")]));
     await failure(sdk.createTable());
 
-    const shapes = sent.map(shapeOf);
+    const shapes = sent.map((request) => shapeOf(request));
     expect(shapes).toHaveLength(calls.length + 2);
     expect(shapes.filter((_, at) => at % 2 === 0)).toEqual(shapes.filter((_, at) => at % 2 === 1));
   });
@@ -225,7 +256,9 @@ describe("requests", () => {
       .getQueueClient(queueName)
       .sendMessage(text, { visibilityTimeout: 7, messageTimeToLive: -1 });
     expect(sent).toHaveLength(2);
-    expect(shapeOf(sent[0])).toBe(shapeOf(sent[1]));
+    // The SDK's policy signs both, and its signature covers the request's id.
+    const [ours, theirs] = sent.map((request) => shapeOf(request, "authorization", "x-ms-date"));
+    expect(ours).toBe(theirs);
   });
 
   test("a transaction's reply counts only when every operation is answered", () => {

@@ -1,23 +1,31 @@
 import http from "node:http";
 import https from "node:https";
+import { isLoopback } from "../../base/loopback.js";
 import type { Endpoint } from "./connection.js";
 import type { TokenCredential } from "./credential.js";
 import { hasCode } from "./failure.js";
 import { Requests, type RequestListener } from "./requests.js";
 
-/** What an SDK client needs to reach one service. */
+export interface SharedKey {
+  account: string;
+  /** In base64. */
+  key: string;
+}
+
+/** What a client needs to reach one service. */
 export interface Link {
   /** With the shared access signature, if there is one. */
   url: string;
-  sharedKey: { account: string; key: string } | undefined;
+  sharedKey: SharedKey | undefined;
   token: TokenCredential | undefined;
+  /** Whether the environment names a proxy that may apply. There is then no `agent`. */
+  isProxied: boolean;
   agent: http.Agent | undefined;
   requests: Requests;
 }
 
 /** Azure's load balancers drop an idle connection without a word, and its next request hangs. */
-const IDLE_SOCKET_MS = 30_000;
-const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
+export const IDLE_SOCKET_MS = 30_000;
 
 export function createLink(
   endpoint: Endpoint,
@@ -27,8 +35,8 @@ export function createLink(
   const { url, access } = endpoint;
   const { protocol, hostname } = new URL(url);
   // Given no agent, the SDK uses the proxy that the environment names, even for loopback.
-  const proxied =
-    !LOOPBACK.test(hostname) &&
+  const isProxied =
+    !isLoopback(hostname) &&
     Object.entries(process.env).some(
       ([name, value]) => /^(https?|all)_proxy$/i.test(name) && value,
     );
@@ -37,7 +45,8 @@ export function createLink(
     url: access.type === "sas" ? `${url}?${access.token}` : url,
     sharedKey: access.type === "key" ? access : undefined,
     token,
-    agent: proxied ? undefined : new Agent({ keepAlive: true, timeout: IDLE_SOCKET_MS }),
+    isProxied,
+    agent: isProxied ? undefined : new Agent({ keepAlive: true, timeout: IDLE_SOCKET_MS }),
     requests: new Requests(endpoint, onRequest),
   };
 }

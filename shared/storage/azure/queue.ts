@@ -1,22 +1,9 @@
-import { authorizeRequestOnTenantChallenge } from "@azure/core-client";
-import {
-  bearerTokenAuthenticationPolicy,
-  createPipelineFromOptions,
-  decompressResponsePolicyName,
-  type Pipeline,
-} from "@azure/core-rest-pipeline";
-import {
-  storageCorrectContentLengthPolicy,
-  storageSharedKeyCredentialPolicy,
-} from "@azure/storage-common";
-import {
-  QueueServiceClient,
-  StorageOAuthScopes,
-  StorageSharedKeyCredential,
-} from "@azure/storage-queue";
+import type { PipelinePolicy } from "@azure/core-rest-pipeline";
+import { storageSharedKeyCredentialPolicy } from "@azure/storage-common";
+import type { QueueClient, QueueServiceClient } from "@azure/storage-queue";
 import type { MessageQueue } from "../store.js";
 import { ignoring } from "./failure.js";
-import { creatingOn, type Link } from "./link.js";
+import { creatingOn, type Link, type SharedKey } from "./link.js";
 import { createSender } from "./send.js";
 import type { WireRequest } from "./wire.js";
 
@@ -36,54 +23,53 @@ function sendRequest(queue: string, text: string, delaySeconds: number | undefin
     method: "POST",
     path: `/${queue}/messages?visibilitytimeout=${delaySeconds ?? 0}&messagettl=${NO_EXPIRY}&timeout=${SERVER_TIMEOUT_SECONDS}`,
     headers: SEND_HEADERS,
-    body: `${XML_START}<QueueMessage><MessageText>${escaped}</MessageText></QueueMessage>`,
+    body: Buffer.from(
+      `${XML_START}<QueueMessage><MessageText>${escaped}</MessageText></QueueMessage>`,
+    ),
   };
 }
 
-/** The queue client keeps its own pipeline private, and changes it in minor versions. */
-function createPipeline({ sharedKey, token }: Link): Pipeline {
-  const pipeline = createPipelineFromOptions({});
-  pipeline.removePolicy({ name: decompressResponsePolicyName });
-  pipeline.addPolicy(storageCorrectContentLengthPolicy());
-  const signing = sharedKey
-    ? storageSharedKeyCredentialPolicy({
-        accountName: sharedKey.account,
-        accountKey: Buffer.from(sharedKey.key, "base64"),
-      })
-    : token &&
-      bearerTokenAuthenticationPolicy({
-        credential: token,
-        scopes: StorageOAuthScopes,
-        challengeCallbacks: { authorizeRequestOnChallenge: authorizeRequestOnTenantChallenge },
-      });
-  if (signing) pipeline.addPolicy(signing, { phase: "Sign" });
-  return pipeline;
+function signWith({ account, key }: SharedKey): PipelinePolicy {
+  return storageSharedKeyCredentialPolicy({
+    accountName: account,
+    accountKey: Buffer.from(key, "base64"),
+  });
+}
+
+/** Most instances only send, and so never load the SDK. */
+async function openService({ url, sharedKey, token, agent }: Link): Promise<QueueServiceClient> {
+  const sdk = await import("@azure/storage-queue");
+  const credential = sharedKey
+    ? new sdk.StorageSharedKeyCredential(sharedKey.account, sharedKey.key)
+    : token;
+  const options = { agent, retryOptions: { maxTries: 1 } };
+  return new sdk.QueueServiceClient(url, credential, options);
 }
 
 /** The queues of one account, by name. */
 export function openQueues(link: Link): (name: string) => MessageQueue {
-  const { url, sharedKey, token, agent, requests } = link;
-  const credential = sharedKey
-    ? new StorageSharedKeyCredential(sharedKey.account, sharedKey.key)
-    : token;
-  const options = { agent, retryOptions: { maxTries: 1 } };
-  const service = new QueueServiceClient(url, credential, options);
-  const sending = createSender(link, createPipeline(link), API_VERSION);
+  const { requests } = link;
+  const sending = createSender(link, API_VERSION, signWith);
+  let service: Promise<QueueServiceClient> | undefined;
   const queues = new Map<string, MessageQueue>();
 
   function open(name: string): MessageQueue {
-    const client = service.getQueueClient(name);
-    const creating = creatingOn(MISSING, () =>
-      requests
+    let opened: QueueClient | undefined;
+    const openClient = async (): Promise<QueueClient> =>
+      (opened ??= (await (service ??= openService(link))).getQueueClient(name));
+    const creating = creatingOn(MISSING, async () => {
+      const client = await openClient();
+      await requests
         .retrying("create", ({ abortSignal }) => client.create({ abortSignal }))
-        .catch(ignoring("QueueAlreadyExists")),
-    );
+        .catch(ignoring("QueueAlreadyExists"));
+    });
     return {
       async send(text, delaySeconds) {
         const send = sending(sendRequest(name, text, delaySeconds));
         await creating(() => requests.retrying("send", send));
       },
       async receive(numberOfMessages, visibilityTimeout) {
+        const client = await openClient();
         const reply = await requests
           .once("receive", ({ abortSignal }) =>
             client.receiveMessages({ abortSignal, numberOfMessages, visibilityTimeout }),
@@ -98,6 +84,7 @@ export function openQueues(link: Link): (name: string) => MessageQueue {
         }));
       },
       async delete({ id, receipt }) {
+        const client = await openClient();
         await requests
           .retrying("delete", ({ abortSignal }) =>
             client.deleteMessage(id, receipt, { abortSignal }),

@@ -1,14 +1,33 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { LazyAbort } from "../../base/lazy-abort.js";
 import { STALL_MS, StorageError } from "../store.js";
 import type { Endpoint, Service } from "./connection.js";
 import { describe, failureOf, isThrottled, isTransient } from "./failure.js";
 
 export type RequestListener = (service: Service, operation: string) => void;
 
-export interface Attempt {
-  abortSignal: AbortSignal;
-  /** Restarts the deadline, for an answer that arrives in pieces. */
-  progress: () => void;
+/** What a request is given by its call. */
+export class Attempt {
+  readonly #abort = new LazyAbort();
+  #onAbort: (() => void) | undefined;
+
+  /** `progress` restarts the deadline, for an answer that arrives in pieces. */
+  constructor(readonly progress: () => void) {}
+
+  get abortSignal(): AbortSignal {
+    return this.#abort.signal;
+  }
+
+  /** For a sender that can do without a signal. It has one request open, so the latest listener counts. */
+  onAbort(listener: () => void): void {
+    this.#onAbort = listener;
+    if (this.#abort.aborted) listener();
+  }
+
+  abort(): void {
+    this.#abort.abort();
+    this.#onAbort?.();
+  }
 }
 
 type Send<T> = (attempt: Attempt) => Promise<T>;
@@ -53,6 +72,11 @@ export class Requests {
     private readonly onRequest?: RequestListener,
   ) {}
 
+  /** The most requests that are open at one time. */
+  get width(): number {
+    return SOCKETS[this.endpoint.service];
+  }
+
   /** For a request whose repetition would change its answer. It is repeated only if throttled. */
   once<T>(operation: string, send: Send<T>): Promise<T> {
     return this.#run(operation, send, []);
@@ -64,26 +88,26 @@ export class Requests {
 
   #run<T>(operation: string, send: Send<T>, pauses: number[]): Promise<T> {
     return new Promise<T>((resolve, reject) => {
-      const controller = new AbortController();
+      const attempt = new Attempt(() => this.#answered(call));
       const call: Call = {
         aliveAt: this.#ticks,
         isQuery: operation === "list",
         start: () => {
           call.aliveAt = Math.max(call.aliveAt, this.#answeredAt);
           this.#running.add(call);
-          const attempt = { abortSignal: controller.signal, progress: () => this.#answered(call) };
-          void this.#attempts(operation, send, attempt, pauses, call.aliveAt)
-            .then(resolve, reject)
-            .then(() => this.#release(call));
+          this.#attempts(operation, send, attempt, pauses, call.aliveAt).then(
+            (result) => (resolve(result), this.#release(call)),
+            (error: Error) => (reject(error), this.#release(call)),
+          );
         },
         // The SDK does not heed the signal at every step, as while it waits for a token.
         fail: (error) => {
           reject(error);
-          controller.abort();
+          attempt.abort();
         },
       };
       this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
-      if (this.#running.size < SOCKETS[this.endpoint.service]) call.start();
+      if (this.#running.size < this.width) call.start();
       else this.#waiting.add(call);
     });
   }
@@ -142,7 +166,7 @@ export class Requests {
   #release(call: Call): void {
     this.#running.delete(call);
     for (const next of this.#waiting) {
-      if (this.#running.size >= SOCKETS[this.endpoint.service]) break;
+      if (this.#running.size >= this.width) break;
       this.#waiting.delete(next);
       next.start();
     }

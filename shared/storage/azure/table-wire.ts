@@ -51,7 +51,7 @@ export function partitionRequest(
 /** A cursor is the query that continues the read. */
 function queryRequest(table: string, filter: string, top: number, cursor?: string): WireRequest {
   const next = new URLSearchParams(cursor);
-  let path = `/${table}()?$top=${top}&$filter=${encodeURIComponent(filter)}`;
+  let path = `/${table}()?$top=${top}&$filter=${encodeURIComponent(filter).replaceAll("'", "%27")}`;
   for (const name of CURSOR_PARTS) {
     const value = next.get(name);
     if (value) path += `&${name}=${encodeURIComponent(value)}`;
@@ -128,15 +128,16 @@ function headerText(headers: WireRequest["headers"]): string {
 export function transactionRequest(serviceUrl: string, writes: WireRequest[]): WireRequest {
   const batch = `batch_${randomUUID()}`;
   const changeset = `changeset_${randomUUID()}`;
-  let body = `--${batch}\r\ncontent-type: multipart/mixed; boundary=${changeset}\r\n\r\n\r\n`;
+  const parts = [`--${batch}\r\ncontent-type: multipart/mixed; boundary=${changeset}\r\n\r\n\r\n`];
   const partStart = `--${changeset}\r\ncontent-type: application/http\r\ncontent-transfer-encoding: binary\r\n\r\n`;
-  for (const write of writes) {
-    body += `${partStart}${write.method} ${serviceUrl}${write.path} HTTP/1.1\r\n`;
-    body += headerText(write.headers);
-    if (write.etag) body += `If-Match: ${write.etag}\r\n`;
-    body += write.body ? `\r\n\r\n${write.body}\r\n` : "\r\n\r\n";
+  for (const { method, path, headers, etag, body } of writes) {
+    parts.push(partStart, method, " ", serviceUrl, path, " HTTP/1.1\r\n", headerText(headers));
+    if (etag) parts.push("If-Match: ", etag, "\r\n");
+    parts.push("\r\n\r\n");
+    if (body) parts.push(body as string, "\r\n");
   }
-  body += `--${changeset}--\r\n--${batch}--\r\n`;
+  parts.push(`--${changeset}--\r\n--${batch}--\r\n`);
+  const body = Buffer.from(parts.join(""));
   const headers = {
     Accept: JSON_TYPE,
     "Accept-Charset": "UTF-8",

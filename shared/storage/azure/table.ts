@@ -1,8 +1,8 @@
-import type { PipelineResponse } from "@azure/core-rest-pipeline";
-import { AzureNamedKeyCredential, TableClient } from "@azure/data-tables";
+import { createHmac, createSecretKey } from "node:crypto";
+import type { PipelinePolicy, PipelineResponse } from "@azure/core-rest-pipeline";
 import { ConflictError, type Operation, type Page, type Table } from "../store.js";
 import { hasCode, ignoring } from "./failure.js";
-import { creatingOn, type Link } from "./link.js";
+import { creatingOn, type Link, type SharedKey } from "./link.js";
 import { createSender } from "./send.js";
 import * as wire from "./table-wire.js";
 import type { ServiceError, WireRequest } from "./wire.js";
@@ -12,20 +12,35 @@ const NO_TABLE = "TableNotFound";
 const NO_ROW = ["ResourceNotFound", "EntityNotFound"];
 const CHANGED = "UpdateConditionNotSatisfied";
 
-function createClient({ url, sharedKey, token }: Link, table: string): TableClient {
-  if (sharedKey)
-    return new TableClient(
-      url,
-      table,
-      new AzureNamedKeyCredential(sharedKey.account, sharedKey.key),
-    );
-  return token ? new TableClient(url, table, token) : new TableClient(url, table);
+/**
+ * The Table service's "Shared Key Lite" scheme. It signs only the second and the path, so all the
+ * transactions of one second share a signature.
+ */
+function signWith({ account, key }: SharedKey): PipelinePolicy {
+  const secret = createSecretKey(key, "base64");
+  let last = { second: 0, url: "", date: "", signature: "" };
+  return {
+    name: "sharedKeyLite",
+    sendRequest(request, next) {
+      const { url, headers } = request;
+      const second = Math.floor(Date.now() / 1000);
+      if (second !== last.second || url !== last.url) {
+        const date = new Date(1000 * second).toUTCString();
+        const signed = `${date}\n/${account}${new URL(url).pathname}`;
+        const signature = createHmac("sha256", secret).update(signed).digest("base64");
+        last = { second, url, date, signature };
+      }
+      headers.set("x-ms-date", last.date);
+      headers.set("Authorization", `SharedKeyLite ${account}:${last.signature}`);
+      return next(request);
+    },
+  };
 }
 
 export function openTable(link: Link, table: string): Table {
   const { requests } = link;
   const [serviceUrl = ""] = link.url.split("?");
-  const sending = createSender(link, createClient(link, table).pipeline, API_VERSION);
+  const sending = createSender(link, API_VERSION, signWith);
 
   const creating = creatingOn(NO_TABLE, () =>
     requests

@@ -7,7 +7,8 @@ export interface WireRequest {
   headers: Record<string, string>;
   /** The value of `If-Match`. */
   etag?: string;
-  body?: string;
+  /** A long one is bytes, which the garbage collector need not move while the request is open. */
+  body?: string | Buffer;
 }
 
 /** A refusal by the service, in the shape of the SDKs' errors. */
