@@ -1,17 +1,16 @@
 /**
  * Recovers the request that the caller sent. What the host and `@azure/functions` give a handler
- * differs from it in three ways:
+ * differs from it in two ways:
  *
  * - With `enableHttpStream`, the headers are read from a map that also holds the query and a JSON
  *   body's top-level fields. A field named `headers`, in any case, takes their place.
- * - The library throws, before any handler runs, on a header that `Headers` cannot hold. That
- *   includes the entries of such a field.
  * - The host decodes the path, and escapes it again in a way that depends on `enableHttpStream`.
  */
 import { subscribe } from "node:diagnostics_channel";
 import type { IncomingMessage } from "node:http";
 import type { HttpRequest, InvocationContext } from "@azure/functions";
 import type { Incoming } from "../shared/http/route.js";
+import { hostRequestOf, interceptInvocations, type HostRequest } from "./invocations.js";
 
 /** The headers of the requests that reached the library's own server, by invocation id. */
 const streamedHeaders = new Map<string, NodeJS.Dict<string[]>>();
@@ -26,60 +25,10 @@ function noteHeaders(message: unknown): void {
   leftovers.register(request, id);
 }
 
-/** The part of what the worker passes to the library that holds a request's headers. */
-interface Invocation {
-  metadata: { name?: string };
-  request: {
-    inputData?: { data?: { http?: { nullableHeaders?: Record<string, { value?: string }> } } }[];
-    triggerMetadata?: { Headers?: { json?: string; string?: string } };
-  };
-}
-
-interface ProgrammingModel {
-  getInvocationModel: (invocation: Invocation) => unknown;
-}
-
-function programmingModel(): ProgrammingModel | undefined {
-  try {
-    // The worker answers every `require` of this name. Made this way, bundlers leave the call alone.
-    const load = process.getBuiltinModule("node:module").createRequire(process.execPath);
-    const core = load("@azure/functions-core") as {
-      getProgrammingModel(): ProgrammingModel | undefined;
-    };
-    return core.getProgrammingModel();
-  } catch {
-    // Only a Functions worker has this module. Elsewhere no request arrives.
-    return undefined;
-  }
-}
-
-/** Changes an invocation so that the library can make a request of it. */
-function makeHeadersReadable({ request: { inputData, triggerMetadata } }: Invocation): void {
-  for (const { data } of inputData ?? []) {
-    for (const header of Object.values(data?.http?.nullableHeaders ?? {})) {
-      // One character for each byte of UTF-8, which is how Node's own server gives a header.
-      header.value &&= Buffer.from(header.value).toString("latin1");
-    }
-  }
-  if (!triggerMetadata?.Headers) return;
-  try {
-    const { json, string } = triggerMetadata.Headers;
-    new Headers(JSON.parse(json ?? string ?? "{}") as Record<string, string>);
-  } catch {
-    delete triggerMetadata.Headers;
-  }
-}
-
 /** Call it after these functions are registered. The app's other functions are left alone. */
 export function prepareRequestsOf(functionNames: string[]): void {
-  const model = functionNames.length > 0 ? programmingModel() : undefined;
-  if (!model) return;
-  subscribe("http.server.request.start", noteHeaders);
-  const original = model.getInvocationModel;
-  model.getInvocationModel = (invocation) => {
-    if (functionNames.includes(invocation.metadata.name ?? "")) makeHeadersReadable(invocation);
-    return original.call(model, invocation);
-  };
+  if (functionNames.length > 0 && interceptInvocations(functionNames))
+    subscribe("http.server.request.start", noteHeaders);
 }
 
 /** `base` is the path before the route's parameters, `area` and `rest`. */
@@ -88,22 +37,41 @@ export function incomingOf(
   { invocationId }: InvocationContext,
   base: string,
 ): Incoming {
+  const sent = hostRequestOf(request);
+  if (sent) return fromHost(sent, base);
   const streamed = streamedHeaders.get(invocationId);
   streamedHeaders.delete(invocationId);
   const headers = streamed
-    ? new Headers(Object.entries(streamed).map(([name, values = []]) => [name, values.join(",")]))
+    ? new Map(Object.entries(streamed).map(([name, values = []]) => [name, values.join(",")]))
     : request.headers;
-
-  // With streams the URL is exact, and a body's fields can pose as parameters. Without, the
-  // parameters are exact, and the URL has `%41` both for an "A" and for those three characters.
-  const url = new URL(request.url);
-  const { area, rest = "" } = request.params;
-  if (!streamed && area) {
-    url.pathname = [base, area, ...rest.split("/").map(encodeURIComponent)].join("/");
-  }
-  // `%2F` is the one escape that the host does not decode, so it has now been escaped twice.
-  url.pathname = url.pathname.replace(/%252f/gi, "%2F");
-
+  const { area, rest } = streamed ? {} : request.params;
   const read = async (): Promise<Uint8Array> => new Uint8Array(await request.arrayBuffer());
-  return { method: request.method, url, headers, read };
+  return { method: request.method, url: urlOf(request.url, base, area, rest), headers, read };
+}
+
+function fromHost(sent: HostRequest, base: string): Incoming {
+  const headers = new Map<string, string>();
+  for (const [name, { value }] of Object.entries(sent.nullableHeaders ?? {}))
+    headers.set(name.toLowerCase(), value ?? "");
+  const { area, rest } = sent.nullableParams ?? {};
+  const url = urlOf(sent.url, base, area?.value ?? "", rest?.value ?? "");
+  const { bytes, string } = sent.body ?? {};
+  const read = (): Promise<Uint8Array> =>
+    Promise.resolve(bytes ? new Uint8Array(bytes) : Buffer.from(string ?? ""));
+  return { method: sent.method, url, headers, read };
+}
+
+/**
+ * With streams the address is exact, and a body's fields can pose as parameters. Without, the
+ * parameters are exact, and the address has `%41` both for an "A" and for those three characters.
+ */
+function urlOf(address: string, base: string, area = "", rest = ""): URL {
+  const url = new URL(address);
+  const path = area
+    ? `${base}/${area}/${rest.split("/").map(encodeURIComponent).join("/")}`
+    : url.pathname;
+  // `%2F` is the one escape that the host does not decode, so it has now been escaped twice.
+  const exact = path.replace(/%252f/gi, "%2F");
+  if (exact !== url.pathname) url.pathname = exact;
+  return url;
 }

@@ -12,6 +12,7 @@ import { tooManyJobs } from "../enqueue/submit.js";
 import { eventKey } from "../features/webhooks/event-key.js";
 import { RoutingKey } from "../model/patterns.js";
 import { headerTexts } from "./request.js";
+import type { RequestHeaders } from "./route.js";
 
 /** Its `options` hold only the key, and its `routingKey` is the event's type. */
 export type Event = JobRequest & { options: { key?: string } };
@@ -26,7 +27,7 @@ const REQUIRED = ["specversion", "id", "source", "type"];
 
 /** One event, or a batch with a refusal in the place of each faulty one; none for other bodies. */
 export async function readEvents(
-  headers: Headers,
+  headers: RequestHeaders,
   body: Payload,
 ): Promise<Event | (Event | Refusal)[] | undefined> {
   const type = body.contentType.toLowerCase();
@@ -84,7 +85,7 @@ function eventOf(attributes: Attributes, payload: Payload | undefined): Event {
   };
 }
 
-function binary(headers: Headers, body: Payload): Event {
+function binary(headers: RequestHeaders, body: Payload): Event {
   const attributes = Object.entries(headerTexts(headers))
     .filter(([name]) => name.startsWith("ce-"))
     .map(([name, value]) => [name.slice("ce-".length), decodeHeader(name, value)] as const);

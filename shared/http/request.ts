@@ -10,7 +10,7 @@ import { MAX } from "../base/limits.js";
 import { BYTES_TYPE, strictText, type Payload } from "../base/payload.js";
 import { inSlices, SLICE_BYTES } from "../base/slices.js";
 import { quote } from "../base/text.js";
-import type { Call, Incoming, Route } from "./route.js";
+import type { Call, Incoming, RequestHeaders, Route } from "./route.js";
 
 function tooLarge(): Refusal {
   return new Refusal("too_large", `A request may have 32 MiB (${MAX.bytes} bytes) at most.`);
@@ -133,7 +133,7 @@ export const BooleanParameter = z
   .meta({ override: { type: "boolean" } });
 
 /** The headers by their lower-case names, with each value read as UTF-8 if it is that. */
-export function headerTexts(headers: Headers): Record<string, string> {
+export function headerTexts(headers: RequestHeaders): Record<string, string> {
   const entries = [...headers].map(([name, value]) => {
     const bytes = Buffer.from(value, "latin1");
     return [name, isUtf8(bytes) ? bytes.toString() : value] as const;
@@ -143,8 +143,8 @@ export function headerTexts(headers: Headers): Record<string, string> {
 
 /** An RFC 8941 string, or the same without quotes. */
 export function idempotencyKey({ headers }: Incoming, parameter?: string): string | undefined {
-  const header = headers.get("idempotency-key");
-  if (header === null) return parameter;
+  const header = headers.get("idempotency-key") ?? undefined;
+  if (header === undefined) return parameter;
   const quoted = /^"((?:[^"\\]|\\["\\])*)"$/.exec(header)?.[1]?.replace(/\\(.)/g, "$1");
   const key = header.startsWith('"') ? quoted : header;
   if (!key || !/^[ -~]+$/.test(key)) {

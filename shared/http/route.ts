@@ -5,11 +5,16 @@ import type { Log } from "../model/host.js";
 import type { Share } from "./body-budget.js";
 import type { SchemaName } from "./schemas.js";
 
+/** By lower-case name. Each value has one character for each byte. `headerTexts` gives them as text. */
+export interface RequestHeaders extends Iterable<[string, string]> {
+  get(name: string): string | null | undefined;
+  has(name: string): boolean;
+}
+
 export interface Incoming {
   method: string;
   url: URL;
-  /** Each value has one character for each byte. `headerTexts` gives them as text. */
-  headers: Headers;
+  headers: RequestHeaders;
   /** The body as it was sent. */
   read: () => Promise<Uint8Array>;
 }
