@@ -6,8 +6,6 @@ import type { Counts, GroupStatus, JobDetail, JobPage, JobState } from "../../sh
 import { note, quoted } from "./output.js";
 import { isNotOperator, UsageError } from "./remote.js";
 
-export const STATES: JobState[] = ["queued", "running", "done", "dead", "cancelled"];
-
 export interface JobQuery {
   state?: JobState;
   group?: string;

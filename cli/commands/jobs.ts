@@ -2,7 +2,8 @@ import { Option, type Command } from "commander";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import type { Transport } from "../../shared/client/transport.js";
 import type { JobDetail, JobState } from "../../shared/model/api.js";
-import { eachJob, firstJobs, requireJobs, STATES, withParent } from "./find.js";
+import { JOB_STATES } from "../../shared/model/job-states.js";
+import { eachJob, firstJobs, requireJobs, withParent } from "./find.js";
 import { count, note, oneLine, print, printColumns, toSeconds } from "./output.js";
 import { nonEmpty, positiveInteger, remoteCommand, run, type RemoteOptions } from "./remote.js";
 import { describeHold } from "./waits.js";
@@ -27,7 +28,7 @@ export function addJobsAndDead(program: Command): void {
     .description("list a queue's jobs by state, group or key")
     .addOption(
       new Option("--state <state>", "default: queued, or any with a group or a key").choices(
-        STATES,
+        JOB_STATES,
       ),
     );
   const dead = remoteCommand(program, "dead", [

@@ -1,7 +1,8 @@
 import type { Command } from "commander";
 import type { GroupStatus, JobDetail, QueueStatus } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
-import { findId, STATES, unknownJobs } from "./find.js";
+import { JOB_STATES } from "../../shared/model/job-states.js";
+import { findId, unknownJobs } from "./find.js";
 import { printJob } from "./job-detail.js";
 import { describeLimits } from "./limit.js";
 import { duration, note, number, oneLine, print, printJson, printTable } from "./output.js";
@@ -19,7 +20,7 @@ interface StatusOptions extends RemoteOptions {
   payload?: boolean;
 }
 
-const STATE_HEADINGS = STATES.map((state) => state.toUpperCase());
+const STATE_HEADINGS = JOB_STATES.map((state) => state.toUpperCase());
 const COUNT_COLUMNS = [1, 2, 3, 4, 5];
 
 export function addStatus(program: Command): void {
@@ -58,7 +59,7 @@ async function status(
     show(await manage<{ queues: QueueStatus[] }>([]), ({ queues }) => printQueues(queues));
   } else if (group) {
     const reply = await manageOrProduce<GroupStatus>([queue, "groups"], { name: group });
-    if (STATES.every((state) => reply.counts[state] === 0)) throw unknownJobs(queue, { group });
+    if (JOB_STATES.every((state) => reply.counts[state] === 0)) throw unknownJobs(queue, { group });
     show(reply, printGroup);
   } else if (id === undefined) {
     show(await manage<QueueStatus>([queue]), (reply) => printQueues([reply]));
@@ -77,7 +78,7 @@ function printQueues(queues: QueueStatus[]): void {
   if (queues.length === 0) return print("The app has no queues.");
   const rows = queues.map(({ name, counts, lowerBounds, oldestQueuedSeconds, ...settings }) => [
     name,
-    ...STATES.map((state) => number(counts[state]) + (lowerBounds.includes(state) ? "+" : "")),
+    ...JOB_STATES.map((state) => number(counts[state]) + (lowerBounds.includes(state) ? "+" : "")),
     oldestQueuedSeconds ? duration(oldestQueuedSeconds) : "-",
     [
       settings.paused && "paused",
@@ -97,6 +98,6 @@ function printQueues(queues: QueueStatus[]): void {
 }
 
 function printGroup({ group, counts }: GroupStatus): void {
-  const row = [oneLine(group), ...STATES.map((state) => number(counts[state]))];
+  const row = [oneLine(group), ...JOB_STATES.map((state) => number(counts[state]))];
   printTable([["GROUP", ...STATE_HEADINGS], row], COUNT_COLUMNS);
 }

@@ -1,6 +1,7 @@
+import { LONGEST_TIMEOUT_MS } from "../../shared/base/clock.js";
 import { type Log, messageOf } from "./log.js";
 import type { InvocationRequest, LoadedApp } from "./protocol.js";
-import { MAX_TIMER_MS, sleep } from "./time.js";
+import { sleep } from "./time.js";
 import { type Outcome, type WorkerOptions, WorkerProcess } from "./worker-process.js";
 
 export interface DispatcherOptions extends WorkerOptions {
@@ -68,7 +69,7 @@ export class Dispatcher {
               finish({ ok: false, error: `It passed the functionTimeout of ${limit / 1000} s.` });
               setTimeout(() => this.#killIfRunning(worker, id, name), TIMEOUT_GRACE_MS).unref();
             },
-            Math.min(limit, MAX_TIMER_MS),
+            Math.min(limit, LONGEST_TIMEOUT_MS),
           );
         }
         this.#used = true;

@@ -1,11 +1,9 @@
 import { setTimeout } from "node:timers/promises";
-
-/** The longest delay that Node's timers hold; a longer one fires at once. */
-export const MAX_TIMER_MS = 2 ** 31 - 1;
+import { LONGEST_TIMEOUT_MS } from "../../shared/base/clock.js";
 
 /** Resolves after `ms`, or as soon as `signal` aborts. Never rejects. */
 export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
-  await setTimeout(Math.min(ms, MAX_TIMER_MS), undefined, { signal }).catch(() => {});
+  await setTimeout(Math.min(ms, LONGEST_TIMEOUT_MS), undefined, { signal }).catch(() => {});
 }
 
 /** Waits for `work`, but no longer than `ms` and not once `signal` aborts. */

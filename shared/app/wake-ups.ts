@@ -11,6 +11,7 @@ import { runJobs, runParked } from "../execution/runner.js";
 import { runSchedules } from "../features/schedules/run.js";
 import { keepUnreadable } from "../features/sources.js";
 import type { HostMessage, Log } from "../model/host.js";
+import { shardOf } from "../model/ids.js";
 import { isRunnable, type Candidate } from "../model/job.js";
 import { decodeWakeUp, TAKE, unpackEntry, type WakeUp } from "../model/messages.js";
 import { parksJobs, type Queue } from "../model/queue.js";
@@ -80,7 +81,7 @@ async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
 
 /** Whether claiming the pack by itself would take a transaction for every few jobs. */
 function isThin(pack: Candidate[]): boolean {
-  return pack.length < (new Set(pack.map(({ id }) => id.charAt(0))).size * PACK_JOBS) / 2;
+  return pack.length < (new Set(pack.map(({ id }) => shardOf(id))).size * PACK_JOBS) / 2;
 }
 
 async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" }): Promise<void> {

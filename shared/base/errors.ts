@@ -124,12 +124,15 @@ const plainMessage: z.core.$ZodErrorMap = (issue) => {
   return undefined;
 };
 
+/** Zod copies this and sets `async`. A copy that gains a field is slow: see model/job-shape.ts. */
+const PARSING = { error: plainMessage, async: false };
+
 /** Validates part of a request. */
 export function checked<Schema extends z.ZodType>(
   schema: Schema,
   value: unknown,
 ): z.output<Schema> {
-  const result = schema.safeParse(value, { error: plainMessage });
+  const result = schema.safeParse(value, PARSING);
   if (!result.success) throw new Refusal("invalid_request", describeIssues(result.error.issues));
   return result.data;
 }

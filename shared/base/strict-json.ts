@@ -8,11 +8,6 @@ export function tagOf(value: object): string {
   return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }
 
-/** A Date from another realm becomes one of this realm, which schemas need. Under Jest, Node's own are from another. */
-export function withOwnDate<T>(value: T): T {
-  return (tagOf(value as object) === "Date" ? new Date(value as Date) : value) as T;
-}
-
 export function isBytes(data: unknown): data is ArrayBuffer | ArrayBufferView {
   return ArrayBuffer.isView(data) || tagOf(data as object) === "ArrayBuffer";
 }

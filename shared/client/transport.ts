@@ -1,4 +1,5 @@
 import { parseJson, stringifyJson } from "../base/bigint-json.js";
+import { LONGEST_TIMEOUT_MS } from "../base/clock.js";
 import { describeError } from "../base/describe-error.js";
 import { isTransient, QuaysideError } from "./error.js";
 import { backoffSeconds, now, sleep } from "./time.js";
@@ -141,7 +142,7 @@ async function exchange(
   signal?.throwIfAborted();
   const controller = new AbortController();
   const abort = (): void => controller.abort();
-  const timer = setTimeout(abort, Math.min(timeoutSeconds * 1000, 2 ** 31 - 1));
+  const timer = setTimeout(abort, Math.min(timeoutSeconds * 1000, LONGEST_TIMEOUT_MS));
   signal?.addEventListener("abort", abort);
   try {
     const response = await send(url, { ...init, signal: controller.signal });

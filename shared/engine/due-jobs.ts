@@ -4,6 +4,7 @@
  * gives the rest. This also decides when the index must be read again.
  */
 import { groupBy } from "../base/tasks.js";
+import { shardOf } from "../model/ids.js";
 import { payloadSize, type Candidate } from "../model/job.js";
 import { laneName, PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
@@ -45,6 +46,9 @@ const MOST_MISSES = 8;
 
 /** `takeByShard` looks through this many times the jobs that it takes. */
 const LOOK_AHEAD = 8;
+
+const longerThan = (lanes: Lane[], length: number): Lane[] =>
+  lanes.filter(({ jobs }) => jobs.length > length);
 
 export class DueJobs {
   /** Whether the index may hold due jobs that are not in this list. */
@@ -152,6 +156,7 @@ export class DueJobs {
     for (let rank = 0; rank < EVERY_RANK; rank++) {
       let ring = this.list.ring(rank).filter(({ tenantId }) => !this.holds.has(tenantId));
       for (let round = 0; round < perLane && ring.length > 0; round++) {
+        const before = jobs.length;
         for (const lane of ring) {
           const job = lane.jobs[round];
           if (jobs.length === count) return { jobs };
@@ -159,7 +164,7 @@ export class DueJobs {
             return { jobs, unread: lane };
           if (job) jobs.push(job);
         }
-        ring = ring.filter((lane) => lane.jobs.length > round);
+        if (jobs.length - before < ring.length) ring = longerThan(ring, round);
       }
     }
     return { jobs };
@@ -175,7 +180,7 @@ export class DueJobs {
    * one transaction can claim them all. The next job that is left then does the same.
    */
   takeByShard(count: number): DueJob[] {
-    const shards = groupBy(this.upcoming(LOOK_AHEAD * count).jobs, ({ id }) => id.charAt(0));
+    const shards = groupBy(this.upcoming(LOOK_AHEAD * count).jobs, ({ id }) => shardOf(id));
     return this.#take([...shards.values()].flat().slice(0, count));
   }
 

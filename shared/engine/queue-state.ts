@@ -8,6 +8,8 @@ import { DueJobs } from "./due-jobs.js";
 /** How long the state of a queue that this instance does not use is kept. */
 const UNUSED_MS = 60 * 60_000;
 
+const BRIEFLY = { streamJobs: 4, ms: 10, calls: PACK_JOBS };
+
 /** What one instance keeps in memory about one queue. The truth is in storage. */
 export class QueueState {
   usedAt = 0;
@@ -28,10 +30,12 @@ export class QueueState {
   readonly causes = new Map<string, ShardCauses>();
 
   /**
-   * A caller waits for its submit, so that gathers briefly. A wake-up has come by polling anyway, but
-   * holds one of the host's 24 places for the queue, so a group of those takes half of them at most.
+   * A caller waits for its submit, so that gathers briefly. Keys spread a group over the shards, where
+   * its inserts end apart, so those gather again to send one wake-up. A wake-up has come by polling
+   * anyway, but holds one of the host's 24 places for the queue, so a group takes half of them at most.
    */
-  readonly submits = new Gathering({ streamJobs: 4, ms: 10, calls: PACK_JOBS });
+  readonly submits = new Gathering(BRIEFLY);
+  readonly keyedSends = new Gathering(BRIEFLY);
   readonly wakeUps = new Gathering({ streamJobs: 24, ms: 200, calls: 12 });
 
   readonly due: DueJobs;

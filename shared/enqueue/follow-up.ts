@@ -11,7 +11,8 @@ import { deleteBlobs } from "../records/values.js";
 import { copyDeadLetter } from "./dead-letter-copy.js";
 import { cancelChildren, tellParent } from "./family.js";
 
-export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): Promise<void> {
+/** Starts that work. Most outcomes have none. */
+export function followUps(engine: Engine, queue: Queue, outcome: Outcome): Promise<unknown>[] {
   const { current, promoted, removed } = outcome;
   const work: Promise<unknown>[] = [];
   if (current?.job.isArmed) work.push(wake(engine, queue, { id: current.job.id, known: current }));
@@ -29,6 +30,11 @@ export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): 
   if (removed) work.push(deleteBlobs(engine, removed));
   // A job that has moved lives on in its copy.
   if (removed?.hasChildren && !removed.movingTo) work.push(removeFamily(engine, removed));
+  return work;
+}
+
+export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): Promise<void> {
+  const work = followUps(engine, queue, outcome);
   if (work.length > 0) await all(work);
 }
 

@@ -4,7 +4,8 @@ import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks, groupBy, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
-import { token, type Engine } from "../engine/engine.js";
+import { stateOf, token, type Engine } from "../engine/engine.js";
+import { shardOf } from "../model/ids.js";
 import { isRunnable, orderOf, type Job, type JobInput, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { create, die } from "../model/transitions.js";
@@ -148,10 +149,10 @@ export class Insert {
   }
 
   /** Gives back the capacity that `check` reserved. It is safe to repeat. */
-  async release(): Promise<void> {
+  release(): Promise<void> | undefined {
     const capacity = this.#capacity;
     this.#capacity = undefined;
-    await capacity?.release(this.#unclear);
+    return capacity?.release(this.#unclear);
   }
 
   #dropSettled(): void {
@@ -159,13 +160,14 @@ export class Insert {
   }
 
   /** Shards proceed side by side. Within one, packs go in order and stop at a failure. */
-  async #byPack(items: Item[], work: (pack: Item[]) => Promise<void>): Promise<void> {
+  #byPack(items: Item[], work: (pack: Item[]) => Promise<void>): Promise<unknown> {
+    if (items.length === 1) return work(items);
     const labelled = items.some(({ newJob }) => newJob.input.group ?? newJob.input.expiresAt);
-    const shards = groupBy(items, ({ newJob }) => newJob.input.id.charAt(0));
+    const shards = groupBy(items, ({ newJob }) => shardOf(newJob.input.id));
     const workShard = async (shard: Item[]): Promise<void> => {
       for (const pack of chunks(shard, labelled ? LABELLED_PACK_JOBS : PACK_JOBS)) await work(pack);
     };
-    await all([...shards.values()].map(workShard));
+    return all([...shards.values()].map(workShard));
   }
 
   async #insert(pack: Item[]): Promise<void> {
@@ -223,9 +225,11 @@ export class Insert {
     const refusal = duplicate && keyClash(newJob, job, this.options);
     this.results[position] = refusal || { queue, job, duplicate };
     // A duplicate may be the repeat of a submit that failed before its wake-up.
-    if (!refusal && isRunnable(job) && job.runs === 0) {
-      this.#wakeUps.add(wake(engine, queue, { id: job.id, known: snapshot }));
-    }
+    if (refusal || !isRunnable(job) || job.runs > 0) return;
+    const send = (): Promise<void> => wake(engine, queue, { id: job.id, known: snapshot });
+    const gathers = engine.host.gathers && job.key !== undefined && this.results.length === 1;
+    const gathering = gathers ? stateOf(engine, queue).keyedSends.wait(engine.clock) : undefined;
+    this.#wakeUps.add(gathering?.then(send) ?? send());
   }
 
   /** A delete waits for cached settings to expire. If the queue is open now, it will see these jobs. */

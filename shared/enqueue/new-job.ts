@@ -4,7 +4,6 @@ import { checked, Refusal } from "../base/errors.js";
 import { NEW_JSON, STORED_JSON } from "../base/json-scanner.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
-import { withOwnDate } from "../base/strict-json.js";
 import { digest, utf8Length } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
@@ -14,7 +13,7 @@ import type { JobInput } from "../model/job.js";
 import { laneFor } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
 import type { Queue } from "../model/queue.js";
-import { Seconds } from "../model/settings.js";
+import { anyDate, Seconds } from "../model/settings.js";
 
 export const Label = z
   .string()
@@ -27,7 +26,7 @@ export const Label = z
 /** Without an offset a time could mean any of 24, so it is refused. */
 const IsoTime = z.iso.datetime({ offset: true });
 export const Time = z
-  .union([IsoTime, z.iso.datetime({ offset: true, precision: -1 }), z.date()], {
+  .union([IsoTime, z.iso.datetime({ offset: true, precision: -1 }), anyDate()], {
     error: "must be an ISO 8601 time with an offset, such as 2031-03-09T14:30:00Z",
   })
   .transform((time) => new Date(time).getTime())
@@ -216,7 +215,5 @@ export function checkSizes({ bytes, contentType }: Payload, headers: JobInput["h
 }
 
 export function requestOf({ data, contentType, ...options }: SendItem): JobRequest {
-  const { runAt, expiresAt } = options;
-  const times = { runAt: withOwnDate(runAt), expiresAt: withOwnDate(expiresAt) };
-  return { payload: payloadOf(data, contentType), options: { ...options, ...times } };
+  return { payload: payloadOf(data, contentType), options };
 }

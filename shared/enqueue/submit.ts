@@ -39,7 +39,8 @@ export async function submit<const Queues extends readonly Queue[]>(
     await all(inserts.map((insert) => insert.store()));
     return inserts.map(unlessRefused) as { [I in keyof Queues]: Accepted };
   } finally {
-    await all(inserts.map((insert) => insert.release()));
+    const releases = inserts.flatMap((insert) => insert.release() ?? []);
+    if (releases.length > 0) await all(releases);
   }
 }
 

@@ -7,7 +7,7 @@ import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
-import { changeJob, followUp } from "../enqueue/follow-up.js";
+import { changeJob, followUps } from "../enqueue/follow-up.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
@@ -15,7 +15,7 @@ import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
 import { resumeUnblocked } from "../model/waits.js";
 import type { Outcome } from "../records/commit.js";
 import { persist, persistUntilAborted } from "../records/retry.js";
-import { loadPayload, storeResult } from "../records/values.js";
+import { inlinePayload, loadPayload, storeResult } from "../records/values.js";
 import { isOnTime, waitForStart } from "../scheduler/limiter.js";
 import type { Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
@@ -79,9 +79,8 @@ export async function runAttempt(
   const job = outcome.current?.job;
   reportOutcome(invocation, queue, claimed.job, job);
   if (job?.holder === lease.holder) {
-    invocation.tasks.add(
-      followUp(engine, queue, { changed: outcome.changed, current: outcome.current }),
-    );
+    const { changed, current } = outcome;
+    for (const work of followUps(engine, queue, { changed, current })) invocation.tasks.add(work);
   }
   if (job?.waitingFor) {
     const resume = (calls: number): Promise<unknown> =>
@@ -225,7 +224,9 @@ class Attempt implements RunningAttempt {
     const abort = this.#abort;
     let started = false;
     try {
-      const payload = await this.#waitFor(this.#persist(() => loadPayload(engine, lease.job)));
+      const payload =
+        inlinePayload(lease.job) ??
+        (await this.#waitFor(this.#persist(() => loadPayload(engine, lease.job))));
       let data: unknown;
       try {
         data = await dataOf(payload, queue.schema);

@@ -78,6 +78,7 @@ export class Lease {
     this.#closed = true;
     this.#unlisten();
     for (const cancel of this.#timers.values()) cancel();
+    this.#timers.clear();
   }
 
   settle(attemptResult: AttemptResult): Promise<Outcome> {

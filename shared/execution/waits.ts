@@ -11,13 +11,12 @@ import { MAX } from "../base/limits.js";
 import { dataOf, jsonPayload } from "../base/payload.js";
 import { isInStep } from "../base/scope.js";
 import { inSlices } from "../base/slices.js";
-import { withOwnDate } from "../base/strict-json.js";
 import { quote } from "../base/text.js";
 import type { ChildOutcome, WaitType } from "../model/api.js";
 import { ChildFailed } from "../model/child-failed.js";
 import type { QueueTarget, SendItem, WaitOptions } from "../model/definition.js";
 import type { Job, Step } from "../model/job.js";
-import { EventName } from "../model/settings.js";
+import { anyDate, EventName } from "../model/settings.js";
 import { untouchable } from "../model/step-values.js";
 import type { AttemptResult } from "../model/transitions.js";
 import { changeWait, eventOf, waitOf } from "../model/waits.js";
@@ -31,7 +30,7 @@ import type { WatchedPromise } from "./watched-promise.js";
 /** Seconds that are counted to a deadline are negative once it has passed. */
 const Seconds = z.number().max(MAX.seconds);
 const SleepTime = z.union(
-  [Seconds, z.date().max(Date.UTC(10_000, 0))],
+  [Seconds, anyDate(z.date().max(Date.UTC(10_000, 0)))],
   "must be up to ten years in seconds, or a valid Date",
 );
 const EventWait = z.object({
@@ -135,7 +134,7 @@ export class Waits {
 
   sleep(name: string, time: number | Date): Promise<unknown> {
     return this.#call(name, "sleep", () => {
-      const given = check(name, SleepTime, withOwnDate(time));
+      const given = check(name, SleepTime, time);
       const until =
         given instanceof Date
           ? Math.max(this.#timeAfter(0), given.getTime())

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { Refusal } from "../base/errors.js";
 import { Label } from "../enqueue/new-job.js";
-import { JOB_STATES } from "../model/job.js";
+import { JOB_STATES } from "../model/job-states.js";
 import { errorGroups } from "../operations/error-groups.js";
 import { findJobs, jobsInGroup, jobsWithKey } from "../operations/find.js";
 import { listChildren, listJobs } from "../operations/lookup.js";

@@ -17,7 +17,7 @@ import { Seconds } from "../model/settings.js";
 import { requireJob, waitForEnd } from "../operations/lookup.js";
 import { cancelJob } from "../operations/manage.js";
 import { groupStatus } from "../operations/status.js";
-import { rowStatus, type Accepted } from "../records/job-status.js";
+import { briefReply, rowStatus, type Accepted } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
 import { parsingBatch } from "./batch.js";
@@ -97,8 +97,10 @@ export const submitJob = route({
     const location = `${base}/queues/${queue.name}/jobs/${accepted.job.id}`;
     const seconds = preferredWait(request);
     try {
-      const job = await waitForEnd(engine, queue, accepted.job, seconds);
-      const [reply] = await shownSubmits(call, [{ ...accepted, job }]);
+      const job =
+        seconds > 0 ? await waitForEnd(engine, queue, accepted.job, seconds) : accepted.job;
+      const latest = { ...accepted, job };
+      const reply = briefReply(latest) ?? (await shownSubmits(call, [latest]))[0];
       if (seconds > 0 && hasEnded(job)) return json(200, reply, { location });
       return json(202, reply, { location, "retry-after": "1" });
     } catch (error) {

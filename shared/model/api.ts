@@ -4,6 +4,7 @@
  */
 import { z } from "zod";
 import { PROBLEMS } from "../base/errors.js";
+import { JOB_STATES } from "./job-states.js";
 import { PRIORITIES } from "./priorities.js";
 import { RateLimit, SomeLimits } from "./settings.js";
 
@@ -18,7 +19,7 @@ const time = z.iso.datetime();
 const headers = z.record(text, text);
 
 export type JobState = z.infer<typeof JobState>;
-export const JobState = z.enum(["queued", "running", "done", "dead", "cancelled"]);
+export const JobState = z.enum(JOB_STATES);
 
 /** Why a job is dead, or `expired` for one cancelled because it had not started in time. */
 export type Reason = z.infer<typeof Reason>;

@@ -21,8 +21,10 @@ export class NewerFormatError extends StorageError {
 /** A record as JSON, in as many binary fields as it needs. */
 export function encodeRecord(record: object, format = 1): Fields {
   const bytes = toBytes(JSON.stringify(record));
-  const fields: Fields = { format: String(format), size: String(bytes.length) };
-  for (let part = 0; part * LIMITS.fieldBytes < bytes.length; part++) {
+  const size = bytes.length;
+  const part0 = size > LIMITS.fieldBytes ? bytes.subarray(0, LIMITS.fieldBytes) : bytes;
+  const fields: Fields = { format: String(format), size: String(size), part0 };
+  for (let part = 1; part * LIMITS.fieldBytes < size; part++) {
     const start = part * LIMITS.fieldBytes;
     fields[`part${part}`] = bytes.subarray(start, start + LIMITS.fieldBytes);
   }

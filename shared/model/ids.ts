@@ -7,13 +7,17 @@ import type { Queue } from "./queue.js";
 /** An id's first digit names its shard. */
 export const SHARDS: readonly string[] = [..."0123456789abcdef"];
 
+export function shardOf(id: string): string {
+  return id.charAt(0);
+}
+
 export function isJobId(text: string): boolean {
   return /^[0-9a-f]{32}$/.test(text);
 }
 
 /** Leads with the shard, so that Azure can spread one queue's partitions over its servers. */
 export function partitionOf(queue: Pick<Queue, "storageName">, idOrShard: string): string {
-  return `${idOrShard.charAt(0)}|${queue.storageName}`;
+  return `${shardOf(idOrShard)}|${queue.storageName}`;
 }
 
 /** The partition of a queue's records other than jobs. */
@@ -76,7 +80,7 @@ export function keyedId(
   const apart = !own && OWN_KEY.test(key) ? ["caller"] : [];
   const whose = tenant === undefined ? [] : [{ tenant }];
   const id = digest(JSON.stringify([queue, orderKey ?? null, key, ...apart, ...whose]));
-  return (fixedShard({ orderKey, tenant }) ?? id.charAt(0)) + id.slice(1);
+  return (fixedShard({ orderKey, tenant }) ?? shardOf(id)) + id.slice(1);
 }
 
 /**

@@ -280,8 +280,6 @@ export function payloadSize({ payload }: Job): number {
   return payload instanceof Uint8Array ? payload.length : payload.size;
 }
 
-export const JOB_STATES = ["queued", "running", "done", "dead", "cancelled"] as const;
-
 /**
  * The sweep sends a job's wake-up once its time is this near. Azure counts delayed messages as a
  * backlog, and would start instances for them.

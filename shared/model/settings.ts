@@ -1,6 +1,7 @@
 /** The names and settings that queues in code and queues declared at run time have in common. */
 import { z } from "zod";
 import { MAX } from "../base/limits.js";
+import { tagOf } from "../base/strict-json.js";
 import { SECRET_PREFIX, signingKey } from "./signing-key.js";
 
 /** Azure allows 63 characters and gives no poison queue past 56; a namespace takes 16 of them. */
@@ -26,6 +27,11 @@ export const EventName = z
   .regex(/^[\w.-]{1,100}$/, "must be 1 to 100 letters, digits, dots, hyphens and underscores")
   // A URL's path cannot hold these two.
   .refine((name) => !/^\.\.?$/.test(name), "must not be only a dot or two");
+
+/** Takes a Date of any realm. Under Jest, those that Node itself makes are from another. */
+export function anyDate(schema: z.ZodDate = z.date()): z.ZodType<Date, Date> {
+  return z.preprocess((date: Date) => (tagOf(date) === "Date" ? new Date(date) : date), schema);
+}
 
 export const Seconds = z.number().min(0).max(MAX.seconds);
 export const LeaseSeconds = z.number().min(0.1).max(43_200);

@@ -70,12 +70,10 @@ export interface Claim {
 }
 
 export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
-  return {
-    ...withAllFields(input),
+  return Object.assign(withAllFields(input), dueAt(input, runAt, now), {
     incarnation,
     createdAt: now,
-    state: "queued",
-    ...dueAt(input, runAt, now),
+    state: "queued" as const,
     attempt: 0,
     runs: 0,
     failures: 0,
@@ -84,7 +82,7 @@ export function create(input: JobInput, incarnation: string, runAt: number, now:
     steps: [],
     writer: "",
     indexWriter: "",
-  };
+  });
 }
 
 /** Files a delayed job in its lane once it is due. */

@@ -3,6 +3,7 @@ import type { Ticket } from "../base/batches.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks, groupBy } from "../base/tasks.js";
 import { stateOf, type Engine } from "../engine/engine.js";
+import { shardOf } from "../model/ids.js";
 import { DISTANT_MS, type Candidate } from "../model/job.js";
 import { encodeWakeUp, packEntries, TAKE, type WakeUp } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
@@ -61,7 +62,7 @@ interface Call {
 
 /** Keeps the jobs of one shard together, since they are claimed in one transaction. */
 function packsOf(tickets: Ticket<Call, void>[]): Ticket<Call, void>[][] {
-  const shards = groupBy(tickets, ({ item }) => item.candidate.id.charAt(0));
+  const shards = groupBy(tickets, ({ item }) => shardOf(item.candidate.id));
   const packs: Ticket<Call, void>[][] = [];
   for (const part of [...shards.values()].flatMap((shard) => chunks(shard, PACK_JOBS))) {
     const last = packs.at(-1);

@@ -3,7 +3,7 @@ import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { Counts, GroupStatus, JobState, QueueStatus } from "../model/api.js";
 import type { Log } from "../model/host.js";
-import { JOB_STATES } from "../model/job.js";
+import { JOB_STATES } from "../model/job-states.js";
 import { settingsOf, type Queue } from "../model/queue.js";
 import { listActivity, readActivity, type Activity } from "../records/activity.js";
 import { readFigures } from "../records/figures.js";

@@ -89,13 +89,14 @@ export async function commitCounted(
 ): Promise<string[]> {
   const { table } = engine.store;
   const partition = partitionOf(queue, shard);
-  if (Object.keys({ ...change.entered, ...change.left }).length === 0)
+  if (Object.keys(change.entered).length + Object.keys(change.left).length === 0)
     return table.commit(partition, operations);
   const { tallies } = stateOf(engine, queue);
   const last = tallies.get(partition);
   const key = last?.key ?? PREFIX + token(engine);
   const tally = last ? addTallies(last.tally, change) : change;
-  const fields = encodeRecord({ ...tally, writtenAt: engine.clock.now() } satisfies OwnTally);
+  const { entered, left } = tally;
+  const fields = encodeRecord({ entered, left, writtenAt: engine.clock.now() } satisfies OwnTally);
   const write: Operation = last
     ? { type: "update", key, fields, etag: last.etag }
     : { type: "insert", key, fields };

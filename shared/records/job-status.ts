@@ -88,18 +88,19 @@ export interface Accepted {
   duplicate: boolean;
 }
 
-/** A new job is not looked up further, so that a submit costs no read. */
+/** A new job is not looked up further, so that a submit costs no read. Gives nothing for any other. */
+export function briefReply({ queue, job, duplicate }: Accepted): SubmitReply | undefined {
+  if (duplicate || job.state !== "queued") return undefined;
+  return Object.assign(rowStatus(queue, job), { duplicate });
+}
+
 export async function submitReply(
   engine: Engine,
   accepted: Accepted,
   load = loadJson,
 ): Promise<SubmitReply> {
   const { queue, job, duplicate } = accepted;
-  const brief = !duplicate && job.state === "queued";
-  return {
-    ...(brief ? rowStatus(queue, job) : await jobStatus(engine, queue, job, load)),
-    duplicate,
-  };
+  return briefReply(accepted) ?? { ...(await jobStatus(engine, queue, job, load)), duplicate };
 }
 
 /** Adds what only operators may see. */

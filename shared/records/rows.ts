@@ -28,8 +28,8 @@ import {
 } from "../model/format.js";
 import { labelHash, partitionOf } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/index-counts.js";
-import { withAllFields } from "../model/job-shape.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
+import { withAllFields } from "../model/job-shape.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { canExpire } from "../model/transitions.js";
@@ -43,7 +43,7 @@ import { blobsOf } from "./values.js";
 export interface Write {
   before: Snapshot | undefined;
   after: Job | undefined;
-  /** The job's own row comes first. */
+  /** The job's own row comes first, and then its own index row if that is new. */
   operations: Operation[];
   /** The delete of the shared index row that the job leaves. */
   guard?: Operation;
@@ -197,7 +197,7 @@ export function indexPlace(job: Job): string {
 export function stamp(before: Job | undefined, after: Job, writer: string): Job {
   const hasKeyRow = needsKeyRow(after) || undefined;
   const stays =
-    before &&
+    before?.state === after.state &&
     indexPlace(before) === indexPlace(after) &&
     !before.movingTo === !after.movingTo &&
     before.hasKeyRow === hasKeyRow;
@@ -245,23 +245,25 @@ function indexFields(job: Job): Fields {
   return fields;
 }
 
+type Pointer = [key: string, fields: Fields];
+
 /** Every row that points at this job alone. */
-function pointerRows(job: Job | undefined): Map<string, Fields> {
-  const rows = new Map<string, Fields>();
+function pointerRows(job: Job | undefined): Pointer[] {
+  const rows: Pointer[] = [];
   if (!job) return rows;
   const { id, state } = job;
-  if (!job.packRow) rows.set(ownIndexKey(job), indexFields(job));
+  if (!job.packRow) rows.push([ownIndexKey(job), indexFields(job)]);
   // After a move, a dead job can be blocked by earlier jobs. It is then in both indexes.
-  if (state === "dead" && job.blocked) rows.set(blockedKey(job), { state });
-  if (job.group !== undefined) rows.set(groupRange(job.group).from + id, { state });
-  if (job.hasKeyRow) rows.set(keyRange(job.key ?? "").from + id, {});
-  if (canExpire(job)) rows.set(`chore|${sortable(job.expiresAt)}|${id}|expiry`, {});
-  if (job.handover) rows.set(`chore|${sortable(job.handover.at)}|${id}|handover`, {});
-  if (job.owedSince) rows.set(`chore|${sortable(job.owedSince)}|${id}|owed`, {});
+  if (state === "dead" && job.blocked) rows.push([blockedKey(job), { state }]);
+  if (job.group !== undefined) rows.push([groupRange(job.group).from + id, { state }]);
+  if (job.hasKeyRow) rows.push([keyRange(job.key ?? "").from + id, {}]);
+  if (canExpire(job)) rows.push([`chore|${sortable(job.expiresAt)}|${id}|expiry`, {}]);
+  if (job.handover) rows.push([`chore|${sortable(job.handover.at)}|${id}|handover`, {}]);
+  if (job.owedSince) rows.push([`chore|${sortable(job.owedSince)}|${id}|owed`, {}]);
   const sweepAt = sweepTimeOf(job);
-  if (sweepAt) rows.set(`chore|${sortable(sweepAt)}|${id}|wait`, {});
-  if (job.keyBusyUntil) rows.set(`chore|${sortable(job.keyBusyUntil)}|${id}|key`, {});
-  if (job.movingTo) rows.set(`chore|${sortable(job.movingTo.finishAt)}|${id}|move`, {});
+  if (sweepAt) rows.push([`chore|${sortable(sweepAt)}|${id}|wait`, {}]);
+  if (job.keyBusyUntil) rows.push([`chore|${sortable(job.keyBusyUntil)}|${id}|key`, {}]);
+  if (job.movingTo) rows.push([`chore|${sortable(job.movingTo.finishAt)}|${id}|move`, {}]);
   return rows;
 }
 
@@ -273,14 +275,14 @@ export function writeOperations(before: Snapshot | undefined, after: Job | undef
   const operations = [jobOperation(before, after)];
   const old = pointerRows(before?.job);
   for (const [key, fields] of pointerRows(after)) {
-    const kept = old.get(key);
-    old.delete(key);
+    const at = old.findIndex(([other]) => other === key);
+    const kept = at < 0 ? undefined : old.splice(at, 1)[0]?.[1];
     // Version 0.1.0 leaves the row under a key when it removes a job, and the id may come again.
     if (!kept) operations.push({ type: key.startsWith("key|") ? "upsert" : "insert", key, fields });
     else if (kept.state !== fields.state || kept.lane !== fields.lane)
       operations.push({ type: "upsert", key, fields });
   }
-  for (const key of old.keys()) operations.push({ type: "delete", key });
+  for (const [key] of old) operations.push({ type: "delete", key });
   return operations;
 }
 
@@ -295,10 +297,8 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   record.packRow = undefined;
   if (inline) record.payload = undefined;
   if (after.stepBytes) record.steps = [];
-  const fields = Object.assign(
-    encodeRecord(record, formatOf(after)),
-    stepFields(before?.job, after),
-  );
+  const fields = encodeRecord(record, formatOf(after));
+  if (after.stepBytes) Object.assign(fields, stepFields(before?.job, after));
   // `packRow` is a field of its own, since it is set after the rest has been encoded.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NONE;
   // Updates merge, so they leave the payload in place unless it is replaced.

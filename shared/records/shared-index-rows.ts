@@ -15,7 +15,7 @@ import { orderOf, type Job } from "../model/job.js";
 import { isLimited, type Queue } from "../model/queue.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
-import { indexPlace, ownIndexKey, sweepFields, type Write } from "./rows.js";
+import { indexPlace, sweepFields, type Write } from "./rows.js";
 
 const MARK = "|pack|";
 
@@ -76,11 +76,10 @@ export class SharedIndexRows {
   consider(write: Write): { operations: number; include: () => void } {
     const { after } = write;
     const before = write.before?.job;
-    const place = after && indexPlace(after);
-    const moves = !before || indexPlace(before) !== place;
+    const moves = before?.indexWriter !== after?.indexWriter;
     const from = moves && before?.packRow ? rowOf(before).prefix : undefined;
     const joins = moves && after && mayShare(this.queue, after);
-    const to = joins ? place + Object.values(sweepFields(after)).join() : undefined;
+    const to = joins ? indexPlace(after) + Object.values(sweepFields(after)).join() : undefined;
     const leavers = from === undefined ? undefined : this.#leaving.get(from);
     const open = to === undefined ? undefined : this.#open.get(to);
     const joiners = open && open.length < PACK_JOBS ? open : undefined;
@@ -129,10 +128,10 @@ export class SharedIndexRows {
     const packRow = `${token(this.engine)}|${writes.length}`;
     const jobs = writes.map((write) => {
       const job = write.after as Job;
-      const own = ownIndexKey(job);
-      write.operations = write.operations.filter(({ key }) => key !== own);
+      write.operations.splice(1, 1);
       (write.operations[0] as Operation & { type: "insert" | "update" }).fields.packRow = packRow;
-      return Object.assign(job, { packRow });
+      job.packRow = packRow;
+      return job;
     });
     const { prefix, size } = rowOf(jobs[0] as Job);
     return this.#insert(prefix, size, jobs.map(({ id }) => id).sort(), sweepFields(jobs[0] as Job));

@@ -53,11 +53,15 @@ async function getBlob(engine: Engine, { blob }: BlobRef): Promise<Uint8Array> {
 /** No retry brings a blob back. */
 export class MissingBlobError extends PermanentError {}
 
+/** Gives nothing for a payload that is in a blob. */
+export function inlinePayload({ payload, contentType }: Job): Payload | undefined {
+  // A copy, since a handler may change its bytes while the row is still in use.
+  return "blob" in payload ? undefined : { bytes: new Uint8Array(payload), contentType };
+}
+
 export async function loadPayload(engine: Engine, job: Job): Promise<Payload> {
   const { payload, contentType } = job;
-  // A copy, since a handler may change its bytes while the row is still in use.
-  const bytes = "blob" in payload ? await getBlob(engine, payload) : new Uint8Array(payload);
-  return { bytes, contentType };
+  return inlinePayload(job) ?? { bytes: await getBlob(engine, payload as BlobRef), contentType };
 }
 
 /** A value as JSON that reads back the same, or else why it cannot be. `root` starts each path. */

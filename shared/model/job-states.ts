@@ -1,0 +1,1 @@
+export const JOB_STATES = ["queued", "running", "done", "dead", "cancelled"] as const;
