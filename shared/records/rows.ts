@@ -201,7 +201,9 @@ export function stamp(before: Job | undefined, after: Job, writer: string): Job 
     indexPlace(before) === indexPlace(after) &&
     !before.movingTo === !after.movingTo &&
     before.hasKeyRow === hasKeyRow;
-  const { indexWriter, packRow } = stays ? before : { indexWriter: writer, packRow: undefined };
+  // After a lost reply one change may be written twice, and its second index row needs a token too.
+  const next = before?.indexWriter === writer ? `${writer}0` : writer;
+  const { indexWriter, packRow } = stays ? before : { indexWriter: next, packRow: undefined };
   const stepBytes = stepBytesOf(before, after);
   return Object.assign(withAllFields(after), {
     writer,
