@@ -115,19 +115,37 @@ function isTextReply(result?: HttpResponseInit): result is HttpResponseInit & { 
 
 const UNREAD = Symbol("unread");
 
-/** Makes the library's request when something first reads from it. */
+/** Makes the library's request when something first touches it, and passes everything on to that. */
 class LazyRequest implements ProxyHandler<object> {
-  #request: HttpRequest | undefined;
+  #made: HttpRequest | undefined;
 
   constructor(private readonly sent: HostRequest) {}
 
-  get(own: object, key: string | symbol): unknown {
-    if (key === UNREAD) return this.#request ? undefined : this.sent;
-    // What a hook has set on the request.
-    if (Object.hasOwn(own, key)) return Reflect.get(own, key);
-    this.#request ??= new HttpRequest(this.sent as HttpRequestInit);
+  get #request(): HttpRequest {
+    return (this.#made ??= new HttpRequest(this.sent as HttpRequestInit));
+  }
+
+  get(_: object, key: string | symbol): unknown {
+    if (key === UNREAD) return this.#made ? undefined : this.sent;
     const value: unknown = Reflect.get(this.#request, key);
-    return typeof value === "function" ? value.bind(this.#request) : value;
+    // The methods use private fields, which a proxy lacks.
+    return typeof value === "function" && key !== "constructor" ? value.bind(this.#request) : value;
+  }
+
+  set(_: object, key: string | symbol, value: unknown): boolean {
+    return Reflect.set(this.#request, key, value);
+  }
+
+  has(_: object, key: string | symbol): boolean {
+    return key in this.#request;
+  }
+
+  ownKeys(): (string | symbol)[] {
+    return Reflect.ownKeys(this.#request);
+  }
+
+  getOwnPropertyDescriptor(_: object, key: string | symbol): PropertyDescriptor | undefined {
+    return Reflect.getOwnPropertyDescriptor(this.#request, key);
   }
 }
 

@@ -10,8 +10,9 @@ import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { attempt } from "../package/helpers.js";
 import { root } from "../support/host.js";
 
-/** Nothing listens here, so only the proxy can make it answer. */
-const REMOTE = "127.0.0.2";
+/** Loopback in a form that the command does not know. Only the proxy can make it answer. */
+const REMOTE_IP = "::ffff:7f00:2";
+const REMOTE = `[${REMOTE_IP}]`;
 const AUTHORIZATION = `Basic ${btoa("me:hunter2")}`;
 
 let folder, app, proxy, tunnels;
@@ -20,7 +21,7 @@ let drops = 0;
 const portOf = (server) => server.address().port;
 
 beforeAll(async () => {
-  const altNames = [REMOTE, "127.0.0.1"].map((ip) => ({ type: 7, ip }));
+  const altNames = [REMOTE_IP, "127.0.0.1"].map((ip) => ({ type: 7, ip }));
   const { cert, private: key } = await generate([{ name: "commonName", value: "app" }], {
     algorithm: "sha256",
     extensions: [{ name: "subjectAltName", altNames }],
@@ -76,7 +77,7 @@ test("a proxy may be named with no scheme, and a passing failure of it is retrie
 
 test("this machine, and the hosts in NO_PROXY, are reached directly", async () => {
   expect((await ask("127.0.0.1")).code).toBe(0);
-  expect((await ask(REMOTE, { NO_PROXY: REMOTE })).output).toContain(`ECONNREFUSED ${REMOTE}`);
+  expect((await ask(REMOTE, { NO_PROXY: REMOTE })).output).toMatch(/connect E\w+ ::ffff:7f00:2/);
   expect(tunnels).toEqual([]);
 });
 

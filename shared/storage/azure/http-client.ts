@@ -15,7 +15,7 @@ export type Carrier = (request: PipelineRequest, attempt: Attempt) => Promise<Pi
 
 /**
  * A request that is aborted keeps its place until it has a connection. This is shorter than a
- * call's deadline, so that such requests do not pile up while the service cannot be reached.
+ * call's deadline, so that few such requests wait while the service cannot be reached.
  */
 const CONNECT_MS = STALL_MS - 1000;
 

@@ -11,6 +11,7 @@ describe.concurrent("an app's invocation hooks", () => {
     const { reply, ...seen } = (await submit("read", "?key=k1")).body;
     expect(seen).toEqual({
       isRequest: true,
+      keys: ["query", "params"],
       method: "POST",
       rest: "echo/jobs",
       key: "k1",
