@@ -2,12 +2,17 @@
  * Steps in between the Functions worker and `@azure/functions`, for Quayside's own HTTP functions.
  *
  * - The library throws, before any handler runs, on a header that `Headers` cannot hold.
- * - Without `enableHttpStream` a body arrives and leaves whole, and yet the library copies each
- *   through a web stream. That takes over a tenth of a submit's CPU.
+ * - Without `enableHttpStream` a request arrives whole and a reply leaves whole, and yet the library
+ *   makes a web stream and a Fetch object of each. That takes over a tenth of a submit's CPU.
  *
  * An app's invocation hooks see, and may change, the same request and reply as for any function.
  */
-import { HttpRequest, type HttpRequestInit, type HttpResponseInit } from "@azure/functions";
+import {
+  HttpRequest,
+  type HttpRequestInit,
+  type HttpResponseInit,
+  type InvocationContext,
+} from "@azure/functions";
 
 type NullableMap = Record<string, { value?: string | null }>;
 
@@ -30,10 +35,7 @@ interface Invocation {
 
 interface InvocationModel {
   getArguments: () => Promise<{ inputs: unknown[] }>;
-  getResponse: (
-    context: unknown,
-    result?: HttpResponseInit,
-  ) => Promise<{ returnValue: { http: { body: { bytes: Uint8Array } } } }>;
+  getResponse: (context: InvocationContext, result?: HttpResponseInit) => Promise<object>;
 }
 
 interface ProgrammingModel {
@@ -97,20 +99,41 @@ function buffered(model: InvocationModel, sent: HostRequest): InvocationModel {
     given.inputs = [new Proxy(Object.create(HttpRequest.prototype), new LazyRequest(sent))];
     return given;
   };
-  model.getResponse = async (context, result) => {
-    if (!isTextReply(result)) return getResponse.call(model, context, result);
-    const response = await getResponse.call(model, context, { ...result, body: undefined });
-    response.returnValue.http.body = { bytes: Buffer.from(result.body) };
-    return response;
+  model.getResponse = (context, result) => {
+    if (!isPlainReply(result)) return getResponse.call(model, context, result);
+    const { status, headers, body } = result;
+    const http = {
+      statusCode: String(status),
+      headers,
+      cookies: [],
+      enableContentNegotiation: false,
+      body: { bytes: Buffer.from(body) },
+    };
+    const { invocationId } = context;
+    return Promise.resolve({ invocationId, outputData: [], returnValue: { http } });
   };
   return model;
 }
 
-/** Whether the library would send the body as it is, and add no header for it. */
-function isTextReply(result?: HttpResponseInit): result is HttpResponseInit & { body: string } {
-  if (typeof result?.body !== "string" || result.jsonBody !== undefined) return false;
-  const { status = 200, headers } = result;
-  return ![204, 205, 304].includes(status) && "content-type" in (headers ?? {});
+interface PlainReply {
+  status: number;
+  headers: Record<string, string>;
+  body: string;
+}
+
+/** Whether the library would pass the reply on just as it is. A hook may have returned any other. */
+function isPlainReply(result: HttpResponseInit | undefined): result is PlainReply {
+  if (typeof result?.body !== "string") return false;
+  const { status = 0, headers = {}, body, ...others } = result;
+  const hasBody = status >= 200 && status <= 599 && ![204, 205, 304].includes(status);
+  const isPlain = ([name, value]: [string, unknown]): boolean =>
+    /^[a-z-]+$/.test(name) && typeof value === "string" && /^[ -~]*$/.test(value);
+  return (
+    hasBody &&
+    Object.keys(others).length === 0 &&
+    "content-type" in headers &&
+    Object.entries(headers).every(isPlain)
+  );
 }
 
 const UNREAD = Symbol("unread");

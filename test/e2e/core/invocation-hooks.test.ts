@@ -31,6 +31,16 @@ describe.concurrent("an app's invocation hooks", () => {
     expect((await rig.api.ended("echo", id)).result).toBe("replaced");
   });
 
+  test("find that a reply is the same whether or not the library converts it", async () => {
+    const refusal = async (hook: string) => {
+      const { status, headers, text } = await submit(hook, "?caf%C3%A9=1");
+      return { status, text, headers: [...headers].filter(([name]) => name !== "date") };
+    };
+    const reply = await refusal("none");
+    expect(reply.text).toContain("café");
+    expect(reply).toEqual(await refusal("converted"));
+  });
+
   test.for([
     ["text", 403, "text/plain;charset=UTF-8", "no"],
     ["json", 200, "application/json", '{"changed":true}'],
