@@ -126,10 +126,15 @@ async function live(world: World, ledger: Ledger, users: Users) {
   const deadline = world.now + RECOVERY_MS * (upgrades(plan) ? 2 : 1);
   const tickOwed = () => plan.schedule && ticksOf(ledger).at(-1) !== TICKS.at(-1);
   const open = () => [...ledger.unfinished(), ...(renames(plan) ? leftBehind(ledger) : [])];
+  // Only the sweep tells a parent that its child's queue has been deleted.
+  const mayLackChild = () =>
+    world.now > deadline - 5 * MINUTE_MS &&
+    plan.actions.some(({ type }) => type === "delete") &&
+    open().some(({ job }) => job.waitingFor);
   while (open().length > 0 || messagesLeft(world, "inbox") || tickOwed()) {
     world.check(world.now < deadline, "every job ends", open()[0]?.job.id);
     if (renames(plan)) await emptyRetiredQueue(ledger, users);
-    if (!world.calm) await users.sweep();
+    if (!world.calm || mayLackChild()) await users.sweep();
     await world.sleep(world.calm ? 5000 : MINUTE_MS);
     await unblock(ledger, users);
   }
