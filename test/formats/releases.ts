@@ -1,0 +1,111 @@
+/**
+ * The real code of each release, built from the history of this repository. It takes its packages
+ * from today's node_modules, so every package that a release imports must stay installed.
+ */
+import { execFileSync } from "node:child_process";
+import { createHash } from "node:crypto";
+import * as fs from "node:fs";
+import { createRequire } from "node:module";
+import path from "node:path";
+import { buildSync } from "esbuild";
+
+const ROOT = path.resolve(import.meta.dirname, "../..");
+const CACHE = path.join(ROOT, "node_modules/.cache/quayside");
+
+/** `modules` are paths under `shared/` in that commit. `renamed` gives exports the names in engine.ts. */
+const RELEASES = {
+  "0.1.0": {
+    commit: "3acfd3f",
+    modules: `app engine errors schedules http/index jobs/send queues/definition queues/registry
+      running/wake storage/store sweep/sweep telemetry/tally`,
+    renamed: {
+      "running/deliver": "deliverWakeUp as handleWakeUp, deliverPoisoned as handlePoisonedWakeUp",
+      sources: "deliverSource as handleSourceMessage",
+      "telemetry/tally": "flushTallies as flushCounters",
+    },
+  },
+  "0.2.0": {
+    commit: "ca12913",
+    modules: `app/define-queue app/send app/shutdown app/wake-ups base/errors engine/engine
+      features/schedules/run features/sources http/index model/app model/child-failed notify/wake
+      operations/sweep/sweep records/counters records/queues storage/store`,
+    renamed: {},
+  },
+};
+
+export type Version = keyof typeof RELEASES;
+export const VERSIONS = Object.keys(RELEASES) as Version[];
+
+const git = (...args: string[]) =>
+  execFileSync("git", args, { cwd: ROOT, maxBuffer: 2 ** 26, stdio: "pipe" });
+
+/** A shallow clone or a downloaded archive lacks the commits. In CI that is a failure. */
+export function hasReleases() {
+  try {
+    for (const { commit } of Object.values(RELEASES)) git("cat-file", "-e", `${commit}^{commit}`);
+    return true;
+  } catch (cause) {
+    if (process.env.CI !== "true") return false;
+    throw new Error("A release is not in the history. Run: git fetch --unshallow", { cause });
+  }
+}
+
+/** A folder with the release's source, in which `build` has run. It is kept until this file or a package changes. */
+function cached(version: Version, kind: string, build: (folder: string) => void) {
+  const hash = createHash("sha256")
+    .update(fs.readFileSync(import.meta.filename))
+    .update(fs.readFileSync(path.join(ROOT, "package-lock.json")));
+  const folder = path.join(CACHE, `${version}-${kind}-${hash.digest("hex").slice(0, 8)}`);
+  if (fs.existsSync(folder)) return folder;
+  fs.mkdirSync(CACHE, { recursive: true });
+  const draft = fs.mkdtempSync(path.join(CACHE, "build-"));
+  try {
+    const input = git("archive", RELEASES[version].commit, "package.json", "functions", "shared");
+    execFileSync("tar", ["-x", "-C", draft], { input });
+    build(draft);
+    // A rename never shows half a build to another process. It fails if that one was quicker.
+    fs.renameSync(draft, folder);
+  } catch (error) {
+    fs.rmSync(draft, { recursive: true });
+    if (!fs.existsSync(folder)) throw error;
+  }
+  return folder;
+}
+
+/** A release's engine, with the exports of engine.ts. `startInstance` runs it. */
+export function loadRelease(version: Version) {
+  const { modules, renamed } = RELEASES[version];
+  const contents = [
+    ...modules.split(/\s+/).map((name) => `export * from "./shared/${name}.js";`),
+    ...Object.entries(renamed).map(([name, as]) => `export { ${as} } from "./shared/${name}.js";`),
+  ].join("\n");
+  const folder = cached(version, "engine", (resolveDir) =>
+    buildSync({
+      stdin: { contents, resolveDir },
+      outfile: path.join(resolveDir, "engine.cjs"),
+      bundle: true,
+      platform: "node",
+      mainFields: ["module", "main"],
+      // The dashboard is built apart, and no test here asks for it.
+      external: ["./ui-page.js"],
+    }),
+  );
+  return createRequire(import.meta.url)(path.join(folder, "engine.cjs"));
+}
+
+/**
+ * Copies a folder of apps from this repository into a build of a release, and returns the copy's
+ * path, for `startHost`. There `dist/lib/index.js` is that release, without its dashboard.
+ */
+export function copyIntoRelease(version: Version, apps: string) {
+  const folder = cached(version, "package", (absWorkingDir) => {
+    const entryPoints = ["functions/**/*.ts", "shared/**/*.ts"];
+    buildSync({ absWorkingDir, entryPoints, outdir: "dist", target: "es2023" });
+    const lib = path.join(absWorkingDir, "dist/lib");
+    fs.mkdirSync(lib);
+    fs.writeFileSync(path.join(lib, "index.js"), 'export * from "../functions/index.js";');
+  });
+  const copy = path.join(folder, path.relative(ROOT, apps));
+  fs.cpSync(apps, copy, { recursive: true });
+  return copy;
+}
