@@ -50,19 +50,32 @@ export function hasReleases() {
   }
 }
 
-/** A folder with the release's source, in which `build` has run. It is kept until this file or a package changes. */
-function cached(version: Version, kind: string, build: (folder: string) => void) {
+/**
+ * A folder in which `entry` is bundled with the release's source, as `dist/lib/index.cjs` and an ES
+ * module beside it. It is kept until this file or a package changes.
+ */
+function bundle(version: Version, entry: string) {
   const hash = createHash("sha256")
+    .update(entry)
     .update(fs.readFileSync(import.meta.filename))
     .update(fs.readFileSync(path.join(ROOT, "package-lock.json")));
-  const folder = path.join(CACHE, `${version}-${kind}-${hash.digest("hex").slice(0, 8)}`);
+  const folder = path.join(CACHE, `${version}-${hash.digest("hex").slice(0, 8)}`);
   if (fs.existsSync(folder)) return folder;
   fs.mkdirSync(CACHE, { recursive: true });
   const draft = fs.mkdtempSync(path.join(CACHE, "build-"));
   try {
     const input = git("archive", RELEASES[version].commit, "package.json", "functions", "shared");
     execFileSync("tar", ["-x", "-C", draft], { input });
-    build(draft);
+    buildSync({
+      stdin: { contents: entry, resolveDir: draft },
+      outfile: path.join(draft, "dist/lib/index.cjs"),
+      bundle: true,
+      platform: "node",
+      mainFields: ["module", "main"],
+      // An app shares the first two with Quayside. The dashboard is built apart, and is left out.
+      external: ["@azure/*", "@opentelemetry/*", "./ui-page.js"],
+    });
+    fs.writeFileSync(path.join(draft, "dist/lib/index.js"), 'export * from "./index.cjs";');
     // A rename never shows half a build to another process. It fails if that one was quicker.
     fs.renameSync(draft, folder);
   } catch (error) {
@@ -75,36 +88,19 @@ function cached(version: Version, kind: string, build: (folder: string) => void)
 /** A release's engine, with the exports of engine.ts. `startInstance` runs it. */
 export function loadRelease(version: Version) {
   const { modules, renamed } = RELEASES[version];
-  const contents = [
+  const entry = [
     ...modules.split(/\s+/).map((name) => `export * from "./shared/${name}.js";`),
     ...Object.entries(renamed).map(([name, as]) => `export { ${as} } from "./shared/${name}.js";`),
   ].join("\n");
-  const folder = cached(version, "engine", (resolveDir) =>
-    buildSync({
-      stdin: { contents, resolveDir },
-      outfile: path.join(resolveDir, "engine.cjs"),
-      bundle: true,
-      platform: "node",
-      mainFields: ["module", "main"],
-      // The dashboard is built apart, and no test here asks for it.
-      external: ["./ui-page.js"],
-    }),
-  );
-  return createRequire(import.meta.url)(path.join(folder, "engine.cjs"));
+  return createRequire(import.meta.url)(path.join(bundle(version, entry), "dist/lib/index.cjs"));
 }
 
 /**
  * Copies a folder of apps from this repository into a build of a release, and returns the copy's
- * path, for `startHost`. There `dist/lib/index.js` is that release, without its dashboard.
+ * path, for `startHost`. What the apps import as `dist/lib/index.js` is then that release.
  */
 export function copyIntoRelease(version: Version, apps: string) {
-  const folder = cached(version, "package", (absWorkingDir) => {
-    const entryPoints = ["functions/**/*.ts", "shared/**/*.ts"];
-    buildSync({ absWorkingDir, entryPoints, outdir: "dist", target: "es2023" });
-    const lib = path.join(absWorkingDir, "dist/lib");
-    fs.mkdirSync(lib);
-    fs.writeFileSync(path.join(lib, "index.js"), 'export * from "../functions/index.js";');
-  });
+  const folder = bundle(version, 'export * from "./functions/index.js";');
   const copy = path.join(folder, path.relative(ROOT, apps));
   fs.cpSync(apps, copy, { recursive: true });
   return copy;
