@@ -1,4 +1,4 @@
-/** All that the simulation imports from today's engine. */
+/** All that the simulation imports from the engine. */
 import { submit as submitToQueues } from "../../shared/enqueue/submit.js";
 
 export type { Rate, ReceivedJob } from "../../shared/model/api.js";
@@ -39,13 +39,7 @@ export { requireJob } from "../../shared/operations/lookup.js";
 export { runSchedules } from "../../shared/features/schedules/run.js";
 export { handleSourceMessage as deliverSource } from "../../shared/features/sources.js";
 export { createMemoryStore, type RowChange } from "../../shared/storage/memory.js";
-export {
-  ConflictError,
-  StorageError,
-  type Message,
-  type Row,
-  type Store,
-} from "../../shared/storage/store.js";
+export { StorageError, type Message, type Row, type Store } from "../../shared/storage/store.js";
 export { purgeDeletedQueues } from "../../shared/operations/sweep/garbage.js";
 export { sweep } from "../../shared/operations/sweep/sweep.js";
 export { queueStatus } from "../../shared/operations/status.js";

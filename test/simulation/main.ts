@@ -2,7 +2,6 @@
 import { randomInt } from "node:crypto";
 import { Command, InvalidArgumentError } from "commander";
 import fc from "fast-check";
-import { loadFirstRelease } from "../formats/first-release.js";
 import { planOf, plans } from "./plan.js";
 import { runSeeds } from "./run.js";
 import { simulate } from "./simulate.js";
@@ -14,23 +13,18 @@ function whole(text: string) {
 
 /** Shrinks a failing plan to the least that still fails, and prints every write that it makes. */
 async function replay(seed: number) {
-  const firstRelease = loadFirstRelease();
-  const property = fc.asyncProperty(
-    plans,
-    async (plan) => void (await simulate(plan, firstRelease)),
-  );
+  const property = fc.asyncProperty(plans, async (plan) => void (await simulate(plan)));
   const { counterexample } = await fc.check(property, { seed, numRuns: 1 });
   const plan = counterexample?.[0] ?? planOf(seed);
   console.log(JSON.stringify({ ...plan, actions: undefined }));
-  await simulate(plan, firstRelease, console.log);
+  await simulate(plan, console.log);
 }
 
 async function explore(count: number, { from = randomInt(2 ** 30), processes }) {
   console.log(`Running ${count} schedules, from the seed ${from}.`);
-  const { passed, skipped, seen, failures } = await runSeeds(from, count, processes || undefined);
+  const { passed, seen, failures } = await runSeeds(from, count, processes || undefined);
   console.table(Object.fromEntries(Object.entries(seen).sort()));
   for (const failure of failures) console.error(failure);
-  if (skipped > 0) console.log(`${skipped} were skipped, since 0.1.0 is not in the history here.`);
   console.log(`${passed} passed and ${failures.length} failed.`);
   if (failures.length > 0) process.exitCode = 1;
 }

@@ -154,7 +154,8 @@ const settings = fc.record({
 });
 
 const deployment = fc.record({
-  change: fc.constantFrom("upgrade", "upgrade", "rename", "upgrade and rename"),
+  /** Whether it puts the queue "next" in the place of "work". */
+  renames: fc.boolean(),
   afterMs: fc.constantFrom(0, 0, 1500, 6000),
   overlapMs: fc.constantFrom(0, 8000, 25_000, 55_000),
 });
@@ -254,13 +255,7 @@ export const plans = fc.noBias(
 
 export type Plan = typeof plans extends fc.Arbitrary<infer Value> ? Value : never;
 
-/** Whether the first instances run 0.1.0. */
-export const upgrades = (plan: Pick<Plan, "deployment">) =>
-  plan.deployment?.change.includes("upgrade") ?? false;
-
-/** Whether the deployment puts the queue "next" in the place of "work". */
-export const renames = (plan: Pick<Plan, "deployment">) =>
-  plan.deployment?.change.includes("rename") ?? false;
+export const renames = (plan: Pick<Plan, "deployment">) => plan.deployment?.renames ?? false;
 
 export const hasNext = (
   plan: Pick<Plan, "deployment"> & { actions: { type: string; queue?: string }[]; focus?: string },

@@ -6,7 +6,6 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { build } from "esbuild";
-import { buildFirstRelease, canBuildFirstRelease } from "../formats/first-release.js";
 import type { Tally } from "./share.js";
 
 /** Runs the schedules whose seeds are `first` and the `count - 1` that follow it. */
@@ -25,17 +24,15 @@ export async function runSeeds(first: number, count: number, processes = availab
       mainFields: ["module", "main"],
     });
 
-    const bundle = canBuildFirstRelease() ? buildFirstRelease() : undefined;
     const shares = Array.from({ length: processes }, async (_, i) => {
-      const share = JSON.stringify([first + i, first + count, processes, bundle]);
+      const share = JSON.stringify([first + i, first + count, processes]);
       const flags = ["--max-semi-space-size=64", "--stack-trace-limit=4"];
       const { stdout } = await promisify(execFile)(process.execPath, [...flags, outfile, share]);
       return JSON.parse(stdout) as Tally;
     });
-    const total: Tally = { passed: 0, skipped: 0, seen: {}, failures: [] };
-    for (const { passed, skipped, seen, failures } of await Promise.all(shares)) {
+    const total: Tally = { passed: 0, seen: {}, failures: [] };
+    for (const { passed, seen, failures } of await Promise.all(shares)) {
       total.passed += passed;
-      total.skipped += skipped;
       total.failures.push(...failures);
       for (const event in seen) total.seen[event] = (total.seen[event] ?? 0) + seen[event];
     }

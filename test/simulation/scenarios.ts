@@ -2,7 +2,7 @@
  * Some promises can only be judged when a schedule is set up for them. A plan with a `scenario`
  * gives such a schedule as well as its own.
  */
-import { upgrades, type Plan } from "./plan.js";
+import type { Plan } from "./plan.js";
 
 /** A plan, with what only a scenario sets. */
 export type Schedule = Omit<Plan, "work" | "pull" | "actions"> & {
@@ -114,11 +114,10 @@ const SCENARIOS = {
     };
   },
 
-  /** A queue falls idle before something goes wrong. After an upgrade, it is 0.1.0 that writes. */
+  /** A queue falls idle before something goes wrong. */
   idle: (plan: Plan, { skewMs, ...details }) => ({
     ...quiet(plan),
     instances: 3,
-    deployment: upgrades(plan) ? { change: "upgrade", afterMs: 1, overlapMs: 0 } : undefined,
     trouble: { faults: [], chance: 0, skewMs },
     work: { ...plan.work, ...NO_LIMITS, interruptions: 3, retentionSeconds: 7200 },
     actions: [{ type: "idle", afterMs: 0, ...details }],

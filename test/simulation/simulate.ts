@@ -1,47 +1,40 @@
 /** Runs one schedule: users and faults, then recovery, then a check that nothing is left over. */
-import * as today from "./engine.js";
+import * as quayside from "./engine.js";
 import { checkBacklog } from "./checks/backlog.js";
 import { Ledger } from "./checks/ledger.js";
 import { jobIn } from "./checks/structure.js";
 import { buildOf, SCHEDULE, TICKS } from "./model/app.js";
 import { consume } from "./model/consumer.js";
 import { isHeard, startHost } from "./model/host.js";
-import { Instance, request, type Code } from "./model/instance.js";
+import { Instance, request } from "./model/instance.js";
 import { emptyRetiredQueue, leftBehind } from "./model/mover.js";
 import { Users } from "./model/users.js";
 import { START, World } from "./model/world.js";
-import { ACTIVE_MS, FAULTY_MS, renames, upgrades, type Plan } from "./plan.js";
+import { ACTIVE_MS, FAULTY_MS, renames, type Plan } from "./plan.js";
 import { schedulesOf, type Schedule } from "./scenarios.js";
 
 const MINUTE_MS = 60_000;
 const DAY_MS = 24 * 60 * MINUTE_MS;
 
-/**
- * Once faults stop. A killed host hides its messages for ten minutes, and a job may kill it again.
- * What 0.1.0 wrote may take an hour more.
- */
+/** Once faults stop. A killed host hides its messages for ten minutes, and a job may kill it again. */
 const RECOVERY_MS = 60 * MINUTE_MS;
 
-/**
- * Throws if a promise is broken. Returns how often each fault and outcome occurred. `firstRelease`
- * is the engine of 0.1.0, which only a plan with an upgrade needs.
- */
-export async function simulate(plan: Plan, firstRelease?: Code, trace?: (line: string) => void) {
+/** Throws if a promise is broken. Returns how often each fault and outcome occurred. */
+export async function simulate(plan: Plan, trace?: (line: string) => void) {
   const seen: Record<string, number> = {};
   for (const schedule of schedulesOf(plan)) {
     if (schedule.focus) trace?.(`The scenario "${schedule.focus}" begins.`);
-    const counts = await runSchedule(schedule, firstRelease, trace);
+    const counts = await runSchedule(schedule, trace);
     for (const event in counts) seen[event] = (seen[event] ?? 0) + counts[event];
   }
   return seen;
 }
 
-async function runSchedule(plan: Schedule, firstRelease?: Code, trace?: (line: string) => void) {
+async function runSchedule(plan: Schedule, trace?: (line: string) => void) {
   const world = new World(plan, trace);
   const ledger = new Ledger(world);
   const users = new Users(world, ledger);
-  const old = upgrades(plan);
-  startInstances(world, "i", buildOf(ledger, old ? firstRelease : today, { old, main: "work" }));
+  startInstances(world, "i", buildOf(ledger, "work"));
   startHost(world);
   const phase = async (actor: Promise<unknown>) => {
     world.spawn(actor);
@@ -65,17 +58,15 @@ function startInstances(world: World, prefix: string, build) {
 }
 
 async function deploy(world: World, ledger: Ledger) {
-  const { plan } = world;
-  const { change, afterMs, overlapMs } = plan.deployment;
+  const { renames, afterMs, overlapMs } = world.plan.deployment;
   await world.sleep(afterMs);
-  world.log(() => `deployment begins: ${change}`);
-  const main = renames(plan) ? "next" : "work";
-  const build = buildOf(ledger, today, { old: false, main });
+  world.log(() => "deployment begins");
+  const build = buildOf(ledger, renames ? "next" : "work");
   startInstances(world, "d", build);
   await world.sleep(overlapMs);
   world.log(() => "deployment ends");
   for (const instance of world.instances.filter((one) => one.build !== build)) instance.stop();
-  world.count(change);
+  world.count(renames ? "rename" : "deployment");
 }
 
 function messagesLeft(world: World, prefix = "") {
@@ -89,12 +80,12 @@ async function live(world: World, ledger: Ledger, users: Users) {
   const { plan } = world;
   let over = false;
   if (plan.schedule)
-    await request(world, async (engine, code) => {
-      if (!world.schedulesAtRunTime) return code.runSchedules(engine);
+    await request(world, async (engine) => {
+      if (!world.schedulesAtRunTime) return quayside.runSchedules(engine);
       world.count("schedule made at run time");
-      await code.putSchedule(
+      await quayside.putSchedule(
         engine,
-        await code.requireQueue(engine, SCHEDULE.queue),
+        await quayside.requireQueue(engine, SCHEDULE.queue),
         SCHEDULE.name,
         { cron: SCHEDULE.cron },
       );
@@ -123,7 +114,7 @@ async function live(world: World, ledger: Ledger, users: Users) {
     if (ledger.limits.isPaused(queue)) await users.override({ queue, change: { paused: false } });
   }
 
-  const deadline = world.now + RECOVERY_MS * (upgrades(plan) ? 2 : 1);
+  const deadline = world.now + RECOVERY_MS;
   const tickOwed = () => plan.schedule && ticksOf(ledger).at(-1) !== TICKS.at(-1);
   const open = () => [...ledger.unfinished(), ...(renames(plan) ? leftBehind(ledger) : [])];
   // Only the sweep tells a parent that its child's queue has been deleted.
@@ -186,7 +177,7 @@ function checkAtRest(world: World, ledger: Ledger, users: Users) {
   // The slots of an instance that was shut down may be left to expire.
   if (!world.calm || world.seen.shutdown) return;
   const rows = world.store.table.rows("control|work").filter(({ key }) => key.startsWith("gate"));
-  const records = rows.map(({ fields }) => today.decodeRecord(fields));
+  const records = rows.map(({ fields }) => quayside.decodeRecord(fields));
   const limiters = records.flatMap((record) => (record.slots ? record : Object.values(record)));
   world.check(
     limiters.every(({ slots }) => Object.keys(slots).length === 0),
@@ -198,7 +189,7 @@ async function cleanUp(world: World, users: Users) {
   world.timeLimit = Infinity;
   // A retired queue whose retention was never recorded keeps its jobs until an operator sets one.
   const record = world.store.table.peek("app", "queue|work");
-  if (renames(world.plan) && !(record && today.decodeRecord(record.fields).lastSettings)) {
+  if (renames(world.plan) && !(record && quayside.decodeRecord(record.fields).lastSettings)) {
     await world.sleep(DAY_MS);
     await users.sweep();
     await users.override({ queue: "work", change: { retentionSeconds: 3600 } });
@@ -208,8 +199,8 @@ async function cleanUp(world: World, users: Users) {
 }
 
 async function checkCounts(world: World, ledger: Ledger) {
-  const statuses = await request(world, (engine, code) =>
-    code.forEachQueue(engine, (queue) => code.queueStatus(engine, queue)),
+  const statuses = await request(world, (engine) =>
+    quayside.forEachQueue(engine, (queue) => quayside.queueStatus(engine, queue)),
   );
   for (const { name, counts } of statuses.value) {
     const dead = ledger.stored().filter(({ queue }) => queue === name).length;

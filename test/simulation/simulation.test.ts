@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
-import { loadFirstRelease } from "../formats/first-release.js";
-import { FAULTS, planOf, upgrades } from "./plan.js";
+import { FAULTS, planOf } from "./plan.js";
 import { runSeeds } from "./run.js";
 import { simulate } from "./simulate.js";
 
@@ -23,8 +22,8 @@ const EVENTS = [
   ...["key_reused", "job_cancelled", "job_finished", "lease_lost"].map((c) => `refused: ${c}`),
   ...["queue_closing", "queue_not_empty"].map((code) => `refused: ${code}`),
   ...["parallel step failed", "unawaited step failed", "step repeated", "rich step replayed"],
-  ...["value left out", "earlier attempt's list sent", "row back in format 1"],
-  ...["rename", "queue retired", "move from a paused queue", "move skipped a job"],
+  ...["value left out", "earlier attempt's list sent"],
+  ...["deployment", "rename", "queue retired", "move from a paused queue", "move skipped a job"],
   ...["queued job", "dead job", "queued follower", "dead follower"].map((job) => `moved ${job}`),
   ...["moved job with steps", "abandoned move finished"],
   ...["job started during its group's cancel", "job stopped by its group's cancel"],
@@ -45,26 +44,18 @@ const EVENTS = [
   ...["verdict: stopped", "lease ended after a shutdown"],
 ];
 
-/** These need the engine of 0.1.0. */
-const UPGRADE_EVENTS = [
-  ...["upgrade", "upgrade and rename", "job started on 0.1.0", "0.1.0 left a newer row"],
-  ...["step replayed by the other version", "job of 0.1.0 in an idle queue"],
-];
-
 test(`the promises hold in ${SCHEDULES} schedules`, { timeout: 900_000 }, async () => {
-  const { passed, skipped, seen, failures } = await runSeeds(0, SCHEDULES);
+  const { passed, seen, failures } = await runSeeds(0, SCHEDULES);
   expect(failures).toEqual([]);
-  expect(passed + skipped).toBe(SCHEDULES);
-  const events = skipped > 0 ? EVENTS : [...EVENTS, ...UPGRADE_EVENTS];
-  expect(events.filter((event) => !(seen[event] >= 5))).toEqual([]);
+  expect(passed).toBe(SCHEDULES);
+  expect(EVENTS.filter((event) => !(seen[event] >= 5))).toEqual([]);
 });
 
 test("a seed always gives the same schedule, and no two seeds give one", async () => {
-  const firstRelease = loadFirstRelease();
-  const seeds = [...Array(20).keys()].filter((seed) => firstRelease || !upgrades(planOf(seed)));
+  const seeds = [...Array(20).keys()];
   const traceOf = async (seed: number) => {
     const lines = [];
-    await simulate(planOf(seed), firstRelease, (line) => lines.push(line));
+    await simulate(planOf(seed), (line) => lines.push(line));
     return lines.join("\n");
   };
   const traces = [];

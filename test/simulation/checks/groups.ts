@@ -4,25 +4,23 @@ import { orderIn } from "./structure.js";
 
 export class GroupCancels {
   /** The first cancel of each group of a queue. */
-  readonly #first = new Map<string, { at: number; jobs: number; old: boolean }>();
+  readonly #first = new Map<string, { at: number; jobs: number }>();
 
   constructor(private readonly ledger: Ledger) {}
 
   /** An instance has begun to cancel the group. */
-  begins(queue: string, group: string, old: boolean) {
+  begins(queue: string, group: string) {
     const { world, entries } = this.ledger;
     const key = `${queue} ${group}`;
-    const first = this.#first.get(key) ?? { at: world.now, jobs: entries.length, old };
-    this.#first.set(key, { ...first, old: first.old || old });
+    if (!this.#first.has(key)) this.#first.set(key, { at: world.now, jobs: entries.length });
   }
 
-  /** Jobs that came after the cancel began are not its to take. 0.1.0 promised none of this. */
+  /** Jobs that came after the cancel began are not its to take. */
   starts({ entry }: Run) {
     const { ledger } = this;
     const { id, group, orderKey, createdAt } = entry.job;
     const cancel = orderKey !== undefined && this.#first.get(`${entry.queue} ${group}`);
-    if (!cancel || cancel.old || entry.promotedByOld) return;
-    if (entry.place >= cancel.jobs || createdAt > cancel.at) return;
+    if (!cancel || entry.place >= cancel.jobs || createdAt > cancel.at) return;
     ledger.world.count("job started during its group's cancel");
     const passed = ledger.entries.find(
       ({ job, storageName, place }) =>

@@ -15,7 +15,6 @@ import {
 import type { Instance } from "../model/instance.js";
 import { START, type World } from "../model/world.js";
 import { Debounces } from "./debounces.js";
-import { checkDocumentFormat, checkJobFormat } from "./formats.js";
 import { GroupCancels } from "./groups.js";
 import { Limits } from "./limits.js";
 import { checkCopy } from "./moves.js";
@@ -32,7 +31,6 @@ const DRAIN_MS = 63_000;
 export interface Life {
   starts: number;
   deaths: number;
-  ranOnOld?: boolean;
 }
 
 /** One incarnation of a job in one queue. */
@@ -48,8 +46,6 @@ export interface Entry {
   life: Life;
   /** What a move made of it. */
   copy?: Entry;
-  /** Whether 0.1.0 made it the head of its order key. */
-  promotedByOld?: boolean;
   /** Whether it came back by a redrive or a late write, neither of which can be refused. */
   returned?: boolean;
   accepted?: boolean;
@@ -67,8 +63,6 @@ export interface Run {
   slotsIn?: string[];
   startedAt?: number;
   stoppedAt?: number;
-  /** Whether a fault delayed its instance at about the time of its start. */
-  heldUp?: boolean;
   active?: boolean;
   threw?: boolean;
   timedOut?: boolean;
@@ -166,8 +160,7 @@ export class Ledger {
     if (shard.length > 1) return changes.forEach((change) => this.#documentChanged(change));
     const deleted = this.#deleted.has(storageName);
     if (changes.length > 90) world.count("full transaction");
-    for (const change of changes) {
-      const { key, before, after } = change;
+    for (const { key, before, after } of changes) {
       if (key.includes("|pack|") && after) {
         world.count(`${key.endsWith("|00") ? "shared" : "shrunk"} ${key.split("|")[0]} index row`);
       }
@@ -187,7 +180,6 @@ export class Ledger {
         entry.place = this.entries.length - 0.5 + ++this.#rejoins / 1000;
       // A job that resumes cannot be refused either.
       if (job?.waitingFor) entry.returned = true;
-      if (old?.blocked && !job?.blocked) entry.promotedByOld = world.caller.instance.build.old;
       if (job?.state === "running") this.#held(entry, deleted);
       const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
       if (run) run.recorded = job.lastResult;
@@ -197,9 +189,8 @@ export class Ledger {
       if (run) this.steps.recorded(run);
       if (job?.cancelRequested) world.count("job stopped by its group's cancel");
       const needsKeyRow = job?.key !== undefined && (job.orderKey ?? job.tenant) !== undefined;
-      const isFindable = job?.hasKeyRow || !needsKeyRow || world.caller.instance.build.old;
+      const isFindable = job?.hasKeyRow || !needsKeyRow;
       world.check(isFindable, "a job can be found by its key alone", entry.job.id);
-      checkJobFormat(world, entry, change);
       for (const watcher of this.#watchers) watcher(entry);
       checkTransition(this, entry, old, job);
       if (job) this.#checkBlobs(entry);
@@ -211,10 +202,8 @@ export class Ledger {
     if (!deleted && !isForgetting) checkShard(world, partition);
   }
 
-  #documentChanged(change: RowChange) {
+  #documentChanged({ key, before, after }: RowChange) {
     const { world } = this;
-    const { key, before, after } = change;
-    checkDocumentFormat(world, change);
     world.log(
       () =>
         `${world.caller.instance.name} ${key} ${after?.fields.part0 && toText(after.fields.part0)}`,
@@ -366,11 +355,8 @@ export class Ledger {
     world.check(run && run.startedAt === undefined, "each run has a claim of its own", id);
     world.check(text === run.entry.text, "a payload comes back as it went in", id);
     run.entry.life.starts++;
-    run.entry.life.ranOnOld ||= run.instance.build.old;
-    if (run.instance.build.old) world.count("job started on 0.1.0");
     run.startedAt = world.now;
     run.active = true;
-    run.heldUp = run.instance.stalledUntil > run.claimedAt - 1000;
     this.limits.starts(run);
     this.groupCancels.starts(run);
     return run;

@@ -1,7 +1,6 @@
 /** Pause, concurrency, rate and order, as handlers and consumers see them. */
 import { type Rate } from "../engine.js";
 import type { World } from "../model/world.js";
-import { upgrades } from "../plan.js";
 import type { Run } from "./ledger.js";
 import { orderIn } from "./structure.js";
 
@@ -133,20 +132,15 @@ export class Limits {
     const { world } = this;
     const { rate } = this.#history.get(run.entry.queue).at(-1);
     const windowMs = rate.perSeconds * 1000;
-    // 0.1.0 promised less: it could start one job too many, and more if it was held up.
-    const exact = !upgrades(world.plan);
-    const most = rate.limit + (exact ? 0 : 1 + Math.ceil((world.skewMs / windowMs) * rate.limit));
-    const timeOf = ({ startedAt, instance }: Run) => startedAt + (exact ? instance.aheadMs : 0);
-    const near = peers.filter(
-      (peer) => Math.abs(timeOf(peer) - timeOf(run)) < windowMs && (exact || !peer.heldUp),
-    );
+    const timeOf = ({ startedAt, instance }: Run) => startedAt + instance.aheadMs;
+    const near = peers.filter((peer) => Math.abs(timeOf(peer) - timeOf(run)) < windowMs);
     const horizon = Math.min(...near.map((peer) => this.#horizon(peer)));
     const settings = this.#since(run.entry.queue, horizon);
     if (settings.some((set) => set.rate?.perSeconds !== rate.perSeconds)) return;
     const times = near.map(timeOf).sort((a, b) => a - b);
     const holds = (count: number) =>
       times.some((time, i) => times[i + count - 1] < time + windowMs);
-    world.check(!holds(most + 1), "no more jobs start than `rate` allows", run.entry.job.id);
+    world.check(!holds(rate.limit + 1), "no more jobs start than `rate` allows", run.entry.job.id);
     if (holds(rate.limit)) world.count("rate reached");
   }
 }

@@ -1,9 +1,7 @@
-/** Steps and sends, as handlers see them. A run on 0.1.0 is held only to what 0.1.0 promised. */
+/** Steps and sends, as handlers see them. */
 import { isDeepStrictEqual } from "node:util";
 import type { World } from "../model/world.js";
 import type { Entry, Life, Run } from "./ledger.js";
-
-const isOld = (run: Run) => run.instance.build.old;
 
 /** Whether the run ended with no crash, timeout, cancel or lost lease. */
 const endedWell = (run: Run) => run.recorded && run.recorded !== "interrupted" && !run.timedOut;
@@ -29,7 +27,7 @@ export class Steps {
     // A run whose lease was taken may work on, after its successor has.
     const earlier = this.#worksOf(run, name).filter((work) => work.run.claimedAt < run.claimedAt);
     this.world.check(
-      earlier.every((work) => isOld(work.run) || !endedWell(work.run)),
+      earlier.every((work) => !endedWell(work.run)),
       "a step that succeeded is repeated only after a crash, a timeout or a lost lease",
       `${run.entry.job.id} ${name}`,
     );
@@ -46,22 +44,17 @@ export class Steps {
     const same = once && isDeepStrictEqual(value, this.#given.get(key));
     world.check(same, "every attempt gets a step's one stored value", id);
 
-    const asStored = (work) =>
-      isOld(work.run) ? JSON.parse(JSON.stringify(work.value)) : work.value;
-    const origin = this.#worksOf(run, name).find((work) =>
-      isDeepStrictEqual(asStored(work), value),
-    );
+    const origin = this.#worksOf(run, name).find((work) => isDeepStrictEqual(work.value, value));
     world.check(origin, "a step's value comes back as what it was", `${id} ${name}`);
     if (!origin || origin.run === run) return;
     world.count(name === "rich" ? "rich step replayed" : "step replayed");
-    if (isOld(origin.run) !== isOld(run)) world.count("step replayed by the other version");
   }
 
   /** A holder has recorded how its run ended. */
   recorded(run: Run) {
     const { world } = this;
     const { job } = run.entry;
-    if (isOld(run) || !endedWell(run)) return;
+    if (!endedWell(run)) return;
     const worked = this.#works.filter((work) => work.run === run).map(({ name }) => name);
     const stored = [...worked, ...(run.owes ?? [])].every((name) =>
       job.steps.some((step) => step.name === name),
@@ -101,7 +94,7 @@ export class Steps {
     const once = sent.every(({ position }, i) => position !== sent[i - 1]?.position);
     this.world.check(once, "a follow-up is sent once", entry.job.id);
     const oneList = sent.every(({ run }) => run === sent[0].run);
-    this.world.check(oneList || life.ranOnOld, "only one attempt's list is sent", entry.job.id);
+    this.world.check(oneList, "only one attempt's list is sent", entry.job.id);
   }
 
   /** A handler has been told that its send made these jobs. */
@@ -111,11 +104,7 @@ export class Steps {
     const sent = this.#sentBy(life);
     const own = ids.every((id, i) => id === sent[i]?.id);
     const whole = ids.length === sent.length && ids.length === sent[0]?.length;
-    world.check(
-      own && (whole || life.ranOnOld),
-      "a list is sent whole, and its ids returned",
-      job.id,
-    );
+    world.check(own && whole, "a list is sent whole, and its ids returned", job.id);
     world.count("follow-up");
     if (ids.length > 1 && sent[0]?.run !== run) world.count("earlier attempt's list sent");
   }

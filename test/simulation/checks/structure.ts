@@ -1,7 +1,6 @@
 /** What must be true of a shard's rows after every transaction. */
 import { decodeJob, digest, entriesOf, idOf, timeOf, type Job, type Row } from "../engine.js";
 import type { World } from "../model/world.js";
-import { upgrades } from "../plan.js";
 import { storedCounts, trueCounts } from "./counts.js";
 
 /** When a job that is being moved is due. */
@@ -85,20 +84,11 @@ export function checkShard(world: World, partition: string) {
       pointers.push(...entriesOf(row).map(describePointer));
   }
   const expected = jobs.flatMap(expectedPointers).sort().join();
-  // When 0.1.0 removes a job, it leaves the row under its key.
-  const isLeftOver = (pointer: string) =>
-    upgrades(world.plan) && pointer.includes(" key ") && !expected.includes(pointer);
-  const found = pointers
-    .filter((pointer) => !isLeftOver(pointer))
-    .sort()
-    .join();
+  const found = pointers.sort().join();
   world.check(found === expected, "each job has exactly its own index and pointer rows", found);
 
-  // 0.1.0 keeps no counts, so after an upgrade they are checked only at the end.
-  if (!upgrades(world.plan)) {
-    const [stored, real] = [storedCounts(rows), trueCounts(rows, jobs)];
-    world.check(stored === real, "a shard's counts change with its jobs", `${stored} for ${real}`);
-  }
+  const [stored, real] = [storedCounts(rows), trueCounts(rows, jobs)];
+  world.check(stored === real, "a shard's counts change with its jobs", `${stored} for ${real}`);
 
   const waiting = jobs.filter(inLine).sort((a, b) => a.sequence - b.sequence);
   const orderKeys = new Set(waiting.map(orderIn));

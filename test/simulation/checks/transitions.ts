@@ -105,8 +105,8 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
 
 /** An instance without a queue in its code knows its `deadLetterQueue` only once that is stored. */
 function lacksSettings({ world, recordedAt }: Ledger, queue: string) {
-  const { engine, stalledMs } = world.caller.instance;
-  if (queue === "pull" || engine.app.queues.has(queue)) return false;
+  const { build, stalledMs } = world.caller.instance;
+  if (queue === "pull" || build.queues.includes(queue)) return false;
   return world.now - stalledMs - 5000 < (recordedAt.get(queue) ?? Infinity);
 }
 

@@ -17,8 +17,8 @@ export function checkTurn(ledger: Ledger, run: Run) {
   const { world } = ledger;
   const { entry, instance } = run;
   const { plan } = world;
-  // A tenant at its own limit is rightly passed, and so is any job that 0.1.0 cannot see.
-  if (!plan.turns || world.limits.perTenant || instance.build.old || entry.queue === "side") return;
+  // A tenant at its own limit is rightly passed.
+  if (!plan.turns || world.limits.perTenant || entry.queue === "side") return;
   const slackMs = KNOWN_MS + world.skewMs + 20 * plan.latencyMs;
   // A fault can hold up one claim while a later one goes through.
   const isSteadySince = (time: number) => instance.stalledUntil < time - slackMs;

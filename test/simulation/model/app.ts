@@ -1,10 +1,10 @@
 /** The app under test. A job's payload is a script that tells its handler how to behave. */
-import type { JobContext } from "../engine.js";
+import { defineApp, defineQueue, PermanentError, RetryAfter, type JobContext } from "../engine.js";
 import { hasNext, renames } from "../plan.js";
 import { doExtra, PADDING, pause, valueOf } from "./extras.js";
 import type { Ledger, Run } from "../checks/ledger.js";
 import { SOURCE } from "./host.js";
-import { hostOf, type Build, type Code, type Instance } from "./instance.js";
+import { hostOf, type Build, type Instance } from "./instance.js";
 import { doWait } from "./waits.js";
 import { START, type World } from "./world.js";
 
@@ -29,7 +29,6 @@ export function moveOf(world: World, run: Run) {
 
 async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run) {
   const { world } = instance;
-  const { PermanentError, RetryAfter } = instance.build.code;
   if (job.queue === "side") return valueOf(run);
   const { move, extra, ms } = moveOf(world, run);
   if (extra === "instant") return valueOf(run);
@@ -44,14 +43,14 @@ async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run
 }
 
 /** A build of the app, whose handlers run on the instance that it is put on. */
-export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
+export function buildOf(ledger: Ledger, main: string): Build {
   const { world } = ledger;
   const { plan } = world;
   const common = { leaseSeconds: LEASE_SECONDS, timeoutSeconds: TIMEOUT_SECONDS, handler() {} };
   const names = new Set([main, ...(hasNext(plan) && !renames(plan) ? ["next"] : [])]);
   const queues = [...names].map((name) => {
     const source = name === main ? { queue: SOURCE } : undefined;
-    return code.defineQueue({
+    return defineQueue({
       ...common,
       ...world.settingsOf(name),
       name,
@@ -59,10 +58,10 @@ export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
       source,
     });
   });
-  queues.push(code.defineQueue({ ...common, name: "side", retentionSeconds: 7200 }));
+  queues.push(defineQueue({ ...common, name: "side", retentionSeconds: 7200 }));
   const topics = [{ name: "events", bindings: [{ queue: main, patterns: ["#"] }] }];
   const limits = world.limits.shared && { limits: [{ name: "common", ...world.limits.shared }] };
-  const app = code.defineApp(
+  const app = defineApp(
     {
       queues,
       topics,
@@ -93,5 +92,5 @@ export function buildOf(ledger: Ledger, code: Code, { old, main }): Build {
     const own = queues.map((queue) => ({ ...queue, options: { ...queue.options, handler } }));
     return { ...app, queues: new Map(own.map((queue) => [queue.name, queue])) };
   }
-  return { code, old, main, appOf };
+  return { main, queues: [...names, "side"], appOf };
 }

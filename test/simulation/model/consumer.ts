@@ -1,7 +1,6 @@
 /** A pull consumer. It follows the same scripts as a handler, through any instance. */
-import type { ReceivedJob } from "../engine.js";
+import * as quayside from "../engine.js";
 import type { Ledger } from "../checks/ledger.js";
-import { upgrades } from "../plan.js";
 import { LEASE_SECONDS, moveOf } from "./app.js";
 import { valueOf } from "./extras.js";
 import { insist, request } from "./instance.js";
@@ -9,10 +8,10 @@ import type { World } from "./world.js";
 
 const TOUCH_MS = (LEASE_SECONDS * 1000) / 3;
 
-const onQueue = (work) => async (engine, code) =>
-  work(engine, await code.openForConsumer(engine, "pull", undefined), code);
+const onQueue = (work) => async (engine) =>
+  work(engine, await quayside.openForConsumer(engine, "pull", undefined));
 
-async function work(world: World, ledger: Ledger, job: ReceivedJob) {
+async function work(world: World, ledger: Ledger, job: quayside.ReceivedJob) {
   const { receipt } = job;
   const run = ledger.received(job);
   const { move, extra, ms } = moveOf(world, run);
@@ -21,7 +20,7 @@ async function work(world: World, ledger: Ledger, job: ReceivedJob) {
       await world.sleep(TOUCH_MS);
       const { refusal } = await request(
         world,
-        onQueue((engine, queue, code) => code.touchJob(engine, queue, receipt)),
+        onQueue((engine, queue) => quayside.touchJob(engine, queue, receipt)),
       );
       if (refusal) return void (run.active = false);
     }
@@ -30,18 +29,17 @@ async function work(world: World, ledger: Ledger, job: ReceivedJob) {
   run.active = false;
   if (move === "kill") return;
 
-  // 0.1.0 calls an error a fault.
-  const fault = { message: run.holder };
+  const error = { message: run.holder };
   const verdict = {
-    fail: { type: "failed", fault, error: fault },
-    permanent: { type: "dead", reason: "permanent", fault, error: fault },
-    later: { type: "requeued", fault, error: fault, retrySeconds: 1 },
+    fail: { type: "failed", error },
+    permanent: { type: "dead", reason: "permanent", error },
+    later: { type: "requeued", error, retrySeconds: 1 },
   }[move];
   run.threw = verdict !== undefined;
-  const settle = onQueue((engine, queue, code) =>
+  const settle = onQueue((engine, queue) =>
     verdict
-      ? code.settleJob(engine, queue, receipt, verdict)
-      : code.finishJob(engine, queue, receipt, valueOf(run, extra)),
+      ? quayside.settleJob(engine, queue, receipt, verdict)
+      : quayside.finishJob(engine, queue, receipt, valueOf(run, extra)),
   );
   const { value, refusal } = await insist(world, 3, settle);
   world.check(!value || run.recorded, "a verdict that was acknowledged is stored", job.id);
@@ -58,7 +56,7 @@ export async function consume(world: World, ledger: Ledger, until: () => boolean
     const options = { max: 1 + world.upTo(2), waitSeconds: world.pick([0, 1, 2]) };
     const { value: jobs } = await request(
       world,
-      onQueue((engine, queue, code) => code.receive(engine, queue, options)),
+      onQueue((engine, queue) => quayside.receive(engine, queue, options)),
     );
     for (const job of jobs ?? []) world.spawn(work(world, ledger, job));
     if (world.calm && jobs?.length === 0 && options.waitSeconds === 2) {
@@ -66,14 +64,8 @@ export async function consume(world: World, ledger: Ledger, until: () => boolean
       const missed = open().find(
         ({ job, changedAt }) => job.state === "queued" && Math.max(job.runAt, changedAt) < since,
       );
-      // 0.1.0 may have served the poll, and cannot see a job that has a priority or a tenant.
-      const isUnseen = upgrades(world.plan) && missed?.job.lane;
       const held = ledger.limits.anySince("pull", since - 4000);
-      world.check(
-        !missed || held || isUnseen,
-        "a long poll is given a job that falls due",
-        missed?.job.id,
-      );
+      world.check(!missed || held, "a long poll is given a job that falls due", missed?.job.id);
     }
   }
 }

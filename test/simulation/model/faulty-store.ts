@@ -1,5 +1,5 @@
 /** The network between one instance and storage. */
-import { ConflictError, type Store } from "../engine.js";
+import { StorageError, type Store } from "../engine.js";
 import { CALL_FAULTS } from "../plan.js";
 import type { Instance } from "./instance.js";
 
@@ -17,10 +17,6 @@ const never = () => new Promise<never>(() => {});
 export function faultyStore(instance: Instance): Store {
   const { world } = instance;
   const { store, plan } = world;
-  const { code } = instance.build;
-  /** The store is today's, and 0.1.0 knows a conflict only by its own class. */
-  const own = (error) =>
-    error instanceof ConflictError ? new code.ConflictError(error.index) : error;
   const faults = CALL_FAULTS.filter((fault) => plan.trouble?.faults.includes(fault));
 
   function apply<T>(effect: () => Promise<T>, late = false) {
@@ -34,7 +30,7 @@ export function faultyStore(instance: Instance): Store {
       const send = (replyMs: number) => {
         apply(effect).then(
           (value) => instance.after(replyMs, () => resolve(value)),
-          (error) => instance.after(replyMs, () => reject(own(error))),
+          (error) => instance.after(replyMs, () => reject(error)),
         );
       };
       if (world.random() < 0.5) send(ms);
@@ -45,7 +41,7 @@ export function faultyStore(instance: Instance): Store {
   function refuse(ms = 1 + world.upTo(plan.latencyMs)) {
     instance.stall(ms + 500);
     return new Promise<never>((_, reject) =>
-      instance.after(ms, () => reject(new code.StorageError("Storage did not answer."))),
+      instance.after(ms, () => reject(new StorageError("Storage did not answer."))),
     );
   }
 

@@ -1,5 +1,5 @@
 /** The Functions host's queue listeners: delivery, redelivery and moves to the poison queue. */
-import { toBytes, type Message } from "../engine.js";
+import { deliverPoisoned, deliverSource, deliverWakeUp, toBytes, type Message } from "../engine.js";
 import { HOST, InstanceDied, request, type Instance } from "./instance.js";
 import type { World } from "./world.js";
 
@@ -16,17 +16,17 @@ function triggerOf(name: string) {
     return {
       run:
         (message) =>
-        (engine, code, { main }) =>
-          code.deliverSource(engine, main, message),
+        (engine, { main }) =>
+          deliverSource(engine, main, message),
     };
   }
   const [, subject, poison] = /^quayside-(\w+)(-poison)?$/.exec(name) ?? [];
   if (!subject) return undefined;
   const queue = subject === "quayside" ? undefined : subject;
   return {
-    run: (message) => (engine, code) =>
-      (poison ? code.deliverPoisoned : code.deliverWakeUp)(engine, queue, message, QUIET),
-    listens: ({ engine }: Instance) => !queue || engine.app.queues.has(queue),
+    run: (message) => (engine) =>
+      (poison ? deliverPoisoned : deliverWakeUp)(engine, queue, message, QUIET),
+    listens: ({ build }: Instance) => !queue || build.queues.includes(queue),
   };
 }
 
@@ -62,8 +62,7 @@ export function startHost(world: World) {
       const reply = await request(world, run({ id, insertedAt, bytes: toBytes(text) }), listens);
       if (!reply) return;
       const { error, killed } = reply;
-      const excused =
-        !world.calm || error instanceof InstanceDied || error?.name === "NewerFormatError";
+      const excused = !world.calm || error instanceof InstanceDied;
       world.check(!error || excused, "a trigger throws only when storage fails", error?.stack);
       if (killed) return showAfter(HIDE_SECONDS * 1000);
       if (!error)

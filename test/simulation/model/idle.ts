@@ -1,8 +1,8 @@
 /** A queue falls idle, and is then given a job that only the sweep can bring to its end. */
 import type { Ledger } from "../checks/ledger.js";
-import { decodeRecord, hasEnded, NEARLY_DUE_MS } from "../engine.js";
+import { decodeRecord, hasEnded, NEARLY_DUE_MS, sendMany } from "../engine.js";
 import { LEASE_SECONDS, scriptOf } from "./app.js";
-import { HOST, type Instance } from "./instance.js";
+import { HOST } from "./instance.js";
 import type { Users } from "./users.js";
 
 const MINUTE_MS = 60_000;
@@ -19,7 +19,6 @@ const WITHIN_MS = {
 /** `gapMs` puts the job anywhere in the life of a mark that an earlier job made, or past it. */
 export async function wakeIdleQueue(ledger: Ledger, users: Users, { mishap, gapMs, phaseMs }) {
   const { world } = ledger;
-  const old = world.instances.find(({ build }) => build.old);
   let isOver = false;
   const sweeping = (async () => {
     for (await world.sleep(1000 + phaseMs); !isOver; await world.sleep(MINUTE_MS))
@@ -27,15 +26,15 @@ export async function wakeIdleQueue(ledger: Ledger, users: Users, { mishap, gapM
   })();
   await world.sleep(2 * MINUTE_MS);
   const documentOf = (key: string) => decodeRecord(world.store.table.peek("app", key).fields);
-  const writer = old ?? world.pick(world.instances);
-  const submit = async (instance: Instance, name: string, script: string[], delay?: number) => {
+  const writer = world.pick(world.instances);
+  const submit = async (name: string, script: string[], delay?: number) => {
     const data = scriptOf(name, { script, extra: script.length === 0 ? "instant" : "none" });
-    await instance.invoke((engine, code) =>
-      code.sendMany(engine, "work", [{ data, contentType: "text/plain", delay }]),
+    await writer.invoke((engine) =>
+      sendMany(engine, "work", [{ data, contentType: "text/plain", delay }]),
     );
     return ledger.entries.at(-1);
   };
-  await submit(old ? world.pick(world.instances) : writer, "early", []);
+  await submit("early", []);
   await world.sleep(gapMs);
   const isSkewed = world.skewMs > LEASE_SECONDS * 1000;
   if (gapMs >= 3 * MINUTE_MS && !isSkewed) {
@@ -45,26 +44,25 @@ export async function wakeIdleQueue(ledger: Ledger, users: Users, { mishap, gapM
   }
 
   const wakeUps = world.store.queue("quayside-work");
-  const isLost = mishap === "lost wake-up" || old;
+  const isLost = mishap === "lost wake-up";
   const unlisten = world.store.onSend((_, message) => {
     if (isLost) void wakeUps.delete(message);
   });
-  const delay = mishap === "distant job" && !old ? DELAY_SECONDS : undefined;
-  const script = mishap === "killed worker" && !old ? ["kill"] : [];
+  const delay = mishap === "distant job" ? DELAY_SECONDS : undefined;
+  const script = mishap === "killed worker" ? ["kill"] : [];
   const dueAt = world.now + 1000 * (delay ?? 0);
-  const entry = await submit(writer, "late", script, delay);
+  const entry = await submit("late", script, delay);
   unlisten();
   if (delay) {
     await world.sleep(dueAt - NEARLY_DUE_MS - world.skewMs - 1000 - world.now);
     world.check(wakeUps.messages().length === 0, "a distant job has no message", entry.job.id);
   }
-  const withinMs = old || isSkewed ? 60 * MINUTE_MS : WITHIN_MS[mishap];
+  const withinMs = isSkewed ? 60 * MINUTE_MS : WITHIN_MS[mishap];
   const deadline = dueAt + withinMs + 2 * world.skewMs;
   while (!hasEnded(entry.job) && world.now < deadline)
     await world.sleep(Math.min(30_000, deadline - world.now));
-  const what = old ? "job of 0.1.0" : mishap;
-  world.check(hasEnded(entry.job), `an idle queue recovers in time from a ${what}`, entry.job.id);
-  world.count(`${what} in an idle queue`);
+  world.check(hasEnded(entry.job), `an idle queue recovers in time from a ${mishap}`, entry.job.id);
+  world.count(`${mishap} in an idle queue`);
   isOver = true;
   await sweeping;
 }

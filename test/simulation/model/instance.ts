@@ -1,5 +1,4 @@
-import * as today from "../engine.js";
-import type { App, Engine } from "../engine.js";
+import { createEngine, Refusal, StorageError, type App, type Engine } from "../engine.js";
 import { faultyStore } from "./faulty-store.js";
 import type { World } from "./world.js";
 
@@ -16,20 +15,16 @@ export const hostOf = ({ plan }: World) => ({
   timeoutSeconds: plan.hostTimeoutSeconds ?? HOST.timeoutSeconds,
 });
 
-/** The exports of today's engine, or those of 0.1.0. Each has error classes of its own. */
-export type Code = typeof today;
-
 /** What a deployment puts on an instance. */
 export interface Build {
-  code: Code;
-  /** Whether the code is that of 0.1.0. */
-  old: boolean;
   /** The queue that the app's producers, source and topic feed: "work", or "next" once renamed. */
   main: string;
+  /** The queues that it defines. */
+  queues: string[];
   appOf(instance: Instance): App;
 }
 
-type Work<T> = (engine: Engine, code: Code, build: Build) => Promise<T>;
+type Work<T> = (engine: Engine, build: Build) => Promise<T>;
 
 /** How a call into an instance ended. A killed host says nothing of the messages that it held. */
 export type Reply<T> = { value?: T; error?: Error; refusal?: string; killed?: boolean };
@@ -59,7 +54,7 @@ export class Instance {
   ) {
     this.aheadMs = world.pick([0, world.skewMs, world.upTo(world.skewMs)]);
     if (this.aheadMs > 0) world.count("clock skew");
-    this.engine = build.code.createEngine({
+    this.engine = createEngine({
       app: build.appOf(this),
       store: faultyStore(this),
       host: hostOf(world),
@@ -119,7 +114,6 @@ export class Instance {
   /** One invocation. It may be refused or meet a storage failure, but may throw nothing else. */
   invoke<T>(work: Work<T>): Promise<Reply<T>> {
     const { world, engine, build } = this;
-    const { code } = build;
     return new Promise((resolve) => {
       const end = (reply: Reply<T>) => {
         this.open.delete(end);
@@ -127,18 +121,17 @@ export class Instance {
         resolve(reply);
       };
       const fail = (error: Error) => {
-        const refusal = error instanceof code.Refusal ? error.code : undefined;
-        const expected = refusal || error instanceof code.StorageError;
+        const refusal = error instanceof Refusal ? error.code : undefined;
+        const expected = refusal || error instanceof StorageError;
         world.check(expected, "only refusals and storage failures are thrown", error.stack);
-        if (build.old && error.name === "NewerFormatError") world.count("0.1.0 left a newer row");
         end({ error, refusal });
       };
-      const cancelTimeout = world.clock.after(engine.host.timeoutSeconds * 1000, () => {
+      const cancelTimeout = world.clock.after(hostOf(world).timeoutSeconds * 1000, () => {
         world.check(this.stalledMs > 0, "an invocation ends within the host's timeout", this.name);
         this.crash();
       });
       this.open.add(end);
-      this.after(0, () => void work(engine, code, build).then((value) => end({ value }), fail));
+      this.after(0, () => void work(engine, build).then((value) => end({ value }), fail));
     });
   }
 }

@@ -1,19 +1,23 @@
 /** An operator who moves the jobs of "work" to "next". */
 import type { Entry, Ledger } from "../checks/ledger.js";
+import * as quayside from "../engine.js";
 import { insist, request, type Instance } from "./instance.js";
 import type { Users } from "./users.js";
 import { START } from "./world.js";
 
 const LISTED_WITHIN_MS = 7 * 60_000;
 
-/** 0.1.0 has no move, and a build from before a rename has no "next". */
-const canMove = ({ build, engine }: Instance) => !build.old && engine.app.queues.has("next");
+/** A build from before a rename has no "next". */
+const canMove = ({ build }: Instance) => build.queues.includes("next");
 
 export async function moveJobs({ world, asked }: Ledger) {
   asked.add("move");
   for (let cursor; ;) {
-    const move = async (engine, code) =>
-      code.moveJobs(engine, await code.requireQueue(engine, "work"), { to: "next", cursor });
+    const move = async (engine) =>
+      quayside.moveJobs(engine, await quayside.requireQueue(engine, "work"), {
+        to: "next",
+        cursor,
+      });
     const reply = await insist(world, 2, move, canMove);
     if (reply?.value?.skipped > 0) world.count("move skipped a job");
     cursor = reply?.value?.cursor;
@@ -31,8 +35,8 @@ export function leftBehind(ledger: Ledger) {
 export async function emptyRetiredQueue(ledger: Ledger, users: Users) {
   const { world } = ledger;
   if (leftBehind(ledger).length === 0) return;
-  const { value: queues } = await request(world, (engine, code) =>
-    code.forEachQueue(engine, async (queue) => queue),
+  const { value: queues } = await request(world, (engine) =>
+    quayside.forEachQueue(engine, async (queue) => queue),
   );
   const retired = queues?.some(({ name, kind }) => name === "work" && kind === "retired");
   // The sweep looks for retired queues now and then, more often while the code is new.

@@ -1,5 +1,6 @@
 /** What producers and operators do, and what the answers that they get must mean. */
-import { hasNext, renames, upgrades } from "../plan.js";
+import * as quayside from "../engine.js";
+import { hasNext, renames } from "../plan.js";
 import type { Ledger } from "../checks/ledger.js";
 import { orderIn } from "../checks/structure.js";
 import { LEASE_SECONDS, scriptOf } from "./app.js";
@@ -38,26 +39,18 @@ export class Users {
       kind: "pull",
       leaseSeconds: LEASE_SECONDS,
     };
-    return insist(this.world, 3, async (engine, code) => {
-      await code.declareQueue(engine, "pull", declaration);
-      await code.bind(engine, "events", "pull", ["order.*"]);
+    return insist(this.world, 3, async (engine) => {
+      await quayside.declareQueue(engine, "pull", declaration);
+      await quayside.bind(engine, "events", "pull", ["order.*"]);
     });
   }
 
-  /** `old` says whether it goes to 0.1.0. */
-  #item(planned, name: string, old: boolean) {
+  #item(planned, name: string) {
     const { priority, tenant, debounce: seconds, job, group } = planned;
-    if (old || !this.world.plan.turns) return this.#plainItem(planned, name);
-    // 0.1.0 could not make a job with a priority the head of an order key that it began.
-    const mayRank = !planned.orderKey || tenant || !upgrades(this.world.plan);
+    if (!this.world.plan.turns) return this.#plainItem(planned, name);
     const item = seconds ? { job, group } : planned;
     const debounce = seconds && { key: "d", seconds, maxSeconds: 3 * seconds };
-    return {
-      ...this.#plainItem(item, name),
-      priority: mayRank ? priority : undefined,
-      tenant,
-      debounce,
-    };
+    return { ...this.#plainItem(item, name), priority, tenant, debounce };
   }
 
   #plainItem({ job, key, reuseKey, orderKey, delay, group, expiresIn }, name: string) {
@@ -81,18 +74,14 @@ export class Users {
       ...Array(bulk ? BULK_JOBS : 0).fill(plain),
       ...Array(triplets ? 3 : 0).fill(instant),
     ];
-    const [modern, plainer] = [false, true].map((old) =>
-      [...planned, ...added].map((item, i) => this.#item(item, `${name}.${i}`, old)),
-    );
-    let items;
+    const items = [...planned, ...added].map((item, i) => this.#item(item, `${name}.${i}`));
     const beganAt = world.now;
-    const reply = await insist(world, 1 + world.upTo(2), async (engine, code, { main, old }) => {
-      items = old ? plainer : modern;
-      const target = await code.requireQueue(engine, queue === "work" ? main : queue);
-      const { jobs } = await code.sendMany(engine, target.name, items);
+    const reply = await insist(world, 1 + world.upTo(2), async (engine, { main }) => {
+      const target = await quayside.requireQueue(engine, queue === "work" ? main : queue);
+      const { jobs } = await quayside.sendMany(engine, target.name, items);
       return jobs.map(({ id, duplicate, error }) =>
         error
-          ? new code.Refusal(error.code, error.detail)
+          ? new quayside.Refusal(error.code, error.detail)
           : { job: ledger.latestJob(target.name, id), queue: target, duplicate },
       );
     });
@@ -124,7 +113,6 @@ export class Users {
 
   async event({ name, state, waitMs }) {
     const { world, ledger } = this;
-    if (upgrades(world.plan)) return;
     await ledger.nextToReach(state, 3000);
     await world.sleep(waitMs);
     const sends = ledger
@@ -133,11 +121,11 @@ export class Users {
         ({ text, queue }) => / (event|contest) /.test(text) && queue !== "pull" && queue !== "side",
       )
       .map(async (entry) => {
-        const { value, refusal } = await insist(world, 2, async (engine, code) => {
-          const queue = await code.requireQueue(engine, entry.queue);
-          const known = await code.requireJob(engine, queue, entry.job.id);
+        const { value, refusal } = await insist(world, 2, async (engine) => {
+          const queue = await quayside.requireQueue(engine, entry.queue);
+          const known = await quayside.requireJob(engine, queue, entry.job.id);
           if (known.job.incarnation === entry.job.incarnation)
-            return code.sendEvent(engine, queue, known, EVENT, `"${name}"`);
+            return quayside.sendEvent(engine, queue, known, EVENT, `"${name}"`);
         });
         if (value) ledger.waits.eventAccepted(entry, name);
         if (refusal) world.count(`refused: ${refusal}`);
@@ -156,16 +144,12 @@ export class Users {
 
   async publish({ name, item: planned }) {
     const { world, ledger } = this;
-    // A repeat must name the same job, so it has no tenant if it may go to either version.
-    const item = {
-      ...this.#item({ ...planned, debounce: undefined }, name, upgrades(world.plan)),
-      key: name,
-    };
+    const item = { ...this.#item({ ...planned, debounce: undefined }, name), key: name };
     let bound: string;
-    const reply = await insist(world, 3, (engine, code, { main }) => {
+    const reply = await insist(world, 3, (engine, { main }) => {
       bound = (world.plan.pull ? [main, "pull"] : [main]).sort().join();
-      const submission = { ...code.submissionOf(item), routingKey: "order.placed" };
-      return code.publish(engine, "events", submission, { mandatory: true });
+      const submission = { ...quayside.submissionOf(item), routingKey: "order.placed" };
+      return quayside.publish(engine, "events", submission, { mandatory: true });
     });
     if (!reply.value) return reply;
     const reached = reply.value.map((copy) => ledger.accepted(copy, item.data).queue).join();
@@ -203,8 +187,12 @@ export class Users {
   async resubmit({ queue, entry: { text, job } }) {
     const { key, orderKey, group, contentType, tenant } = job;
     const item = { data: text, contentType, key, orderKey, group, ...(tenant && { tenant }) };
-    const { value } = await insist(this.world, 2, async (engine, code) =>
-      code.submit(engine, await code.requireQueue(engine, queue), code.submissionOf(item)),
+    const { value } = await insist(this.world, 2, async (engine) =>
+      quayside.submit(
+        engine,
+        await quayside.requireQueue(engine, queue),
+        quayside.submissionOf(item),
+      ),
     );
     if (value) this.ledger.accepted(value, text);
   }
@@ -216,10 +204,10 @@ export class Users {
     ledger.asked.add(`${action} ${id}`);
     const selection = { id: { ids: [id] }, group: { group }, all: { all: true } }[by];
     for (let cursor; ;) {
-      const reply = await insist(world, 2, async (engine, code, { old }) => {
-        if (action === "cancel") ledger.groupCancels.begins(queue, group, old);
-        const found = await code.requireQueue(engine, queue);
-        return code.manageJobs(engine, found, action, { ...selection, cursor });
+      const reply = await insist(world, 2, async (engine) => {
+        if (action === "cancel") ledger.groupCancels.begins(queue, group);
+        const found = await quayside.requireQueue(engine, queue);
+        return quayside.manageJobs(engine, found, action, { ...selection, cursor });
       });
       cursor = reply.value?.cursor;
       if (!cursor) return reply;
@@ -254,8 +242,8 @@ export class Users {
     const id = action.target ?? this.#target(action.queue, action.pick, ["queued", "running"]);
     if (!id) return;
     ledger.asked.add(`cancel ${id}`);
-    const reply = await insist(world, 2, async (engine, code) =>
-      code.cancelJob(engine, await code.requireQueue(engine, action.queue), id),
+    const reply = await insist(world, 2, async (engine) =>
+      quayside.cancelJob(engine, await quayside.requireQueue(engine, action.queue), id),
     );
     const state = reply.value && ledger.entryOf(reply.value.incarnation).job.state;
     world.check(!state || state === "cancelled", "a cancel that was acknowledged is stored", id);
@@ -271,7 +259,7 @@ export class Users {
   }
 
   override({ queue, change }) {
-    return insist(this.world, 2, (engine, code) => code.overrideQueue(engine, queue, change));
+    return insist(this.world, 2, (engine) => quayside.overrideQueue(engine, queue, change));
   }
 
   idle(details) {
@@ -279,15 +267,15 @@ export class Users {
   }
 
   sweep() {
-    return request(this.world, (engine, code) => code.sweep(engine, QUIET));
+    return request(this.world, (engine) => quayside.sweep(engine, QUIET));
   }
 
   async delete({ force }) {
     if (!this.world.plan.pull) return;
     this.#deletes++;
     if (force) this.ledger.asked.add("force");
-    const reply = await request(this.world, (engine, code) =>
-      code.deleteQueue(engine, "pull", force),
+    const reply = await request(this.world, (engine) =>
+      quayside.deleteQueue(engine, "pull", force),
     );
     await this.world.sleep(this.world.upTo(3000));
     await this.declare();

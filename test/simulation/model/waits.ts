@@ -1,7 +1,6 @@
 /** The waits that a handler may make before it follows its script. */
 import type { Ledger, Run } from "../checks/ledger.js";
 import type { JobContext } from "../engine.js";
-import { upgrades } from "../plan.js";
 
 export const EVENT = "go";
 const TIMEOUT_SECONDS = 3;
@@ -10,7 +9,6 @@ const TEXT = { contentType: "text/plain" };
 /** Does nothing for an `extra` that is no wait. */
 export async function doWait(ledger: Ledger, job: JobContext, run: Run, extra: string) {
   const { world, waits } = ledger;
-  if (upgrades(world.plan)) return;
   // A long sleep gets its wake-up from the sweep, which a schedule without faults does not have.
   const seconds = world.pick(world.calm ? [0, 2] : [0, 2, 2, 150]);
   const event = () => job.waitForEvent(EVENT, { timeoutSeconds: TIMEOUT_SECONDS });

@@ -1,6 +1,6 @@
 import { seeded } from "../../support/seeded.js";
 import { createManualClock, createMemoryStore, settle, sleep } from "../engine.js";
-import { FAULTY_MS, upgrades, type Fault } from "../plan.js";
+import { FAULTY_MS, type Fault } from "../plan.js";
 import type { Schedule } from "../scenarios.js";
 import type { Instance } from "./instance.js";
 
@@ -58,12 +58,12 @@ export class World {
   }
 
   get schedulesAtRunTime() {
-    return !upgrades(this.plan) && this.plan.turns !== undefined;
+    return this.plan.turns !== undefined;
   }
 
-  /** The limits that 0.1.0 does not know, which an app has only once that is gone. */
+  /** `perTenant` and the shared limit. */
   get limits() {
-    return (!upgrades(this.plan) && this.plan.turns) || {};
+    return this.plan.turns ?? {};
   }
 
   upTo(most: number) {
