@@ -3,8 +3,7 @@ import { TableClient } from "@azure/data-tables";
 import * as blobSdk from "@azure/storage-blob";
 import { QueueServiceClient } from "@azure/storage-queue";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { readTransaction } from "../../shared/storage/azure/table-wire.js";
-import { readError } from "../../shared/storage/azure/wire.js";
+import { readError, readTransaction } from "../../shared/storage/azure/table-wire.js";
 import { StorageError, type Store } from "../../shared/storage/store.js";
 import { openAccount, type TestAccount } from "../support/account.js";
 import {
@@ -63,17 +62,9 @@ const everyService = (store: Store, queueName: string) => [
   store.queue(queueName).send("x"),
 ];
 
-/** The SDK sends these, and Quayside does not. */
-const OPTIONAL_HEADERS = ["user-agent", "accept-encoding", "x-ms-client-request-id"];
-
 /** A request without the parts that differ each time. */
-function shapeOf({ method, url, headers, body }: ProxiedRequest, ...skipped: string[]) {
-  const compared = Object.entries(headers).filter(
-    ([name]) => ![...OPTIONAL_HEADERS, ...skipped].includes(name),
-  );
-  const shape = inspect([method, url, compared.sort(), body.toString()], {
-    breakLength: Infinity,
-  });
+function shapeOf({ method, url, headers, body }: ProxiedRequest) {
+  const shape = JSON.stringify([method, url, Object.entries(headers).sort(), body.toString()]);
   return shape.replace(/[0-9a-f-]{36}/g, "uuid").replace("Keep-Alive", "keep-alive");
 }
 
@@ -240,25 +231,9 @@ describe("requests", () => {
     await failure(table.commit("p", [insert("a")]));
     await failure(sdk.createTable());
 
-    const shapes = sent.map((request) => shapeOf(request));
+    const shapes = sent.map(shapeOf);
     expect(shapes).toHaveLength(calls.length + 2);
     expect(shapes.filter((_, at) => at % 2 === 0)).toEqual(shapes.filter((_, at) => at % 2 === 1));
-  });
-
-  test("a message is sent as the SDK's own method sends it", async () => {
-    const { proxy, store, queueName } = await setUp();
-    const sdk = QueueServiceClient.fromConnectionString(proxy.connectionString);
-    const sent: ProxiedRequest[] = [];
-    proxy.rule = (request) => (sent.push(request), "pass");
-    const text = "<é & b>";
-    await store.queue(queueName).send(text, 7);
-    await sdk
-      .getQueueClient(queueName)
-      .sendMessage(text, { visibilityTimeout: 7, messageTimeToLive: -1 });
-    expect(sent).toHaveLength(2);
-    // The SDK's policy signs both, and its signature covers the request's id.
-    const [ours, theirs] = sent.map((request) => shapeOf(request, "authorization", "x-ms-date"));
-    expect(ours).toBe(theirs);
   });
 
   test("a transaction's reply counts only when every operation is answered", () => {

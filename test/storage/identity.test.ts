@@ -15,11 +15,10 @@ function storeWith(getToken: TokenCredential["getToken"]) {
   return createAzureStore({ namespace: newNamespace(), settings, credential: { getToken } });
 }
 
-test("an identity reaches all three services, with one token for each pipeline", async () => {
+test("an identity reaches all three services, with one token for each", async () => {
   const getToken = vi.fn<TokenCredential["getToken"]>(async () => tokenFor());
   expect(await roundTrip(storeWith(getToken), "identity")).toEqual(ROUND_TRIP);
-  // Messages are sent through a pipeline of their own, beside the three clients'.
-  const scopes = Array(4).fill("https://storage.azure.com/.default");
+  const scopes = Array(3).fill("https://storage.azure.com/.default");
   expect(getToken.mock.calls.flatMap(([scopes]) => scopes)).toEqual(scopes);
 });
 

@@ -52,12 +52,6 @@ const ROLES: Record<Service, string> = {
   blob: "Storage Blob Data Contributor",
 };
 
-/** Undici's own codes, which tell an operator less than the system's do. */
-const PLAIN_CODES: Record<string, string> = {
-  UND_ERR_SOCKET: "the connection was closed",
-  UND_ERR_CONNECT_TIMEOUT: "connecting took too long",
-};
-
 /** The SDK's error holds the signed request, so neither it nor its message is passed on. */
 export function toStorageError(error: unknown, endpoint: Endpoint): StorageError {
   if (error instanceof StorageError) return error;
@@ -65,7 +59,7 @@ export function toStorageError(error: unknown, endpoint: Endpoint): StorageError
   const { status, code = (error as SdkError | undefined)?.name } = failure;
   const what =
     status === undefined || status < 300
-      ? `gave no complete answer (${PLAIN_CODES[code ?? ""] ?? code})`
+      ? `gave no complete answer (${code})`
       : `answered ${status}${failure.code ? ` (${failure.code})` : ""}`;
   const Kind = isThrottled(error) ? ThrottledError : StorageError;
   return new Kind(`${describe(endpoint)} ${what}.${advice(failure, endpoint)}`);

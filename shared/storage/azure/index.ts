@@ -1,4 +1,4 @@
-/** The store on Azure Storage. Each service's code is loaded on first use, to keep start-up quick. */
+/** The store on Azure Storage. Each SDK is loaded on first use, to keep start-up quick. */
 import * as limits from "../limits.js";
 import { ConflictError, DEFAULT_CONNECTION, type MessageQueue, type Store } from "../store.js";
 import { resolveEndpoint, type Service, type Settings } from "./connection.js";

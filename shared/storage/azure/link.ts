@@ -6,26 +6,18 @@ import type { TokenCredential } from "./credential.js";
 import { hasCode } from "./failure.js";
 import { Requests, type RequestListener } from "./requests.js";
 
-export interface SharedKey {
-  account: string;
-  /** In base64. */
-  key: string;
-}
-
-/** What a client needs to reach one service. */
+/** What an SDK client needs to reach one service. */
 export interface Link {
   /** With the shared access signature, if there is one. */
   url: string;
-  sharedKey: SharedKey | undefined;
+  sharedKey: { account: string; key: string } | undefined;
   token: TokenCredential | undefined;
-  /** Whether the environment names a proxy that may apply. There is then no `agent`. */
-  isProxied: boolean;
   agent: http.Agent | undefined;
   requests: Requests;
 }
 
 /** Azure's load balancers drop an idle connection without a word, and its next request hangs. */
-export const IDLE_SOCKET_MS = 30_000;
+const IDLE_SOCKET_MS = 30_000;
 
 export function createLink(
   endpoint: Endpoint,
@@ -45,7 +37,6 @@ export function createLink(
     url: access.type === "sas" ? `${url}?${access.token}` : url,
     sharedKey: access.type === "key" ? access : undefined,
     token,
-    isProxied,
     agent: isProxied ? undefined : new Agent({ keepAlive: true, timeout: IDLE_SOCKET_MS }),
     requests: new Requests(endpoint, onRequest),
   };

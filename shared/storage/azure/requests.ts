@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { LazyAbort } from "../../base/lazy-abort.js";
 import { STALL_MS, StorageError } from "../store.js";
 import type { Endpoint, Service } from "./connection.js";
 import { describe, failureOf, isThrottled, isTransient } from "./failure.js";
@@ -7,30 +6,13 @@ import { describe, failureOf, isThrottled, isTransient } from "./failure.js";
 export type RequestListener = (service: Service, operation: string) => void;
 
 /** What a request is given by its call. */
-export class Attempt {
-  readonly #abort = new LazyAbort();
-  #onAbort: (() => void) | undefined;
-
-  /** `progress` restarts the deadline, for an answer that arrives in pieces. */
-  constructor(readonly progress: () => void) {}
-
-  get abortSignal(): AbortSignal {
-    return this.#abort.signal;
-  }
-
-  /** For a sender that can do without a signal. It has one request open, so the latest listener counts. */
-  onAbort(listener: () => void): void {
-    this.#onAbort = listener;
-    if (this.#abort.aborted) listener();
-  }
-
-  abort(): void {
-    this.#abort.abort();
-    this.#onAbort?.();
-  }
+export interface Attempt {
+  abortSignal: AbortSignal;
+  /** Restarts the deadline, for an answer that arrives in pieces. */
+  progress: () => void;
 }
 
-type Send<T> = (attempt: Attempt) => Promise<T>;
+export type Send<T> = (attempt: Attempt) => Promise<T>;
 
 interface Call {
   /** The tick of its last sign of life. */
@@ -72,11 +54,6 @@ export class Requests {
     private readonly onRequest?: RequestListener,
   ) {}
 
-  /** The most requests that are open at one time. */
-  get width(): number {
-    return SOCKETS[this.endpoint.service];
-  }
-
   /** For a request whose repetition would change its answer. It is repeated only if throttled. */
   once<T>(operation: string, send: Send<T>): Promise<T> {
     return this.#run(operation, send, []);
@@ -88,7 +65,8 @@ export class Requests {
 
   #run<T>(operation: string, send: Send<T>, pauses: number[]): Promise<T> {
     return new Promise<T>((resolve, reject) => {
-      const attempt = new Attempt(() => this.#answered(call));
+      const controller = new AbortController();
+      const attempt = { abortSignal: controller.signal, progress: () => this.#answered(call) };
       const call: Call = {
         aliveAt: this.#ticks,
         isQuery: operation === "list",
@@ -103,11 +81,11 @@ export class Requests {
         // The SDK does not heed the signal at every step, as while it waits for a token.
         fail: (error) => {
           reject(error);
-          attempt.abort();
+          controller.abort();
         },
       };
       this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
-      if (this.#running.size < this.width) call.start();
+      if (this.#running.size < SOCKETS[this.endpoint.service]) call.start();
       else this.#waiting.add(call);
     });
   }
@@ -166,7 +144,7 @@ export class Requests {
   #release(call: Call): void {
     this.#running.delete(call);
     for (const next of this.#waiting) {
-      if (this.#running.size >= this.width) break;
+      if (this.#running.size >= SOCKETS[this.endpoint.service]) break;
       this.#waiting.delete(next);
       next.start();
     }

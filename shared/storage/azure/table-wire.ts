@@ -1,12 +1,33 @@
 /**
- * The Table service's wire format. The SDK's own methods build a client for each transaction and a
- * pipeline run for each operation, which is most of a large transaction's CPU. A test holds these requests
- * to what those methods send.
+ * The Table service's wire format, which is the only one that Quayside writes itself. The SDK's
+ * methods build a client for each transaction and run a pipeline for each operation in it, and this
+ * takes a quarter of their CPU. The SDK's pipeline still signs, traces and sends each request, and
+ * a test holds the requests to what those methods send.
  */
 import { randomUUID } from "node:crypto";
 import { toBase64 } from "../../base/text.js";
 import type { Fields, Operation, Range, Row } from "../store.js";
-import { readError, ServiceError, type WireRequest } from "./wire.js";
+
+export interface WireRequest {
+  method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
+  /** From the service's address, with any query. */
+  path: string;
+  headers: Record<string, string>;
+  /** A long one is bytes, which the garbage collector need not move while the request is open. */
+  body?: string | Buffer;
+}
+
+/** A refusal by the service, in the shape of the SDKs' errors. */
+export class ServiceError extends Error {
+  constructor(
+    readonly statusCode: number,
+    readonly code: string | undefined,
+    /** The operation at fault, in a transaction. */
+    readonly index = 0,
+  ) {
+    super(`The service answered ${statusCode}.`);
+  }
+}
 
 export type Entity = Record<string, unknown>;
 
@@ -74,7 +95,8 @@ export function deleteRequest(
   key: string,
   etag: string,
 ): WireRequest {
-  return { method: "DELETE", path: rowPath(table, partition, key), headers: READ_HEADERS, etag };
+  const headers = { ...READ_HEADERS, "If-Match": etag };
+  return { method: "DELETE", path: rowPath(table, partition, key), headers };
 }
 
 export function writeRequest(table: string, partition: string, operation: Operation): WireRequest {
@@ -87,7 +109,7 @@ export function writeRequest(table: string, partition: string, operation: Operat
   const path = rowPath(table, partition, key);
   return operation.type === "upsert"
     ? { method: "PUT", path, headers: WRITE_HEADERS, body }
-    : { method: "PATCH", path, headers: WRITE_HEADERS, etag: operation.etag, body };
+    : { method: "PATCH", path, headers: { ...WRITE_HEADERS, "If-Match": operation.etag }, body };
 }
 
 /** Field names have been checked, and base64 needs no escaping, which is dear on long text. */
@@ -114,25 +136,14 @@ export function readEntity(entity: Entity): Row {
   return { key: entity.RowKey as string, etag: entity["odata.etag"] as string, fields };
 }
 
-const headerTexts = new WeakMap<object, string>();
-
-function headerText(headers: WireRequest["headers"]): string {
-  let text = headerTexts.get(headers);
-  if (text === undefined) {
-    const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
-    headerTexts.set(headers, (text = lines.join("")));
-  }
-  return text;
-}
-
 export function transactionRequest(serviceUrl: string, writes: WireRequest[]): WireRequest {
   const batch = `batch_${randomUUID()}`;
   const changeset = `changeset_${randomUUID()}`;
   const parts = [`--${batch}\r\ncontent-type: multipart/mixed; boundary=${changeset}\r\n\r\n\r\n`];
   const partStart = `--${changeset}\r\ncontent-type: application/http\r\ncontent-transfer-encoding: binary\r\n\r\n`;
-  for (const { method, path, headers, etag, body } of writes) {
-    parts.push(partStart, method, " ", serviceUrl, path, " HTTP/1.1\r\n", headerText(headers));
-    if (etag) parts.push("If-Match: ", etag, "\r\n");
+  for (const { method, path, headers, body } of writes) {
+    parts.push(partStart, method, " ", serviceUrl, path, " HTTP/1.1\r\n");
+    for (const [name, value] of Object.entries(headers)) parts.push(`${name}: ${value}\r\n`);
     parts.push("\r\n\r\n");
     if (body) parts.push(body as string, "\r\n");
   }
@@ -164,6 +175,13 @@ export function writtenEtag(operation: Operation, etag: string | undefined): str
   if (operation.type === "delete") return "";
   if (!etag) throw incomplete();
   return etag;
+}
+
+/** The body is JSON, or XML for a refusal made before the request is read, such as a 403. */
+export function readError(status: number, body: string, headerCode?: string): ServiceError {
+  const code = headerCode ?? /(?:"code" *: *"|<(?:m:)?code>)(\w+)/i.exec(body)?.[1];
+  const index = /(?:"value" *: *"|<(?:m:)?message[^>]*>)(\d+):/i.exec(body)?.[1];
+  return new ServiceError(status, code, Number(index ?? 0));
 }
 
 const incomplete = (): ServiceError => new ServiceError(200, "IncompleteReply");

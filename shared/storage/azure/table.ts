@@ -1,46 +1,57 @@
-import { createHmac, createSecretKey } from "node:crypto";
-import type { PipelinePolicy, PipelineResponse } from "@azure/core-rest-pipeline";
+import {
+  createDefaultHttpClient,
+  createHttpHeaders,
+  createPipelineRequest,
+  type Pipeline,
+  type PipelineResponse,
+} from "@azure/core-rest-pipeline";
+import { AzureNamedKeyCredential, TableClient } from "@azure/data-tables";
 import { ConflictError, type Operation, type Page, type Table } from "../store.js";
 import { hasCode, ignoring } from "./failure.js";
-import { creatingOn, type Link, type SharedKey } from "./link.js";
-import { createSender } from "./send.js";
+import { creatingOn, type Link } from "./link.js";
+import type { Send } from "./requests.js";
 import * as wire from "./table-wire.js";
-import type { ServiceError, WireRequest } from "./wire.js";
 
 const API_VERSION = "2019-02-02";
 const NO_TABLE = "TableNotFound";
 const NO_ROW = ["ResourceNotFound", "EntityNotFound"];
 const CHANGED = "UpdateConditionNotSatisfied";
 
-/**
- * The Table service's "Shared Key Lite" scheme. It signs only the second and the path, so all the
- * transactions of one second share a signature.
- */
-function signWith({ account, key }: SharedKey): PipelinePolicy {
-  const secret = createSecretKey(key, "base64");
-  let last = { second: 0, url: "", date: "", signature: "" };
-  return {
-    name: "sharedKeyLite",
-    sendRequest(request, next) {
-      const { url, headers } = request;
-      const second = Math.floor(Date.now() / 1000);
-      if (second !== last.second || url !== last.url) {
-        const date = new Date(1000 * second).toUTCString();
-        const signed = `${date}\n/${account}${new URL(url).pathname}`;
-        const signature = createHmac("sha256", secret).update(signed).digest("base64");
-        last = { second, url, date, signature };
-      }
-      headers.set("x-ms-date", last.date);
-      headers.set("Authorization", `SharedKeyLite ${account}:${last.signature}`);
-      return next(request);
-    },
-  };
+/** The SDK's own pipeline, less its retries and its parsing of replies. */
+function pipelineOf({ url, sharedKey, token, agent }: Link, table: string): Pipeline {
+  const credential = sharedKey && new AzureNamedKeyCredential(sharedKey.account, sharedKey.key);
+  const { pipeline } = credential
+    ? new TableClient(url, table, credential, { agent })
+    : token
+      ? new TableClient(url, table, token, { agent })
+      : new TableClient(url, table, { agent });
+  pipeline.removePolicy({ phase: "Retry" });
+  pipeline.removePolicy({ phase: "Deserialize" });
+  return pipeline;
 }
 
 export function openTable(link: Link, table: string): Table {
   const { requests } = link;
-  const [serviceUrl = ""] = link.url.split("?");
-  const sending = createSender(link, API_VERSION, signWith);
+  const [serviceUrl = "", signature] = link.url.split("?");
+  const pipeline = pipelineOf(link, table);
+  const httpClient = createDefaultHttpClient();
+
+  function sending({ method, path, headers, body }: wire.WireRequest): Send<PipelineResponse> {
+    const query = signature ? (path.includes("?") ? "&" : "?") + signature : "";
+    return async ({ abortSignal }) => {
+      const request = createPipelineRequest({
+        method,
+        url: serviceUrl + path + query,
+        headers: createHttpHeaders({ ...headers, "x-ms-version": API_VERSION }),
+        body,
+        abortSignal,
+        allowInsecureConnection: true,
+      });
+      const reply = await pipeline.sendRequest(httpClient, request);
+      if (reply.status < 300) return reply;
+      throw wire.readError(reply.status, text(reply), reply.headers.get("x-ms-error-code"));
+    };
+  }
 
   const creating = creatingOn(NO_TABLE, () =>
     requests
@@ -63,7 +74,7 @@ export function openTable(link: Link, table: string): Table {
     );
   }
 
-  async function query(request: WireRequest): Promise<Page<wire.Entity>> {
+  async function query(request: wire.WireRequest): Promise<Page<wire.Entity>> {
     const reply = await requests.retrying("list", sending(request)).catch(ignoring(NO_TABLE));
     if (!reply) return { items: [] };
     const { value } = JSON.parse(text(reply)) as { value: wire.Entity[] };
@@ -92,7 +103,7 @@ export function openTable(link: Link, table: string): Table {
         return await creating(() => commitOnce(partition, operations));
       } catch (error) {
         if (!hasCode(error, "EntityAlreadyExists", CHANGED, ...NO_ROW)) throw error;
-        throw new ConflictError((error as ServiceError).index);
+        throw new ConflictError((error as wire.ServiceError).index);
       }
     },
     async delete(partition, key, etag) {
