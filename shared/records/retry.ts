@@ -1,6 +1,11 @@
 import { sleep } from "../base/clock.js";
 import type { Engine } from "../engine/engine.js";
-import { ConflictError, StorageError, ThrottledError } from "../storage/store.js";
+import {
+  ConflictError,
+  StorageError,
+  ThrottledError,
+  UnclearConflictError,
+} from "../storage/store.js";
 
 const MOST_CONFLICTS = 60;
 const MOST_UNCLEAR_REPLIES = 4;
@@ -21,7 +26,7 @@ export class WriteTries {
   /** Waits before the next try, or throws. Call it once the write is known not to have landed. */
   async after(error: ConflictError | StorageError): Promise<void> {
     const { clock, random } = this.engine;
-    if (error instanceof ConflictError) {
+    if (error instanceof ConflictError || error instanceof UnclearConflictError) {
       if (++this.conflicts > MOST_CONFLICTS) throw new StorageError("A row is too contended.");
       if (this.conflicts > 3) await sleep(clock, random() * Math.min(5 * this.conflicts, 100));
       return;

@@ -6,14 +6,14 @@ export type KeyRange = Pick<Range, "from" | "to">;
 export async function scan(
   table: Table,
   partition: string,
-  { from, to }: KeyRange,
+  { from, to, urgent }: KeyRange & Pick<Range, "urgent">,
   limit: number,
 ): Promise<Row[]> {
   const rows: Row[] = [];
   let cursor: string | undefined;
   while (rows.length < limit) {
     const wanted = Math.min(limit - rows.length, LIMITS.pageRows);
-    const page = await table.list(partition, { from, to, limit: wanted, cursor });
+    const page = await table.list(partition, { from, to, limit: wanted, cursor, urgent });
     rows.push(...page.items);
     cursor = page.cursor;
     if (cursor === undefined) break;

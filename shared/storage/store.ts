@@ -46,6 +46,11 @@ export interface Range {
   /** The most rows in the page, from 1 to `LIMITS.pageRows`. */
   limit: number;
   cursor?: string | undefined;
+  /**
+   * Azure may take 30 s over a page, and the store waits so long as the service is up. An urgent
+   * read gives up after a few seconds, for a write that others, such as a lease's, wait behind.
+   */
+  urgent?: boolean | undefined;
 }
 
 /** A page may be short or empty and still have a cursor. */
@@ -61,8 +66,7 @@ export interface Table {
   nextPartition(after: string, before: string): Promise<string | undefined>;
   /**
    * Applies all operations or none, and returns the new ETags by position ("" for a delete).
-   * It is repeated only after throttling, which applies nothing, so a `ConflictError` means that
-   * this call changed nothing.
+   * It is repeated only after throttling. A `ConflictError` means that this call changed nothing.
    */
   commit(partition: string, operations: Operation[]): Promise<string[]>;
   /** Deletes one row if it still has this ETag, and says whether it did. */
@@ -124,6 +128,9 @@ brand(StorageError, "StorageError");
 
 /** Storage kept throttling a request for as long as it was repeated. It did not take effect. */
 export class ThrottledError extends StorageError {}
+
+/** A write timed out, and the condition of its repeat did not hold. It may have met its own change. */
+export class UnclearConflictError extends StorageError {}
 
 /** A transaction changed nothing, because the condition of one operation did not hold. */
 export class ConflictError extends Error {

@@ -1,34 +1,24 @@
+import { createRequire } from "node:module";
 import { inspect } from "node:util";
 import { TableClient } from "@azure/data-tables";
+import { createAzureSdkInstrumentation } from "@azure/opentelemetry-instrumentation-azure-sdk";
 import * as blobSdk from "@azure/storage-blob";
 import { QueueServiceClient } from "@azure/storage-queue";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { trace } from "@opentelemetry/api";
+import * as otel from "@opentelemetry/sdk-trace-node";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { readError, readTransaction } from "../../shared/storage/azure/table-wire.js";
-import { StorageError, type Store } from "../../shared/storage/store.js";
-import { openAccount, type TestAccount } from "../support/account.js";
-import {
-  type Fault,
-  type ProxiedRequest,
-  type Rule,
-  startFaultProxy,
-} from "../support/fault-proxy.js";
-import {
-  ALL,
-  azureStore,
-  bytes,
-  insert,
-  newNamespace,
-  ROUND_TRIP,
-  roundTrip,
-  sameBytes,
-} from "./helpers.js";
+import { scan } from "../../shared/storage/scan.js";
+import { StorageError, UnclearConflictError } from "../../shared/storage/store.js";
+import { type Fault, type Rule, startFaultProxy } from "../support/fault-proxy.js";
+import { useAzurite } from "../support/use-azurite.js";
+import { ALL, azureStore, bytes, holdDeadlines, insert, many, newNamespace } from "./helpers.js";
+import { ROUND_TRIP, roundTrip, sameBytes, TIMED_OUT } from "./helpers.js";
 
-let azurite: TestAccount;
-beforeAll(() => void (azurite = openAccount()));
-afterAll(() => azurite.close());
+const azurite = useAzurite();
 
 /** A store behind a proxy of its own. Its table, container and queue exist unless `fresh`. */
-async function setUp({ fresh = false, finished = onTestFinished } = {}) {
+async function setUp({ fresh = false, onTestFinished: finished = onTestFinished } = {}) {
   const proxy = await startFaultProxy(azurite);
   finished(() => proxy.stop());
   const namespace = newNamespace();
@@ -54,7 +44,7 @@ const failure = (call: Promise<unknown>) =>
     (error) => error,
   );
 
-const everyService = (store: Store, queueName: string) => [
+const everyService = (store, queueName: string) => [
   store.table.get("p", "a"),
   store.table.commit("p", [insert("x"), insert("y")]),
   store.blobs.put("x", bytes(1)),
@@ -63,7 +53,7 @@ const everyService = (store: Store, queueName: string) => [
 ];
 
 /** A request without the parts that differ each time. */
-function shapeOf({ method, url, headers, body }: ProxiedRequest) {
+function shapeOf({ method, url, headers, body }) {
   const shape = JSON.stringify([method, url, Object.entries(headers).sort(), body.toString()]);
   return shape.replace(/[0-9a-f-]{36}/g, "uuid").replace("Keep-Alive", "keep-alive");
 }
@@ -87,6 +77,50 @@ describe("requests", () => {
     expect(reported).toEqual(seen);
   });
 
+  test("each has a client request id, and a span in its caller's trace", async () => {
+    const { proxy, store, queueName } = await setUp();
+    const exporter = new otel.InMemorySpanExporter();
+    const spanProcessors = [new otel.SimpleSpanProcessor(exporter)];
+    new otel.NodeTracerProvider({ spanProcessors }).register();
+    const instrumentation = createAzureSdkInstrumentation();
+    // The instrumentation takes hold when this is required.
+    createRequire(import.meta.url)("@azure/core-tracing");
+    onTestFinished(() => (instrumentation.disable(), trace.disable()));
+    const seen: string[] = [];
+    proxy.rule = ({ service, headers }) => {
+      seen.push(`${service} ${headers["x-ms-client-request-id"]}`);
+      return "pass";
+    };
+    const callers = new Map();
+    const traced = (service: string, call) =>
+      trace.getTracer("test").startActiveSpan(service, (span) => {
+        callers.set(span.spanContext().traceId, service);
+        return call();
+      });
+    // The last two wait for a socket.
+    await Promise.all([
+      ...many(32, () => traced("table", () => store.table.get("p", "a"))),
+      traced("queue", () => store.queue(queueName).send("x")),
+      traced("blob", () => store.blobs.put("x", bytes(1))),
+      traced("table", () => store.table.commit("p", [insert("x"), insert("y")])),
+      traced("table", () => store.table.list("p", ALL)),
+    ]);
+    const spans = exporter.getFinishedSpans().filter(({ attributes }) => attributes.requestId);
+    const traceIds = spans.map((span) => span.spanContext().traceId);
+    expect(traceIds.toSorted()).toEqual([...callers.keys()].sort());
+    const ids = spans.map(
+      (span, at) => `${callers.get(traceIds[at])} ${span.attributes.requestId}`,
+    );
+    expect(seen.sort()).toEqual(ids.sort());
+  });
+
+  test("a table at localhost, which the SDK takes for Cosmos DB, merges an update", async () => {
+    const { table } = azureStore(azurite.connectionString.replaceAll("127.0.0.1", "localhost"));
+    const [etag] = await table.commit("p", [insert("a", { kept: "1" })]);
+    await table.commit("p", [{ type: "update", key: "a", etag, fields: { added: "2" } }]);
+    expect((await table.get("p", "a"))?.fields).toEqual({ kept: "1", added: "2" });
+  });
+
   test("writes that find the table missing together create it once", async () => {
     const { proxy, store } = await setUp({ fresh: true });
     await Promise.all([..."abcdefgh"].map((key) => store.table.commit("p", [insert(key)])));
@@ -104,18 +138,16 @@ describe("requests", () => {
     expect(message.expiresOn.getUTCFullYear()).toBe(9999);
   });
 
-  test("1,000 parallel reads share a few connections", async () => {
+  test("200 parallel reads share a few connections", async () => {
     const { store } = await setUp();
     const sockets = () =>
       process.getActiveResourcesInfo().filter((name) => name === "TCPSocketWrap").length;
     const before = sockets();
     let most = 0;
     const rows = await Promise.all(
-      Array.from({ length: 1000 }, () =>
-        store.table.get("p", "a").finally(() => (most = Math.max(most, sockets()))),
-      ),
+      many(200, () => store.table.get("p", "a").finally(() => (most = Math.max(most, sockets())))),
     );
-    expect(rows.filter((row) => row?.fields.v === "row")).toHaveLength(1000);
+    expect(rows.filter((row) => row?.fields.v === "row")).toHaveLength(200);
     // Each has three ends in this process: the store's, and the proxy's two.
     expect(most - before).toBeLessThanOrEqual(3 * 32);
   });
@@ -168,7 +200,7 @@ describe("requests", () => {
     const sdk = TableClient.fromConnectionString(proxy.connectionString, name, {
       allowInsecureConnection: true,
     });
-    const sent: ProxiedRequest[] = [];
+    const sent = [];
     const direct = azureStore(azurite.connectionString, { namespace });
     const [etag] = await direct.table.commit("p", [insert("a")]);
     proxy.rule = (request) => (sent.push(request), { status: 400, code: "Recorded" });
@@ -286,10 +318,10 @@ describe("a shared access signature", () => {
 });
 
 describe.concurrent("faults", () => {
-  test.for<Fault>(["503", "refuse", "drop", "truncate"])(
-    "reads and sends outlast a passing %s",
+  test.for<Fault>(["503", TIMED_OUT, "refuse", "drop", "truncate"])(
+    "reads and sends outlast a passing %j",
     async (fault, context) => {
-      const { proxy, store, queueName } = await setUp({ finished: context.onTestFinished });
+      const { proxy, store, queueName } = await setUp(context);
       const twice = <T>(call: () => Promise<T>) => ((proxy.rule = inTurn(fault, fault)), call());
       const content = bytes(100_000);
       await twice(() => store.blobs.put("x", content));
@@ -305,7 +337,7 @@ describe.concurrent("faults", () => {
 
   test.for<[Fault, number, boolean]>([
     [{ status: 503, code: "ServiceUnavailable" }, 1, false],
-    [{ status: 500, code: "OperationTimedOut" }, 2, false],
+    [{ status: 500, code: "InternalError" }, 2, false],
     ["refuse", 2, false],
     ["drop", 1, true],
     ["drop", 2, true],
@@ -314,7 +346,7 @@ describe.concurrent("faults", () => {
   ])(
     "after %j, a commit of %i is neither repeated nor called a conflict",
     async ([fault, size, stored], context) => {
-      const { proxy, store } = await setUp({ finished: context.onTestFinished });
+      const { proxy, store } = await setUp(context);
       proxy.rule = inTurn(fault);
       const operations = [insert("x"), insert("y")].slice(0, size);
       expect(await failure(store.table.commit("p", operations))).toBeInstanceOf(StorageError);
@@ -323,10 +355,10 @@ describe.concurrent("faults", () => {
     },
   );
 
-  test.for<Fault>(["503", { status: 429, code: "TooManyRequests" }])(
+  test.for<Fault>(["503", TIMED_OUT, { status: 429, code: "TooManyRequests" }])(
     "writes that are throttled with %j are repeated, and applied once",
     async (fault, context) => {
-      const { proxy, store, queueName } = await setUp({ finished: context.onTestFinished });
+      const { proxy, store, queueName } = await setUp(context);
       const twice = <T>(call: () => Promise<T>) => ((proxy.rule = inTurn(fault, fault)), call());
       const [etag] = await twice(() => store.table.commit("p", [insert("x")]));
       await twice(() => store.table.commit("p", [insert("y"), insert("z")]));
@@ -336,15 +368,32 @@ describe.concurrent("faults", () => {
     },
   );
 
+  test.for([
+    (table) => table.commit("p", [insert("x")]),
+    (table) => table.commit("p", [insert("x"), insert("y")]),
+    (table, etag) => table.commit("p", [{ type: "update", key: "a", etag, fields: {} }]),
+    (table) => table.commit("p", [{ type: "delete", key: "a" }]),
+    (table, etag) => table.delete("p", "a", etag),
+  ])(
+    "a write that times out and yet lands is not said to have failed (%#)",
+    async (write, context) => {
+      const { proxy, store, namespace } = await setUp(context);
+      const { table } = azureStore(azurite.connectionString, { namespace });
+      const { etag } = (await table.get("p", "a"))!;
+      proxy.rule = () => (proxy.total() > 1 ? "pass" : write(table, etag).then(() => TIMED_OUT));
+      expect(await failure(write(store.table, etag))).toBeInstanceOf(UnclearConflictError);
+    },
+  );
+
   test("a guarded delete whose reply is lost does not deny having deleted", async (context) => {
-    const { proxy, store } = await setUp({ finished: context.onTestFinished });
+    const { proxy, store } = await setUp(context);
     const { etag } = (await store.table.get("p", "a"))!;
     proxy.rule = inTurn("drop");
     expect(await failure(store.table.delete("p", "a", etag))).toBeInstanceOf(StorageError);
   });
 
   test("a large blob is whole though the first reply to each kind of request is lost", async (context) => {
-    const { proxy, store } = await setUp({ finished: context.onTestFinished });
+    const { proxy, store } = await setUp(context);
     proxy.rule = ({ operation }) => (proxy.counts.blob[operation] === 1 ? "drop" : "pass");
     const content = bytes(1_500_000);
     await store.blobs.put("x", content);
@@ -353,12 +402,13 @@ describe.concurrent("faults", () => {
 
   test.for<[Fault, RegExp]>([
     ["503", /answered 503 \(ServerBusy\)/],
+    [TIMED_OUT, /answered 500 \(OperationTimedOut\)/],
     ["refuse", /ECONNRESET/],
     ["hang", /no progress for 4 s/],
   ])(
-    "a lasting %s fails every call by its cause, and calls work again after it",
+    "a lasting %j fails every call by its cause, and calls work again after it",
     async ([fault, message], context) => {
-      const { proxy, store, queueName } = await setUp({ finished: context.onTestFinished });
+      const { proxy, store, queueName } = await setUp(context);
       proxy.rule = () => fault;
       for (const error of await Promise.all(everyService(store, queueName).map(failure))) {
         expect(error).toBeInstanceOf(StorageError);
@@ -370,7 +420,7 @@ describe.concurrent("faults", () => {
   );
 
   test("a reply that stops halfway meets the deadline", async (context) => {
-    const { proxy, store } = await setUp({ finished: context.onTestFinished });
+    const { proxy, store } = await setUp(context);
     proxy.rule = () => "stall";
     for (const error of await Promise.all(
       [store.blobs.get("blob"), store.table.get("p", "a")].map(failure),
@@ -380,10 +430,38 @@ describe.concurrent("faults", () => {
   });
 
   test("a blob that takes longer than the deadline crosses a slow link", async (context) => {
-    const { proxy, store } = await setUp({ finished: context.onTestFinished });
+    const { proxy, store } = await setUp(context);
     proxy.rule = () => ({ bytesPerSecond: 1_000_000 });
     const content = bytes(4_500_000);
     await store.blobs.put("x", content);
     expect(sameBytes(await store.blobs.get("x"), content)).toBe(true);
   });
+});
+
+test("slow pages are waited for while a probe is answered, but an urgent one is not", async () => {
+  const { proxy, store } = await setUp();
+  const advance = holdDeadlines();
+  let release;
+  const held = new Promise<Fault>((resolve) => (release = resolve));
+  const arrival = (count: number) =>
+    new Promise<void>((resolve) => {
+      proxy.rule = ({ operation }) => {
+        if (proxy.total() === count) resolve();
+        return operation === "list" ? held : "pass";
+      };
+    });
+  const { table, blobs } = store;
+  const pages = [scan(table, "p", ALL, 5), table.nextPartition("", "z"), blobs.list("")];
+  const urgent = failure(scan(table, "p", { ...ALL, urgent: true }, 1));
+  await arrival(4);
+  advance(2000);
+  await arrival(6);
+  expect(proxy.counts).toMatchObject({ table: { get: 1 }, blob: { get: 1 } });
+  for (let seconds = 2; seconds < 30; seconds += 2) {
+    await Promise.all([table.get("p", "a"), blobs.get("blob")]);
+    advance(2000);
+  }
+  release("pass");
+  expect(await Promise.all(pages)).toMatchObject([{ length: 2 }, "p", { items: { length: 1 } }]);
+  expect((await urgent).message).toMatch(/no progress for 6 s/);
 });

@@ -1,14 +1,12 @@
-import { afterAll, beforeAll, beforeEach, describe, expect, test, vi } from "vitest";
+import { beforeEach, describe, expect, test, vi } from "vitest";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { prefixRange, scan } from "../../shared/storage/scan.js";
 import { ConflictError, LIMITS, type Operation, type Store } from "../../shared/storage/store.js";
-import { openAccount, type TestAccount } from "../support/account.js";
-import { ALL, azureStore, bytes, insert, newNamespace, sameBytes } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
+import { ALL, azureStore, bytes, insert, many, newNamespace, sameBytes } from "./helpers.js";
 import { seeded } from "../support/seeded.js";
 
-let azurite: TestAccount;
-beforeAll(() => void (azurite = openAccount()));
-afterAll(() => azurite.close());
+const azurite = useAzurite();
 
 const conflictIndex = (commit: Promise<unknown>) =>
   commit.then(
@@ -54,7 +52,7 @@ describe.each([
     ])("an operation %s", (_, position) => {
       let fillers = 0;
       const commit = async (operation: Operation, partition = "p") => {
-        const before = Array.from({ length: position }, () => insert(`~filler${fillers++}`));
+        const before = many(position, () => insert(`~filler${fillers++}`));
         return (await store.table.commit(partition, [...before, operation]))[position];
       };
 
@@ -132,7 +130,7 @@ describe.each([
       const commit = store.table.commit("p", [
         { type: "update", key: "a", etag, fields: { v: "1" } },
         { type: "delete", key: "b" },
-        ...Array.from({ length: 20 }, (_, index) => insert(`n${index}`)),
+        ...many(20, (index) => insert(`n${index}`)),
         insert("c"),
       ]);
       expect(await conflictIndex(commit)).toBe(22);
@@ -142,7 +140,7 @@ describe.each([
     test("one of many racing writers wins, even on a table that does not exist yet", async () => {
       const race = async (operation: Operation) => {
         const outcomes = await Promise.all(
-          Array.from({ length: 40 }, (_, index) =>
+          many(40, (index) =>
             conflictIndex(store.table.commit("p", [operation, insert(operation.type + index)])),
           ),
         );
@@ -165,7 +163,7 @@ describe.each([
 
     test("takes a transaction near the size limit", async () => {
       const fields = { v: bytes(30_000) };
-      const operations = Array.from({ length: 100 }, (_, index) => insert(`k${index}`, fields));
+      const operations = many(100, (index) => insert(`k${index}`, fields));
       expect(await store.table.commit("p", operations)).toHaveLength(100);
     });
 
@@ -187,7 +185,7 @@ describe.each([
     });
 
     test("scans past a page, and stops at its limit", async () => {
-      const all = Array.from({ length: 1100 }, (_, index) => `k|${1000 + index}`);
+      const all = many(1100, (index) => `k|${1000 + index}`);
       for (let at = 0; at < all.length; at += 100) {
         await store.table.commit(
           "p",

@@ -1,3 +1,4 @@
+import { onTestFinished, vi } from "vitest";
 import { createAzureStore, type AzureStoreOptions } from "../../shared/storage/azure/index.js";
 import type { Fields, Operation, Store } from "../../shared/storage/store.js";
 
@@ -11,6 +12,16 @@ export const azureStore = (connectionString: string, options: Partial<AzureStore
     settings: { AzureWebJobsStorage: connectionString },
     ...options,
   });
+
+/** Stops the timer that counts the store's deadlines, and returns a function that moves it on. */
+export function holdDeadlines() {
+  vi.useFakeTimers({ toFake: ["setInterval", "clearInterval"] });
+  onTestFinished(() => void vi.useRealTimers());
+  return (ms: number) => vi.advanceTimersByTime(ms);
+}
+
+export const many = <T>(length: number, make: (index: number) => T) =>
+  Array.from({ length }, (_, index) => make(index));
 
 export const insert = (key: string, fields: Fields = {}): Operation => ({
   type: "insert",
@@ -27,6 +38,8 @@ export function bytes(length: number) {
 
 export const sameBytes = (a: Uint8Array | undefined, b: Uint8Array) =>
   a !== undefined && Buffer.compare(a, b) === 0;
+
+export const TIMED_OUT = { status: 500, code: "OperationTimedOut" };
 
 export const ALL = { from: "", to: "~", limit: 1000 };
 

@@ -1,7 +1,7 @@
 import { expect, test, vi } from "vitest";
 import type { TokenCredential } from "../../shared/storage/azure/credential.js";
 import { createAzureStore } from "../../shared/storage/azure/index.js";
-import { insert, newNamespace, ROUND_TRIP, roundTrip } from "./helpers.js";
+import { holdDeadlines, insert, newNamespace, ROUND_TRIP, roundTrip } from "./helpers.js";
 import { tokenFor, useAzuriteByIdentity } from "../support/use-azurite.js";
 
 const azurite = useAzuriteByIdentity();
@@ -41,8 +41,10 @@ test("a credential that fails is named, and asked again by the next call", async
 });
 
 test("a token too slow for one call serves the next, and the late write is not sent", async () => {
+  const advance = holdDeadlines();
   let deliver = () => {};
   const getToken = vi.fn<TokenCredential["getToken"]>(async (_, options) => {
+    advance(4000);
     await new Promise<void>((resolve) => (deliver = resolve));
     if (options?.abortSignal?.aborted) throw new Error("cancelled");
     return tokenFor();

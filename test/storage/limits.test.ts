@@ -4,14 +4,12 @@ import { transactionRequest, writeRequest } from "../../shared/storage/azure/tab
 import { wireBytes } from "../../shared/storage/limits.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { type Fields, LIMITS, type Operation, type Store } from "../../shared/storage/store.js";
-import { ALL, insert } from "./helpers.js";
+import { ALL, insert, many } from "./helpers.js";
 
 const memory = () => createMemoryStore({ now: () => 0 });
 /** With no connection, a call that got past the checks would fail with another message. */
 const azure = () => createAzureStore({ namespace: "limits", settings: {} });
 
-const many = <T>(length: number, make: (index: number) => T) =>
-  Array.from({ length }, (_, index) => make(index));
 const fields = (count: number, size: number, prefix = "f"): Fields =>
   Object.fromEntries(many(count, (index) => [prefix + index, new Uint8Array(size)]));
 const commit =

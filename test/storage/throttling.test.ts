@@ -1,18 +1,16 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { createEngine } from "../../shared/engine/engine.js";
 import { serverFor } from "../../shared/http/index.js";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { defineApp } from "../../shared/model/app.js";
-import { openAccount, type TestAccount } from "../support/account.js";
 import { startFaultProxy } from "../support/fault-proxy.js";
-import { azureStore } from "./helpers.js";
+import { useAzurite } from "../support/use-azurite.js";
+import { azureStore, many, TIMED_OUT } from "./helpers.js";
 
 const host = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, development: false };
-const items = Array.from({ length: 300 }, (_, data) => ({ data, key: `k${data}` }));
+const items = many(300, (data) => ({ data, key: `k${data}` }));
 
-let azurite: TestAccount;
-beforeAll(() => void (azurite = openAccount()));
-afterAll(() => azurite.close());
+const azurite = useAzurite();
 
 async function setUp({ onTestFinished }) {
   const proxy = await startFaultProxy(azurite);
@@ -29,12 +27,12 @@ async function setUp({ onTestFinished }) {
   }
   await post("jobs", "first");
   const jobReads: string[] = [];
-  const throttle = (isBusy) => {
+  const throttle = (fault, isBusy) => {
     proxy.resetCounts();
     proxy.rule = (request) => {
       if (request.operation === "get" && /RowKey='job/.test(request.url))
         jobReads.push(request.url);
-      return isBusy(request) ? "503" : "pass";
+      return isBusy(request) ? fault : "pass";
     };
   };
   return { proxy, post, throttle, jobReads };
@@ -43,12 +41,14 @@ async function setUp({ onTestFinished }) {
 const isWrite = ({ method }) => method !== "GET";
 
 test.concurrent.for([
-  ["every request", () => true],
-  ["writes", isWrite],
-])("submits outlast 3 s in which storage throttles %s", async ([, applies], context) => {
+  ["all requests", "503", () => true],
+  ["writes", "503", isWrite],
+  ["all requests", TIMED_OUT, () => true],
+  ["writes", TIMED_OUT, isWrite],
+])("submits outlast 3 s in which %s get %j", async ([, fault, applies], context) => {
   const { proxy, post, throttle, jobReads } = await setUp(context);
   let end;
-  throttle((request) => applies(request) && Date.now() < (end ??= Date.now() + 3000));
+  throttle(fault, (request) => applies(request) && Date.now() < (end ??= Date.now() + 3000));
   const replies = await Promise.all([
     post("jobs?key=one", 1),
     post("jobs", "x".repeat(100_000)),
@@ -64,9 +64,17 @@ test.concurrent.for([
   expect(proxy.counts.table.transaction).toBeLessThanOrEqual(16 * 11);
 });
 
+test.concurrent("a used key is found after 2 s in which writes time out", async (context) => {
+  const { post, throttle } = await setUp(context);
+  await post("jobs?key=one", 1);
+  let end;
+  throttle(TIMED_OUT, (request) => isWrite(request) && Date.now() < (end ??= Date.now() + 2000));
+  expect(await post("jobs?key=one", 1)).toMatchObject({ duplicate: true });
+});
+
 test.concurrent("throttling that lasts ends in a 503, and no job is read back", async (context) => {
   const { post, throttle, jobReads } = await setUp(context);
-  throttle(isWrite);
+  throttle("503", isWrite);
   expect(await post("batch", items)).toMatchObject({
     status: 503,
     detail: expect.stringContaining("ServerBusy"),

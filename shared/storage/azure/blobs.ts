@@ -7,7 +7,7 @@ import {
 import type { Blobs } from "../store.js";
 import { ignoring } from "./failure.js";
 import { creatingOn, type Link } from "./link.js";
-import type { Attempt } from "./requests.js";
+import type { Attempt, Send } from "./requests.js";
 
 const MISSING = "ContainerNotFound";
 const PAGE_BLOBS = 1000;
@@ -33,6 +33,9 @@ export function openBlobs(link: Link, containerName: string): Blobs {
       .retrying("create", ({ abortSignal }) => container.create({ abortSignal }))
       .catch(ignoring("ContainerAlreadyExists")),
   );
+
+  const probe: Send<unknown> = (attempt) =>
+    download(container.getBlockBlobClient("probe"), attempt);
 
   async function putInBlocks(blob: BlockBlobClient, bytes: Uint8Array): Promise<void> {
     const ids: string[] = [];
@@ -78,11 +81,11 @@ export function openBlobs(link: Link, containerName: string): Blobs {
     },
     async list(prefix, continuationToken) {
       const page = await requests
-        .retrying("list", async ({ abortSignal }) => {
+        .page(async ({ abortSignal }) => {
           const blobs = container.listBlobsFlat({ abortSignal, prefix });
           const first = await blobs.byPage({ continuationToken, maxPageSize: PAGE_BLOBS }).next();
           return first.done ? undefined : first.value;
-        })
+        }, probe)
         .catch(ignoring(MISSING));
       const items = (page?.segment.blobItems ?? []).map(({ name, properties }) => ({
         name,

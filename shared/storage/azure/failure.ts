@@ -34,10 +34,14 @@ export function ignoring(...codes: string[]): (error: unknown) => undefined {
 }
 
 /** Whether the service turned the request away unapplied. A bare 503 may come from a gateway. */
-export function isThrottled(error: unknown): boolean {
+export function isTurnedAway(error: unknown): boolean {
   const { status, code } = failureOf(error);
   return status === 429 || (status === 503 && code === "ServerBusy");
 }
+
+/** Azure also throttles by timing a request out, which may have taken effect all the same. */
+export const isThrottled = (error: unknown): boolean =>
+  isTurnedAway(error) || hasCode(error, "OperationTimedOut");
 
 /** Whether the same request may well succeed in a moment. */
 export function isTransient(error: unknown): boolean {
@@ -61,7 +65,7 @@ export function toStorageError(error: unknown, endpoint: Endpoint): StorageError
     status === undefined || status < 300
       ? `gave no complete answer (${code})`
       : `answered ${status}${failure.code ? ` (${failure.code})` : ""}`;
-  const Kind = isThrottled(error) ? ThrottledError : StorageError;
+  const Kind = isTurnedAway(error) ? ThrottledError : StorageError;
   return new Kind(`${describe(endpoint)} ${what}.${advice(failure, endpoint)}`);
 }
 

@@ -33,11 +33,11 @@ export function openQueues(link: Link): (name: string) => MessageQueue {
         );
       },
       async receive(numberOfMessages, visibilityTimeout) {
-        const reply = await requests
-          .once("receive", ({ abortSignal }) =>
-            client.receiveMessages({ abortSignal, numberOfMessages, visibilityTimeout }),
-          )
-          .catch(ignoring(MISSING));
+        const reply = await requests.once("receive", ({ abortSignal }) =>
+          client
+            .receiveMessages({ abortSignal, numberOfMessages, visibilityTimeout })
+            .catch(ignoring(MISSING)),
+        );
         return (reply?.receivedMessageItems ?? []).map((item) => ({
           id: item.messageId,
           receipt: item.popReceipt,

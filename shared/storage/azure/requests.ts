@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { STALL_MS, StorageError } from "../store.js";
+import { sleep, systemClock } from "../../base/clock.js";
+import { STALL_MS, StorageError, UnclearConflictError } from "../store.js";
 import type { Endpoint, Service } from "./connection.js";
-import { describe, failureOf, isThrottled, isTransient } from "./failure.js";
+import { describe, failureOf, isThrottled, isTransient, isTurnedAway } from "./failure.js";
 
 export type RequestListener = (service: Service, operation: string) => void;
 
@@ -18,17 +18,26 @@ interface Call {
   /** The tick of its last sign of life. */
   aliveAt: number;
   isQuery: boolean;
-  start: () => void;
+  /** For a page: a quick request that shows whether the service is up. */
+  probe: Send<unknown> | undefined;
+  start?: () => void;
   fail: (error: StorageError) => void;
 }
 
 const TICK_MS = 200;
-/** Azure may take 5 s over one page of a query, and a throttled call needs time for its last try. */
+/** Azure may work on a query for 5 s, and a throttled call needs time for its last try. */
 const LONG_STALL_MS = 6000;
+/** With the wait for its turn, Azure may take 30 s over a page. */
+const PAGE_MS = 32_000;
+/** A page that has heard nothing of its service for this long sends its probe. */
+const PROBE_MS = 2000;
+/** The share of the sockets that pages may take, so that slow ones hold up no lease's renewal. */
+const PAGE_SHARE = 0.75;
 /** The longest pause before each retry. */
 const RETRY_MS = [100, 300, 800];
 /** After throttling the pause doubles from `first` to `most`, until `total` has passed. */
 const THROTTLED_MS = { first: 200, most: 1200, total: 3400 };
+const CONDITION_FAILED = [404, 409, 412];
 /** Together under the 128 outbound ports that Azure sets aside for an instance. */
 const SOCKETS: Record<Service, number> = { table: 32, queue: 32, blob: 8 };
 
@@ -43,10 +52,12 @@ const SOCKETS: Record<Service, number> = { table: 32, queue: 32, blob: 8 };
 export class Requests {
   /** In the order admitted. */
   readonly #running = new Set<Call>();
+  readonly #runningPages = new Set<Call>();
   readonly #waiting = new Set<Call>();
   #ticks = 0;
   #answeredAt = 0;
   #throttledAt = -1;
+  #isProbing = false;
   #ticker: NodeJS.Timeout | undefined;
 
   constructor(
@@ -54,7 +65,10 @@ export class Requests {
     private readonly onRequest?: RequestListener,
   ) {}
 
-  /** For a request whose repetition would change its answer. It is repeated only if throttled. */
+  /**
+   * For a request whose repetition would change its answer. It is repeated only if throttled. After
+   * a try that may have taken effect, a condition that fails is an `UnclearConflictError`.
+   */
   once<T>(operation: string, send: Send<T>): Promise<T> {
     return this.#run(operation, send, []);
   }
@@ -63,30 +77,33 @@ export class Requests {
     return this.#run(operation, send, RETRY_MS);
   }
 
-  #run<T>(operation: string, send: Send<T>, pauses: number[]): Promise<T> {
+  /** For a query that may take as long as Azure allows, so long as the service answers any other call. */
+  page<T>(send: Send<T>, probe: Send<unknown>): Promise<T> {
+    return this.#run("list", send, RETRY_MS, probe);
+  }
+
+  #run<T>(operation: string, send: Send<T>, pauses: number[], probe?: Send<unknown>): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       const controller = new AbortController();
       const attempt = { abortSignal: controller.signal, progress: () => this.#answered(call) };
       const call: Call = {
         aliveAt: this.#ticks,
         isQuery: operation === "list",
-        start: () => {
-          call.aliveAt = Math.max(call.aliveAt, this.#answeredAt);
-          this.#running.add(call);
-          this.#attempts(operation, send, attempt, pauses, call.aliveAt).then(
-            (result) => (resolve(result), this.#release(call)),
-            (error: Error) => (reject(error), this.#release(call)),
-          );
-        },
+        probe,
         // The SDK does not heed the signal at every step, as while it waits for a token.
         fail: (error) => {
           reject(error);
           controller.abort();
         },
       };
+      // Started through a promise, a call that has waited is still in its own caller's trace.
+      void new Promise<void>((start) => (call.start = start))
+        .then(() => this.#attempts(operation, send, attempt, pauses, call.aliveAt))
+        .then(resolve, reject)
+        .then(() => this.#release(call));
       this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
-      if (this.#running.size < SOCKETS[this.endpoint.service]) call.start();
-      else this.#waiting.add(call);
+      this.#waiting.add(call);
+      this.#admit();
     });
   }
 
@@ -98,7 +115,10 @@ export class Requests {
     pauses: number[],
     since: number,
   ): Promise<T> {
+    /** The failure of the latest try that may have taken effect. */
+    let unclear: unknown;
     for (let failures = 0, throttles = 0; ;) {
+      attempt.abortSignal.throwIfAborted();
       try {
         this.onRequest?.(this.endpoint.service, operation);
         const result = await send(attempt);
@@ -109,13 +129,21 @@ export class Requests {
         if (isThrottled(error)) {
           this.#throttledAt = this.#ticks;
           const { first, most, total } = THROTTLED_MS;
-          if ((this.#ticks - since) * TICK_MS < total)
-            pause = Math.min(first * 2 ** throttles++, most);
+          if (this.#msSince(since) < total) pause = Math.min(first * 2 ** throttles++, most);
         } else if (isTransient(error)) pause = pauses[failures++];
-        // A refusal such as 404 is the answer of a healthy service.
-        else if (failureOf(error).status) attempt.progress();
-        if (pause === undefined) throw error;
-        await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal: attempt.abortSignal });
+        else {
+          // A refusal such as 404 is the answer of a healthy service.
+          const { status = 0 } = failureOf(error);
+          if (status) attempt.progress();
+          const isOnce = pauses.length === 0;
+          if (!(isOnce && unclear && CONDITION_FAILED.includes(status))) throw error;
+          throw new UnclearConflictError(
+            `${describe(this.endpoint)} timed out on a write, and then answered ${status}.`,
+          );
+        }
+        if (!isTurnedAway(error)) unclear = error;
+        if (pause === undefined) throw unclear ?? error;
+        await sleep(systemClock, pause * (0.5 + Math.random() / 2));
       }
     }
   }
@@ -133,31 +161,59 @@ export class Requests {
   #tick(): void {
     this.#ticks++;
     for (const call of this.#waiting) {
-      if (this.#failIfStalled(call, Math.max(call.aliveAt, this.#answeredAt)))
-        this.#waiting.delete(call);
+      if (this.#failIfStalled(call, this.#heardAt(call))) this.#waiting.delete(call);
     }
     for (const call of [...this.#running]) {
       if (this.#failIfStalled(call, call.aliveAt)) this.#release(call);
+      else if (call.probe && this.#msSince(this.#heardAt(call)) >= PROBE_MS)
+        this.#probe(call.probe);
+    }
+  }
+
+  #admit(): void {
+    const sockets = SOCKETS[this.endpoint.service];
+    for (const call of this.#waiting) {
+      if (this.#running.size >= sockets) break;
+      if (call.probe && this.#runningPages.size >= PAGE_SHARE * sockets) continue;
+      this.#waiting.delete(call);
+      this.#running.add(call);
+      if (call.probe) this.#runningPages.add(call);
+      call.aliveAt = this.#heardAt(call);
+      call.start?.();
     }
   }
 
   #release(call: Call): void {
     this.#running.delete(call);
-    for (const next of this.#waiting) {
-      if (this.#running.size >= SOCKETS[this.endpoint.service]) break;
-      this.#waiting.delete(next);
-      next.start();
-    }
+    this.#runningPages.delete(call);
+    this.#admit();
     if (this.#running.size === 0) {
       clearInterval(this.#ticker);
       this.#ticker = undefined;
     }
   }
 
+  #probe(send: Send<unknown>): void {
+    if (this.#isProbing) return;
+    this.#isProbing = true;
+    const end = (): boolean => (this.#isProbing = false);
+    this.retrying("get", send).then(end, end);
+  }
+
+  #msSince(tick: number): number {
+    return (this.#ticks - tick) * TICK_MS;
+  }
+
   #failIfStalled(call: Call, aliveAt: number): boolean {
-    const ms = call.isQuery || this.#throttledAt >= aliveAt ? LONG_STALL_MS : STALL_MS;
-    if ((this.#ticks - aliveAt) * TICK_MS < ms) return false;
+    let ms = call.isQuery || this.#throttledAt >= aliveAt ? LONG_STALL_MS : STALL_MS;
+    if (call.probe && this.#msSince(aliveAt) >= PAGE_MS) ms = PAGE_MS;
+    else if (this.#msSince(call.probe ? this.#heardAt(call) : aliveAt) < ms) return false;
     call.fail(new StorageError(`${describe(this.endpoint)} made no progress for ${ms / 1000} s.`));
     return true;
+  }
+
+  /** The tick of the call's own last sign of life, or of any answer since. */
+  #heardAt(call: Call): number {
+    return Math.max(call.aliveAt, this.#answeredAt);
   }
 }

@@ -74,8 +74,12 @@ export function openTable(link: Link, table: string): Table {
     );
   }
 
-  async function query(request: wire.WireRequest): Promise<Page<wire.Entity>> {
-    const reply = await requests.retrying("list", sending(request)).catch(ignoring(NO_TABLE));
+  const probe = sending(wire.getRequest(table, "probe", "probe"));
+
+  async function query(request: wire.WireRequest, urgent = false): Promise<Page<wire.Entity>> {
+    const send = sending(request);
+    const answer = urgent ? requests.retrying("list", send) : requests.page(send, probe);
+    const reply = await answer.catch(ignoring(NO_TABLE));
     if (!reply) return { items: [] };
     const { value } = JSON.parse(text(reply)) as { value: wire.Entity[] };
     return { items: value, cursor: wire.readCursor((name) => reply.headers.get(name)) };
@@ -89,7 +93,10 @@ export function openTable(link: Link, table: string): Table {
       return reply && wire.readEntity(JSON.parse(text(reply)) as wire.Entity);
     },
     async list(partition, range) {
-      const { items, cursor } = await query(wire.listRequest(table, partition, range));
+      const { items, cursor } = await query(
+        wire.listRequest(table, partition, range),
+        range.urgent,
+      );
       return { items: items.map(wire.readEntity), cursor };
     },
     async nextPartition(after, before) {
