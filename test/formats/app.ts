@@ -1,12 +1,5 @@
-/** One app, which 0.1.0 ran for the recording and today's code runs in the test. */
-
-export const HOST = {
-  timeoutSeconds: 300,
-  pollingSeconds: 1,
-  decodesMessages: false,
-  development: true,
-};
-export const QUIET = { log() {}, warn() {} };
+/** One app, which each release ran for its recording and today's code runs in the test. */
+import { FLOWS } from "./flows.js";
 
 /** Too large for a row. */
 export const LARGE = "0123456789".repeat(7000);
@@ -20,7 +13,7 @@ export const PAYLOADS = {
 } as const;
 
 /** What each step returns. The last two are JSON that looks like an encoding of richer values. */
-const STEP_VALUES = {
+export const STEP_VALUES = {
   date: new Date("2024-02-29T12:00:00Z"),
   big: { wei: 12345678901234567890n, safe: 42 },
   map: new Map([["a", 1]]),
@@ -34,10 +27,11 @@ const STEP_VALUES = {
 export const PARTS = ["a", "b", "c", "d"];
 
 /**
- * `code` is either engine. Every handler ends by awaiting `finish(job, seen)`, through which the
- * recorder makes it fail or hang, and the test notes what it saw. Each step calls `work` first.
+ * The options of the app, with the features that `version` has. Every handler ends with
+ * `finish(job, seen)`, and every step calls `work(job, name)`. Through these the recorder makes them
+ * fail or hang, and the test notes what they saw.
  */
-export function defineTheApp(code, { lastQueue, finish, work }) {
+export function defineTheApp(code, { version, lastQueue, finish, work, clock }) {
   const queue = (name, options = {}) =>
     code.defineQueue({ name, backoffSeconds: 120, handler: (job) => finish(job), ...options });
 
@@ -56,6 +50,15 @@ export function defineTheApp(code, { lastQueue, finish, work }) {
     return finish(job, await job.sendMany("parts", "children", items));
   }
 
+  async function flow(job) {
+    const step = (name, inner?) =>
+      job.step(name, async () => (await inner?.(), await work(job, name), name));
+    await step("before");
+    const value = await FLOWS[job.data]?.(job, step, clock);
+    await step("after");
+    return finish(job, { value });
+  }
+
   const queues = [
     queue("plain", { source: { queue: "inbox" } }),
     queue("steps", { handler: withSteps }),
@@ -65,36 +68,22 @@ export function defineTheApp(code, { lastQueue, finish, work }) {
     queue(lastQueue, { handler: withSteps }),
     ...["children", "morgue", "ordered", "paused", "ticks"].map((name) => queue(name)),
   ];
+  if (version !== "0.1.0") {
+    const rate = { limit: 100, perSeconds: 1 };
+    const sharedLimit = { name: "vendor", concurrency: 5, rate };
+    queues.push(
+      queue("flows", { handler: flow }),
+      queue("leaving", { handler: flow }),
+      queue("parts", { source: { queue: "parts-inbox" } }),
+      queue("lanes", { concurrency: 1 }),
+      queue("tenants", { perTenant: { concurrency: 1, rate }, sharedLimit }),
+      queue("narrow", { maxLength: 3, sharedLimit }),
+    );
+  }
   const schedules = [
     { name: "noted", cron: "0 0 * * *", queue: "ticks", data: "noted" },
     { name: "unnoted", cron: "0 0 * * *", queue: "ticks", data: "unnoted" },
     { name: "armed", cron: "2 0 * * *", queue: "ticks", data: "armed" },
   ];
-  return code.defineApp({ queues, schedules }, HOST);
-}
-
-/** Calls an engine's HTTP API with no socket between. A body with no content type is JSON. */
-export function apiOf(code, engine) {
-  const roles = { manage: "operators", consume: "consumers" };
-  return async (method: string, path: string, body?, headers = {}) => {
-    const serve = code.serverFor(engine, "/api", roles[path.split("/")[1]] ?? "producers", []);
-    const sent = "content-type" in headers ? body : JSON.stringify(body);
-    const request = {
-      method,
-      url: new URL(`http://localhost/api${path}`),
-      headers: new Headers({ "content-type": "application/json", ...headers }),
-      read: async () => new Uint8Array(Buffer.from(sent ?? "")),
-    };
-    const reply = await serve(request, QUIET);
-    const bytes = Buffer.from(reply.body ?? "");
-    const text = bytes.toString();
-    return {
-      status: reply.status,
-      bytes,
-      text,
-      get body() {
-        return JSON.parse(text);
-      },
-    };
-  };
+  return { queues, schedules };
 }

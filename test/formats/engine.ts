@@ -10,12 +10,3 @@ export { defineApp } from "../../shared/model/app.js";
 export { sweep } from "../../shared/operations/sweep/sweep.js";
 export { countOutcomes } from "../../shared/records/counters.js";
 export { ConflictError, StorageError } from "../../shared/storage/store.js";
-export { systemClock } from "../../shared/base/clock.js";
-export {
-  handlePoisonedWakeUp as deliverPoisoned,
-  handleWakeUp as deliverWakeUp,
-} from "../../shared/app/wake-ups.js";
-export { handleSourceMessage as deliverSource } from "../../shared/features/sources.js";
-export { createAzureStore } from "../../shared/storage/azure/index.js";
-export { createMemoryStore } from "../../shared/storage/memory.js";
-export { webhooksFor } from "../../shared/features/webhooks/handler.js";

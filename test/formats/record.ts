@@ -1,88 +1,19 @@
 /**
- * Has the real 0.1.0 write `0.1.0.jsonl`: `npx tsx test/formats/record.ts`. It runs an app for two
- * minutes of a manual clock, and stops it in the middle of everything that can be left half done.
+ * Has a real release write its recording: `npx tsx test/formats/record.ts 0.2.0`. It runs an app on a
+ * manual clock, and stops it in the middle of everything that can be left half done.
  */
-import { apiOf, defineTheApp, HOST, LARGE, PAYLOADS, QUIET } from "./app.js";
-import { loadFirstRelease } from "./first-release.js";
+import { PAYLOADS } from "./app.js";
+import { recordEarlier, recordLater } from "./record-0.2.0.js";
+import { advanceTo, call, clock, code, instance, notes, poison, restart, run } from "./recorder.js";
+import { store, submit, submitPack, take, version } from "./recorder.js";
 import { writeRecording } from "./recording.js";
 
-// Stored stacks would otherwise hold the paths of the machine that records them.
-Error.prepareStackTrace = (error, frames) =>
-  [error, ...frames.map((frame) => `    at ${frame.getFunctionName()}`)].join("\n");
-
-const code = loadFirstRelease();
-if (!code) throw new Error("0.1.0 is not in the history here. Run: git fetch --unshallow");
-const clock = code.createManualClock(Date.parse("2025-03-01T23:59:30Z"));
-const store = code.createMemoryStore({ now: clock.now });
-const never = () => new Promise(() => {});
-
-/** What 0.1.0 told its users, for the test to hold today's code to. */
-const notes: Record<string, unknown> & { ids; idempotencyKeys } = { ids: {}, idempotencyKeys: {} };
-
-/** A job's payload says how its handler ends. */
-function finish(job) {
-  notes.idempotencyKeys[job.id] = job.idempotencyKey;
-  if (job.text.includes("hangs")) return never();
-  if (job.text.includes("fails")) throw new Error("The card was declined.");
-  if (job.text.includes("dies")) throw new code.PermanentError("The account is closed.");
-  return job.text.includes("large result") ? LARGE : { wei: 12345678901234567890n };
-}
-
-let seed = 1;
-const random = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
-const app = defineTheApp(code, { lastQueue: "old-name", finish, work() {} });
-let engine, api;
-
-/** Starts a new instance. It gets no answer to the writes that `stalls` picks, as in a crash. */
-function restart(stalls: (partition: string, key: string) => boolean = () => false) {
-  const commit = (partition, operations) =>
-    stalls(partition, operations[0].key) ? never() : store.table.commit(partition, operations);
-  const table = { ...store.table, commit };
-  engine = code.createEngine({ app, store: { ...store, table }, host: HOST, clock, random });
-  code.countOutcomes(engine);
-  api = apiOf(code, engine);
-}
-
-async function call(...request) {
-  const { status, body } = await api(...request);
-  if (status >= 300) throw new Error(`${request[1]}: ${body.detail}`);
-  return body;
-}
-
-/** Submits a job whose payload is its name, unless another is given. */
-async function submit(queue, name, query = "", [body, type] = [`"${name}"`, "application/json"]) {
-  const job = await call("POST", `/queues/${queue}/jobs?${query}`, body, { "content-type": type });
-  return (notes.ids[name] = job.id);
-}
-
-async function submitPack(queue, name, count) {
-  const items = Array.from({ length: count }, (_, i) => ({ data: `${name} ${i}` }));
-  const { jobs } = await call("POST", `/queues/${queue}/batch?group=import`, items);
-  jobs.forEach(({ id }, i) => (notes.ids[`${name} ${i}`] = id));
-}
-
-/** Takes every visible message off a wake-up queue. */
-async function take(queue) {
-  const wakeUps = store.queue(`quayside-${queue}`);
-  const messages = await wakeUps.receive(32, 600);
-  for (const message of messages) await wakeUps.delete(message);
-  return messages;
-}
-
-const delivered = (message) => ({ ...message, bytes: Buffer.from(message.text) });
-
-/** Delivers a queue's wake-ups until there are no more. */
-async function run(queue) {
-  for (let messages; (messages = await take(queue)).length > 0;) {
-    for (const message of messages)
-      void code.deliverWakeUp(engine, queue, delivered(message), QUIET);
-    await clock.advance(50);
-  }
-}
+if (version !== "0.1.0") await recordEarlier();
+await advanceTo("2025-03-01T23:59:30Z");
 
 // Work that ends before the upgrade.
 restart();
-await code.sweep(engine, QUIET);
+await instance.sweep();
 await submit("plain", "done", "key=order-1");
 await submit("plain", "large result");
 await submitPack("plain", "done in a pack", 3);
@@ -90,7 +21,7 @@ await submit("plain", "dies", "key=order-2&group=import");
 await run("plain");
 await call("DELETE", `/queues/plain/jobs/${await submit("plain", "cancelled", "key=order-3")}`);
 await store.queue("quayside-quayside").send("no wake-up");
-await code.deliverWakeUp(engine, undefined, delivered((await take("quayside"))[0]), QUIET);
+await instance.triggers.get("quayside-quayside")((await take("quayside"))[0]);
 
 // Queues declared at run time.
 const declare = (name, settings) => call("PUT", `/manage/queues/${name}`, settings);
@@ -118,15 +49,15 @@ await submit("old-name", "old large", "key=old-2", PAYLOADS.large);
 await submit("old-name", "old delayed", "delay=7200");
 
 // Midnight passes. One schedule makes its job, but stops before it notes the tick.
-await clock.advance(Date.parse("2025-03-02T00:01:00Z") - clock.now());
+await advanceTo("2025-03-02T00:01:00Z");
 restart((_, key) => key === "schedule|unnoted");
-void code.runSchedules(engine);
+void code.runSchedules(instance.engine);
 await clock.advance(50);
 
 // A due job whose wake-up is lost, and a sweep that has seen it once.
 await submit("plain", "wake-up lost");
 await take("plain");
-void code.sweep(engine, QUIET);
+void instance.sweep();
 await clock.advance(50);
 
 // One queue is deleted but not yet purged. The delete of another stops half way.
@@ -181,7 +112,7 @@ await call("DELETE", `/queues/ordered/jobs/${notes.ids["C0 hangs"]}`);
 
 // Jobs whose wake-ups are on their way. The host has moved the first to the poison queue.
 await submit("plain", "wake-up poisoned");
-for (const { text } of await take("plain")) await store.queue("quayside-plain-poison").send(text);
+await poison("plain");
 for (const [name, payload] of Object.entries(PAYLOADS)) await submit("plain", name, "", payload);
 await submitPack("plain", "waits in a pack", 3);
 await call("DELETE", `/queues/plain/jobs/${notes.ids["waits in a pack 1"]}`);
@@ -191,13 +122,16 @@ await submit("plain", "expires", "delay=3600&expiresAt=2025-03-02T00:30:00Z");
 
 // A source's message has become a job, but is still on its queue. Another has not been read.
 for (const text of ["read once", "unread"]) await store.queue("inbox").send(text);
-await code.deliverSource(engine, "plain", delivered(store.queue("inbox").messages()[0]));
+await instance.triggers.get("inbox")(store.queue("inbox").messages()[0]);
+
+if (version !== "0.1.0") await recordLater();
 
 // These two continue work on thousands of jobs, which a small recording cannot hold.
+const { engine } = instance;
 await code.sendWakeUp(engine, undefined, { task: "sweep" });
 const rest = { task: "pump", queue: "children", shard: 3, after: "queued|000000000000000" };
 await code.sendWakeUp(engine, await code.requireQueue(engine, "children"), rest);
 
 code.countRequest(engine, "table");
-await code.flushTallies(engine);
-writeRecording(store, { now: clock.now(), notes });
+await code.flushCounters(engine);
+writeRecording(version, store, { now: clock.now(), notes });

@@ -6,7 +6,7 @@ import { isUtf8 } from "node:buffer";
 import { readFileSync, writeFileSync } from "node:fs";
 import { gunzipSync, gzipSync } from "node:zlib";
 
-const FILE = new URL("0.1.0.jsonl", import.meta.url);
+const fileOf = (version: string) => new URL(`${version}.jsonl`, import.meta.url);
 
 function packBytes(_key: string, value: unknown) {
   if (!(value instanceof Uint8Array)) return value;
@@ -20,14 +20,16 @@ function unpackBytes(_key: string, value) {
 }
 
 /** Saves all that a memory store holds. */
-export function writeRecording(store, head: { now: number; notes: object }) {
+export function writeRecording(version: string, store, head: { now: number; notes: object }) {
   const { table, blobs } = store;
+  // Only the ETag of a job's row is used again, in a wake-up.
+  const rowsIn = (partition) =>
+    table.rows(partition).map(({ key, etag, fields }) => {
+      return { partition, key, etag: key.startsWith("job|") ? etag : undefined, fields };
+    });
   const lines = [
     head,
-    ...table
-      .partitions()
-      .sort()
-      .flatMap((partition) => table.rows(partition).map((row) => ({ partition, ...row }))),
+    ...table.partitions().sort().flatMap(rowsIn),
     ...blobs.all().map(({ name, bytes }) => ({ blob: name, bytes })),
     ...store.queueNames().flatMap((queue) =>
       store
@@ -36,11 +38,14 @@ export function writeRecording(store, head: { now: number; notes: object }) {
         .map(({ id, insertedAt, visibleAt, text }) => ({ queue, id, insertedAt, visibleAt, text })),
     ),
   ];
-  writeFileSync(FILE, lines.map((line) => `${JSON.stringify(line, packBytes)}\n`).join(""));
+  writeFileSync(
+    fileOf(version),
+    lines.map((line) => `${JSON.stringify(line, packBytes)}\n`).join(""),
+  );
 }
 
-export function readRecording() {
-  const lines = readFileSync(FILE, "utf8").trimEnd().split("\n");
+export function readRecording(version: string) {
+  const lines = readFileSync(fileOf(version), "utf8").trimEnd().split("\n");
   const [head, ...items] = lines.map((line) => JSON.parse(line, unpackBytes));
   const [rows, blobs, messages] = ["partition", "blob", "queue"].map((field) =>
     items.filter((item) => field in item),

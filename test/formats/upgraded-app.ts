@@ -1,92 +1,107 @@
-/** Today's code on the recorded storage, with a stand-in for the host whose clock can skip ahead. */
-import { apiOf, defineTheApp, HOST, QUIET } from "./app.js";
+/** Today's code on recorded storage, with a stand-in for the host on a manual clock. */
+import { createManualClock, settle } from "../../shared/base/manual-clock.js";
+import { webhooksFor } from "../../shared/features/webhooks/handler.js";
+import { defineTheApp } from "./app.js";
 import * as code from "./engine.js";
+import { startInstance } from "./instance.js";
 import { loadRecording } from "./recording.js";
 
 /** `createStore` is given the app's clock. The queue "old-name" has become "new-name". */
-export async function openRecording(recording, createStore) {
-  // Time runs on from the end of the recording.
-  let offset = recording.now - Date.now();
-  const clock = { ...code.systemClock, now: () => Date.now() + offset };
+export async function openRecording(version: string, recording, createStore) {
+  const clock = createManualClock(recording.now);
   const store = createStore(clock);
-
-  // Azurite's clock cannot skip, so messages wait here and are sent to the store when they are due.
-  let waiting = await loadRecording(store, recording);
-  const queue = (name: string) => ({
-    ...store.queue(name),
-    async send(text: string, delaySeconds = 0) {
-      waiting.push({ queue: name, text, visibleAt: clock.now() + delaySeconds * 1000 });
-    },
-  });
 
   /** Each handler that ran to its end, in order. */
   const runs = [];
-  /** Each step whose work was done, as `<job id> <step>`. */
-  const worked: string[] = [];
-  const app = defineTheApp(code, {
+  /** Each step whose work was done. */
+  const worked: { data: string; step: string }[] = [];
+  const options = defineTheApp(code, {
+    version,
+    clock,
     lastQueue: "new-name",
-    work: (job, step) => worked.push(`${job.id} ${step}`),
+    work: ({ data }, step) => void worked.push({ data, step }),
     finish(job, seen) {
-      const { id, queue, key, orderKey, attempt, idempotencyKey, headers, contentType } = job;
-      const labels = { id, queue, key, orderKey, attempt, idempotencyKey, headers, contentType };
-      runs.push({ ...labels, ...seen, data: job.data, bytes: job.bytes, at: clock.now() });
+      const { id, queue, key, orderKey, tenant, priority, attempt, idempotencyKey } = job;
+      const { headers, contentType, data, bytes } = job;
+      const labels = { id, queue, key, orderKey, tenant, priority, attempt, idempotencyKey };
+      runs.push({ ...labels, headers, contentType, data, bytes, ...seen, at: clock.now() });
       return "upgraded";
     },
   });
-  const webhooks = code.webhooksFor({ QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true" });
-  const engine = code.createEngine({
-    app,
-    store: { ...store, queue },
-    host: HOST,
-    clock,
-    webhooks,
+
+  /** The clock stands still while any request is under way. */
+  const requests = new Set<Promise<unknown>>();
+  function around(call) {
+    const request = call().finally(() => requests.delete(request));
+    requests.add(request);
+    return request;
+  }
+  const webhooks = webhooksFor({ QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true" });
+  const handler = (engine, queue) => (job) => around(() => webhooks.handler(engine, queue)(job));
+
+  // Azurite's clock cannot skip, so each message that has a trigger waits on the app's clock instead.
+  const failures = [];
+  function deliverAt(visibleAt: number, queue: string, message) {
+    if (!instance.triggers.has(queue)) return store.queue(queue).send(message.text);
+    const deliver = () => instance.triggers.get(queue)(message);
+    clock.after(visibleAt - clock.now(), () => deliver().catch((error) => failures.push(error)));
+  }
+  const queue = (name: string) => ({
+    ...store.queue(name),
+    async send(text: string, seconds = 0) {
+      const message = { id: crypto.randomUUID(), insertedAt: clock.now(), text };
+      await deliverAt(clock.now() + seconds * 1000, name, message);
+    },
   });
-  const api = apiOf(code, engine);
+  const instance = startInstance(code, options, {
+    store: { ...store, queue },
+    clock,
+    around,
+    webhooks: { ...webhooks, handler },
+  });
+  for (const message of await loadRecording(store, recording))
+    await deliverAt(message.visibleAt, message.queue, message);
 
-  /** The host listens only to the queues of the code that it runs. */
-  const triggers = new Map([["inbox", (message) => code.deliverSource(engine, "plain", message)]]);
-  for (const name of [undefined, ...app.queues.keys()]) {
-    const wakeUps = `quayside-${name ?? "quayside"}`;
-    triggers.set(wakeUps, (message) => code.deliverWakeUp(engine, name, message, QUIET));
-    triggers.set(`${wakeUps}-poison`, (message) =>
-      code.deliverPoisoned(engine, name, message, QUIET),
-    );
-  }
-
-  async function deliver(name: string, messages) {
-    for (const { text } of messages) await store.queue(name).send(text);
-    const received = await store.queue(name).receive(32, 600);
-    const deliveries = received.map(async (message) => {
-      // A recorded message keeps its id and time, by which a source knows a repeat.
-      const { id, insertedAt } = { ...message, ...messages.find((m) => m.text === message.text) };
-      await triggers.get(name)({ id, insertedAt, bytes: Buffer.from(message.text) });
-      await store.queue(name).delete(message);
-    });
-    await Promise.all(deliveries);
-  }
-
-  /** Delivers messages until none is due. */
-  async function deliverAll() {
+  /** Fires timers and delivers messages until `isDone`, or until the next is due after `end`. */
+  async function work(end: number, isDone = () => false) {
     for (;;) {
-      const isDue = ({ queue, visibleAt }) => triggers.has(queue) && visibleAt <= clock.now();
-      const due = waiting.filter(isDue).slice(0, 32);
-      if (due.length === 0) return;
-      waiting = waiting.filter((message) => !due.includes(message));
-      const names = [...new Set<string>(due.map((message) => message.queue))];
-      const messagesOf = (name: string) => due.filter((message) => message.queue === name);
-      await Promise.all(names.map((name) => deliver(name, messagesOf(name))));
+      await settle();
+      if (failures.length > 0) throw failures.shift();
+      if (requests.size > 0) await Promise.allSettled(requests);
+      else if (isDone() || (clock.nextTimerAt() ?? Infinity) > end) return;
+      else await clock.advance(Math.max(0, clock.nextTimerAt() - clock.now()));
     }
   }
 
-  /** Moves the clock on, sweeps once, and delivers what is then due. */
-  async function skip(seconds: number) {
-    offset += seconds * 1000;
-    const { status, text } = await api("POST", "/manage/sweep");
-    if (status !== 200) throw new Error(`The sweep failed: ${text}`);
-    // The sweep's own wake-ups may be a few seconds away.
-    offset += 10_000;
-    await deliverAll();
+  /** Lets as much time pass as a call needs. */
+  async function finish<T>(call: Promise<T>) {
+    let isDone = false;
+    void Promise.allSettled([call]).then(() => (isDone = true));
+    await work(clock.now() + 600_000, () => isDone);
+    return call;
   }
 
-  return { store, clock, api, runs, worked, deliverAll, skip };
+  /** Lets time pass with no sweep. */
+  async function skip(seconds: number) {
+    const end = clock.now() + seconds * 1000;
+    await work(end);
+    await clock.advance(end - clock.now());
+  }
+
+  /** Runs the app, with a sweep each minute, until `check` no longer throws. */
+  async function eventually(check: () => unknown) {
+    await skip(1);
+    for (let minute = 0; ; minute++) {
+      try {
+        return await check();
+      } catch (error) {
+        if (minute === 15) throw error;
+      }
+      await finish(instance.sweep());
+      await skip(60);
+    }
+  }
+
+  const api = (...request) => finish(instance.api(...request));
+  return { store, api, runs, worked, skip, eventually };
 }
