@@ -4,7 +4,7 @@ import type { Engine } from "../shared/engine/engine.js";
 import type { Hooks } from "../shared/features/webhooks/hooks.js";
 import { AREAS, needsKey, type Role } from "../shared/http/roles.js";
 import type { Server } from "../shared/http/serve.js";
-import { incomingOf, prepareRequestsOf } from "./http-request.js";
+import { incomingOf } from "./http-request.js";
 
 export interface HttpOptions {
   roles: readonly Role[];
@@ -20,7 +20,8 @@ const joinPath = (...parts: string[]): string =>
     .filter(Boolean)
     .join("/");
 
-export function registerHttpTriggers(engine: Engine, options: HttpOptions): void {
+/** Returns the names of the functions. */
+export function registerHttpTriggers(engine: Engine, options: HttpOptions): string[] {
   const { roles, hooks, hostPrefix, routePrefix } = options;
   const base = `/${joinPath(hostPrefix, routePrefix)}`.replace(/\/$/, "");
   // The host gives a request to the first matching function in name order. Coming last leaves
@@ -38,7 +39,7 @@ export function registerHttpTriggers(engine: Engine, options: HttpOptions): void
         server ??= import("../shared/http/index.js").then((http) =>
           http.serverFor(engine, base, role, roles, hooks),
         );
-        const incoming = incomingOf(request, context, base);
+        const incoming = incomingOf(request, base);
         const serve = await server;
         const traceparent =
           context.traceContext?.traceParent || incoming.headers.get("traceparent");
@@ -46,5 +47,5 @@ export function registerHttpTriggers(engine: Engine, options: HttpOptions): void
       },
     });
   }
-  prepareRequestsOf(roles.map(nameOf));
+  return roles.map(nameOf);
 }

@@ -1,46 +1,41 @@
 /**
- * Steps in between the Functions worker and `@azure/functions`, for Quayside's own HTTP functions.
+ * Steps in between the Functions worker and `@azure/functions`, to guard against the host's faults.
  *
- * - The library throws, before any handler runs, on a header that `Headers` cannot hold.
- * - Without `enableHttpStream` a request arrives whole and a reply leaves whole, and yet the library
- *   makes a web stream and a Fetch object of each. That takes over a tenth of a submit's CPU.
- *
- * An app's invocation hooks see, and may change, the same request and reply as for any function.
+ * - Quayside's functions, and the hooks around them, get the headers that the caller sent.
+ * - With `enableHttpStream`, every request ends with a reply. This covers the app's own functions
+ *   too, since a request that hangs on one of them restarts the worker that runs the jobs.
  */
-import {
-  HttpRequest,
-  type HttpRequestInit,
-  type HttpResponseInit,
-  type InvocationContext,
-} from "@azure/functions";
-
-type NullableMap = Record<string, { value?: string | null }>;
-
-/** A request as the host sends it. With `enableHttpStream` it is empty. */
-export interface HostRequest {
-  method: string;
-  url: string;
-  nullableHeaders?: NullableMap | null;
-  nullableParams?: NullableMap | null;
-  body?: { bytes?: Uint8Array | null; string?: string | null } | null;
-}
+import type { IncomingMessage } from "node:http";
+import { processWide } from "../shared/base/process-wide.js";
+import { endReply, ID_HEADER, watchForwarded, type Forwarded } from "./forwarded.js";
 
 interface Invocation {
-  metadata: { name?: string };
+  invocationId: string;
+  metadata: { name: string; bindings: Record<string, { type: string }> };
   request: {
-    inputData?: { data?: { http?: HostRequest } }[];
-    triggerMetadata?: { Headers?: { json?: string; string?: string } };
+    inputData?: { data?: { http?: { nullableHeaders?: Record<string, { value?: string }> } } }[];
+    triggerMetadata: { Headers?: { json?: string } };
   };
 }
 
 interface InvocationModel {
-  getArguments: () => Promise<{ inputs: unknown[] }>;
-  getResponse: (context: InvocationContext, result?: HttpResponseInit) => Promise<object>;
+  getArguments: () => Promise<unknown>;
+  getResponse: (context: unknown, result: unknown) => Promise<unknown>;
 }
 
 interface ProgrammingModel {
+  getCapabilities: (defaults: object) => Promise<{ HttpUri?: string }>;
   getInvocationModel: (invocation: Invocation) => InvocationModel;
 }
+
+/** An app may register several namespaces, and one set of guards serves them all. */
+const guards = processWide("guards", () => ({
+  areInstalled: false,
+  ownFunctions: new Set<string>(),
+  findForwarded: undefined as ReturnType<typeof watchForwarded> | undefined,
+}));
+
+export const streamsAreOn = (): boolean => guards.findForwarded !== undefined;
 
 function programmingModel(): ProgrammingModel | undefined {
   try {
@@ -56,123 +51,90 @@ function programmingModel(): ProgrammingModel | undefined {
   }
 }
 
-/** Call it after these functions are registered. It says whether this is a Functions worker. */
-export function interceptInvocations(functionNames: string[]): boolean {
+/** Takes the names of Quayside's HTTP functions. Call it once any function is registered. */
+export function guardRequests(ownFunctions: string[]): void {
+  for (const name of ownFunctions) guards.ownFunctions.add(name);
   const programming = programmingModel();
-  if (!programming) return false;
-  const original = programming.getInvocationModel;
+  if (!programming || guards.areInstalled) return;
+  guards.areInstalled = true;
+
+  const { getCapabilities, getInvocationModel } = programming;
+  programming.getCapabilities = async (defaults) => {
+    const capabilities = await getCapabilities.call(programming, defaults);
+    const { HttpUri } = capabilities;
+    if (HttpUri) guards.findForwarded = watchForwarded(Number(new URL(HttpUri).port));
+    return capabilities;
+  };
   programming.getInvocationModel = (invocation) => {
-    const model = original.call(programming, invocation);
-    if (!functionNames.includes(invocation.metadata.name ?? "")) return model;
-    const { request } = invocation;
-    const sent = request.inputData?.[0]?.data?.http;
-    if (!sent?.url) {
-      dropUnreadableHeaders(request);
-      return model;
-    }
-    request.inputData = [];
-    return buffered(model, sent);
+    const model = getInvocationModel.call(programming, invocation);
+    const { name, bindings } = invocation.metadata;
+    if (!Object.values(bindings).some(({ type }) => /^httpTrigger$/i.test(type))) return model;
+    if (guards.findForwarded) guardStream(model, invocation, guards.findForwarded);
+    else if (guards.ownFunctions.has(name)) keepHeaderBytes(invocation);
+    return model;
   };
-  return true;
 }
 
-/** With streams, the library takes a JSON body's field named `headers` for the request's headers. */
-function dropUnreadableHeaders({ triggerMetadata }: Invocation["request"]): void {
-  if (!triggerMetadata?.Headers) return;
-  try {
-    const { json, string } = triggerMetadata.Headers;
-    new Headers(JSON.parse(json ?? string ?? "{}") as Record<string, string>);
-  } catch {
-    delete triggerMetadata.Headers;
-  }
+/** The library throws on text beyond U+00FF, so it gets one character for each byte, as from Node. */
+function keepHeaderBytes({ request }: Invocation): void {
+  for (const header of Object.values(request.inputData?.[0]?.data?.http?.nullableHeaders ?? {}))
+    header.value &&= Buffer.from(header.value).toString("latin1");
 }
 
-function buffered(model: InvocationModel, sent: HostRequest): InvocationModel {
-  for (const header of Object.values(sent.nullableHeaders ?? {})) {
-    // One character for each byte of UTF-8, which is how Node's own server gives a header.
-    if (/[^ -~]/.test(header.value ?? ""))
-      header.value = Buffer.from(header.value ?? "").toString("latin1");
-  }
+/** The library leaves a streamed request open if a hook or the handler throws, or gives no reply. */
+function guardStream(
+  model: InvocationModel,
+  invocation: Invocation,
+  findForwarded: (id: string) => Promise<Forwarded>,
+): void {
   const { getArguments, getResponse } = model;
+  let forwarded: Forwarded;
+  let stage: unknown;
   model.getArguments = async () => {
-    const given = await getArguments.call(model);
-    given.inputs = [new Proxy(Object.create(HttpRequest.prototype), new LazyRequest(sent))];
-    return given;
+    forwarded = await findForwarded(invocation.invocationId);
+    return orFail(() => {
+      if (guards.ownFunctions.has(invocation.metadata.name))
+        restoreHeaders(invocation, forwarded.request);
+      return getArguments.call(model);
+    });
   };
-  model.getResponse = (context, result) => {
-    if (!isPlainReply(result)) return getResponse.call(model, context, result);
-    const { status, headers, body } = result;
-    const http = {
-      statusCode: String(status),
-      headers,
-      cookies: [],
-      enableContentNegotiation: false,
-      body: { bytes: Buffer.from(body) },
-    };
-    const { invocationId } = context;
-    return Promise.resolve({ invocationId, outputData: [], returnValue: { http } });
+  model.getResponse = async (context, result) => {
+    stage = "reply";
+    const response = await orFail(() => getResponse.call(model, context, result));
+    endReply(forwarded, 204);
+    return response;
   };
-  return model;
+  async function orFail(work: () => Promise<unknown>): Promise<unknown> {
+    try {
+      return await work();
+    } catch (error) {
+      endReply(forwarded, 500);
+      throw error;
+    }
+  }
+  // Nothing is told of a hook that throws. But the worker clears `state` after the hooks before, the
+  // handler and the hooks after, and unless one has thrown it goes straight on to the next stage.
+  Object.defineProperty(invocation, "state", {
+    get: () => stage,
+    set(next) {
+      stage = next;
+      if (!next) setImmediate(() => stage ?? endReply(forwarded, 500));
+    },
+  });
 }
 
-interface PlainReply {
-  status: number;
-  headers: Record<string, string>;
-  body: string;
-}
-
-/** Whether the library would pass the reply on just as it is. A hook may have returned any other. */
-function isPlainReply(result: HttpResponseInit | undefined): result is PlainReply {
-  if (typeof result?.body !== "string") return false;
-  const { status = 0, headers = {}, body, ...others } = result;
-  const hasBody = status >= 200 && status <= 599 && ![204, 205, 304].includes(status);
-  const isPlain = ([name, value]: [string, unknown]): boolean =>
-    /^[a-z-]+$/.test(name) && typeof value === "string" && /^[ -~]*$/.test(value);
-  return (
-    hasBody &&
-    Object.keys(others).length === 0 &&
-    "content-type" in headers &&
-    Object.entries(headers).every(isPlain)
-  );
-}
-
-const UNREAD = Symbol("unread");
-
-/** Makes the library's request when something first touches it, and passes everything on to that. */
-class LazyRequest implements ProxyHandler<object> {
-  #made: HttpRequest | undefined;
-
-  constructor(private readonly sent: HostRequest) {}
-
-  get #request(): HttpRequest {
-    return (this.#made ??= new HttpRequest(this.sent as HttpRequestInit));
+/**
+ * The library reads a streamed request's headers from a map that also holds the query and a JSON
+ * body's top-level fields, where one named `headers` takes their place. The forwarded request has
+ * the true ones, except for `X-Forwarded-*`, which forwarding overwrites.
+ */
+function restoreHeaders({ request }: Invocation, forwarded: IncomingMessage): void {
+  const { [ID_HEADER]: id, "transfer-encoding": framing, ...headers } = forwarded.headers;
+  headers.host = String(headers["x-forwarded-host"]);
+  const mapped: unknown = JSON.parse(request.triggerMetadata.Headers?.json ?? "{}");
+  for (const [name, value] of Object.entries(mapped ?? {})) {
+    if (/^x-forwarded-[a-z]+$/i.test(name) && typeof value === "string" && /^[ -~]*$/.test(value))
+      headers[name.toLowerCase()] = value;
   }
-
-  get(_: object, key: string | symbol): unknown {
-    if (key === UNREAD) return this.#made ? undefined : this.sent;
-    const value: unknown = Reflect.get(this.#request, key);
-    // The methods use private fields, which a proxy lacks.
-    return typeof value === "function" && key !== "constructor" ? value.bind(this.#request) : value;
-  }
-
-  set(_: object, key: string | symbol, value: unknown): boolean {
-    return Reflect.set(this.#request, key, value);
-  }
-
-  has(_: object, key: string | symbol): boolean {
-    return key in this.#request;
-  }
-
-  ownKeys(): (string | symbol)[] {
-    return Reflect.ownKeys(this.#request);
-  }
-
-  getOwnPropertyDescriptor(_: object, key: string | symbol): PropertyDescriptor | undefined {
-    return Reflect.getOwnPropertyDescriptor(this.#request, key);
-  }
-}
-
-/** The request as the host sent it, unless it is streamed, or a hook may have changed it. */
-export function hostRequestOf(request: HttpRequest): HostRequest | undefined {
-  return Reflect.get(request, UNREAD) as HostRequest | undefined;
+  request.triggerMetadata.Headers = { json: JSON.stringify(headers) };
 }

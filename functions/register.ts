@@ -14,6 +14,7 @@ import { countOutcomes, countRequest } from "../shared/records/counters.js";
 import { checkConnection, createAzureStore } from "../shared/storage/azure/index.js";
 import { readHost } from "./host-settings.js";
 import { registerHttpTriggers } from "./http-triggers.js";
+import { guardRequests } from "./invocations.js";
 import { registerQueueTriggers } from "./queue-triggers.js";
 import { shutDownWithWorker } from "./shutdown.js";
 
@@ -66,8 +67,10 @@ export function register<Schedules extends ScheduleList = ScheduleList>(
     if (needsKey(role)) return http.includes(role);
     return http.length > 0 && (role !== "hooks" || hooks.size > 0);
   });
-  registerHttpTriggers(engine, { roles, hooks, hostPrefix: host.routePrefix, routePrefix });
   registerQueueTriggers(engine);
+  guardRequests(
+    registerHttpTriggers(engine, { roles, hooks, hostPrefix: host.routePrefix, routePrefix }),
+  );
   app.timer(`${namespace}_sweep`, {
     schedule: "0 * * * * *",
     // A missed sweep needs no catching up: the next one finds the same work.

@@ -106,6 +106,7 @@ class Session {
     const appOptions: AppOptions = {
       appDir: this.#appDir,
       storage: storage.connectionString,
+      env: process.env,
       keys: options.auth || options.key ? new Keys(options.key) : undefined,
       log,
       onFatal: (error) => this.#fail(error),

@@ -23,6 +23,10 @@ export interface AppOptions {
   appDir: string;
   /** The connection string that becomes AzureWebJobsStorage. */
   storage: string;
+  /** The environment, which wins over local.settings.json. */
+  env: Env;
+  /** The built `worker.ts`, if it is not beside this module. */
+  workerFile?: string;
   log: Log;
   keys?: Keys;
   /** Called when the host cannot go on, as when storage refuses its key. */
@@ -50,7 +54,7 @@ export class App implements Runtime {
   static async load(options: AppOptions, onCrashLoop: () => void): Promise<App> {
     const { appDir, log } = options;
     const { main } = await readPackage(appDir);
-    const env = await readEnv(appDir, options.storage, process.env);
+    const env = await readEnv(appDir, options.storage, options.env);
     const config = await readHostConfig(appDir, env);
     const entryFiles = await glob(main, { cwd: appDir, absolute: true, expandDirectories: false });
     if (entryFiles.length === 0) {
@@ -58,6 +62,7 @@ export class App implements Runtime {
     }
     const dispatcher = new Dispatcher({
       appDir,
+      workerFile: options.workerFile,
       entryFiles: entryFiles.sort(),
       env,
       log,
@@ -144,13 +149,8 @@ export class App implements Runtime {
   }
 
   async run(fn: AppFunction, invocation: Invocation): Promise<Outcome> {
-    const {
-      id = randomUUID(),
-      data,
-      metadata = {},
-      traceParent = "",
-      traceState = "",
-    } = invocation;
+    const { id = randomUUID(), data, metadata = {} } = invocation;
+    const { traceParent = "", traceState = "" } = this.config.tracing ? invocation : {};
     let outcome = await this.#dispatcher.invoke(id, fn.name, {
       inputData: [{ name: fn.triggerBinding, data }],
       triggerMetadata: metadata,
@@ -204,7 +204,6 @@ export class App implements Runtime {
       for (const text of outputMessages(data, this.config.queues.base64)) {
         await sendMessage(queue, text);
       }
-      this.wake(queue.name);
     }
   }
 }

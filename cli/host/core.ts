@@ -93,26 +93,27 @@ export class Core {
     const { context, inputs } = await model.getArguments();
     shared.invocationContext = context;
 
+    const inStage = async <T>(state: string, work: () => Promise<T>): Promise<T> => {
+      invocation.state = state;
+      return work().finally(() => (invocation.state = undefined));
+    };
+
     const pre = { ...shared, inputs, functionCallback: registered.handler };
-    invocation.state = "preInvocationHooks";
-    await this.#runHooks("preInvocation", pre);
+    await inStage("preInvocationHooks", () => this.#runHooks("preInvocation", pre));
 
     const post = { ...shared, inputs: pre.inputs, result: null as unknown, error: null as unknown };
-    invocation.state = "invocation";
     try {
-      post.result = await model.invokeFunction(context, pre.inputs, pre.functionCallback);
+      post.result = await inStage("invocation", () =>
+        model.invokeFunction(context, pre.inputs, pre.functionCallback),
+      );
     } catch (error) {
       post.error = error;
     }
-    invocation.state = "postInvocationHooks";
-    await this.#runHooks("postInvocation", post);
-    invocation.state = undefined;
+    await inStage("postInvocationHooks", () => this.#runHooks("postInvocation", post));
 
     // As in Azure's worker, throwing null or undefined counts as success.
     if (post.error !== null && post.error !== undefined) throw post.error as Error;
-    const response = await model.getResponse(context, post.result);
-    const returnsHttp = registered.metadata.bindings.$return?.type === "http";
-    return { ...response, unanswered: returnsHttp && (post.result ?? null) === null };
+    return model.getResponse(context, post.result);
   }
 
   #registerFunction(metadata: FunctionMetadata, handler: Handler): { dispose(): void } {

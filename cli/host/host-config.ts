@@ -19,6 +19,8 @@ export interface HostConfig {
   queues: QueueConfig;
   timerLeaseSeconds: number;
   logLevels: Record<string, string>;
+  /** Only with OpenTelemetry does a function get a trace context. */
+  tracing: boolean;
   /** The `functions` list, in lower case: when given, only these run. */
   only?: string[];
 }
@@ -78,6 +80,7 @@ export function parseHostConfig(json: unknown, env: Env): HostConfig {
       span("singleton.listenerLockPeriod", "00:01:00", 15_000, 60_000) / 1000,
     ),
     logLevels: Object.fromEntries(under("logging.loglevel.")),
+    tracing: text("telemetryMode")?.toLowerCase() === "opentelemetry",
     only: only.length > 0 ? only : undefined,
   };
 }

@@ -31,8 +31,13 @@ export class Host {
 
   constructor(options: HostOptions) {
     this.#options = options;
-    const limits = { keepAliveTimeout: 130_000, maxHeaderSize: 32 * 1024 + MAX_URL_LENGTH };
-    this.#server = http.createServer(limits, (request, response) => {
+    const rules = {
+      keepAliveTimeout: 130_000,
+      maxHeaderSize: 32 * 1024 + MAX_URL_LENGTH,
+      // Azure's host takes a control character in a header, which Node's strict parser refuses.
+      insecureHTTPParser: true,
+    };
+    this.#server = http.createServer(rules, (request, response) => {
       this.#handle(request, response).catch((error: unknown) => {
         if (!request.socket.destroyed) options.log("error", `Cannot answer: ${messageOf(error)}`);
         answer(response, 500);
@@ -105,6 +110,10 @@ export class Host {
     const { allowedOrigins } = this.#options;
     const refusal = crossSiteRefusal(method, headers, allowedOrigins);
     if (refusal) return answer(response, 403, refusal);
+    if (headers["content-length"] && headers["transfer-encoding"]) {
+      response.setHeader("connection", "close");
+      return answer(response, 400, "A request has a Content-Length or is chunked, but not both.");
+    }
 
     if (headers.origin && allowedOrigins.includes(headers.origin)) {
       response.setHeader("access-control-allow-origin", headers.origin);

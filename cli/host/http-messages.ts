@@ -3,11 +3,11 @@ import { serialize } from "cookie";
 import type { Cookie, HttpData, NullableMap } from "./protocol.js";
 
 /** Repeated names are joined with commas, as Azure's host joins them. */
-export function joined(pairs: Iterable<[string, string]>): NullableMap {
+export function joined(pairs: Iterable<[string, string]>, comma = ","): NullableMap {
   const map = new Map<string, { value: string }>();
   for (const [name, value] of pairs) {
     const earlier = map.get(name);
-    map.set(name, { value: earlier ? `${earlier.value},${value}` : value });
+    map.set(name, { value: earlier ? `${earlier.value}${comma}${value}` : value });
   }
   return Object.fromEntries(map);
 }

@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { once } from "node:events";
-import http, { type IncomingMessage, type ServerResponse } from "node:http";
+import http, { type ClientRequest, type IncomingMessage, type ServerResponse } from "node:http";
 import { pipeline } from "node:stream/promises";
 import type { HttpFunction } from "./functions.js";
 import { answer, hasSizedBody, joined, readBody, sendResponse } from "./http-messages.js";
@@ -95,59 +94,73 @@ export class HttpTrigger {
     sendResponse(response, output?.http);
   }
 
-  /** With `enableHttpStream`, bodies go through the library's own server in the worker. */
+  /**
+   * With `enableHttpStream`, the request is forwarded to the library's own server in the worker.
+   * As on Azure's host, the function is invoked even if that fails, and an invocation that ends
+   * with no reply leaves the caller waiting.
+   */
   async #stream(call: Call): Promise<void> {
-    const { fn, url, request, response } = call;
-    const wide = call.headers.find(([, value]) => /[\u0100-\uffff]/.test(value));
-    if (wide) return this.#leaveUnanswered(call, `Its header ${wide[0]} has text beyond U+00FF`);
-
+    const { fn, request, response } = call;
+    const closed = new Promise((resolve) => response.once("close", resolve));
     const body = hasSizedBody(request) ? await readBody(request) : undefined;
     // The worker may have been replaced while the body was read.
-    const { httpPort: port } = await this.#runtime.ready();
+    const { httpPort } = await this.#runtime.ready();
     const id = randomUUID();
-    const forwarded = { "x-forwarded-host": url.host, "x-forwarded-proto": "http" };
-    const upstream = http.request({
-      host: "127.0.0.1",
-      port,
-      agent: false,
-      method: request.method,
-      path: streamedPath(url) + url.search,
-      headers: { ...request.headers, ...forwarded, "x-ms-invocation-id": id },
-    });
-    const relayed = new Promise<void>((resolve, reject) => {
-      upstream.on("error", reject).on("response", (reply) => {
-        if (response.headersSent) return resolve();
-        const { connection, "x-ms-invocation-id": invocationId, ...headers } = reply.headers;
-        response.writeHead(reply.statusCode!, headers);
-        pipeline(reply, response).then(resolve, reject);
-      });
-    }).catch(() => answer(response, 500));
-    if (body) upstream.end(body);
-    else {
-      upstream.flushHeaders();
-      request.on("error", () => upstream.destroy()).pipe(upstream);
+    const [unfit] = call.headers.find(([, value]) => /[^\t -~]/.test(value)) ?? [];
+    if (unfit) {
+      const why = `Its header ${unfit} is not printable ASCII`;
+      this.#runtime.log("warning", `A request is not forwarded, as on Azure. ${why}.`, fn.name);
     }
+    const upstream = unfit ? undefined : forward(call, httpPort!, id, body);
+    const relayed = upstream && relay(upstream, response);
 
-    const outcome = await this.#runtime.run(fn, {
+    await this.#runtime.run(fn, {
       ...traceOf(request),
       id,
       data: { http: {} },
       metadata: bindingData(call, body),
     });
-    if (!outcome.ok) answer(response, 500);
-    else if (outcome.response.unanswered) answer(response, 204);
-    else await relayed;
-    upstream.destroy();
+    await Promise.race([relayed, closed]);
+    answer(response, 500);
+    upstream?.destroy();
     request.resume();
   }
+}
 
-  /** Waits until the caller or the gateway gives up. */
-  async #leaveUnanswered({ fn, request, response }: Call, why: string): Promise<void> {
-    const text = `A request gets no answer, as on Azure's host with HTTP streams. ${why}.`;
-    this.#runtime.log("warning", text, fn.name);
-    request.resume();
-    if (!response.closed) await once(response, "close");
-  }
+/** A caller's own `x-ms-invocation-id` is kept, so the library never finds that request. */
+function forward({ url, request }: Call, port: number, id: string, body?: Buffer): ClientRequest {
+  const upstream = http.request({
+    host: "127.0.0.1",
+    port,
+    agent: false,
+    method: request.method,
+    path: streamedPath(url) + url.search,
+    headers: {
+      "x-ms-invocation-id": id,
+      ...(!request.headers["transfer-encoding"] && { "content-length": 0 }),
+      ...request.headers,
+      host: `localhost:${port}`,
+      "x-forwarded-for": request.socket.remoteAddress ?? "",
+      "x-forwarded-host": url.host,
+      "x-forwarded-proto": "http",
+    },
+  });
+  if (body) return upstream.end(body);
+  upstream.flushHeaders();
+  return request.on("error", () => upstream.destroy()).pipe(upstream);
+}
+
+/** Passes the reply on. Resolves when that has ended, well or not. */
+function relay(upstream: ClientRequest, response: ServerResponse): Promise<void> {
+  return new Promise((resolve) => {
+    upstream.on("error", () => resolve());
+    upstream.on("response", (reply) => {
+      const { connection, "x-ms-invocation-id": id, ...headers } = reply.headers;
+      if (response.headersSent) return resolve();
+      response.writeHead(reply.statusCode!, headers);
+      pipeline(reply, response).then(resolve, () => resolve());
+    });
+  });
 }
 
 /** The first function, in name order, whose route and method both match. */

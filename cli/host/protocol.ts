@@ -77,8 +77,6 @@ export interface InvocationRequest {
 export interface InvocationResponse {
   outputData?: { name: string; data: TypedData }[];
   returnValue?: TypedData | null;
-  /** The function produced nothing, so a streamed request will get no reply from the library. */
-  unanswered?: boolean;
 }
 
 export interface LoadedApp {

@@ -8,12 +8,12 @@ import { type RouteParams, splitPath } from "./route-template.js";
 
 type Pairs = [name: string, value: string][];
 
-/** The headers, with their values read as UTF-8; undefined if one is not UTF-8. */
+/** The headers, with their values read as UTF-8; undefined if one is not UTF-8, or has a NUL. */
 export function readHeaders({ rawHeaders }: IncomingMessage): Pairs | undefined {
   const pairs: Pairs = [];
   for (let i = 0; i < rawHeaders.length; i += 2) {
     const bytes = Buffer.from(rawHeaders[i + 1]!, "latin1");
-    if (!isUtf8(bytes)) return undefined;
+    if (!isUtf8(bytes) || bytes.includes(0)) return undefined;
     pairs.push([rawHeaders[i]!.toLowerCase(), bytes.toString()]);
   }
   return pairs;
@@ -46,11 +46,11 @@ export function bindingData(
 
   const taken = new Set(Object.keys(data).map((name) => name.toLowerCase()));
   if (!taken.has("query")) data.Query = { json: JSON.stringify(query) };
-  if (!taken.has("headers")) data.Headers = { json: JSON.stringify(valuesOf(headers)) };
+  if (!taken.has("headers")) data.Headers = { json: JSON.stringify(valuesOf(headers, ", ")) };
   return data;
 }
 
-function valuesOf(pairs: Iterable<[string, string]>): Record<string, string> {
-  const entries = Object.entries(joined(pairs));
+function valuesOf(pairs: Iterable<[string, string]>, comma?: string): Record<string, string> {
+  const entries = Object.entries(joined(pairs, comma));
   return Object.fromEntries(entries.map(([name, { value }]) => [name, value]));
 }

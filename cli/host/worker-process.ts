@@ -9,6 +9,7 @@ export type Outcome = { ok: true; response: InvocationResponse } | { ok: false; 
 
 export interface WorkerOptions {
   appDir: string;
+  workerFile?: string;
   entryFiles: string[];
   env: Env;
   /** Receives what the app logs or prints. */
@@ -27,8 +28,8 @@ export class WorkerProcess {
   readonly #child: ChildProcess;
   readonly #running = new Map<string, (outcome: Outcome) => void>();
 
-  constructor({ appDir, entryFiles, env, appLog }: WorkerOptions) {
-    const child = fork(new URL("worker.js", import.meta.url), entryFiles, {
+  constructor({ appDir, workerFile, entryFiles, env, appLog }: WorkerOptions) {
+    const child = fork(workerFile ?? new URL("worker.js", import.meta.url), entryFiles, {
       cwd: appDir,
       env,
       execArgv: (env.languageWorkers__node__arguments ?? "").split(/\s+/).filter(Boolean),

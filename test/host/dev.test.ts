@@ -4,14 +4,23 @@ import net from "node:net";
 import path from "node:path";
 import { QueueClient } from "@azure/storage-queue";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { AzuritePortBusy, connectionStringFor, FREE_PORTS } from "../../cli/dev/azurite.js";
+import { AzuritePortBusy, FREE_PORTS } from "../../cli/dev/azurite.js";
+import { banner } from "../../cli/dev/banner.js";
+import { plain } from "../../cli/dev/terminal.js";
+import { Keys } from "../../cli/host/keys.js";
 import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
-import { hostForTest, isAlive, send, tempApp } from "./helpers.js";
+import {
+  commandForTest,
+  hostForTest,
+  isAlive,
+  NO_STORAGE,
+  openHost,
+  send,
+  tempApp,
+} from "./helpers.js";
 
-// For apps with only HTTP functions, which never connect.
-const storage = connectionStringFor({ blob: 1, queue: 1, table: 1 });
 const source = (code) => `import { app } from "@azure/functions";\n${code}\n`;
 const says = (word) => source(`app.http("say", { handler: () => ({ body: "${word}" }) });`);
 
@@ -24,30 +33,29 @@ async function busyPort() {
 
 describe("start-up stops with a message that names the cause", () => {
   test.each([
-    [/could not be loaded.\nError: no good\n +at .*app.js:1:7\n$/, 'throw new Error("no good");'],
+    [/could not be loaded.\nError: no good\n +at .*app.js:1:7$/, 'throw new Error("no good");'],
     [/app\.js:2\nlet = = 1;[^]*SyntaxError/, "\nlet = = 1;"],
     [/Its process ended with exit code 4/, "process.exit(4);"],
     [/registers no function/, ""],
   ])("%s", async (message, code) => {
     const app = await tempApp({ "app.js": code });
-    await expect(startHost({ app, storage })).rejects.toThrow(message);
+    await expect(openHost({ app })).rejects.toThrow(message);
   });
 
   test("a missing entry file", async () => {
-    const failure = /code 1:\nNo file matches "app.js"/;
-    await expect(startHost({ app: await tempApp(), storage })).rejects.toThrow(failure);
+    await expect(openHost({ app: await tempApp() })).rejects.toThrow('No file matches "app.js"');
   });
 
   test("a busy port", async () => {
-    const [app, port] = [await tempApp(), await busyPort()];
-    await expect(startHost({ app, storage, args: ["--port", `${port}`] })).rejects.toThrow(
+    const port = await busyPort();
+    await expect(openHost({ app: await tempApp(), port })).rejects.toThrow(
       `Port ${port} is in use by another program. Choose another with --port.`,
     );
   });
 
   test("a malformed connection string, which is not printed", async () => {
     const error = await startHost({ app: await tempApp(), storage: "Key=secret" }).catch((e) => e);
-    expect(error.message).toContain("--storage is not");
+    expect(error.message).toContain("code 1:\n--storage is not");
     expect(error.message).not.toContain("secret");
   });
 });
@@ -60,8 +68,8 @@ test("main may be a pattern, of CommonJS files too", async () => {
     "src/a.js": file("a"),
     "src/more/b.js": file("b"),
   });
-  const host = await hostForTest({ app, storage });
-  expect(host.output()).toMatch(/\/api\/a +a\n.*\/api\/b +b\n/);
+  const { functions } = (await hostForTest({ app })).app;
+  expect(functions.map(({ name }) => name)).toEqual(["a", "b"]);
 });
 
 test("the banner lists an OpenAPI document's routes, its dashboard and its example", async () => {
@@ -78,11 +86,12 @@ test("the banner lists an OpenAPI document's routes, its dashboard and its examp
       app.http("open", { route: "{page:regex(^(health|openapi\\\\.json)$)}", handler });
       app.http("producers", { route: "queues/{*rest}", authLevel: "function", handler });`),
   });
-  const host = await hostForTest({ app, storage, args: ["--key", "producers=k"] });
-  expect(host.output()).toContain("Producers\n  POST  /api/queues/{queue}/jobs\n");
-  expect(host.output()).toContain(`Dashboard  ${host.url}/api/ui\n`);
-  expect(host.output()).toContain(`curl ${host.url}/api/queues/q/jobs -H`);
-  expect(host.output()).toContain(`-H 'x-functions-key: k' -d '{"name":"O'\\''Neil"}'`);
+  const host = await hostForTest({ app });
+  const text = plain(await banner({ ...host, keys: new Keys({ producers: "k" }), storage: "" }));
+  expect(text).toContain("Producers\n  POST  /api/queues/{queue}/jobs\n");
+  expect(text).toContain(`Dashboard  ${host.url}/api/ui\n`);
+  expect(text).toContain(`curl ${host.url}/api/queues/q/jobs -H`);
+  expect(text).toContain(`-H 'x-functions-key: k' -d '{"name":"O'\\''Neil"}'`);
 });
 
 test("a change rebuilds and reloads; a broken one leaves the previous version", async () => {
@@ -97,7 +106,7 @@ test("a change rebuilds and reloads; a broken one leaves the previous version", 
       fs.writeFileSync("dist/app.js", text);`,
     "src/app.js": says("one"),
   });
-  const host = await hostForTest({ app, storage, reload: true });
+  const host = await commandForTest({ app, storage: NO_STORAGE, reload: true });
   const said = async () => (await send(`${host.url}/api/say`)).text;
   const edit = (text) => writeFile(path.join(app, "src/app.js"), text);
   expect(await said()).toBe("one");
@@ -114,41 +123,39 @@ test("a change rebuilds and reloads; a broken one leaves the previous version", 
 });
 
 describe("the Azurite of quayside dev", () => {
-  const reveal = source(`
-    app.http("storage", { handler: () => ({ body: process.env.AzureWebJobsStorage }) });`);
-  const queueOf = async (host) =>
-    new QueueClient((await send(`${host.url}/api/storage`)).text, "kept");
-
   test("keeps the last write through every way of ending", async () => {
-    const app = await tempApp({ "app.js": reveal });
-    const endings = [["SIGINT"], ["SIGINT", "SIGINT", "SIGTERM"], ["SIGHUP"], ["SIGKILL"], []];
-    for (const [written, signals] of endings.entries()) {
-      const host = await hostForTest({ app });
-      const queue = await queueOf(host);
+    const app = await tempApp({
+      "app.js": source(
+        `app.http("storage", { handler: () => ({ body: process.env.AzureWebJobsStorage }) });`,
+      ),
+    });
+    const dataDir = path.join(app, ".quayside");
+    let written = 0;
+    async function checkAndWrite(storage: string) {
+      const queue = new QueueClient(storage, "kept");
       await queue.createIfNotExists();
-      expect((await queue.getProperties()).approximateMessagesCount).toBe(written);
-      if (signals.length === 0) {
-        await expect(startHost({ app })).rejects.toThrow("is in use by another running instance");
-        expect(await readFile(path.join(app, ".quayside/.gitignore"), "utf8")).toBe("*\n");
-        return;
-      }
-      await queue.sendMessage("x");
+      expect((await queue.getProperties()).approximateMessagesCount).toBe(written++);
+      return (await queue.sendMessage("x")).messageId;
+    }
+    for (const signals of [["SIGINT"], ["SIGINT", "SIGINT", "SIGTERM"], ["SIGKILL"], ["SIGHUP"]]) {
+      const host = await commandForTest({ app });
+      if (written === 0)
+        await expect(startAzurite({ dataDir })).rejects.toThrow(
+          "is in use by another running instance",
+        );
+      await checkAndWrite((await send(`${host.url}/api/storage`)).text);
       for (const signal of signals) process.kill(host.pid, signal);
       expect(await host.exited).toBe(signals[0] === "SIGKILL" ? null : 0);
     }
-  });
+    expect(await readFile(path.join(dataDir, ".gitignore"), "utf8")).toBe("*\n");
 
-  test("keeps the last write when it is signalled itself, repeatedly", async () => {
-    const dataDir = await tempApp();
-    const first = await startAzurite({ dataDir });
-    await new QueueClient(first.connectionString, "kept").create();
-    for (const signal of ["SIGHUP", "SIGTERM", "SIGINT"]) process.kill(first.pid, signal);
-    await first.stop();
-    expect(isAlive(first.pid)).toBe(false);
-
-    const second = await startAzurite({ dataDir });
-    onTestFinished(() => second.stop());
-    expect(await new QueueClient(second.connectionString, "kept").exists()).toBe(true);
+    // Last, Azurite is signalled itself.
+    const azurite = await startAzurite({ dataDir });
+    const id = await checkAndWrite(azurite.connectionString);
+    for (const signal of ["SIGHUP", "SIGTERM", "SIGINT"]) process.kill(azurite.pid, signal);
+    await azurite.stop();
+    expect(isAlive(azurite.pid)).toBe(false);
+    expect(await readFile(path.join(dataDir, "__azurite_db_queue__.json"), "utf8")).toContain(id);
   });
 
   test("never takes a busy port for its own", async () => {

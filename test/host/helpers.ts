@@ -2,14 +2,55 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { mkdir, mkdtemp, realpath, rm, symlink, writeFile } from "node:fs/promises";
 import http from "node:http";
+import net from "node:net";
 import os from "node:os";
 import path from "node:path";
 import { buffer } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
+import { connectionStringFor } from "../../cli/dev/azurite.js";
+import { Host } from "../../cli/host/host.js";
 import { root, startHost, type TestHostOptions } from "../support/host.js";
 
-/** A host that ends with the test. */
-export async function hostForTest(options: TestHostOptions) {
+/** For apps with only HTTP functions, which never connect. */
+export const NO_STORAGE = connectionStringFor({ blob: 1, queue: 1, table: 1 });
+
+/** The host of `quayside dev` in this process, which saves loading it again. The worker is real. */
+export async function openHost({
+  app: appDir,
+  storage = NO_STORAGE,
+  env = {},
+  keys = undefined,
+  port = 0,
+}) {
+  let output = "";
+  const log = (level, message, source) => (output += `${level} [${source}]: ${message}\n`);
+  const host = new Host({ port, allowedOrigins: [], log });
+  const url = await host.listen();
+  const stop = () => host.stop();
+  const onFatal = (error) => (log("fatal", error.message, "host"), stop());
+  const workerFile = path.join(root, "dist/cli/worker.js");
+  const options = {
+    appDir,
+    storage,
+    env: { ...process.env, ...env },
+    keys,
+    workerFile,
+    log,
+    onFatal,
+  };
+  const app = await host.load(options).catch((error) => stop().then(() => Promise.reject(error)));
+  return { url, app, output: () => output, stop };
+}
+
+/** As `openHost`, and it ends with the test. */
+export async function hostForTest(options: Parameters<typeof openHost>[0]) {
+  const host = await openHost(options);
+  onTestFinished(host.stop);
+  return host;
+}
+
+/** The command itself, for its arguments, signals and output. It ends with the test. */
+export async function commandForTest(options: TestHostOptions) {
   const host = await startHost(options);
   onTestFinished(() => host.stop());
   return host;
@@ -22,6 +63,16 @@ export async function send(url: string, { body, ...options }: SendOptions = {}) 
   const bytes = await buffer(response);
   const { statusCode: status, headers } = response;
   return { status, headers, body: bytes, text: bytes.length < 1e6 ? bytes.toString() : "" };
+}
+
+/** Sends a request with a header line in UTF-8, which Node's client might refuse. Resolves with the status. */
+export async function statusWith(url: string, line: string, method = "GET") {
+  const { host, port, pathname, search } = new URL(url);
+  const socket = net.connect(Number(port), "127.0.0.1");
+  socket.write(`${method} ${pathname}${search} HTTP/1.1\r\nHost: ${host}\r\n${line}\r\n\r\n`);
+  const [reply] = await once(socket, "data");
+  socket.destroy();
+  return Number(`${reply}`.split(" ")[1]);
 }
 
 /** A header's value that goes out as the UTF-8 of `text`, in a request whose body is no string. */

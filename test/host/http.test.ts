@@ -1,13 +1,31 @@
 import { createHash, randomBytes } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { connectionStringFor } from "../../cli/dev/azurite.js";
 import { fixture, startHost, type TestHost } from "../support/host.js";
 import { until } from "../support/wait.js";
-import { hostForTest, isAlive, send, utf8 } from "./helpers.js";
+import {
+  commandForTest,
+  hostForTest,
+  isAlive,
+  NO_STORAGE as storage,
+  openHost,
+  send,
+  statusWith,
+  utf8,
+} from "./helpers.js";
 
-// These apps have only HTTP functions, so nothing ever connects to this.
-const storage = connectionStringFor({ blob: 1, queue: 1, table: 1 });
 const app = fixture("host-http");
+const traceparent = `00-${"1".repeat(32)}-${"2".repeat(16)}-01`;
+
+/** Kills the host while the function of that name runs. */
+async function expectWorkerToDieWith(host: TestHost, name: string, line: string) {
+  const { pid } = JSON.parse((await send(`${host.url}/api/process`)).text);
+  const request = send(`${host.url}/api/${name}`).catch((error) => error.code);
+  await until(() => host.output().includes(line));
+  expect(isAlive(pid)).toBe(true);
+  await host.kill();
+  await until(() => !isAlive(pid));
+  expect(await request).toBe("ECONNRESET");
+}
 
 describe("an app with default settings", () => {
   let host: TestHost;
@@ -47,6 +65,18 @@ describe("an app with default settings", () => {
     expect((await echoed("/api/echo", tagged(utf8("é")))).headers["x-tag"]).toBe("é");
     expect(await call("/api/echo", tagged(utf8("€")))).toMatchObject({ status: 500, text: "" });
     expect(await call("/api/echo", tagged("\xe9"))).toMatchObject({ status: 400, text: "" });
+  });
+
+  test.each([
+    ["X-Tag: a\x01b", 200],
+    ["X-Tag: a\0b", 400],
+    ["Content-Length: 1\r\nTransfer-Encoding: chunked", 400],
+  ])("answers the header %j with %i", async (line, status) => {
+    expect(await statusWith(`${host.url}/api/echo`, line)).toBe(status);
+  });
+
+  test("gives no trace context without OpenTelemetry", async () => {
+    expect((await echoed("/api/echo", { headers: { traceparent } })).traceParent).toBeFalsy();
   });
 
   test("joins repeated headers and query keys with commas", async () => {
@@ -151,11 +181,14 @@ describe("an app with default settings", () => {
     expect((await echoed("/api/process")).pid).not.toBe(pid);
     expect(host.output()).toContain("nobody caught this");
   });
+
+  test("leaves no worker behind when it is killed", () =>
+    expectWorkerToDieWith(host, "hang?tag=last", "hanging last"));
 });
 
-test("a function's key opens only that function", async () => {
+test("a function's key opens only that function; a worker that spins dies with the host", async () => {
   const args = ["--key", "producers=p", "--key", "host=h", "--key", "_master=m"];
-  const host = await hostForTest({ app, storage, args });
+  const host = await commandForTest({ app, storage, args });
   const status = async (name, key?) =>
     (await send(`${host.url}/api/${name}`, { headers: key && { "x-functions-key": key } })).status;
   const printed = /^ +operators +(\w{48})$/m.exec(host.output())![1];
@@ -169,94 +202,83 @@ test("a function's key opens only that function", async () => {
   expect(await status("operators", "h")).toBe(200);
   expect(await status("root", "h")).toBe(401);
   expect(await status("root", "m")).toBe(200);
+  await expectWorkerToDieWith(host, "spin", "spinning");
 });
 
-test("a function that outruns its timeout fails, and then the worker is restarted", async () => {
-  const env = { AzureFunctionsJobHost__functionTimeout: "00:00:01" };
-  const host = await hostForTest({ app, storage, env });
+test("with streams, a cookie beyond ASCII times out, and then the worker is restarted", async () => {
+  const env = { STREAMS: "on", AzureFunctionsJobHost__functionTimeout: "00:00:01" };
+  const host = await hostForTest({ app, env });
   const workerPid = async () => JSON.parse((await send(`${host.url}/api/process`)).text).pid;
   const first = await until(workerPid);
 
-  expect((await send(`${host.url}/api/hang`)).status).toBe(500);
+  const lines = ["Cookie: name=José", "X-Tag: €", "X-Tag: a\x01b", "x-ms-invocation-id: mine"];
+  const statuses = await Promise.all(lines.map((line) => statusWith(`${host.url}/api/echo`, line)));
+  expect(statuses).toEqual([500, 500, 500, 500]);
   await until(() => !isAlive(first));
   expect(await until(workerPid)).not.toBe(first);
-  expect(host.output()).toContain("passed the functionTimeout of 1 s");
-});
-
-test.each(["hang", "spin"])("the worker dies with a killed host, in a %s", async (name) => {
-  const host = await hostForTest({ app, storage });
-  const { pid } = JSON.parse((await send(`${host.url}/api/process`)).text);
-  const request = send(`${host.url}/api/${name}`).catch((error) => error.code);
-  await until(() => /hanging|spinning/.test(host.output()));
-  expect(isAlive(pid)).toBe(true);
-  await host.kill();
-  await until(() => !isAlive(pid));
-  expect(await request).toBe("ECONNRESET");
-});
-
-test("stopping runs the terminate hook, and further requests to stop end a hung function", async () => {
-  const host = await hostForTest({ app, storage });
-  const request = send(`${host.url}/api/hang`);
-  await until(() => host.output().includes("hanging"));
-  const pressing = setInterval(() => void host.stop(), 100);
-  expect(await host.exited.finally(() => clearInterval(pressing))).toBe(0);
-  expect((await request).status).toBe(500);
-
-  const calm = await hostForTest({ app, storage });
-  await calm.stop();
-  expect(calm.output()).toContain("terminating");
+  expect(
+    host.output().match(/\[echo\]: Failed. It passed the functionTimeout of 1 s/g),
+  ).toHaveLength(4);
+  expect(host.output()).toContain("not forwarded, as on Azure. Its header cookie");
 });
 
 describe("an app that streams", () => {
-  let host: TestHost;
+  let host: Awaited<ReturnType<typeof openHost>>;
   const call = (path, options?) => send(`${host.url}/api/${path}`, options);
   const seen = async (path, body?, more?) => {
     const options = { method: "POST", headers: { "x-tag": "t", ...more } };
     return JSON.parse(
-      (await call(`seen/${path}`, { ...options, body: JSON.stringify(body) })).text,
+      (await call(`queues/${path}`, { ...options, body: JSON.stringify(body) })).text,
     );
   };
+  const chunked = { "transfer-encoding": "chunked" };
 
-  beforeAll(async () => void (host = await startHost({ app: fixture("host-stream"), storage })));
+  beforeAll(async () => {
+    const env = { STREAMS: "on", AzureFunctionsJobHost__telemetryMode: "OpenTelemetry" };
+    host = await openHost({ app, env });
+  });
   afterAll(() => host?.stop());
 
-  test("gets chunked bodies", async () => {
-    const headers = { "transfer-encoding": "chunked", "x-tag": "t" };
-    const reply = await call("echo/7", { method: "POST", headers, body: "abc" });
-    expect(reply.status).toBe(201);
-    expect(JSON.parse(reply.text)).toEqual({ id: "7", tag: "t", text: "abc" });
+  test("gets a chunked body, and a POST with no body and no length", async () => {
+    expect((await call("mirror", { method: "POST", headers: chunked, body: "abc" })).text).toBe(
+      "abc",
+    );
+    expect(await statusWith(`${host.url}/api/cookie`, "X-Tag: t", "POST")).toBe(201);
   });
 
-  test("answers nothing with 204, and a throw with 500", async () => {
-    expect((await call("nothing")).status).toBe(204);
-    expect((await call("throws")).status).toBe(500);
+  test("gets repeated headers joined with a space, and a trace context", async () => {
+    expect(await seen("r", {}, { "x-a": ["1", "2"], traceparent })).toMatchObject({
+      headers: { "x-a": "1, 2" },
+      traceParent: traceparent,
+    });
+    expect((await call("echo", { headers: { "x-tag": "\xe9" } })).status).toBe(400);
   });
 
-  test("gets the same path for an escaped slash and for its escape", async () => {
-    for (const path of ["a%2Fb", "a%252Fb"]) {
-      expect((await seen(path)).path).toBe("/api/seen/a%252Fb");
-    }
+  test("leaves the caller waiting after a throw, or no reply", async () => {
+    const giveUp = new AbortController();
+    const outcomes = ["nothing", "throws", "hookThrows"].map((name) =>
+      call(name, { signal: giveUp.signal }).catch((error) => error.name),
+    );
+    await until(
+      () => /a secret reason/.test(host.output()) && /the hook failed/.test(host.output()),
+    );
+    await call("echo");
+    giveUp.abort();
+    expect(await Promise.all(outcomes)).toEqual(Array(3).fill("AbortError"));
+  });
+
+  test.each(["a%2Fb", "a%252Fb"])("gets %s in a path as a%%252Fb", async (path) => {
+    expect((await seen(path)).url).toBe(`${host.url}/api/queues/a%252Fb`);
   });
 
   test("finds the query and the fields of a body among its parameters", async () => {
     const { params } = await seen("r?q=1&code=key", { field: "f", q: "body", rest: "body" });
-    expect(params).toEqual({ field: "f", q: "1", rest: "r" });
+    expect(params).toEqual({ field: "f", q: "1", area: "queues", rest: "r" });
   });
 
   test("loses its headers to a field of that name, unless the body is chunked", async () => {
-    const chunked = { "transfer-encoding": "chunked" };
     expect((await seen("r", { headers: { x: "y" } })).headers).toEqual({});
     expect((await seen("r", { Headers: { x: "y" } })).headers).toEqual({ x: "y" });
     expect((await seen("r", { headers: { x: "y" } }, chunked)).headers["x-tag"]).toBe("t");
-  });
-
-  test("never answers a header beyond U+00FF, and the host says why", async () => {
-    const giveUp = new AbortController();
-    const options = { headers: { "x-tag": utf8("€") }, signal: giveUp.signal };
-    const outcome = call("seen/r", options).catch((error) => error.name);
-    await until(() => /gets no answer.*x-tag/.test(host.output()));
-    expect((await call("seen/r", { headers: { "x-tag": "\xe9" } })).status).toBe(400);
-    giveUp.abort();
-    expect(await outcome).toBe("AbortError");
   });
 });

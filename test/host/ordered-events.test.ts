@@ -1,15 +1,8 @@
 import { expect, test } from "vitest";
-import { apiAt } from "../support/api.js";
-import { fixture } from "../support/host.js";
-import { hostForTest } from "./helpers.js";
-import { useAzurite } from "../support/use-azurite.js";
-
-const azurite = useAzurite();
+import { memoryApp } from "../support/memory-app.js";
 
 test("ordered events that meet a full queue keep their order when the batch is repeated", async () => {
-  const env = { HOOK_SECRET: "a secret" };
-  const storage = azurite.connectionString;
-  const api = apiAt((await hostForTest({ app: fixture("host-routes"), storage, env })).url);
+  const { api, until } = memoryApp({ queues: [], topics: [{ name: "news" }] });
   await api.put("/manage/queues/all", { kind: "pull" });
   await api.put("/manage/queues/small", { kind: "pull", maxLength: 1 });
   await api.put("/manage/topics/news/bindings/all", { patterns: ["#"] });
@@ -23,7 +16,8 @@ test("ordered events that meet a full queue keep their order when the batch is r
     return api.post(`/topics/news?${query}`, events, headers);
   };
   const take = async (queue) => {
-    const [job] = (await api.post(`/consume/${queue}/receive`, { waitSeconds: 20 })).body.jobs;
+    const [job] = (await until(api.post(`/consume/${queue}/receive`, { waitSeconds: 20 }))).body
+      .jobs;
     await api.post(`/consume/${queue}/finish`, { receipt: job.receipt });
     return atob(job.bodyBase64);
   };

@@ -125,16 +125,19 @@ describe("settings", () => {
     await expect(readJson(path.join(dir, "host.json"))).rejects.toThrow("host.json is not UTF-8");
   });
 
-  test("the most specific log level wins", () => {
-    const shown = [];
-    const { logLevels } = parseHostConfig(
-      { logging: { logLevel: { default: "Warning", "Function.Loud": "Debug" } } },
-      {},
-    );
-    const log = filterLog((_, message) => shown.push(message), logLevels);
-    log("information", "hidden", "other");
-    log("debug", "shown", "loud");
-    expect(shown).toEqual(["shown"]);
+  test("the longest matching log level decides, wildcards included", () => {
+    const shown = (logLevel) => {
+      const lines = [];
+      const { logLevels } = parseHostConfig({ logging: { logLevel } }, {});
+      const log = filterLog((_, message) => lines.push(message), logLevels);
+      for (const level of ["debug", "information", "error"] as const) log(level, level, "Orders");
+      return lines;
+    };
+    const users = { default: "Warning", "Function.*.User": "Information" };
+    expect(shown({ default: "Warning", "Function.Other": "Debug" })).toEqual(["error"]);
+    expect(shown({ default: "Warning", "Function.Orders": "Debug" })).toHaveLength(3);
+    expect(shown(users)).toEqual(["information", "error"]);
+    expect(shown({ ...users, "Function.Orders.User": "None" })).toEqual([]);
   });
 });
 

@@ -2,9 +2,10 @@ import { appendFile, readFile } from "node:fs/promises";
 import path from "node:path";
 import { QueueClient } from "@azure/storage-queue";
 import { expect, test } from "vitest";
+import { Keys } from "../../cli/host/keys.js";
 import { FAST_POLLING, newNamespace } from "../support/api.js";
 import { until } from "../support/wait.js";
-import { hostForTest, isAlive, send, tempApp } from "./helpers.js";
+import { commandForTest, hostForTest, isAlive, send, tempApp } from "./helpers.js";
 import { useAzurite } from "../support/use-azurite.js";
 
 const azurite = useAzurite();
@@ -18,6 +19,7 @@ const APP = `
   const note = (event) => appendFileSync("events", event + "\\n");
   app.hook.appTerminate(() => note("terminate"));
   app.http("pid", { handler: () => ({ body: String(process.pid) }) });
+  app.http("hang", { handler: () => new Promise(() => console.log("hanging")) });
   app.http("crash", { handler: () => process.exit(3) });
   app.storageQueue("work", {
     queueName: "%QUEUE%",
@@ -30,12 +32,12 @@ const APP = `
   });`;
 
 /** A host that is running the message "first". */
-async function busyHost(options = {}) {
+async function busyHost(start, options = {}) {
   const app = await tempApp({ "app.js": APP, events: "" });
   const queue = new QueueClient(azurite.connectionString, newNamespace());
   await queue.create();
   const env = { ...FAST_POLLING, QUEUE: queue.name };
-  const host = await hostForTest({ app, storage: azurite.connectionString, env, ...options });
+  const host = await start({ app, storage: azurite.connectionString, env, ...options });
   const events = async () => (await readFile(path.join(app, "events"), "utf8")).trim().split("\n");
   const put = (text) => queue.sendMessage(btoa(text));
   await put("first");
@@ -52,46 +54,35 @@ async function busyHost(options = {}) {
   };
 }
 
-test("a stop tells the worker nothing until its functions have ended", async () => {
-  const host = await busyHost();
+test("a reload ends the worker at once, and a stop only when its functions have ended", async () => {
+  const host = await busyHost(commandForTest, { reload: true });
+  const old = await host.workerPid();
+  await host.touch("app.js");
+  await host.printed("Reloaded.");
+  await until(async () => !isAlive(old) && (await host.events()).length === 3);
+  expect(await host.events()).toEqual(["start first", "terminate", "start first"]);
+
   process.kill(host.pid, "SIGTERM");
   await host.printed("Stopping");
   await host.touch("release");
   expect(await host.exited).toBe(0);
-  expect(await host.events()).toEqual(["start first", "end first", "terminate"]);
+  expect((await host.events()).slice(3)).toEqual(["end first", "terminate"]);
   expect(await host.length()).toBe(0);
 });
 
-test("a second Ctrl-C ends the worker with no hook, and its message goes back", async () => {
-  const host = await busyHost();
+test("a second Ctrl-C ends the worker with no hook, fails its request and returns its message", async () => {
+  const host = await busyHost(commandForTest);
+  const request = send(`${host.url}/api/hang`);
+  await host.printed("hanging");
   const pressing = setInterval(() => void host.stop(), 100);
   expect(await host.exited.finally(() => clearInterval(pressing))).toBe(0);
+  expect((await request).status).toBe(500);
   expect(await host.events()).toEqual(["start first"]);
   expect(await host.visible()).toHaveLength(1);
 });
 
-test.skipIf(process.platform === "win32")("SIGINT kills the worker with no hook", async () => {
-  const host = await busyHost();
-  process.kill(await host.workerPid(), "SIGINT");
-  await host.printed("The worker crashed (SIGINT)");
-  await until(async () => (await host.events()).length === 2);
-  expect(await host.events()).toEqual(["start first", "start first"]);
-  await host.touch("release");
-});
-
-test("a reload ends the worker at once, and the new one gets its message", async () => {
-  const host = await busyHost({ reload: true });
-  const old = await host.workerPid();
-  await host.touch("app.js");
-  await host.printed("Reloaded.");
-  await until(() => !isAlive(old));
-  await host.touch("release");
-  await until(async () => (await host.length()) === 0);
-  expect(await host.events()).toEqual(["start first", "terminate", "start first", "end first"]);
-});
-
 test("a drain stops the triggers, waits for what runs, and tells the worker nothing", async () => {
-  const host = await busyHost({ args: ["--key", "_master=m", "--key", "host=h"] });
+  const host = await busyHost(hostForTest, { keys: new Keys({ _master: "m", host: "h" }) });
   const drain = async (key) =>
     (await send(`${host.url}/admin/host/drain?code=${key}`, { method: "POST" })).status;
   const pid = await host.workerPid();
@@ -108,16 +99,20 @@ test("a drain stops the triggers, waits for what runs, and tells the worker noth
   expect(await host.visible()).toMatchObject([{ messageText: btoa("second"), dequeueCount: 0 }]);
 });
 
-test("the third crash starts the app afresh, and no message is lost", async () => {
-  const host = await busyHost();
+test("SIGINT is a crash with no hook; the third starts the app afresh, and no message is lost", async () => {
+  const host = await busyHost(hostForTest);
   for (const crash of [1, 2, 3]) {
     await until(async () => (await host.events()).length === crash);
     expect(host.output()).not.toContain("keeps crashing");
-    expect((await send(`${host.url}/api/crash`)).status).toBe(500);
+    if (crash === 1 && process.platform !== "win32") {
+      process.kill(await host.workerPid(), "SIGINT");
+      await host.printed("The worker crashed (SIGINT)");
+    } else expect((await send(`${host.url}/api/crash`)).status).toBe(500);
   }
   await host.printed("keeps crashing");
   expect(isAlive(await host.workerPid())).toBe(true);
   await host.touch("release");
   await until(async () => (await host.length()) === 0);
   expect((await host.events()).at(-1)).toBe("end first");
+  expect(await host.events()).not.toContain("terminate");
 });

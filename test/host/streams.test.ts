@@ -1,222 +1,211 @@
-import { gzipSync } from "node:zlib";
-import { sign } from "@octokit/webhooks-methods";
-import { beforeAll, expect, test } from "vitest";
-import { apiAt, FAST_POLLING, newNamespace } from "../support/api.js";
-import { openAccount } from "../support/account.js";
-import { fixture, startHost } from "../support/host.js";
+/** Quayside's functions on the local host, with HTTP streams off and on. */
+import { once } from "node:events";
+import http from "node:http";
+import { json } from "node:stream/consumers";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { apiAt, newNamespace, type Api } from "../support/api.js";
+import { fixture } from "../support/host.js";
+import { memoryApp } from "../support/memory-app.js";
+import { useAzurite } from "../support/use-azurite.js";
+import { until } from "../support/wait.js";
+import { HOOK_SECRET, PAYLOADS, sendEveryWay, tour } from "./every-route.js";
+import { openHost, send, statusWith, utf8 } from "./helpers.js";
 
-const HOOK_SECRET = "a secret";
+const azurite = useAzurite();
+const hosts = {};
 
-/** With streams, the host puts these top-level fields in one map with the headers and the route. */
-const PAYLOADS = [
-  { plain: true },
-  { headers: { x: "y" } },
-  { Headers: { "content-type": "text/plain", "idempotency-key": "other", "ce-id": "1" } },
-  { Headers: { Subject: "Grüße, 5 €", "Reply To": "a\nb" } },
-  { Headers: '{"content-encoding":"gzip"}' },
-  { HEADERS: "none", Query: { delay: 60 }, query: "select 1", params: { queue: "echo" } },
-  { area: "manage", Rest: "queues/echo/jobs", queue: "echo", id: "7", name: "n", code: "c" },
-];
-const QUERY = "headers=none&Query=1&area=manage&rest=queues&queue=echo";
-
-/** Calls each route as a user would. `call` takes the status that must come back. */
-async function useEveryRoute(call, routes: string[]) {
-  for (const queue of ["inbox", "work", "spare"]) {
-    await call(201, `PUT /manage/queues/${queue}`, { kind: "pull" });
-  }
-  await call(201, "PUT /manage/topics/news/bindings/inbox", { patterns: ["#"] });
-
-  for (const [n, payload] of PAYLOADS.entries()) {
-    const text = JSON.stringify(payload);
-    const json = { "content-type": "application/json" };
-    const keyed = (how) => ({ ...json, "idempotency-key": `${how}-${n}` });
-    const event = (how) => ({ specversion: "1.0", source: "/s", type: "t", id: `${how}-${n}` });
-    const attributes = Object.entries(event("binary")).map(([name, v]) => [`ce-${name}`, v]);
-    const github = {
-      "x-github-delivery": `github-${n}`,
-      "x-hub-signature-256": await sign(HOOK_SECRET, text),
-    };
-    const lines = { ...keyed("lines"), "content-type": "application/x-ndjson" };
-    const ways = [
-      ["/queues/inbox/jobs?group=g", text, keyed("plain")],
-      ["/queues/inbox/jobs", gzipSync(text), { ...keyed("gzip"), "content-encoding": "gzip" }],
-      ["/queues/inbox/jobs", text, { ...json, ...Object.fromEntries(attributes) }],
-      [
-        "/queues/inbox/jobs",
-        `{"data":${text},"headers":"kept",${JSON.stringify(event("structured")).slice(1)}`,
-        { "content-type": "application/cloudevents+json" },
-      ],
-      ["/queues/inbox/batch", `{"data":${text}}`, lines],
-      ["/manage/queues/inbox/jobs", text, keyed("manage")],
-      ["/topics/news", text, keyed("topic")],
-      ["/hooks/github", text, { ...json, ...github }],
-      [`/hooks/shop?${QUERY}`, text, { ...json, "x-token": HOOK_SECRET, "x-id": `shop-${n}` }],
-    ];
-    for (const [path, body, headers] of ways) {
-      const submit = async () => {
-        const reply = (await call(202, `POST ${path}`, body, headers)).body;
-        return reply.jobs?.[0] ?? reply;
-      };
-      const { id } = await submit();
-      expect(await submit(), `${path} ${text}`).toMatchObject({ id, duplicate: true });
-      const stored = await call(200, `GET /manage/queues/inbox/jobs/${id}/payload`);
-      expect([stored.headers.get("content-type"), stored.text]).toEqual(["application/json", text]);
-    }
-    const ran = await call(200, "POST /queues/echo/jobs", payload, { prefer: "wait=60" });
-    expect(ran.body.result).toEqual(payload);
-  }
-
-  for (const path of ["/queues/inbox/jobs", "/queues/inbox/batch", "/topics/news"]) {
-    const origin = { "webhook-request-origin": "grid.example" };
-    const consent = await call(200, `OPTIONS ${path}?${QUERY}`, undefined, origin);
-    expect(consent.headers.get("webhook-allowed-origin")).toBe("grid.example");
-    const validation = { "aeg-event-type": "SubscriptionValidation" };
-    await call(200, `POST ${path}`, [{ data: { validationCode: "c" } }], validation);
-  }
-  // This one is refused before its body is read.
-  await call(404, "POST /queues/nowhere/jobs", Buffer.alloc(4_000_000));
-
-  const { id } = (await call(202, "POST /queues/work/jobs?key=k", { headers: {} })).body;
-  const receive = async () => {
-    const reply = await call(200, "POST /consume/work/receive", { waitSeconds: 20 });
-    return { receipt: reply.body.jobs[0].receipt };
-  };
-  const fail = async () =>
-    call(200, "POST /consume/work/fail", { ...(await receive()), error: "no", permanent: true });
-  await call(200, "GET /consume/work/peek");
-  const held = await receive();
-  await call(200, "POST /consume/work/touch", held);
-  await call(200, "POST /consume/work/requeue", { ...held, delaySeconds: 0 });
-  await fail();
-  await call(200, "GET /manage/queues/work/errors?search=no");
-  await call(200, `PUT /manage/queues/work/jobs/${id}/payload`, PAYLOADS[2]);
-  await call(200, "POST /manage/queues/work/redrive", { ids: [id] });
-  await call(200, "POST /consume/work/finish", { ...(await receive()), result: PAYLOADS[3] });
-  await call(200, `GET /queues/work/jobs/${id}?${QUERY}`);
-  await call(200, `GET /manage/queues/work/jobs/${id}?${QUERY}`);
-  await call(200, "GET /manage/queues/work/jobs?state=done");
-
-  const doomed = (await call(202, "POST /queues/work/jobs?key=doomed", {})).body;
-  await fail();
-  await call(200, "POST /manage/queues/work/discard", { ids: [doomed.id] });
-  const unwanted = (await call(202, "POST /queues/work/jobs?key=unwanted", {})).body;
-  await call(200, `DELETE /queues/work/jobs/${unwanted.id}`);
-  await call(200, "POST /manage/queues/inbox/cancel", { group: "g" });
-  for (const root of ["", "/manage"]) {
-    await call(200, `GET ${root}/queues/inbox/groups?name=g`);
-    await call(200, `GET ${root}/queues/inbox/groups/g?${QUERY}`);
-  }
-
-  await call(202, "POST /queues/work/jobs?key=moved", {});
-  await call(200, "PATCH /manage/queues/work", { paused: true });
-  await call(200, "POST /manage/queues/work/move", { to: "spare" });
-  for (const path of ["queues", "queues/inbox", "topics", "metrics"]) {
-    await call(200, `GET /manage/${path}?${QUERY}`);
-  }
-  await call(200, "GET /manage/schedules");
-  await call(200, "GET /manage/queues/spare/activity");
-  await call(200, "GET /manage/queues/inbox/tenants");
-  for (const path of ["schedules/daily", "schedules?name=daily"]) {
-    await call(201, `PUT /manage/${path}`, { queue: "echo", cron: "0 0 29 2 *" });
-    await call(200, `DELETE /manage/${path}`);
-  }
-  const later = (await call(202, "POST /queues/echo/jobs?key=later&delay=3600", {})).body;
-  await call(202, `POST /queues/echo/jobs/${later.id}/events/a`, PAYLOADS[3]);
-  await call(202, `POST /manage/queues/echo/jobs/${later.id}/events/b`);
-  await call(200, `GET /manage/queues/echo/jobs/${later.id}/children?name=none`);
-  await call(200, "GET /manage/limits");
-  await call(200, "PATCH /manage/limits/provider", { concurrency: 2 });
-  await call(200, "GET /manage/limits/provider");
-  await call(200, "POST /manage/sweep");
-  await call(200, "DELETE /manage/topics/news/bindings/inbox");
-  await call(201, "PUT /manage/topics/typo/bindings/inbox", { patterns: ["#"] });
-  await call(200, "DELETE /manage/topics/typo");
-  await call(200, "GET /manage/activity");
-  await call(202, "POST /manage/queues/work/rerun", { ids: [id] });
-  await call(200, "DELETE /manage/queues/spare?force=true");
-
-  // Nothing is sent to this queue, so its address is never called.
-  await call(201, "PUT /manage/queues/out", { kind: "webhook", url: "https://out.example/" });
-  await call(200, "POST /manage/queues/out/rotate-secret", {});
-
-  await call(200, `GET /health?${QUERY}`);
-  await call(200, "HEAD /health");
-  await call(200, "GET /openapi.json");
-  const etag = (await call(200, "GET /ui")).headers.get("etag");
-  await call(304, `GET /ui?${QUERY}`, undefined, { "if-none-match": etag });
-
-  // No route finds "nowhere", so these change nothing, whichever routes the document has.
-  for (const route of routes.filter((route) => route.includes("{"))) {
-    const request = route.replace(/\{\w+\}/g, "nowhere");
-    await call(undefined, `${request}?${QUERY}`);
-    if (route.startsWith("GET")) continue;
-    for (const payload of PAYLOADS) await call(undefined, request, payload);
-  }
-  await call(201, "POST /manage/queues", { kind: "pull" });
-}
-
-/** Fields and headers that differ from one run to the next, or that only frame a reply. */
-const VARYING = /^(ids?|receipt|secret|etag|cursor|oldestQueuedSeconds)$/;
-const FRAMING = /^(date|connection|keep-alive|content-length|transfer-encoding)$/;
-/** These replies are figures that depend on the moment. */
-const FIGURES = /\/(metrics|activity|sweep)\b/;
-
-/** What a caller sees of a reply, less what is random or tells the time. */
-function comparable(request: string, { status, headers, text }) {
-  const kept = [...headers].filter(([name]) => !FRAMING.test(name));
-  const seen = { status, headers: Object.fromEntries(kept) };
-  if (FIGURES.test(request)) return seen;
-  if (!text || !headers.get("content-type").includes("json")) return { ...seen, text };
-  const body = JSON.parse(text, (name, value) => {
-    if (VARYING.test(name) || /^\d{4}-\d\d-\d\dT/.test(value)) return typeof value;
-    return request === "POST /manage/queues" && name === "name" ? typeof value : value;
-  });
-  seen.headers.location &&= seen.headers.location.replace(/[^/]+$/, "");
-  return { ...seen, body };
-}
-
-async function visit(storage: string, STREAMS: string) {
-  const env = { ...FAST_POLLING, STREAMS, HOOK_SECRET, NAMESPACE: newNamespace() };
-  const host = await startHost({ app: fixture("host-routes"), storage, env });
-  try {
-    const api = apiAt(host.url);
-    const routes = Object.entries((await api.get("/openapi.json")).body.paths).flatMap(
-      ([path, methods]) => Object.keys(methods).map((method) => `${method.toUpperCase()} ${path}`),
-    );
-    const replies = [];
-    await useEveryRoute(async (status, request, body, headers) => {
-      const [method, path] = request.split(" ");
-      const reply = await api.call(method, path, body, headers);
-      if (status) expect(reply.status, `streams ${STREAMS}: ${request} ${reply.text}`).toBe(status);
-      replies.push({ request, ...comparable(request, reply) });
-      return reply;
-    }, routes);
-    return { routes, replies };
-  } finally {
-    await host.stop();
-  }
-}
-
-let off, on;
 beforeAll(async () => {
-  const azurite = openAccount();
-  try {
-    off = await visit(azurite.connectionString, "off");
-    on = await visit(azurite.connectionString, "on");
-  } finally {
-    await azurite.close();
+  for (const STREAMS of ["off", "on"]) {
+    const SECOND = STREAMS === "on" ? newNamespace() : "";
+    const env = { STREAMS, HOOK_SECRET, NAMESPACE: newNamespace(), SECOND };
+    const storage = azurite.connectionString;
+    const host = await openHost({ app: fixture("host-routes"), storage, env });
+    hosts[STREAMS] = { ...host, api: apiAt(host.url) };
   }
-}, 600_000);
-
-test("every route gives the same replies with HTTP streams on and off", () => {
-  expect(on.replies).toEqual(off.replies);
 });
+afterAll(() => Promise.all(Object.values(hosts).map((host) => host.stop())));
 
-test("each route of the OpenAPI document has succeeded in that comparison", () => {
+test("every route succeeds, and gives the same replies with streams on and off", async () => {
+  const [off, on] = await Promise.all([tour(hosts.off.api), tour(hosts.on.api)]);
+  expect(on.replies).toEqual(off.replies);
+
   const successes = on.replies.filter(({ status }) => status < 300);
   const unused = on.routes.filter((route) => {
     const pattern = new RegExp(`^${route.replace(/\{\w+\}/g, "[^/?]+")}(\\?|$)`);
     return !successes.some(({ request }) => pattern.test(request));
   });
   expect(unused, "Add these to useEveryRoute").toEqual([]);
+
+  // Only with streams does the host mix a body's fields with the rest of the request.
+  await hosts.on.api.put("/manage/topics/news/bindings/inbox", { patterns: ["#"] });
+  await Promise.all(PAYLOADS.slice(1).map((_, n) => sendEveryWay(on.call, n + 1)));
+});
+
+/** Declares a pull queue in which the first group has one job, the second two, and so on. */
+async function fill(api, groups) {
+  await api.put("/manage/queues/named", { kind: "pull" });
+  const items = groups.flatMap((group, i) => Array(i + 1).fill({ data: i, group }));
+  expect((await api.post("/queues/named/batch", items)).status).toBe(202);
+  return async (path) => {
+    const { body } = await api.get(path);
+    return body.counts ? [body.group, body.counts.queued] : body.detail;
+  };
+}
+
+const NAMES = ["aA", "a%41", "a b", "a%20b", "a+b", "100%", "%2e", "%FF", "März?#&", "日本\\"];
+
+test("a group is counted by its name, whatever that is", async () => {
+  const names = [...NAMES, "a/b", "a%2Fb", "a/b%2Fc", "/", ".."];
+  const counted = await fill(memoryApp({ queues: [] }).api, names);
+  for (const root of ["", "/manage"]) {
+    for (const [i, name] of names.entries()) {
+      const query = new URLSearchParams({ name });
+      expect(await counted(`${root}/queues/named/groups?${query}`)).toEqual([name, i + 1]);
+    }
+    expect(await counted(`${root}/queues/named/groups`)).toMatch(/^name: /);
+  }
+});
+
+describe.each(["off", "on"])("with streams %s", (streams) => {
+  let api: Api;
+  beforeAll(async () => {
+    ({ api } = hosts[streams]);
+    await api.put("/manage/queues/hooked", { kind: "pull" });
+  });
+
+  test("a group in a path is that group, or is refused if the host leaves a doubt", async () => {
+    const names = [...NAMES, "a/b", "2031/03/09"];
+    const counted = await fill(api, [...names, "c%2Fd", "e%2ff", "g/h%2Fi"]);
+    const byPath = (name) => counted(`/queues/named/groups/${encodeURIComponent(name)}`);
+    for (const [i, name] of names.entries()) expect(await byPath(name)).toEqual([name, i + 1]);
+    expect(await byPath("no/jobs")).toEqual(["no/jobs", 0]);
+    for (const name of ["c/d", "c%2Fd", "e%2ff", "g/h%2Fi"]) {
+      expect(await byPath(name)).toContain("Use groups?name=");
+    }
+    const name = [...NAMES, "a%2Fb/.."].join("");
+    const query = new URLSearchParams({ name });
+    expect(await counted(`/queues/named/groups?${query}`)).toEqual([name, 0]);
+  });
+
+  test("an escape in a queue's name is not decoded twice", async () => {
+    expect((await api.post("/queues/%2565cho/jobs", {})).body.detail).toContain('"%65cho"');
+  });
+
+  test("a POST with no body and no length is empty, and not taken for a dropped body", async () => {
+    const url = `${hosts[streams].url}/api/queues/hooked/jobs`;
+    expect(await statusWith(url, "Content-Type: text/plain", "POST")).toBe(400);
+  });
+
+  const submit = (hook: string, query = "", headers = {}) =>
+    api.post(`/queues/hooked/jobs${query}`, "café", { "x-hook": hook, ...headers });
+
+  test("invocation hooks read the whole request and the reply", async () => {
+    const { reply, ...seen } = (await submit("read", "?key=k1", { "x-forwarded-for": "far" })).body;
+    expect(seen).toEqual({
+      isRequest: true,
+      keys: ["query", "params"],
+      method: "POST",
+      rest: "hooked/jobs",
+      key: "k1",
+      sentBy: [new URL(hosts[streams].url).host, "far"],
+      text: "café",
+    });
+    expect(JSON.parse(reply)).toMatchObject({ key: "k1", state: "queued" });
+  });
+
+  test("hooks set and delete a request's headers, and change the reply in place", async () => {
+    const keyed = { "idempotency-key": "sent" };
+    const { body, headers } = await submit("setHeader", "", keyed);
+    expect(body.key).toBe("from-the-hook");
+    expect([headers.get("x-hook"), headers.get("set-cookie")?.split(";")[0]]).toEqual([
+      "yes",
+      "seen=yes",
+    ]);
+    expect((await submit("none", "", keyed)).body.key).toBe("sent");
+    const unkeyed = await submit("deleteHeader", "", keyed);
+    expect([unkeyed.status, unkeyed.body.key]).toEqual([202, undefined]);
+  });
+
+  test("a hook replaces the request", async () => {
+    const { id } = (await submit("replace")).body;
+    expect((await api.get(`/manage/queues/hooked/jobs/${id}/payload`)).text).toBe("replaced");
+  });
+
+  test.each([
+    ["define", 202, "application/json", '["ann",false,true]'],
+    ["text", 403, "text/plain;charset=UTF-8", "no"],
+    ["json", 202, "application/json", '{"changed":true}'],
+    ["response", 200, "text/x-own", "own"],
+    ["empty", 204, "application/json", ""],
+    ["nothing", 204, null, ""],
+    ["throwBefore", 500, null, ""],
+    ["throwAfter", 500, null, ""],
+    ["unsendable", 500, null, ""],
+  ])("the hook %s gives %i", async (hook, ...expected) => {
+    const { status, headers, text } = await submit(hook);
+    expect([status, headers.get("content-type"), text]).toEqual(expected);
+  });
+
+  test("the app's own function answers even if it throws, or its hook does", async () => {
+    expect((await api.get("/ownThrows")).status).toBe(500);
+    expect((await api.get("/own", { "x-hook": "throwBefore" })).status).toBe(500);
+    expect((await api.get("/own", { "x-hook": "nothing" })).status).toBe(204);
+  });
+});
+
+test.each(["März", "日本 5 €"])(
+  "without streams, the header %s stays that text, or is refused by name",
+  async (text) => {
+    const { url, api } = hosts.off;
+    const post = async (path, headers) => {
+      const options = { method: "POST", headers, body: Buffer.from("hello") };
+      return JSON.parse((await send(`${url}/api${path}`, options)).text);
+    };
+    await api.put("/manage/queues/headers", { kind: "pull" });
+    await api.put("/manage/topics/news/bindings/headers", { patterns: ["#"] });
+    const value = utf8(text);
+
+    const event = { "ce-specversion": "1.0", "ce-source": "s", "ce-type": "t", "ce-id": value };
+    expect((await post("/queues/headers/jobs", event)).key).toBe(`s ${text}`);
+    const { jobs } = await post("/hooks/shop", { "x-token": "a secret", "x-id": value });
+    expect((await api.job("headers", jobs[0].id)).key).toContain(text);
+    expect((await post("/queues/headers/jobs", { "user-agent": value })).state).toBe("queued");
+    const refusal = await post("/queues/headers/jobs", { "idempotency-key": value });
+    expect(refusal.detail).toContain("For other text use ?key=");
+  },
+);
+
+test("with streams, what the host does not forward fails, and a slow upload goes on", async () => {
+  const { url, api, output } = hosts.on;
+  const pid = (await api.get("/own")).text;
+  await api.put("/manage/queues/slow", { kind: "pull" });
+  const uploads = [{}, { "content-length": 4 }].map((headers) => {
+    const request = http.request(`${url}/api/queues/slow/jobs`, { method: "POST", headers });
+    request.flushHeaders();
+    return { request, reply: once(request, "response") };
+  });
+
+  const lines = ["Cookie: name=José", "X-Tag: €", "X-Tag: a\x01b", "x-ms-invocation-id: mine"];
+  // The query hides the true headers from the invocation.
+  const paths = ["health", "health?headers=none", "second/health", "own"];
+  const failing = paths.flatMap((path) =>
+    lines.map((line) => statusWith(`${url}/api/${path}`, line)),
+  );
+  // The library's server refuses this itself, and its invocation must end too.
+  const large = statusWith(`${url}/api/health`, `X-Tag: ${"a".repeat(20_000)}`);
+  expect(await Promise.all([large, ...failing])).toEqual([431, ...failing.map(() => 500)]);
+  await until(() => output().match(/Failed.*did not forward the request/g).length === 17);
+
+  for (const { request, reply } of uploads) {
+    request.end("slow");
+    const { id } = await json((await reply)[0]);
+    expect((await api.get(`/manage/queues/slow/jobs/${id}/payload`)).text).toBe("slow");
+  }
+  expect((await api.get("/second/health")).status).toBe(200);
+  expect((await api.get("/own")).text).toBe(pid);
+});
+
+test("with streams, a request that the library cannot read fails", async () => {
+  const unreadable = { Headers: { "not a name": "€" } };
+  expect((await hosts.on.api.post("/own", unreadable)).status).toBe(500);
 });

@@ -4,9 +4,9 @@ import { BlobServiceClient } from "@azure/storage-blob";
 import { QueueClient } from "@azure/storage-queue";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { connectionStringFor } from "../../cli/dev/azurite.js";
-import { fixture, startHost, type TestHost } from "../support/host.js";
+import { fixture } from "../support/host.js";
 import { until } from "../support/wait.js";
-import { send } from "./helpers.js";
+import { openHost, send } from "./helpers.js";
 import { useAzurite } from "../support/use-azurite.js";
 
 const azurite = useAzurite();
@@ -20,7 +20,7 @@ async function start({ queues = {}, env = {}, storage = azurite.connectionString
   const overrides = Object.entries({ maxPollingInterval: "00:00:00.3", ...queues }).map(
     ([key, value]) => [`AzureFunctionsJobHost__extensions__queues__${key}`, `${value}`],
   );
-  const host: TestHost = await startHost({
+  const host = await openHost({
     app: fixture("host-triggers"),
     storage,
     env: { PREFIX: prefix, ...Object.fromEntries(overrides), ...env },
@@ -203,8 +203,7 @@ test("listeners ride out a storage that fails, resets or hangs, and stop on a 40
   await until(() => /Storage is failing \(503[^]*Storage answers again/.test(host.output()));
 
   fault = (response) => response.writeHead(403).end();
-  expect(await host.exited).toBe(1);
-  expect(host.output()).toMatch(/Storage refused to read t\d+-[\w-]+: 403/);
+  await until(() => /^fatal .*Storage refused to read t\d+-[\w-]+: 403/m.test(host.output()));
 });
 
 describe("timers", () => {
