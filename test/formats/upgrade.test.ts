@@ -458,14 +458,20 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
     });
   });
 
-  test("no job ran twice, and retention leaves nothing of those that ended", async () => {
+  test("no job ran twice", () => {
+    expect(new Set(app.runs.map((run) => run.idempotencyKey)).size).toBe(app.runs.length);
+  });
+
+  // Each sweep is some 2,000 requests, so the last days are told only in memory.
+  if (place === "Azurite") return;
+
+  test("a job runs after ten days, and retention leaves nothing of those that ended", async () => {
     for (const { name, counts } of (await get("/queues")).queues)
       if (counts.dead > 0) await post(`/queues/${name}/discard`, { all: true });
     await app.skip(9 * DAY);
     expect(runsOf("in ten days")).toEqual([]);
     await app.skip(DAY);
     await becomes(() => runsOf("in ten days"), [{ attempt: 1 }]);
-    expect(new Set(app.runs.map((run) => run.idempotencyKey)).size).toBe(app.runs.length);
 
     // Nobody has finished the job of the pull queue. 0.1.0 kept no retention for a queue that was removed.
     const kept = ["in ten days", "in a half-deleted queue", ...(isFirst ? ["old done"] : [])];
