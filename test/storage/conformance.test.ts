@@ -1,9 +1,11 @@
+import assert from "node:assert";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { prefixRange, scan } from "../../shared/storage/scan.js";
 import { ConflictError, LIMITS, type Operation, type Store } from "../../shared/storage/store.js";
 import { useAzurite } from "../support/use-azurite.js";
-import { ALL, azureStore, bytes, insert, many, newNamespace, sameBytes } from "./helpers.js";
+import { ALL, azureStore, bytes, insert, inserts, many, newNamespace } from "./helpers.js";
+import { sameBytes, SOME_ETAG } from "./helpers.js";
 import { seeded } from "../support/seeded.js";
 
 const azurite = useAzurite();
@@ -28,9 +30,7 @@ describe.each([
     test("is empty before the first write", async () => {
       expect(await store.table.get("p", "a")).toBeUndefined();
       expect(await store.table.list("p", ALL)).toEqual({ items: [] });
-      expect(
-        await store.table.delete("p", "a", `W/"datetime'2030-01-01T00%3A00%3A00.0000000Z'"`),
-      ).toBe(false);
+      expect(await store.table.delete("p", "a", SOME_ETAG)).toBe(false);
       expect(await conflictIndex(store.table.commit("p", [{ type: "delete", key: "a" }]))).toBe(0);
     });
 
@@ -71,10 +71,10 @@ describe.each([
           most: bytes(LIMITS.fieldBytes),
         };
         const etag = await commit(insert("a", fields));
-        expect(await store.table.get("p", "a")).toStrictEqual({ key: "a", etag, fields });
-        expect(await scan(store.table, "p", prefixRange("a"), 5)).toStrictEqual([
-          { key: "a", etag, fields },
-        ]);
+        const rows = await scan(store.table, "p", prefixRange("a"), 5);
+        const row = { key: "a", etag, fields };
+        // Vitest takes seconds to compare this many bytes.
+        assert.deepStrictEqual([await store.table.get("p", "a"), rows], [row, [row]]);
       });
 
       test.each(["a|b|1", "o'k''", "50%25 +&=", "{a}(b),c", '"q"', "é😀"])(
@@ -103,11 +103,8 @@ describe.each([
           const stale = commit({ type: "update", key, etag, fields: { kept: "2" } });
           expect(await conflictIndex(stale)).toBe(position);
         }
-        expect(await store.table.get("p", "a")).toEqual({
-          key: "a",
-          etag: next,
-          fields: { kept: "1", ...fields },
-        });
+        const merged = { kept: "1", ...fields };
+        expect(await store.table.get("p", "a")).toEqual({ key: "a", etag: next, fields: merged });
         expect(await store.table.get("p", "missing")).toBeUndefined();
       });
 
@@ -139,11 +136,8 @@ describe.each([
 
     test("one of many racing writers wins, even on a table that does not exist yet", async () => {
       const race = async (operation: Operation) => {
-        const outcomes = await Promise.all(
-          many(40, (index) =>
-            conflictIndex(store.table.commit("p", [operation, insert(operation.type + index)])),
-          ),
-        );
+        const commit = (n) => store.table.commit("p", [operation, insert(operation.type + n)]);
+        const outcomes = await Promise.all(many(40, commit).map(conflictIndex));
         return outcomes.filter((outcome) => outcome === "committed").length;
       };
       expect(await race(insert("a"))).toBe(1);
@@ -169,28 +163,21 @@ describe.each([
 
     test("reads a range of one partition in key order, without its end", async () => {
       const all = ["A", "a", "a{", "a|", "a|1", "a|10", "a|2", "a|~~", "a}", "a~", "a~~", "b"];
-      await store.table.commit(
-        "p",
-        all.toReversed().map((key) => insert(key)),
-      );
+      await store.table.commit("p", inserts(all.toReversed()));
       await store.table.commit("p2", [insert("a|3")]);
       expect(await keys()).toEqual(all);
       expect(await keys({ from: "a|1", to: "a|2" })).toEqual(["a|1", "a|10"]);
       expect(await keys({ from: "b", to: "a" })).toEqual([]);
       for (const prefix of ["a", "a|", "a|1", "a~", "c"]) {
-        expect(await keys(prefixRange(prefix))).toEqual(
-          all.filter((key) => key.startsWith(prefix)),
-        );
+        const expected = all.filter((key) => key.startsWith(prefix));
+        expect(await keys(prefixRange(prefix))).toEqual(expected);
       }
     });
 
     test("scans past a page, and stops at its limit", async () => {
       const all = many(1100, (index) => `k|${1000 + index}`);
       for (let at = 0; at < all.length; at += 100) {
-        await store.table.commit(
-          "p",
-          all.slice(at, at + 100).map((key) => insert(key)),
-        );
+        await store.table.commit("p", inserts(all.slice(at, at + 100)));
       }
       for (const limit of [0, 1, 1000, 1050, Infinity]) {
         expect(await keys(prefixRange("k|"), limit)).toEqual(all.slice(0, limit));
@@ -199,10 +186,7 @@ describe.each([
 
     test("a cursor outlives the rows around it", async () => {
       const all = [..."abcdefg"];
-      await store.table.commit(
-        "p",
-        all.map((key) => insert(key)),
-      );
+      await store.table.commit("p", inserts(all));
       const seen = [];
       let cursor: string | undefined;
       do {
@@ -225,14 +209,11 @@ describe.each([
       await store.blobs.delete("a");
     });
 
-    test.each([0, 1, 512 * 1024, 512 * 1024 + 1, 32 * 1024 * 1024])(
-      "keep %i bytes",
-      async (size) => {
-        const content = bytes(size + 3).subarray(3);
-        await store.blobs.put("q/a b|c%", content);
-        expect(sameBytes(await store.blobs.get("q/a b|c%"), content)).toBe(true);
-      },
-    );
+    test.each([0, 1, 2 ** 19, 2 ** 19 + 1, 2 ** 25])("keep %i bytes", async (size) => {
+      const content = bytes(size + 3).subarray(3);
+      await store.blobs.put("q/a b|c%", content);
+      expect(sameBytes(await store.blobs.get("q/a b|c%"), content)).toBe(true);
+    });
 
     test("are replaced and deleted", async () => {
       await store.blobs.put("a", bytes(5));
@@ -259,7 +240,7 @@ describe.each([
     });
   });
 
-  describe("queue", () => {
+  describe.concurrent("queue", () => {
     const newQueue = () => store.queue(`${newNamespace()}-q`);
     const PATIENCE = { timeout: 60_000, interval: 100 };
 
@@ -290,12 +271,8 @@ describe.each([
       await Promise.all([..."abcde"].map((text) => queue.send(text)));
       const batches = await Promise.all([1, 2, 3, 4].map(() => queue.receive(2, 600)));
       expect(batches.map((batch) => batch.length).sort()).toEqual([0, 1, 2, 2]);
-      expect(
-        batches
-          .flat()
-          .map(({ text }) => text)
-          .sort(),
-      ).toEqual([..."abcde"]);
+      const texts = batches.flat().map(({ text }) => text);
+      expect(texts.sort()).toEqual([..."abcde"]);
     });
 
     test("holds a delayed message back, for up to seven days", async () => {
@@ -303,11 +280,8 @@ describe.each([
       const start = Date.now();
       await queue.send("later", LIMITS.messageDelaySeconds);
       await queue.send("soon", 1);
-      const received = await vi.waitUntil(async () => {
-        const batch = await queue.receive(32, 600);
-        return batch.length > 0 && batch;
-      }, PATIENCE);
-      expect(received.map(({ text }) => text)).toEqual(["soon"]);
+      const receive = () => queue.receive(32, 600).then((batch) => batch.length > 0 && batch);
+      expect(await vi.waitUntil(receive, PATIENCE)).toMatchObject([{ text: "soon" }]);
       expect(Date.now() - start).toBeGreaterThanOrEqual(1000);
     });
 

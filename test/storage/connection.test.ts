@@ -81,15 +81,9 @@ test.each([
 });
 
 test("a key and a signature keep their equals signs", () => {
-  expect(table(text("AccountName=acme;AccountKey=YQ==")).access).toEqual({
-    type: "key",
-    account: "acme",
-    key: "YQ==",
-  });
-  expect(table(text("AccountName=acme;SharedAccessSignature=?sv=1&sig=a%3D")).access).toEqual({
-    type: "sas",
-    token: "sv=1&sig=a%3D",
-  });
+  const by = (part: string) => table(text(`AccountName=acme;${part}`)).access;
+  expect(by("AccountKey=YQ==")).toEqual({ type: "key", account: "acme", key: "YQ==" });
+  expect(by("SharedAccessSignature=?sv=1&s=a%3D")).toEqual({ type: "sas", token: "sv=1&s=a%3D" });
 });
 
 test("another connection needs only queues, and its prefixed name comes first", () => {
@@ -147,9 +141,6 @@ test.each([
   expect(check).not.toThrow(SECRET);
 });
 
-test.each(["ab", "1abc", "Abc", "a-b-c", "a".repeat(16)])(
-  "the namespace %s is refused",
-  (namespace) => {
-    expect(() => createAzureStore({ namespace, settings: {} })).toThrow(/namespace/);
-  },
-);
+test.each(["ab", "1abc", "Abc", "a-b-c", "a".repeat(16)])("%s is no namespace", (namespace) => {
+  expect(() => createAzureStore({ namespace, settings: {} })).toThrow(/namespace/);
+});

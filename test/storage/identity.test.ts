@@ -1,7 +1,6 @@
 import { expect, test, vi } from "vitest";
 import type { TokenCredential } from "../../shared/storage/azure/credential.js";
-import { createAzureStore } from "../../shared/storage/azure/index.js";
-import { holdDeadlines, insert, newNamespace, ROUND_TRIP, roundTrip } from "./helpers.js";
+import { azureStore, expectRoundTrip, holdDeadlines, insert, inserts } from "./helpers.js";
 import { tokenFor, useAzuriteByIdentity } from "../support/use-azurite.js";
 
 const azurite = useAzuriteByIdentity();
@@ -12,21 +11,20 @@ function storeWith(getToken: TokenCredential["getToken"]) {
     settings[`AzureWebJobsStorage__${service}ServiceUri`] =
       `https://127.0.0.1:${port}/devstoreaccount1`;
   }
-  return createAzureStore({ namespace: newNamespace(), settings, credential: { getToken } });
+  return azureStore("", { settings, credential: { getToken } });
 }
 
 test("an identity reaches all three services, with one token for each", async () => {
   const getToken = vi.fn<TokenCredential["getToken"]>(async () => tokenFor());
-  expect(await roundTrip(storeWith(getToken), "identity")).toEqual(ROUND_TRIP);
+  await expectRoundTrip(storeWith(getToken));
   const scopes = Array(3).fill("https://storage.azure.com/.default");
   expect(getToken.mock.calls.flatMap(([scopes]) => scopes)).toEqual(scopes);
 });
 
 test("a refused identity is told which role it needs", async () => {
   const store = storeWith(async () => tokenFor("https://example.com"));
-  await expect(store.table.commit("p", [insert("a"), insert("b")])).rejects.toThrow(
-    /403.*Storage Table Data Contributor/,
-  );
+  const commit = store.table.commit("p", inserts("ab"));
+  await expect(commit).rejects.toThrow(/403.*Storage Table Data Contributor/);
   await expect(store.queue("abc").send("a")).rejects.toThrow(/403.*Storage Queue Data Contributor/);
   await expect(store.blobs.get("a")).rejects.toThrow(/403.*Storage Blob Data Contributor/);
 });

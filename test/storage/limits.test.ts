@@ -4,7 +4,7 @@ import { transactionRequest, writeRequest } from "../../shared/storage/azure/tab
 import { wireBytes } from "../../shared/storage/limits.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { type Fields, LIMITS, type Operation, type Store } from "../../shared/storage/store.js";
-import { ALL, insert, many } from "./helpers.js";
+import { ALL, insert, many, SOME_ETAG } from "./helpers.js";
 
 const memory = () => createMemoryStore({ now: () => 0 });
 /** With no connection, a call that got past the checks would fail with another message. */
@@ -109,20 +109,16 @@ test("the Azure store refuses a message whose line breaks the SDK would drop", a
 test.each(["k", '"'.repeat(512), "€".repeat(512)])(
   "a transaction's size is never underestimated (%#)",
   (key) => {
-    const etag = `W/"datetime'2030-01-01T00%3A00%3A00.0000000Z'"`;
     const values = { ...fields(50, 400), text: 'é"\n'.repeat(500) };
     const url = `https://${"a".repeat(24)}.table.core.usgovcloudapi.net`;
     const operations: Operation[] = [
       insert(key, values),
-      { type: "update", key, etag, fields: values },
+      { type: "update", key, etag: SOME_ETAG, fields: values },
       { type: "delete", key },
     ];
     for (const operation of operations) {
       const write = writeRequest(`${"n".repeat(15)}jobs`, key, operation);
-      const { body = "" } = transactionRequest(
-        url,
-        many(10, () => write),
-      );
+      const { body = "" } = transactionRequest(url, Array(10).fill(write));
       expect(10 * wireBytes(key, operation)).toBeGreaterThanOrEqual(Buffer.byteLength(body));
     }
   },

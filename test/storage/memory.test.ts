@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { createManualClock } from "../../shared/base/manual-clock.js";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { scan } from "../../shared/storage/scan.js";
-import { ALL, insert } from "./helpers.js";
+import { ALL, insert, inserts } from "./helpers.js";
 import { seeded } from "../support/seeded.js";
 
 test("no caller shares bytes with the store", async () => {
@@ -22,10 +22,7 @@ test("no caller shares bytes with the store", async () => {
 
 test("given randomness, pages are full, short or empty, and a scan misses nothing", async () => {
   const { table } = createMemoryStore({ now: () => 0, random: seeded(7) });
-  await table.commit(
-    "p",
-    [..."abcde"].map((key) => insert(key)),
-  );
+  await table.commit("p", inserts("abcde"));
   const sizes = new Set<number>();
   for (let round = 0; round < 200; round++) {
     const page = await table.list("p", { ...ALL, limit: 3 });

@@ -57,7 +57,6 @@ test("a line inside a healthy service waits too, even when the answers are refus
 test.each([
   [7000, "answered at 7000"],
   [30_000, "answered at 30000"],
-  [60_000, "failed at 32000"],
 ])("a lone page that takes %i ms on a healthy service is %s", async (ms, expected) => {
   expect(await distinct(page(() => after(ms)))).toEqual([expected]);
 });
@@ -65,7 +64,8 @@ test.each([
 test.each([
   [0, "failed at 6000"],
   [11_000, "failed at 16000"],
-])("when the service falls silent at %i ms, every page has %s", async (end, expected) => {
+  [99_000, "failed at 32000"],
+])("when probes are answered until %i ms, a line of hung pages has %s", async (end, expected) => {
   const probe = vi.fn(() => (Date.now() < end ? missing() : silence()));
   expect(await distinct(...many(100, () => page(silence, probe)))).toEqual([expected]);
   expect(probe.mock.calls.length).toBeLessThanOrEqual(1 + end / 2000);

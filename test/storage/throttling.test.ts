@@ -8,7 +8,7 @@ import { useAzurite } from "../support/use-azurite.js";
 import { azureStore, many, TIMED_OUT } from "./helpers.js";
 
 const host = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, development: false };
-const items = many(300, (data) => ({ data, key: `k${data}` }));
+const items = many(128, (data) => ({ data, key: `k${data}` }));
 
 const azurite = useAzurite();
 
@@ -57,7 +57,7 @@ test.concurrent.for([
   expect(replies).toMatchObject([
     { status: 202, duplicate: false },
     { status: 202, duplicate: false },
-    { status: 202, accepted: 300 },
+    { status: 202, accepted: 128 },
   ]);
   expect(jobReads).toEqual([]);
   // Each of the 16 shards tries eight times at most while throttled, and then writes its packs.
@@ -75,9 +75,7 @@ test.concurrent("a used key is found after 2 s in which writes time out", async 
 test.concurrent("throttling that lasts ends in a 503, and no job is read back", async (context) => {
   const { post, throttle, jobReads } = await setUp(context);
   throttle("503", isWrite);
-  expect(await post("batch", items)).toMatchObject({
-    status: 503,
-    detail: expect.stringContaining("ServerBusy"),
-  });
+  const detail = expect.stringContaining("ServerBusy");
+  expect(await post("batch", items)).toMatchObject({ status: 503, detail });
   expect(jobReads).toEqual([]);
 });

@@ -42,7 +42,7 @@ const CONDITION_FAILED = [404, 409, 412];
 const SOCKETS: Record<Service, number> = { table: 32, queue: 32, blob: 8 };
 
 /**
- * The requests to one endpoint: a few at a time, in the order asked, each with a deadline.
+ * The requests to one endpoint: a few at a time, each with a deadline.
  *
  * A call fails after four seconds in which neither it nor any call ahead of it got an answer, or six
  * for a query or under throttling. So many calls to a healthy service wait their turn, and many to a
@@ -56,6 +56,7 @@ export class Requests {
   readonly #waiting = new Set<Call>();
   #ticks = 0;
   #answeredAt = 0;
+  #pageAnsweredAt = 0;
   #throttledAt = -1;
   #isProbing = false;
   #ticker: NodeJS.Timeout | undefined;
@@ -98,7 +99,7 @@ export class Requests {
       };
       // Started through a promise, a call that has waited is still in its own caller's trace.
       void new Promise<void>((start) => (call.start = start))
-        .then(() => this.#attempts(operation, send, attempt, pauses, call.aliveAt))
+        .then(() => this.#attempts(operation, send, attempt, pauses, this.#heardAt(call)))
         .then(resolve, reject)
         .then(() => this.#release(call));
       this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
@@ -151,6 +152,7 @@ export class Requests {
   #answered(call: Call): void {
     if (!this.#running.has(call)) return;
     this.#answeredAt = this.#ticks;
+    if (call.probe) this.#pageAnsweredAt = this.#ticks;
     let reached = false;
     for (const other of this.#running) {
       reached ||= other === call;
@@ -161,7 +163,7 @@ export class Requests {
   #tick(): void {
     this.#ticks++;
     for (const call of this.#waiting) {
-      if (this.#failIfStalled(call, this.#heardAt(call))) this.#waiting.delete(call);
+      if (this.#failIfStalled(call, this.#lineMovedAt(call))) this.#waiting.delete(call);
     }
     for (const call of [...this.#running]) {
       if (this.#failIfStalled(call, call.aliveAt)) this.#release(call);
@@ -178,7 +180,7 @@ export class Requests {
       this.#waiting.delete(call);
       this.#running.add(call);
       if (call.probe) this.#runningPages.add(call);
-      call.aliveAt = this.#heardAt(call);
+      call.aliveAt = this.#lineMovedAt(call);
       call.start?.();
     }
   }
@@ -210,6 +212,11 @@ export class Requests {
     else if (this.#msSince(call.probe ? this.#heardAt(call) : aliveAt) < ms) return false;
     call.fail(new StorageError(`${describe(this.endpoint)} made no progress for ${ms / 1000} s.`));
     return true;
+  }
+
+  /** Pages wait for other pages, so a line of hung ones fails at once even if probes are answered. */
+  #lineMovedAt(call: Call): number {
+    return Math.max(call.aliveAt, call.probe ? this.#pageAnsweredAt : this.#answeredAt);
   }
 
   /** The tick of the call's own last sign of life, or of any answer since. */
