@@ -124,15 +124,12 @@ const plainMessage: z.core.$ZodErrorMap = (issue) => {
   return undefined;
 };
 
-/** Zod copies this and sets `async`. A copy that gains a field is slow: see model/job-shape.ts. */
-const PARSING = { error: plainMessage, async: false };
-
 /** Validates part of a request. */
 export function checked<Schema extends z.ZodType>(
   schema: Schema,
   value: unknown,
 ): z.output<Schema> {
-  const result = schema.safeParse(value, PARSING);
+  const result = schema.safeParse(value, { error: plainMessage });
   if (!result.success) throw new Refusal("invalid_request", describeIssues(result.error.issues));
   return result.data;
 }

@@ -1,6 +1,5 @@
 /** One run of a claimed job: handler, then outcome. */
 import { asRefusal, RetryAfter } from "../base/errors.js";
-import { LazyAbort } from "../base/lazy-abort.js";
 import { dataOf } from "../base/payload.js";
 import { createScope, type Scope } from "../base/scope.js";
 import { quote } from "../base/text.js";
@@ -107,7 +106,7 @@ class Attempt implements RunningAttempt {
   /** The calls that the handler had made when it went on, and who waits to hear of that. */
   #wentOnAt: number | undefined;
   #onWentOn: ((calls: number) => void) | undefined;
-  readonly #abort = new LazyAbort();
+  readonly #abort = new AbortController();
   /** What a timeout means at the moment, if not that the handler took too long. */
   #onTimeout: AttemptResult | undefined;
   #work: StartedWork | undefined;
@@ -161,7 +160,7 @@ class Attempt implements RunningAttempt {
 
   /** The job's row is marked too, so that the end of its lease costs it nothing. */
   async shutDown(): Promise<void> {
-    this.#shuttingDown = !this.#abort.aborted;
+    this.#shuttingDown = !this.#abort.signal.aborted;
     this.#stop(new DOMException("The worker is shutting down.", "AbortError"));
     await this.lease.update({ stopping: true }).catch(() => {});
   }
@@ -208,7 +207,7 @@ class Attempt implements RunningAttempt {
   }
 
   #persist<T>(work: () => Promise<T>): Promise<T> {
-    return persistUntilAborted(this.invocation.engine, this.#abort, work);
+    return persistUntilAborted(this.invocation.engine, this.#abort.signal, work);
   }
 
   async #waitFor<T>(work: Promise<T>, onTimeout = NOT_STARTED): Promise<T> {
@@ -221,7 +220,7 @@ class Attempt implements RunningAttempt {
   async #handle(onStart: () => void): Promise<AttemptResult> {
     const { invocation, queue, lease } = this;
     const { engine } = invocation;
-    const abort = this.#abort;
+    const { signal } = this.#abort;
     let started = false;
     try {
       const payload =
@@ -241,12 +240,12 @@ class Attempt implements RunningAttempt {
         !isOnTime(times, engine.clock.now());
       ) {
         this.isAsleep = true;
-        times = await this.#waitFor(waitForStart(engine, queue, times, abort.signal));
+        times = await this.#waitFor(waitForStart(engine, queue, times, signal));
         this.isAsleep = false;
         if (!times) return NOT_NOW;
       }
       // A worker that froze since its claim may have been superseded, and the job may be done.
-      if (abort.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
+      if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
       onStart();
       this.#call = this.#newCall();
@@ -264,10 +263,10 @@ class Attempt implements RunningAttempt {
   }
 
   #newCall(): HandlerCall {
-    const abort = this.#abort;
+    const { signal } = this.#abort;
     return new HandlerCall(this.invocation, this.queue, {
       lease: this.lease,
-      abort,
+      signal,
       onWork: (work) => (this.#work = work),
       hasEnded: () => this.#ended,
       isShuttingDown: () => this.#shuttingDown,
@@ -278,7 +277,7 @@ class Attempt implements RunningAttempt {
       },
       onThrow: (error) => {
         // If a step now hangs until the timeout, this error is still the cause to report.
-        if (!(error instanceof RetryAfter || abort.aborted))
+        if (!(error instanceof RetryAfter || signal.aborted))
           this.#onTimeout = resultOfThrow(error, { step: this.#call?.originOf(error).step });
       },
     });

@@ -9,35 +9,6 @@ import type { Lease } from "./lease.js";
 import type { Steps } from "./steps.js";
 import type { Waits } from "./waits.js";
 
-/**
- * A getter in an object literal would live in V8's old heap, and keep each job's garbage there
- * with it. One on a prototype does not.
- */
-class WithText implements Payload {
-  readonly bytes: Uint8Array;
-  readonly contentType: string;
-  #text: string | undefined;
-
-  constructor({ bytes, contentType }: Payload) {
-    this.bytes = bytes;
-    this.contentType = contentType;
-  }
-
-  get text(): string {
-    return (this.#text ??= looseText(this));
-  }
-}
-
-const READ_SIGNAL = Symbol("readSignal");
-
-/** One getter serves all jobs, for the same reason. It is each job's own, so a spread copies it. */
-const SIGNAL: PropertyDescriptor = {
-  enumerable: true,
-  get(this: { [READ_SIGNAL]: () => AbortSignal }) {
-    return this[READ_SIGNAL]();
-  },
-};
-
 /** What a handler's `job` needs from its attempt. */
 export interface AttemptAccess {
   lease: Lease;
@@ -56,7 +27,8 @@ export function createContext(
   data: unknown,
 ): JobContext {
   const { job } = lease;
-  const members: Omit<JobContext, keyof WithText | "signal"> = {
+  let text: string | undefined;
+  return {
     id: job.id,
     queue: queue.name,
     key: job.key,
@@ -69,11 +41,19 @@ export function createContext(
     headers: { ...job.headers },
     routingKey: job.routingKey,
     data,
+    bytes: payload.bytes,
+    contentType: payload.contentType,
+    get text() {
+      return (text ??= looseText(payload));
+    },
+    get signal() {
+      return readSignal();
+    },
     log: (...values) => log.log(...values),
     progress(value) {
       // Progress is only a display, so a value that cannot be stored must not fail the job.
-      const { text = "null", fault } = toJson(value, "progress", MAX.progressBytes);
-      lease.progress(fault ? JSON.stringify(`The progress was left out: ${fault}`) : text);
+      const { text: json = "null", fault } = toJson(value, "progress", MAX.progressBytes);
+      lease.progress(fault ? JSON.stringify(`The progress was left out: ${fault}`) : json);
     },
     step: (name, work) => start(name, (steps) => steps.run(name, work) as Promise<never>),
     send: (name, target, item, options) =>
@@ -91,6 +71,4 @@ export function createContext(
     sendMany: (name, target, items) =>
       start(name, async (steps) => ({ ids: await steps.send(name, target, items) })),
   };
-  const context = Object.assign(new WithText(payload), members, { [READ_SIGNAL]: readSignal });
-  return Object.defineProperty(context, "signal", SIGNAL) as unknown as JobContext;
 }

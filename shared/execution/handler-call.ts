@@ -1,6 +1,5 @@
 /** One call of a handler, with the steps, sends and waits that it starts. */
 import { RetryAfter } from "../base/errors.js";
-import type { LazyAbort } from "../base/lazy-abort.js";
 import type { Payload } from "../base/payload.js";
 import { quote } from "../base/text.js";
 import type { Invocation } from "../engine/engine.js";
@@ -16,7 +15,7 @@ import { Waits } from "./waits.js";
 /** What a call needs from its attempt. */
 export interface Caller {
   lease: Lease;
-  abort: LazyAbort;
+  signal: AbortSignal;
   hasEnded: () => boolean;
   isShuttingDown: () => boolean;
   /** Called when the handler first starts a step, a send or a wait. */
@@ -71,8 +70,7 @@ export class HandlerCall {
     if (this.#flow) return this.#flow;
     const { queue, caller } = this;
     const { engine } = this.invocation;
-    const { lease } = caller;
-    const { signal } = caller.abort;
+    const { lease, signal } = caller;
     const work = new StartedWork(engine.clock);
     const steps = new Steps(engine, queue, lease, signal, work.turns, () => waits.noteAbandoned());
     const waits: Waits = new Waits(
@@ -90,13 +88,13 @@ export class HandlerCall {
   /** Ends once the handler has returned or must wait, and every step and send that it started has settled. */
   async run(payload: Payload, data: unknown): Promise<{ value: unknown } | AttemptResult> {
     const { caller } = this;
-    const { abort } = caller;
+    const { signal } = caller;
     const errors: unknown[] = [];
     let value: unknown;
     try {
       this.#cutOff = await this.#call(payload, data, (returned) => (value = returned));
       // A handler that watches its signal may have returned early, with its work half done.
-      if (!this.#cutOff && this.#heedsSignal && caller.isShuttingDown()) abort.throwIfAborted();
+      if (!this.#cutOff && this.#heedsSignal && caller.isShuttingDown()) signal.throwIfAborted();
     } catch (error) {
       errors.push(error);
       this.close();
@@ -120,7 +118,7 @@ export class HandlerCall {
   ): Promise<AttemptResult | undefined> {
     this.#throwFirst(work, thrown);
     // A handler may catch a step's own failure, but not an abort.
-    if (this.#isCutShort || this.#cutOff?.type === "stopped") this.caller.abort.throwIfAborted();
+    if (this.#isCutShort || this.#cutOff?.type === "stopped") this.caller.signal.throwIfAborted();
 
     // Children that their queue had no capacity for are sent while the job waits.
     const { unsent } = waits;
@@ -147,7 +145,7 @@ export class HandlerCall {
     const access: AttemptAccess = {
       lease: caller.lease,
       waits: () => this.#useFlow().waits,
-      readSignal: () => ((this.#heedsSignal = true), caller.abort.signal),
+      readSignal: () => ((this.#heedsSignal = true), caller.signal),
       start: (name, work) => this.#start(name, work),
     };
     return new Promise((resolve, reject) => {
@@ -176,18 +174,18 @@ export class HandlerCall {
   }
 
   #start<T>(name: string, step: (steps: Steps) => Promise<T>): Promise<T> {
-    const { abort, hasEnded } = this.caller;
+    const { signal, hasEnded } = this.caller;
     const { work, steps, waits } = this.#useFlow();
     this.#noteActivity();
     // The next run will get this far again.
     if (this.#cutOff) return new Promise(() => {});
-    if ((this.#hasSucceeded || hasEnded()) && !abort.aborted)
+    if ((this.#hasSucceeded || hasEnded()) && !signal.aborted)
       return work.add(
         name,
         this.#startLate(name, () => step(steps.unstored())),
       );
     const running = step(steps);
-    running.catch(() => (this.#isCutShort ||= abort.aborted));
+    running.catch(() => (this.#isCutShort ||= signal.aborted));
     const promise = work.add(name, running);
     waits.suspendIfBlocked();
     return promise;
