@@ -51,6 +51,12 @@ const ownLibrary = {
   },
 };
 
+/** Leaves out a decoder that stream-json's verifier imports and we do not use, as it names a Node module. */
+const noDecoder = {
+  name: "no-decoder",
+  load: (id) => (id.endsWith("fixUtf8Stream.js") ? "export default undefined;" : undefined),
+};
+
 async function bundle(folder, input, { format = "esm", platform = "node", plugins } = {}) {
   const dir = path.join(root, "dist", folder);
   const fileNames = format === "cjs" ? "[name].cjs" : "[name].js";
@@ -91,7 +97,7 @@ async function write(file, text) {
 const { client, memory } = ENTRIES;
 const [lib, ...others] = await Promise.all([
   bundle("lib", ENTRIES, { format: "cjs", plugins: [dashboard] }),
-  bundle("browser", { client, memory }, { platform: "browser" }),
+  bundle("browser", { client, memory }, { platform: "browser", plugins: [noDecoder] }),
   bundle("cli", CLI_ENTRIES),
   bundle("functions", { app: "functions/app.ts" }, { plugins: [ownLibrary] }),
 ]);

@@ -1,5 +1,6 @@
 // JSON in which integers past 2^53 are `bigint`, as they are in a handler. Each passes through the
 // built-in functions as a string with a random mark.
+import { JsonTokens } from "./json-tokens.js";
 
 /** 128 random bits as hex. `randomUUID` is missing on pages served over plain HTTP. */
 export function randomToken(): string {
@@ -38,16 +39,27 @@ export function stringifyJson(value: unknown, indent?: number, check?: Check): s
 
 /** For the client, which reads what the app has accepted and so needs none of its limits. */
 export function parseJson(text: string): unknown {
-  const value: unknown = JSON.parse(text);
-  if (!/\d{16}/.test(text)) return value;
-  const mark = randomToken();
-  let inString = false;
-  const marked = text.replace(/\\.|"|-?\d[\d.eE+-]*/g, (token) => {
-    if (token === '"') inString = !inString;
-    const big = !inString && /^-?\d{16,}$/.test(token) && !Number.isSafeInteger(Number(token));
-    return big ? `"${mark}${token}"` : token;
-  });
-  return JSON.parse(marked, (_, item: unknown) =>
-    typeof item === "string" && item.startsWith(mark) ? BigInt(item.slice(mark.length)) : item,
-  );
+  return valueOf(new JsonTokens(text));
+}
+
+/** Reads any tokens that are left, and then parses the whole text. */
+export function valueOf(tokens: JsonTokens): unknown {
+  tokens.finish();
+  const { text, bigIntegers } = tokens;
+  if (bigIntegers.length === 0) return JSON.parse(text);
+  const mark = randomToken().slice(0, 16);
+  const quotes = [`"${mark}`, '"'];
+  const pieces = bigIntegers.map((at, i) => text.slice(bigIntegers[i - 1], at) + quotes[i % 2]);
+  pieces.push(text.slice(bigIntegers.at(-1)));
+  // A reviver would make `JSON.parse` several times slower.
+  const revive = (value: unknown): unknown => {
+    if (typeof value === "string" && value.startsWith(mark))
+      return BigInt(value.slice(mark.length));
+    if (typeof value !== "object" || value === null) return value;
+    const holder = value as Record<string, unknown>;
+    const keys = Array.isArray(value) ? value.keys() : Object.keys(value);
+    for (const key of keys) holder[key] = revive(holder[key]);
+    return value;
+  };
+  return revive(JSON.parse(pieces.join("")));
 }

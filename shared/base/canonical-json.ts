@@ -3,94 +3,61 @@
  * fingerprints are hashes of it, so it must never change: no spaces, numbers as they were written,
  * strings as `JSON.stringify` writes them, and properties in a stable sort by UTF-16 code units.
  */
-import { JsonScanner, STORED_JSON } from "./json-scanner.js";
-import type { Sliced } from "./slices.js";
+import type { JsonReader } from "./json.js";
+import { TURN_BYTES, yieldTurn } from "./manual-clock.js";
 
-/** The most pieces that are joined, and the most keys that are sorted, in one go. */
-const RUN = 4096;
-
-/** Texts with commas between. Short ones are joined, which saves memory; long ones are not copied. */
-class List {
-  #text = "";
-  #pieces: string[] = [];
-
-  add(piece: string): void {
-    if (piece.length <= RUN) {
-      if (this.#pieces.push(piece) === RUN) this.text();
-    } else this.#text = this.text() ? `${this.#text},${piece}` : piece;
-  }
-
-  text(): string {
-    if (this.#pieces.length === 0) return this.#text;
-    const joined = this.#pieces.join();
-    this.#pieces = [];
-    return (this.#text = this.#text ? `${this.#text},${joined}` : joined);
-  }
+/** An object or array whose closing bracket is still to come. */
+interface Open {
+  /** An array's items, or an object's latest key until its colon. */
+  items: string[];
+  /** Earlier items with their commas, since millions of short strings would fill the memory. */
+  joined: string;
+  key?: string;
+  /** An object's properties by key. Those of a repeated key stay in their order. */
+  properties?: Map<string, string>;
 }
 
-interface Properties {
-  keys: string[];
-  values: string[];
-}
-
-/** `text` must be well-formed Unicode, as all that a decoder gives is. */
-export function* canonicalJson(text: string): Sliced<string> {
-  const scanner = new JsonScanner(text, STORED_JSON);
-  const parents: (List | Properties)[] = [];
-  let open: List | Properties = new List();
-  for (let token; (token = scanner.next()) !== "end";) {
+/**
+ * Takes a reader that is at its start. The text must be well-formed Unicode, as all that a decoder
+ * gives is. This takes over a second for the largest payloads, so it lets the event loop turn.
+ */
+export async function canonicalJson(reader: JsonReader): Promise<string> {
+  const parents: Open[] = [];
+  let open: Open = { items: [], joined: "" };
+  let written = 0;
+  for (let token; (token = reader.next());) {
     if (token === "{" || token === "[") {
       parents.push(open);
-      open = token === "[" ? new List() : { keys: [], values: [] };
-    } else if (token === "key") (open as Properties).keys.push(scanner.string);
+      open = { items: [], joined: "" };
+    } else if (token === ":") open.key = reader.decode(open.items.pop() ?? "");
     else {
-      let value: string;
+      let value = reader.source;
       if (token === "}" || token === "]") {
-        value = open instanceof List ? `[${open.text()}]` : yield* objectText(open);
-        open = parents.pop() as List | Properties;
-      } else {
-        const respell = token === "string" && scanner.escaped;
-        value = respell ? JSON.stringify(scanner.string) : scanner.source;
-      }
-      if (open instanceof List) open.add(value);
-      else open.values.push(value);
+        value = token === "]" ? `[${open.joined}${open.items.join()}]` : objectText(open);
+        open = parents.pop() as Open;
+      } else if (value.includes("\\")) value = JSON.stringify(reader.decode(value));
+      add(open, value);
+      if ((written += value.length) < TURN_BYTES) continue;
+      written = 0;
+      await yieldTurn();
     }
-    if (scanner.endsSlice()) yield;
   }
-  return (open as List).text();
+  return open.items.join();
 }
 
-function* objectText({ keys, values }: Properties): Sliced<string> {
-  const list = new List();
-  let count = 0;
-  for (const i of yield* sortedPositions(keys, 0, keys.length)) {
-    list.add(`${JSON.stringify(keys[i])}:${values[i]}`);
-    if (++count % (8 * RUN) === 0) yield;
-  }
-  return `{${list.text()}}`;
+function add(open: Open, value: string): void {
+  const { key, items } = open;
+  if (items.length === 4096) open.joined += `${items.splice(0).join()},`;
+  if (key === undefined) return void items.push(value);
+  const properties = (open.properties ??= new Map<string, string>());
+  const earlier = properties.get(key) ?? "";
+  const property = `${earlier ? "," : ""}${JSON.stringify(key)}:${value}`;
+  properties.set(key, earlier + property);
+  open.key = undefined;
 }
 
-/** A stable merge sort, since the built-in sort takes seconds over a million keys. */
-function* sortedPositions(
-  keys: string[],
-  from: number,
-  to: number,
-): Sliced<number[] | Uint32Array> {
-  const isBefore = (a: number, b: number): boolean => (keys[a] as string) < (keys[b] as string);
-  if (to - from <= 8 * RUN) {
-    const positions: number[] = [];
-    for (let i = from; i < to; i++) positions.push(i);
-    return positions.sort((a, b) => (isBefore(a, b) ? -1 : isBefore(b, a) ? 1 : 0));
-  }
-  const middle = (from + to) >>> 1;
-  const left = yield* sortedPositions(keys, from, middle);
-  const right = yield* sortedPositions(keys, middle, to);
-  const merged = new Uint32Array(to - from);
-  for (let l = 0, r = 0; l + r < merged.length;) {
-    if ((l + r) % (8 * RUN) === 0) yield;
-    const takeRight =
-      l === left.length || (r < right.length && isBefore(right[r] as number, left[l] as number));
-    merged[l + r] = (takeRight ? right[r++] : left[l++]) as number;
-  }
-  return merged;
+function objectText({ properties }: Open): string {
+  if (!properties) return "{}";
+  const keys = [...properties.keys()].sort();
+  return `{${keys.map((key) => properties.get(key)).join()}}`;
 }

@@ -1,134 +1,162 @@
-/** Checks, parses and splits JSON. An integer past 2^53 keeps its digits, as a `bigint`. */
-import { JsonScanner, NEW_JSON, STORED_JSON, type JsonLimits } from "./json-scanner.js";
-import { atOnce, SLICE_BYTES, type Sliced } from "./slices.js";
+/** Reads JSON within the stated limits, and refuses other text with its first fault and the place. */
+import { none } from "stream-chain/defs.js";
+import { jsonVerifier, type VerifierError } from "stream-json/core/utils/verifier.js";
+import { valueOf } from "./bigint-json.js";
+import { Refusal } from "./errors.js";
+import { JsonTokens } from "./json-tokens.js";
+import { MAX } from "./limits.js";
+import { TURN_BYTES, yieldTurn } from "./manual-clock.js";
 
 export { stringifyJson } from "./bigint-json.js";
 
-/** Refuses text that is not JSON or passes a limit. It builds nothing, so it comes before parsing. */
-export function* checkingJson(text: string, limits = NEW_JSON): Sliced<void> {
-  const scanner = new JsonScanner(text, limits);
-  while (scanner.next() !== "end") if (scanner.endsSlice()) yield;
+export interface JsonLimits {
+  depth: number;
+  numberCharacters: number;
+  values: number;
+  /** Objects and arrays, which take several times the memory of other values. */
+  containers: number;
 }
 
-/** An object or array whose closing bracket is still to come. */
-class Container {
-  /** The members so far. It stays unset while `JSON.parse` can still take the container whole. */
-  value: unknown[] | Record<string, unknown> | undefined;
-  /** The text of the members that are not yet in `value`. There are none if `to` is 0. */
-  from = 0;
-  to = 0;
-  /** Where the latest key lies. */
-  keyStart = 0;
-  keyEnd = 0;
+export const NEW_JSON: JsonLimits = {
+  depth: MAX.jsonDepth,
+  numberCharacters: MAX.jsonNumberCharacters,
+  values: MAX.jsonValues,
+  containers: MAX.jsonContainers,
+};
 
-  constructor(
-    readonly start: number,
-    readonly isArray: boolean,
-  ) {}
-
-  /** Notes a member, to be parsed later along with its neighbours. */
-  defer(text: string, start: number, end: number): void {
-    if (this.to === 0) this.from = this.isArray ? start : this.keyStart;
-    this.to = end;
-    if (end - this.from > SLICE_BYTES) this.flush(text);
-  }
-
-  add(text: string, member: unknown): void {
-    const value = this.flush(text);
-    if (Array.isArray(value)) value.push(member);
-    else define(value, JSON.parse(text.slice(this.keyStart, this.keyEnd)) as string, member);
-  }
-
-  flush(text: string): unknown[] | Record<string, unknown> {
-    if (this.to === 0) return (this.value ??= this.isArray ? [] : {});
-    const members = text.slice(this.from, this.to);
-    const piece = JSON.parse(this.isArray ? `[${members}]` : `{${members}}`) as never;
-    const { value } = this;
-    this.to = 0;
-    if (!value) return (this.value = piece);
-    if (Array.isArray(value)) for (const item of piece as unknown[]) value.push(item);
-    else for (const key of Object.keys(piece)) define(value, key, piece[key]);
-    return value;
-  }
-}
-
-function define(object: Record<string, unknown>, key: string, value: unknown): void {
-  // Assigning to an inherited name, such as `__proto__`, could call a setter.
-  if (!(key in Object.prototype)) object[key] = value;
-  else Object.defineProperty(object, key, { value, ...LIKE_ASSIGNED });
-}
-
-const SHORT_CHARACTERS = Math.min(2 * STORED_JSON.depth, STORED_JSON.numberCharacters);
-
-const LIKE_ASSIGNED = { writable: true, enumerable: true, configurable: true };
-
-/** Whether the text is too short to pass any limit, and has no integer that could be past 2^53. */
-function isSimple(text: string): boolean {
-  return text.length <= SHORT_CHARACTERS && !/\d{16}/.test(text);
-}
-
-/**
- * `JSON.parse` does the work, on runs of members that are about a slice long. Only the containers
- * that are longer than that, or that hold a `bigint`, are put together here.
- */
-export function* parsingJson(text: string): Sliced<unknown> {
-  if (isSimple(text)) {
-    try {
-      return JSON.parse(text) as unknown;
-    } catch {
-      // The scanner says what is wrong, and where.
-    }
-  }
-  const scanner = new JsonScanner(text, STORED_JSON);
-  const parents: Container[] = [];
-  let container = new Container(0, true);
-  for (let token; (token = scanner.next()) !== "end";) {
-    const { start, end } = scanner;
-    if (token === "literal" || token === "string") container.defer(text, start, end);
-    else if (token === "key") {
-      container.keyStart = start;
-      container.keyEnd = end;
-    } else if (token === "{" || token === "[") {
-      parents.push(container);
-      container = new Container(start, token === "[");
-    } else if (token === "big") container.add(text, BigInt(scanner.source));
-    else {
-      const closed = container;
-      container = parents.pop() as Container;
-      if (closed.value) container.add(text, closed.flush(text));
-      else container.defer(text, closed.start, end);
-    }
-    if (scanner.endsSlice()) yield;
-  }
-  return (container.flush(text) as unknown[])[0];
-}
-
-export function parseJson(text: string): unknown {
-  return atOnce(parsingJson(text));
-}
+/** What has been accepted must be read, however many values it has. */
+export const STORED_JSON: JsonLimits = { ...NEW_JSON, values: Infinity, containers: Infinity };
 
 /** A batch wraps each payload in an array and an object. A long number is one payload's fault. */
 const WRAPPED: JsonLimits = { ...NEW_JSON, depth: NEW_JSON.depth + 2, numberCharacters: Infinity };
 
-type EachMember = (source: string, key: string) => void;
+/** Refuses a text at the token that passes a limit, before `JSON.parse` can fill the memory. */
+export class JsonReader extends JsonTokens {
+  /** How many objects and arrays are open after the latest token. */
+  depth = 0;
+  #values = 0;
+  #containers = 0;
 
-/** Passes on the exact text of each member of an array or object, with its key in an object. */
-export function* splittingJson(text: string, each: EachMember): Sliced<void> {
-  const scanner = new JsonScanner(text, WRAPPED);
-  let start = 0;
-  let key = "";
-  for (let token; (token = scanner.next()) !== "end";) {
+  constructor(
+    text: string,
+    private readonly limits: JsonLimits,
+  ) {
+    super(text);
+  }
+
+  override next(): string {
+    const { limits } = this;
+    const token = super.next();
     if (token === "{" || token === "[") {
-      if (scanner.depth === 2) start = scanner.start;
-    } else if (scanner.depth === 1) {
-      if (token === "key") key = scanner.string;
-      else if (token === "}" || token === "]") each(text.slice(start, scanner.end), key);
-      else each(scanner.source, key);
+      if (++this.#containers > limits.containers) {
+        throw tooMany(limits.containers, "objects and arrays");
+      }
+      if (++this.depth > limits.depth) {
+        throw new Refusal("invalid_json", `JSON may nest ${MAX.jsonDepth} levels at most.`);
+      }
+    } else if (token === "}" || token === "]") {
+      if (--this.depth < 0) checkSyntax(this.text);
+      return token;
+    } else if (token === ":") {
+      // The string before it was a key.
+      this.#values--;
+      return token;
+    } else if (token === "") return token;
+    else if (this.end - this.start > limits.numberCharacters && /^[\d.eE+-]+$/.test(this.source)) {
+      const limit = `${limits.numberCharacters} characters`;
+      throw new Refusal("invalid_json", `A JSON number may have ${limit} at most.`);
     }
-    if (scanner.endsSlice()) yield;
+    if (++this.#values > limits.values) throw tooMany(limits.values, "values");
+    return token;
+  }
+
+  /** What a token says, in a place where only a string is valid. */
+  decode(source: string): string {
+    if (!source.startsWith('"')) checkSyntax(this.text);
+    if (!source.includes("\\")) return source.slice(1, -1);
+    return this.#namingFault(() => JSON.parse(source) as string);
+  }
+
+  /** Reads any tokens that are left, and then parses the whole text. */
+  value(): unknown {
+    this.finish();
+    return this.#namingFault(() => valueOf(this));
+  }
+
+  /** The errors of `JSON.parse` quote the payload, and often name no place. */
+  #namingFault<T>(parse: () => T): T {
+    try {
+      return parse();
+    } catch (error) {
+      checkSyntax(this.text);
+      throw error;
+    }
   }
 }
 
-export function splitJson(text: string, each: EachMember): void {
-  atOnce(splittingJson(text, each));
+function tooMany(limit: number, what: string): Refusal {
+  return new Refusal("too_large", `JSON may have ${limit} ${what} at most.`);
+}
+
+/** Builds nothing, where `JSON.parse` can take seconds and 15 times the text's size. */
+function* verifyInPieces(text: string): Generator<void> {
+  const verify = jsonVerifier() as (piece: string | typeof none) => unknown;
+  try {
+    for (let at = 0; at < text.length; at += TURN_BYTES) {
+      if (at > 0) yield;
+      verify(text.slice(at, at + TURN_BYTES));
+    }
+    verify(none);
+  } catch (error) {
+    const { message, offset } = error as VerifierError;
+    const cause = message
+      .replace(/.*Verifier (has|cannot parse input:) /, "")
+      .replace("escaped characters", "invalid character or escape in a string")
+      .replace("a string value", "the end of a string");
+    throw new Refusal("invalid_json", `Not valid JSON: ${cause} at ${placeOf(text, offset)}.`);
+  }
+}
+
+/** The verifier's own count of lines is wrong when a piece ends between \r and \n. */
+function placeOf(text: string, offset: number): string {
+  let line = 1;
+  let start = 0;
+  for (let end; (end = text.indexOf("\n", start)) >= 0 && end < offset; start = end + 1) line++;
+  return `line ${line}, column ${offset - start + 1}`;
+}
+
+/** Refuses text that is not JSON. The limits are a `JsonReader`'s to check, before this. */
+export function checkSyntax(text: string): void {
+  Array.from(verifyInPieces(text));
+}
+
+/** As `checkSyntax`, but lets the event loop turn during a long text. */
+export async function checkSyntaxInTurns(text: string): Promise<void> {
+  for (const pieces = verifyInPieces(text); !pieces.next().done;) await yieldTurn();
+}
+
+/** As `JSON.parse`, but an integer past 2^53 is a `bigint`. */
+export function parseJson(text: string, limits = STORED_JSON): unknown {
+  return new JsonReader(text, limits).value();
+}
+
+/**
+ * Passes on the exact text of each member of an array or object, with its key in an object. It
+ * checks only the limits, so check the syntax before you use the members.
+ */
+export function splitJson(text: string, each: (source: string, key: string) => void): void {
+  const reader = new JsonReader(text, WRAPPED);
+  const isObject = reader.next() === "{";
+  let key: string | undefined;
+  for (let token; (token = reader.next()) && reader.depth > 0;) {
+    if (token === ":") continue;
+    const { start } = reader;
+    while (reader.depth > 1 && reader.next());
+    const source = text.slice(start, reader.end);
+    if (isObject && key === undefined) key = reader.decode(source);
+    else {
+      each(source, key ?? "");
+      key = undefined;
+    }
+  }
 }

@@ -68,10 +68,13 @@ export function createManualClock(start = Date.UTC(2030, 0, 1)): ManualClock {
   };
 }
 
-/** How many pieces of work are between two of their slices. */
+/** Long work lets the event loop turn after this many bytes, so that leases are renewed meanwhile. */
+export const TURN_BYTES = 256 * 1024;
+
+/** How many pieces of work are waiting in `yieldTurn`. */
 let yielding = 0;
 
-/** Lets the event loop turn between two slices of long work. */
+/** Lets the event loop turn in the middle of long work. */
 export async function yieldTurn(): Promise<void> {
   yielding++;
   await nextTurn();

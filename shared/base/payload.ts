@@ -4,12 +4,10 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { canonicalJson } from "./canonical-json.js";
 import { describeError } from "./describe-error.js";
 import { describeIssues, Refusal } from "./errors.js";
-import type { JsonLimits } from "./json-scanner.js";
-import { checkingJson, parsingJson } from "./json.js";
-import { yieldTurn } from "./manual-clock.js";
-import { inSlices, SliceCounter, type Sliced } from "./slices.js";
+import { checkSyntaxInTurns, JsonReader, NEW_JSON, STORED_JSON, type JsonLimits } from "./json.js";
+import { TURN_BYTES, yieldTurn } from "./manual-clock.js";
 import { asUtf8, copyBytes, isBytes, strictJson } from "./strict-json.js";
-import { digesting, quote, toBytes } from "./text.js";
+import { digest, quote, toBytes } from "./text.js";
 
 export interface Payload {
   bytes: Uint8Array;
@@ -80,7 +78,14 @@ export async function dataOf(payload: Payload, schema?: StandardSchemaV1): Promi
   if (!isJson(payload, schema)) {
     return TEXT_TYPES.test(payload.contentType) ? strictText(payload) : payload.bytes;
   }
-  const value = await inSlices(parsingJson(strictText(payload)));
+  return parsed(new JsonReader(strictText(payload), STORED_JSON), schema);
+}
+
+async function parsed(reader: JsonReader, schema: StandardSchemaV1 | undefined): Promise<unknown> {
+  reader.finish();
+  // `JSON.parse` cannot pause, so a long one gets a turn of the event loop to itself.
+  if (reader.text.length > TURN_BYTES) await yieldTurn();
+  const value = reader.value();
   if (!schema) return value;
   let result: StandardSchemaV1.Result<unknown>;
   try {
@@ -92,44 +97,59 @@ export async function dataOf(payload: Payload, schema?: StandardSchemaV1): Promi
   return result.value;
 }
 
+interface CheckOptions {
+  schema?: StandardSchemaV1;
+  limits?: JsonLimits;
+  /** Takes the fingerprint in the same pass as the limits, and keeps it for `fingerprint`. */
+  hasKey?: boolean;
+}
+
 /**
  * Checks the payloads of one request. What a payload's queues have in common is worked out once,
- * and the event loop turns after each slice, also when a slice is made of many small payloads.
+ * and the event loop turns now and then, also between many small payloads.
  */
 export class PayloadChecks {
-  readonly #counter = new SliceCounter();
+  #bytesSinceTurn = 0;
   #payload: Payload | undefined;
   /** The work done on that payload, by its name or its schema. */
   readonly #done = new Map<unknown, Promise<unknown>>();
 
-  /** Refuses what `dataOf` would, and JSON that passes `limits`. */
-  async check(payload: Payload, limits: JsonLimits, schema?: StandardSchemaV1): Promise<void> {
+  /** Refuses what `dataOf` would, and JSON that passes the limits. */
+  async check(
+    payload: Payload,
+    { schema, limits = NEW_JSON, hasKey }: CheckOptions,
+  ): Promise<void> {
     if (payload.bytes.length === 0) throw new Refusal("empty_payload", "The payload is empty.");
     if (!isJson(payload, schema)) {
       return this.#once(payload, "text", async () => void (await dataOf(payload)));
     }
-    await this.#once(payload, "json", () => inSlices(checkingJson(strictText(payload), limits)));
     // A schema may change the value that it is given, so no two schemas share one.
-    if (schema) await this.#once(payload, schema, async () => void (await dataOf(payload, schema)));
+    await this.#once(payload, schema ?? "json", async () => {
+      const reader = new JsonReader(strictText(payload), limits);
+      if (hasKey) await this.fingerprint(payload, schema, reader);
+      reader.finish();
+      await (schema ? parsed(reader, schema) : checkSyntaxInTurns(reader.text));
+    });
   }
 
-  /** Equal for payloads that count as the same. The payload must have passed `check`. */
-  fingerprint(payload: Payload, schema?: StandardSchemaV1): Promise<string> {
-    return isJson(payload, schema)
-      ? this.#once(payload, "hash of json", () => inSlices(digestingJson(payload)))
-      : this.#once(payload, "hash of bytes", () => inSlices(digesting(payload.bytes)));
+  /** Equal for payloads that count as the same. The payload must pass `check`. */
+  fingerprint(payload: Payload, schema?: StandardSchemaV1, reader?: JsonReader): Promise<string> {
+    if (!isJson(payload, schema)) {
+      return this.#once(payload, "hash of bytes", () => Promise.resolve(digest(payload.bytes)));
+    }
+    return this.#once(payload, "hash of json", async () =>
+      digest(await canonicalJson(reader ?? new JsonReader(strictText(payload), STORED_JSON))),
+    );
   }
 
   #once<T>(payload: Payload, name: unknown, work: () => Promise<T>): Promise<T> {
     if (payload !== this.#payload) this.#done.clear();
     this.#payload = payload;
-    let done = this.#done.get(name) as Promise<T> | undefined;
-    done ??= this.#counter.add(payload.bytes.length) ? yieldTurn().then(work) : work();
-    this.#done.set(name, done);
-    return done;
+    if (!this.#done.has(name)) {
+      const mustTurn = (this.#bytesSinceTurn += payload.bytes.length) >= TURN_BYTES;
+      if (mustTurn) this.#bytesSinceTurn = 0;
+      this.#done.set(name, mustTurn ? yieldTurn().then(work) : work());
+    }
+    return this.#done.get(name) as Promise<T>;
   }
-}
-
-function* digestingJson(payload: Payload): Sliced<string> {
-  return yield* digesting(toBytes(yield* canonicalJson(strictText(payload))));
 }

@@ -1,7 +1,6 @@
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex } from "@noble/hashes/utils.js";
 import { Base64 } from "js-base64";
-import { SLICE_BYTES, type Sliced } from "./slices.js";
 
 const encoder = new TextEncoder();
 const decoder = new TextDecoder();
@@ -40,16 +39,6 @@ export function fromBase64(text: string): Uint8Array {
 export function digest(value: string | Uint8Array): string {
   if (nodeCrypto) return nodeCrypto.hash("sha256", value).slice(0, 32);
   return bytesToHex(sha256(typeof value === "string" ? toBytes(value) : value)).slice(0, 32);
-}
-
-export function* digesting(bytes: Uint8Array): Sliced<string> {
-  if (bytes.length <= SLICE_BYTES) return digest(bytes);
-  const hash = nodeCrypto?.createHash("sha256") ?? sha256.create();
-  for (let at = 0; at < bytes.length; at += SLICE_BYTES) {
-    if (at > 0) yield;
-    hash.update(bytes.subarray(at, at + SLICE_BYTES));
-  }
-  return bytesToHex(hash.digest().subarray(0, 16));
 }
 
 export function clip(text: string, characters: number): string {

@@ -1,7 +1,6 @@
 /** Events for jobs that wait. */
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
-import { NEW_JSON } from "../base/json-scanner.js";
 import { MAX } from "../base/limits.js";
 import { jsonPayload, PayloadChecks } from "../base/payload.js";
 import type { Engine } from "../engine/engine.js";
@@ -36,7 +35,7 @@ export async function sendEvent(
   if (payload.bytes.length > MAX.eventBytes)
     throw new Refusal("too_large", `An event's data may have ${MAX.eventBytes} bytes at most.`);
   const checks = new PayloadChecks();
-  await checks.check(payload, NEW_JSON);
+  await checks.check(payload, { hasKey: true });
   const event = { name, at: 0, data: json, fingerprint: await checks.fingerprint(payload) };
   const { id, incarnation } = known.job;
   const refuse = (job: Job): void => {

@@ -1,7 +1,7 @@
 /** Checks what a sender asks for, and makes a new job of it, without touching storage. */
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
-import { NEW_JSON, STORED_JSON } from "../base/json-scanner.js";
+import { NEW_JSON, STORED_JSON } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
 import { digest, utf8Length } from "../base/text.js";
@@ -140,7 +140,7 @@ export async function newJob(
     // What can be neither refused nor mended is in storage already, as a hand-over's payload is.
     const limits = options.unrefusable && options.keepInvalid ? STORED_JSON : NEW_JSON;
     try {
-      await checks.check(payload, limits, queue.schema);
+      await checks.check(payload, { schema: queue.schema, limits, hasKey: key !== undefined });
     } catch (error) {
       const isKept = error instanceof Refusal && options.keepInvalid && error.code !== "too_large";
       if (!isKept) throw error;

@@ -6,11 +6,10 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { z } from "zod";
 import { describeIssues, orRefusal, PermanentError, Refusal } from "../base/errors.js";
-import { parsingJson } from "../base/json.js";
+import { parseJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { dataOf, jsonPayload } from "../base/payload.js";
 import { isInStep } from "../base/scope.js";
-import { inSlices } from "../base/slices.js";
 import { quote } from "../base/text.js";
 import type { ChildOutcome, WaitType } from "../model/api.js";
 import { ChildFailed } from "../model/child-failed.js";
@@ -160,9 +159,7 @@ export class Waits {
   ): Promise<unknown> {
     return this.#call(name, "jobs", () => {
       const value: Request["value"] = async (step, promise) => {
-        const outcomes = (await inSlices(
-          parsingJson(await this.#text(step.value)),
-        )) as ChildOutcome[];
+        const outcomes = parseJson(await this.#text(step.value)) as ChildOutcome[];
         const [only] = outcomes;
         if (!isOnly || !only) return outcomes;
         if (only.state === "done") return resultOf(name, only);

@@ -1,9 +1,9 @@
 /** The body of a batch: a JSON array, or one item a line. Each `data` keeps its exact text. */
 import { Refusal } from "../base/errors.js";
-import { parseJson, splitJson, splittingJson } from "../base/json.js";
+import { checkSyntax, checkSyntaxInTurns, parseJson, splitJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
+import { TURN_BYTES, yieldTurn } from "../base/manual-clock.js";
 import { jsonPayload, strictText, type Payload } from "../base/payload.js";
-import { SliceCounter, type Sliced } from "../base/slices.js";
 import { digest, quote } from "../base/text.js";
 import type { JobRequest } from "../enqueue/new-job.js";
 import { tooManyJobs, type Batch } from "../enqueue/submit.js";
@@ -18,8 +18,9 @@ export interface BatchDefaults {
 
 const FORM = "A batch is a JSON array of items, or one item a line.";
 
-export function* parsingBatch(body: Payload, defaults: BatchDefaults): Sliced<Batch> {
+export async function parseBatch(body: Payload, defaults: BatchDefaults): Promise<Batch> {
   const text = strictText(body);
+  const isArray = /^\s*\[/.test(text) && !/ndjson|jsonl/i.test(body.contentType);
   const sources: string[] = [];
   const lines: number[] = [];
   const add = (source: string): void => {
@@ -27,27 +28,27 @@ export function* parsingBatch(body: Payload, defaults: BatchDefaults): Sliced<Ba
   };
   const itemAt = (position: number): JobRequest | Refusal => {
     try {
-      return parseItem(sources[position] as string, position, defaults);
+      return parseItem(sources[position] as string, position, defaults, isArray);
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      const place = lines.length > 0 ? `Line ${lines[position]}: ` : "";
+      const place = isArray ? "" : `Line ${lines[position]}: `;
       return new Refusal(error.code, place + error.message.replace("line 1, ", ""));
     }
   };
-  if (/^\s*\[/.test(text) && !/ndjson|jsonl/i.test(body.contentType)) {
-    yield* splittingJson(text, add);
+  if (isArray) {
+    splitJson(text, add);
+    await checkSyntaxInTurns(text);
   } else {
-    const counter = new SliceCounter();
     let line = 0;
     let first: JobRequest | Refusal | undefined;
     for (const [source] of text.matchAll(/[^\r\n]*(?:\r\n?|\n)?/g)) {
-      line++;
-      if (counter.add(source.length)) yield;
+      // A body can have millions of blank lines.
+      if (++line % TURN_BYTES === 0) await yieldTurn();
       if (source.trim() === "") continue;
       add(source.trimEnd());
       lines.push(line);
       // Some lines of an indented document may look like items, but they are only parts of it.
-      if (!first && isBrokenJson((first = itemAt(0))) && (yield* isJson(text))) {
+      if (!first && isBrokenJson((first = itemAt(0))) && (await isJson(text))) {
         throw new Refusal("invalid_json", `${FORM} This is one value spread over several lines.`);
       }
     }
@@ -66,9 +67,9 @@ function isBrokenJson(item: JobRequest | Refusal | undefined): item is Refusal {
   return item instanceof Refusal && item.code === "invalid_json";
 }
 
-function* isJson(text: string): Sliced<boolean> {
+async function isJson(text: string): Promise<boolean> {
   try {
-    yield* splittingJson(text, () => {});
+    await checkSyntaxInTurns(text);
     return true;
   } catch {
     return false;
@@ -83,17 +84,24 @@ function withoutNulls(value: unknown): unknown {
   return Object.fromEntries(Object.entries(value).filter(([, part]) => part !== null));
 }
 
-function parseItem(source: string, position: number, defaults: BatchDefaults): JobRequest {
-  const fields: [string, unknown][] = [];
+function parseItem(
+  source: string,
+  position: number,
+  defaults: BatchDefaults,
+  isChecked: boolean,
+): JobRequest {
+  const options: [name: string, source: string][] = [];
   let data: string | undefined;
   splitJson(source, (value, name) => {
     if (name === "data") data = value;
-    else if (value !== "null" && fields.length < MOST_FIELDS) {
-      if (value.length > MAX.headerBytes && /^[[{]/.test(value)) {
-        throw new Refusal("invalid_request", `${quote(name)} is too large to be an option.`);
-      }
-      fields.push([name, withoutNulls(parseJson(value))]);
+    else if (value !== "null" && options.length < MOST_FIELDS) options.push([name, value]);
+  });
+  if (!isChecked) checkSyntax(source);
+  const fields = options.map(([name, value]) => {
+    if (value.length > MAX.headerBytes && /^[[{]/.test(value)) {
+      throw new Refusal("invalid_request", `${quote(name)} is too large to be an option.`);
     }
+    return [name, withoutNulls(parseJson(value))] as const;
   });
   if (data === undefined) {
     throw new Refusal("invalid_request", 'An item is an object with its payload in "data".');

@@ -1,10 +1,12 @@
 /** Bounds the bytes of the large bodies that a server inflates, parses or builds at one time. */
 import { MAX } from "../base/limits.js";
-import { SLICE_BYTES } from "../base/slices.js";
 import { scaleToInstance, type HostSettings } from "../model/host.js";
 
 /** At 2,048 MB, room for one body of the largest size, and some smaller ones beside it. */
 const BUDGET_BYTES = 1.5 * MAX.bytes;
+
+/** A body of up to this size takes none of the budget. */
+export const SMALL_BYTES = 256 * 1024;
 
 /** One request's part of the budget. */
 export interface Share {
@@ -39,7 +41,7 @@ export class BodyBudget {
     };
     const resize = async (wanted: number): Promise<void> => {
       // A body that is larger than the budget takes all of it, and so is handled alone.
-      const bytes = wanted <= SLICE_BYTES ? 0 : Math.min(wanted, this.#total);
+      const bytes = wanted <= SMALL_BYTES ? 0 : Math.min(wanted, this.#total);
       if (bytes <= held) return shrink(bytes);
       await new Promise<void>((resolve, reject) => {
         const admit = (): void => {

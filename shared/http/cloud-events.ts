@@ -1,11 +1,10 @@
 /** Reads CloudEvents in the three modes of their HTTP binding, and Event Grid's own schema. */
 import { Base64 } from "js-base64";
 import { z } from "zod";
-import { checked, Refusal } from "../base/errors.js";
-import { splitJson, splittingJson } from "../base/json.js";
+import { asRefusal, checked, Refusal } from "../base/errors.js";
+import { checkSyntaxInTurns, splitJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { BYTES_TYPE, jsonPayload, payloadOf, strictText, type Payload } from "../base/payload.js";
-import { inSlices } from "../base/slices.js";
 import { quote } from "../base/text.js";
 import type { JobRequest } from "../enqueue/new-job.js";
 import { tooManyJobs } from "../enqueue/submit.js";
@@ -36,9 +35,12 @@ export async function readEvents(
       throw new Refusal("unsupported_encoding", "Structured CloudEvents must be in JSON.");
     }
     const text = strictText(body);
-    return type.startsWith("application/cloudevents-batch")
-      ? readBatch(text, (source) => structured(membersOf(source)))
-      : structured(membersOf(text));
+    if (type.startsWith("application/cloudevents-batch")) {
+      return readBatch(text, (source) => structured(membersOf(source)));
+    }
+    const members = membersOf(text);
+    await checkSyntaxInTurns(text);
+    return structured(members);
   }
   if (headers.has("ce-specversion") || headers.has("ce-id")) return binary(headers, body);
   return headers.has("aeg-event-type") ? readBatch(strictText(body), gridEvent) : undefined;
@@ -53,18 +55,18 @@ async function readBatch(
   read: (source: string) => Event,
 ): Promise<(Event | Refusal)[]> {
   if (!/^\s*\[/.test(text)) throw invalid("A batch of events is a JSON array.");
-  const events: (Event | Refusal)[] = [];
-  const add = (source: string): void => {
-    if (events.length === MAX.batchJobs) throw tooManyJobs();
+  const sources: string[] = [];
+  splitJson(text, (source) => {
+    if (sources.push(source) > MAX.batchJobs) throw tooManyJobs();
+  });
+  await checkSyntaxInTurns(text);
+  return sources.map((source) => {
     try {
-      events.push(read(source));
+      return read(source);
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      events.push(error);
+      return asRefusal(error);
     }
-  };
-  await inSlices(splittingJson(text, add));
-  return events;
+  });
 }
 
 function eventOf(attributes: Attributes, payload: Payload | undefined): Event {

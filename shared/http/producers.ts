@@ -2,7 +2,6 @@
 import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
 import { strictText } from "../base/payload.js";
-import { inSlices } from "../base/slices.js";
 import { all, chunks } from "../base/tasks.js";
 import { route as matchingQueues } from "../enqueue/bindings.js";
 import { sendEvent } from "../enqueue/events.js";
@@ -20,7 +19,7 @@ import { groupStatus } from "../operations/status.js";
 import { briefReply, rowStatus, type Accepted } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
-import { parsingBatch } from "./batch.js";
+import { parseBatch } from "./batch.js";
 import { withHandshakes } from "./handshakes.js";
 import {
   isTemporary,
@@ -127,7 +126,7 @@ const postBatch = route({
     const queue = await requireQueue(engine, param("queue"));
     const defaults = { ...query, key: idempotencyKey(request, query.key) };
     const { body, content, isEvent, options } = await readJobRequests({ request, share }, query);
-    const items = isEvent ? [content].flat() : await inSlices(parsingBatch(body, defaults));
+    const items = isEvent ? [content].flat() : await parseBatch(body, defaults);
     return batchReply(await submitBatch(engine, queue, items, options));
   },
 });

@@ -4,12 +4,11 @@ import { promisify } from "node:util";
 import { gunzip } from "node:zlib";
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
-import { NEW_JSON } from "../base/json-scanner.js";
-import { checkingJson, parsingJson } from "../base/json.js";
+import { NEW_JSON, parseJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { BYTES_TYPE, strictText, type Payload } from "../base/payload.js";
-import { inSlices, SLICE_BYTES } from "../base/slices.js";
 import { quote } from "../base/text.js";
+import { SMALL_BYTES } from "./body-budget.js";
 import type { Call, Incoming, RequestHeaders, Route } from "./route.js";
 
 function tooLarge(): Refusal {
@@ -43,7 +42,7 @@ export async function readPayload(
   const encoding = request.headers.get("content-encoding")?.toLowerCase() || "identity";
   if (encoding === "gzip") {
     // Only inflating tells the size, so a body that proves not to be small counts as the largest.
-    let inflated = await inflate(bytes, SLICE_BYTES);
+    let inflated = await inflate(bytes, SMALL_BYTES);
     if (!inflated) await share.resize(MAX.bytes);
     inflated ??= await inflate(bytes, MAX.bytes);
     if (!inflated) throw tooLarge();
@@ -73,11 +72,9 @@ async function inflate(
 export async function readJsonBody(source: BodySource, holdsResult = false): Promise<unknown> {
   const payload = await readPayload(source);
   if (payload.bytes.length === 0) return {};
-  const text = strictText(payload);
   // A schema makes an error of every wrong value, and millions of those would fill the memory.
   const limits = holdsResult ? NEW_JSON : { ...NEW_JSON, values: MAX.commandValues };
-  await inSlices(checkingJson(text, limits));
-  return inSlices(parsingJson(text));
+  return parseJson(strictText(payload), limits);
 }
 
 const NO_PARAMETERS = z.object({});

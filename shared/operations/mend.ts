@@ -1,6 +1,5 @@
 /** Gives a dead letter another payload, or sends an ended job's payload again. */
 import { orRefusal, Refusal } from "../base/errors.js";
-import { NEW_JSON } from "../base/json-scanner.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, type Payload } from "../base/payload.js";
 import { chunks } from "../base/tasks.js";
@@ -45,7 +44,7 @@ export async function editPayload(
   if (!known || !isDeadLetter(known.job, Infinity)) throw editRefusal(queue, found.job, known?.job);
   checkSizes(given, undefined);
   const checks = new PayloadChecks();
-  await checks.check(given, NEW_JSON, queue.schema);
+  await checks.check(given, { schema: queue.schema, hasKey: key !== undefined });
   const editedFingerprint =
     key === undefined ? undefined : await checks.fingerprint(given, queue.schema);
   const { bytes, contentType } = given;

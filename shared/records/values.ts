@@ -2,10 +2,9 @@
 import { RawJson } from "../base/bigint-json.js";
 import { describeError } from "../base/describe-error.js";
 import { PermanentError } from "../base/errors.js";
-import { checkingJson, parsingJson } from "../base/json.js";
+import { JsonReader, NEW_JSON, parseJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import type { Payload } from "../base/payload.js";
-import { atOnce, inSlices } from "../base/slices.js";
 import { strictJson } from "../base/strict-json.js";
 import { all } from "../base/tasks.js";
 import { clip, toBytes, toText, utf8Length } from "../base/text.js";
@@ -77,7 +76,7 @@ export function toJson(
       return { fault: `it is over ${maxBytes} bytes.` };
     }
     // The reader has limits of its own, such as on the length of a number.
-    atOnce(checkingJson(text));
+    new JsonReader(text, NEW_JSON).finish();
     return { text };
   } catch (error) {
     return { fault: clip(describeError(error), 500) };
@@ -116,7 +115,7 @@ export async function loadText(
 
 export async function loadJson(engine: Engine, stored: StoredJson | undefined): Promise<unknown> {
   const text = await loadText(engine, stored);
-  return text === undefined ? undefined : inSlices(parsingJson(text));
+  return text === undefined ? undefined : parseJson(text);
 }
 
 /** For a value that is only passed on in a reply. */

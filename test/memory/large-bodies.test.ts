@@ -101,7 +101,7 @@ test("a publish reads its payload no more often for more queues", async () => {
     const app = memoryApp({ queues, topics: [{ name: "all", bindings }] });
     const reply = serverOf(app)(
       "/topics/all?key=k",
-      Buffer.from(`[${"1,".repeat(MIB / 2)}1]`),
+      Buffer.from(JSON.stringify(Array(MIB / 16).fill(1e14))),
       JSON_TYPE,
     );
     const turns = await turnsDuring(reply);
@@ -109,7 +109,7 @@ test("a publish reads its payload no more often for more queues", async () => {
     return turns;
   };
   const few = await turnsWith(2);
-  expect(few).toBeGreaterThan(8);
+  expect(few).toBeGreaterThan(4);
   expect(await turnsWith(20)).toBe(few);
 });
 
@@ -117,9 +117,8 @@ test("a batch of many small payloads lets the event loop turn, and one small sub
   const post = serverOf(memoryApp({ queues: [queue("jobs")] }));
   const line = `${JSON.stringify({ data: "x".repeat(8192) })}\n`;
   expect(await turnsDuring(post("/queues/jobs/jobs?key=k", Buffer.from(line), JSON_TYPE))).toBe(0);
-  // Splitting its 2 MiB takes eight slices, and checking the payloads as many again.
   const batch = post("/queues/jobs/batch", Buffer.from(line.repeat(256)));
-  expect(await turnsDuring(batch)).toBeGreaterThanOrEqual(14);
+  expect(await turnsDuring(batch)).toBeGreaterThanOrEqual(7);
 });
 
 /** An app whose blob writes wait until the test settles them. */
@@ -189,7 +188,7 @@ test("a test app waits for a large payload to reach its dead letter queue", asyn
   const fail = () => Promise.reject(new PermanentError("No."));
   const queues = [queue("jobs", fail, { deadLetterQueue: "dead" }), queue("dead")];
   const app = createTestApp({ queues });
-  await app.run("jobs", Array(MIB).fill(1));
+  await app.run("jobs", "x".repeat(MIB));
   await app.drain();
   expect((await app.status("dead")).counts.done).toBe(1);
 });

@@ -12,7 +12,7 @@ describe("a submit is refused", () => {
     ["an empty body", "", JSON_TYPE, 400, "empty_payload", /empty/],
     ["broken JSON", '{\n"a": }', JSON_TYPE, 400, "invalid_json", /line 2, column 6/],
     ["two JSON values", "{} {}", JSON_TYPE, 400, "invalid_json", /column 4/],
-    ["blank JSON", " \n", JSON_TYPE, 400, "invalid_json", /value expected/],
+    ["blank JSON", " \n", JSON_TYPE, 400, "invalid_json", /expected a value/],
     ["JSON 257 levels deep", nested(257), JSON_TYPE, 400, "invalid_json", /256 levels/],
     ["JSON a million levels deep", nested(1e6), JSON_TYPE, 400, "invalid_json", /256 levels/],
     ["an endless number", "9".repeat(MiB), JSON_TYPE, 400, "invalid_json", /number/],

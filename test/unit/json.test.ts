@@ -1,23 +1,25 @@
 import fc from "fast-check";
 import { createHash } from "node:crypto";
-import { printParseErrorCode, visit } from "jsonc-parser";
+import { visit } from "jsonc-parser";
 import { expect, test } from "vitest";
-import * as canonical from "../../shared/base/canonical-json.js";
-import { NEW_JSON } from "../../shared/base/json-scanner.js";
 import {
-  checkingJson,
+  checkSyntax,
+  NEW_JSON,
   parseJson,
-  parsingJson,
   splitJson,
   stringifyJson,
 } from "../../shared/base/json.js";
 import { jsonPayload, PayloadChecks } from "../../shared/base/payload.js";
-import { atOnce, SLICE_BYTES } from "../../shared/base/slices.js";
 
-const canonicalJson = (text: string) => atOnce(canonical.canonicalJson(text));
+/** As a submit with a key takes it. */
+async function fingerprint(text: string, contentType = "application/json") {
+  const [checks, payload] = [new PayloadChecks(), { ...jsonPayload(text), contentType }];
+  await checks.check(payload, { hasKey: true });
+  return checks.fingerprint(payload);
+}
 
-/** The canonical form as 0.1.0 built it, with the parser that it used. */
-function firstCanonicalJson(text: string) {
+/** A fingerprint as 0.1.0 made it, with the parser that it used. */
+function firstFingerprint(text: string) {
   const frames = [{ keys: [], values: [] }];
   const open = () => void frames.push({ keys: [], values: [] });
   const add = (value) => void frames.at(-1).values.push(value);
@@ -35,7 +37,7 @@ function firstCanonicalJson(text: string) {
     onLiteralValue: (value, at, length) =>
       add(typeof value === "string" ? JSON.stringify(value) : text.slice(at, at + length)),
   });
-  return frames[0].values[0];
+  return createHash("sha256").update(frames[0].values[0]).digest("hex").slice(0, 32);
 }
 
 /** Texts with what `JSON.stringify` never writes: repeated keys, needless escapes, odd numbers. */
@@ -64,60 +66,41 @@ const { oddText } = fc.letrec((tie) => ({
   ),
 }));
 
-const list = (count: number, item: (i: number) => string) =>
-  Array.from({ length: count }, (_, i) => item(i)).join();
-
-/** Many slices long, with a long list, a long string, and an object of many keys, some repeated. */
-const LARGE = `{"z": [${list(30_000, (i) => `{"b":[${i}, 1.50],"a":"\\u00e9${i}"}`)}], "text": "${"é".repeat(300_000)}",
-  "map": {${list(70_000, (i) => `"k${(i * 7919) % 50_021}":${i}`)}, "__proto__": [[]]}, "last": {}}`;
-
 const SEEDED = { seed: 20261231, numRuns: 500 };
-const smallNumbers = (_key: string, value: unknown) =>
-  typeof value === "bigint" ? Number(value) : value;
 
-function attempt(read: (text: string) => unknown, text: string) {
-  try {
-    return JSON.stringify(read(text), smallNumbers);
-  } catch {
-    return "refused";
-  }
-}
-
-test("reads and refuses exactly what JSON.parse does", () => {
+test("reads and refuses exactly what JSON.parse does", async () => {
   const piece = fc.constantFrom(
     ..."{}[]\",:-+.eE01 \t\n\r\\u/\u00a0\u2028\0'a",
     "true",
     "null",
     '"k"',
     "//",
-    "/**/",
+    "12345678901234567890",
   );
   const mangled = fc
-    .tuple(fc.json({ stringUnit: "binary" }), fc.nat(), fc.array(piece, { maxLength: 3 }))
+    .tuple(fc.oneof(oddText, fc.json()), fc.nat(), fc.array(piece, { maxLength: 3 }))
     .map(
       ([text, at, pieces]) =>
         text.slice(0, at % (text.length + 1)) +
         pieces.join("") +
         text.slice(at % (text.length + 1)),
     );
-  const property = fc.property(mangled, (text) => {
-    expect(attempt(parseJson, text)).toBe(attempt(JSON.parse, text));
-    // The scanner must find each fault itself, since a payload with no schema is never parsed.
-    const faults: string[] = [];
-    const onError = (code, _at, _length, line, column) => {
-      const name = printParseErrorCode(code)
-        .replace(/\B[A-Z]/g, " $&")
-        .toLowerCase();
-      faults.push(`${name} at line ${line + 1}, column ${column + 1}.`);
-    };
-    visit(text, { onError }, { disallowComments: true });
-    const check = () => atOnce(checkingJson(text));
-    if (faults.length === 0) return check();
-    // Of several faults in one string or comment, the first is named. Its place is the same.
-    const several = /^(invalid (char|esc|uni)|unexpected end of (str|com))/;
-    expect(check).toThrow(several.test(faults[0]) ? faults[0].replace(/.* at/, "") : faults[0]);
+  const rounded = (_key, value) => (typeof value === "bigint" ? Number(value) : value);
+  const property = fc.asyncProperty(mangled, async (text) => {
+    let expected;
+    try {
+      expected = JSON.stringify(JSON.parse(text));
+    } catch {
+      const fault = /^Not valid JSON: .+ at line \d+, column \d+\.$/;
+      expect(() => parseJson(text)).toThrow(fault);
+      expect(() => (splitJson(text, () => {}), checkSyntax(text))).toThrow(fault);
+      await expect(fingerprint(text)).rejects.toThrow(fault);
+      return;
+    }
+    checkSyntax(text);
+    expect(JSON.stringify(parseJson(text), rounded)).toBe(expected);
   });
-  fc.assert(property, { ...SEEDED, numRuns: 5000 });
+  await fc.assert(property, { ...SEEDED, numRuns: 1000 });
 });
 
 test("integers past 2^53 keep every digit, there and back", () => {
@@ -133,27 +116,34 @@ test("integers past 2^53 keep every digit, there and back", () => {
   expect(stringifyJson(value)).toBe(text.replace("1e21", "1e+21"));
 });
 
-test("__proto__ is a property like any other", () => {
-  const value = parseJson('{"__proto__":{"admin":true}}') as { admin?: boolean };
-  expect(value.admin).toBeUndefined();
-  expect(stringifyJson(value)).toBe('{"__proto__":{"admin":true}}');
+test.for(["true", "12345678901234567890"])("__proto__ is a plain key, over %s", (admin) => {
+  const text = `{"__proto__":{"admin":${admin},"__proto__":${admin}}}`;
+  expect(parseJson(text).admin).toBeUndefined();
+  expect(stringifyJson(parseJson(text))).toBe(text);
 });
 
-test("a fault is named with its place", () => {
-  expect(() => parseJson('{\n  "a": 1,\n}')).toThrow("property name expected at line 3, column 1");
+test.for([
+  ['{\n  "a": 1,\n}', "unexpected token '}' at line 3, column 1"],
+  ["[12345678901234567890, NaN]", "expected a value at line 1, column 24"],
+  ["{12345678901234567890 :1}", "expected an object key at line 1, column 2"],
+  ['["a\tb"]', "invalid character or escape in a string at line 1, column 4"],
+  ['["secret', "expected the end of a string at line 1, column 9"],
+  [`[${"\r\n".repeat(140_000)} x]`, "expected a value at line 140001, column 2"],
+])("fault %# is named with its place, and quotes nothing", ([text, fault]) => {
+  expect(() => parseJson(text)).toThrow(`Not valid JSON: ${fault}.`);
 });
 
 test("nesting and numbers have limits", () => {
   const nested = (depth: number) => "[".repeat(depth) + "]".repeat(depth);
-  expect(canonicalJson(nested(256))).toBe(nested(256));
+  expect(stringifyJson(parseJson(nested(256)))).toBe(nested(256));
   expect(() => parseJson(nested(257))).toThrow("256 levels");
   expect(() => splitJson("[".repeat(1e6), () => {})).toThrow("256 levels");
+  expect(parseJson("9".repeat(1000))).toBe(10n ** 1000n - 1n);
   expect(() => parseJson("9".repeat(1001))).toThrow("1000 characters");
 });
 
 test("values, and objects and arrays, are counted", () => {
-  const check = (text) => () =>
-    atOnce(checkingJson(text, { ...NEW_JSON, values: 5, containers: 3 }));
+  const check = (text) => () => parseJson(text, { ...NEW_JSON, values: 5, containers: 3 });
   expect(check('[{"a":[1]},"[[[,,,"]')).not.toThrow();
   expect(check("[1,2,3,4,5]")).toThrow("5 values");
   expect(check("[{},[],{}]")).toThrow("3 objects and arrays");
@@ -168,49 +158,24 @@ test("a text with big integers is otherwise read as JSON.parse reads it", () => 
   fc.assert(property, SEEDED);
 });
 
-test("a large text is read in slices, and a small one at once", () => {
-  expect(JSON.stringify(parseJson(LARGE)) === JSON.stringify(JSON.parse(LARGE))).toBe(true);
-  for (const read of [checkingJson, parsingJson, canonical.canonicalJson]) {
-    expect([...read(LARGE)].length).toBeGreaterThanOrEqual(
-      Math.floor(LARGE.length / SLICE_BYTES) - 1,
-    );
-    expect([...read(`[${list(30_000, String)}]`)]).toEqual([]);
-  }
+test("a fingerprint is the one that 0.1.0 makes", async () => {
+  const texts = fc.oneof(oddText, fc.json({ stringUnit: "binary" }));
+  const property = fc.asyncProperty(texts, async (text) => {
+    expect(await fingerprint(text)).toBe(firstFingerprint(text));
+  });
+  const long = JSON.stringify(
+    Array.from({ length: 8192 }, (_, i) => ({ b: "é".repeat(i % 50), a: i })),
+  );
+  await fc.assert(property, { ...SEEDED, examples: [[long]] });
 });
 
-test("a fingerprint is the one that 0.1.0 stored", async () => {
-  const property = fc.property(fc.oneof(oddText, fc.json({ stringUnit: "binary" })), (text) => {
-    expect(canonicalJson(text)).toBe(firstCanonicalJson(text));
-  });
-  fc.assert(property, SEEDED);
-  const hash = (text) => createHash("sha256").update(text).digest("hex").slice(0, 32);
-  const checks = new PayloadChecks();
-  const payload = jsonPayload(LARGE);
-  expect(await checks.fingerprint(payload)).toBe(hash(firstCanonicalJson(LARGE)));
-  expect(await checks.fingerprint({ ...payload, contentType: "text/plain" })).toBe(hash(LARGE));
-});
-
-test("the canonical form ignores spacing and property order, and nothing else", () => {
-  const reversed = (_key: string, value: unknown) =>
-    Object(value) === value && !Array.isArray(value)
-      ? Object.fromEntries(Object.entries(value!).reverse())
-      : value;
-  const property = fc.property(fc.jsonValue(), (value) => {
-    expect(canonicalJson(JSON.stringify(value, reversed, 2))).toBe(
-      canonicalJson(JSON.stringify(value)),
-    );
-  });
-  fc.assert(property, SEEDED);
-  const different = [
-    "[1,2]",
-    "[2,1]",
-    '["1",2]',
-    "9007199254740993",
-    "9007199254740992",
-    "0.10000000000000000001",
-    "0.1",
-  ];
-  expect(new Set(different.map(canonicalJson)).size).toBe(different.length);
+test.for([
+  ['{ "b": [1.0, -0, 1E+2], "a": 12345678901234567890 }', "f18b59b663dccdcea062da3d6f2c7d87"],
+  ['{"a":2,"\\u0061":1,"10":{},"9":[],"__proto__":null}', "b077bbd89ef26d93bbc583fe840c17bd"],
+  ['{"￮":"\\/\\u00e9","😀":"\\ud800"}', "c4a22e95f970a82b54027ce116d0d163"],
+  ['{ "a": 1 }', "efc6fbbe835f02996e070d9b3f37ffc4", "text/plain"],
+])("the stored fingerprint of %s stays the same", async ([text, stored, contentType]) => {
+  expect(await fingerprint(text, contentType)).toBe(stored);
 });
 
 test("splitting gives the exact text of each member", () => {

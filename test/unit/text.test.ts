@@ -1,6 +1,5 @@
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { atOnce, SLICE_BYTES } from "../../shared/base/slices.js";
 import * as inNode from "../../shared/base/text.js";
 
 test("a browser encodes and hashes as Node does", async () => {
@@ -14,7 +13,7 @@ test("a browser encodes and hashes as Node does", async () => {
   const results = (tools, text: string) => {
     const bytes = tools.toBytes(text);
     const base64 = tools.toBase64(bytes);
-    const digests = [tools.digest(text), atOnce(tools.digesting(bytes)), tools.digest(bytes)];
+    const digests = [tools.digest(text), tools.digest(bytes)];
     return [[...bytes], base64, [...tools.fromBase64(base64)], tools.utf8Length(text), digests];
   };
   const unit = fc.integer({ min: 0, max: 0xffff }).map((code) => String.fromCharCode(code));
@@ -23,7 +22,4 @@ test("a browser encodes and hashes as Node does", async () => {
       expect(results(inBrowser, `${text}\ud800`)).toEqual(results(inNode, `${text}\ud800`));
     }),
   );
-  const long = new Uint8Array(2 * SLICE_BYTES + 1).fill(7);
-  for (const tools of [inBrowser, inNode])
-    expect(atOnce(tools.digesting(long))).toBe(inNode.digest(long));
 });

@@ -1,7 +1,6 @@
 /** Making, removing and listing schedules while the app runs. */
 import { z } from "zod";
 import { checked, Refusal } from "../../base/errors.js";
-import { NEW_JSON } from "../../base/json-scanner.js";
 import { MAX } from "../../base/limits.js";
 import { JSON_TYPE, PayloadChecks, strictText } from "../../base/payload.js";
 import { all, chunks } from "../../base/tasks.js";
@@ -99,7 +98,7 @@ export async function putSchedule(
       "too_large",
       `A schedule's data may have ${MAX.scheduleDataBytes} bytes at most.`,
     );
-  await new PayloadChecks().check(payload, NEW_JSON, queue.schema);
+  await new PayloadChecks().check(payload, { schema: queue.schema });
 
   const declared = queue.kind === "code" ? undefined : queue.storageName;
   const { before, after } = await edit(engine, name, queue, (before) => {

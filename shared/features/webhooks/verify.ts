@@ -1,6 +1,6 @@
 /** How each kind of sender signs a request, and where it names its event. */
 import { Refusal } from "../../base/errors.js";
-import { splitJson } from "../../base/json.js";
+import { checkSyntax, splitJson } from "../../base/json.js";
 import { jsonPayload, type Payload } from "../../base/payload.js";
 import { digest, toText } from "../../base/text.js";
 import type { Hook, HookEvent, HookRequest, Scheme, VerifyHook } from "./hooks.js";
@@ -39,10 +39,12 @@ function checkTimestamp(timestamp: string, now: number): void {
 function namesIn({ bytes }: Payload): { id?: string; type?: string } {
   const names: { id?: string; type?: string } = {};
   try {
-    splitJson(toText(bytes), (source, key) => {
+    const text = toText(bytes);
+    splitJson(text, (source, key) => {
       if (key !== "id" && key !== "type") return;
       names[key] = (source.startsWith('"') && (JSON.parse(source) as string)) || undefined;
     });
+    checkSyntax(text);
     return names;
   } catch {
     return {};
