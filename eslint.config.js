@@ -38,6 +38,8 @@ const LAYERS = [
 const ENTRY_POINTS = ["http", "memory", "client"];
 const later = (folder) => {
   const after = LAYERS.includes(folder) ? LAYERS.slice(LAYERS.indexOf(folder) + 1) : [];
+  // The migration lies beside `records` and `notify`: it uses them, and they ask it about what they read.
+  if (after.includes("records")) after.push("migration");
   const folders = [...after, ...ENTRY_POINTS].filter((other) => other !== folder);
   return {
     regex: `^(\\./)?(\\.\\./)+(${folders.join("|")})/`,
@@ -69,6 +71,7 @@ export default defineConfig(
   ...[...LAYERS, ...ENTRY_POINTS].map((folder) =>
     forbid([`shared/${folder}/**`], ...fromShared, azure, later(folder)),
   ),
+  forbid(["shared/migration/**"], ...fromShared, azure, later("notify")),
   forbid(["shared/storage/*"], ...fromShared, azure, later("storage"), {
     ...adapter,
     regex: "^\\./azure/",

@@ -40,8 +40,8 @@ export function readHost(settings: Settings): Host {
   };
 }
 
-function readFlag(settings: Settings, name: string): boolean {
-  const text = settings[name]?.trim().toLowerCase() || "false";
+export function readFlag(settings: Settings, name: string, byDefault = false): boolean {
+  const text = settings[name]?.trim().toLowerCase() || String(byDefault);
   if (text === "true" || text === "false") return text === "true";
   throw wrongApp(`The setting ${name} must be true or false.`);
 }

@@ -15,6 +15,7 @@ import { checkConnection, createAzureStore } from "../shared/storage/azure/index
 import { readHost } from "./host-settings.js";
 import { registerHttpTriggers } from "./http-triggers.js";
 import { guardRequests } from "./invocations.js";
+import { mayMigrate } from "./may-migrate.js";
 import { registerQueueTriggers } from "./queue-triggers.js";
 import { shutDownWithWorker } from "./shutdown.js";
 
@@ -57,6 +58,7 @@ export function register<Schedules extends ScheduleList = ScheduleList>(
     if (queue.source?.connection) checkConnection(settings, queue.source.connection);
   }
 
+  host.mayMigrate = mayMigrate(settings);
   const { namespace } = definitions;
   const onRequest = (service: string): void => countRequest(engine, service);
   const store = createAzureStore({ namespace, settings, onRequest });

@@ -10,6 +10,10 @@ import { SHORT_WAIT_MS } from "../execution/run-job.js";
 import { runJobs, runParked } from "../execution/runner.js";
 import { runSchedules } from "../features/schedules/run.js";
 import { keepUnreadable } from "../features/sources.js";
+import { outwaitOldCode } from "../migration/namespace.js";
+import { continueMigration } from "../migration/pass.js";
+import { putBackUnlessOurs } from "../migration/put-back.js";
+import { upgradeWakeUp } from "../migration/upgrade.js";
 import type { HostMessage, Log } from "../model/host.js";
 import { shardOf } from "../model/ids.js";
 import { isRunnable, type Candidate } from "../model/job.js";
@@ -20,6 +24,7 @@ import { continueSweep } from "../operations/sweep/sweep.js";
 import { findQueue, readQueue } from "../records/queue-records.js";
 import { readJob, readJobs } from "../records/rows.js";
 import { wakeParked } from "../scheduler/wake-parked.js";
+import type { MessageQueue } from "../storage/store.js";
 
 /** How long a message that cannot be handled now stays away. */
 const SEND_BACK_SECONDS = 30;
@@ -31,11 +36,15 @@ export async function handleWakeUp(
   message: HostMessage,
   log: Log,
 ): Promise<void> {
+  if (await putBackUnlessOurs(engine, wakeQueue(engine, queue), message)) return;
   const decoded = decodeWakeUp(toText(message.bytes));
   if (decoded.kind === "unreadable") return keepUnreadable(engine, queue, message, log);
-  if (decoded.kind === "newer") return sendBack(engine, queue, decoded.text);
-  if (engine.stopping) return sendBack(engine, queue, decoded.text, 1);
-  await invoke(engine, log, (invocation) => perform(invocation, decoded.wakeUp));
+  if (decoded.kind === "newer")
+    return wakeQueue(engine, queue).send(decoded.text, SEND_BACK_SECONDS);
+  await outwaitOldCode(engine);
+  if (engine.stopping) return wakeQueue(engine, queue).send(decoded.text, 1);
+  const wakeUp = upgradeWakeUp(decoded.wakeUp, decoded.format);
+  await invoke(engine, log, (invocation) => perform(invocation, wakeUp));
 }
 
 /** The host gave up on a wake-up. That means storage failed, not the job, so it goes back. */
@@ -45,18 +54,14 @@ export async function handlePoisonedWakeUp(
   message: HostMessage,
   log: Log,
 ): Promise<void> {
+  if (await putBackUnlessOurs(engine, wakeQueue(engine, queue), message)) return;
   const decoded = decodeWakeUp(toText(message.bytes));
   if (decoded.kind === "unreadable") return keepUnreadable(engine, queue, message, log);
-  await sendBack(engine, queue, decoded.text);
+  await wakeQueue(engine, queue).send(decoded.text, SEND_BACK_SECONDS);
 }
 
-function sendBack(
-  engine: Engine,
-  queue: string | undefined,
-  text: string,
-  seconds = SEND_BACK_SECONDS,
-): Promise<void> {
-  return engine.store.queue(wakeQueueName(engine.app.namespace, queue)).send(text, seconds);
+function wakeQueue({ store, app }: Engine, queue: string | undefined): MessageQueue {
+  return store.queue(wakeQueueName(app.namespace, queue));
 }
 
 async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
@@ -68,6 +73,8 @@ async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
       return continueSweep(engine, wakeUp.queue, log);
     case "schedules":
       return runSchedules(engine);
+    case "migrate":
+      return continueMigration(engine);
     case TAKE: {
       const queue = await readQueue(engine, wakeUp.queue);
       if (!queue?.handler) return;
@@ -95,10 +102,8 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
     await sleepUntil(engine.clock, at);
     if (engine.host.gathers && !parksJobs(queue) && isThin(pack))
       await stateOf(engine, queue).wakeUps.wait(engine.clock, pack.length);
-    const needsRead = (i: number): boolean => wakeUp.jobs[i]?.reread === true;
-    if (!pack.some((_, i) => needsRead(i))) return runJobs(invocation, queue, pack);
     const due = await all(
-      pack.map(async (job, i) => (needsRead(i) ? ifDue(engine, queue, job) : job)),
+      pack.map(async (job, i) => (wakeUp.jobs[i]?.reread ? ifDue(engine, queue, job) : job)),
     );
     return runJobs(invocation, queue, due.flat());
   }

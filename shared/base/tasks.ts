@@ -38,8 +38,6 @@ export class Tasks {
 export function all<T extends readonly Promise<unknown>[] | []>(
   promises: T,
 ): Promise<{ -readonly [I in keyof T]: Awaited<T[I]> }> {
-  if (promises.length === 1)
-    return (promises[0] as Promise<unknown>).then((value) => [value]) as never;
   return Promise.all(promises).catch(async () => {
     await Promise.allSettled(promises);
     return Promise.all(promises);

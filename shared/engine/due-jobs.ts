@@ -3,8 +3,6 @@
  * come from two places: wake-ups give hints, often with a copy of the row, and the `queued` index
  * gives the rest. This also decides when the index must be read again.
  */
-import { groupBy } from "../base/tasks.js";
-import { shardOf } from "../model/ids.js";
 import { payloadSize, type Candidate } from "../model/job.js";
 import { laneName, PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
@@ -44,9 +42,6 @@ const MS_PER_LANE = 20;
 /** After this many jobs in a row that others had taken, reading the index again is cheaper. */
 const MOST_MISSES = 8;
 
-/** `takeByShard` looks through this many times the jobs that it takes. */
-const LOOK_AHEAD = 8;
-
 const longerThan = (lanes: Lane[], length: number): Lane[] =>
   lanes.filter(({ jobs }) => jobs.length > length);
 
@@ -78,8 +73,6 @@ export class DueJobs {
   /** The highest rank that has been dropped from the list since that read, and left to the index. */
   #droppedRank = EVERY_RANK;
   #misses = 0;
-  /** Jobs of a newer format, each with the time at which it was met. */
-  readonly #skipped = new Map<string, number>();
 
   constructor(firstTurn: string) {
     this.list = new LaneList(firstTurn);
@@ -172,19 +165,7 @@ export class DueJobs {
 
   /** Takes the `upcoming` jobs. End each with `putBack` or `settle`. */
   take(count: number, perLane?: number): DueJob[] {
-    return this.#take(this.upcoming(count, perLane).jobs);
-  }
-
-  /**
-   * As `take`, but the first job brings along those of its shard from a little further back, since
-   * one transaction can claim them all. The next job that is left then does the same.
-   */
-  takeByShard(count: number): DueJob[] {
-    const shards = groupBy(this.upcoming(LOOK_AHEAD * count).jobs, ({ id }) => shardOf(id));
-    return this.#take([...shards.values()].flat().slice(0, count));
-  }
-
-  #take(jobs: DueJob[]): DueJob[] {
+    const { jobs } = this.upcoming(count, perLane);
     for (const job of jobs) {
       this.#taken.add(job.id);
       this.#changed?.add(job.id);
@@ -203,11 +184,6 @@ export class DueJobs {
     this.#taken.delete(id);
     this.#misses = claimed ? 0 : this.#misses + 1;
     this.#starts += Number(claimed);
-  }
-
-  /** Keeps a job that this code cannot take out of the list for a while. */
-  skip(id: string, now: number): void {
-    this.#skipped.set(id, now);
   }
 
   /** Has each row of a lane read again before it is used, since other instances are at work on it. */
@@ -302,7 +278,6 @@ export class DueJobs {
     } finally {
       this.#changed = undefined;
     }
-    for (const [id, at] of this.#skipped) if (now - at > STALE_MS) this.#skipped.delete(id);
     this.#merge(found, changed, ranks, hasWakeUps);
     this.#higherReadAt = now;
     if (this.#droppedRank < ranks) this.#droppedRank = EVERY_RANK;
@@ -324,7 +299,7 @@ export class DueJobs {
         : [],
     );
     const fresh = found.jobs
-      .filter(({ id, lane }) => !changed.has(id) && !this.#skipped.has(id) && !hinted.has(lane))
+      .filter(({ id, lane }) => !changed.has(id) && !hinted.has(lane))
       .map((job) => {
         const { known, isListed } = list.job(job.id) ?? { isListed: true };
         return { ...job, known: job.known ?? known, isListed };

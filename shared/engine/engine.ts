@@ -7,6 +7,7 @@ import type { History, Sums } from "../model/counts.js";
 import type { Handler } from "../model/definition.js";
 import type { HostSettings, Log } from "../model/host.js";
 import type { Job } from "../model/job.js";
+import type { Namespace } from "../model/namespace.js";
 import type { Queue } from "../model/queue.js";
 import type { Store } from "../storage/store.js";
 import { QueueState } from "./queue-state.js";
@@ -44,6 +45,8 @@ export interface Engine extends EngineOptions {
   readonly changes: Signals<JobChange>;
   /** Groups the storage calls that are made at the same time. */
   readonly batches: Batches;
+  /** The namespace's row, as it was last read. */
+  namespace?: { value: Namespace; readAt: number };
   /** Each queue as it was last read, by name. */
   readonly settings: Map<string, { queue: Queue; readAt: number }>;
   /** By storage name. */
@@ -162,16 +165,13 @@ function secureRandom(): number {
   return (entropy[--entropyLeft] as number) / 2 ** 32;
 }
 
-/** `toString(16)` is slow for a number past 2^31, and each job takes several tokens. */
-const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
-
 /** Random hex digits, a multiple of eight. */
 export function token({ random }: Engine, digits = 16): string {
   let text = "";
-  while (text.length < digits) {
-    const bits = Math.floor(random() * 2 ** 32);
-    text += `${HEX[bits >>> 24]}${HEX[(bits >>> 16) & 255]}${HEX[(bits >>> 8) & 255]}${HEX[bits & 255]}`;
-  }
+  while (text.length < digits)
+    text += Math.floor(random() * 2 ** 32)
+      .toString(16)
+      .padStart(8, "0");
   return text;
 }
 

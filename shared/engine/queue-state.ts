@@ -1,14 +1,12 @@
-import { Gathering } from "../base/gathering.js";
 import { PACK_JOBS } from "../base/limits.js";
 import type { ShardCauses } from "../model/causes.js";
 import type { Tally } from "../model/index-counts.js";
 import type { Reservation } from "../model/limiter.js";
 import { DueJobs } from "./due-jobs.js";
+import { Gathering } from "./gathering.js";
 
 /** How long the state of a queue that this instance does not use is kept. */
 const UNUSED_MS = 60 * 60_000;
-
-const BRIEFLY = { streamJobs: 4, ms: 10, calls: PACK_JOBS };
 
 /** What one instance keeps in memory about one queue. The truth is in storage. */
 export class QueueState {
@@ -29,14 +27,7 @@ export class QueueState {
   /** The dead letters by cause, as last read from each shard. */
   readonly causes = new Map<string, ShardCauses>();
 
-  /**
-   * A caller waits for its submit, so that gathers briefly. Keys spread a group over the shards, where
-   * its inserts end apart, so those gather again to send one wake-up. A wake-up has come by polling
-   * anyway, but holds one of the host's 24 places for the queue, so a group takes half of them at most.
-   */
-  readonly submits = new Gathering(BRIEFLY);
-  readonly keyedSends = new Gathering(BRIEFLY);
-  readonly wakeUps = new Gathering({ streamJobs: 24, ms: 200, calls: 12 });
+  readonly wakeUps = new Gathering();
 
   readonly due: DueJobs;
   /** When a job last got its turn here. */

@@ -4,9 +4,9 @@ import { checked, Refusal } from "../base/errors.js";
 import { all } from "../base/tasks.js";
 import { quote, utf8Length } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
 import type { TopicStatus } from "../model/api.js";
 import { checkPrecondition, etagOf, type Precondition } from "../model/etags.js";
-import { NewerFormatError } from "../model/format.js";
 import { matches } from "../model/patterns.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { PlainName } from "../model/settings.js";
@@ -69,9 +69,10 @@ function patternsOf(queue: Queue | undefined, topic: string): string[] {
 
 /**
  * The queues that get a message, each once. The topic's row is read afresh, so no binding is missed.
- * If a bound queue's record has a newer format this throws, since skipping it would lose its copy.
+ * During a migration that row may lack some, and every queue is read.
  */
 export async function route(engine: Engine, topic: string, routingKey: string): Promise<Queue[]> {
+  const { migration } = await openNamespace(engine);
   const inCode = engine.app.topics.get(topic);
   const record = PlainName.safeParse(topic).success ? await readTopic(engine, topic) : undefined;
   if (!record && !inCode) throw unknownTopic(topic);
@@ -83,9 +84,7 @@ export async function route(engine: Engine, topic: string, routingKey: string): 
         .filter(({ patterns }) => isMatch(patterns))
         .map(({ queue }) => findQueue(engine, queue)),
     ),
-    record && !record.isComplete
-      ? readEveryQueue(engine)
-      : readListed(engine, topic, record?.queues ?? {}, isMatch),
+    migration ? listQueues(engine) : readListed(engine, topic, record?.queues ?? {}, isMatch),
   ]);
   const bound = candidates.filter(
     (queue) => queue.kind !== "retired" && isMatch(patternsOf(queue, topic)),
@@ -94,12 +93,6 @@ export async function route(engine: Engine, topic: string, routingKey: string): 
     [...fixed, ...bound].flatMap((queue) => (queue ? [[queue.name, queue]] : [])),
   );
   return [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
-}
-
-async function readEveryQueue(engine: Engine): Promise<Queue[]> {
-  const { queues, newer } = await listQueues(engine);
-  for (const format of newer.values()) throw new NewerFormatError(format);
-  return queues;
 }
 
 /** Reads the queues that a topic's row lists, other than those whose patterns are known not to match. */
@@ -124,7 +117,7 @@ async function readListed(
 }
 
 export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
-  const { queues } = await listQueues(engine);
+  const queues = await listQueues(engine);
   const stored = (await listDocuments(engine, TOPIC_PREFIX)).map(({ name }) => name);
   const names = [...new Set([...engine.app.topics.keys(), ...stored])].sort();
   return names.map((name) => ({

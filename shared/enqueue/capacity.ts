@@ -15,9 +15,8 @@ import { Refusal } from "../base/errors.js";
 import { token, type Engine } from "../engine/engine.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { markActive } from "../records/activity.js";
 import { readDocument, updateDocument, type Address } from "../records/documents.js";
-import { queueLength } from "../records/recount.js";
+import { queueLength } from "../records/index-counts.js";
 import { StorageError } from "../storage/store.js";
 
 /** How long a submit waits for other holds, and how long a hold is worth waiting for. */
@@ -112,8 +111,6 @@ async function admit(
   const seen = (await readDocument<Holds>(engine, addressOf(queue))) ?? NO_HOLDS;
   const free = (queue.maxLength ?? Infinity) - (await queueLength(engine, queue));
   if (free <= 0) {
-    // This has the sweep check the counts, in case they are what is wrong.
-    await markActive(engine, queue);
     for (const { resolve } of requests) resolve(REFUSED);
     return [];
   }

@@ -34,8 +34,7 @@ export function followUps(engine: Engine, queue: Queue, outcome: Outcome): Promi
 }
 
 export async function followUp(engine: Engine, queue: Queue, outcome: Outcome): Promise<void> {
-  const work = followUps(engine, queue, outcome);
-  if (work.length > 0) await all(work);
+  await all(followUps(engine, queue, outcome));
 }
 
 /** Commits a change, and follows it up if it took effect. */

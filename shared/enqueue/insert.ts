@@ -4,7 +4,7 @@ import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks, groupBy, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
-import { stateOf, token, type Engine } from "../engine/engine.js";
+import { token, type Engine } from "../engine/engine.js";
 import { shardOf } from "../model/ids.js";
 import { isRunnable, orderOf, type Job, type JobInput, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
@@ -76,11 +76,10 @@ export class Insert {
         input.key !== undefined && (thorough || bounded || input.payload.length > INLINE_BYTES)
       );
     });
-    if (lookUps.length > 0)
-      await this.#byPack(lookUps, async (pack) => {
-        const found = await all(pack.map(({ newJob }) => readJob(engine, queue, newJob.input.id)));
-        found.forEach((snapshot, i) => snapshot && this.#record(pack[i] as Item, snapshot, true));
-      });
+    await this.#byPack(lookUps, async (pack) => {
+      const found = await all(pack.map(({ newJob }) => readJob(engine, queue, newJob.input.id)));
+      found.forEach((snapshot, i) => snapshot && this.#record(pack[i] as Item, snapshot, true));
+    });
     this.#dropSettled();
     if (!bounded) return;
 
@@ -133,8 +132,8 @@ export class Insert {
       this.#items.filter((item) => !isDebounced(item)),
       (pack) => this.#insert(pack),
     );
-    if (this.#capacity) await this.release();
-    if (this.#items.some(isDebounced)) await this.#debounce(this.#items.filter(isDebounced));
+    await this.release();
+    await this.#debounce(this.#items.filter(isDebounced));
     if (this.queue.record.declaration) await this.#confirmOpen();
     try {
       await this.#wakeUps.wait();
@@ -161,7 +160,6 @@ export class Insert {
 
   /** Shards proceed side by side. Within one, packs go in order and stop at a failure. */
   #byPack(items: Item[], work: (pack: Item[]) => Promise<void>): Promise<unknown> {
-    if (items.length === 1) return work(items);
     const labelled = items.some(({ newJob }) => newJob.input.group ?? newJob.input.expiresAt);
     const shards = groupBy(items, ({ newJob }) => shardOf(newJob.input.id));
     const workShard = async (shard: Item[]): Promise<void> => {
@@ -178,7 +176,7 @@ export class Insert {
       blobs.set(item, await storePayload(engine, queue, id, payload));
     };
     const large = pack.filter(({ newJob }) => newJob.input.payload.length > INLINE_BYTES);
-    if (large.length > 0) await all(large.map(putBlob));
+    await all(large.map(putBlob));
     const inserts = pack.map(async (item) => {
       const { input, runAt, dead } = item.newJob;
       // After a lost reply, the job that we then find is ours if it has one of these incarnations.
@@ -226,10 +224,7 @@ export class Insert {
     this.results[position] = refusal || { queue, job, duplicate };
     // A duplicate may be the repeat of a submit that failed before its wake-up.
     if (refusal || !isRunnable(job) || job.runs > 0) return;
-    const send = (): Promise<void> => wake(engine, queue, { id: job.id, known: snapshot });
-    const gathers = engine.host.gathers && job.key !== undefined && this.results.length === 1;
-    const gathering = gathers ? stateOf(engine, queue).keyedSends.wait(engine.clock) : undefined;
-    this.#wakeUps.add(gathering?.then(send) ?? send());
+    this.#wakeUps.add(wake(engine, queue, { id: job.id, known: snapshot }));
   }
 
   /** A delete waits for cached settings to expire. If the queue is open now, it will see these jobs. */

@@ -6,7 +6,7 @@ import { asRefusal, Refusal, type ProblemCode } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks } from "../base/payload.js";
 import { all } from "../base/tasks.js";
-import { stateOf, type Engine } from "../engine/engine.js";
+import type { Engine } from "../engine/engine.js";
 import type { BatchReply } from "../model/api.js";
 import { orderOf } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
@@ -22,7 +22,6 @@ export async function submit<const Queues extends readonly Queue[]>(
   request: JobRequest,
   options: SubmitOptions = {},
 ): Promise<{ [I in keyof Queues]: Accepted }> {
-  if (engine.host.gathers && queues[0]) await stateOf(engine, queues[0]).submits.wait(engine.clock);
   const inserts: Insert[] = [];
   const unlessRefused = ({ queue, results: [result] }: Insert): SubmitResult | undefined => {
     if (!(result instanceof Refusal)) return result;
@@ -39,8 +38,7 @@ export async function submit<const Queues extends readonly Queue[]>(
     await all(inserts.map((insert) => insert.store()));
     return inserts.map(unlessRefused) as { [I in keyof Queues]: Accepted };
   } finally {
-    const releases = inserts.flatMap((insert) => insert.release() ?? []);
-    if (releases.length > 0) await all(releases);
+    await all(inserts.flatMap((insert) => insert.release() ?? []));
   }
 }
 

@@ -5,6 +5,9 @@ import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { Death } from "../enqueue/new-job.js";
 import { submit } from "../enqueue/submit.js";
+import { mayBeFenced } from "../migration/fence.js";
+import { openNamespace } from "../migration/namespace.js";
+import { putBackUnlessOurs } from "../migration/put-back.js";
 import type { Source } from "../model/definition.js";
 import type { HostMessage, Log } from "../model/host.js";
 import { ownKeys } from "../model/ids.js";
@@ -63,8 +66,11 @@ export async function handleSourceMessage(
   name: string,
   message: HostMessage,
 ): Promise<void> {
+  const source = engine.app.queues.get(name)?.options.source as Source;
+  if (await putBackUnlessOurs(engine, engine.store.queue(source.queue, source.connection), message))
+    return;
   const queue = await requireQueue(engine, name);
-  const { encoding } = queue.source ?? {};
+  const { encoding } = source;
   const { decodesMessages } = engine.host;
   const dead: Death | undefined =
     !decodesMessages && encoding === "base64" && !fromBase64(message.bytes)
@@ -77,24 +83,26 @@ const POISON_HIDE_SECONDS = 30;
 
 /**
  * Makes dead letters of what is on a source's poison queue, where it would expire in a week. A
- * trigger there would stop trying after a few failures. Says how many it moved.
+ * trigger there would stop trying after a few failures. A message that only an old instance may have
+ * refused becomes an ordinary job. Says how many it moved.
  */
 export async function drainPoison(engine: Engine, queue: Queue, source: Source): Promise<number> {
   const poison = engine.store.queue(`${source.queue}-poison`, source.connection);
   const messages = await poison.receive(LIMITS.messagesPerReceive, POISON_HIDE_SECONDS);
   const { decodesMessages } = engine.host;
+  const namespace = await openNamespace(engine);
   for (const message of messages) {
     const bytes = toBytes(message.text);
+    const encoding = decodesMessages ? "base64" : source.encoding;
+    const isUndecodable = encoding === "base64" && !fromBase64(bytes);
     const why =
-      decodesMessages && !fromBase64(bytes)
+      decodesMessages && isUndecodable
         ? "it is not base64, which the host's messageEncoding asks for"
         : "it could not be delivered";
     const text = `The host moved this message to "${source.queue}-poison": ${why}.`;
-    const encoding = decodesMessages ? "base64" : source.encoding;
-    await keep(engine, queue, { ...message, bytes }, encoding, {
-      reason: "poisoned",
-      message: text,
-    });
+    const isBlameless = !isUndecodable && mayBeFenced(namespace, message.insertedAt);
+    const dead: Death | undefined = isBlameless ? undefined : { reason: "poisoned", message: text };
+    await keep(engine, queue, { ...message, bytes }, encoding, dead);
     await poison.delete(message);
   }
   return messages.length;

@@ -37,5 +37,5 @@ export function serverFor(
     hooks: [hookRoute(hooks)],
     public: [healthRoute, openApiRoute(described), uiRoute],
   };
-  return createServer(engine, base, routes[role]);
+  return createServer(engine, base, routes[role], role === "public");
 }

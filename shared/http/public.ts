@@ -1,6 +1,8 @@
 /** The routes that need no key. */
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
+import { VersionError } from "../model/format.js";
 import { wakeQueueName } from "../notify/wake.js";
 import { APP_PARTITION } from "../records/documents.js";
 import { StorageError } from "../storage/store.js";
@@ -24,9 +26,10 @@ export const healthRoute = route({
   async handle({ engine, log }) {
     try {
       await engine.batches.share("health", () => probe(engine));
+      await openNamespace(engine);
       return json(200, { status: "ok" });
     } catch (error) {
-      if (!(error instanceof StorageError)) throw error;
+      if (!(error instanceof StorageError) || error instanceof VersionError) throw error;
       log.warn(`Storage failed: ${error.message}`);
       return problem(
         "storage_unavailable",

@@ -2,6 +2,8 @@ import { TrieRouter } from "hono/router/trie-router";
 import { checked, Refusal } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
+import { VersionError } from "../model/format.js";
 import type { Log } from "../model/host.js";
 import { StorageError } from "../storage/store.js";
 import { BodyBudget, type Share } from "./body-budget.js";
@@ -11,8 +13,16 @@ import type { Incoming, Reply, Route } from "./route.js";
 
 export type Server = (request: Incoming, log: Log) => Promise<Reply>;
 
-/** Serves these routes under `base`. It never throws: the host would answer with an empty 500. */
-export function createServer(engine: Engine, base: string, routes: Route[]): Server {
+/**
+ * Serves these routes under `base`. Unless they are public, they answer only while the namespace is
+ * this version's. It never throws: the host would answer with an empty 500.
+ */
+export function createServer(
+  engine: Engine,
+  base: string,
+  routes: Route[],
+  isPublic: boolean,
+): Server {
   const router = new TrieRouter<Route>();
   for (const route of routes) router.add("ALL", route.path, route);
   const budget = new BodyBudget(engine.host);
@@ -31,6 +41,7 @@ export function createServer(engine: Engine, base: string, routes: Route[]): Ser
             `There is no route ${quote(base + path)}. See ${base}/openapi.json.`,
           );
     }
+    if (!isPublic) await openNamespace(engine);
     const query = readQuery(request, route);
     const body =
       typeof route.body === "object"
@@ -66,6 +77,10 @@ function decodeSegment(segment: string): string {
 
 function failure(error: unknown, log: Log): Reply {
   if (error instanceof Refusal) return problem(error.code, error.message);
+  if (error instanceof VersionError) {
+    log.warn(error.message);
+    return problem("storage_unavailable", error.message);
+  }
   if (error instanceof StorageError) {
     log.warn(`Storage failed: ${error.message}`);
     return problem(

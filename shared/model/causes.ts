@@ -14,10 +14,9 @@ export interface ShardCauses {
   count: number;
   newestKey: string;
   isPartial: boolean;
-  /** The shard's tally of dead letters when they were read, and when they were last read whole. */
+  /** The shard's tally of dead letters when they were read. */
   entered: number;
   left: number;
-  readAt: number;
 }
 
 const LATEST_JOBS = 5;

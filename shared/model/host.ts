@@ -10,8 +10,10 @@ export interface HostSettings {
   development: boolean;
   /** Whether a run that ends as planned logs a line outside development too. Default: no. */
   logsEveryRun?: boolean;
-  /** Whether a stream of lone jobs may wait some milliseconds for each other. A clock that a test moves cannot. */
+  /** Whether a stream of wake-ups may wait some milliseconds for each other. A clock that a test moves cannot. */
   gathers?: boolean;
+  /** Whether this app may migrate the storage of an earlier version, which shuts that out. Default: yes. */
+  mayMigrate?: boolean;
   /** The memory of the instance, which the host and the worker share. Default: 2,048. */
   memoryMb?: number;
 }

@@ -50,8 +50,6 @@ export function addTallies(a: Tally, b: Tally, sign = 1): Tally {
 /** What a queue's status says of its jobs. */
 export interface Figures {
   counts: ByIndex;
-  /** Set while the counts are only those that a first count has seen so far. */
-  isPartial?: boolean;
   /** The earliest `runAt` of a queued job. It may be in the future. */
   firstRunAt?: number;
 }

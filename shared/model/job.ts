@@ -191,7 +191,7 @@ export interface Job extends JobInput {
 
   /** The fingerprint of a payload that an operator gave it. A submit of either payload is a repeat. */
   editedFingerprint?: string;
-  /** Whether it has a row under its key. See records/key-rows.ts. */
+  /** Whether it has a row under its key. See records/rows.ts. */
   hasKeyRow?: boolean;
 
   history?: Note[];

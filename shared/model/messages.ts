@@ -5,9 +5,9 @@
 import { z } from "zod";
 import { fromBase64, toBase64, toBytes, toText, utf8Length } from "../base/text.js";
 import { LIMITS } from "../storage/store.js";
-import { FORMAT, formatOf, fromStored, toStored, type StoredJob } from "./format.js";
+import { FORMAT } from "./format.js";
 import { isJobId } from "./ids.js";
-import type { Candidate } from "./job.js";
+import type { Candidate, Job } from "./job.js";
 import { LANE_NAME, PLAIN_LANE } from "./lanes.js";
 
 const PREFIX = "quayside:";
@@ -19,7 +19,7 @@ const Entry = z.object({
   /** The job is debounced or suspended, so only its row can say whether its time has come. */
   reread: z.boolean().optional(),
   etag: z.string().optional(),
-  job: z.custom<StoredJob>((job) => Object(job) === job).optional(),
+  job: z.custom<Job>((job) => Object(job) === job).optional(),
   payload: z.string().optional(),
 });
 type Entry = z.infer<typeof Entry>;
@@ -47,11 +47,9 @@ const WakeUp = z.discriminatedUnion("task", [
   /** Continue the sweep of one queue, or else of what deleted queues left behind. */
   z.object({ task: z.literal("sweep"), queue: z.string().optional() }),
   z.object({ task: z.literal("schedules") }),
+  z.object({ task: z.literal("migrate") }),
 ]);
 export type WakeUp = z.infer<typeof WakeUp>;
-
-const TASKS: string[] = WakeUp.options.map(({ shape }) => shape.task.value);
-const UnknownTask = z.object({ task: z.string().refine((task) => !TASKS.includes(task)) });
 
 /** Leaves out the copies of rows that do not fit in one message. */
 export function encodeWakeUp(wakeUp: WakeUp): string {
@@ -69,16 +67,11 @@ export function encodeWakeUp(wakeUp: WakeUp): string {
 }
 
 function encode(wakeUp: WakeUp): string {
-  const jobs = wakeUp.task === "run" ? wakeUp.jobs : [];
-  const formats = jobs.map(({ job, lane, reread }) =>
-    job ? formatOf(job) : (lane ?? reread) ? 2 : 1,
-  );
-  const format = Math.max(1, ...formats);
-  return toBase64(toBytes(`${PREFIX}${format}:${JSON.stringify(wakeUp)}`));
+  return toBase64(toBytes(`${PREFIX}${FORMAT}:${JSON.stringify(wakeUp)}`));
 }
 
 export type Decoded =
-  | { kind: "current"; wakeUp: WakeUp; text: string }
+  | { kind: "current"; wakeUp: WakeUp; format: number; text: string }
   | { kind: "newer"; text: string }
   | { kind: "unreadable" };
 
@@ -86,14 +79,13 @@ export type Decoded =
 export function decodeWakeUp(message: string): Decoded {
   try {
     const plain = message.startsWith(PREFIX) ? message : toText(fromBase64(message));
-    const [head, format] = /^quayside:(\d+):/.exec(plain) ?? [];
+    const [head, digits] = /^quayside:(\d+):/.exec(plain) ?? [];
     if (!head) return { kind: "unreadable" };
     const text = plain === message ? toBase64(toBytes(plain)) : message;
-    if (Number(format) > FORMAT) return { kind: "newer", text };
-    const json: unknown = JSON.parse(plain.slice(head.length));
-    const { data: wakeUp } = WakeUp.safeParse(json);
-    if (wakeUp) return { kind: "current", wakeUp, text };
-    return UnknownTask.safeParse(json).success ? { kind: "newer", text } : { kind: "unreadable" };
+    const format = Number(digits);
+    if (format > FORMAT) return { kind: "newer", text };
+    const wakeUp = WakeUp.parse(JSON.parse(plain.slice(head.length)));
+    return { kind: "current", wakeUp, format, text };
   } catch {
     return { kind: "unreadable" };
   }
@@ -113,19 +105,21 @@ export function packEntries(candidates: Candidate[]): Entry[] {
     if (!known) return bareEntry(id, lane);
     const { etag, job } = known;
     if (job.debounce ?? job.waitingFor) return bareEntry(id, lane, true);
-    if (!(job.payload instanceof Uint8Array)) return { id, etag, job: toStored(job) };
+    if (!(job.payload instanceof Uint8Array)) return { id, etag, job };
     const bytes = (job.payload.length * 4) / 3;
     if (bytes > room) return bareEntry(id, lane);
     room -= bytes;
-    const stored = toStored(job);
-    stored.payload = undefined as never;
-    return { id, etag, job: stored, payload: toBase64(job.payload) };
+    return {
+      id,
+      etag,
+      job: { ...job, payload: undefined as never },
+      payload: toBase64(job.payload),
+    };
   });
 }
 
 export function unpackEntry({ id, lane, etag, job, payload }: Entry): Candidate {
   if (etag === undefined || job?.id !== id) return { id, lane };
-  const copy = fromStored(job);
-  if (payload !== undefined) copy.payload = fromBase64(payload);
+  const copy = payload === undefined ? job : { ...job, payload: fromBase64(payload) };
   return { id, known: { job: copy, etag } };
 }

@@ -5,7 +5,6 @@
 import { clip, utf8Length } from "../base/text.js";
 import type { Reason } from "./api.js";
 import { omit, withNote, withRunNote } from "./history.js";
-import { withAllFields } from "./job-shape.js";
 import {
   dueAt,
   hasEnded,
@@ -70,10 +69,12 @@ export interface Claim {
 }
 
 export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
-  return Object.assign(withAllFields(input), dueAt(input, runAt, now), {
+  return {
+    ...input,
+    ...dueAt(input, runAt, now),
     incarnation,
     createdAt: now,
-    state: "queued" as const,
+    state: "queued",
     attempt: 0,
     runs: 0,
     failures: 0,
@@ -82,7 +83,7 @@ export function create(input: JobInput, incarnation: string, runAt: number, now:
     steps: [],
     writer: "",
     indexWriter: "",
-  });
+  };
 }
 
 /** Files a delayed job in its lane once it is due. */

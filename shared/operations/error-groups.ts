@@ -18,9 +18,6 @@ const MOST_GROUPS = 100;
 const MOST_PAGES = 125;
 const MOST_CAUSES = 2000;
 
-/** Version 0.1.0 changes dead letters without a tally to tell of it. */
-const REMEMBER_MS = 5 * 60_000;
-
 const NAME_DIGITS = 12;
 
 const nameOf = (pattern: string): string => digest(pattern).slice(0, NAME_DIGITS);
@@ -34,7 +31,7 @@ async function addRange(
   known: ShardCauses,
 ): Promise<ShardCauses> {
   const found = { ...known, causes: new Map(known.causes) };
-  const { next } = await visitShard(engine, queue, shard, range, MOST_PAGES, (row) => {
+  const next = await visitShard(engine, queue, shard, range, MOST_PAGES, (row) => {
     const { message, pattern } = errorOf(row);
     found.count++;
     if (row.key < found.newestKey) found.newestKey = row.key;
@@ -48,21 +45,20 @@ async function addRange(
 
 async function readShard(engine: Engine, queue: Queue, shard: string): Promise<ShardCauses> {
   const remembered = stateOf(engine, queue).causes;
-  const now = engine.clock.now();
   const { tally, counts } = await readCounts(engine, queue, shard);
   const { dead: entered = 0 } = tally.entered;
   const { dead: left = 0 } = tally.left;
   const whole = indexRange("dead");
   const known = remembered.get(shard);
   let found: ShardCauses | undefined;
-  if (known?.left === left && Math.abs(now - known.readAt) < REMEMBER_MS) {
+  if (known?.left === left) {
     // The index lies newest first, so any new dead letters come before the first that was seen.
     const newer = { from: whole.from, to: known.newestKey };
     found = known.entered === entered ? known : await addRange(engine, queue, shard, newer, known);
   }
   if (!found || (found.count !== (counts.dead ?? 0) && !found.isPartial)) {
     const none = { causes: new Map(), count: 0, newestKey: whole.to, isPartial: false };
-    found = await addRange(engine, queue, shard, whole, { ...none, entered, left, readAt: now });
+    found = await addRange(engine, queue, shard, whole, { ...none, entered, left });
   }
   remembered.set(shard, { ...found, entered });
   return found;

@@ -2,14 +2,14 @@
 import { Refusal } from "../base/errors.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
 import type { JobPage, JobState } from "../model/api.js";
 import { isJobId, partitionOf, SHARDS, type Placement } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { rangeAfter, scanShard } from "../records/indexes.js";
-import { idsWithKeys } from "../records/key-rows.js";
-import { groupRange, idOf, JOB_ROWS } from "../records/rows.js";
+import { rangeAfter, scanShard, scanShards } from "../records/indexes.js";
+import { groupRange, idOf, JOB_ROWS, keyRange } from "../records/rows.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import { LIMITS } from "../storage/store.js";
+import { LIMITS, StorageError } from "../storage/store.js";
 import { findByKey, pageOf } from "./lookup.js";
 
 interface Paging {
@@ -46,6 +46,25 @@ function pageOfIds(
   );
 }
 
+/** The first `limit` ids past `after` of the jobs that have one of these keys, and an order key or a tenant. */
+async function labelledIds(
+  engine: Engine,
+  queue: Queue,
+  keys: string[],
+  limit: number,
+  after = "",
+): Promise<string[]> {
+  // A search must not deny a job that exists.
+  if ((await openNamespace(engine)).migration?.isPartial) {
+    throw new StorageError(
+      "The migration has yet to index the jobs by key. Give the order key too, or try again soon.",
+    );
+  }
+  const ranges = keys.map(keyRange).map((range) => rangeAfter(range, range.from + after));
+  const rows = await all(ranges.map((range) => scanShards(engine, queue, range, limit)));
+  return rows.flat(2).map(idOf).sort().slice(0, limit);
+}
+
 async function keyedIds(
   engine: Engine,
   queue: Queue,
@@ -54,7 +73,7 @@ async function keyedIds(
 ): Promise<string[]> {
   const [plain, labelled] = await all([
     all(keys.map((key) => findByKey(engine, queue, key, {}))),
-    idsWithKeys(engine, queue, keys, limit + 1, cursor),
+    labelledIds(engine, queue, keys, limit + 1, cursor),
   ]);
   return [...plain.flatMap((known) => known?.job.id ?? []), ...labelled];
 }

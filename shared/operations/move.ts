@@ -14,7 +14,7 @@ import { rangeAfter, scanShard } from "../records/indexes.js";
 import { headIdOf, isHead, isInOrder, ORDER_ROWS, readHead } from "../records/order-keys.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue, retiredQueue } from "../records/queues.js";
-import { blockedRange, idOf, indexRange, readJob } from "../records/rows.js";
+import { blockedRange, idOf, indexRange, readJobs } from "../records/rows.js";
 import { canMove, finishMoves, markJobs } from "./move-steps.js";
 
 export const MoveRequest = z.strictObject({ to: QueueName, cursor: z.string().optional() });
@@ -98,7 +98,7 @@ class Move {
 
   async unordered(ids: string[]): Promise<void> {
     const { engine, source, target } = this;
-    const found = await readAll(engine, source, ids);
+    const found = await readJobs(engine, source, ids);
     const jobs = found.filter(({ job }) => !isInOrder(job) && isWanted(job));
     const movable = await this.#movable(jobs);
     const marked = await markJobs(
@@ -118,7 +118,7 @@ class Move {
    */
   async orderKeys(headIds: string[]): Promise<boolean> {
     const { engine, source } = this;
-    const heads = (await readAll(engine, source, headIds)).map(({ job }) => job);
+    const heads = (await readJobs(engine, source, headIds)).map(({ job }) => job);
     // If a head has gone since its row was read, its key may have a new one.
     if (heads.length < headIds.length) return false;
     const left = await all(heads.map((head) => this.#moveFirstJobs(head)));
@@ -170,16 +170,11 @@ function isWanted({ state }: Job): boolean {
   return state !== "done" && state !== "cancelled";
 }
 
-/** A job of a newer format stops the move, which must not seem complete without it. */
-async function readAll(engine: Engine, queue: Queue, ids: string[]): Promise<Snapshot[]> {
-  return (await all(ids.map((id) => readJob(engine, queue, id)))).flatMap((known) => known ?? []);
-}
-
 /** The first jobs of a job's order key, in order. The head is read last, so that no job is missed. */
 async function readOrderKey(engine: Engine, queue: Queue, job: Job): Promise<Snapshot[]> {
   const rows = await scanShard(engine, queue, job.id, blockedRange(job), PACK_JOBS);
   const head = await readHead(engine, queue, job);
-  const blocked = await readAll(
+  const blocked = await readJobs(
     engine,
     queue,
     rows.map(idOf).filter((id) => id !== head?.job.id),

@@ -26,7 +26,7 @@ interface LimitInUse {
 
 /** The limits in the code, and those that declared queues still have after they left it. */
 async function findLimits(engine: Engine): Promise<LimitInUse[]> {
-  const { queues } = await listQueues(engine);
+  const queues = await listQueues(engine);
   const kept = queues.flatMap(({ sharedLimit }) =>
     sharedLimit ? [[sharedLimit.name, sharedLimit] as const] : [],
   );

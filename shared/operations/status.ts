@@ -1,6 +1,7 @@
 /** What operators see of a queue and of a group. */
 import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
 import type { Counts, GroupStatus, JobState, QueueStatus } from "../model/api.js";
 import type { Log } from "../model/host.js";
 import { JOB_STATES } from "../model/job-states.js";
@@ -18,11 +19,8 @@ async function statusOf(
   { idle }: Activity,
   now: number,
 ): Promise<QueueStatus> {
-  const {
-    counts,
-    isPartial,
-    firstRunAt = now,
-  } = idle?.figures ?? (await readFigures(engine, queue));
+  const { migration } = await openNamespace(engine);
+  const { counts, firstRunAt = now } = idle?.figures ?? (await readFigures(engine, queue));
   const {
     queued = 0,
     blocked = 0,
@@ -36,7 +34,7 @@ async function statusOf(
     ...settingsOf(queue),
     counts: { queued: queued + blocked + waiting, running, done, dead, cancelled },
     waiting,
-    lowerBounds: isPartial ? [...JOB_STATES] : [],
+    lowerBounds: migration?.isPartial ? [...JOB_STATES] : [],
     oldestQueuedSeconds: Math.max(0, now - firstRunAt) / 1000,
     asOf: isoTime(now),
   };
@@ -52,6 +50,7 @@ export async function forEachStatus<T>(
   engine: Engine,
   use: (status: QueueStatus, queue: Queue) => T | Promise<T>,
 ): Promise<T[]> {
+  await openNamespace(engine);
   const now = engine.clock.now();
   const activityOf = await listActivity(engine);
   return forEachQueue(engine, async (queue) =>

@@ -10,7 +10,7 @@
 import type { Ticket } from "../base/batches.js";
 import { all, chunks } from "../base/tasks.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
-import { encodeRecord, skipNewer } from "../model/format.js";
+import { encodeRecord } from "../model/format.js";
 import type { Figures } from "../model/index-counts.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS, type Operation } from "../storage/store.js";
@@ -115,9 +115,7 @@ function activityOf(mark: Mark | undefined, idle: Idle | undefined): Activity {
 export async function readActivity(engine: Engine, queue: Queue): Promise<Activity> {
   const [mark, idle] = await all([
     readMark(engine, queue),
-    readDocument<Idle>(engine, { partition: APP_PARTITION, key: IDLE + queue.storageName }).catch(
-      skipNewer,
-    ),
+    readDocument<Idle>(engine, { partition: APP_PARTITION, key: IDLE + queue.storageName }),
   ]);
   return activityOf(mark, idle);
 }

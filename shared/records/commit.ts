@@ -2,7 +2,6 @@
 import type { Ticket } from "../base/batches.js";
 import { all } from "../base/tasks.js";
 import { EVERY_JOB, jobTopic, token, type Engine, type JobChange } from "../engine/engine.js";
-import { NewerFormatError } from "../model/format.js";
 import { partitionOf } from "../model/ids.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
@@ -90,7 +89,7 @@ class ShardWriter {
         continue;
       }
       if (queue) await this.#write(transaction, members);
-      if (unverified.length > 0) await this.#reread(unverified);
+      await this.#reread(unverified);
     }
   }
 
@@ -173,20 +172,14 @@ class ShardWriter {
   async #reread(tickets: Pending[]): Promise<void> {
     const rereadOne = async (ticket: Pending): Promise<void> => {
       const entry = ticket.item;
-      try {
-        entry.known = await readJob(this.engine, entry.queue, entry.id);
-      } catch (error) {
-        if (!(error instanceof NewerFormatError)) throw error;
-        this.#pending.delete(ticket);
-        return ticket.reject(error);
-      }
+      entry.known = await readJob(this.engine, entry.queue, entry.id);
       entry.fresh = true;
       const { unclear, known, writer } = entry;
       if (unclear && (known ? known.job.writer === writer : !unclear.after)) {
         this.#succeed(ticket, unclear, known, undefined);
       }
     };
-    if (tickets.length > 0) await all(tickets.map(rereadOne));
+    await all(tickets.map(rereadOne));
   }
 
   #succeed(

@@ -6,9 +6,9 @@ import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
 import { countOutcome } from "../base/tracing.js";
 import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
 import type { Activity } from "../model/api.js";
 import { noHistory, RANGES, type History, type PlotRange, type Sums } from "../model/counts.js";
-import { skipNewer } from "../model/format.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
 import { APP_PARTITION, readDocument, updateDocument, type Address } from "./documents.js";
@@ -105,19 +105,18 @@ export async function flushCounters(engine: Engine): Promise<void> {
   );
   if (Object.keys(requests).length > 0) {
     saves.push(
-      updateDocument<Sums>(engine, REQUESTS, (stored) => add(stored, requests)).catch(() => {
-        state.requests = add(state.requests, requests);
-      }),
+      openNamespace(engine)
+        .then(() => updateDocument<Sums>(engine, REQUESTS, (stored) => add(stored, requests)))
+        .catch(() => {
+          state.requests = add(state.requests, requests);
+        }),
     );
   }
   await (state.saving = all([state.saving, ...saves]).then(() => {}));
 }
 
 async function readHistory(engine: Engine, { storageName }: Queue): Promise<History> {
-  return (
-    (await readDocument<History>(engine, historyAddress(storageName)).catch(skipNewer)) ??
-    noHistory()
-  );
+  return (await readDocument<History>(engine, historyAddress(storageName))) ?? noHistory();
 }
 
 export async function outcomeTotals(engine: Engine, queue: Queue): Promise<Sums> {
@@ -125,7 +124,7 @@ export async function outcomeTotals(engine: Engine, queue: Queue): Promise<Sums>
 }
 
 export async function requestTotals(engine: Engine): Promise<Sums> {
-  return (await readDocument<Sums>(engine, REQUESTS).catch(skipNewer)) ?? {};
+  return (await readDocument<Sums>(engine, REQUESTS)) ?? {};
 }
 
 export async function activityOf(

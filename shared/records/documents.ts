@@ -2,14 +2,16 @@
 import type { Flush, Ticket } from "../base/batches.js";
 import { all, groupBy } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
-import { decodeRecord, encodeRecord, isNewer } from "../model/format.js";
+import { decodeRecord, encodeRecord } from "../model/format.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import type { ConflictError, Fields, Operation, Row, StorageError } from "../storage/store.js";
+import type { ConflictError, Operation, Row, StorageError } from "../storage/store.js";
 import { retryable, WriteTries } from "./retry.js";
 
 export interface Address {
   partition: string;
   key: string;
+  /** See `encodeRecord`. */
+  format?: number;
 }
 
 /** The partition of the records that belong to the whole app. */
@@ -20,27 +22,20 @@ export async function readDocument<T>(engine: Engine, at: Address): Promise<T | 
   return row && decodeRecord<T>(row.fields);
 }
 
-/**
- * The app's documents whose keys start with `prefix`, each named by the rest of its key. Those of
- * a newer format are left out, and passed to `onNewer`.
- */
+/** The app's documents whose keys start with `prefix`, each named by the rest of its key. */
 export async function listDocuments<T>(
   engine: Engine,
   prefix: string,
-  onNewer: (name: string, fields: Fields) => void = () => {},
 ): Promise<{ name: string; etag: string; value: T }[]> {
   const rows = await scan(engine.store.table, APP_PARTITION, prefixRange(prefix), Infinity);
-  return rows.flatMap(({ key, etag, fields }) => {
-    const name = key.slice(prefix.length);
-    if (!isNewer(fields)) return { name, etag, value: decodeRecord<T>(fields) };
-    onNewer(name, fields);
-    return [];
+  return rows.map(({ key, etag, fields }) => {
+    return { name: key.slice(prefix.length), etag, value: decodeRecord<T>(fields) };
   });
 }
 
 /** Writes a document whatever it held before. */
 export async function putDocument(engine: Engine, at: Address, value: object): Promise<void> {
-  const fields = encodeRecord(value);
+  const fields = encodeRecord(value, at.format);
   await engine.store.table.commit(at.partition, [{ type: "upsert", key: at.key, fields }]);
 }
 
@@ -113,7 +108,7 @@ async function readRows(engine: Engine, documents: Document<unknown>[]): Promise
       const rows =
         keys.length < RANGE_ROWS
           ? await all(keys.map((key) => table.get(partition, key)))
-          : await scan(table, partition, range, Infinity);
+          : await scan(table, partition, { ...range, urgent: true }, Infinity);
       for (const document of part) document.row = rows.find((row) => row?.key === document.key);
     },
   );
@@ -128,8 +123,8 @@ async function writeChanges(
 ): Promise<ConflictError | StorageError | undefined> {
   const changed = documents.filter(({ value, stored }) => JSON.stringify(value) !== stored);
   const commits = [...groupBy(changed, ({ partition }) => partition)].map(([partition, part]) => {
-    const operations = part.map(({ key, row, value }): Operation => {
-      const fields = { ...encodeRecord(value as object), writer };
+    const operations = part.map(({ key, format, row, value }): Operation => {
+      const fields = { ...encodeRecord(value as object, format), writer };
       return row
         ? { type: "update", key, fields, etag: row.etag }
         : { type: "insert", key, fields };

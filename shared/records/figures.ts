@@ -8,7 +8,6 @@ import type { Queue } from "../model/queue.js";
 import { LIMITS, type Row } from "../storage/store.js";
 import { readCountsAndQueued } from "./index-counts.js";
 import { scanShard } from "./indexes.js";
-import { checkedCounts } from "./recount.js";
 import { filedLane, idOf, indexRange, laneRange, readJobs, timeOf } from "./rows.js";
 
 /** The reads that may follow the first of each shard, to look for older jobs. */
@@ -19,12 +18,7 @@ const PARALLEL_SHARDS = 4;
 const LANE_ROWS = 200;
 
 export async function readFigures(engine: Engine, queue: Queue): Promise<Figures> {
-  const shards = await all(
-    SHARDS.map(async (shard) => {
-      const read = await readCountsAndQueued(engine, queue, shard);
-      return { ...read, ...(await checkedCounts(engine, queue, read)) };
-    }),
-  );
+  const shards = await all(SHARDS.map((shard) => readCountsAndQueued(engine, queue, shard)));
   const counts = shards.reduce<ByIndex>((sum, shard) => addCounts(sum, shard.counts), {});
   const withBlocked = shards.filter((shard) => shard.counts.blocked).map(({ shard }) => shard);
   const deep = shards.flatMap(({ shard, queued, hasMore }) =>
@@ -38,7 +32,6 @@ export async function readFigures(engine: Engine, queue: Queue): Promise<Figures
   const first = Math.min(...times, ...shards.map(({ queued }) => firstOf(queued)));
   return {
     counts,
-    isPartial: shards.some(({ isPartial }) => isPartial) || undefined,
     firstRunAt: first < Infinity ? first : undefined,
   };
 }

@@ -1,7 +1,6 @@
 /** Why a queued job has not started, and how many wait for a job. */
 import type { Engine } from "../engine/engine.js";
 import type { JobDetail } from "../model/api.js";
-import { skipNewer } from "../model/format.js";
 import { orderOf, type Job } from "../model/job.js";
 import { slotsInUse } from "../model/limiter.js";
 import { hasLimits, type Queue } from "../model/queue.js";
@@ -28,7 +27,7 @@ async function isAtLimit(engine: Engine, queue: Queue): Promise<boolean> {
 async function headBefore(engine: Engine, queue: Queue, job: Job): Promise<Job | undefined> {
   if (job.state !== "queued" || !job.blocked) return undefined;
   const head = await engine.batches.share(`head ${queue.storageName} ${orderOf(job)}`, () =>
-    readHead(engine, queue, job).catch(skipNewer),
+    readHead(engine, queue, job),
   );
   return head?.job;
 }

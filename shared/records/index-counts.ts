@@ -5,11 +5,12 @@
  *     queue-count|total      the sum of the tallies that the sweep has folded, and any corrections
  *
  * A shard's counts are the sum of these rows. They lie just before the `queued` index, so that one
- * read gives both the counts and the first jobs. Version 0.1.0 keeps no tally: see recount.ts.
+ * read gives both the counts and the first jobs.
  */
+import { all } from "../base/tasks.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import { decodeRecord, encodeRecord } from "../model/format.js";
-import { partitionOf } from "../model/ids.js";
+import { partitionOf, SHARDS } from "../model/ids.js";
 import {
   addCounts,
   addOne,
@@ -27,17 +28,13 @@ import { indexOfRow, indexRange, type Write } from "./rows.js";
 
 const PREFIX = "queue-count|";
 const TOTAL_KEY = `${PREFIX}total`;
-export const COUNT_ROWS = prefixRange(PREFIX);
+const COUNT_ROWS = prefixRange(PREFIX);
 
 export interface Totals extends Tally {
   /** The rows of the last fold. A read of several pages may have seen them before it. */
   folded?: string[];
-  /** What the tallies lack. It is missing until the shard has been counted from its indexes. */
+  /** What a migration has found the tallies to lack. */
   corrections?: ByIndex;
-  /** Set while the jobs after this key may lack a row under their own. See key-rows.ts. */
-  keysAfter?: string;
-  /** A count that is under way: the tally at its start, what it has seen, and where it goes on. */
-  recount?: { start: Tally; seen: ByIndex; pages: number; from: string };
 }
 
 interface OwnTally extends Tally {
@@ -117,17 +114,28 @@ function countsFrom(shard: string, rows: Row[]): ShardCounts {
   const tally = rows
     .filter(({ key }) => !totals.folded?.includes(key))
     .reduce<Tally>((sum, { fields }) => addTallies(sum, decodeRecord<Tally>(fields)), NO_TOTALS);
-  const counts = addCounts(addCounts(tally.entered, tally.left, -1), totals.corrections ?? {});
+  const sums = addCounts(addCounts(tally.entered, tally.left, -1), totals.corrections ?? {});
+  // Until a migration has counted the jobs, more may have left than are known to have come.
+  const counts = Object.fromEntries(Object.entries(sums).filter(([, count]) => count > 0));
   return { shard, counts, tally, totals, rows };
 }
 
 export async function readCounts(
   engine: Engine,
-  queue: Queue,
+  queue: Pick<Queue, "storageName">,
   shard: string,
 ): Promise<ShardCounts> {
   const rows = await scan(engine.store.table, partitionOf(queue, shard), COUNT_ROWS, Infinity);
   return countsFrom(shard, rows);
+}
+
+/** The jobs that count toward `maxLength`. One that is suspended does not, or it could keep its own children out. */
+export async function queueLength(engine: Engine, queue: Queue): Promise<number> {
+  const shards = await all(SHARDS.map((shard) => readCounts(engine, queue, shard)));
+  return shards.reduce(
+    (sum, { counts: { queued = 0, blocked = 0, running = 0 } }) => sum + queued + blocked + running,
+    0,
+  );
 }
 
 const FIRST_ROWS = 200;
@@ -164,18 +172,40 @@ export async function foldTallies(
     .map(({ key, etag, fields }) => ({ key, etag, tally: decodeRecord<OwnTally>(fields) }))
     .filter(({ tally }) => engine.clock.now() - tally.writtenAt > UNUSED_MS)
     .slice(0, LIMITS.transactionOperations - 1);
-  if (!stored || unused.length < FOLD_ROWS) return;
+  if (unused.length < FOLD_ROWS) return;
   const sum = unused.reduce<Tally>((total, { tally }) => addTallies(total, tally), totals);
   const fields = encodeRecord({ ...totals, ...sum, folded: unused.map(({ key }) => key) });
+  const total: Operation = stored
+    ? { type: "update", key: TOTAL_KEY, etag: stored.etag, fields }
+    : { type: "insert", key: TOTAL_KEY, fields };
+  await deleteRows(engine, partitionOf(queue, shard), unused, [total]);
+}
+
+/** Deletes the counts of a shard that holds no job. They go together, so they are right if its queue returns. */
+export async function removeCounts(
+  engine: Engine,
+  queue: Pick<Queue, "storageName">,
+  shard: string,
+): Promise<void> {
+  const { counts, rows } = await readCounts(engine, queue, shard);
+  const fits = rows.length > 0 && rows.length <= LIMITS.transactionOperations;
+  if (fits && Object.keys(counts).length === 0)
+    await deleteRows(engine, partitionOf(queue, shard), rows);
+}
+
+/** Deletes the rows, together with the `others` operations, unless any has changed since it was read. */
+async function deleteRows(
+  engine: Engine,
+  partition: string,
+  rows: Pick<Row, "key" | "etag">[],
+  others: Operation[] = [],
+): Promise<void> {
   const commit = (operations: Operation[]): Promise<unknown> =>
-    engine.store.table.commit(partitionOf(queue, shard), operations).catch(skipConflict);
+    engine.store.table.commit(partition, operations).catch(skipConflict);
   // A delete has no ETag. So each row is first given a new one, after which its owner cannot write it.
-  const seals = unused.map(({ key, etag }): Operation => {
+  const seals = rows.map(({ key, etag }): Operation => {
     return { type: "update", key, etag, fields: { sealed: "yes" } };
   });
-  if (!(await commit(seals))) return;
-  await commit([
-    { type: "update", key: TOTAL_KEY, etag: stored.etag, fields },
-    ...unused.map(({ key }): Operation => ({ type: "delete", key })),
-  ]);
+  if (await commit(seals))
+    await commit([...others, ...rows.map(({ key }): Operation => ({ type: "delete", key }))]);
 }

@@ -60,7 +60,7 @@ export async function scanShard(
   return entries.slice(0, limit);
 }
 
-/** Visits a range in one shard, holding a page at a time. `pages` counts full pages. If `mostPages` are not enough, `next` is where the rest begins. */
+/** Visits a range in one shard, holding a page at a time. If `mostPages` are not enough, it returns where the rest begins. */
 export async function visitShard(
   engine: Engine,
   queue: Queue,
@@ -68,16 +68,15 @@ export async function visitShard(
   range: KeyRange,
   mostPages: number,
   visit: (row: Row) => void,
-): Promise<{ pages: number; next?: string }> {
+): Promise<string | undefined> {
   const reader = new ShardReader(engine, partitionOf(queue, shard), range);
   let last: Row | undefined;
   for (;;) {
     const rows = await reader.next(LIMITS.pageRows);
     rows.forEach(visit);
     last = rows.at(-1) ?? last;
-    const pages = reader.storedRows / LIMITS.pageRows;
-    if (reader.ended) return { pages };
-    if (pages >= mostPages) return { pages, next: rangeAfter(range, last?.key).from };
+    if (reader.ended) return undefined;
+    if (reader.storedRows >= mostPages * LIMITS.pageRows) return rangeAfter(range, last?.key).from;
   }
 }
 

@@ -62,7 +62,7 @@ export async function readTail(
   queue: Queue,
   job: Placement & { id: string },
 ): Promise<Tail | undefined> {
-  const range = prefixRange(tailPrefix(job));
+  const range = { ...prefixRange(tailPrefix(job)), urgent: true };
   const [row] = await scan(engine.store.table, partitionOf(queue, job.id), range, 1);
   const last = row?.fields.last as string | undefined;
   return row && { key: row.key, next: Number(row.key.split("|")[3]), last };
@@ -104,7 +104,12 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
     const [row] =
       tail.next === sequence + 1
         ? []
-        : await scan(engine.store.table, partitionOf(queue, id), blockedRange(head), 1);
+        : await scan(
+            engine.store.table,
+            partitionOf(queue, id),
+            { ...blockedRange(head), urgent: true },
+            1,
+          );
     if (!row) {
       return { operations: [headKey(head), tail.key].map((key) => ({ type: "delete", key })) };
     }

@@ -3,6 +3,8 @@ import { Refusal } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import { forgetQueue, stateOf, type Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
+import { openNamespace } from "../migration/namespace.js";
+import { FORMAT } from "../model/format.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import {
@@ -28,14 +30,16 @@ export interface DeletedQueue {
 
 export const DELETED_PREFIX = "remains|";
 
+/** Its format is the fence that keeps older code from the queue. */
 export function queueAddress(name: string): Address {
-  return { partition: APP_PARTITION, key: QUEUE_PREFIX + name };
+  return { partition: APP_PARTITION, key: QUEUE_PREFIX + name, format: FORMAT };
 }
 
 /** The queue, with its settings read from storage and not from the cache. */
 export async function readQueue(engine: Engine, name: string): Promise<Queue | undefined> {
   if (!QueueName.safeParse(name).success) return undefined;
   return engine.batches.share(`queue ${name}`, async () => {
+    await openNamespace(engine);
     const readAt = engine.clock.now();
     const queue = resolveQueue(engine, name, await readDocument(engine, queueAddress(name)));
     for (const [storageName, state] of engine.queues) {
@@ -60,31 +64,14 @@ export function unknownQueue(name: string): Refusal {
   return new Refusal("unknown_queue", `There is no queue named ${quote(name)}.`);
 }
 
-export interface QueueList {
-  /** By name. */
-  queues: Queue[];
-  /** The format of each queue whose record has a newer one. */
-  newer: Map<string, number>;
-}
-
-async function readAll(engine: Engine): Promise<QueueList> {
-  const newer = new Map<string, number>();
-  const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX, (name, fields) =>
-    newer.set(name, Number(fields.format)),
-  );
-  const records = new Map(stored.map(({ name, value }) => [name, value]));
-  const names = [...new Set([...engine.app.queues.keys(), ...records.keys()])].filter(
-    (name) => !newer.has(name),
-  );
-  const queues = names
-    .sort()
-    .flatMap((name) => resolveQueue(engine, name, records.get(name)) ?? []);
-  return { queues, newer };
-}
-
-/** Every queue, as read after this call. */
-export function listQueues(engine: Engine): Promise<QueueList> {
-  return engine.batches.share("queues", () => readAll(engine));
+/** Every queue, by name, as read after this call. */
+export function listQueues(engine: Engine): Promise<Queue[]> {
+  return engine.batches.share("queues", async () => {
+    const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
+    const records = new Map(stored.map(({ name, value }) => [name, value]));
+    const names = [...new Set([...engine.app.queues.keys(), ...records.keys()])];
+    return names.sort().flatMap((name) => resolveQueue(engine, name, records.get(name)) ?? []);
+  });
 }
 
 /** Changes a queue's record. This instance sees the change at once. */
@@ -94,6 +81,7 @@ export async function editQueue<Result>(
   edit: Edit<QueueRecord, Result>,
 ): Promise<Result> {
   if (!QueueName.safeParse(name).success) throw unknownQueue(name);
+  await openNamespace(engine);
   const result = await editDocument(engine, queueAddress(name), edit);
   await readQueue(engine, name);
   return result;

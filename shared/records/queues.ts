@@ -37,7 +37,7 @@ export async function forEachQueue<T>(
 ): Promise<T[]> {
   const results: T[] = [];
   await findRetired(engine);
-  for (const round of chunks((await listQueues(engine)).queues, PARALLEL_QUEUES)) {
+  for (const round of chunks(await listQueues(engine), PARALLEL_QUEUES)) {
     results.push(...(await all(round.map(work))));
   }
   return results;

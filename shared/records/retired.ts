@@ -5,15 +5,15 @@
 import { all, chunks } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
+import { openNamespace } from "../migration/namespace.js";
 import { etagOf } from "../model/etags.js";
-import { skipNewer } from "../model/format.js";
 import { controlPartition, partitionOf, SHARDS } from "../model/ids.js";
 import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
-import { prefixRange, scan, type KeyRange } from "../storage/scan.js";
+import { prefixRange, scan } from "../storage/scan.js";
 import { forgetActivity, FULL_SWEEP_MS, SWEPT_KEY } from "./activity.js";
 import { APP_PARTITION, listDocuments, putDocument, readDocument } from "./documents.js";
-import { COUNT_ROWS } from "./index-counts.js";
+import { removeCounts } from "./index-counts.js";
 import { DELETED_PREFIX, QUEUE_PREFIX, updateQueue } from "./queue-records.js";
 import { JOB_ROWS } from "./rows.js";
 
@@ -32,10 +32,11 @@ interface Inventory {
 const INVENTORY = { partition: APP_PARTITION, key: "inventory" };
 
 async function takeIfNeeded(engine: Engine, isDue: (last: Inventory) => boolean): Promise<void> {
+  await openNamespace(engine);
   const code = etagOf(
     [...engine.app.queues.keys()].map((name) => [name, withLastSettings(engine, name, {})]),
   );
-  const stored = await readDocument<Inventory>(engine, INVENTORY).catch(skipNewer);
+  const stored = await readDocument<Inventory>(engine, INVENTORY);
   const last = stored?.code === code ? stored : undefined;
   if (last && !isDue(last)) return;
   const takenAt = engine.clock.now();
@@ -107,7 +108,7 @@ async function takeInventory(engine: Engine): Promise<void> {
     });
   }
 
-  // Version 0.1.0 let a declaration take the name of a queue that still held jobs.
+  // A declaration may have taken the name of a queue that held jobs, or was still given some.
   const owned = new Set([...names].map(storageOf));
   const hidden = [...names].filter((name) => holding.has(name) && !owned.has(name));
   const deleted = hidden.length > 0 ? await listDocuments(engine, DELETED_PREFIX) : [];
@@ -122,10 +123,9 @@ async function takeInventory(engine: Engine): Promise<void> {
     return JSON.stringify(edit(record)) !== JSON.stringify(record);
   });
   for (const round of chunks(changes, PARALLEL_EDITS)) {
-    const writes = round.map(([name, edit]) =>
-      updateQueue(engine, name, (record = {}) => edit(record)),
+    await all(
+      round.map(([name, edit]) => updateQueue(engine, name, (record = {}) => edit(record))),
     );
-    await all(writes.map((write) => write.catch(skipNewer)));
   }
   await forgetActivity(engine, new Set([...inUse, ...holding]), (name) => removeRows(engine, name));
 }
@@ -133,15 +133,10 @@ async function takeInventory(engine: Engine): Promise<void> {
 /** Deletes what is left of a queue that is gone and holds no job, such as its counts. */
 async function removeRows(engine: Engine, storageName: string): Promise<void> {
   const { table } = engine.store;
-  const remove = async (partition: string, range: KeyRange): Promise<void> => {
-    // The totals lie last and go first, so that a queue which returns meanwhile is counted afresh.
-    for (const { key, etag } of (await scan(table, partition, range, Infinity)).reverse())
-      await table.delete(partition, key, etag);
-  };
-  await all([
-    remove(controlPartition({ storageName }), prefixRange(SWEPT_KEY)),
-    ...SHARDS.map((shard) => remove(partitionOf({ storageName }, shard), COUNT_ROWS)),
-  ]);
+  const control = controlPartition({ storageName });
+  const swept = await table.get(control, SWEPT_KEY);
+  if (swept) await table.delete(control, SWEPT_KEY, swept.etag);
+  await all(SHARDS.map((shard) => removeCounts(engine, { storageName }, shard)));
 }
 
 function withLastSettings(engine: Engine, name: string, record: QueueRecord): QueueRecord {

@@ -8,7 +8,7 @@
  *     behind|<order key>|<place>|<id>|<token>    while it is blocked by an earlier job of its order key,
  *     waiting|<created>|<id>|<token>             or while it is suspended in a wait
  *     group|<group>|<id>                         its state, if it has a group
- *     key|<key>|<id>                             if it has a key, and an order key or a tenant (see key-rows.ts)
+ *     key|<key>|<id>                             if it has a key, and an order key or a tenant, which are part of its id
  *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, end a wait, or finish owed work or a move
  *     order|<order key>|...                      see order-keys.ts
  *     queue-count|...                            see index-counts.ts
@@ -16,20 +16,12 @@
 import { all } from "../base/tasks.js";
 import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
+import { upgradeJob, upgradeLastError } from "../migration/upgrade.js";
 import { errorPattern } from "../model/error-pattern.js";
-import {
-  decodeRecord,
-  encodeRecord,
-  formatOf,
-  fromStored,
-  skipNewer,
-  toStored,
-  type StoredJob,
-} from "../model/format.js";
+import { decodeRecord, encodeRecord, FORMAT, formatOf } from "../model/format.js";
 import { labelHash, partitionOf } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/index-counts.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
-import { withAllFields } from "../model/job-shape.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { canExpire } from "../model/transitions.js";
@@ -161,12 +153,12 @@ function errorFields({ errors }: Job): Fields {
   };
 }
 
-/** The last error of the job that a `dead` index row stands for, and its pattern, which 0.1.0 did not store. */
+/** The last error of the job that a `dead` index row stands for, and its pattern. */
 export function errorOf({ fields }: Row): { message: string; pattern: string } {
-  const [message = "", pattern = errorPattern(message)] = [fields.error, fields.pattern].map(
+  const [message = "", pattern] = [fields.error, fields.pattern].map(
     (field) => field && (JSON.parse(toText(field as Uint8Array)) as string),
   );
-  return { message, pattern };
+  return upgradeLastError(message, pattern);
 }
 
 function blockedPlace(job: Job): string {
@@ -205,13 +197,7 @@ export function stamp(before: Job | undefined, after: Job, writer: string): Job 
   const next = before?.indexWriter === writer ? `${writer}0` : writer;
   const { indexWriter, packRow } = stays ? before : { indexWriter: next, packRow: undefined };
   const stepBytes = stepBytesOf(before, after);
-  return Object.assign(withAllFields(after), {
-    writer,
-    indexWriter,
-    packRow,
-    stepBytes,
-    hasKeyRow,
-  });
+  return { ...after, writer, indexWriter, packRow, stepBytes, hasKeyRow };
 }
 
 export function ownIndexKey(job: Job): string {
@@ -279,7 +265,7 @@ export function writeOperations(before: Snapshot | undefined, after: Job | undef
   for (const [key, fields] of pointerRows(after)) {
     const at = old.findIndex(([other]) => other === key);
     const kept = at < 0 ? undefined : old.splice(at, 1)[0]?.[1];
-    // Version 0.1.0 leaves the row under a key when it removes a job, and the id may come again.
+    // A row under a key may have outlasted an earlier job with this id.
     if (!kept) operations.push({ type: key.startsWith("key|") ? "upsert" : "insert", key, fields });
     else if (kept.state !== fields.state || kept.lane !== fields.lane)
       operations.push({ type: "upsert", key, fields });
@@ -295,11 +281,10 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   const key = `job|${(after ?? before?.job)?.id}`;
   if (!after) return { type: "delete", key };
   const inline = after.payload instanceof Uint8Array ? after.payload : undefined;
-  const record: Partial<StoredJob> = toStored(after);
-  record.packRow = undefined;
+  const record: Partial<Job> = { ...after, packRow: undefined };
   if (inline) record.payload = undefined;
   if (after.stepBytes) record.steps = [];
-  const fields = encodeRecord(record, formatOf(after));
+  const fields = encodeRecord(record, FORMAT);
   if (after.stepBytes) Object.assign(fields, stepFields(before?.job, after));
   // `packRow` is a field of its own, since it is set after the rest has been encoded.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NONE;
@@ -312,7 +297,7 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
 }
 
 export function decodeJob(fields: Fields): Job {
-  const job = fromStored(decodeRecord(fields));
+  const job = upgradeJob(decodeRecord(fields), formatOf(fields));
   job.payload ??= typeof fields.payload === "object" ? fields.payload : new Uint8Array();
   if (job.stepBytes) job.steps = decodeSteps(fields, job.stepBytes);
   if (fields.packRow && fields.packRow !== NONE) job.packRow = fields.packRow as string;
@@ -328,9 +313,9 @@ export async function readJob(
   return row && { job: decodeJob(row.fields), etag: row.etag };
 }
 
-/** The jobs that exist, in the order asked. Those of a newer format are left to the newer code. */
+/** The jobs that exist, in the order asked. */
 export async function readJobs(engine: Engine, queue: Queue, ids: string[]): Promise<Snapshot[]> {
-  const rows = await all(ids.map((id) => readJob(engine, queue, id).catch(skipNewer)));
+  const rows = await all(ids.map((id) => readJob(engine, queue, id)));
   return rows.filter((known) => known !== undefined);
 }
 

@@ -7,7 +7,7 @@
  * Every change deletes the `due` row that it read, so of two that race, one fails.
  */
 import { token, type Engine } from "../engine/engine.js";
-import { decodeRecord, encodeRecord, isNewer } from "../model/format.js";
+import { decodeRecord, encodeRecord } from "../model/format.js";
 import { labelHash } from "../model/ids.js";
 import type { Schedule } from "../model/schedule.js";
 import { prefixRange, scan } from "../storage/scan.js";
@@ -37,26 +37,16 @@ export function readSchedule(engine: Engine, name: string): Promise<StoredSchedu
   return readDocument(engine, { partition: PARTITION, key: nameKey(name) });
 }
 
-/**
- * A page in the order of one kind of key. `after` is the key of the last on the page before.
- * Schedules of a newer format are passed over, so only the last page is short.
- */
+/** A page in the order of one kind of key. `after` is the key of the last on the page before. */
 export async function readSchedules(
   engine: Engine,
   by: "name" | "due",
   limit: number,
   after?: string,
 ): Promise<StoredSchedule[]> {
-  const page: StoredSchedule[] = [];
-  for (let last = after; page.length < limit;) {
-    const wanted = limit - page.length;
-    const range = rangeAfter(prefixRange(`${by}|`), last);
-    const rows = await scan(engine.store.table, PARTITION, range, wanted);
-    for (const { fields } of rows) if (!isNewer(fields)) page.push(decodeRecord(fields));
-    if (rows.length < wanted) break;
-    last = rows.at(-1)?.key;
-  }
-  return page;
+  const range = rangeAfter(prefixRange(`${by}|`), after);
+  const rows = await scan(engine.store.table, PARTITION, range, limit);
+  return rows.map(({ fields }) => decodeRecord(fields));
 }
 
 export interface ScheduleChange {

@@ -103,7 +103,6 @@ export class SharedIndexRows {
     const joins = this.#joining
       .filter((group) => group.length > 1)
       .map((group) => this.#join(group));
-    if (this.#leaving.size === 0) return joins;
     const leaves = await all([...this.#leaving.values()].map((group) => this.#leave(group)));
     return [...joins, ...leaves.flat()];
   }
@@ -149,7 +148,7 @@ export class SharedIndexRows {
       const [row] = await scan(
         engine.store.table,
         partitionOf(queue, first.id),
-        prefixRange(prefix),
+        { ...prefixRange(prefix), urgent: true },
         1,
       );
       ids = (row?.fields.ids as string | undefined)?.split(",");
@@ -161,7 +160,7 @@ export class SharedIndexRows {
     const guard: Operation = { type: "delete", key: keyOf(prefix, size - (known?.length ?? size)) };
     for (const write of writes) write.guard = guard;
     if (!known || rest.length === 0) return [guard];
-    // Version 0.1.0 may have made the row, of jobs that differ. That matters only to a removal.
+    // The row's own fields may not have been read, so ended jobs that stay are read before their removal.
     return [
       guard,
       this.#insert(prefix, size, rest, first.state === "queued" ? sweepFields(first) : {}),

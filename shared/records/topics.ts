@@ -2,13 +2,9 @@
  * A binding made at run time lives in its queue's record. So that a publish need not read every
  * record, a topic's own row lists the queues that may be bound to it, each with a token that changes
  * with its binding. A change writes this row, the record, and this row again.
- *
- * Version 0.1.0 empties the row just before it binds a queue. The list is then incomplete, and a
- * publish reads every record, until the sweep has filled it again.
  */
 import { all } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
-import { skipNewer } from "../model/format.js";
 import type { QueueRecord } from "../model/queue.js";
 import {
   APP_PARTITION,
@@ -21,14 +17,8 @@ import { QUEUE_PREFIX, updateQueue } from "./queue-records.js";
 
 export const TOPIC_PREFIX = "topic|";
 
-/** A binding for which 0.1.0 emptied the row has been written within this time. */
-const BINDING_MS = 45_000;
-
 export interface TopicRecord {
   queues?: Record<string, string>;
-  isComplete?: boolean;
-  /** When a sweep first found the list incomplete. */
-  incompleteAt?: number;
 }
 
 function addressOf(topic: string): Address {
@@ -41,9 +31,8 @@ export function readTopic(engine: Engine, topic: string): Promise<TopicRecord | 
 
 /** Has publishes read a queue's record afresh. It makes the topic if need be. */
 export function noteBinding(engine: Engine, topic: string, queue: string): Promise<void> {
-  return updateDocument<TopicRecord>(engine, addressOf(topic), (record = { isComplete: true }) => ({
-    ...record,
-    queues: { ...record.queues, [queue]: token(engine, 8) },
+  return updateDocument<TopicRecord>(engine, addressOf(topic), (record) => ({
+    queues: { ...record?.queues, [queue]: token(engine, 8) },
   }));
 }
 
@@ -70,40 +59,31 @@ export async function deleteTopic(engine: Engine, topic: string): Promise<boolea
   }
 }
 
-/** Makes each topic's list agree with the queues' records, after a crash, a delete or 0.1.0. */
+/** Makes each topic's list agree with the queues' records, after a crash or a delete. */
 export async function mendTopics(engine: Engine): Promise<void> {
-  const now = engine.clock.now();
   // These are read first. A binding that the records then lack is either gone, or has a new token.
   const stored = await listDocuments<TopicRecord>(engine, TOPIC_PREFIX);
   const topics = new Map(stored.map(({ name, value }) => [name, value]));
   // These include the queues that are only in other instances' code.
-  const newer = new Set<string>();
-  const records = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX, (name) => newer.add(name));
+  const records = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
   const bound = new Map([...topics.keys()].map((topic) => [topic, new Set<string>()]));
   for (const { name, value } of records)
     for (const { topic } of value.bindings ?? [])
       bound.set(topic, (bound.get(topic) ?? new Set()).add(name));
 
   const edits = [...bound].map(async ([topic, names]) => {
-    const seen = topics.get(topic);
-    const { queues: listed = {}, isComplete = !seen, incompleteAt = now } = seen ?? {};
-    const kept = Object.entries(listed).filter(([name]) => names.has(name) || newer.has(name));
+    const seen = topics.get(topic)?.queues;
+    const kept = Object.entries(seen ?? {}).filter(([name]) => names.has(name));
     const added = [...names]
-      .filter((name) => !Object.hasOwn(listed, name))
+      .filter((name) => !Object.hasOwn(seen ?? {}, name))
       .map((name) => [name, token(engine, 8)]);
-    const value: TopicRecord = {
-      queues: Object.fromEntries([...kept, ...added]) as Record<string, string>,
-    };
-    if (isComplete || (newer.size === 0 && now - incompleteAt >= BINDING_MS))
-      value.isComplete = true;
-    else value.incompleteAt = incompleteAt;
-    const isSame = (a: TopicRecord | undefined, b: TopicRecord | undefined): boolean =>
-      JSON.stringify([a?.queues, a?.isComplete, a?.incompleteAt]) ===
-      JSON.stringify([b?.queues, b?.isComplete, b?.incompleteAt]);
-    if (isSame(value, seen)) return;
+    const queues = Object.fromEntries([...kept, ...added]) as Record<string, string>;
+    const isAsSeen = (other: TopicRecord["queues"]): boolean =>
+      JSON.stringify(other) === JSON.stringify(seen);
+    if (isAsSeen(queues)) return;
     await updateDocument<TopicRecord>(engine, addressOf(topic), (current) =>
-      isSame(current, seen) ? value : undefined,
-    ).catch(skipNewer);
+      isAsSeen(current?.queues) ? { queues } : undefined,
+    );
   });
   await all(edits);
 }

@@ -79,7 +79,7 @@ export class Transaction {
     const ordered = this.writes.filter((write) => orderOf(jobOf(write)) !== undefined);
     const byKey = [...groupBy(ordered, (write) => orderOf(jobOf(write)) as string)];
     const edits = byKey.map(([orderKey, writes]) => this.#editOrderKey(orderKey, writes));
-    const extra = edits.length > 0 ? await all(edits) : [];
+    const extra = await all(edits);
     extra.push(await this.#sharedRows.build());
     const operations: Operation[] = [];
     for (const write of this.writes) operations.push(...write.operations);

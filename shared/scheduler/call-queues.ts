@@ -1,5 +1,4 @@
 import { stateOf, type Engine } from "../engine/engine.js";
-import { skipNewer } from "../model/format.js";
 import type { Queue } from "../model/queue.js";
 import { sendTake } from "../notify/wake.js";
 import { findAnyQueue } from "../records/queue-records.js";
@@ -16,7 +15,7 @@ export async function callQueues(
   const { calls } = stateOf(engine, queue);
   for (const name of calls) {
     calls.delete(name);
-    const other = await findAnyQueue(engine, name).catch(skipNewer);
-    if (other && !runHere(other)) await sendTake(engine, other);
+    const other = await findAnyQueue(engine, name);
+    if (!runHere(other)) await sendTake(engine, other);
   }
 }

@@ -4,7 +4,6 @@ import { all } from "../base/tasks.js";
 import { EVERY_RANK } from "../engine/due-jobs.js";
 import { stateOf, type Engine } from "../engine/engine.js";
 import { reclaimJob } from "../enqueue/follow-up.js";
-import { skipNewer } from "../model/format.js";
 import { isLimited, parksJobs, type Queue } from "../model/queue.js";
 import { joinLane } from "../model/transitions.js";
 import { commit } from "../records/commit.js";
@@ -55,9 +54,9 @@ async function readLanes(engine: Engine, queue: Queue, ranks: number): Promise<I
   for (;;) {
     const found = await readDue(engine, queue, { ranks, pageJobs });
     const moves = (await readJobs(engine, queue, found.fallenDue)).map((known) =>
-      commit(engine, queue, { id: known.job.id, known, decide: joinLane }).catch(skipNewer),
+      commit(engine, queue, { id: known.job.id, known, decide: joinLane }),
     );
-    const moved = (await all(moves)).flatMap((outcome) => outcome?.current ?? []);
+    const moved = (await all(moves)).flatMap((outcome) => outcome.current ?? []);
     if (found.hasMoreFallenDue && moved.length > 0 && engine.clock.now() < until) continue;
     for (const known of moved) {
       const { id, lane, runAt, state } = known.job;
@@ -73,6 +72,6 @@ async function reclaimExpired(engine: Engine, queue: Queue): Promise<number> {
   const rows = (await scanShards(engine, queue, indexRange("running"), PAGE_JOBS)).flat();
   const now = engine.clock.now();
   const expired = rows.filter((row) => timeOf(row) <= now);
-  await all(expired.map((row) => reclaimJob(engine, queue, { id: idOf(row) }).catch(skipNewer)));
+  await all(expired.map((row) => reclaimJob(engine, queue, { id: idOf(row) })));
   return Math.min(...rows.map(timeOf).filter((end) => end > now));
 }

@@ -14,8 +14,7 @@ import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { DueJob } from "../engine/lane-list.js";
 import { QueueState } from "../engine/queue-state.js";
 import { followUp, reclaimJob } from "../enqueue/follow-up.js";
-import { NewerFormatError, skipNewer } from "../model/format.js";
-import { isRunnable, payloadSize, type Candidate, type Snapshot } from "../model/job.js";
+import { isRunnable, payloadSize, type Snapshot } from "../model/job.js";
 import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import type { Grant } from "../model/limiter-rules.js";
 import { longestWaitMs, type Reservation } from "../model/limiter.js";
@@ -72,11 +71,7 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   due.holds.lift(state.released.map(({ tenantId }) => tenantId));
   const ask =
     !isPull && isLimited(opened) ? Math.max(state.nextAsk, state.released.length + 1) : Infinity;
-  // Where no limit, priority or tenant depends on the order, fewer transactions matter more.
-  const listed =
-    engine.host.gathers && !isPull && !isLimited(opened) && !due.hasLanes
-      ? due.takeByShard(options.max)
-      : due.take(Math.min(options.max, ask), mostOfOneTenant(opened));
+  const listed = due.take(Math.min(options.max, ask), mostOfOneTenant(opened));
   let chosen: Chosen[];
   let queue: Queue | undefined;
   try {
@@ -109,7 +104,7 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
     };
   }
   if (ranks < EVERY_RANK) return { claims: [] };
-  // The index may list only jobs that others are claiming, or that this code cannot take.
+  // The index may list only jobs that others are claiming.
   const isStuck = due.hasUnheld || (isPull && due.hasTaken);
   const retryAt = isStuck ? clock.now() + INDEX_RETRY_MS : nextAt;
   return { claims: [], heldBy: isStuck ? "index" : undefined, retryAt };
@@ -120,14 +115,6 @@ function mostOfOneTenant({ perTenant: { concurrency = Infinity, rate } = {} }: Q
   return 1 + Math.min(concurrency, rate ? Math.ceil(rate.limit / rate.perSeconds) : Infinity);
 }
 
-/** For `catch`: a job of a newer format is left to the newer code. */
-function skip(engine: Engine, queue: Queue, { id }: Candidate): (error: unknown) => undefined {
-  return (error) => {
-    skipNewer(error);
-    stateOf(engine, queue).due.skip(id, engine.clock.now());
-  };
-}
-
 /** Those of the jobs that can be claimed, each with its row. */
 async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<Chosen[]> {
   // A copy that calls its job not due may be stale, so only a read may turn a job away.
@@ -136,11 +123,11 @@ async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<C
   const reads = jobs
     .filter((job) => !isDue(job))
     .map(async (job) => {
-      job.known = await readJob(engine, queue, job.id).catch(skip(engine, queue, job));
+      job.known = await readJob(engine, queue, job.id);
       if (interrupt(job.known?.job, queue, engine.clock.now()))
         await reclaimJob(engine, queue, job);
     });
-  if (reads.length > 0) await all(reads);
+  await all(reads);
   const chosen = jobs.filter((job): job is Chosen => isDue(job));
   // A hint may not have named its lane, and a job must count against its own tenant.
   for (const job of chosen) job.lane = job.known.job.lane ?? PLAIN_LANE;
@@ -246,8 +233,8 @@ async function claimJob(
         interrupt(job, queue, now),
     });
   } catch (error) {
-    if (!(error instanceof NewerFormatError)) state.due.putBack([{ ...chosen, known: undefined }]);
-    skip(engine, queue, chosen)(error);
+    state.due.putBack([{ ...chosen, known: undefined }]);
+    throw error;
   } finally {
     if (!isHeldBy(outcome?.current?.job, holder)) {
       engine.interrupted.delete(holder);
@@ -255,10 +242,10 @@ async function claimJob(
       if (slotsIn || startAt !== undefined) state.released.push(reservation);
     }
   }
-  const claimed = isHeldBy(outcome?.current?.job, holder);
+  const claimed = isHeldBy(outcome.current?.job, holder);
   state.due.settle(chosen, claimed);
-  if (claimed) return { known: outcome?.current as Snapshot, reservation, bytes };
-  if (outcome?.changed) await followUp(engine, queue, outcome);
+  if (claimed) return { known: outcome.current as Snapshot, reservation, bytes };
+  if (outcome.changed) await followUp(engine, queue, outcome);
   else if (isLimited(queue)) state.due.dropCopies(chosen.lane);
   return undefined;
 }

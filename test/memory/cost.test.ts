@@ -2,15 +2,11 @@ import { describe, expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { sendMany } from "../../shared/app/send.js";
 import { PermanentError } from "../../shared/base/errors.js";
-import { createEngine } from "../../shared/engine/engine.js";
 import { createTestApp } from "../../shared/memory/index.js";
-import { partitionOf } from "../../shared/model/ids.js";
 import { logDepths } from "../../shared/operations/status.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
-import { ownIndexKey } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
-import { commitUncounted } from "../support/uncounted.js";
 import { range } from "./working.js";
 
 const MINUTE = 60_000;
@@ -32,14 +28,9 @@ function setUp(names = ["work"], options = {}) {
       call(...args)
     );
   }
-  const { host, random } = app.engine;
-  const commit = (...args) => commitUncounted(table, ...args);
-  const store = { ...app.store, table: { ...table, commit } };
   return {
     app,
     api: app.api,
-    /** Writes as 0.1.0 does. */
-    old: createEngine({ app: app.engine.app, host, random, store, clock: app.clock }),
     send: (count, item = {}, queue = "work", engine = app.engine) =>
       sendMany(
         engine,
@@ -89,7 +80,7 @@ describe("an idle queue", () => {
     let queues;
     const list = await callsOf(async () => ({ queues } = (await api.get("/manage/queues")).body));
     const metrics = await callsOf(() => api.get("/manage/metrics"));
-    expect([list.length, metrics.length]).toEqual([4, 4 + names.length]);
+    expect([list.length, metrics.length]).toEqual([5, 4 + names.length]);
     expect(queues[0].counts).toEqual({ queued: 2, running: 0, done: 40, dead: 2, cancelled: 0 });
     expect(app.logs.at(-1)).toContain('"queued":2,"dead":2');
   });
@@ -211,65 +202,9 @@ describe("counts", () => {
     expect((await status()).counts.queued).toBe(250);
     await minutes(6);
     const rows = app.store.table.partitions().flatMap((name) => app.store.table.rows(name));
-    expect(rows.filter(({ key }) => key.startsWith("queue-count|"))).toHaveLength(16);
+    expect(rows.filter(({ key }) => key.startsWith("queue-count|"))).toHaveLength(1);
     await send(1, { orderKey: "k" }, "work", engines[0]);
     expect((await status()).counts.queued).toBe(251);
-  });
-
-  it("take in what 0.1.0 wrote: at once before the first count, and within an hour after it", async () => {
-    const { api, old, send, status, minutes } = setUp();
-    const later = { delay: DAY_SECONDS };
-    await send(70, later, "work", old);
-    expect((await status()).counts.queued).toBe(70);
-    await minutes(5);
-    await send(30, later, "work", old);
-    await minutes(55);
-    expect((await status()).counts.queued).toBe(100);
-    await minutes(5);
-    await send(1, later, "work", old);
-    await api.post("/manage/sweep?full=true");
-    expect((await status()).counts.queued).toBe(101);
-  });
-
-  it("that 0.1.0 has made too low hide no job from the sweep", async () => {
-    const starts = [];
-    const { app, old, send, minutes } = setUp(["work"], {
-      handler: (job) => void starts.push(job.now().getTime()),
-    });
-    app.listen();
-    await minutes(1);
-    const dueAt = app.clock.now() + 600_000;
-    await send(1, { tenant: "t", delay: 600 });
-    await send(1, { tenant: "t" }, "work", old);
-    await minutes(11);
-    expect(starts[1]).toBe(dueAt);
-  });
-
-  it("of a very large shard are taken in slices, and then rarely", async () => {
-    const { app, api, status, minutes, callsOf } = setUp();
-    await api.patch("/manage/queues/work", { paused: true });
-    for (const hundred of range(250)) {
-      const rows = range(100).map((n) => {
-        const id = String(100 * hundred + n).padStart(32, "0");
-        const key = ownIndexKey({
-          id,
-          state: "done",
-          finishedAt: app.clock.now(),
-          indexWriter: "w",
-        });
-        return { type: "insert", key, fields: {} };
-      });
-      await app.store.table.commit(partitionOf({ storageName: "work" }, "0"), rows);
-    }
-    expect(await status()).toMatchObject({
-      counts: { done: 10_000 },
-      lowerBounds: expect.arrayContaining(["done"]),
-    });
-    await minutes(3);
-    expect(await status()).toMatchObject({ counts: { done: 25_000 }, lowerBounds: [] });
-    await minutes(30);
-    const calls = await callsOf(() => minutes(120));
-    expect(calls.filter((call) => call === "list 0|work behind|")).toEqual([]);
   });
 });
 
@@ -364,19 +299,6 @@ describe("a publish", () => {
     await bind("shop", "q9x", "key1", api);
     await api.delete("/manage/topics/shop/bindings/q1x");
     expect(await publish("key1")).toEqual(["q0x", "q9x"]);
-  });
-
-  it("misses no binding after 0.1.0 has emptied the topic's row", async () => {
-    const { app, bind, publish, minutes, recordsRead } = await withTopics();
-    await bind("shop", "q9x", "key1");
-    const fields = { format: "1", size: "2", part0: new TextEncoder().encode("{}") };
-    await app.store.table.commit("app", [{ type: "upsert", key: "topic|shop", fields }]);
-    await bind("shop", "q8x", "key1");
-    for (let left = 3; left > 0; left--) {
-      expect(await publish("key1")).toEqual(["q1x", "q8x", "q9x"]);
-      await minutes(1);
-    }
-    expect(await recordsRead()).toHaveLength(5);
   });
 
   it("reaches every queue that is listed as bound, even if its bind failed at the end", async () => {

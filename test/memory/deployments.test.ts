@@ -129,7 +129,7 @@ describe("a queue that leaves the code", () => {
     expect(app.store.table.partitions().filter((name) => name.endsWith("|old"))).toEqual([]);
   });
 
-  it("is shown under another name if a declaration by 0.1.0 has hidden it", async () => {
+  it("is shown under another name if a declaration has hidden it", async () => {
     const { app, ran } = await renamed({ swept: false });
     const record = new TextEncoder().encode(
       '{"generation":"0123abcd","declaration":{"kind":"pull"}}',
@@ -412,82 +412,4 @@ it("retries a job that only the newer code's schema takes, and gives it up as in
   await app.advance(7);
   expect(await app.api.job("work", early.id)).toMatchObject({ state: "dead", reason: "invalid" });
   expect(await app.api.job("work", late.id)).toMatchObject({ state: "done", attempt: 2 });
-});
-
-describe("formats", () => {
-  const stamp = ({ store }, partition, key) =>
-    store.table.commit(partition, [
-      { type: "upsert", key, fields: { ...store.table.peek(partition, key).fields, format: "99" } },
-    ]);
-
-  it("stamps a job and its wake-up with the lowest that can handle them", async () => {
-    async function handler(job) {
-      await job.step("a", () => (job.data === "rich" ? new Date() : { plain: [1, 2e18] }));
-      await job.send("b", "other", 1);
-      throw new Error("again");
-    }
-    const work = defineQueue({ name: "work", handler, backoffSeconds: 200 });
-    const app = memoryApp({ queues: [work, idle("other")] });
-    const jobs = [await work.send("plain"), await work.send("rich")];
-    await app.advance(1);
-    expect(
-      jobs.map(({ id }) => app.store.table.peek(`${id[0]}|work`, `job|${id}`).fields.format),
-    ).toEqual(["1", "2"]);
-    const stamps = app.store
-      .queue("quayside-work")
-      .messages()
-      .map(({ text }) => atob(text).slice(0, 10));
-    expect(stamps.sort()).toEqual(["quayside:1", "quayside:2"]);
-  });
-
-  it("skips a newer queue, but loses no copy that is bound to it", async () => {
-    const app = memoryApp({ queues: [idle("one"), idle("two")] });
-    await app.api.put("/manage/topics/shop/bindings/one", { patterns: ["#"] });
-    await app.api.put("/manage/topics/shop/bindings/two", { patterns: ["refund"] });
-    await app.api.put("/manage/topics/news/bindings/one", { patterns: ["#"] });
-    await stamp(app, "app", "queue|two");
-    expect((await app.api.post("/manage/sweep")).status).toBe(200);
-    expect((await app.api.post("/topics/news", {})).status).toBe(202);
-    expect((await app.api.post("/topics/shop?routingKey=refund", {})).status).toBe(503);
-    expect(await kindsOf(app)).toEqual(["one code"]);
-  });
-
-  it("skips a newer job in lists, receives, bulk actions and the sweep", async () => {
-    const app = memoryApp({ queues: [] });
-    await app.api.put("/manage/queues/pull", { kind: "pull" });
-    const item = { data: 1, group: "g", expiresAt: "2031-03-02T00:00:00Z" };
-    const [newer, plain] = (await app.api.post("/queues/pull/batch", [item, item])).body.jobs;
-    const partition = app.store.table
-      .partitions()
-      .find((name) => app.store.table.peek(name, `job|${newer.id}`));
-    await stamp(app, partition, `job|${newer.id}`);
-    const ids = async (reply) => (await reply).body.jobs.map(({ id }) => id);
-    expect(await ids(app.api.get("/manage/queues/pull/jobs"))).toEqual([plain.id]);
-    expect(await ids(app.api.post("/consume/pull/receive", { max: 2 }))).toEqual([plain.id]);
-    expect(await ids(app.api.post("/consume/pull/receive"))).toEqual([]);
-    expect((await app.api.post("/manage/queues/pull/cancel", { group: "g" })).body.count).toBe(1);
-    await app.clock.advance(2 * 86_400_000);
-    expect((await app.api.post("/manage/sweep")).status).toBe(200);
-  });
-
-  it("runs the schedules that are due after a newer one", async () => {
-    const { queue, ran } = recording("work");
-    const app = memoryApp({ queues: [queue] });
-    await queue.schedule("newer", { cron: "1 0 * * *", data: "newer" });
-    for (const { key } of app.store.table.rows("schedules")) await stamp(app, "schedules", key);
-    await queue.schedule("plain", { cron: "2 0 * * *", data: "plain" });
-    await app.clock.advance(150_000);
-    await app.api.sweep();
-    await app.advance(1);
-    expect(ran).toEqual(["plain"]);
-  });
-
-  it("sends a wake-up with an unknown task back", async () => {
-    const app = memoryApp({ queues: [idle("work")] });
-    const text = btoa('quayside:1:{"task":"future"}');
-    await app.store.queue("quayside-work").send(text);
-    await app.advance(1);
-    expect(app.store.queue("quayside-work").messages()).toMatchObject([{ text, dequeueCount: 0 }]);
-    expect((await app.api.counts("work")).dead).toBe(0);
-  });
 });

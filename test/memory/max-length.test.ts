@@ -5,28 +5,20 @@ import { createEngine } from "../../shared/engine/engine.js";
 import { changeJob } from "../../shared/enqueue/follow-up.js";
 import { requestOf } from "../../shared/enqueue/new-job.js";
 import { submitBatch } from "../../shared/enqueue/submit.js";
-import { partitionOf, SHARDS } from "../../shared/model/ids.js";
 import { cancel, claim, settle } from "../../shared/model/transitions.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
-import { readCounts } from "../../shared/records/index-counts.js";
-import { queueLength, recount } from "../../shared/records/recount.js";
+import { queueLength } from "../../shared/records/index-counts.js";
 import { requireQueue } from "../../shared/records/queues.js";
-import { decodeJob, ownIndexKey } from "../../shared/records/rows.js";
+import { decodeJob } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
 import { seeded } from "../support/seeded.js";
-import { commitUncounted } from "../support/uncounted.js";
 
 const range = (length) => Array.from({ length }, (_, i) => i);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const never = () => new Promise(() => {});
 const storesJobs = (method, [, operations]) =>
   method === "commit" && operations[0].key.startsWith("job|");
-
-const recountLength = (engine, queue) =>
-  Promise.all(
-    SHARDS.map(async (shard) => recount(engine, queue, await readCounts(engine, queue, shard))),
-  );
 
 /** Each call takes effect at some moment within 40 ms. */
 const slow = (clock, random) => async (_method, _args, call) => {
@@ -73,13 +65,7 @@ async function setUp(maxLength) {
       .filter(({ key }) => key.startsWith("job|"))
       .map(({ fields }) => decodeJob(fields))
       .filter(({ state }) => state === "queued" || state === "running");
-  /** An instance that, like 0.1.0, keeps no counts. */
-  const unaware = () =>
-    instance(
-      (method, args, call) => (method === "commit" ? commitUncounted(table, ...args) : call()),
-      { maxLength: undefined },
-    );
-  return { app, declare, instance, unaware, unfinished };
+  return { app, declare, instance, unfinished };
 }
 
 describe("a flood from four instances", () => {
@@ -101,7 +87,7 @@ describe("a flood from four instances", () => {
     const instances = await Promise.all(range(4).map(() => instance(slow(app.clock, random))));
     let most = 0;
     app.store.table.onChange(() => (most = Math.max(most, unfinished().length)));
-    const work = instances.flatMap(({ engine, queue, submit, change }) => {
+    const work = instances.flatMap(({ queue, submit, change }) => {
       const produce = async () => {
         for (const round of range(10)) {
           for (const { id } of (await submit(2)).jobs.filter((job) => job.id)) {
@@ -113,15 +99,11 @@ describe("a flood from four instances", () => {
           }
         }
       };
-      const recounts = async () => {
-        for (let round = 0; round < 30; round++) await recountLength(engine, queue);
-      };
-      return [produce(), produce(), recounts()];
+      return [produce(), produce()];
     });
     await app.until(Promise.all(work));
     expect(most).toBe(10);
     const { engine, queue } = await instance();
-    await recountLength(engine, queue);
     expect(await queueLength(engine, queue)).toBe(unfinished().length);
   });
 });
@@ -229,56 +211,12 @@ describe("jobs that were written without a count", () => {
     await declare({ maxLength: 75 });
     expect(await (await instance()).send(10)).toBe(8);
   });
-
-  it("are counted by the next sweep, whether they came or went", async () => {
-    const { app, instance, unaware, unfinished } = await setUp(50);
-    const [current, old] = [await instance(), await unaware()];
-    await current.send(10);
-    await old.send(35);
-    await sweep(app.engine, app.log);
-    expect(await current.send(50)).toBe(5);
-    await app.clock.advance(600_000);
-    for (let left = 2; left > 0; left--) await sweep(app.engine, app.log);
-    for (const { id } of unfinished().slice(0, 20)) await old.change(id, cancel);
-    // The queue is idle by now, and it is this refusal that has the sweep look at it.
-    expect(await current.send(1)).toBe(0);
-    await sweep(app.engine, app.log);
-    expect(await current.send(50)).toBe(20);
-  });
-
-  it("are not confused with a job that retries during the count", async () => {
-    const { app, instance, unfinished } = await setUp(1);
-    const { send, change, queue } = await instance();
-    await send(1);
-    const [{ id }] = unfinished();
-    await change(id, (job, now) => claim(job, { holder: "h", leaseEnd: now + 1000 }, now));
-    const counting = await instance(async (method, [partition, keys], call) => {
-      if (method === "list" && partition[0] === id[0] && keys.from === "behind|") {
-        await change(id, (job, now) =>
-          settle(job, "h", { type: "released", seconds: 0 }, queue, now),
-        );
-      }
-      return call();
-    });
-    await recountLength(counting.engine, queue);
-    expect([unfinished()[0].state, await app.until(send(1))]).toEqual(["queued", 0]);
-  });
 });
 
 describe("storage requests", () => {
   async function requestsAt(depth) {
-    const { app, instance } = await setUp(depth + 2);
-    const { send, calls, queue } = await instance();
-    // A count reads only the index, so the backlog needs no other rows.
-    for (const hundred of range(depth / 100)) {
-      const shard = SHARDS[hundred % 16];
-      const rows = range(100).map((n) => {
-        const id = shard + String(100 * hundred + n).padStart(31, "0");
-        const key = ownIndexKey({ id, state: "queued", runAt: hundred, indexWriter: "w" });
-        return { type: "insert", key, fields: {} };
-      });
-      await app.store.table.commit(partitionOf(queue, shard), rows);
-    }
+    const { send, calls } = await (await setUp(depth + 2)).instance();
+    await send(depth);
     await send(1);
     const measure = async (accepted) => {
       calls.length = 0;
@@ -288,7 +226,7 @@ describe("storage requests", () => {
     return { accepted: await measure(1), refused: await measure(0) };
   }
 
-  it("are the same at a depth of 100 and of 100,000", async () => {
+  it("are the same at a depth of 100 and of 10,000", async () => {
     const shallow = await requestsAt(100);
     const counts = Array(16).fill("list");
     expect(shallow.refused).toEqual(["get", ...counts]);
@@ -297,7 +235,7 @@ describe("storage requests", () => {
       ...Array(3).fill("get"),
       ...counts,
     ]);
-    expect(await requestsAt(100_000)).toEqual(shallow);
+    expect(await requestsAt(10_000)).toEqual(shallow);
   });
 
   it("are only the job and its notice to consumers without maxLength", async () => {

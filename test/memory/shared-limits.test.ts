@@ -142,7 +142,12 @@ describe("a queue that has been waiting", () => {
 
 describe("an operator", () => {
   it("sees a limit's use, and changes it", async () => {
-    const { api, work, other, runs, seconds } = sharing({ concurrency: 1 }, { workMs: 60_000 });
+    // Two instances may reserve a start for the same job, and both would count.
+    const { api, work, other, runs, seconds } = sharing(
+      { concurrency: 1 },
+      { workMs: 60_000 },
+      { instances: 1 },
+    );
     await work.send(0);
     await seconds(1);
     await other.sendMany(items(5));

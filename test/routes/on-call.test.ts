@@ -2,10 +2,11 @@ import { describe, expect, it, vi } from "vitest";
 import { z } from "zod";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError, RetryAfter } from "../../shared/base/errors.js";
-import { partitionOf, SHARDS } from "../../shared/model/ids.js";
+import { SHARDS } from "../../shared/model/ids.js";
 import { countOutcomes } from "../../shared/records/counters.js";
+import { commitCounted } from "../../shared/records/index-counts.js";
+import { requireQueue } from "../../shared/records/queues.js";
 import { writeOperations } from "../../shared/records/rows.js";
-import { loadFirstRelease } from "../formats/first-release.js";
 import { memoryApp } from "../support/memory-app.js";
 
 const range = (length) => Array.from({ length }, (_, i) => i);
@@ -92,19 +93,19 @@ describe("dead letters", () => {
           payload: new Uint8Array(),
         })[1],
     );
-    for (const hundred of range(1000)) {
+    const queue = await requireQueue(app.engine, "work");
+    for (const hundred of range(1250)) {
       const shard = SHARDS[hundred % 16];
-      const rows = range(100).map((n) => {
+      const rows = range(80).map((n) => {
         const id = shard + String(100 * hundred + n).padStart(31, "0");
         return { ...rowOf[n % 4], key: `dead|${999e12 + hundred}|${id}|w` };
       });
-      await app.store.table.commit(partitionOf({ storageName: "work" }, shard), rows);
+      await commitCounted(app.engine, queue, shard, rows, { entered: { dead: 80 }, left: {} });
     }
     expect(await groups()).toMatchObject({
       groups: [{ count: 75_000 }, { count: 25_000 }],
       partial: false,
     });
-    await app.api.get(QUEUE);
     await run(...failing(3, () => "Expired"));
     const list = vi.spyOn(app.store.table, "list");
     expect(sizes(await groups())).toEqual(["75000 Declined", "25003 Expired"]);
@@ -173,25 +174,6 @@ describe("finding a job", () => {
     expect((await api.sweep()).removed).toBe(2);
     const rows = SHARDS.flatMap((shard) => app.store.table.rows(`${shard}|work`));
     expect(rows.filter(({ key }) => !key.startsWith("queue-count|"))).toEqual([]);
-  });
-
-  const old = loadFirstRelease();
-  it.skipIf(!old)("works for the ordered jobs that 0.1.0 stored", async () => {
-    const { app, api, list } = setUp();
-    await api.patch(QUEUE, { paused: true });
-    const { host, store, clock } = app.engine;
-    const queues = [old.defineQueue({ name: "work", handler() {} })];
-    const engine = old.createEngine({ app: old.defineApp({ queues }, host), host, store, clock });
-    const { jobs } = await old.sendMany(
-      engine,
-      "work",
-      range(260).map((n) => ({ data: n, key: `k${n}`, orderKey: "a" })),
-    );
-    const [first, last] = [idsOf({ jobs })[0], idsOf({ jobs }).at(-1)];
-    const keyOf = (id) => `key=k${jobs.findIndex((job) => job.id === id)}`;
-    expect(idsOf(await list(keyOf(first)))).toEqual([first]);
-    expect(idsOf(await list(keyOf(last)))).toEqual([last]);
-    expect((await api.counts("work")).queued).toBe(260);
   });
 });
 

@@ -23,7 +23,7 @@ test.for([
   async ([query, detail]) => {
     const { api, store } = newApp();
     expectProblem(await api.post(`/queues/work/jobs?${query}`, {}), 400, "invalid_request", detail);
-    expect(store.table.partitions()).toEqual([]);
+    expect(store.table.partitions().filter((name) => name !== "app")).toEqual([]);
   },
 );
 

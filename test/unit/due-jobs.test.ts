@@ -14,14 +14,3 @@ test("a low job's wake-up does not pass the high jobs that were parked a moment 
   expect(due.take(2).map(({ id }) => id)).toEqual(["a", "b"]);
   expect(due.planRead(1100, true)).toBe(0);
 });
-
-test("taken by shard, the oldest job goes first and brings along those of its shard", () => {
-  const due = new DueJobs("0");
-  due.add(
-    ["a1", "b1", "c1", "b2", "a2", "a3"].map((id) => ({ id })),
-    0,
-  );
-  const take = (count: number) => due.takeByShard(count).map(({ id }) => id);
-  expect([take(2), take(1), take(5)]).toEqual([["a1", "a2"], ["b1"], ["c1", "b2", "a3"]]);
-  expect(due.isEmpty).toBe(true);
-});

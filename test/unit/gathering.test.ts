@@ -1,32 +1,28 @@
 import { expect, test } from "vitest";
-import { Gathering } from "../../shared/base/gathering.js";
 import { createManualClock } from "../../shared/base/manual-clock.js";
+import { Gathering } from "../../shared/engine/gathering.js";
 
-/** The times at which calls that are made `gapMs` apart go on. */
-async function timesOf(gapMs: number, calls: number, { jobs = 1, most = 100 } = {}) {
+/** The times at which wake-ups that come `gapMs` apart go on. */
+async function timesOf(gapMs: number, wakeUps: number, jobs: number) {
   const clock = createManualClock(0);
-  const gathering = new Gathering({ streamJobs: 4, ms: 10, calls: most });
+  const gathering = new Gathering();
   const times = [];
-  for (let call = 0; call < calls; call++) {
+  for (let n = 0; n < wakeUps; n++) {
     void Promise.resolve(gathering.wait(clock, jobs)).then(() => times.push(clock.now()));
     await clock.advance(gapMs);
   }
-  await clock.advance(100);
+  await clock.advance(1000);
   return times;
 }
 
-test("calls that are far apart never wait", async () => {
-  expect(await timesOf(20, 7)).toEqual([0, 20, 40, 60, 80, 100, 120]);
+test("wake-ups that are far apart never wait", async () => {
+  expect(await timesOf(100, 7, 8)).toEqual([0, 100, 200, 300, 400, 500, 600]);
 });
 
-test("a stream of calls goes on in groups, in its order", async () => {
-  expect(await timesOf(3, 10)).toEqual([0, 3, 6, 9, 22, 22, 22, 22, 34, 34]);
+test("a stream of wake-ups goes on in groups, in its order", async () => {
+  expect(await timesOf(70, 8, 8)).toEqual([0, 70, 140, 410, 410, 410, 620, 620]);
 });
 
 test("a full group goes on at once, and the next gathers for its whole time", async () => {
-  expect(await timesOf(3, 8, { most: 3 })).toEqual([0, 3, 6, 9, 18, 18, 18, 31]);
-});
-
-test("a call with many jobs does not wait, but shows that those after it are a stream", async () => {
-  expect(await timesOf(20, 3, { jobs: 8 })).toEqual([0, 30, 50]);
+  expect(await timesOf(10, 14, 32)).toEqual([0, ...Array(12).fill(120), 330]);
 });

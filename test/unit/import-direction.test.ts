@@ -39,6 +39,8 @@ test.each([
   ["shared/base/a.ts", "../storage/store.js"],
   ["shared/records/a.ts", "../enqueue/submit.js"],
   ["shared/execution/pull/a.ts", "../../operations/manage.js"],
+  ["shared/model/a.ts", "../migration/upgrade.js"],
+  ["shared/migration/a.ts", "../enqueue/submit.js"],
   ["shared/app/a.ts", "../http/index.js"],
   ["shared/memory/a.ts", "../http/index.js"],
   ["functions/a.ts", "../cli/main.js"],

@@ -9,7 +9,6 @@ import type { Engine } from "../../engine/engine.js";
 import { Label } from "../../enqueue/new-job.js";
 import type { ScheduleStatus } from "../../model/api.js";
 import { checkTiming, cronOf, nextTick } from "../../model/cron.js";
-import { skipNewer } from "../../model/format.js";
 import type { Queue } from "../../model/queue.js";
 import {
   isSameTiming,
@@ -146,7 +145,7 @@ async function statusOf(
   const { name, cron, timeZone = "UTC", skipIfUnfinished } = schedule;
   const lastTick = stored ? stored.lastTick : await lastTickInCode(engine, schedule);
   const nextAt = stored?.nextAt ?? nextTick(cronOf(schedule), engine.clock.now());
-  const queue = await findQueue(engine, schedule.queue).catch(skipNewer);
+  const queue = await findQueue(engine, schedule.queue);
   const job = queue && (await jobOfTick(engine, queue, name, lastTick));
   return {
     ...{ name, cron, timeZone, queue: schedule.queue, inCode: !stored, skipIfUnfinished },

@@ -4,7 +4,6 @@ import { jsonPayload } from "../../base/payload.js";
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { cronOf, latestTick, nextTick } from "../../model/cron.js";
-import { skipNewer } from "../../model/format.js";
 import { NEVER } from "../../model/waits.js";
 import { APP_PARTITION, editDocument } from "../../records/documents.js";
 import { findQueue } from "../../records/queue-records.js";
@@ -55,9 +54,9 @@ async function runStored(engine: Engine): Promise<number> {
     if (engine.clock.now() - now > SLICE_MS) return engine.clock.now();
     const page = await readSchedules(engine, "due", limit, after);
     const due = page.filter((schedule) => schedule.nextAt <= now);
-    const changes = (
-      await all(due.map((schedule) => tick(engine, schedule, now).catch(skipNewer)))
-    ).flatMap((change) => change ?? []);
+    const changes = (await all(due.map((schedule) => tick(engine, schedule, now)))).flatMap(
+      (change) => change ?? [],
+    );
     try {
       await writeSchedules(engine, changes);
     } catch (error) {

@@ -2,7 +2,6 @@
 import { all } from "../../base/tasks.js";
 import { changeJob, followUp, reclaimJob, settleDebts } from "../../enqueue/follow-up.js";
 import { checkWaits } from "../../execution/resume.js";
-import { skipNewer } from "../../model/format.js";
 import { owesWork, type Snapshot } from "../../model/job.js";
 import { expire, freeKey } from "../../model/transitions.js";
 import type { Change } from "../../records/commit.js";
@@ -24,7 +23,7 @@ async function forDueJobs(
     const due = rows.filter((row) => timeOf(row) <= engine.clock.now());
     // Reading first lets the changes to one shard share transactions.
     const jobs = await readJobs(engine, queue, due.map(idOf));
-    const changes = jobs.map((known) => handle(known.job.id, known).catch(skipNewer));
+    const changes = jobs.map((known) => handle(known.job.id, known));
     const count = (await all(changes)).filter(Boolean).length;
     const more = count > 0 && due.length === ROWS_PER_SHARD;
     return { count, more, nextAt: rows[0] ? timeOf(rows[0]) : Infinity };

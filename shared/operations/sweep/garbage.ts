@@ -3,7 +3,7 @@ import { all, chunks } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { cancelChildren, tellParent } from "../../enqueue/family.js";
 import { changeJob } from "../../enqueue/follow-up.js";
-import { decodeRecord, isNewer, skipNewer } from "../../model/format.js";
+import { decodeRecord } from "../../model/format.js";
 import { controlPartition, isJobId, partitionOf, SHARDS } from "../../model/ids.js";
 import { owesWork, type Job } from "../../model/job.js";
 import { storageNameOf, type Queue, type QueueRecord } from "../../model/queue.js";
@@ -37,7 +37,7 @@ export async function collectBlobs(engine: Engine): Promise<boolean> {
   const pass = await readDocument<{ cursor?: string; nextAt?: number }>(engine, address);
   const now = engine.clock.now();
   if (now < (pass?.nextAt ?? 0)) return false;
-  if (pass?.cursor === undefined) await collectFamilies(engine).catch(skipNewer);
+  if (pass?.cursor === undefined) await collectFamilies(engine);
   const { items, cursor } = await engine.store.blobs.list(BLOB_PREFIX, pass?.cursor);
   const collect = async ({ name }: { name: string }): Promise<void> => {
     const [, storageName = "", id = ""] = name.split("/");
@@ -46,8 +46,7 @@ export async function collectBlobs(engine: Engine): Promise<boolean> {
     if (!job || !blobsOf(job).includes(name)) await engine.store.blobs.delete(name);
   };
   const old = items.filter(({ writtenAt }) => now - writtenAt > DAY_MS);
-  for (const round of chunks(old, PARALLEL_BLOBS))
-    await all(round.map((blob) => collect(blob).catch(skipNewer)));
+  for (const round of chunks(old, PARALLEL_BLOBS)) await all(round.map(collect));
   await putDocument(engine, address, cursor === undefined ? { nextAt: now + DAY_MS } : { cursor });
   return cursor !== undefined;
 }
@@ -58,7 +57,6 @@ export async function purgeDeletedQueues(engine: Engine): Promise<boolean> {
   for (const { name, etag, value } of await listDocuments<DeletedQueue>(engine, DELETED_PREFIX)) {
     const { partition, key } = queueAddress(value.queue);
     const row = await table.get(partition, key);
-    if (row && isNewer(row.fields)) continue;
     const record = row && decodeRecord<QueueRecord>(row.fields);
     // The mark is written just before the delete, which may have failed.
     const alive = record && storageNameOf(value.queue, record) === name;
@@ -82,9 +80,7 @@ async function purge(engine: Engine, deleted: QueueName): Promise<boolean> {
   const purgeRows = async (partition: string): Promise<boolean> => {
     const rows = await scan(table, partition, prefixRange(""), LIMITS.transactionOperations);
     if (rows.length === 0) return false;
-    const jobs = rows.filter(
-      ({ key, fields }) => key.startsWith(JOB_ROWS.from) && !isNewer(fields),
-    );
+    const jobs = rows.filter(({ key }) => key.startsWith(JOB_ROWS.from));
     await all(jobs.map(({ fields }) => leaveFamily(engine, deleted, decodeJob(fields))));
     await table
       .commit(

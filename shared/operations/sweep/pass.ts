@@ -10,18 +10,8 @@ export interface Head {
   nextWakeAt: number;
 }
 
-/** How far one shard's counts can be trusted. */
-export interface CountCheck {
-  countedAt: number;
-  /** The size of its indexes. */
-  pages: number;
-  isInDoubt?: boolean;
-}
-
 /** What one sweep of a queue leaves for the next. The tasks change it in place. */
 export interface SweepMemory {
-  /** By shard. */
-  checks: Partial<Record<string, CountCheck>>;
   /** By shard and range. */
   heads: Partial<Record<string, Head>>;
   /** By shard and lane: the key up to which distant jobs have their wake-ups. */

@@ -2,8 +2,9 @@
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { drainPoison } from "../../features/sources.js";
+import { openNamespace } from "../../migration/namespace.js";
 import { etagOf } from "../../model/etags.js";
-import { controlPartition } from "../../model/ids.js";
+import { controlPartition, SHARDS } from "../../model/ids.js";
 import type { Queue } from "../../model/queue.js";
 import { sendSweep } from "../../notify/wake.js";
 import {
@@ -15,10 +16,10 @@ import {
 } from "../../records/activity.js";
 import { putDocument, readDocument } from "../../records/documents.js";
 import { readFigures } from "../../records/figures.js";
+import { foldTallies, readCounts } from "../../records/index-counts.js";
 import { forgetIfEmpty } from "../../records/retired.js";
 import { LIMITS } from "../../storage/store.js";
 import { deleteIfUnused, isUnused, reopen } from "../delete.js";
-import { checkCounts } from "./check-counts.js";
 import { wakeDistant } from "./distant.js";
 import { fireTimers, reclaimLeases } from "./due.js";
 import { combine, NOTHING, type Pass, type Progress, type SweepMemory } from "./pass.js";
@@ -40,7 +41,7 @@ export interface Sweep {
   report: SweepReport;
   /** Work that is left by then continues by message. */
   deadline: number;
-  /** Whether to look at idle queues too, and count their jobs again. */
+  /** Whether to look at idle queues too. */
   isFull: boolean;
 }
 
@@ -95,11 +96,21 @@ async function repeat(
   }
 }
 
+/** Reads the queue's counts, to tell the tasks which indexes they can skip. */
+async function findShards(engine: Engine, queue: Queue): Promise<Pass["shardsWith"]> {
+  const { migration } = await openNamespace(engine);
+  const shards = await all(SHARDS.map((shard) => readCounts(engine, queue, shard)));
+  await all(shards.map((counts) => foldTallies(engine, queue, counts)));
+  // During a migration a count may be too low, and must not hide a job that needs recovery.
+  return (index) =>
+    shards.flatMap(({ shard, counts }) => (migration || counts[index] ? shard : []));
+}
+
 async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promise<Progress> {
   const { engine } = sweep;
+  const startedAt = engine.clock.now();
   const address = { partition: controlPartition(queue), key: SWEPT_KEY };
   const memory = (await readDocument<SweepMemory>(engine, address)) ?? {
-    checks: {},
     heads: {},
     woken: {},
   };
@@ -109,8 +120,8 @@ async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promis
   const isIdle = !mark || hasRunOut(engine, queue, mark, memory.mark?.seenAt ?? Infinity);
   let progress: Progress;
   try {
-    const counts = await checkCounts(engine, queue, memory, sweep.isFull);
-    const pass: Pass = { engine, queue, memory, isIdle, shardsWith: counts.shardsWith };
+    const shardsWith = await findShards(engine, queue);
+    const pass: Pass = { engine, queue, memory, isIdle, shardsWith };
     const tasks = await all([
       repeat(sweep, "interrupted", () => reclaimLeases(pass)),
       repeat(sweep, "chores", () => fireTimers(pass)),
@@ -119,7 +130,7 @@ async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promis
       repeat(sweep, "removed", () => removePastRetention(pass, "cancelled")),
       repeat(sweep, "woken", () => wakeStalled(pass)),
     ]);
-    progress = combine([counts, ...tasks]);
+    progress = combine(tasks);
   } finally {
     // One task that keeps failing must not make the others start over each time.
     if (JSON.stringify(memory) !== before) await putDocument(engine, address, memory);
@@ -127,7 +138,7 @@ async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promis
   if (queue.kind === "retired" && (await forgetIfEmpty(engine, queue))) return NOTHING;
   if (isIdle) {
     const figures = await readFigures(engine, queue);
-    const nextAt = progress.more ? 0 : progress.nextAt;
+    const nextAt = progress.more ? 0 : Math.min(progress.nextAt, startedAt + FULL_SWEEP_MS);
     await noteIdle(engine, queue, {
       mark: mark?.token,
       settings: settingsTag(queue),

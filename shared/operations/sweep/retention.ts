@@ -1,7 +1,6 @@
 /** Removes the done and cancelled jobs whose retention has ended. */
 import { all } from "../../base/tasks.js";
 import { changeJob } from "../../enqueue/follow-up.js";
-import { skipNewer } from "../../model/format.js";
 import { owesWork, type Job, type Snapshot } from "../../model/job.js";
 import { FULL_SWEEP_MS } from "../../records/activity.js";
 import { REMOVE } from "../../records/commit.js";
@@ -56,7 +55,7 @@ async function removeFrom(
     return (await changeJob(engine, queue, { id: job.id, known, decide })).changed;
   };
   const jobs = await readJobs(engine, queue, left.slice(0, READ_JOBS).map(idOf));
-  const changes = await all(jobs.map((known) => remove(known).catch(skipNewer)));
+  const changes = await all(jobs.map(remove));
   const count = removed + changes.filter(Boolean).length;
   return { count, more: count > 0 && (hasMore || left.length > READ_JOBS), nextAt: 0 };
 }

@@ -1,0 +1,85 @@
+/**
+ * One version works on a namespace at a time. The row `namespace` has that version's format, and an
+ * instance reads it before it does anything else:
+ *
+ *     no row ── the table is empty ───────────────────────────────────────────▶ current
+ *        └───── it is not ──▶ fencing ──▶ fenced, with the pass under way ────▶ current
+ *
+ * Any instance that finds it fencing completes the fence, so a crash there costs nothing. From then on
+ * all works, while pass.ts mends what the indexes lack. Code that finds a newer format in the row
+ * answers 503 and puts its messages back. So a later release shuts this one out with one write, and
+ * must then wait for `CACHE_MS`.
+ */
+import { sleep } from "../base/clock.js";
+import type { Engine } from "../engine/engine.js";
+import { FORMAT, VersionError } from "../model/format.js";
+import type { Namespace } from "../model/namespace.js";
+import { sendWakeUp } from "../notify/wake.js";
+import { APP_PARTITION, editDocument, readDocument, type Address } from "../records/documents.js";
+import { prefixRange } from "../storage/scan.js";
+import { FENCE_SEEN_MS, fenceQueues, keepsTallies } from "./fence.js";
+
+export const NAMESPACE: Address = { partition: APP_PARTITION, key: "namespace", format: FORMAT };
+
+/** How long an instance may act on the row, counted from the start of its read. */
+const CACHE_MS = 10_000;
+
+/** Makes the namespace this version's if need be. Throws a `VersionError` if it is another's. */
+export async function openNamespace(engine: Engine): Promise<Namespace> {
+  const cached = (): Namespace | undefined => {
+    const age = engine.clock.now() - (engine.namespace?.readAt ?? Infinity);
+    return age >= 0 && age < CACHE_MS ? engine.namespace?.value : undefined;
+  };
+  return cached() ?? engine.batches.share("namespace", async () => cached() ?? open(engine));
+}
+
+async function open(engine: Engine): Promise<Namespace> {
+  const readAt = engine.clock.now();
+  let value = (await readDocument<Namespace>(engine, NAMESPACE)) ?? (await begin(engine));
+  if (value.migration && value.fencedAt === undefined) value = await fence(engine);
+  engine.namespace = { value, readAt };
+  return value;
+}
+
+async function begin(engine: Engine): Promise<Namespace> {
+  const { from, to } = prefixRange("");
+  const isEmpty = (await engine.store.table.nextPartition(from, to)) === undefined;
+  const isUncounted = !isEmpty && !(await keepsTallies(engine));
+  const migration = { isUncounted, isPartial: isUncounted, nextAt: 0 };
+  // This reads the row again, since what the table holds may be another new instance's.
+  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored) => {
+    if (stored) return { result: stored };
+    if (!isEmpty && engine.host.mayMigrate === false) throw mayNotMigrate(engine);
+    const value = isEmpty ? {} : { migration };
+    return { value, result: value };
+  });
+  if (isEmpty) await fenceQueues(engine);
+  return value;
+}
+
+function mayNotMigrate({ app }: Engine): VersionError {
+  return new VersionError(
+    `The namespace "${app.namespace}" belongs to an earlier version of Quayside, and this app is not known to be its production app. ` +
+      "The setting QUAYSIDE_MIGRATE=true would migrate it. That stops the earlier version, and cannot be undone.",
+  );
+}
+
+async function fence(engine: Engine): Promise<Namespace> {
+  await fenceQueues(engine);
+  const fencedAt = engine.clock.now();
+  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored) => {
+    const value = { fencedAt, ...stored };
+    return { value, result: value };
+  });
+  // The timer may be with an old instance, or a minute away. It begins the pass if this fails.
+  if (value.fencedAt === fencedAt)
+    await sendWakeUp(engine, undefined, { task: "migrate" }).catch(() => {});
+  return value;
+}
+
+/** Waits until older code starts no more jobs, which is a moment after the fence. */
+export async function outwaitOldCode(engine: Engine): Promise<void> {
+  const { fencedAt = -Infinity } = await openNamespace(engine);
+  const waitMs = Math.min(fencedAt - engine.clock.now(), 0) + FENCE_SEEN_MS;
+  if (waitMs > 0) await sleep(engine.clock, waitMs);
+}

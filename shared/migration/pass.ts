@@ -1,0 +1,158 @@
+/**
+ * The part of a migration that cannot be done as rows are read: counts, rows under keys, and topics'
+ * lists. It goes over every shard in rounds, while jobs are accepted and run. An old instance may
+ * write for some minutes after the fence, and for as long as it holds a job. So a shard is migrated only
+ * by a round that comes after both, and the migration ends when all are.
+ *
+ * A round is done in slices, by one instance at a time. Each step is safe to repeat, so after a crash
+ * the sweep begins that slice again.
+ */
+import { all } from "../base/tasks.js";
+import { token, type Engine } from "../engine/engine.js";
+import { FORMAT, formatOf } from "../model/format.js";
+import { partitionOf, SHARDS } from "../model/ids.js";
+import {
+  SHARD_STATES,
+  type Migration,
+  type Namespace,
+  type Round,
+  type ShardState,
+} from "../model/namespace.js";
+import type { Queue } from "../model/queue.js";
+import { sendTake, sendWakeUp } from "../notify/wake.js";
+import { FULL_SWEEP_MS, markActive } from "../records/activity.js";
+import { editDocument } from "../records/documents.js";
+import { readCounts } from "../records/index-counts.js";
+import { scanShard } from "../records/indexes.js";
+import { listQueues } from "../records/queue-records.js";
+import { repeatInventory } from "../records/retired.js";
+import { idOf, indexRange, JOB_ROWS } from "../records/rows.js";
+import { mendTopics } from "../records/topics.js";
+import { fenceQueues } from "./fence.js";
+import { addKeyRows } from "./key-rows.js";
+import { NAMESPACE, openNamespace, outwaitOldCode } from "./namespace.js";
+import { recount, saveProgress, type ShardProgress } from "./recount.js";
+
+const SLICE_MS = 10_000;
+
+/** A slice that has not ended by then has crashed. */
+const ABANDONED_MS = 50_000;
+
+/** By then the requests that old code had accepted are over: Azure allows one 230 s. */
+const QUIET_MS = 240_000;
+
+/** Does a slice if one is due, or with `isForced` even if not. The rest of its round follows by message. */
+export async function continueMigration(engine: Engine, isForced = false): Promise<void> {
+  if (!(await openNamespace(engine)).migration) return;
+  await outwaitOldCode(engine);
+  const slice = token(engine);
+  const now = engine.clock.now();
+  const { migration, fencedAt = now } = await edit(engine, (stored) => {
+    if (now < stored.nextAt && !isForced) return stored;
+    const { round = { startedAt: now, state: "migrated" } } = stored;
+    return { ...stored, round, slice, nextAt: now + ABANDONED_MS };
+  });
+  if (migration?.slice !== slice) return;
+  const round = { ...(migration.round as Round) };
+  const isQuiet = round.startedAt >= fencedAt + QUIET_MS;
+  const hasEnded = await doSlice({ engine, migration, round, isQuiet, deadline: now + SLICE_MS });
+  await edit(engine, (stored) => {
+    if (stored.slice !== slice) return stored;
+    if (!hasEnded) return { ...stored, round, nextAt: 0 };
+    if (isQuiet && round.state === "migrated") return undefined;
+    const isPartial = round.state === "partial";
+    const pauseMs = Math.min((now - fencedAt) / 4, FULL_SWEEP_MS);
+    const nextAt = Math.max(now + pauseMs, isPartial ? 0 : fencedAt + QUIET_MS);
+    return { ...stored, isPartial, hasWoken: true, nextAt, round: undefined };
+  });
+  if (!hasEnded) await sendWakeUp(engine, undefined, { task: "migrate" });
+}
+
+/** Changes the migration unless it has ended, and ends it if `change` gives nothing. */
+async function edit(
+  engine: Engine,
+  change: (stored: Migration) => Migration | undefined,
+): Promise<Namespace> {
+  const readAt = engine.clock.now();
+  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored) => {
+    const value = { ...stored, migration: stored?.migration && change(stored.migration) };
+    return { value, result: value };
+  });
+  engine.namespace = { value, readAt };
+  return value;
+}
+
+interface Slice {
+  engine: Engine;
+  migration: Migration;
+  /** The slice changes it in place. */
+  round: Round;
+  /** Whether the round began after the requests of old code had ended. */
+  isQuiet: boolean;
+  deadline: number;
+}
+
+/** Says whether it got to the end of the round. */
+async function doSlice(slice: Slice): Promise<boolean> {
+  const { engine, migration, round, deadline } = slice;
+  if (round.after === undefined) {
+    // Old code may have declared or bound a queue since the fence, or have had one with no record.
+    await fenceQueues(engine);
+    await all([repeatInventory(engine, true), mendTopics(engine)]);
+  }
+  const queues = await listQueues(engine);
+  // An old instance may have died with wake-ups in hand, or sent them to the poison queue.
+  if (round.after === undefined && !migration.hasWoken)
+    for (const queue of queues) if (queue.handler) await sendTake(engine, queue);
+  const after = (round.after ??= "");
+  for (const queue of queues.filter(({ name }) => name > after)) {
+    const states = await all(SHARDS.map((shard) => migrateShard(slice, queue, shard)));
+    // This has the sweep and the status look again at a queue that they took to be idle.
+    await markActive(engine, queue);
+    if (states.includes(undefined)) return false;
+    round.after = queue.name;
+    round.state = SHARD_STATES.find((one) => [round.state, ...states].includes(one)) as ShardState;
+    if (engine.clock.now() >= deadline) return false;
+  }
+  return true;
+}
+
+/** Gives nothing if time ran out. */
+async function migrateShard(
+  { engine, migration, round, isQuiet, deadline }: Slice,
+  queue: Queue,
+  shard: string,
+): Promise<ShardState | undefined> {
+  let progress: ShardProgress = (await readCounts(engine, queue, shard)).totals;
+  if (progress.isMigrated) return "migrated";
+  // This comes first, so that a final count sees all that the holders wrote.
+  const isHeld = await isHeldByOldCode(engine, queue, shard);
+  const count = { round: round.startedAt, isFinal: isQuiet && !isHeld };
+  while (!progress.isMigrated) {
+    const { counted, keysAfter, wasWrong, corrections } = progress;
+    if (counted?.round !== count.round) progress = await recount(engine, queue, shard, count);
+    else if (keysAfter !== undefined) {
+      // A job that is written now would keep an old holder from ending or promoting it.
+      if (isHeld) return "partial";
+      progress = await addKeyRows(engine, queue, shard, keysAfter);
+    } else {
+      // Tallies that have been kept throughout stand, unless a count has shown them wrong.
+      const isRight = counted.isExact || !(migration.isUncounted || wasWrong);
+      if (!counted.isFinal || !isRight) return "usable";
+      progress = await saveProgress(engine, queue, shard, { corrections, isMigrated: true });
+    }
+    if (engine.clock.now() >= deadline && (progress.recount ?? progress.keysAfter))
+      return undefined;
+  }
+  return "migrated";
+}
+
+/** A pull queue's leases are its consumers', and they come to today's code with their outcomes. */
+async function isHeldByOldCode(engine: Engine, queue: Queue, shard: string): Promise<boolean> {
+  if (queue.kind === "pull") return false;
+  for (const row of await scanShard(engine, queue, shard, indexRange("running"), Infinity)) {
+    const job = await engine.store.table.get(partitionOf(queue, shard), JOB_ROWS.from + idOf(row));
+    if (job && formatOf(job.fields) < FORMAT) return true;
+  }
+  return false;
+}
