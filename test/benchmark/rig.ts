@@ -7,14 +7,15 @@ import net from "node:net";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
-import { TableServiceClient } from "@azure/data-tables";
+import { TableClient } from "@azure/data-tables";
 import { apiAt } from "../support/api.js";
 import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
-import { buildFirstReleaseApp } from "./first-release.js";
 
-export type AppName = "empty" | "bare" | "quayside" | "0.1.0" | "memory" | "turns" | "waits";
+export type AppName = "bare" | "quayside" | "memory" | "turns" | "waits";
+export const APPS = path.join(import.meta.dirname, "apps");
+
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 export type Instance = Awaited<ReturnType<Rig["start"]>>;
 
@@ -70,11 +71,20 @@ export async function startRig() {
     (await fetch(`http://127.0.0.1:${meterPort}`)).json() as Promise<Record<string, number>>;
 
   return {
-    /** Azurite slows as a table grows, so each timed run starts with none, as the bare app does. */
-    dropTable: () =>
-      TableServiceClient.fromConnectionString(azurite.connectionString, {
+    /** Azurite slows as a table grows, so each timed run starts with no rows but the namespace's own. */
+    async emptyTable() {
+      const client = TableClient.fromConnectionString(azurite.connectionString, "quaysidejobs", {
         allowInsecureConnection: true,
-      }).deleteTable("quaysidejobs"),
+      });
+      const kept = await client.getEntity("app", "namespace").catch((error) => {
+        if (error.statusCode !== 404) throw error;
+      });
+      if (!kept) return;
+      await client.deleteTable();
+      await client.createTable();
+      const { partitionKey, rowKey, format, size, part0 } = kept;
+      await client.createEntity({ partitionKey, rowKey, format, size, part0 });
+    },
 
     /** The messages on a Storage queue, hidden ones included. This is itself one queue request. */
     async messages(name: string) {
@@ -104,9 +114,9 @@ export async function startRig() {
      * Without `timer`, no sweep falls into a measurement by chance. An `eager` host polls every
      * 100 ms, so that its back-off adds no random wait of up to 2 s to a short run.
      */
-    async start(app: AppName, { timer = false, eager = false, env = {} } = {}) {
+    async start(app: AppName, { timer = false, eager = false, env = {}, apps = APPS } = {}) {
       const host = await startHost({
-        app: app === "0.1.0" ? buildFirstReleaseApp() : path.join(import.meta.dirname, "apps", app),
+        app: path.join(apps, app),
         storage: azurite.connectionString,
         env: {
           AzureWebJobs_quayside_sweep_Disabled: String(!timer),
@@ -138,8 +148,7 @@ export async function startRig() {
             await post(`${url}/batch`, JSON.stringify(items));
           }
         },
-        app,
-        logsOutcomes: !["empty", "bare"].includes(app) && !("DEPLOYED" in env),
+        logsOutcomes: app !== "bare",
       };
     },
 

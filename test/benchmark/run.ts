@@ -6,14 +6,14 @@ import { flow } from "./flow.js";
 import { idle, latency, load } from "./latency.js";
 import { memory } from "./memory.js";
 import { subscribe } from "./subscribe.js";
-import { batch, overheads, scale, singles } from "./throughput.js";
+import { batch, scale, singles } from "./throughput.js";
 import { debounce, perTenant, priorities, sharing, tenants } from "./turns.js";
+import { upgrade } from "./upgrade.js";
 import { children, schedules, waits } from "./waits.js";
 
 const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   singles: ["1,000 single POSTs, 24 at a time, until all are done", singles],
   batch: ["A batch of 2,000", batch],
-  overheads: ["An empty HTTP trigger, and a batch with deployed logging", overheads],
   scale: ["20,000 jobs against 2,000", scale],
   life: ["A batch of 2,000, until its retention has ended", life],
   flow: ["Limits and order, on three instances", flow],
@@ -37,6 +37,7 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   "lone-job": ["One job in an idle queue", loneJob],
   delayed: ["10,000 jobs delayed by a day, due over 100 s", delayed],
   subscribe: ["An idle subscriber", subscribe],
+  upgrade: ["An upgrade from 0.2.0, with 100,000 ended and 10,000 unfinished jobs", upgrade],
   bill: ["The monthly bill, computed", bill],
 };
 

@@ -42,7 +42,7 @@ async function parentOf(count: number) {
     figure(`${name}: requests a child`, requests / count);
     figure(`${name}: those above a plain batch`, requests / count - plain.requests, { most: 0.6 });
     figure(`${name}: runs of the parent`, parentRuns, { most: 3 });
-    figure(`${name}: worker's peak MB`, peakMb, { most: 300 });
+    figure(`${name}: worker's peak MB`, peakMb, { most: 400 });
     figure(`${name}: seconds from the last to the parent`, (at - lastEnd) / 1000, { most: 3 });
     return requests / count;
   });

@@ -2,9 +2,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { defineQueue, PermanentError, register } from "../../../../dist/lib/index.js";
 import { ran } from "../probe.js";
 
-// The local host always says that it is in development.
-if (process.env.DEPLOYED) process.env.AZURE_FUNCTIONS_ENVIRONMENT = "Production";
-
 const noop = defineQueue({
   name: "noop",
   retentionSeconds: Number(process.env.RETENTION_SECONDS ?? 3600),

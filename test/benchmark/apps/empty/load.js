@@ -1,3 +1,0 @@
-import { measured } from "../probe.js";
-
-await measured(() => import("./app.js"));
