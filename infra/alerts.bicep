@@ -1,4 +1,7 @@
 // Alerts on the lines that the sweep logs each minute. host.json keeps those from being sampled.
+//
+// Azure charges for each rule, and for each further time series that its query returns. So there
+// is one rule, whose query returns a row only for what is wrong: the alert's name and its queue.
 
 param suffix string
 param location string
@@ -15,7 +18,7 @@ var queueLines = '''
 traces
 | where message startswith "quayside.queue "
 | extend depth = parse_json(substring(message, 15))
-| project timestamp, queue = tostring(depth.queue), paused = tobool(depth.paused), dead = toreal(depth.dead), queued = toreal(depth.queued), oldest = toreal(depth.oldestQueuedSeconds)
+| project queue = tostring(depth.queue), paused = tobool(depth.paused), dead = toreal(depth.dead), queued = toreal(depth.queued), oldest = toreal(depth.oldestQueuedSeconds)
 '''
 
 var sweepLines = '''
@@ -23,32 +26,16 @@ traces
 | where message == "quayside.sweep finished"
 '''
 
-var queueAlerts = [
-  {
-    name: 'dead-letters'
-    description: 'A queue has dead letters. See docs/runbook.md#dead-letters in Quayside.'
-    severity: 2
-    query: queueLines
-    column: 'dead'
-    threshold: 1
-  }
-  {
-    name: 'backlog-age'
-    description: 'A job is overdue, in a queue that is not paused. See docs/runbook.md#backlog-age in Quayside.'
-    severity: 2
-    query: '${queueLines}| where not(paused)'
-    column: 'oldest'
-    threshold: backlogSeconds
-  }
-  {
-    name: 'backlog-depth'
-    description: 'A queue holds many queued jobs, delayed ones included. See docs/runbook.md#backlog-depth in Quayside.'
-    severity: 3
-    query: queueLines
-    column: 'queued'
-    threshold: backlogJobs
-  }
-]
+var alerts = '''
+union
+  (queues | where dead > 0 | project alert = "dead-letters", queue),
+  (queues | where oldest >= backlogSeconds and not(paused) | project alert = "backlog-age", queue),
+  (queues | where queued >= backlogJobs | project alert = "backlog-depth", queue),
+  (sweeps | count | where Count == 0 | project alert = "sweep-stopped", queue = "(all)")
+| distinct alert, queue
+'''
+
+var query = 'let backlogJobs = ${backlogJobs}; let backlogSeconds = ${backlogSeconds}; let queues = ${queueLines}; let sweeps = ${sweepLines}; ${alerts}'
 
 resource recipients 'Microsoft.Insights/actionGroups@2023-01-01' = {
   name: 'ag-${suffix}'
@@ -62,61 +49,32 @@ resource recipients 'Microsoft.Insights/actionGroups@2023-01-01' = {
   }
 }
 
-resource queueRules 'Microsoft.Insights/scheduledQueryRules@2022-06-15' = [
-  for alert in queueAlerts: {
-    name: '${alert.name}-${suffix}'
-    location: location
-    tags: tags
-    kind: 'LogAlert'
-    properties: {
-      description: alert.description
-      severity: alert.severity
-      enabled: true
-      scopes: [insightsId]
-      evaluationFrequency: 'PT5M'
-      windowSize: 'PT10M'
-      autoMitigate: true
-      // A new workspace may not have the table yet.
-      skipQueryValidation: true
-      criteria: {
-        allOf: [
-          {
-            query: alert.query
-            metricMeasureColumn: alert.column
-            timeAggregation: 'Maximum'
-            dimensions: [{ name: 'queue', operator: 'Include', values: ['*'] }]
-            operator: 'GreaterThanOrEqual'
-            threshold: alert.threshold
-            failingPeriods: { numberOfEvaluationPeriods: 1, minFailingPeriodsToAlert: 1 }
-          }
-        ]
-      }
-      actions: { actionGroups: [recipients.id] }
-    }
-  }
-]
-
-resource sweepRule 'Microsoft.Insights/scheduledQueryRules@2022-06-15' = {
-  name: 'sweep-stopped-${suffix}'
+resource rule 'Microsoft.Insights/scheduledQueryRules@2022-06-15' = {
+  name: 'quayside-${suffix}'
   location: location
   tags: tags
   kind: 'LogAlert'
   properties: {
-    description: 'No sweep has finished for 15 minutes. Interrupted jobs are not recovered, and the other alerts cannot fire. See docs/runbook.md#sweep-stopped in Quayside.'
-    severity: 1
+    description: 'The dimensions say which alert this is, and for which queue. Look the alert up in docs/runbook.md in Quayside.'
+    severity: 2
     enabled: true
     scopes: [insightsId]
     evaluationFrequency: 'PT5M'
     windowSize: 'PT15M'
     autoMitigate: true
+    // A new workspace may not have the table yet.
     skipQueryValidation: true
     criteria: {
       allOf: [
         {
-          query: sweepLines
+          query: query
           timeAggregation: 'Count'
-          operator: 'LessThan'
-          threshold: 1
+          dimensions: [
+            { name: 'alert', operator: 'Include', values: ['*'] }
+            { name: 'queue', operator: 'Include', values: ['*'] }
+          ]
+          operator: 'GreaterThan'
+          threshold: 0
           failingPeriods: { numberOfEvaluationPeriods: 1, minFailingPeriodsToAlert: 1 }
         }
       ]

@@ -40,7 +40,7 @@ param httpConcurrency int = 0
 @allowed(['Standard_LRS', 'Standard_ZRS'])
 param storageSku string = 'Standard_LRS'
 
-@description('Whether to create the alert rules, which have a fixed monthly price.')
+@description('Whether to create the alert rule, which has a monthly price.')
 param withAlerts bool = true
 
 @description('Who gets the alerts. When empty, the owners of the subscription do.')

@@ -5,12 +5,14 @@ const DAYS = 30;
 const MINUTES = DAYS * 24 * 60;
 const GB = 1e9;
 
-/** The price of a unit in US dollars, and the units that are free each month. */
+/** The price of a unit in US dollars, and the units that a subscription has free each month. */
 const GB_SECONDS = [0.000026, 100_000];
 const EXECUTIONS = [0.4e-6, 250_000];
 const LOG_GB = [2.3, 5];
 const STORED_GB = [0.045, 0];
-const ALERT_RULES = 4 * 1.5;
+
+/** The one alert rule, evaluated every five minutes. An open alert is a time series, and one is included. */
+export const alertsBill = (openAlerts: number) => 1.5 + 0.15 * Math.max(0, openAlerts - 1);
 
 /** The log record of one execution, and a sweep's lines. */
 const EXECUTION_BYTES = 900;
@@ -42,15 +44,16 @@ const APPS = {
 /** The sweep's table requests in a minute. */
 const SWEEP = { idle: 14, active: 140 };
 
-const WORKLOADS = {
+export const WORKLOADS = {
   "100 lone jobs a day": { kind: "lone", jobs: 100 * DAYS, activeMinutes: 300 * DAYS },
   "a lone job every 5 s": { kind: "lone", jobs: 12 * MINUTES, activeMinutes: MINUTES },
   "100,000 jobs each night": { kind: "bulk", jobs: 100_000 * DAYS, activeMinutes: 10 * DAYS },
 };
 
-const priced = (units: number, [price, free]: number[]) => Math.max(0, units - free) * price;
-
-function billOf(name: string, { kind, jobs, activeMinutes }, instanceGb: number) {
+/** `free` is the part of the subscription's free units that its other apps leave. */
+export function billOf(name: string, { kind, jobs, activeMinutes }, instanceGb: number, free = 1) {
+  const priced = (units: number, [price, grant]: number[]) =>
+    Math.max(0, units - grant * free) * price;
   const { [kind]: job, polledQueues } = APPS[name];
   const isOurs = name === "Quayside";
   const sweeps = isOurs ? MINUTES : 0;
@@ -72,7 +75,7 @@ function billOf(name: string, { kind, jobs, activeMinutes }, instanceGb: number)
   };
 }
 
-const totalOf = (parts: object) => Object.values(parts).reduce((sum, part) => sum + part);
+export const totalOf = (parts: object) => Object.values(parts).reduce((sum, part) => sum + part);
 
 export async function bill() {
   for (const [title, workload] of Object.entries(WORKLOADS)) {
@@ -81,9 +84,11 @@ export async function bill() {
       const parts = billOf(name, workload, 2);
       for (const [part, cost] of Object.entries(parts)) figure(`${name}: ${part}, $`, cost);
       figure(`${name}: in all, $`, totalOf(parts));
+      figure(`${name}: in all with nothing free, $`, totalOf(billOf(name, workload, 2, 0)));
       if (workload.kind === "lone")
         figure(`${name}: in all at 512 MB, $`, totalOf(billOf(name, workload, 0.5)));
     }
   }
-  figure("Quayside's alert rules, on top, $", ALERT_RULES);
+  for (const open of [1, 3, 20])
+    figure(`Quayside's alerts, on top, with ${open} open all month, $`, alertsBill(open));
 }

@@ -22,23 +22,17 @@ export function appSettings(values: Record<string, string>, prefix = ""): Record
 /** The settings that override `host.json`. */
 export const hostOverrides = () => appSettings({}, "AzureFunctionsJobHost__");
 
-/** Each alert rule's whole query, and the columns that the rule reads from its result. */
-export function alertRules() {
-  const source = read("infra/alerts.bicep");
-  const dimensions = [...source.matchAll(/dimensions: \[\{ name: '(\w+)'/g)].map(
-    ([, name]) => name,
-  );
-  const queries = source.matchAll(/^ +query: (?!alert\.)(.+)(?:\n +column: '(\w+)')?/gm);
-  return [...queries].map(([, expression, measure]) => ({
-    text: expression.startsWith("'")
-      ? expression.slice(1, -1).replace(/\$\{(\w+)\}/g, (_, name) => query(name))
-      : query(expression),
-    measure,
-    dimensions: measure ? dimensions : [],
-  }));
+/** The alert rule's whole query, given the values of the parameters in it. */
+export function alertQuery(values: Record<string, string>) {
+  const [, text] = /^var query = '(.+)'$/m.exec(read("infra/alerts.bicep"))!;
+  return text.replace(/\$\{(\w+)\}/g, (_, name) => values[name] ?? query(name));
 }
 
-/** One of the alerts' queries, by the name of its variable. */
+/** The names of the alerts that the rule can raise. */
+export const alertNames = () =>
+  [...query("alerts").matchAll(/alert = "(.+?)"/g)].map(([, name]) => name);
+
+/** A part of that query, by the name of its variable. */
 export function query(name: string): string {
   return new RegExp(`^var ${name} = '''\\n(.+?)'''`, "ms").exec(read("infra/alerts.bicep"))![1];
 }

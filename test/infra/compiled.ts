@@ -4,7 +4,7 @@
  */
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { alertRules, hostOverrides } from "./bicep.js";
+import { alertQuery, hostOverrides } from "./bicep.js";
 
 const moduleOf = (template, name: string) =>
   template.resources.find((resource) => resource.name === name).properties;
@@ -17,15 +17,16 @@ const overrides = Object.entries(wanted.value).filter(([name]) =>
 );
 assert.deepEqual(hostOverrides(), Object.fromEntries(overrides));
 
-const { variables } = moduleOf(main, "alerts").template;
-/** Evaluates a variable, or a text that starts with one. The queries use no other expression. */
-function evaluate(expression: string) {
-  const [, text = "{0}", name] = /^\[(?:format\('(.+)', )?variables\('(\w+)'\)\)?\]$/.exec(
-    expression,
-  )!;
-  return text.replace("{0}", () => variables[name]);
-}
+const { variables, resources } = moduleOf(main, "alerts").template;
+const rules = resources.filter(({ type }) => type.endsWith("/scheduledQueryRules"));
 assert.deepEqual(
-  alertRules().map(({ text }) => text),
-  [...variables.queueAlerts.map(({ query }) => evaluate(query)), variables.sweepLines],
+  rules.map(({ properties }) => properties.criteria.allOf[0].query),
+  ["[variables('query')]"],
+);
+const values = { backlogJobs: "1", backlogSeconds: "2" };
+const [, text, list] = /^\[format\('(.+?)', (.+)\)\]$/.exec(variables.query)!;
+const parts = [...list.matchAll(/'(\w+)'/g)].map(([, name]) => values[name] ?? variables[name]);
+assert.equal(
+  alertQuery(values),
+  text.replace(/\{(\d)\}/g, (_, n) => parts[n]),
 );

@@ -1,7 +1,7 @@
-/** The alerts' queries, as Microsoft's own Kusto parser and analyser see them. */
+/** The alert rule's query, as Microsoft's own Kusto parser and analyser see it. */
 import { createRequire } from "node:module";
 import { expect, test } from "vitest";
-import { alertRules, read } from "./bicep.js";
+import { alertNames, alertQuery, read } from "./bicep.js";
 
 // These two scripts define the global `Kusto`.
 const require = createRequire(import.meta.url);
@@ -29,23 +29,27 @@ function analyse(text: string) {
   };
 }
 
-const rules = alertRules();
-
-test("every alert has a query to check", () => {
-  expect(rules).toHaveLength(read("infra/alerts.bicep").match(/^ +description: '/gm)!.length);
+test("the query is valid, and Azure splits its rows by the alert and by the queue", () => {
+  const { problems, types } = analyse(alertQuery({ backlogJobs: "5000", backlogSeconds: "900" }));
+  expect({ problems, types }).toEqual({
+    problems: [],
+    types: { alert: "string", queue: "string" },
+  });
+  const dimensions = read("infra/alerts.bicep").matchAll(/name: '(\w+)', operator: 'Include'/g);
+  expect([...dimensions].map(([, name]) => name)).toEqual(Object.keys(types));
 });
 
-test.for(rules)(
-  "the query that measures $measure is valid, and has the columns that its rule reads",
-  ({ text, measure, dimensions }) => {
-    const { problems, types } = analyse(text);
-    expect(problems).toEqual([]);
-    // Azure applies a rule's time window to this column.
-    expect(types.timestamp).toBe("datetime");
-    if (measure) expect(types[measure]).toBe("real");
-    for (const name of dimensions) expect(types[name]).toBe("string");
-  },
-);
+test("each alert's name is a heading of the runbook", () => {
+  const headings = [...read("docs/runbook.md").matchAll(/^## (.+)/gm)].map(([, name]) => name);
+  expect(alertNames()).toEqual(headings);
+});
+
+test("the manual's check of a deployment says that an address must be confirmed", () => {
+  const section = read("docs/deployment.md")
+    .split(/^## /m)
+    .find((text) => text.startsWith("Check it"));
+  expect(section).toMatch(/`ALERT_EMAIL`.*code.*30 minutes/);
+});
 
 test.for([
   ["broken syntax", "traces | where (message", /Expected: \)/],
