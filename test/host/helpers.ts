@@ -9,19 +9,16 @@ import { buffer } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
 import { connectionStringFor } from "../../cli/dev/azurite.js";
 import { Host } from "../../cli/host/host.js";
-import { root, startHost, type TestHostOptions } from "../support/host.js";
+import { root, startHost } from "../support/host.js";
+
+/** Header lines with which the host cannot hand a streamed request to its invocation. */
+export const UNFIT = ["Cookie: name=José", "X-Tag: €", "X-Tag: \x01", "x-ms-invocation-id: mine"];
 
 /** For apps with only HTTP functions, which never connect. */
 export const NO_STORAGE = connectionStringFor({ blob: 1, queue: 1, table: 1 });
 
 /** The host of `quayside dev` in this process, which saves loading it again. The worker is real. */
-export async function openHost({
-  app: appDir,
-  storage = NO_STORAGE,
-  env = {},
-  keys = undefined,
-  port = 0,
-}) {
+export async function openHost({ app: appDir, env = {}, port = 0, ...more }) {
   let output = "";
   const log = (level, message, source) => (output += `${level} [${source}]: ${message}\n`);
   const host = new Host({ port, allowedOrigins: [], log });
@@ -29,35 +26,23 @@ export async function openHost({
   const stop = () => host.stop();
   const onFatal = (error) => (log("fatal", error.message, "host"), stop());
   const workerFile = path.join(root, "dist/cli/worker.js");
-  const options = {
-    appDir,
-    storage,
-    env: { ...process.env, ...env },
-    keys,
-    workerFile,
-    log,
-    onFatal,
-  };
+  const options = { appDir, storage: NO_STORAGE, workerFile, log, onFatal, ...more };
+  options.env = { ...process.env, ...env };
   const app = await host.load(options).catch((error) => stop().then(() => Promise.reject(error)));
   return { url, app, output: () => output, stop };
 }
 
-/** As `openHost`, and it ends with the test. */
-export async function hostForTest(options: Parameters<typeof openHost>[0]) {
-  const host = await openHost(options);
-  onTestFinished(host.stop);
-  return host;
-}
-
-/** The command itself, for its arguments, signals and output. It ends with the test. */
-export async function commandForTest(options: TestHostOptions) {
-  const host = await startHost(options);
+export const endingWithTest = (start) => async (options) => {
+  const host = await start(options);
   onTestFinished(() => host.stop());
   return host;
-}
+};
+export const hostForTest = endingWithTest(openHost);
+/** The command itself, for its arguments, signals and output. */
+export const commandForTest = endingWithTest(startHost);
 
 /** Unlike fetch, sends exactly the headers given. */
-export async function send(url: string, { body, ...options }: SendOptions = {}) {
+export async function send(url: string, { body, ...options } = {}) {
   const request = http.request(url, { agent: false, ...options }).end(body);
   const [response] = await once(request, "response");
   const bytes = await buffer(response);
@@ -77,8 +62,6 @@ export async function statusWith(url: string, line: string, method = "GET") {
 
 /** A header's value that goes out as the UTF-8 of `text`, in a request whose body is no string. */
 export const utf8 = (text: string) => Buffer.from(text).toString("latin1");
-
-type SendOptions = http.RequestOptions & { body?: string | Buffer };
 
 export function isAlive(pid: number) {
   try {

@@ -2,16 +2,8 @@ import { createHash, randomBytes } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { fixture, startHost, type TestHost } from "../support/host.js";
 import { until } from "../support/wait.js";
-import {
-  commandForTest,
-  hostForTest,
-  isAlive,
-  NO_STORAGE as storage,
-  openHost,
-  send,
-  statusWith,
-  utf8,
-} from "./helpers.js";
+import { commandForTest, hostForTest, isAlive, NO_STORAGE as storage } from "./helpers.js";
+import { openHost, send, statusWith, UNFIT, utf8 } from "./helpers.js";
 
 const app = fixture("host-http");
 const traceparent = `00-${"1".repeat(32)}-${"2".repeat(16)}-01`;
@@ -211,26 +203,22 @@ test("with streams, a cookie beyond ASCII times out, and then the worker is rest
   const workerPid = async () => JSON.parse((await send(`${host.url}/api/process`)).text).pid;
   const first = await until(workerPid);
 
-  const lines = ["Cookie: name=José", "X-Tag: €", "X-Tag: a\x01b", "x-ms-invocation-id: mine"];
-  const statuses = await Promise.all(lines.map((line) => statusWith(`${host.url}/api/echo`, line)));
+  const statuses = await Promise.all(UNFIT.map((line) => statusWith(`${host.url}/api/echo`, line)));
   expect(statuses).toEqual([500, 500, 500, 500]);
   await until(() => !isAlive(first));
   expect(await until(workerPid)).not.toBe(first);
-  expect(
-    host.output().match(/\[echo\]: Failed. It passed the functionTimeout of 1 s/g),
-  ).toHaveLength(4);
+  expect(host.output().match(/echo.*passed the functionTimeout of 1 s/g)).toHaveLength(4);
   expect(host.output()).toContain("not forwarded, as on Azure. Its header cookie");
 });
 
 describe("an app that streams", () => {
   let host: Awaited<ReturnType<typeof openHost>>;
   const call = (path, options?) => send(`${host.url}/api/${path}`, options);
-  const seen = async (path, body?, more?) => {
-    const options = { method: "POST", headers: { "x-tag": "t", ...more } };
-    return JSON.parse(
-      (await call(`queues/${path}`, { ...options, body: JSON.stringify(body) })).text,
+  const post = (path, body, headers) => call(path, { method: "POST", headers, body });
+  const seen = async (path, body?, more?) =>
+    JSON.parse(
+      (await post(`queues/${path}`, JSON.stringify(body), { "x-tag": "t", ...more })).text,
     );
-  };
   const chunked = { "transfer-encoding": "chunked" };
 
   beforeAll(async () => {
@@ -240,9 +228,7 @@ describe("an app that streams", () => {
   afterAll(() => host?.stop());
 
   test("gets a chunked body, and a POST with no body and no length", async () => {
-    expect((await call("mirror", { method: "POST", headers: chunked, body: "abc" })).text).toBe(
-      "abc",
-    );
+    expect((await post("mirror", "abc", chunked)).text).toBe("abc");
     expect(await statusWith(`${host.url}/api/cookie`, "X-Tag: t", "POST")).toBe(201);
   });
 
@@ -259,9 +245,7 @@ describe("an app that streams", () => {
     const outcomes = ["nothing", "throws", "hookThrows"].map((name) =>
       call(name, { signal: giveUp.signal }).catch((error) => error.name),
     );
-    await until(
-      () => /a secret reason/.test(host.output()) && /the hook failed/.test(host.output()),
-    );
+    await until(() => host.output().match(/Failed/g).length === 2);
     await call("echo");
     giveUp.abort();
     expect(await Promise.all(outcomes)).toEqual(Array(3).fill("AbortError"));

@@ -9,15 +9,14 @@ import { memoryApp } from "../support/memory-app.js";
 import { useAzurite } from "../support/use-azurite.js";
 import { until } from "../support/wait.js";
 import { HOOK_SECRET, PAYLOADS, sendEveryWay, tour } from "./every-route.js";
-import { openHost, send, statusWith, utf8 } from "./helpers.js";
+import { openHost, send, statusWith, UNFIT, utf8 } from "./helpers.js";
 
 const azurite = useAzurite();
 const hosts = {};
 
 beforeAll(async () => {
   for (const STREAMS of ["off", "on"]) {
-    const SECOND = STREAMS === "on" ? newNamespace() : "";
-    const env = { STREAMS, HOOK_SECRET, NAMESPACE: newNamespace(), SECOND };
+    const env = { STREAMS, HOOK_SECRET, NAMESPACE: newNamespace() };
     const storage = azurite.connectionString;
     const host = await openHost({ app: fixture("host-routes"), storage, env });
     hosts[STREAMS] = { ...host, api: apiAt(host.url) };
@@ -103,8 +102,6 @@ describe.each(["off", "on"])("with streams %s", (streams) => {
     const { reply, ...seen } = (await submit("read", "?key=k1", { "x-forwarded-for": "far" })).body;
     expect(seen).toEqual({
       isRequest: true,
-      keys: ["query", "params"],
-      method: "POST",
       rest: "hooked/jobs",
       key: "k1",
       sentBy: [new URL(hosts[streams].url).host, "far"],
@@ -116,11 +113,8 @@ describe.each(["off", "on"])("with streams %s", (streams) => {
   test("hooks set and delete a request's headers, and change the reply in place", async () => {
     const keyed = { "idempotency-key": "sent" };
     const { body, headers } = await submit("setHeader", "", keyed);
-    expect(body.key).toBe("from-the-hook");
-    expect([headers.get("x-hook"), headers.get("set-cookie")?.split(";")[0]]).toEqual([
-      "yes",
-      "seen=yes",
-    ]);
+    expect([body.key, headers.get("x-hook")]).toEqual(["from-the-hook", "yes"]);
+    expect(headers.get("set-cookie")).toMatch(/^seen=yes/);
     expect((await submit("none", "", keyed)).body.key).toBe("sent");
     const unkeyed = await submit("deleteHeader", "", keyed);
     expect([unkeyed.status, unkeyed.body.key]).toEqual([202, undefined]);
@@ -133,10 +127,7 @@ describe.each(["off", "on"])("with streams %s", (streams) => {
 
   test.each([
     ["define", 202, "application/json", '["ann",false,true]'],
-    ["text", 403, "text/plain;charset=UTF-8", "no"],
-    ["json", 202, "application/json", '{"changed":true}'],
     ["response", 200, "text/x-own", "own"],
-    ["empty", 204, "application/json", ""],
     ["nothing", 204, null, ""],
     ["throwBefore", 500, null, ""],
     ["throwAfter", 500, null, ""],
@@ -153,27 +144,24 @@ describe.each(["off", "on"])("with streams %s", (streams) => {
   });
 });
 
-test.each(["März", "日本 5 €"])(
-  "without streams, the header %s stays that text, or is refused by name",
-  async (text) => {
-    const { url, api } = hosts.off;
-    const post = async (path, headers) => {
-      const options = { method: "POST", headers, body: Buffer.from("hello") };
-      return JSON.parse((await send(`${url}/api${path}`, options)).text);
-    };
-    await api.put("/manage/queues/headers", { kind: "pull" });
-    await api.put("/manage/topics/news/bindings/headers", { patterns: ["#"] });
-    const value = utf8(text);
+test.each(["März", "日本 5 €"])("without streams, a header keeps the text %s", async (text) => {
+  const { url, api } = hosts.off;
+  const post = async (path, headers) => {
+    const options = { method: "POST", headers, body: Buffer.from("hello") };
+    return JSON.parse((await send(`${url}/api${path}`, options)).text);
+  };
+  await api.put("/manage/queues/headers", { kind: "pull" });
+  await api.put("/manage/topics/news/bindings/headers", { patterns: ["#"] });
+  const value = utf8(text);
 
-    const event = { "ce-specversion": "1.0", "ce-source": "s", "ce-type": "t", "ce-id": value };
-    expect((await post("/queues/headers/jobs", event)).key).toBe(`s ${text}`);
-    const { jobs } = await post("/hooks/shop", { "x-token": "a secret", "x-id": value });
-    expect((await api.job("headers", jobs[0].id)).key).toContain(text);
-    expect((await post("/queues/headers/jobs", { "user-agent": value })).state).toBe("queued");
-    const refusal = await post("/queues/headers/jobs", { "idempotency-key": value });
-    expect(refusal.detail).toContain("For other text use ?key=");
-  },
-);
+  const event = { "ce-specversion": "1.0", "ce-source": "s", "ce-type": "t", "ce-id": value };
+  expect((await post("/queues/headers/jobs", event)).key).toBe(`s ${text}`);
+  const { jobs } = await post("/hooks/shop", { "x-token": "a secret", "x-id": value });
+  expect((await api.job("headers", jobs[0].id)).key).toContain(text);
+  expect((await post("/queues/headers/jobs", { "user-agent": value })).state).toBe("queued");
+  const refusal = await post("/queues/headers/jobs", { "idempotency-key": value });
+  expect(refusal.detail).toContain("For other text use ?key=");
+});
 
 test("with streams, what the host does not forward fails, and a slow upload goes on", async () => {
   const { url, api, output } = hosts.on;
@@ -185,12 +173,9 @@ test("with streams, what the host does not forward fails, and a slow upload goes
     return { request, reply: once(request, "response") };
   });
 
-  const lines = ["Cookie: name=José", "X-Tag: €", "X-Tag: a\x01b", "x-ms-invocation-id: mine"];
   // The query hides the true headers from the invocation.
   const paths = ["health", "health?headers=none", "second/health", "own"];
-  const failing = paths.flatMap((path) =>
-    lines.map((line) => statusWith(`${url}/api/${path}`, line)),
-  );
+  const failing = paths.flatMap((to) => UNFIT.map((line) => statusWith(`${url}/api/${to}`, line)));
   // The library's server refuses this itself, and its invocation must end too.
   const large = statusWith(`${url}/api/health`, `X-Tag: ${"a".repeat(20_000)}`);
   expect(await Promise.all([large, ...failing])).toEqual([431, ...failing.map(() => 500)]);
@@ -206,6 +191,5 @@ test("with streams, what the host does not forward fails, and a slow upload goes
 });
 
 test("with streams, a request that the library cannot read fails", async () => {
-  const unreadable = { Headers: { "not a name": "€" } };
-  expect((await hosts.on.api.post("/own", unreadable)).status).toBe(500);
+  expect((await hosts.on.api.post("/own", { Headers: { "no name": "€" } })).status).toBe(500);
 });

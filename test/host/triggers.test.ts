@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { connectionStringFor } from "../../cli/dev/azurite.js";
 import { fixture } from "../support/host.js";
 import { until } from "../support/wait.js";
-import { openHost, send } from "./helpers.js";
+import { endingWithTest, openHost, send } from "./helpers.js";
 import { useAzurite } from "../support/use-azurite.js";
 
 const azurite = useAzurite();
@@ -45,11 +45,7 @@ async function start({ queues = {}, env = {}, storage = azurite.connectionString
   };
 }
 
-async function startForTest(options?: Parameters<typeof start>[0]) {
-  const host = await start(options);
-  onTestFinished(() => host.stop());
-  return host;
-}
+const startForTest = endingWithTest(start);
 
 describe("queue triggers with base64 messages", () => {
   let host: Awaited<ReturnType<typeof start>>;

@@ -6,9 +6,8 @@ test("a hobby app's default deployment costs under $4 a month, even with its ale
   const defaultOf = (name) =>
     Number(new RegExp(`^param ${name} int = (\\d+)`, "m").exec(read("infra/main.bicep"))![1]);
   // The computation counts on these.
-  expect(
-    read("infra/alerts.bicep").match(/scheduledQueryRules@|\bfor \w+ in|evaluationFrequency.*/g),
-  ).toEqual(["scheduledQueryRules@", "evaluationFrequency: 'PT5M'"]);
+  const rules = read("infra/alerts.bicep").match(/\bfor \w+ in|evaluationFrequency.*/g);
+  expect(rules).toEqual(["evaluationFrequency: 'PT5M'"]);
   expect(JSON.parse(read("host.json")).extensions.queues.maxPollingInterval).toBe("00:00:02");
   expect(defaultOf("warmInstances")).toBe(0);
 

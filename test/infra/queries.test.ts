@@ -45,9 +45,7 @@ test("each alert's name is a heading of the runbook", () => {
 });
 
 test("the manual's check of a deployment says that an address must be confirmed", () => {
-  const section = read("docs/deployment.md")
-    .split(/^## /m)
-    .find((text) => text.startsWith("Check it"));
+  const [section] = /^## Check it.+?^## /ms.exec(read("docs/deployment.md"))!;
   expect(section).toMatch(/`ALERT_EMAIL`.*code.*30 minutes/);
 });
 
