@@ -1,13 +1,15 @@
 import { availableParallelism } from "node:os";
+import path from "node:path";
 import { defineConfig } from "vitest/config";
+import { buildPage } from "./dashboard/build.js";
 
 /** The quick tests that need no build, emulator or browser. */
 const FAST = [
-  "test/{unit,routes}/**/*.test.ts",
+  "test/{unit,routes,flow}/**/*.test.ts",
   "test/memory/!(package|large-bodies|scheduler|turns).test.ts",
   "test/simulation/{regressions,sample}.test.ts",
   "test/storage/{limits,manual-clock,memory,requests}.test.ts",
-  "test/{cli/on-call,client/transport,host/log,host/rules,webhooks/rules}.test.ts",
+  "test/{cli/on-call,client/idle,client/transport,host/log,host/rules,webhooks/rules}.test.ts",
 ];
 
 /** The tests that need a process of their own, as they mock a module or change what an SDK keeps. */
@@ -16,16 +18,30 @@ const ISOLATED = [
   "test/infra/production.test.ts",
 ];
 
-const globalSetup = ["test/support/build.ts", "test/support/shared-azurites.ts"];
+// Every process that the tests start inherits this.
+const optimiseLater = path.join(import.meta.dirname, "test/support/optimise-later.cjs");
+process.env.NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ""} --require ${JSON.stringify(optimiseLater)}`;
+
+export const globalSetup = ["test/support/build.ts", "test/support/shared-azurites.ts"];
+
+/** Gives the routes the dashboard's page, as the build does. */
+const dashboard = {
+  name: "dashboard",
+  resolveId: (id: string) => (id === "./ui-page.js" ? "\0ui-page" : undefined),
+  load: async (id: string) =>
+    id === "\0ui-page" ? `export default ${JSON.stringify(await buildPage())};` : undefined,
+};
 
 export default defineConfig({
+  plugins: [dashboard],
   test: {
     // Most tests wait on other processes, so more workers than cores finish sooner.
-    maxWorkers: Math.max(3, availableParallelism() - 1),
+    maxWorkers: Math.max(4, availableParallelism() - 1),
     testTimeout: 120_000,
     hookTimeout: 120_000,
     // The files of one worker share their modules, to load the engine and the Azure SDKs once.
     isolate: false,
+    setupFiles: ["test/support/name-worker.ts"],
     projects: [
       { extends: true, test: { name: "fast", include: FAST } },
       {
@@ -33,7 +49,7 @@ export default defineConfig({
         test: {
           name: "built",
           include: ["test/**/*.test.ts"],
-          exclude: [...FAST, ...ISOLATED, "test/fixtures/**"],
+          exclude: [...FAST, ...ISOLATED, "test/{fixtures,release}/**"],
           globalSetup,
         },
       },

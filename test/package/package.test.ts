@@ -1,104 +1,17 @@
-/** Quayside as its users get it. Each install is made once, outside the checkout, when first used. */
+/** The packed package, installed outside the checkout. Apps that are made with it are in test/release/. */
 import { existsSync } from "node:fs";
-import {
-  cp,
-  mkdir,
-  mkdtemp,
-  readdir,
-  readFile,
-  rename,
-  rm,
-  symlink,
-  writeFile,
-} from "node:fs/promises";
-import os from "node:os";
+import { writeFile } from "node:fs/promises";
 import path from "node:path";
-import { pathToFileURL } from "node:url";
-import { QueueClient } from "@azure/storage-queue";
-import { parse } from "jsonc-parser";
 import { publint } from "publint";
 import { glob } from "tinyglobby";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
-import { apiAt } from "../support/api.js";
-import { openAccount } from "../support/account.js";
-import { fixture, root, startHost } from "../support/host.js";
-import { until } from "../support/wait.js";
-import { attempt, copyWithout, serve, sh } from "./helpers.js";
-import { useAzurite } from "../support/use-azurite.js";
+import { describe, expect, test } from "vitest";
+import { root } from "../support/host.js";
+import { attempt } from "./helpers.js";
+import { useInstalls } from "./installs.js";
 
-vi.setConfig({ testTimeout: 900_000, hookTimeout: 300_000 });
+const { installed } = useInstalls();
 
-let temp: string;
-const azurite = useAzurite();
-const at = (...parts: string[]) => path.join(temp, ...parts);
-
-beforeAll(async () => {
-  temp = await mkdtemp(path.join(os.tmpdir(), "quayside-package-"));
-});
-
-afterAll(async () => {
-  await rm(temp, { recursive: true, force: true });
-});
-
-function once<T>(make: () => Promise<T>) {
-  let made: Promise<T> | undefined;
-  return () => (made ??= make());
-}
-
-/**
- * A fresh clone. Its build skips the type check, which the suite's own build has just made, and
- * writes declarations only for a test that reads them.
- */
-async function clone(name: string, { declarations = false } = {}) {
-  await copyWithout(root, at(name), ".gitignore", ".git");
-  const config = at(name, "tsconfig.json");
-  const settings = parse(await readFile(config, "utf8"));
-  settings.compilerOptions.noCheck = true;
-  settings.compilerOptions.noEmit = !declarations;
-  await writeFile(config, JSON.stringify(settings));
-  return at(name);
-}
-
-const lendDependencies = (dir: string) =>
-  symlink(path.join(root, "node_modules"), path.join(dir, "node_modules"));
-
-const tarball = once(async () => {
-  const source = await clone("packed", { declarations: true });
-  await lendDependencies(source);
-  await mkdir(path.join(source, "dist/lib"), { recursive: true });
-  await writeFile(path.join(source, "dist/lib/stale.cjs"), "");
-  return path.join(source, (await sh(source, "npm pack --silent")).trim());
-});
-
-/** A folder that has only the tarball installed. */
-const installed = once(async () => {
-  await mkdir(at("tools"));
-  await writeFile(at("tools/package.json"), '{ "private": true, "type": "module" }');
-  await sh(at("tools"), `npm install "${await tarball()}"`);
-  return at("tools");
-});
-
-const newApp = once(async () => {
-  await sh(await installed(), 'npx quayside init "../My Shop"');
-  return at("My Shop");
-});
-
-/** Runs a folder as Azure would get it, with keys required, and passes the smoke test at it. */
-async function expectToRunDeployed(dir: string, queue: string) {
-  for (const absent of ["local.settings.json", ".quayside", "infra/main.bicep"]) {
-    expect(existsSync(path.join(dir, absent)), absent).toBe(false);
-  }
-  const packages = await readdir(path.join(dir, "node_modules"));
-  expect(packages.filter((name) => /^(azurite|typescript|esbuild|vitest)$/.test(name))).toEqual([]);
-
-  const args = ["--key", "host=secret"];
-  const host = await startHost({ app: dir, storage: azurite.connectionString, args });
-  onTestFinished(() => host.stop());
-  const variables = { QUAYSIDE_URL: host.url, QUAYSIDE_KEY: "secret" };
-  expect(await sh(dir, "npm run smoke", variables)).toContain(`ok      the trigger of ${queue}`);
-}
-
-describe("the tarball", () => {
+describe("the tarball", { timeout: 600_000 }, () => {
   test("holds only what users need, and passes publint", async () => {
     const pkgDir = path.join(await installed(), "node_modules/quayside");
     const files = await glob("**", { cwd: pkgDir, dot: true, ignore: ["node_modules"] });
@@ -137,114 +50,4 @@ describe("the tarball", () => {
     expect(code).toBe(1);
     expect(output).toContain("npm install --save-dev azurite");
   });
-});
-
-describe("an app made by init", () => {
-  test("has its own copy of Quayside, and passes its test", async () => {
-    const dir = await newApp();
-    const lock = JSON.parse(await readFile(path.join(dir, "package-lock.json"), "utf8"));
-    expect(lock.name).toBe("my-shop");
-    expect(lock.packages["node_modules/quayside"].resolved).toMatch(/^file:vendor\/quayside-/);
-    expect(await sh(dir, "npm test")).toMatch(/pass 1\n/);
-  });
-
-  test("takes a real CSV to done, and recovers the rows that failed", async () => {
-    const dir = await newApp();
-    const csv = path.join(root, "node_modules/vega-datasets/data/gapminder-health-income.csv");
-    const rows = (await readFile(csv, "utf8")).trim().split(/\r?\n/).slice(1);
-    const unlucky = rows.filter((row) => row.includes(",south_asia")).length;
-    expect(unlucky).toBeGreaterThan(0);
-
-    const handler = path.join(dir, "src/tasks.ts");
-    const sound = await readFile(handler, "utf8");
-    const bug = 'if (job.data.region === "south_asia") throw new PermanentError("No tax table.");';
-    await writeFile(handler, sound.replace("return { fields }", `${bug}\nreturn { fields }`));
-    onTestFinished(() => writeFile(handler, sound));
-    const app = await serve(dir, "exec npm start -- --port 0");
-    const quayside = (args: string) =>
-      attempt(dir, `npx quayside ${args}`, { QUAYSIDE_URL: app.url });
-    const counts = () => apiAt(app.url).counts("tasks");
-
-    expect(await quayside(`send tasks "${csv}" --key-field country --wait`)).toMatchObject({
-      code: 1,
-    });
-    expect(await counts()).toMatchObject({ done: rows.length - unlucky, dead: unlucky });
-    const { jobs } = JSON.parse((await quayside("dead tasks --json")).stdout);
-    expect(jobs.map((job) => job.errors[0].message)).toEqual(
-      Array(unlucky).fill(expect.stringContaining("No tax table.")),
-    );
-    expect(jobs.map((job) => job.key)).toContain("Nepal");
-
-    await writeFile(handler, sound);
-    await until(() => app.output().includes("Reloaded."), { timeout: 300_000 });
-    expect(await quayside("redrive tasks")).toMatchObject({ code: 0 });
-    await until(async () => (await counts()).done === rows.length);
-    expect(await counts()).toMatchObject({ queued: 0, running: 0, dead: 0 });
-
-    // The signal reaches npm and its shell, but not the host.
-    process.kill(app.pid, "SIGTERM");
-    await until(() => app.output().includes("Stopped."));
-  });
-
-  test("runs after the steps of Azure's remote build", async () => {
-    const dir = at("shop-deployed");
-    await copyWithout(await newApp(), dir, ".funcignore", "dist");
-    // No later test needs the app, so this one takes over the packages that came from the registry.
-    // Quayside itself must come from the deployed files.
-    await rename(path.join(await newApp(), "node_modules"), path.join(dir, "node_modules"));
-    await rm(path.join(dir, "node_modules/quayside"), { recursive: true });
-    await sh(dir, "npm install && npm run build && npm run build:azure");
-    await expectToRunDeployed(dir, "tasks");
-  });
-});
-
-test("this project runs from its deployable files, with production dependencies only", async () => {
-  const dir = at("deployed");
-  await copyWithout(await clone("deploying"), dir, ".funcignore");
-  await lendDependencies(dir);
-  await sh(dir, "npm run build");
-  await rm(path.join(dir, "node_modules"));
-  await sh(dir, "npm ci --omit=dev");
-  await expectToRunDeployed(dir, "archive");
-});
-
-test("installed from git into an existing app, it leaves the app's own functions working", async () => {
-  const repository = await clone("repository");
-  // npm installs every development dependency before it builds. These large ones serve only tests.
-  const unused =
-    /azurite|vega|playwright|vitest|eslint|prettier|axe|selfsigned|cloudevents|^@(action-validator|octokit|opentelemetry|readme)\//;
-  const manifest = JSON.parse(await readFile(path.join(repository, "package.json"), "utf8"));
-  for (const name in manifest.devDependencies) {
-    if (unused.test(name)) delete manifest.devDependencies[name];
-  }
-  await writeFile(path.join(repository, "package.json"), JSON.stringify(manifest));
-  const identity = "-c user.name=Test -c user.email=test@example.com -c commit.gpgsign=false";
-  await sh(repository, `git init -q && git add . && git ${identity} commit -qm Start --no-verify`);
-  const dir = at("existing");
-  await cp(fixture("existing-app"), dir, { recursive: true });
-  await sh(dir, `npm install "git+${pathToFileURL(repository)}"`);
-  expect(await glob("**/@azure/functions/package.json", { cwd: dir })).toHaveLength(1);
-
-  // As left by a plain trigger that Quayside takes over from.
-  const storage = openAccount();
-  onTestFinished(() => storage.close());
-  const waiting = new QueueClient(storage.connectionString, "invoices");
-  await waiting.create();
-  await waiting.sendMessage(btoa('{"total":7}'));
-
-  const dev = `npx quayside dev --port 0 --no-watch --storage "${storage.connectionString}"`;
-  const { url } = await serve(dir, dev);
-  const api = apiAt(url);
-
-  expect((await api.get("/queues/bakery")).text).toBe("the line at bakery");
-  await api.post("/email", { to: "zoë" });
-  await expect
-    .poll(async () => (await api.get("/health")).body, { timeout: 60_000 })
-    .toEqual({ received: [{ to: "zoë" }] });
-
-  await api.post("/checkout", { total: 8 });
-  await api.post("/queues/invoices/jobs", { total: 9 });
-  await until(async () => (await api.counts("invoices")).done === 3);
-  const { jobs } = (await api.get("/manage/queues/invoices/jobs?state=done")).body;
-  expect(jobs.map((job) => job.result.total).sort()).toEqual([7, 8, 9]);
 });

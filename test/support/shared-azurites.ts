@@ -12,7 +12,7 @@ import { startUnsavedAzurite } from "./azurite.js";
 declare module "vitest" {
   interface ProvidedContext {
     /** A suite takes an account by making a folder of that name in `takenIn`. */
-    azurites: { ports: AzuritePorts[]; accounts: string[]; takenIn: string };
+    azurites: { ports: AzuritePorts[]; pids: number[]; accounts: string[]; takenIn: string };
   }
 }
 
@@ -27,7 +27,13 @@ export default async function setup({ vitest }: TestProject) {
     Array.from({ length: maxWorkers }, () => startUnsavedAzurite({ env })),
   );
   const takenIn = await mkdtemp(path.join(os.tmpdir(), "quayside-accounts-"));
-  vitest.provide("azurites", { ports: azurites.map(({ ports }) => ports), accounts, takenIn });
+  const pids = azurites.map(({ pid }) => pid);
+  vitest.provide("azurites", {
+    ports: azurites.map(({ ports }) => ports),
+    pids,
+    accounts,
+    takenIn,
+  });
   return async () => {
     await Promise.all(azurites.map((azurite) => azurite.stop()));
     await rm(takenIn, { recursive: true });

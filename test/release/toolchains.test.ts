@@ -4,10 +4,10 @@ import os from "node:os";
 import path from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { packSelf } from "../../cli/init/own-package.js";
+import { attempt, sh } from "../package/helpers.js";
 import { FAST_POLLING } from "../support/api.js";
 import { fixture } from "../support/host.js";
 import { useAzurite } from "../support/use-azurite.js";
-import { attempt, sh } from "./helpers.js";
 
 const azurite = useAzurite();
 let temp: string;
@@ -19,7 +19,7 @@ beforeAll(async () => {
   await cp(fixture("commonjs-app"), app, { recursive: true });
   await writeFile(path.join(app, "quayside.tgz"), await packSelf());
   await sh(app, "npm install ./quayside.tgz && npm run build");
-}, 600_000);
+});
 
 afterAll(() => rm(temp, { recursive: true, force: true }));
 
