@@ -1,41 +1,32 @@
-import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import http from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { text } from "node:stream/consumers";
-import { afterAll, describe, expect, it, onTestFinished } from "vitest";
+import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import { KEY, useApp } from "../client/app.js";
 import { root } from "../support/host.js";
 import { until } from "../support/wait.js";
+import { runBuilt, runCommand } from "./run.js";
 
 const app = useApp();
 const folder = mkdtempSync(join(tmpdir(), "quayside-cli-"));
 const temp = join(folder, "temp");
-mkdirSync(temp);
-afterAll(() => rmSync(folder, { recursive: true }));
+beforeAll(() => {
+  mkdirSync(temp);
+  process.chdir(folder);
+  return () => (process.chdir(root), rmSync(folder, { recursive: true }));
+});
 
-/** Runs the built command. `args` is split at spaces. */
-async function quayside(args, { input = "", env = {}, node = [] } = {}) {
-  const child = spawn(
-    process.execPath,
-    [...node, join(root, "dist/cli/main.js"), ...args.split(" ")],
-    {
-      cwd: folder,
-      env: { ...process.env, QUAYSIDE_URL: app.url, QUAYSIDE_KEY: KEY, TMPDIR: temp, ...env },
-    },
-  );
-  child.stdin.on("error", () => {}).end(input);
-  const [out, err, [code]] = await Promise.all([
-    text(child.stdout),
-    text(child.stderr),
-    once(child, "close"),
-  ]);
+/** `args` is split at spaces. */
+async function quayside(args, { run = runCommand, env = {}, ...options } = {}) {
+  env = { QUAYSIDE_URL: app.url, QUAYSIDE_KEY: KEY, TMPDIR: temp, ...env };
+  const { code, out, err } = await run(args.split(" "), { env, ...options });
   expect(out + err).not.toContain(KEY);
   return { code, out, err, json: args.includes("--json") ? JSON.parse(out) : undefined };
 }
+const built = { run: runBuilt };
 
 function file(name, content) {
   writeFileSync(join(folder, name), content);
@@ -56,22 +47,10 @@ function consume(queue) {
   return texts;
 }
 
-/** A proxy to the app. `fault` is given each batch's number, and may lose its reply or refuse it. */
-async function faultyProxy(fault) {
+/** `fault` is given the number of each batch from now on. */
+function onBatch(fault) {
   let batches = 0;
-  const server = http.createServer((request, response) => {
-    const { method, headers, url } = request;
-    const chosen = url.includes("/batch") && fault(++batches);
-    if (chosen === "too large") return (request.resume(), response.writeHead(413).end());
-    const forwarded = http.request(app.url + url, { method, headers }, (reply) => {
-      if (chosen === "lost") return (reply.resume(), response.destroy());
-      reply.pipe(response.writeHead(reply.statusCode, reply.headers));
-    });
-    request.pipe(forwarded);
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => void server.close());
-  return `http://127.0.0.1:${server.address().port}`;
+  app.fault(({ url }) => url.includes("/batch") && fault(++batches));
 }
 
 describe("an import", () => {
@@ -80,7 +59,7 @@ describe("an import", () => {
       "rows.csv",
       "id,amount,note\n007,5,ok\n2,-1,\x1b]0;title\x07\x9b2J\u202e\n3,many,x\n4,1\n5,-2,b\n6,-3,c\n",
     );
-    const sent = await quayside(`send rows ${csv} --key-field id --group may --wait`);
+    const sent = await quayside(`send rows ${csv} --key-field id --group may --wait`, built);
     expect(sent.out).toBe("Sent 4 jobs to rows as group may. 2 refused.\n1 done, 3 dead.\n");
     expect(sent.err).toMatch(/^line 4: .*amount/m);
     expect(sent.err).toMatch(/^line 5: 2 values, but 3 columns/m);
@@ -108,7 +87,7 @@ describe("an import", () => {
       count: 1,
     });
     expect((await quayside("redrive rows")).out).toBe("Redrove 1 dead letter in rows.\n");
-    await until(async () => (await app.counts("rows")).done === 3);
+    await until(async () => (await app.api.counts("rows")).done === 3);
     expect((await quayside("status rows --group may")).out).toMatch(/^may +0 +0 +3 +0 +0$/m);
     expect((await quayside("status")).out).toMatch(/^rows +0 +0 +3 +0 +0/m);
   });
@@ -116,12 +95,13 @@ describe("an import", () => {
   it("resumes after an interruption, and survives a lost reply, with no job twice", async () => {
     const queue = await app.pullQueue();
     const name = file("many.ndjson", numbers(1100));
-    const broken = await faultyProxy(() => "lost");
-    const first = await quayside(`send ${queue} ${name} --url ${broken} --retry-seconds 0`);
+    onBatch(() => "lost");
+    const first = await quayside(`send ${queue} ${name} --retry-seconds 0`);
     expect(first).toMatchObject({ code: 3, err: expect.stringContaining("same command again") });
 
-    const flaky = await faultyProxy((batch) => batch === 1 && "lost");
-    const second = await quayside(`send ${queue} --url ${flaky} --json`, {
+    onBatch((batch) => batch === 1 && "lost");
+    const second = await quayside(`send ${queue} --json`, {
+      ...built,
       input: numbers(1100).replaceAll("\n", "\r\n"),
     });
     expect(second).toMatchObject({ code: 0, json: { accepted: 100, duplicates: 1000 } });
@@ -214,7 +194,7 @@ describe("an import", () => {
       code: 0,
       json: { group: sent.json.group, accepted: 1, duplicates: 4, counts: { done: 4 } },
     });
-    const { jobs } = await app.manage("GET", `queues/${queue}/jobs?state=done`);
+    const { jobs } = (await app.api.get(`/manage/queues/${queue}/jobs?state=done`)).body;
     expect(jobs.map((job) => [job.tenant, job.key, job.priority].join()).sort()).toEqual([
       ",1,low",
       "a,1,high",
@@ -263,18 +243,17 @@ describe("an import", () => {
   it("holds back the second half of a split request when the first half meets a full queue", async () => {
     const queue = await app.pullQueue({ maxLength: 1 });
     let requests = 0;
-    const url = await faultyProxy((batch) => (requests = batch) === 1 && "too large");
+    onBatch((batch) => (requests = batch) === 1 && 413);
     const input = [0, 1, 2, 3].map((n) => `{"c":"x","n":${n}}`).join("\n");
-    const args = `send ${queue} --order-key-field c --url ${url} --retry-seconds 0 --json`;
+    const args = `send ${queue} --order-key-field c --retry-seconds 0 --json`;
     expect((await quayside(args, { input })).json.error.code).toBe("queue_full");
     expect(requests).toBe(2);
   });
 
   it("shows a progress bar at a terminal only", async () => {
-    const node = ["--import", "data:text/javascript,process.stderr.isTTY=true"];
-    expect((await quayside("send echo", { input: numbers(2), node })).err).toMatch(
-      /Sending \[.*\/2/,
-    );
+    const terminal = { ...built, answer() {} };
+    const { err } = await quayside(`send echo ${file("two.ndjson", numbers(2))}`, terminal);
+    expect(err).toMatch(/Sending \[.*\/2/);
     expect((await quayside("send echo", { input: numbers(3) })).err).toBe("");
   });
 
@@ -286,7 +265,7 @@ describe("an import", () => {
       2,
       expect.stringContaining("cut.json: line 3001: not valid JSON"),
     ]);
-    expect((await app.counts(queue)).queued).toBe(0);
+    expect((await app.api.counts(queue)).queued).toBe(0);
   });
 });
 
@@ -315,11 +294,11 @@ it.each([
   [`status --url http://127.0.0.1/?code=${KEY}`, {}, 2, "the app's origin"],
   ["status --route-prefix wrong", {}, 3, "route prefix"],
   ["status --host-prefix wrong", {}, 3, "route prefix"],
-  ["stauts", {}, 2, "Did you mean status?"],
-  [`--key=${KEY} status`, {}, 2, "unknown option '--key'"],
-  [`dev --storge=AccountKey=${KEY}`, {}, 2, "unknown option '--storge'"],
-  ["dev --port many", {}, 2, "A port is a number"],
-  ["pause", {}, 2, "missing required argument"],
+  ["stauts", built, 2, "Did you mean status?"],
+  [`--key=${KEY} status`, built, 2, "unknown option '--key'"],
+  [`dev --storge=AccountKey=${KEY}`, built, 2, "unknown option '--storge'"],
+  ["dev --port many", built, 2, "A port is a number"],
+  ["pause", built, 2, "missing required argument"],
 ])("explains `%s`", async (args, options, code, message) => {
   expect(await quayside(args, options)).toMatchObject({
     code,

@@ -6,7 +6,9 @@ import { z } from "zod";
 import { defineLimit } from "../../shared/app/define-limit.js";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError, RetryAfter } from "../../shared/base/errors.js";
-import { runCommand, servedApp } from "./in-process.js";
+import { memoryApp } from "../support/memory-app.js";
+import { serve } from "../support/served-app.js";
+import { runCommand } from "./run.js";
 
 const folder = mkdtempSync(join(tmpdir(), "quayside-cli-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -27,8 +29,13 @@ function dieOf({ data }) {
 
 async function setUp(options = {}, { queues = [], ...code } = {}) {
   const work = defineQueue({ name: "work", handler: dieOf, ...options });
-  const app = await servedApp({ queues: [work, ...queues], ...code });
+  const memory = memoryApp({ queues: [work, ...queues], ...code });
+  memory.listen();
+  const app = await serve(memory);
   return Object.assign(app, {
+    pass: (seconds = 1) => memory.clock.advance(seconds * 1000),
+    /** `line` is split at spaces, and `more` is passed as it is. */
+    quayside: (line, ...more) => runCommand([...line.split(" "), ...more, "--url", app.url]),
     /** Sends the items, lets them run, and gives their ids. */
     async run(...items) {
       const { jobs } = (await app.api.post("/queues/work/batch", items)).body;
@@ -156,7 +163,7 @@ describe("naming jobs", () => {
   it("takes only a whole id with a producer's key", async () => {
     const app = await setUp();
     const [id] = await app.run({ data: {}, key: "A-1" });
-    app.fault = ({ url }) => url.includes("/manage/") && 401;
+    app.fault(({ url }) => url.includes("/manage/") && 401);
     expect((await app.quayside(`status work ${id}`)).out).toContain("Ended as done");
     expect(await app.quayside("status work A-1")).toMatchObject(
       failure(3, "Only the operators' key"),
@@ -303,7 +310,7 @@ describe("rerun", () => {
   it("never repeats a request whose reply was lost", async () => {
     const app = await setUp();
     const [id] = await app.run({ data: {} });
-    app.fault = ({ method }) => method === "POST" && "lost";
+    app.fault(({ method }) => method === "POST" && "lost");
     expect(await app.quayside(`rerun work ${id}`)).toMatchObject(failure(3, "may have made jobs"));
     await app.pass();
     expect((await app.api.counts("work")).done).toBe(2);

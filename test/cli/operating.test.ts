@@ -1,78 +1,44 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import http from "node:http";
-import { join } from "node:path";
-import { text } from "node:stream/consumers";
-import { describe, expect, it, onTestFinished } from "vitest";
-import { useApp } from "../dashboard/app.js";
-import { root } from "../support/host.js";
+import { describe, expect, it } from "vitest";
+import { retire, useApp } from "../dashboard/app.js";
 import { until } from "../support/wait.js";
+import { runBuilt, runCommand } from "./run.js";
 
-const app = useApp({ retired: ["invoices", "refunds"] });
+const app = useApp();
+const quayside = (args, { run = runCommand, ...options } = {}) =>
+  run([...args.split(" "), "--url", app.url], options);
 
-const AS_TERMINAL = "data:text/javascript,process.stdin.isTTY=process.stderr.isTTY=true";
-
-/** Runs the built command. With `answer` it sees a terminal, where that replies to its question. */
-async function quayside(
-  args,
-  { url = app.url, answer, input }: { url?: string; answer?; input?: string } = {},
-) {
-  const node = answer ? ["--import", AS_TERMINAL] : [];
-  const command = [join(root, "dist/cli/main.js"), ...args.split(" "), "--url", url];
-  const child = spawn(process.execPath, [...node, ...command]);
-  onTestFinished(() => void child.kill());
-  if (input) child.stdin.end(input);
-  let err = "";
-  child.stderr.setEncoding("utf8").on("data", (chunk) => (err += chunk));
-  const ended = Promise.all([text(child.stdout), once(child, "close")]);
-  if (answer) await until(() => err.includes("[y/N]") || child.exitCode !== null);
-  if (err.includes("[y/N]")) await answer(child.stdin);
-  const [out, [code]] = await ended;
-  return { code, out, err };
-}
-
-/** A proxy to the app that runs `meanwhile` in place of passing on the reply to the first POST. */
-async function losingFirstReply(meanwhile) {
+/** Runs `meanwhile` in place of passing on the reply to the next POST. */
+function loseFirstReply(meanwhile) {
   let posts = 0;
-  const server = http.createServer((request, response) => {
-    const { method, headers, url } = request;
-    const forwarded = http.request(app.url + url, { method, headers }, async (reply) => {
-      if (method !== "POST" || ++posts > 1) {
-        return reply.pipe(response.writeHead(reply.statusCode!, reply.headers));
-      }
-      reply.resume();
-      await meanwhile();
-      response.destroy();
-    });
-    request.pipe(forwarded);
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => void server.close());
-  return `http://127.0.0.1:${server.address().port}`;
+  app.fault(({ method }) => method === "POST" && ++posts === 1 && meanwhile);
 }
 
 describe("discard at a terminal", () => {
   it.each([
-    ["--all", 3],
+    ["--all", 3, runBuilt],
     ["--error-contains full", 2],
     ["--error-contains A-17", 1],
     ["--group a/b%2F", 1],
-  ])("counts what %s takes, and takes no more than that", async (selection, count) => {
-    const { queue } = await app.deadLetters("disk full", "order A-17 is gone");
-    const addOne = () => app.addDeadLetter(queue, "full", "group=a/b%252F");
-    await addOne();
-    let later;
-    const { code, out, err } = await quayside(`discard ${queue} ${selection}`, {
-      async answer(input) {
-        later = await addOne();
-        input.write("y\n");
-      },
-    });
-    expect(err).toContain(`Discard ${count} dead letter`);
-    expect(out).toContain(`Discarded ${count} dead letter`);
-    expect(code).toBe(0);
-    expect((await app.api.job(queue, later)).state).toBe("dead");
-  });
+  ])(
+    "counts what %s takes, and takes no more than that",
+    async (selection, count, run = runCommand) => {
+      const { queue } = await app.deadLetters("disk full", "order A-17 is gone");
+      const addOne = () => app.addDeadLetter(queue, "full", "?group=a/b%252F");
+      await addOne();
+      let later;
+      const { code, out, err } = await quayside(`discard ${queue} ${selection}`, {
+        run,
+        async answer(input) {
+          later = await addOne();
+          input.write("y\n");
+        },
+      });
+      expect(err).toContain(`Discard ${count} dead letter`);
+      expect(out).toContain(`Discarded ${count} dead letter`);
+      expect(code).toBe(0);
+      expect((await app.api.job(queue, later)).state).toBe("dead");
+    },
+  );
 
   it.each(["\n", "no\n", ""])("keeps everything when the input is %j", async (reply) => {
     const { queue } = await app.deadLetters("no");
@@ -95,10 +61,8 @@ describe("a request that is sent again after a lost reply", () => {
   it("discards no job that died in between", async () => {
     const { queue } = await app.deadLetters("early");
     let later;
-    const url = await losingFirstReply(
-      async () => (later = await app.addDeadLetter(queue, "late")),
-    );
-    const { code, err } = await quayside(`discard ${queue} --all`, { url });
+    loseFirstReply(async () => (later = await app.addDeadLetter(queue, "late")));
+    const { code, err } = await quayside(`discard ${queue} --all`);
     expect(code).toBe(0);
     expect(err).toContain("missing from the count");
     expect((await app.api.job(queue, later)).state).toBe("dead");
@@ -107,8 +71,8 @@ describe("a request that is sent again after a lost reply", () => {
 
   it.each(["--all", "an id"])("redrives a job only once, given %s", async (given) => {
     const { queue, ids } = await app.deadLetters("first");
-    const url = await losingFirstReply(() => app.failNext(queue, "second"));
-    await quayside(`redrive ${queue} ${given === "--all" ? given : ids[0]}`, { url });
+    loseFirstReply(() => app.failNext(queue, "second"));
+    await quayside(`redrive ${queue} ${given === "--all" ? given : ids[0]}`);
     expect(await app.api.job(queue, ids[0])).toMatchObject({ state: "dead", attempt: 2 });
   });
 });
@@ -124,6 +88,7 @@ it("takes a dead letter's new payload from standard input", async () => {
 
 describe("move", () => {
   it("empties a retired queue that status points out", async () => {
+    await retire(app, "invoices");
     const { out, err } = await quayside("status");
     expect(out).toMatch(/^invoices +2 +0 +1 +1 +0 .* retired$/m);
     expect(err).toContain("quayside move invoices TO");
@@ -138,6 +103,7 @@ describe("move", () => {
   });
 
   it("ends with code 1 when jobs stay behind", async () => {
+    await retire(app, "refunds");
     const to = await app.pullQueue();
     await app.api.post(`/queues/${to}/jobs?key=first`, { other: true });
     const { code, out, err } = await quayside(`move refunds ${to} --json`);
@@ -183,16 +149,16 @@ describe("a job that waits", () => {
 
   it("says what it waits for, and goes on at an event", async () => {
     const { id, data } = await waitingParent("june");
-    const [status, sent, badData, noName, noJob] = await Promise.all([
-      quayside(`status reports ${id}`),
-      quayside(
+    const [status, sent, badData, noName, noJob] = [
+      await quayside(`status reports ${id}`),
+      await quayside(
         "send reports --format json --key-field key --tenant-field tenant --group g --timeout 0",
         { input: JSON.stringify(data) },
       ),
-      quayside(`event reports ${id} approval yes`),
-      quayside(`event reports ${id}`),
-      quayside("event reports --job-key june --tenant other approval"),
-    ]);
+      await quayside(`event reports ${id} approval yes`),
+      await quayside(`event reports ${id}`),
+      await quayside("event reports --job-key june --tenant other approval"),
+    ];
     expect(status.out).toMatch(/^waitingFor +the event "approval", until \d/m);
     expect(status.out).toMatch(/^children +parts: 1 done, 1 dead$/m);
     expect(sent).toMatchObject({
@@ -217,11 +183,11 @@ describe("a job that waits", () => {
 
   it("points out a dead child that its parent has gone on without", async () => {
     const { id, child } = await waitingParent("july");
-    const [status, dead, redriven] = await Promise.all([
-      quayside(`status reports ${child}`),
-      quayside("dead reports"),
-      quayside("redrive reports --error-contains july"),
-    ]);
+    const [status, dead, redriven] = [
+      await quayside(`status reports ${child}`),
+      await quayside("dead reports"),
+      await quayside("redrive reports --error-contains july"),
+    ];
     expect(status.out).toContain(`reports ${id}, which has gone on without this job`);
     expect(dead.out).toMatch(new RegExp(`^${child} .* reports ${id} \\(has gone on\\)$`, "m"));
     expect(redriven.out).toBe("Redrove 0 dead letters in reports.\n");

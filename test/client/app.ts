@@ -1,48 +1,29 @@
-import { beforeAll } from "vitest";
-import { fixture } from "../support/host.js";
-import { useAzurite } from "../support/use-azurite.js";
+import { z } from "zod";
+import { defineLimit, defineQueue, PermanentError } from "../../shared/memory/index.js";
+import { useServedApp } from "../support/served-app.js";
 
 export const KEY = "host-key-of-the-tests";
 
-/** Serves the client's fixture app, with keys required, for the tests of one file. */
-export function useApp({ routePrefix = "", args = [] } = {}) {
-  const azurite = useAzurite();
-  let queues = 0;
+/** Returns its payload, or the data of the `event` that the payload names. */
+const echo = defineQueue({
+  name: "echo",
+  handler: (job) => (job.data?.event ? job.waitForEvent(job.data.event) : job.data),
+});
 
-  const app = {
-    url: "",
+/** A row with a negative amount dies at its first attempt, and succeeds when redriven. */
+const rows = defineQueue({
+  name: "rows",
+  schema: z.looseObject({ amount: z.string().regex(/^-?\d+$/) }),
+  handler({ data, attempt }) {
+    if (data.amount.startsWith("-") && attempt === 1) {
+      throw new PermanentError(`negative amount: ${data.note ?? data.amount}`);
+    }
+    return data;
+  },
+});
 
-    /** Calls an operators' route without the code under test. */
-    async manage(method, path, body?) {
-      const response = await fetch(
-        `${app.url}/api/${routePrefix && `${routePrefix}/`}manage/${path}`,
-        {
-          method,
-          headers: { "x-functions-key": KEY, "content-type": "application/json" },
-          body: JSON.stringify(body),
-        },
-      );
-      const text = await response.text();
-      if (!response.ok) throw new Error(`${method} ${path}: ${response.status} ${text}`);
-      return text && JSON.parse(text);
-    },
+const limits = [defineLimit({ name: "provider", concurrency: 10 })];
 
-    /** Declares a new pull queue, and returns its name. */
-    async pullQueue(options = {}) {
-      const name = `pull-${++queues}`;
-      await app.manage("PUT", `queues/${name}`, { kind: "pull", ...options });
-      return name;
-    },
-    counts: async (queue) => (await app.manage("GET", `queues/${queue}`)).counts,
-  };
-
-  beforeAll(async () => {
-    const host = await azurite.startHost({
-      app: fixture("client-app"),
-      env: { ROUTE_PREFIX: routePrefix || undefined },
-      args: ["--key", `host=${KEY}`, "--port", "0", ...args],
-    });
-    app.url = host.url;
-  });
-  return app;
-}
+/** Serves these queues, with a key required, for each test of a file. */
+export const useApp = (routePrefix = "") =>
+  useServedApp(() => ({ queues: [echo, rows], limits, routePrefix }), { key: KEY });

@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { createClient, QuaysideError } from "../../shared/client/index.js";
 import { KEY, useApp } from "./app.js";
 
-const app = useApp({ routePrefix: "jobs" });
+const app = useApp("jobs");
 const connect = (options = {}) =>
   createClient({ url: app.url, key: KEY, routePrefix: "jobs", ...options });
 
@@ -45,7 +45,7 @@ describe("send", () => {
   it("makes one job when replies are lost", async () => {
     const queue = await app.pullQueue();
     await connect({ fetch: lossy((call) => call < 3) }).send(queue, "once");
-    expect((await app.counts(queue)).queued).toBe(1);
+    expect((await app.api.counts(queue)).queued).toBe(1);
   });
 
   it("passes its options on, and cancels", async () => {
@@ -120,14 +120,14 @@ describe("a debounced send", () => {
       const { jobs, accepted } = await connect().sendMany(queue, items, { key: "list" });
       expect([jobs[0], accepted]).toEqual([merged, 3]);
       expect((await connect().get(queue, jobs[2].id)).key).toBe("list:2");
-      expect((await app.counts(queue)).queued).toBe(3);
-      expect(await app.manage("GET", `queues/${queue}/jobs/${first.id}/payload`)).toBe(3);
+      expect((await app.api.counts(queue)).queued).toBe(3);
+      expect((await app.api.get(`/manage/queues/${queue}/jobs/${first.id}/payload`)).body).toBe(3);
     },
   );
 
   it("merges when it is published, and is due by maxSeconds", async () => {
     const queue = await app.pullQueue();
-    await app.manage("PUT", `topics/edits/bindings/${queue}`, { patterns: ["#"] });
+    await app.bind("edits", queue, "#");
     const options = { tenant: "acme", debounce: { ...debounce, maxSeconds: 3600 } };
     const [first] = (await connect().publish("edits", 1, options)).jobs;
     expect((await connect().publish("edits", 2, options)).jobs).toMatchObject([
@@ -142,7 +142,7 @@ describe("a debounced send", () => {
       .catch((error) => error);
     expect(error).toMatchObject({ code: "network_error", key: undefined });
     await connect().send(queue, 1, { debounce, key: error.key });
-    expect((await app.counts(queue)).queued).toBe(1);
+    expect((await app.api.counts(queue)).queued).toBe(1);
   });
 
   it.each([
@@ -158,7 +158,7 @@ describe("a debounced send", () => {
     await expect(connect().send(queue, 1, options)).rejects.toThrow(cause);
     const { jobs } = await connect().sendMany(queue, [{ data: 1, ...options }]);
     expect(jobs[0].error).toMatchObject({ status: 400, detail: expect.stringMatching(cause) });
-    expect((await app.counts(queue)).queued).toBe(0);
+    expect((await app.api.counts(queue)).queued).toBe(0);
   });
 });
 
@@ -188,7 +188,7 @@ describe("sendMany", () => {
     const reply = await connect().sendMany(queue, items, { key: error.key, group: "g" });
     expect(reply).toMatchObject({ accepted: 50, duplicates: 1000, refused: 0 });
     expect(new Set(reply.jobs.map(({ id }) => id)).size).toBe(1050);
-    expect((await app.manage("GET", `queues/${queue}/groups/g`)).counts.queued).toBe(1050);
+    expect((await app.api.get(`/manage/queues/${queue}/groups/g`)).body.counts.queued).toBe(1050);
   });
 
   it("takes a numeric key as send does, and names what is wrong with an item", async () => {
@@ -232,9 +232,7 @@ describe("sendMany", () => {
 
 it("publishes once to each matching queue, bytes intact", async () => {
   const queues = [await app.pullQueue(), await app.pullQueue()];
-  for (const queue of queues) {
-    await app.manage("PUT", `topics/files/bindings/${queue}`, { patterns: ["image.*"] });
-  }
+  for (const queue of queues) await app.bind("files", queue, "image.*");
   const client = connect({ fetch: lossy((call) => call === 1) });
   const bytes = randomBytes(40_000).subarray(7);
   const { jobs } = await client.publish("files", bytes, {
@@ -243,7 +241,7 @@ it("publishes once to each matching queue, bytes intact", async () => {
     tenant: "acme",
   });
   expect(jobs.map(({ queue }) => queue).sort()).toEqual(queues.sort());
-  for (const queue of queues) expect((await app.counts(queue)).queued).toBe(1);
+  for (const queue of queues) expect((await app.api.counts(queue)).queued).toBe(1);
 
   let subscription;
   const job = await new Promise((resolve) => {

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { expect, it, onTestFinished } from "vitest";
 import { createClient } from "../../shared/client/index.js";
-import { until } from "../support/wait.js";
+import { latch, until } from "../support/wait.js";
 import { KEY, useApp } from "./app.js";
 
 const app = useApp();
@@ -19,11 +19,6 @@ function subscribe(queue, handler, options = {}, client = connect()) {
 async function outcome(queue, data) {
   const client = connect();
   return client.wait(queue, (await client.send(queue, data)).id);
-}
-
-function gate() {
-  let open;
-  return Object.assign(new Promise((resolve) => (open = resolve)), { open: () => open() });
 }
 
 it("finishes with what the callback returns, and fails with what it throws", async () => {
@@ -106,36 +101,36 @@ it("changes its limit while it runs, and drains when closed", async () => {
     queue,
     [1, 2, 3, 4, 5, 6].map((data) => ({ data })),
   );
-  const release = gate();
-  const { subscription } = subscribe(queue, () => release, { maxInFlight: 2 });
+  const release = latch();
+  const { subscription } = subscribe(queue, () => release.opened, { maxInFlight: 2 });
   await until(() => subscription.inFlight === 2);
-  expect(await app.counts(queue)).toMatchObject({ running: 2, queued: 4 });
+  expect(await app.api.counts(queue)).toMatchObject({ running: 2, queued: 4 });
   subscription.setMaxInFlight(5);
   await until(() => subscription.inFlight === 5);
 
   const closed = subscription.close();
   release.open();
   await closed;
-  expect(await app.counts(queue)).toMatchObject({ done: 5, running: 0, queued: 1 });
+  expect(await app.api.counts(queue)).toMatchObject({ done: 5, running: 0, queued: 1 });
 });
 
 it("starts nothing while paused, even from a poll that was open", async () => {
   const queue = await app.pullQueue();
-  const [polling, sent, answered] = [gate(), gate(), gate()];
+  const [polling, sent, answered] = [latch(), latch(), latch()];
   const client = connect({
     async fetch(url, init) {
       polling.open();
-      await sent;
+      await sent.opened;
       return fetch(url, init).finally(answered.open);
     },
   });
   const seen = [];
   const { subscription } = subscribe(queue, (job) => void seen.push(job.attempt), {}, client);
-  await polling;
+  await polling.opened;
   subscription.setMaxInFlight(0);
   const { id } = await connect().send(queue, 1);
   sent.open();
-  await answered;
+  await answered.opened;
   expect((await connect().get(queue, id)).state).not.toBe("done");
   expect(seen).toEqual([]);
   subscription.setMaxInFlight(1);
@@ -144,10 +139,8 @@ it("starts nothing while paused, even from a poll that was open", async () => {
 });
 
 it("needs an exclusive queue's token, and does not retry without it", async () => {
-  const { name, consumerToken } = await app.manage("POST", "queues", {
-    kind: "pull",
-    exclusive: true,
-  });
+  const declaration = { kind: "pull", exclusive: true };
+  const { name, consumerToken } = (await app.api.post("/manage/queues", declaration)).body;
   const { subscription, events } = subscribe(name, () => "stranger");
   await subscription.closed;
   expect(events).toMatchObject({
@@ -175,7 +168,7 @@ it("stores an outcome after an outage that outlasts its retries, and the host's 
 
 it("renews again when a renewal gets no answer", async () => {
   const queue = await app.pullQueue({ leaseSeconds: 3 });
-  const renewed = gate();
+  const renewed = latch();
   let touches = 0;
   const client = connect({
     requestTimeoutSeconds: 3600,
@@ -186,6 +179,6 @@ it("renews again when a renewal gets no answer", async () => {
       throw init.signal.reason;
     },
   });
-  subscribe(queue, () => renewed, {}, client);
+  subscribe(queue, () => renewed.opened, {}, client);
   expect((await outcome(queue, 1)).state).toBe("done");
 });

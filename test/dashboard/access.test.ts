@@ -1,22 +1,25 @@
 import { expect, test } from "vitest";
+import { useRig } from "../e2e/core/rig.js";
 import { describeInBrowser } from "../support/browser.js";
 import { button, expectAccessible, useDashboard } from "./helpers.js";
 
 const KEY = "operator-key_of-the-tests==";
 
 describeInBrowser("the dashboard behind keys and a route prefix", () => {
-  const app = useDashboard({
-    env: { ROUTE_PREFIX: "ops/jobs" },
+  const app = useDashboard({});
+  const { hosts } = useRig({
+    queues: { orders: {} },
+    register: { routePrefix: "ops/jobs" },
     args: ["--key", `zz_quayside_operators=${KEY}`, "--key", "zz_quayside_producers=producer"],
   });
-  const address = () => `${app.url}/api/ops/jobs/ui`;
+  const address = () => `${hosts[0].url}/api/ops/jobs/ui`;
   async function signIn(page, key: string) {
     await page.getByLabel("Operator's key").fill(key);
     await page.keyboard.press("Enter");
   }
 
   test("is announced", () => {
-    expect(app.output()).toContain(`Dashboard  ${address()}`);
+    expect(hosts[0].output()).toContain(`Dashboard  ${address()}`);
   });
 
   test("needs no key to load, and has a strict policy", async () => {
@@ -52,7 +55,7 @@ describeInBrowser("the dashboard behind keys and a route prefix", () => {
     expect(requests.filter(({ url }) => url.includes("operator-key"))).toEqual([]);
     expect(requests.some(({ key }) => key === KEY)).toBe(true);
     for (const { url, key } of requests) {
-      expect(url).toContain(`${app.url}/api/ops/jobs/${key ? "manage/" : ""}`);
+      expect(url).toContain(`${hosts[0].url}/api/ops/jobs/${key ? "manage/" : ""}`);
     }
     expect(await page.evaluate("localStorage.length + document.cookie.length")).toBe(0);
 

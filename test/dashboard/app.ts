@@ -1,73 +1,91 @@
-import { beforeAll, onTestFinished } from "vitest";
-import { FAST_POLLING, type Api } from "../support/api.js";
-import { fixture } from "../support/host.js";
-import { until } from "../support/wait.js";
-import { useAzurite } from "../support/use-azurite.js";
+import { z } from "zod";
+import { defineLimit, defineQueue, PermanentError, RetryAfter } from "../../shared/memory/index.js";
+import { useServedApp } from "../support/served-app.js";
 
-/** Runs a deployment that has `queues`, and leaves each with a done, a dead and two waiting jobs. */
-async function deployEarlier(azurite, queues: string[]) {
-  const env = { ...FAST_POLLING, FORMER_QUEUES: queues.join() };
-  const host = await azurite.startHost({ app: fixture("dashboard-app"), env });
-  const { api } = host;
-  try {
-    for (const queue of queues) {
-      const send = async (query: string, data = {}) =>
-        (await api.post(`/queues/${queue}/jobs?${query}`, data)).body.id;
-      await api.ended(queue, await send("key=done"));
-      await api.ended(queue, await send("key=dead", { error: "The ledger is closed." }));
-      await send("key=first&delay=3600");
-      await send("key=second&delay=3600");
-    }
-    await api.sweep();
-  } finally {
-    await host.stop();
-  }
-}
+const echo = defineQueue({
+  name: "echo",
+  schema: z.looseObject({ id: z.bigint() }),
+  example: { id: 9007199254740993n },
+  handler: (job) => job.data,
+});
 
-/** Serves the fixture app for the tests of one suite. `retired` names queues that it once had. */
-export function useApp({ env = {}, args = [] as string[], retired = [] as string[] } = {}) {
-  const azurite = useAzurite();
-  let host;
-  let queues = 0;
-  const app = {
-    url: "",
-    api: undefined as unknown as Api,
-    output: () => host.output(),
-    /** It is deleted after the test, since each page that is opened reads every queue. */
-    async pullQueue(settings = {}) {
-      const name = `pull-${++queues}`;
-      await app.api.put(`/manage/queues/${name}`, { kind: "pull", ...settings });
-      onTestFinished(async () => void (await app.api.delete(`/manage/queues/${name}?force=true`)));
-      return name;
-    },
-    /** Makes a dead letter of the next job of a pull queue, and returns its id. */
-    async failNext(queue: string, error: string): Promise<string> {
-      const receive = () => app.api.post(`/consume/${queue}/receive`, {});
-      const { id, receipt } = await until(async () => (await receive()).body.jobs[0]);
-      await app.api.post(`/consume/${queue}/fail`, { receipt, error, permanent: true });
-      return id;
-    },
-    async addDeadLetter(queue: string, error: string, query = "") {
-      await app.api.post(`/queues/${queue}/jobs?${query}`, { error });
-      return app.failNext(queue, error);
-    },
-    /** A new queue that holds one dead letter for each of `errors`. */
-    async deadLetters(...errors: string[]) {
-      const queue = await app.pullQueue();
-      const ids: string[] = [];
-      for (const error of errors) ids.push(await app.addDeadLetter(queue, error));
-      return { queue, ids };
-    },
-  };
-  beforeAll(async () => {
-    if (retired.length > 0) await deployEarlier(azurite, retired);
-    host = await azurite.startHost({
-      app: fixture("dashboard-app"),
-      env: { ...FAST_POLLING, ...env },
-      args,
+/** A job with an `error` dies of it at its first attempt, and succeeds when redriven. */
+const orders = defineQueue({
+  name: "orders",
+  async handler({ data, attempt, step, progress }) {
+    await step(data.step ?? "reserve", () => data);
+    await progress(data);
+    if (data.error && attempt === 1) throw new PermanentError(data.error);
+    return data;
+  },
+});
+
+const imports = defineQueue({
+  name: "imports",
+  handler({ data, attempt }) {
+    if (attempt === 1) throw new PermanentError(data.error ?? "The database is away.");
+  },
+});
+
+/** A job with `parts` runs each as a child, and then waits for an approval. A part may die. */
+const reports = defineQueue({
+  name: "reports",
+  concurrency: 4,
+  async handler({ data, attempt, runMany, waitForEvent }) {
+    if (data?.error && attempt === 1) throw new PermanentError(data.error);
+    if (!data?.parts) return;
+    await runMany(
+      data.name ?? "parts",
+      "reports",
+      data.parts.map((data) => ({ data })),
+    );
+    return waitForEvent("approval", { timeoutSeconds: 86_400 });
+  },
+});
+
+let charges = 0;
+
+/** It charges, and then dies unless the job has a postcode. A job with `later` puts itself off. */
+const parcels = defineQueue({
+  name: "parcels",
+  schema: z.looseObject({ postcode: z.string() }),
+  async handler({ data, step }) {
+    if (data.later) throw new RetryAfter(data.later);
+    const charge = await step("charge", () => ++charges);
+    await step("label", () => {
+      if (!/^\d{4}$/.test(data.postcode)) throw new PermanentError("No such postcode.");
     });
-    app.url = host.url;
-    app.api = host.api;
-  });
-  return app;
+    return charge;
+  },
+});
+
+/** Its result is one that JSON cannot hold. */
+const pings = defineQueue({ name: "pings", handler: () => ({ reply: new Response("pong") }) });
+
+const CODE = {
+  queues: [echo, imports, orders, parcels, pings, reports],
+  limits: [
+    defineLimit({ name: "provider", concurrency: 2, rate: { limit: 36_000, perSeconds: 3600 } }),
+  ],
+  topics: [{ name: "shop", bindings: [{ queue: "orders", patterns: ["order.*"] }] }],
+  schedules: [{ name: "yearly", cron: "0 3 29 6 *", timeZone: "Europe/Oslo", queue: "reports" }],
+};
+
+/** Serves these queues for each test of a suite. */
+export const useApp = () => useServedApp(() => ((charges = 0), CODE));
+
+/** Deploys code with these queues too, and then without. Each keeps a done, a dead and two waiting jobs. */
+export async function retire({ api, restart }, ...names: string[]) {
+  const former = names.map((name) => defineQueue({ name, handler: orders.options.handler }));
+  restart({ ...CODE, queues: [...CODE.queues, ...former] });
+  for (const queue of names) {
+    const send = async (query: string, data = {}) =>
+      (await api.post(`/queues/${queue}/jobs?${query}`, data)).body.id;
+    await api.ended(queue, await send("key=done"));
+    await api.ended(queue, await send("key=dead", { error: "The ledger is closed." }));
+    await send("key=first&delay=3600");
+    await send("key=second&delay=3600");
+  }
+  await api.sweep();
+  restart(CODE);
 }

@@ -12,7 +12,7 @@ interface PageOptions {
 }
 
 /** A tab for one test, which fails if the page throws or breaks its content security policy. */
-export async function newPage(
+async function newPage(
   context: BrowserContext,
   { viewport, colorScheme }: PageOptions = {},
 ): Promise<Page> {
@@ -34,10 +34,10 @@ export async function newPage(
   return page;
 }
 
-/** Serves the fixture app and starts a browser, for the tests of one suite. */
-export function useDashboard(options?: Parameters<typeof useApp>[0]) {
+/** Starts a browser for the tests of one suite, and adds to `served` the ways to open its pages. */
+export function useDashboard(served = useApp()) {
   let browser, context;
-  const app = Object.assign(useApp(options), {
+  const app = Object.assign(served, {
     newPage: (options?: PageOptions) => newPage(context, options),
     /** A tab whose clock stands still until the test runs it. A clock belongs to a whole context. */
     async pageWithClock() {

@@ -1,5 +1,5 @@
 import { readFile } from "node:fs/promises";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { until } from "../support/wait.js";
 import {
@@ -171,8 +171,7 @@ describeInBrowser("jobs in the dashboard", () => {
     const queue = await app.pullQueue({ attempts: 100, backoffSeconds: 0 });
     const id = await send(queue, "");
     while (!(await app.api.job(queue, id)).errors.some((error) => error.omittedBefore)) {
-      const receive = () => app.api.post(`/consume/${queue}/receive`, {});
-      const { receipt } = await until(async () => (await receive()).body.jobs[0]);
+      const { receipt } = await app.take(queue);
       await app.api.post(`/consume/${queue}/fail`, { receipt, error: "No. ".repeat(1000) });
     }
     await page.goto(`${app.url}/api/ui#/queues/${queue}`);
@@ -369,9 +368,7 @@ describeInBrowser("jobs in the dashboard", () => {
     const name = "<b>a/b</b>";
     const path = `/manage/schedules?${new URLSearchParams({ name })}`;
     await app.api.put(path, { queue, cron: "* * * * * *", skipIfUnfinished: true });
-    onTestFinished(async () => void (await app.api.delete(path)));
-    const receive = () => app.api.post(`/consume/${queue}/receive`, {});
-    const { id, receipt } = await until(async () => (await receive()).body.jobs[0]);
+    const { id, receipt } = await app.take(queue);
     await app.api.put(path, { queue, cron: "0 3 29 6 *" });
     await app.api.post(`/consume/${queue}/fail`, { receipt, error: "No ink.", permanent: true });
 
@@ -399,12 +396,7 @@ describeInBrowser("jobs in the dashboard", () => {
       "/queues/imports/batch",
       Array.from({ length: 1200 }, (_, data) => ({ data })),
     );
-    const reach = (state: string, count: number) =>
-      until(async () => (await app.api.counts("imports"))[state] === count, {
-        interval: 1000,
-        timeout: 200_000,
-      });
-    await reach("dead", 1200);
+    await until(async () => (await app.api.counts("imports")).dead === 1200);
 
     const page = await app.open("/queues/imports");
     const bodies: object[] = [];
@@ -421,12 +413,12 @@ describeInBrowser("jobs in the dashboard", () => {
     await noticeOf(page, "Paused imports.");
     await page.getByText(failure).filter({ hasText: "The app answers now." }).waitFor();
     await button(page, "Try again").click();
-    await page.getByText("Redrove 1,200 jobs in imports.").waitFor({ timeout: 200_000 });
+    await page.getByText("Redrove 1,200 jobs in imports.").waitFor();
     expect(await page.getByText(failure).count()).toBe(0);
     expect(bodies.filter((body) => !("cursor" in body))).toEqual([
       { all: true, diedBefore: expect.any(String) },
     ]);
 
     await page.getByRole("link", { name: "Dead 0" }).waitFor();
-  }, 400_000);
+  });
 });

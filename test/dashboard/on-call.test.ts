@@ -1,6 +1,7 @@
 import type { Page } from "playwright-core";
-import { beforeAll, expect, test } from "vitest";
+import { beforeEach, expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
+import { range } from "../support/messaging.js";
 import { until } from "../support/wait.js";
 import {
   button,
@@ -13,14 +14,13 @@ import {
   useDashboard,
 } from "./helpers.js";
 
-const range = (length: number) => Array.from({ length }, (_, i) => i);
 const namesIn = (page: Page, table: string) =>
   page.getByRole("table", { name: table, exact: true }).locator("a.name").allTextContents();
 
 describeInBrowser("on call with the dashboard", () => {
   const app = useDashboard();
 
-  beforeAll(async () => {
+  beforeEach(async () => {
     // The app has six more in its code.
     for (const i of range(19))
       await app.api.put(`/manage/queues/area-${100 + i}`, { kind: "pull" });
@@ -34,7 +34,7 @@ describeInBrowser("on call with the dashboard", () => {
       "/queues/imports/batch",
       errors.map((error) => ({ data: { error } })),
     );
-    await until(async () => (await app.api.counts("imports")).dead === 300, { interval: 500 });
+    await until(async () => (await app.api.counts("imports")).dead === 300);
   });
 
   test("narrows the causes by a search, which Back returns to, on a phone", async () => {
@@ -78,7 +78,7 @@ describeInBrowser("on call with the dashboard", () => {
     expect(await places()).toEqual(before);
     expect(await isFocused(redrive)).toBe(true);
     expect(await redrive.isDisabled()).toBe(true);
-    await until(async () => (await app.api.counts("imports")).done === 180, { interval: 500 });
+    await until(async () => (await app.api.counts("imports")).done === 180);
     expect(await app.api.counts("imports")).toMatchObject({ dead: 120, queued: 0 });
 
     await button(page, "Refresh").click();
@@ -86,6 +86,8 @@ describeInBrowser("on call with the dashboard", () => {
   });
 
   test("leads with the sick among 200 queues, sorts, filters, and returns to its place", async () => {
+    for (const i of range(175))
+      await app.api.put(`/manage/queues/area-${200 + i}`, { kind: "pull" });
     const [paused, other] = ["area-118", "area-110"];
     await app.api.patch(`/manage/queues/${paused}`, { paused: true });
     await app.api.post(`/queues/${paused}/batch`, [{ data: 1 }, { data: 2 }]);
@@ -94,12 +96,6 @@ describeInBrowser("on call with the dashboard", () => {
     const page = await app.newPage();
     const reads: string[] = [];
     page.on("request", (request) => reads.push(...(request.url().match(/manage\/.*/) ?? [])));
-    // Azurite is slow to count new queues, so 175 of them are copies of a real, empty one.
-    const { queues } = (await app.api.get("/manage/queues")).body;
-    const empty = queues.find(({ name }) => name === "area-100");
-    const copies = range(175).map((i) => ({ ...empty, name: `area-${200 + i}` }));
-    const json = { queues: [...queues, ...copies] };
-    await page.route(/manage\/queues$/, (route) => route.fulfill({ json }));
     await page.goto(`${app.url}/api/ui`);
     await page.getByRole("link", { name: "Paused with 2 jobs queued" }).waitFor();
     await settled(page);

@@ -1,5 +1,5 @@
 import type { Locator, Page } from "playwright-core";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { until } from "../support/wait.js";
 import {
@@ -86,9 +86,6 @@ describeInBrowser("operating queues in the dashboard", () => {
     const rate = { limit: 5, perSeconds: 60 };
     const queue = await app.pullQueue({ perTenant: { rate }, sharedLimit: "provider" });
     const limitPath = "/manage/limits/provider";
-    onTestFinished(
-      async () => void (await app.api.patch(limitPath, { concurrency: null, rate: null })),
-    );
     const page = await app.open(`/queues/${queue}/settings`);
     async function save(verb: string) {
       const patch = page.waitForResponse((response) => response.request().method() === "PATCH");
@@ -133,12 +130,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     const urgent = { tenant, priority: "high" };
     await send(queue, urgent, urgent, urgent, { tenant: "No tenant" }, { tenant: "No tenant" }, {});
     await send(other, {});
-    for (let slot = 0; slot < 2; slot++) {
-      const lease = { leaseSeconds: 600 };
-      await until(
-        async () => (await app.api.post(`/consume/${queue}/receive`, lease)).body.jobs[0],
-      );
-    }
+    for (let slot = 0; slot < 2; slot++) await app.take(queue, { leaseSeconds: 600 });
     await app.api.post(`/consume/${other}/receive`, {});
 
     const page = await app.open(`/queues/${queue}`, PHONE);
@@ -245,10 +237,13 @@ describeInBrowser("operating queues in the dashboard", () => {
     await page.addInitScript(`{
       const send = fetch;
       window.asked = [];
+      window.replies = [];
       window.fetch = (url, init) => {
         asked.push(String(url));
-        if (!window.hangs?.test(url)) return send(url, init);
-        return new Promise((_, reject) => init.signal.addEventListener("abort", reject));
+        if (window.hangs?.test(url))
+          return new Promise((_, reject) => init.signal.addEventListener("abort", reject));
+        replies.push(send(url, init).then((reply) => reply.clone().text().then(() => reply)));
+        return replies.at(-1);
       };
     }`);
     const show = (state: string) =>
@@ -258,7 +253,14 @@ describeInBrowser("operating queues in the dashboard", () => {
       `);
     const asked = (part = "") =>
       page.evaluate<number>(`asked.filter((url) => url.includes("${part}")).length`);
-    const runUntil = (check, step = 5) => until(() => page.clock.runFor(step).then(check));
+    // Real replies take none of the page's time. Otherwise a slow one would count as a hang.
+    async function run(ms: number) {
+      for (; ms > 0; ms -= 2000) {
+        await page.evaluate("Promise.allSettled(replies).then(() => {})");
+        await page.clock.runFor(Math.min(ms, 2000));
+      }
+    }
+    const runUntil = (check, step = 5) => until(() => run(step).then(check));
     const says = (text: RegExp) => async () =>
       text.test(await page.locator(".read-at").innerText());
     await page.goto(`${app.url}/api/ui#/schedules`);
@@ -266,11 +268,11 @@ describeInBrowser("operating queues in the dashboard", () => {
     await runUntil(says(/^Read at \d\d:\d\d:\d\d \S+$/));
 
     await page.evaluate("window.hangs = /./");
-    await page.clock.runFor(9900);
+    await run(9900);
     expect(await page.getByRole("status").innerText()).toMatch(/stale. The app does not answer/);
     expect(await says(/^Stale/)()).toBe(true);
     expect(await page.getByRole("table").isVisible()).toBe(true);
-    await page.clock.runFor(10_000);
+    await run(10_000);
     expect(await asked("schedules")).toBe(1);
 
     await show("hidden");
@@ -286,7 +288,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     await page.evaluate("window.hangs = /schedules/");
     const reads = await asked("schedules");
     await runUntil(async () => (await asked("schedules")) > reads, 2000);
-    await page.clock.runFor(8100);
+    await run(8100);
     expect(await says(/^Stale/)()).toBe(true);
   });
 

@@ -1,9 +1,11 @@
-import { expect, test } from "vitest";
+import { beforeEach, expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
+import { retire } from "./app.js";
 import { button, expectAccessible, groupRows, noticeOf, PHONE, useDashboard } from "./helpers.js";
 
 describeInBrowser("retired queues in the dashboard", () => {
-  const app = useDashboard({ retired: ["invoices", "letters", "refunds"] });
+  const app = useDashboard();
+  beforeEach(() => retire(app, "invoices", "letters", "refunds"));
 
   test("marks one, says what that means, and offers only what it can do", async () => {
     const page = await app.open("/", PHONE);

@@ -3,8 +3,9 @@ import { expect, it, onTestFinished } from "vitest";
 import { FAST_POLLING } from "../support/api.js";
 import { describeInBrowser, launchBrowser } from "../support/browser.js";
 import { useAzurite } from "../support/use-azurite.js";
+import { latch } from "../support/wait.js";
 import { useRecipeApp } from "./page.js";
-import { gate, serveServices } from "./serve.js";
+import { serveServices } from "./serve.js";
 
 const PAGE = `<!doctype html>
 <button>Back up</button> <progress></progress> <output></output>
@@ -34,7 +35,7 @@ describeInBrowser("a progress bar", () => {
 
   it("follows a job with no key, for its owner alone, through a lost reply", async () => {
     const markup = "<img src=x onerror=alert(1)> 注文.txt";
-    const slow = gate();
+    const slow = latch();
     const { listFiles, copyFile } = await serveServices({
       userOf: (cookie) => ({ "session=1": "ann", "session=2": "bo" })[cookie],
       listFiles: () => ["a.txt", markup, "c.txt", "d.txt"],

@@ -1,9 +1,9 @@
 /** The recipes that need no host, each in a test app. */
 import { json } from "node:stream/consumers";
 import { describe, expect, it, vi } from "vitest";
-import { until } from "../support/wait.js";
+import { latch, until } from "../support/wait.js";
 import { useRecipeApp } from "./page.js";
-import { failing, gate, serve, serveServices } from "./serve.js";
+import { failing, serve, serveServices } from "./serve.js";
 
 const { load } = useRecipeApp();
 const testApp = (...queues) => load("quayside/memory").createTestApp({ queues });
@@ -137,7 +137,7 @@ describe("tenants", () => {
 
   it("finishes one tenant's report while another's backlog hangs, two at a time", async () => {
     const { app, reports, requestReport, buildReport } = await start();
-    const slow = gate();
+    const slow = latch();
     buildReport.mockImplementation((tenant) => (tenant === "acme" ? slow.opened : "ready"));
     for (const month of years) await requestReport("acme", month);
     const { id } = await requestReport("globex", "2031-03");
@@ -274,7 +274,7 @@ describe("debounce", () => {
 
   it("indexes an edit that comes during a run, and never an old text in a retry", async () => {
     const { app, save, writeToIndex } = await start();
-    const slow = gate();
+    const slow = latch();
     writeToIndex.mockImplementationOnce(() => slow.opened.then(failing("No answer.")));
     await save("draft", "old");
     const drained = app.drain();

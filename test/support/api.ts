@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 
 /** Settings for a host that finds a message soon. Polling more often would keep Azurite busy. */
 export const FAST_POLLING = {
-  AzureFunctionsJobHost__extensions__queues__maxPollingInterval: "00:00:00.4",
+  AzureFunctionsJobHost__extensions__queues__maxPollingInterval: "00:00:01",
 };
 
 export const newNamespace = () => `t${randomBytes(6).toString("hex")}`;

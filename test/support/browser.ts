@@ -34,6 +34,10 @@ export async function launchBrowser(): Promise<Browser> {
       "--disable-background-networking",
       "--disable-component-update",
       "--disable-sync",
+      // A page lives for seconds, so more processes and optimised code cost more CPU than they save.
+      "--disable-site-isolation-trials",
+      "--renderer-process-limit=1",
+      "--js-flags=--no-opt --no-maglev",
     ],
   });
 }

@@ -3,6 +3,8 @@ import { handleWakeUp } from "../../shared/app/wake-ups.js";
 import { createManualClock, settle } from "../../shared/base/manual-clock.js";
 import { toBytes } from "../../shared/base/text.js";
 import { createEngine } from "../../shared/engine/engine.js";
+import { webhooksFor } from "../../shared/features/webhooks/handler.js";
+import { defineHooks } from "../../shared/features/webhooks/hooks.js";
 import { serverFor } from "../../shared/http/index.js";
 import { AREAS, ROLES } from "../../shared/http/roles.js";
 import { defineApp } from "../../shared/model/app.js";
@@ -17,28 +19,38 @@ const HOST = { timeoutSeconds: 600, pollingSeconds: 1, decodesMessages: false, d
 /**
  * An app on the memory store, with the real routes and a clock that the test moves. `deploy`
  * replaces its code and keeps its storage. Jobs run only during `advance`, or after `listen`.
- * With `random`, the store's pages are at times short or empty.
+ * With `random`, the store's pages are at times short or empty. With `settings`, it has webhooks.
  */
-export function memoryApp(options, start = "2031-03-01T00:00:00Z", random?: () => number) {
-  const clock = createManualClock(Date.parse(start));
+export function memoryApp(
+  { routePrefix = "", hooks: hookOptions = undefined, ...options },
+  start = "2031-03-01T00:00:00Z",
+  random?: () => number,
+  { clock = createManualClock(Date.parse(start)), settings = undefined } = {},
+) {
   const store = createMemoryStore({ now: clock.now, random });
   /** What the instances draw from. It is seeded, so that a test takes the same course each time. */
   const chance = seeded(1);
   const logs: string[] = [];
   const log = { log: (line) => logs.push(line), warn: (line) => logs.push(line) };
 
+  const base = routePrefix ? `/api/${routePrefix}` : "/api";
+  const roleOf = (url) => {
+    const path = `${new URL(url).pathname}/`;
+    return ROLES.find((role) => AREAS[role].some((area) => path.startsWith(`${base}/${area}/`)));
+  };
+
   /** A `fetch` and an `api` that call the routes of the engine that `engineOf` then gives. */
   function routesOf(engineOf) {
     async function fetch(url, init) {
       const request = new Request(url, init);
-      const address = new URL(url);
-      const role = ROLES.find((name) => AREAS[name].includes(address.pathname.split("/")[2]));
       const read = async () => new Uint8Array(await request.arrayBuffer());
-      const incoming = { method: request.method, url: address, headers: request.headers, read };
-      const reply = await serverFor(engineOf(), "/api", role, ROLES)(incoming, log);
+      const { method, headers } = request;
+      const server = serverFor(engineOf(), base, roleOf(url), ROLES, hooks);
+      const reply = await server({ method, url: new URL(url), headers, read }, log);
       return new Response(reply.body, reply);
     }
-    return { fetch, api: apiAt(ORIGIN, {}, fetch) };
+    const prefixed = (url, init) => fetch(url.replace("/api", base), init);
+    return { fetch, api: apiAt(ORIGIN, {}, prefixed) };
   }
 
   async function poll() {
@@ -50,7 +62,7 @@ export function memoryApp(options, start = "2031-03-01T00:00:00Z", random?: () =
           const delivery = { ...message, bytes: toBytes(message.text) };
           void handleWakeUp(engine, owner, delivery, log).then(
             () => queue.delete(message),
-            (error) => logs.push(String(error)),
+            (error) => (app.failures.push(error), logs.push(String(error))),
           );
         }
       }
@@ -62,17 +74,26 @@ export function memoryApp(options, start = "2031-03-01T00:00:00Z", random?: () =
     store,
     log,
     logs,
+    /** What invocations threw to the host. */
+    failures: [],
+    roleOf,
     /** The instance that serves `api` and gets the wake-ups. A test may put another here. */
     engine: undefined,
     ...routesOf(() => app.engine),
-    deploy(next) {
-      app.engine = app.addInstance(next).engine;
+    deploy(next, own?) {
+      app.engine = app.addInstance(next, own).engine;
       bindQueues(app.engine);
     },
-    /** Another instance on the same storage, which runs the same code unless `code` is given. */
-    addInstance(code?) {
-      const definitions = code ? defineApp(code, HOST) : app.engine.app;
-      const engine = createEngine({ app: definitions, host: HOST, store, clock, random: chance });
+    /**
+     * Another instance on the same storage, which runs the same code unless `code` is given. `own`
+     * replaces options of its engine.
+     */
+    addInstance(code?, own = {}) {
+      const engine = createEngine({
+        app: code ? defineApp(code, HOST) : app.engine.app,
+        webhooks: settings && webhooksFor(settings),
+        ...{ host: HOST, store, clock, random: chance, ...own },
+      });
       return { engine, ...routesOf(() => engine) };
     },
     /** Lets time pass while the host polls its queues, five times a second. */
@@ -97,5 +118,6 @@ export function memoryApp(options, start = "2031-03-01T00:00:00Z", random?: () =
     },
   };
   app.deploy(options);
+  const hooks = settings && defineHooks(hookOptions, app.engine.app, settings);
   return app;
 }

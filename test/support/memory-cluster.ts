@@ -2,7 +2,6 @@ import { shutDown } from "../../shared/app/shutdown.js";
 import { handleWakeUp } from "../../shared/app/wake-ups.js";
 import { sleep } from "../../shared/base/clock.js";
 import { toBytes } from "../../shared/base/text.js";
-import { createEngine } from "../../shared/engine/engine.js";
 import { wakeQueueName } from "../../shared/notify/wake.js";
 import { memoryApp } from "./memory-app.js";
 
@@ -15,7 +14,13 @@ const PLACES = 24;
  */
 export function memoryCluster(
   code,
-  { instances = 1, latencyMs = () => 5, deliveryMs = 0, webhooks = undefined } = {},
+  {
+    instances = 1,
+    latencyMs = () => 5,
+    deliveryMs = 0,
+    webhooks = undefined,
+    gathers = false,
+  } = {},
 ) {
   const app = memoryApp(code);
   const { clock, store } = app;
@@ -56,16 +61,9 @@ export function memoryCluster(
       blobs: slow(store.blobs),
       queue: (name) => slow(store.queue(name)),
     };
-    const { app: definitions, host, random } = app.engine;
-    const engine = createEngine({
-      app: definitions,
-      host,
-      store: slowStore,
-      clock: own,
-      webhooks,
-      random,
-    });
-    return Object.assign(instance, { engine, clock: own });
+    const host = { ...app.engine.host, gathers };
+    const added = app.addInstance(undefined, { host, store: slowStore, clock: own, webhooks });
+    return Object.assign(instance, added, { clock: own });
   }
 
   async function poll(name) {

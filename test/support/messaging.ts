@@ -37,6 +37,23 @@ export function messagingCalls(apiOf: (instance: number) => Api) {
       expect(reply.body.jobs, reply.text).toHaveLength(1);
       return reply.body.jobs[0];
     },
+    /** Makes a dead letter of the next job of a pull queue, and returns its id. */
+    async failNext(queue, error) {
+      const { id, receipt } = await calls.take(queue);
+      await calls.consume(queue, "fail", { receipt, error, permanent: true });
+      return id;
+    },
+    async addDeadLetter(queue, error, query = "") {
+      await calls.send(queue, { error }, query);
+      return calls.failNext(queue, error);
+    },
+    /** A new queue that holds one dead letter for each of `errors`. */
+    async deadLetters(...errors) {
+      const queue = await calls.pullQueue();
+      const ids = [];
+      for (const error of errors) ids.push(await calls.addDeadLetter(queue, error));
+      return { queue, ids };
+    },
   };
   return calls;
 }

@@ -33,8 +33,8 @@ export function expectProblem(reply, status: number, code: string, detail: RegEx
 
 export abstract class BaseRig {
   abstract readonly api: Api;
-  /** All that handlers have noted. */
-  abstract journal();
+  /** All that scripted handlers have noted. */
+  journal?();
 
   /** Waits until `check` gives a truthy value, and returns that. */
   until = until;

@@ -31,3 +31,10 @@ export async function until<T>(
     await sleep(Math.max(interval, Math.min(3 * (Date.now() - startedAt), 2000)));
   }
 }
+
+/** A promise that the test resolves. */
+export function latch() {
+  let open!: () => void;
+  const opened = new Promise<void>((resolve) => (open = resolve));
+  return { open, opened };
+}

@@ -1,8 +1,9 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { sign } from "@octokit/webhooks-methods";
+import { beforeAll } from "vitest";
 import { apiAt, FAST_POLLING, type Api } from "../support/api.js";
-import { openAccount } from "../support/account.js";
-import { fixture, startHost } from "../support/host.js";
+import { fixture } from "../support/host.js";
+import { useAzurite } from "../support/use-azurite.js";
 
 export const newSecret = () => `whsec_${randomBytes(32).toString("base64")}`;
 
@@ -17,36 +18,22 @@ export const SECRETS = {
   SHOP_SECRET_NEXT: randomUUID(),
 };
 
-export type WebhookApp = Awaited<ReturnType<typeof startApp>>;
+export const SETTINGS = { ...SECRETS, BLANK_SECRET: " ", QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true" };
 
-/** The fixture app on its own Azurite. With `key`, `api` sends it and `anonymous` does not. */
-export async function startApp({ key = "", env = {} } = {}) {
-  const azurite = openAccount();
-  const host = await startHost({
-    app: fixture("webhooks"),
-    storage: azurite.connectionString,
-    env: {
-      ...FAST_POLLING,
-      ...SECRETS,
-      BLANK_SECRET: " ",
-      QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true",
-      ...env,
-    },
-    args: key ? ["--key", `host=${key}`] : [],
-  }).catch(async (error) => {
-    await azurite.close();
-    throw error;
+/** The fixture app, for the tests of one file. `api` sends the key, and `anonymous` does not. */
+export function useApp(env = {}) {
+  const key = "host-key-of-the-tests";
+  const app = { azurite: useAzurite(), host: undefined, api: undefined, anonymous: undefined };
+  beforeAll(async () => {
+    app.host = await app.azurite.startHost({
+      app: fixture("webhooks"),
+      env: { ...FAST_POLLING, ...SETTINGS, ...env },
+      args: ["--key", `host=${key}`],
+    });
+    app.api = apiAt(app.host.url, { "x-functions-key": key });
+    app.anonymous = app.host.api;
   });
-  return {
-    host,
-    storage: azurite.connectionString,
-    api: apiAt(host.url, key ? { "x-functions-key": key } : {}),
-    anonymous: apiAt(host.url),
-    async stop() {
-      await host.kill();
-      await azurite.close();
-    },
-  };
+  return app;
 }
 
 /** Delivers `body` to a hook as GitHub does. */

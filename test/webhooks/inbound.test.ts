@@ -3,22 +3,18 @@ import { gzipSync } from "node:zlib";
 import { sign } from "@octokit/webhooks-methods";
 import { CloudEvent, HTTP } from "cloudevents";
 import { Webhook } from "standardwebhooks";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { fixture, startHost } from "../support/host.js";
-import { newSecret, SECRETS, sendAsGitHub, startApp, type WebhookApp } from "./app.js";
+import { describe, expect, test } from "vitest";
+import { fixture } from "../support/host.js";
+import { messagingCalls } from "../support/messaging.js";
+import { newSecret, SECRETS, sendAsGitHub, useApp } from "./app.js";
 
-let app: WebhookApp;
-beforeAll(async () => void (app = await startApp({ key: "host-key-of-the-tests" })));
-afterAll(() => app?.stop());
+const app = useApp();
+const { pullQueue } = messagingCalls(() => app.api);
 
 /** What the handler was given. */
 const seen = async ({ queue, id }) => (await app.api.ended(queue, id)).result;
 
-async function pullQueue(options = {}) {
-  return (await app.api.post("/manage/queues", { kind: "pull", ...options })).body.name;
-}
-
-describe("hooks", () => {
+describe.concurrent("hooks", () => {
   const github = (body, headers?, hook = "github") =>
     sendAsGitHub(app.anonymous, hook, body, headers);
 
@@ -230,13 +226,13 @@ describe("hooks", () => {
 
   test("a hook with no secret stops start-up", async () => {
     const env = { ...SECRETS, STRIPE_SECRET: undefined, STRIPE_SECRET_NEXT: undefined };
-    await expect(
-      startHost({ app: fixture("webhooks"), storage: app.storage, env }),
-    ).rejects.toThrow('The hook "stripe" needs the setting STRIPE_SECRET');
+    await expect(app.azurite.startHost({ app: fixture("webhooks"), env })).rejects.toThrow(
+      'The hook "stripe" needs the setting STRIPE_SECRET',
+    );
   });
 });
 
-describe("CloudEvents", () => {
+describe.concurrent("CloudEvents", () => {
   const event = (fields = {}) =>
     new CloudEvent({ source: "/shop", type: "order.paid", data: { amount: 1 }, ...fields });
   const send = (path, { body, headers }) => app.api.post(path, body, headers);

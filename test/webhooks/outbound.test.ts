@@ -3,11 +3,11 @@ import os from "node:os";
 import { join } from "node:path";
 import { CloudEvent, HTTP } from "cloudevents";
 import { generate } from "selfsigned";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { apiAt, FAST_POLLING } from "../support/api.js";
-import { root, startHost } from "../support/host.js";
+import { afterAll, expect, onTestFinished, test } from "vitest";
+import { FAST_POLLING } from "../support/api.js";
+import { root } from "../support/host.js";
 import { until } from "../support/wait.js";
-import { newSecret, sendAsGitHub, startApp, type WebhookApp } from "./app.js";
+import { newSecret, sendAsGitHub, useApp } from "./app.js";
 import { startReceiver, verifies } from "./receiver.js";
 
 async function certificate(name) {
@@ -19,18 +19,11 @@ async function certificate(name) {
 }
 
 const trusted = await certificate("trusted");
-let directory: string;
-let app: WebhookApp;
-beforeAll(async () => {
-  directory = await mkdtemp(join(os.tmpdir(), "quayside-webhooks-"));
-  const NODE_EXTRA_CA_CERTS = join(directory, "trusted.pem");
-  await writeFile(NODE_EXTRA_CA_CERTS, trusted.cert);
-  app = await startApp({ env: { NODE_EXTRA_CA_CERTS } });
-});
-afterAll(async () => {
-  await app?.stop();
-  await rm(directory, { recursive: true });
-});
+const directory = await mkdtemp(join(os.tmpdir(), "quayside-webhooks-"));
+afterAll(() => rm(directory, { recursive: true }));
+const NODE_EXTRA_CA_CERTS = join(directory, "trusted.pem");
+await writeFile(NODE_EXTRA_CA_CERTS, trusted.cert);
+const app = useApp({ NODE_EXTRA_CA_CERTS });
 
 /** A webhook queue with a receiver of its own. */
 async function webhookQueue(respond?, settings?) {
@@ -254,9 +247,7 @@ test("by default a private address is refused when declared and when called", as
     await webhookQueue(undefined, { ...named, tls: trusted }),
   ];
   await app.host.kill();
-  const host = await startHost({ app: root, storage: app.storage, env: FAST_POLLING });
-  onTestFinished(host.kill);
-  const api = apiAt(host.url);
+  const { api } = await app.azurite.startHost({ app: root, env: FAST_POLLING });
 
   for (const { receiver, declaration, name } of queues) {
     const { status, body } = await api.post("/manage/queues", declaration);

@@ -16,11 +16,12 @@ const order = (card: string) => ({
 const download = (container: string, name: string) =>
   rig.container(container).getBlobClient(name).downloadToBuffer();
 
+/** One of each kind of event, or with WHOLE_IMPORT=1 all. test/flow/races.test.ts always sends all. */
 test("real webhooks, each sent twice to two instances, are archived once and exactly", async () => {
   const bodies = createRequire(import.meta.url)("@octokit/webhooks-examples")
-    .flatMap(({ examples }) => examples)
+    .flatMap(({ examples }) => (process.env.WHOLE_IMPORT ? examples : examples[0]))
     .map((example, n) => JSON.stringify(example, null, n % 3));
-  expect(bodies).toHaveLength(329);
+  expect(bodies.length).toBeGreaterThan(50);
 
   const ids = await inParallel([...bodies.entries()], 8, async ([n, body]) => {
     const headers = { ...JSON_TYPE, "idempotency-key": `delivery-${n}` };
@@ -31,16 +32,16 @@ test("real webhooks, each sent twice to two instances, are archived once and exa
     expect(replies.map((reply) => reply.body.duplicate).sort()).toEqual([false, true]);
     return replies[0].body.id;
   });
-  expect(await rig.drained("archive")).toMatchObject({ done: 329, dead: 0 });
-  await until(async () => (await rig.depth("quayside-archive")) === 0);
+  await until(async () => (await rig.depth("quayside-archive")) === 0, { interval: 300 });
+  expect(await rig.drained("archive")).toMatchObject({ done: bodies.length, dead: 0 });
 
   // Every run logs one line, however it ends.
   const runs = () =>
     rig.hosts.flatMap((host) => host.output().match(/(?<= archive )[0-9a-f]{32}/g) ?? []);
-  await until(() => runs().length >= 329);
+  await until(() => runs().length >= bodies.length);
   expect(runs().sort()).toEqual(ids.toSorted());
 
-  expect(await rig.blobNames("archive")).toHaveLength(329);
+  expect(await rig.blobNames("archive")).toHaveLength(bodies.length);
   const results = new Map((await rig.list("archive", "done")).map((job) => [job.id, job.result]));
   await inParallel([...bodies.entries()], 8, async ([n, body]) => {
     const { name, ...facts } = results.get(ids[n]);

@@ -11,12 +11,6 @@ const rig = useRig({
 });
 const INTERRUPTED = expect.stringMatching(/^Interrupted/);
 
-test("a lease renews itself, so a job that outlasts it runs once", async () => {
-  const job = await rig.run("jobs", { do: "sleep", ms: 7000 });
-  expect(job).toMatchObject({ state: "done", attempt: 1, errors: [] });
-  expect(rig.events(job.id)).toHaveLength(1);
-});
-
 test("a job that kills its worker ends dead, and its bystanders do not", async () => {
   const [started, killed] = [rig.gate(), rig.gate()];
   const [killer, ...bystanders] = await rig.submitAll("risky", [

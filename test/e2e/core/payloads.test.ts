@@ -1,9 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
-import { JSON_TYPE, messages, MiB, sha256, useRig } from "./rig.js";
+import { bytesOf, messagingCalls } from "../../support/messaging.js";
+import { JSON_TYPE, messages, MiB, sha256, times, useRig } from "./rig.js";
 
 const rig = useRig({ queues: { jobs: { attempts: 1 } } });
+const { pullQueue, take } = messagingCalls(() => rig.api);
 const download = (id: string) => rig.api.get(`/manage/queues/jobs/jobs/${id}/payload`);
 const typed = (type: string) => ({ "content-type": type });
 const AWKWARD = "ñ🚚<&>\0\uffff\u2028\r\n";
@@ -101,6 +103,19 @@ describe.concurrent("a payload", () => {
     expect(await rig.submit("jobs", text, "?key=zipped", JSON_TYPE)).toBe(id);
   });
 
+  test.each([
+    ["text/plain; charset=utf-8", Buffer.from("\ufeffnaïve 注文\r\n")],
+    ["text/csv; charset=iso-8859-1", Buffer.from("café", "latin1")],
+    ["application/json", Buffer.from('{ "id": 18446744073709551615 }')],
+    ["image/png", Buffer.from(times(256, (n) => n))],
+    ["application/octet-stream", Buffer.alloc(300_000, Buffer.from([255, 0, 13]))],
+  ])("of type %s reaches a pull consumer byte for byte", async (contentType, bytes) => {
+    const name = await pullQueue();
+    await rig.api.post(`/queues/${name}/jobs`, bytes, { "content-type": contentType });
+    const job = await take(name);
+    expect([job.contentType, bytesOf(job).equals(bytes)]).toEqual([contentType, true]);
+  });
+
   test("that is a page downloads as a file, and cannot run as the app's origin", async () => {
     const { id } = await rig.run("jobs", "<script>1</script>", typed("text/html"));
     const { headers } = await download(id);
@@ -110,24 +125,5 @@ describe.concurrent("a payload", () => {
   });
 });
 
-describe("at the limit of 32 MiB", () => {
-  test("a payload arrives intact", () => expectIntact(randomBytes(32 * MiB), "image/png"));
-
-  test("a result is stored whole", async () => {
-    const { result } = await rig.run("jobs", { do: "returnBytes", bytes: 32 * MiB });
-    expect(sha256(result)).toBe(sha256("x".repeat(32 * MiB - 2)));
-  });
-
-  test("a result one byte longer is left out, and the job says so", async () => {
-    const job = await rig.run("jobs", { do: "returnBytes", bytes: 32 * MiB + 1 });
-    expect(job).toMatchObject({ state: "done", attempt: 1 });
-    expect(job.resultOmitted).toContain("33554432 bytes");
-  });
-
-  test("a step value is stored whole, and one past it is an error to use", async () => {
-    const job = await rig.run("jobs", { do: "steps", bytes: 32 * MiB - 200 });
-    expect(rig.events(job.id, "saw")[0].detail).toBe(`${job.result} bigint ${32 * MiB - 200}`);
-    const over = await rig.run("jobs", { do: "steps", bytes: 32 * MiB });
-    expect(messages(over)).toEqual([expect.stringMatching(/step "first".*33554432 bytes/)]);
-  });
-});
+test("a payload of 32 MiB, the limit, arrives intact", () =>
+  expectIntact(randomBytes(32 * MiB), "image/png"));

@@ -13,8 +13,8 @@ import { useAzurite } from "../../support/use-azurite.js";
 
 export * from "../../support/rig.js";
 
-/** Has the app's own timer sweep every second. */
-export const EAGER_SWEEP = { SWEEP_SCHEDULE: "* * * * * *" };
+/** Has the app's own timer sweep every two seconds. */
+export const EAGER_SWEEP = { SWEEP_SCHEDULE: "*/2 * * * * *" };
 
 export interface AppOptions {
   /** Default: the scripted fixture, which takes the next two. */

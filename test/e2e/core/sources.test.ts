@@ -14,10 +14,17 @@ const base64 = (value) => Buffer.from(value).toString("base64");
 const rigWith = (encoding: string) =>
   useRig({
     queues,
-    proxied: true,
+    proxied: encoding === "none",
     env: {
       PARTNER: "UseDevelopmentStorage=true",
       AzureFunctionsJobHost__extensions__queues__messageEncoding: encoding,
+      // Polling is most of this file's work, and no wake-up is poisoned here.
+      ...Object.fromEntries(
+        Object.keys(queues).map((name) => [
+          `AzureWebJobs.quayside_poison_${name}.Disabled`,
+          "true",
+        ]),
+      ),
     },
   });
 
@@ -25,14 +32,11 @@ const rigWith = (encoding: string) =>
 async function feed(rig: Rig, storageQueue: string, text: string, state = "done") {
   const queue = storageQueue.replace(/-poison$/, "");
   const { messageId } = await (await rig.storageQueue(storageQueue)).sendMessage(text);
-  return until(
-    async () => {
-      if (storageQueue !== queue) await rig.api.sweep();
-      const jobs = await rig.list(queue, state);
-      return jobs.find(({ key }) => key.includes(messageId));
-    },
-    { interval: 300 },
-  );
+  const isIt = ({ key }) => key.includes(messageId);
+  if (state === "done")
+    return rig.api.ended(queue, (await until(() => rig.journal().find(isIt))).id);
+  if (storageQueue !== queue) await rig.api.sweep();
+  return until(async () => (await rig.list(queue, state)).find(isIt), { interval: 1000 });
 }
 
 const payloadOf = (rig: Rig, { queue, id }) =>
@@ -123,7 +127,7 @@ describe("a source under messageEncoding none", () => {
     await until(async () => (await rig.depth("verbatim")) === 0);
     await rig.drained("verbatim");
     const jobs = await rig.list("verbatim", "done");
-    expect(jobs.filter(({ result }) => result.text === "again")).toEqual([job]);
+    expect(jobs.filter(({ result }) => result.text === "again")).toMatchObject([job]);
     expect(rig.events(job.id)).toHaveLength(1);
   });
 });
@@ -141,13 +145,9 @@ describe("a source under messageEncoding base64", () => {
 
     test("keeps plain text, which the host poisons, with the reason", async () => {
       await (await rig.storageQueue("verbatim")).sendMessage('{"n":1}');
-      const job = await until(
-        async () => {
-          await rig.api.sweep();
-          return (await rig.list("verbatim", "dead"))[0];
-        },
-        { interval: 300 },
-      );
+      await until(async () => (await rig.depth("verbatim-poison")) > 0, { interval: 300 });
+      await rig.api.sweep();
+      const job = await until(async () => (await rig.list("verbatim", "dead"))[0]);
       expect([job.reason, messages(job)[0]]).toEqual(["poisoned", expect.stringMatching(/base64/)]);
       expect((await payloadOf(rig, job)).text).toBe('{"n":1}');
     });

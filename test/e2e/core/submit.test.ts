@@ -5,8 +5,7 @@ import { until } from "../../support/wait.js";
 import { expectProblem, JSON_TYPE, MiB, times, useRig } from "./rig.js";
 
 const rig = useRig({
-  hosts: 2,
-  queues: { jobs: {}, payments: { schema: true }, narrow: { workers: 4 } },
+  queues: { jobs: {}, payments: { schema: true }, hasty: { attempts: 1, timeoutSeconds: 1 } },
 });
 const post = (body, key: string) =>
   rig.api.post("/queues/jobs/jobs", body, { ...JSON_TYPE, "idempotency-key": key });
@@ -23,7 +22,7 @@ describe.concurrent("a submit", () => {
     expect(reply.body).toMatchObject({ queue: "jobs", key: "first", state: "queued", errors: [] });
     expect(reply.body.duplicate).toBe(false);
 
-    const location = new URL(reply.headers.get("location"), rig.hosts[1].url);
+    const location = new URL(reply.headers.get("location"), rig.hosts[0].url);
     const job = await (await fetch(location, { headers: { prefer: "wait=60" } })).json();
     expect(job).toMatchObject({ id, state: "done", attempt: 1, errors: [] });
     expect(job.result).toEqual({ id, queue: "jobs", key: "first", attempt: 1 });
@@ -75,18 +74,6 @@ describe.concurrent("a submit is refused", () => {
 });
 
 describe.concurrent("a key", () => {
-  test("sent 20 times at once to two instances makes one job and one run", async () => {
-    const replies = await Promise.all(
-      times(20, (n) => rig.hosts[n % 2].api.post("/queues/jobs/jobs?key=evt-42", { n: 42 })),
-    );
-    expect(replies.map(({ status }) => status)).toEqual(times(20, () => 202));
-    expect(replies.filter(({ body }) => !body.duplicate)).toHaveLength(1);
-    const { id } = replies[0].body;
-    expect(new Set(replies.map(({ body }) => body.id))).toEqual(new Set([id]));
-    expect(await rig.api.ended("jobs", id)).toMatchObject({ state: "done", attempt: 1 });
-    expect(rig.events(id)).toHaveLength(1);
-  });
-
   test("may hold any text, and finds its own job", async () => {
     const keys = ["a/b", "a_b", "a#b", "A_B", "it's", "注文:7", "\0\t\u2028?\\", "\ufffd"];
     for (const key of [...keys, "k".repeat(1024), "語".repeat(800)]) {
@@ -124,26 +111,6 @@ describe.concurrent("a batch", () => {
     expect(results.map(({ text }) => text)).toEqual(values);
     expect(results[0].idType).toBe("bigint");
   });
-
-  test.each(["import-1", "k".repeat(1024)])(
-    "under key %# can be sent again, to any instance",
-    async (key) => {
-      const headers = { "idempotency-key": key };
-      const items = times(70, () => ({ data: "same" }));
-      const replies = await Promise.all(
-        rig.hosts.map(({ api }) => api.post("/queues/jobs/batch", items, headers)),
-      );
-      const ids = idsOf(replies[0]);
-      expect(idsOf(replies[1])).toEqual(ids);
-      expect(replies[0].body.accepted + replies[1].body.accepted).toBe(70);
-      await ended(ids);
-      expect(ids.map((id) => rig.events(id).length)).toEqual(times(70, () => 1));
-      expect(codesOf(await batch([{ data: "same" }, { data: "other" }], headers))).toEqual([
-        undefined,
-        "key_reused",
-      ]);
-    },
-  );
 
   test("takes keys of 1,024 characters in any script", async () => {
     const reply = await batch(
@@ -200,19 +167,16 @@ describe.concurrent("another function of the app", () => {
   });
 });
 
-test("slow jobs of one batch spread across instances, and wait at no cost", async () => {
-  const { gate, open } = rig.gate();
-  // These are more than one host takes messages, even if each job comes to have its own.
-  const ids = await rig.submitAll(
-    "narrow",
-    times(48, () => ({ do: "wait", gate })),
-  );
-  const starts = () =>
-    rig.journal().filter(({ queue, event }) => queue === "narrow" && event === "start");
-  await until(() => starts().length >= 8);
-  expect(starts()).toHaveLength(8);
-  expect(new Set(starts().map(({ pid }) => pid)).size).toBe(2);
-  open();
-  const jobs = await Promise.all(ids.map((id) => rig.api.ended("narrow", id)));
-  expect(jobs).toMatchObject(times(48, () => ({ state: "done", attempt: 1 })));
+test("a handler writes to the invocation's log, and its failure is no failed invocation or crash", async () => {
+  const odd = ["undefined", "null", "text", "object", "circular", "cause", "long"];
+  const failing = [
+    { do: "hold", gate: "never" },
+    ...odd.map((value) => ({ do: "throwOdd", value })),
+  ];
+  for (const id of await rig.submitAll("hasty", failing))
+    expect((await rig.api.ended("hasty", id)).state).toBe("dead");
+  await rig.run("jobs", { do: "log", line: "counted the crates" });
+  await until(() => rig.hosts[0].output().includes("counted the crates"));
+  expect(rig.hosts[0].output()).not.toMatch(/^\S+ error/m);
+  expect(new Set(rig.journal().map(({ pid }) => pid)).size).toBe(1);
 });

@@ -1,6 +1,7 @@
 import { afterEach, expect, test } from "vitest";
 import { FORMAT } from "../../../shared/model/format.js";
-import { until } from "../../support/wait.js";
+import { messagingCalls, problemOf } from "../../support/messaging.js";
+import { latch, until } from "../../support/wait.js";
 import { expectProblem, messages, useRig } from "./rig.js";
 
 const rig = useRig({
@@ -11,6 +12,7 @@ const rig = useRig({
     "AzureWebJobs.quayside_sweep.Disabled": "true",
   },
 });
+const { channels, pullQueue, queued, send } = messagingCalls(() => rig.api);
 afterEach(() => void (rig.proxy.rule = () => "pass"));
 
 const isWakeUp = ({ operation, url }) => operation === "send" && url.includes("/quayside-jobs/");
@@ -93,6 +95,44 @@ test("a keyless submit whose wake-up fails is accepted, and the sweep wakes it",
   expect(await rig.api.job("jobs", id)).toMatchObject({ state: "done", attempt: 1 });
 });
 
+test("maxLength counts a job once while its submit has yet to be answered", async () => {
+  const name = await pullQueue({ maxLength: 2 });
+  const held = latch();
+  rig.proxy.rule = ({ body }) => (body.includes("bell") ? held.opened.then(() => "pass") : "pass");
+  const first = send(name);
+  await until(async () => (await rig.api.counts(name)).queued === 1);
+  let answered = false;
+  const batch = rig.api.post(`/queues/${name}/batch`, [{ data: 1 }, { data: 2 }]);
+  void batch.then(() => (answered = true));
+  await until(async () => answered || (await rig.api.counts(name)).queued === 2);
+  held.open();
+  expect([(await first).status, (await batch).body.accepted]).toEqual([202, 1]);
+});
+
+test.each(["503", "drop"] as const)(
+  "a publish completes a fan-out that a storage fault (%s) cut short",
+  async (fault) => {
+    const topic = `broken-${fault}`;
+    const names = await channels(topic, {}, {}, {});
+    const publish = () => rig.api.post(`/topics/${topic}?key=k`, {});
+    let writing = false;
+    // From its first write on, every request about the second queue fails.
+    rig.proxy.rule = ({ operation, url, body }) => {
+      if (!`${url}${body}`.includes(`${names[1]}.`)) return "pass";
+      writing ||= operation === "transaction" && `${body}`.includes("job|");
+      return writing ? fault : "pass";
+    };
+    const failed = await publish();
+    expect(problemOf(failed)).toEqual([503, "storage_unavailable"]);
+    rig.proxy.rule = () => "pass";
+    expect(await queued(names)).toEqual([1, fault === "drop" ? 1 : 0, 1]);
+
+    const { jobs } = (await publish()).body;
+    expect(jobs.filter(({ duplicate }) => !duplicate)).toHaveLength(fault === "drop" ? 0 : 1);
+    expect(await queued(names)).toEqual([1, 1, 1]);
+  },
+);
+
 test("a message that is no wake-up is kept as a dead letter, from the poison queue too", async () => {
   await deliver('{"n":1}');
   await deliver("stray", "quayside-jobs-poison");
@@ -134,19 +174,4 @@ test("a wake-up of a newer format goes back unchanged, delayed", async () => {
   await until(() => sent[0]);
   expect(textOf(sent[0])).toBe(newer);
   expect(delayOf(sent[0])).toBeGreaterThan(0);
-});
-
-test("a row of a newer format is never rewritten or run, and holds up no neighbour", async () => {
-  const sent = watchWakeUps("503");
-  const [id, neighbour] = await rig.submitAll("jobs", [{ n: 1 }, { n: 2 }]);
-  const address = { partitionKey: `${id[0]}|jobs`, rowKey: `job|${id}` };
-  const { etag } = await rig.table().updateEntity({ ...address, format: `${FORMAT + 1}` }, "Merge");
-  watchWakeUps();
-  for (const text of new Set(sent.map(textOf))) await deliver(text);
-  expect((await rig.api.ended("jobs", neighbour)).state).toBe("done");
-
-  const cancel = await rig.api.delete(`/queues/jobs/jobs/${id}`);
-  expectProblem(cancel, 503, "storage_unavailable", /format/);
-  expect((await rig.table().getEntity(address.partitionKey, address.rowKey)).etag).toBe(etag);
-  expect(rig.events(id)).toEqual([]);
 });

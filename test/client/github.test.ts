@@ -1,10 +1,12 @@
 import { createRequire } from "node:module";
 import { expect, it, onTestFinished } from "vitest";
-import { createClient } from "../../../shared/client/index.js";
-import { until } from "../../support/wait.js";
-import { useApp } from "./app.js";
+import { createClient } from "../../shared/client/index.js";
+import { defineQueue } from "../../shared/memory/index.js";
+import { messagingApp } from "../fixtures/messaging/options.js";
+import { useServedApp } from "../support/served-app.js";
+import { latch, until } from "../support/wait.js";
 
-const app = useApp();
+const app = useServedApp(() => messagingApp(defineQueue));
 
 const events = createRequire(import.meta.url)("@octokit/webhooks-examples").flatMap(
   ({ name, examples }) =>
@@ -30,9 +32,8 @@ it("fans GitHub's events out by pattern, and each copy is finished once through 
     },
   ].map((channel) => ({ ...channel, name: "", calls: [] }));
 
-  const client = createClient({ url: app.hosts[0].url, retrySeconds: 100 });
-  let release;
-  const crashed = new Promise((resolve) => (release = resolve));
+  const client = createClient({ url: app.url, retrySeconds: 100 });
+  const { open: release, opened: crashed } = latch();
   let held = 0;
   const outages = [];
   const reconnects = [];
@@ -65,10 +66,12 @@ it("fans GitHub's events out by pattern, and each copy is finished once through 
     }
   };
   const published = Promise.all(Array.from({ length: 8 }, publisher));
-  await until(() => held > 10 && unsent.length < 200);
-  await app.hosts[0].kill();
+  await until(() => held > 10 && unsent.length < 200, { interval: 1 });
+  app.fault(() => "down");
+  app.restart();
   release();
-  await app.start();
+  await until(() => outages.length > 0);
+  app.fault();
   await published;
 
   const expected = { audit: events };
@@ -104,4 +107,4 @@ it("fans GitHub's events out by pattern, and each copy is finished once through 
   expect(new Set(outages)).toEqual(new Set([true]));
   expect(reconnects[0].attempts).toBeGreaterThan(0);
   expect(reconnects[0].elapsedSeconds).toBeGreaterThan(0);
-}, 300_000);
+});

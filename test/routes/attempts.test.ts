@@ -1,16 +1,13 @@
 import { describe, expect, test } from "vitest";
-import { until } from "../../support/wait.js";
-import { messages, times, useRig } from "./rig.js";
+import { MemoryRig, messages, MiB, sha256, times } from "./rig.js";
 
-const rig = useRig({
-  queues: {
-    doubling: { attempts: 4, backoffs: [0.5, 1, 2] },
-    patient: { backoffSeconds: 4 },
-    jobs: { leaseSeconds: 6 },
-    listed: {},
-    once: { attempts: 1 },
-    hasty: { attempts: 2, backoffSeconds: 0, timeoutSeconds: 2 },
-  },
+const rig = new MemoryRig({
+  doubling: { attempts: 4, backoffs: [0.5, 1, 2] },
+  patient: { backoffSeconds: 4 },
+  jobs: { leaseSeconds: 6 },
+  listed: {},
+  once: { attempts: 1 },
+  hasty: { attempts: 2, backoffSeconds: 0, timeoutSeconds: 2 },
 });
 
 /** The milliseconds between a job's runs. */
@@ -19,7 +16,7 @@ function gaps(id: string) {
   return starts.slice(1).map((at, n) => at - starts[n]);
 }
 
-describe.concurrent("a failed attempt", () => {
+describe("a failed attempt", () => {
   test("is retried on its queue's schedule, and stays in the history", async () => {
     const job = await rig.run("doubling", { do: "fail", errors: ["E1", "E2", "E3"] });
     expect(job).toMatchObject({ state: "done", attempt: 4, result: "recovered" });
@@ -44,7 +41,7 @@ describe.concurrent("a failed attempt", () => {
   test("is not what RetryAfter costs", async () => {
     const { gate, open } = rig.gate();
     const id = await rig.submit("once", { do: "postpone", seconds: 1, gate });
-    await until(() => rig.events(id).length >= 3);
+    await rig.until(() => rig.events(id).length >= 3);
     open();
     expect(await rig.api.ended("once", id)).toMatchObject({
       state: "done",
@@ -69,7 +66,7 @@ describe.concurrent("a failed attempt", () => {
   });
 });
 
-describe.concurrent("a job that outlasts its timeout", () => {
+describe("a job that outlasts its timeout", () => {
   test("is aborted and retried, while its neighbours finish once", async () => {
     const hanging = { do: "hold", gate: "never" };
     const [id, ...healthy] = await rig.submitAll("hasty", [hanging, ...times(5, (n) => ({ n }))]);
@@ -88,7 +85,7 @@ describe.concurrent("a job that outlasts its timeout", () => {
     const job = await rig.run("hasty", { do: "hold", gate, deaf: true });
     expect(job.result).toBe("attempt 2");
     open();
-    await until(() => rig.events(job.id, "end").length === 2);
+    await rig.until(() => rig.events(job.id, "end").length === 2);
     expect(await rig.api.ended("hasty", job.id)).toEqual(job);
   });
 });
@@ -128,26 +125,42 @@ test("operators count each state, and page through it with no gap or repeat", as
   });
 });
 
-describe.concurrent("a handler", () => {
+describe("a handler", () => {
   test("has its signal aborted by a cancel, even from another instance", async () => {
     const id = await rig.submit("jobs", { do: "hold", gate: "never" });
     await rig.noted(id);
-    const env = { "AzureWebJobs.quayside_run_jobs.Disabled": "true" };
-    const other = await rig.addHost({ queues: { jobs: {} }, env });
-    expect((await other.api.delete(`/queues/jobs/jobs/${id}`)).body.state).toBe("cancelled");
+    expect((await rig.apis[1].delete(`/queues/jobs/jobs/${id}`)).body.state).toBe("cancelled");
     expect((await rig.noted(id, "abort")).detail).toBe("AbortError");
-    await until(() => rig.hosts[0].output().includes(`${id} cancelled`));
+    await rig.until(() => rig.app.logs.join().includes(`${id} cancelled`));
     expect(await rig.api.job("jobs", id)).toMatchObject({ state: "cancelled", errors: [] });
     expect(rig.events(id)).toHaveLength(1);
   });
 
-  test("writes to the invocation's log", async () => {
-    await rig.run("jobs", { do: "log", line: "counted the crates" });
-    await until(() => rig.hosts[0].output().includes("counted the crates"));
+  test("that outlasts its lease renews it, and runs once", async () => {
+    const job = await rig.run("jobs", { do: "sleep", ms: 10_000 });
+    expect(job).toMatchObject({ state: "done", attempt: 1, errors: [] });
+    expect(rig.events(job.id)).toHaveLength(1);
   });
 });
 
-test("no handler's failure was a failed invocation or a crash", async () => {
-  expect(rig.hosts[0].output()).not.toMatch(/^\S+ error/m);
-  expect(new Set(rig.journal().map(({ pid }) => pid)).size).toBe(1);
+describe("at the limit of 32 MiB", () => {
+  test("a result is stored whole", async () => {
+    const { result } = await rig.run("once", { do: "returnBytes", bytes: 32 * MiB });
+    expect(sha256(result)).toBe(sha256("x".repeat(32 * MiB - 2)));
+  });
+
+  test("a result one byte longer is left out, and the job says so", async () => {
+    const job = await rig.run("once", { do: "returnBytes", bytes: 32 * MiB + 1 });
+    expect(job).toMatchObject({ state: "done", attempt: 1 });
+    expect(job.resultOmitted).toContain("33554432 bytes");
+  });
+
+  test("a step value is stored whole, and one past it is an error to use", async () => {
+    const job = await rig.run("once", { do: "steps", bytes: 32 * MiB - 200 });
+    expect(rig.events(job.id, "saw")[0].detail).toBe(`${job.result} bigint ${32 * MiB - 200}`);
+    const over = await rig.run("once", { do: "steps", bytes: 32 * MiB });
+    expect(messages(over)).toEqual([expect.stringMatching(/step "first".*33554432 bytes/)]);
+  });
 });
+
+test("no handler's failure was a failed invocation", () => expect(rig.app.failures).toEqual([]));

@@ -1,10 +1,7 @@
-import { setTimeout as work } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { mostAtOnce, mostInWindow } from "../../support/downstream.js";
-import { until } from "../../support/wait.js";
-import { latch, numbered, useCluster } from "./cluster.js";
+import { Cluster, latch, mostAtOnce, mostInWindow, numbered, timesOf } from "./cluster.js";
 
-const cluster = useCluster(3, {
+const cluster = new Cluster(3, {
   queues: {
     capped: { concurrency: 2 },
     narrow: { concurrency: 1, attempts: 2 },
@@ -17,27 +14,22 @@ const cluster = useCluster(3, {
   },
 });
 
-const attemptsOf = (queue: string) =>
-  new Set(cluster.downstream.calls(queue).map((call) => call.attempt));
+const attemptsOf = (queue: string) => new Set(cluster.calls(queue).map((call) => call.attempt));
 
-describe.concurrent("limits across three instances", () => {
+describe("limits across three instances", () => {
   test("a cap of 2 is reached and never passed", async () => {
-    cluster.downstream.on("capped", async () => {
-      await until(() => mostAtOnce(cluster.downstream.calls("capped")) >= 2);
-      await work(20);
-    });
     await Promise.all(
       numbered(30).map(({ data }) => cluster.api.post("/queues/capped/jobs", data)),
     );
     await cluster.counted("capped", { done: 30 });
-    expect(mostAtOnce(cluster.downstream.calls("capped"))).toBe(2);
+    expect(mostAtOnce(cluster.calls("capped"))).toBe(2);
   });
 
   test("waiting costs no attempt", async () => {
     await cluster.api.post("/queues/narrow/batch", numbered(50));
     await cluster.counted("narrow", { done: 50, dead: 0 });
     expect(attemptsOf("narrow")).toEqual(new Set([1]));
-    expect(mostAtOnce(cluster.downstream.calls("narrow"))).toBe(1);
+    expect(mostAtOnce(cluster.calls("narrow"))).toBe(1);
   });
 
   test("a rate holds in every window, also after a pause", async () => {
@@ -45,16 +37,15 @@ describe.concurrent("limits across three instances", () => {
     await Promise.all([0, 1, 2].map(() => cluster.api.post("/queues/paced/batch", numbered(30))));
     await cluster.api.patch("/manage/queues/paced", { paused: false });
     await cluster.counted("paced", { done: 90 });
-    const starts = cluster.downstream.calls("paced").map(({ at }) => at);
-    // A busy machine can suspend a worker just as it calls the handler. Tests on a manual clock are exact.
-    expect(mostInWindow(starts, 1000)).toBeLessThanOrEqual(20 + 1);
-    expect(mostInWindow(starts, 3000)).toBeLessThanOrEqual(60 + 1);
+    const starts = timesOf(cluster.calls("paced"));
+    expect(mostInWindow(starts, 1000)).toBeLessThanOrEqual(20);
+    expect(mostInWindow(starts, 3000)).toBeLessThanOrEqual(60);
   });
 
   test("a slow rate spaces its jobs", async () => {
     await cluster.api.post("/queues/slow/batch", numbered(3));
     await cluster.counted("slow", { done: 3 });
-    const starts = cluster.downstream.calls("slow").map(({ at }) => at);
+    const starts = timesOf(cluster.calls("slow"));
     expect(starts[2]! - starts[0]!).toBeGreaterThan(3000);
   });
 
@@ -65,7 +56,7 @@ describe.concurrent("limits across three instances", () => {
     expect(batch.body.accepted).toBe(80);
     const waited = await cluster.api.post("/queues/paused/jobs", {}, { prefer: "wait=3" });
     expect(waited).toMatchObject({ status: 202, body: { state: "queued", attempt: 0 } });
-    expect(cluster.downstream.calls("paused")).toEqual([]);
+    expect(cluster.calls("paused")).toEqual([]);
     await cluster.api.patch("/manage/queues/paused", { paused: false });
     await cluster.counted("paused", { done: 81 });
     expect(attemptsOf("paused")).toEqual(new Set([1]));
@@ -73,16 +64,16 @@ describe.concurrent("limits across three instances", () => {
 
   test("an operator raises a cap while jobs run, and null returns to the code's value", async () => {
     const held = latch();
-    cluster.downstream.on("raised", () => held.opened);
+    cluster.on("raised", () => held.opened);
     await cluster.api.post("/queues/raised/batch", numbered(8));
-    await until(() => cluster.downstream.open("raised").length === 1);
+    await cluster.until(() => cluster.open("raised").length === 1);
     await cluster.api.patch("/manage/queues/raised", { concurrency: 5 });
-    await until(() => cluster.downstream.open("raised").length === 5);
+    await cluster.until(() => cluster.open("raised").length === 5);
     const reset = await cluster.api.patch("/manage/queues/raised", { concurrency: null });
     expect(reset.body.concurrency).toBe(1);
     held.open();
     await cluster.counted("raised", { done: 8 });
-    expect(mostAtOnce(cluster.downstream.calls("raised"))).toBe(5);
+    expect(mostAtOnce(cluster.calls("raised"))).toBe(5);
   });
 
   test("lifting a limit releases what it parked", async () => {
@@ -105,21 +96,18 @@ describe.concurrent("limits across three instances", () => {
 });
 
 test("a crash frees its slots, and a limit outlasts the instance that set it", async () => {
-  cluster.downstream.on("crash", ({ attempt, data }) =>
-    data.hang && attempt === 1 ? latch().opened : 200,
-  );
+  cluster.on("crash", ({ attempt, data }) => (data.hang && attempt === 1 ? latch().opened : 200));
   await cluster.api.post("/queues/crash/batch", [
     { data: { hang: true } },
     { data: { hang: true } },
   ]);
-  await until(() => cluster.downstream.open("crash").length === 2);
+  await cluster.until(() => cluster.open("crash").length === 2);
   await cluster.api.post("/queues/crash/batch", numbered(6));
-  const holders = new Set(cluster.downstream.open("crash").map(({ host }) => host));
-  const setter = cluster.instances.find(({ pid }) => holders.has(pid))!;
-  await setter.api.patch("/manage/queues/lifted", { concurrency: 7 });
-  for (const pid of holders) await cluster.kill(pid);
+  const holders = new Set(cluster.open("crash").map(({ host }) => host));
+  await cluster.apis[[...holders][0]].patch("/manage/queues/lifted", { concurrency: 7 });
+  for (const host of holders) await cluster.kill(host);
 
   await cluster.counted("crash", { done: 8 }, { sweep: true });
-  expect(mostAtOnce(cluster.downstream.calls("crash"))).toBe(2);
+  expect(mostAtOnce(cluster.calls("crash"))).toBe(2);
   expect((await cluster.api.get("/manage/queues/lifted")).body.concurrency).toBe(7);
 });

@@ -1,20 +1,18 @@
 import { describe, expect, test } from "vitest";
-import { mostAtOnce } from "../../support/downstream.js";
-import { until } from "../../support/wait.js";
-import { latch, numbered, useCluster } from "./cluster.js";
+import { Cluster, latch, mostAtOnce, numbered } from "./cluster.js";
 
-const cluster = useCluster(2, {
+const cluster = new Cluster(2, {
   queues: { retry: {}, fifo: {}, blocked: { attempts: 1 }, cancel: {}, racing: {}, scope: {} },
 });
 
 const submit = async (queue: string, query: string, data: unknown) =>
   (await cluster.api.post(`/queues/${queue}/jobs?${query}`, { name: data })).body;
-const names = (queue: string) => cluster.downstream.calls(queue).map(({ data }) => data.name);
+const names = (queue: string) => cluster.calls(queue).map(({ data }) => data.name);
 
-describe.concurrent("order keys", () => {
+describe("order keys", () => {
   test("a retry keeps its place, and other keys are not held up", async () => {
     const other = latch();
-    cluster.downstream.on("retry", async ({ data, attempt }) => {
+    cluster.on("retry", async ({ data, attempt }) => {
       if (data.name === "other") other.open();
       if (data.name === "A" && attempt === 1) return other.opened.then(() => 500);
     });
@@ -29,13 +27,13 @@ describe.concurrent("order keys", () => {
     await cluster.api.post("/queues/fifo/batch", items.slice(0, 70));
     await cluster.api.post("/queues/fifo/batch", items.slice(70));
     await cluster.counted("fifo", { done: 120 });
-    const calls = cluster.downstream.calls("fifo");
+    const calls = cluster.calls("fifo");
     expect(calls.map(({ data }) => data)).toEqual(items.map(({ data }) => data));
     expect(mostAtOnce(calls)).toBe(1);
   });
 
   test("a dead job blocks its key until it is redriven or discarded", async () => {
-    cluster.downstream.on("blocked", ({ data, attempt }) =>
+    cluster.on("blocked", ({ data, attempt }) =>
       data.name === "B" || (data.name === "A" && attempt === 1) ? 500 : 200,
     );
     const [a, b, c] = [
@@ -50,7 +48,7 @@ describe.concurrent("order keys", () => {
     expect(listed).toMatchObject([b, c].map(({ id }) => ({ id, blockedBy: a.id })));
 
     await cluster.api.post("/manage/queues/blocked/redrive", { ids: [a.id] });
-    await until(async () => (await cluster.api.job("blocked", c.id)).blockedBy === b.id);
+    await cluster.until(async () => (await cluster.api.job("blocked", c.id)).blockedBy === b.id);
     await cluster.api.post("/manage/queues/blocked/discard", { all: true });
     expect((await cluster.api.ended("blocked", c.id)).state).toBe("done");
     expect(names("blocked")).toEqual(["A", "A", "B", "C"]);
@@ -58,7 +56,7 @@ describe.concurrent("order keys", () => {
 
   test("cancelling a follower leaves the rest in order", async () => {
     const held = latch();
-    cluster.downstream.on("cancel", () => held.opened);
+    cluster.on("cancel", () => held.opened);
     const jobs = [];
     for (const name of ["A", "B", "C"]) jobs.push(await submit("cancel", "orderKey=k", name));
     await cluster.api.delete(`/queues/cancel/jobs/${jobs[1].id}`);
@@ -74,7 +72,7 @@ describe.concurrent("order keys", () => {
     expect(replies.every(({ duplicate }) => duplicate === false)).toBe(true);
     await cluster.counted("racing", { done: 40 });
     expect(new Set(names("racing")).size).toBe(40);
-    expect(mostAtOnce(cluster.downstream.calls("racing"))).toBe(1);
+    expect(mostAtOnce(cluster.calls("racing"))).toBe(1);
   });
 
   test("a key's scope is its order key, and a delay is refused", async () => {

@@ -1,21 +1,15 @@
 import { describe, expect, test } from "vitest";
-import { until } from "../../support/wait.js";
-import { numbered, useCluster } from "./cluster.js";
+import { Cluster, numbered } from "./cluster.js";
 
-const cluster = useCluster(2, {
-  queues: { imports: {}, held: {}, resets: {}, ticks: {} },
-  schedules: [{ name: "often", cron: "*/2 * * * * *", queue: "ticks", data: { report: true } }],
-});
+const cluster = new Cluster(2, { queues: { imports: {}, held: {}, resets: {} } });
 
 const groupOf = async (queue: string, group: string) =>
   (await cluster.api.get(`/manage/queues/${queue}/groups/${encodeURIComponent(group)}`)).body
     .counts;
 
-describe.concurrent("groups, expiry and schedules", () => {
+describe("groups, expiry and schedules", () => {
   test("a group is counted and redriven apart from others", async () => {
-    cluster.downstream.on("imports", ({ data, attempt }) =>
-      data.n % 10 === 0 && attempt === 1 ? 422 : 200,
-    );
+    cluster.on("imports", ({ data, attempt }) => (data.n % 10 === 0 && attempt === 1 ? 422 : 200));
     const label = "März 100%.csv";
     await cluster.api.post(
       `/queues/imports/batch?group=${encodeURIComponent(label)}`,
@@ -31,7 +25,7 @@ describe.concurrent("groups, expiry and schedules", () => {
       cancelled: 0,
     });
 
-    expect(await cluster.manage("imports", "redrive", { group: label })).toBe(6);
+    expect(await cluster.manage("imports", "redrive", { group: label })).toEqual({ count: 6 });
     await cluster.counted("imports", { done: 60, dead: 1 });
     expect(await groupOf("imports", "other")).toMatchObject({ done: 0, dead: 1 });
   });
@@ -60,7 +54,7 @@ describe.concurrent("groups, expiry and schedules", () => {
 
   test("a job that has not started by expiresAt is cancelled, not run late", async () => {
     const submit = async (query: string, ms: number, name: string) => {
-      const expiresAt = new Date(Date.now() + ms).toISOString();
+      const expiresAt = new Date(cluster.now() + ms).toISOString();
       return (
         await cluster.api.post(`/queues/resets/jobs?expiresAt=${expiresAt}${query}`, { name })
       ).body;
@@ -74,13 +68,17 @@ describe.concurrent("groups, expiry and schedules", () => {
       attempt: 0,
     });
     expect((await cluster.api.job("resets", fresh.id)).state).toBe("done");
-    expect(cluster.downstream.calls("resets").map(({ data }) => data.name)).toEqual(["fresh"]);
+    expect(cluster.calls("resets").map(({ data }) => data.name)).toEqual(["fresh"]);
   });
 
   test("a schedule makes one job for each tick, however many instances sweep", async () => {
-    await Promise.all(cluster.instances.map(({ api }) => api.sweep()));
-    await until(() => cluster.downstream.calls("ticks").length >= 4);
-    const calls = cluster.downstream.calls("ticks");
+    const cluster = new Cluster(2, {
+      queues: { ticks: {} },
+      schedules: [{ name: "often", cron: "*/2 * * * * *", queue: "ticks", data: { report: true } }],
+    });
+    await Promise.all(cluster.apis.map((api) => api.sweep()));
+    await cluster.until(() => cluster.calls("ticks").length >= 4);
+    const calls = cluster.calls("ticks");
     const ticks = calls.map(({ headers }) => Date.parse(headers["quayside-tick"]!));
     expect(new Set(ticks).size).toBe(ticks.length);
     expect(ticks.every((tick, i) => tick % 2000 === 0 && calls[i]!.at >= tick)).toBe(true);
