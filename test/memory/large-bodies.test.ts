@@ -138,7 +138,9 @@ test("large bodies take turns, small ones pass, and a reply that waits holds up 
   await until(() => writes.length === 1);
   const plain = post("/queues/jobs/jobs", large);
   await settle();
-  const zipped = post("/queues/jobs/jobs", gzipSync(large), { "content-encoding": "gzip" });
+  const zipped = post("/queues/jobs/jobs", gzipSync(large, { level: 1 }), {
+    "content-encoding": "gzip",
+  });
   const small = await post("/queues/jobs/jobs", gzipSync("small"), { "content-encoding": "gzip" });
   expect([small.status, writes.length]).toEqual([202, 1]);
   for (const [i, reply] of [plain, zipped].entries()) {
