@@ -239,6 +239,8 @@ describe("a source's poison queue", () => {
       await poison("before");
       await world.clock.advance(5 * MINUTE);
       const instance = world.start("today");
+      await statusOf(instance);
+      await world.clock.advance(1000);
       for (const [name, minutes] of [
         ["during", 180],
         ["later", 2],
