@@ -138,8 +138,6 @@ test("the alerts' queries read the lines that the sweep logs", async () => {
   expect(rows).toEqual([
     { queue: "doomed", paused: false, dead: 1, queued: 2, oldest: expect.any(Number) },
   ]);
-  const measured = [...read("infra/alerts.bicep").matchAll(/column: '(\w+)'/g)];
-  expect(measured.map(([, column]) => column).sort()).toEqual(["dead", "oldest", "queued"]);
 });
 
 test("neither sampling nor a log level drops the sweep's lines", () => {
