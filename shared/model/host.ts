@@ -14,12 +14,12 @@ export interface HostSettings {
   gathers?: boolean;
   /** Whether this app may migrate the storage of an earlier version, which shuts that out. Default: yes. */
   mayMigrate?: boolean;
-  /** The memory of the instance, which the host and the worker share. Default: 2,048. */
+  /** The memory of the instance, without what Flex adds for the host. Default: 2,048. */
   memoryMb?: number;
 }
 
-/** What the host (165 MB) and the worker (110 MB) take while they are idle. */
-const IDLE_MB = 275;
+/** What an idle worker takes. Flex gives the host 272 MB on top of an instance's size. */
+const IDLE_MB = 110;
 const DEFAULT_MEMORY_MB = 2048;
 
 /** Scales a budget that suits an instance of 2,048 MB to the memory that this one has free. */

@@ -20,9 +20,9 @@ function appOf(size: string | undefined, queues) {
 
 test.for([
   { size: undefined, queue: 256, jobs: 384, bodies: 48 },
-  { size: "512", queue: 34, jobs: 51, bodies: 6 },
+  { size: "512", queue: 53, jobs: 79, bodies: 9 },
   { size: "2048", queue: 256, jobs: 384, bodies: 48 },
-  { size: "4096", queue: 551, jobs: 827, bodies: 103 },
+  { size: "4096", queue: 526, jobs: 789, bodies: 98 },
 ])(
   "an instance of $size MB has $jobs MiB for jobs and $bodies MiB for bodies",
   async ({ size, queue, jobs, bodies }) => {
@@ -62,12 +62,12 @@ test("a job that is larger than the budget runs alone, though smaller ones keep 
   // The small jobs end at different times, so their queue would never be without one by itself.
   const small = queueOf("small", () => 1000 + 300 * (starts.length % 4));
   const app = appOf("512", [small, queueOf("huge", () => 3000)]);
-  // Text counts eight times its size: 8 MiB and 56 MiB, of a budget of 51 MiB.
+  // Text counts eight times its size: 8 MiB and 88 MiB, of a budget of 79 MiB.
   const send = (queue: string, mib: number) =>
     app.api.post(`/queues/${queue}/jobs`, "x".repeat(mib * MIB), { "content-type": "text/plain" });
   for (let i = 0; i < 16; i++) await send("small", 1);
   await app.advance(0.4);
-  await send("huge", 7);
+  await send("huge", 11);
   await app.advance(60);
 
   const at = starts.findIndex(({ queue }) => queue === "huge");
