@@ -1,4 +1,4 @@
-/** Faults that the simulation or a review found, each on the memory store with a manual clock. */
+/** Faults that the simulation or a review found, in the engine or in a check. */
 import { expect, test } from "vitest";
 import { queueStatus } from "../../shared/operations/status.js";
 import { memoryApp } from "../support/memory-app.js";
@@ -24,6 +24,7 @@ import {
   StorageError,
   sweep,
 } from "./engine.js";
+import { simulate } from "./simulate.js";
 
 const LARGE = "x".repeat(INLINE_BYTES);
 
@@ -259,4 +260,31 @@ test("a job whose lease is renewed in the last moments of a shutdown runs when t
   await replace(instances[0], { told: false });
   await clock.advance(32_000);
   expect(runs).toBe(2);
+});
+
+/** One instance and no faults. It throws if a check fails. */
+function simulateCalmly(plan) {
+  const work = { attempts: 2, interruptions: 3, retentionSeconds: 3600, concurrency: 1 };
+  return simulate({ seed: 1, instances: 1, workers: 1, latencyMs: 4, work, ...plan });
+}
+
+const itemOf = (move, extra = "none") => ({ job: { script: [move], extra } });
+
+test("a tenant's turn may go to a job that has expired", async () => {
+  const items = [
+    ...Array(8).fill(itemOf("steady")),
+    ...Array(8).fill({ ...itemOf("ok"), tenant: "x", expiresIn: 0.05 }),
+  ];
+  const actions = [{ type: "submit", afterMs: 0, items }];
+  expect(await simulateCalmly({ turns: {}, actions })).toMatchObject({ "cancelled expired": 8 });
+});
+
+test("a job that is moved during a wait may land behind another of its order key", async () => {
+  const ordered = (...job) => [{ ...itemOf(...job), orderKey: "a" }];
+  const actions = [
+    { type: "submit", afterMs: 0, queue: "next", items: ordered("slow") },
+    { type: "submit", afterMs: 0, items: ordered("ok", "event") },
+    { type: "move", afterMs: 2000 },
+  ];
+  expect(await simulateCalmly({ actions })).toMatchObject({ "moved follower in a wait": 1 });
 });

@@ -1,6 +1,7 @@
 /** Runs one schedule: users and faults, then recovery, then a check that nothing is left over. */
 import * as quayside from "./engine.js";
 import { checkBacklog } from "./checks/backlog.js";
+import { checkAttemptsAreOver, checkSlotsAreFree, checkWorkersAreFree } from "./checks/leaks.js";
 import { Ledger } from "./checks/ledger.js";
 import { jobIn } from "./checks/structure.js";
 import { buildOf, SCHEDULE, TICKS } from "./model/app.js";
@@ -30,6 +31,13 @@ export async function simulate(plan: Plan, trace?: (line: string) => void) {
   return seen;
 }
 
+/** A hash of the plan's whole trace. */
+export async function fingerprintOf(plan: Plan) {
+  const lines = [];
+  await simulate(plan, (line) => lines.push(line));
+  return quayside.digest(lines.join("\n"));
+}
+
 async function runSchedule(plan: Schedule, trace?: (line: string) => void) {
   const world = new World(plan, trace);
   const ledger = new Ledger(world);
@@ -44,9 +52,12 @@ async function runSchedule(plan: Schedule, trace?: (line: string) => void) {
   await phase(live(world, ledger, users));
   checkAtRest(world, ledger, users);
   if (plan.focus === "backlog") checkBacklog(ledger);
+  world.timeLimit = Infinity;
+  await phase(checkWorkersAreFree(ledger));
   await phase(cleanUp(world, users));
   await phase(checkNothingLeft(world));
   await phase(checkCounts(world, ledger));
+  await phase(checkAttemptsAreOver(world));
   world.count(world.calm ? "schedule without faults" : "schedule with faults");
   return world.seen;
 }
@@ -160,33 +171,10 @@ function checkAtRest(world: World, ledger: Ledger, users: Users) {
   const all = !world.calm || !world.plan.schedule || ticks.length === TICKS.length;
   world.check(once && all, "a schedule makes one job for each tick", ticks.join());
   if (ticks.length > 0) world.count("schedule ticked");
-
-  for (const { engine, name } of world.instances) {
-    const held = [...engine.queues.values()].flatMap((state) => [
-      state.busyWorkers,
-      state.activeJobs,
-      state.attempts,
-      state.heldSlots.size,
-      state.payloadBytes,
-      state.due.hasTaken,
-      state.loop,
-      engine.interrupted.size,
-    ]);
-    world.check(!held.some(Boolean) && engine.attempts.size === 0, "no worker leaks", name);
-  }
-  // The slots of an instance that was shut down may be left to expire.
-  if (!world.calm || world.seen.shutdown) return;
-  const rows = world.store.table.rows("control|work").filter(({ key }) => key.startsWith("gate"));
-  const records = rows.map(({ fields }) => quayside.decodeRecord(fields));
-  const limiters = records.flatMap((record) => (record.slots ? record : Object.values(record)));
-  world.check(
-    limiters.every(({ slots }) => Object.keys(slots).length === 0),
-    "no slot leaks",
-  );
+  checkSlotsAreFree(world);
 }
 
 async function cleanUp(world: World, users: Users) {
-  world.timeLimit = Infinity;
   // A retired queue whose retention was never recorded keeps its jobs until an operator sets one.
   const record = world.store.table.peek("app", "queue|work");
   if (renames(world.plan) && !(record && quayside.decodeRecord(record.fields).lastSettings)) {

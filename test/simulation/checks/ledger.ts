@@ -19,7 +19,7 @@ import { GroupCancels } from "./groups.js";
 import { Limits } from "./limits.js";
 import { checkCopy } from "./moves.js";
 import { Steps } from "./steps.js";
-import { checkShard, inLine, jobIn, orderIn } from "./structure.js";
+import { inLine, jobIn, orderIn, Structure } from "./structure.js";
 import { checkTransition } from "./transitions.js";
 import { checkTurn } from "./turns.js";
 import { Waits } from "./waits.js";
@@ -59,6 +59,8 @@ export interface Run {
   instance: Instance;
   attempt: number;
   claimedAt: number;
+  /** The end of its lease, as claimed and as last renewed. */
+  firstLeaseEnd: number;
   leaseEnd: number;
   slotsIn?: string[];
   startedAt?: number;
@@ -89,6 +91,7 @@ export class Ledger {
   readonly groupCancels = new GroupCancels(this);
   /** When the settings of a queue in code were first stored. */
   readonly recordedAt = new Map<string, number>();
+  readonly #structure = new Structure();
   readonly #deleted = new Set<string>();
   #rejoins = 0;
   readonly #watchers = new Set<(entry: Entry) => void>();
@@ -195,11 +198,7 @@ export class Ledger {
       checkTransition(this, entry, old, job);
       if (job) this.#checkBlobs(entry);
     }
-    // The counts of a queue that is gone are deleted one row at a time.
-    const isForgetting = changes.every(
-      ({ key, after }) => key.startsWith("queue-count|") && !after,
-    );
-    if (!deleted && !isForgetting) checkShard(world, partition);
+    if (!deleted) this.#structure.check(world, partition, changes);
   }
 
   #documentChanged({ key, before, after }: RowChange) {
@@ -276,7 +275,16 @@ export class Ledger {
     const run = this.runs.get(id + holder);
     if (run) return void (run.leaseEnd = leaseEnd);
     const { instance } = world.caller;
-    const claim = { entry, holder, instance, attempt, leaseEnd, slotsIn, claimedAt: world.now };
+    const claim = {
+      entry,
+      holder,
+      instance,
+      attempt,
+      firstLeaseEnd: leaseEnd,
+      leaseEnd,
+      slotsIn,
+      claimedAt: world.now,
+    };
     this.runs.set(id + holder, claim);
     if (deleted) return;
     checkTurn(this, claim);

@@ -40,6 +40,7 @@ export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
   world.count(`moved ${state} job`);
   if (!renames(world.plan)) world.count("move from a paused queue");
   if (orderKey !== undefined && copy.job.blocked) world.count(`moved ${state} follower`);
+  if (copy.job.blocked && copy.job.waitingFor) world.count("moved follower in a wait");
   if (copy.job.steps.length > 0) world.count("moved job with steps");
 }
 

@@ -1,18 +1,29 @@
 /** What must be true of a shard's rows after every transaction. */
-import { decodeJob, digest, entriesOf, idOf, timeOf, type Job, type Row } from "../engine.js";
+import {
+  decodeJob,
+  decodeRecord,
+  digest,
+  entriesOf,
+  idOf,
+  timeOf,
+  type Job,
+  type Row,
+  type RowChange,
+} from "../engine.js";
 import type { World } from "../model/world.js";
-import { storedCounts, trueCounts } from "./counts.js";
 
 /** When a job that is being moved is due. */
 const NEVER = 10 ** 15 - 1;
 
-const decoded = new WeakMap<Row, Job>();
 const hashes = new Map<string, string>();
 
-export function jobIn(row: Row) {
-  if (!decoded.has(row)) decoded.set(row, decodeJob(row.fields));
-  return decoded.get(row);
+/** Stored rows never change, so each is read once. */
+function once<T>(read: (row: Row) => T) {
+  const known = new WeakMap<Row, T>();
+  return (row: Row) => known.get(row) ?? known.set(row, read(row)).get(row);
 }
+
+export const jobIn = once((row) => decodeJob(row.fields));
 
 function hashOf(text: string) {
   if (!hashes.has(text)) hashes.set(text, digest(text));
@@ -42,7 +53,7 @@ function expectedPointers(job: Job) {
   const lane = job.lane && (job.isDelayed || job.movingTo) ? "2" : (job.lane ?? "");
   return [
     waits && `behind ${hashOf(orderIn(job))} ${job.sequence}`,
-    job.waitingFor && `waiting ${job.createdAt}`,
+    job.waitingFor && !waits && `waiting ${job.createdAt}`,
     !job.waitingFor &&
       (!waits || job.state === "dead") &&
       `${job.state}${job.state === "queued" ? lane : ""} ${time}`,
@@ -72,24 +83,57 @@ function describePointer(row: Row) {
   return `${idOf(row)} ${kind} ${timeOf(row)}`;
 }
 
-export function checkShard(world: World, partition: string) {
-  const jobs: Job[] = [];
-  const lineRows: Row[] = [];
-  const pointers: string[] = [];
-  const rows = world.store.table.rows(partition);
-  for (const row of rows) {
-    if (row.key.startsWith("job|")) jobs.push(jobIn(row));
-    else if (row.key.startsWith("order|")) lineRows.push(row);
-    else if (!row.key.startsWith("queue-count|"))
-      pointers.push(...entriesOf(row).map(describePointer));
+/** What a row adds to its shard's balance. A job's row owes what its pointers and the counts pay. */
+const amountsOf = once((row): [string, number][] => {
+  const [kind] = row.key.split("|", 1);
+  if (kind === "order") return [];
+  if (kind === "job") {
+    const job = jobIn(row);
+    const index = job.state === "queued" && job.blocked ? "blocked" : job.waitingFor && "waiting";
+    return [`count of ${index || job.state}`, ...expectedPointers(job)].map((name) => [name, 1]);
   }
-  const expected = jobs.flatMap(expectedPointers).sort().join();
-  const found = pointers.sort().join();
-  world.check(found === expected, "each job has exactly its own index and pointer rows", found);
+  if (kind === "queue-count") {
+    const { entered, left, corrections } = decodeRecord(row.fields);
+    const sums = (counts = {}, sign: number) =>
+      Object.keys(counts).map((index) => [`count of ${index}`, sign * counts[index]]);
+    return [...sums(entered, -1), ...sums(left, 1), ...sums(corrections, -1)];
+  }
+  const pointers = entriesOf(row).map((entry) => [describePointer(entry), -1]);
+  return kind === "chore" ? [...pointers, ["count of timer", 1]] : pointers;
+});
 
-  const [stored, real] = [storedCounts(rows), trueCounts(rows, jobs)];
-  world.check(stored === real, "a shard's counts change with its jobs", `${stored} for ${real}`);
+export class Structure {
+  /** By partition, the pointers and counts of which there are too few or too many. */
+  readonly #balances = new Map<string, Map<string, number>>();
 
+  check(world: World, partition: string, changes: RowChange[]) {
+    const balance = this.#balances.get(partition) ?? new Map<string, number>();
+    this.#balances.set(partition, balance);
+    const add = (row: Row | undefined, sign: number) => {
+      for (const [name, amount] of row ? amountsOf(row) : []) {
+        const sum = (balance.get(name) ?? 0) + sign * amount;
+        if (sum === 0) balance.delete(name);
+        else balance.set(name, sum);
+      }
+    };
+    for (const { before, after } of changes) {
+      add(before, -1);
+      add(after, 1);
+    }
+    // The counts of a queue that is gone are deleted one row at a time.
+    if (changes.every(({ key, after }) => key.startsWith("queue-count|") && !after)) return;
+    const promise = "each job has exactly its own index and pointer rows, and is counted";
+    world.check(balance.size === 0, promise, [...balance].join(" and "));
+    const isOfLine = ({ key, before, after }: RowChange) =>
+      key.startsWith("order|") || (key.startsWith("job|") && orderIn(jobIn(after ?? before)));
+    if (changes.some(isOfLine)) checkLines(world, partition);
+  }
+}
+
+function checkLines(world: World, partition: string) {
+  const rows = world.store.table.rows(partition);
+  const jobs = rows.filter(({ key }) => key.startsWith("job|")).map(jobIn);
+  const lineRows = rows.filter(({ key }) => key.startsWith("order|"));
   const waiting = jobs.filter(inLine).sort((a, b) => a.sequence - b.sequence);
   const orderKeys = new Set(waiting.map(orderIn));
   world.check(

@@ -11,7 +11,17 @@ const MOST_IN_A_ROW = 2;
 /** A queue hears that another has waited for a shared limit only once that one has asked. */
 const ASKED_MS = 8000;
 
+/** Jobs that were chosen together are claimed side by side, within the time of this many storage calls. */
+const BESIDE_CALLS = 20;
+
 const rankOf = ({ lane = "3" }: Job) => "130".indexOf(lane[0]);
+
+const isReady = ({ job }: Entry) =>
+  job.state === "queued" && !job.blocked && !job.waitingFor && !job.movingTo;
+
+/** A tenant's turn may go to a job that then proves to have expired, or must be put off. */
+const isFruitless = ({ job }: Entry) =>
+  job.state === "cancelled" || (job.state === "queued" && job.interruptions > 0);
 
 export function checkTurn(ledger: Ledger, run: Run) {
   const { world } = ledger;
@@ -22,26 +32,26 @@ export function checkTurn(ledger: Ledger, run: Run) {
   const slackMs = KNOWN_MS + world.skewMs + 20 * plan.latencyMs;
   // A fault can hold up one claim while a later one goes through.
   const isSteadySince = (time: number) => instance.stalledUntil < time - slackMs;
-  const waitedSince = (time: number, { job, changedAt }: Entry) =>
-    job.state === "queued" &&
-    !job.blocked &&
-    !job.waitingFor &&
-    !job.movingTo &&
-    Math.max(job.runAt, changedAt) < time - slackMs;
+  const waitedSince = (time: number, other: Entry) =>
+    isReady(other) && Math.max(other.job.runAt, other.changedAt) < time - slackMs;
   const isLimited = ledger.limits.alwaysSince(entry.queue, world.now - slackMs);
   const isContended = isLimited || entry.queue === "pull" || plan.workers === 1;
-  if (!isContended || !isSteadySince(world.now)) return;
+  if (!isContended || !isSteadySince(world.now) || world.caller.late) return;
   const { id } = entry.job;
   const rank = rankOf(entry.job);
-  // Jobs that were chosen together are claimed side by side.
-  const { due } = instance.engine.queues.get(entry.storageName) ?? {};
-  const isChosen = ({ job }: Entry) => due?.has(job.id) && !due.list.job(job.id);
-  const others = ledger
-    .stored()
-    .filter((other) => other.storageName === entry.storageName && !isChosen(other));
+  const others = ledger.stored().filter((other) => other.storageName === entry.storageName);
+  /** Breaks the promise unless one of these jobs proves to have been chosen with this one. */
+  const expectTaken = (jobs: Entry[], promise: string) => {
+    const wasTaken = jobs.map((other) => watch(ledger, run, other));
+    world.clock.after(BESIDE_CALLS * plan.latencyMs, () => {
+      const isExcused = !instance.alive || !isSteadySince(run.claimedAt);
+      world.check(isExcused || wasTaken.some((test) => test()), promise, id);
+    });
+  };
 
   const waiting = others.filter((other) => waitedSince(world.now, other));
-  world.check(!waiting.some(({ job }) => rankOf(job) < rank), "a higher priority starts first", id);
+  for (const other of waiting)
+    if (rankOf(other.job) < rank) expectTaken([other], "a higher priority starts first");
   if (waiting.some(({ job }) => rankOf(job) > rank)) world.count("lower priority passed");
 
   if (world.calm && plan.focus === "turns" && world.limits.shared) {
@@ -62,14 +72,27 @@ export function checkTurn(ledger: Ledger, run: Run) {
     claims.slice(claims.indexOf(first)).map((other) => other.entry.job.tenant),
   );
   if (served.size > 1) return world.count("tenants took turns");
-  // A tenant whose job is being claimed beside this one has had its turn.
-  for (const other of ledger.stored())
-    if (other.storageName === entry.storageName && isChosen(other)) served.add(other.job.tenant);
-  const passed = others.find(
-    (other) =>
-      rankOf(other.job) === rank &&
-      !served.has(other.job.tenant) &&
-      waitedSince(first.claimedAt, other),
-  );
-  world.check(!passed, "tenants take turns", id);
+  const peers = others.filter(({ job }) => rankOf(job) === rank);
+  for (const other of peers)
+    if (isFruitless(other) && other.changedAt >= first.claimedAt) served.add(other.job.tenant);
+  const passed = peers.filter((other) => waitedSince(first.claimedAt, other));
+  for (const tenant of new Set(passed.map(({ job }) => job.tenant))) {
+    const own = peers.filter((other) => other.job.tenant === tenant && isReady(other));
+    if (!served.has(tenant)) expectTaken(own, "tenants take turns");
+  }
+}
+
+/**
+ * Gives a test of whether a job that waits now has since been taken, other than by a later choice of
+ * the run's own instance. A lease counts from the choice, except that consumers choose side by side.
+ */
+function watch(ledger: Ledger, run: Run, other: Entry) {
+  const { job } = other;
+  const known = ledger.runs.size;
+  return () => {
+    const claim = [...ledger.runs.values()].slice(known).find(({ entry }) => entry === other);
+    if (claim?.instance === run.instance && other.queue !== "pull")
+      return claim.firstLeaseEnd <= run.firstLeaseEnd;
+    return other.job !== job || !ledger.stored().includes(other);
+  };
 }

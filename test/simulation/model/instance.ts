@@ -34,6 +34,8 @@ export class InstanceDied extends Error {}
 /** One worker process, with a real engine. It may be wrong about the time, freeze or die. */
 export class Instance {
   readonly engine: Engine;
+  readonly #app: App;
+  readonly #host;
   readonly aheadMs: number;
   alive = true;
   /** Whether it has been told to shut down. */
@@ -54,10 +56,12 @@ export class Instance {
   ) {
     this.aheadMs = world.pick([0, world.skewMs, world.upTo(world.skewMs)]);
     if (this.aheadMs > 0) world.count("clock skew");
+    this.#app = build.appOf(this);
+    this.#host = hostOf(world);
     this.engine = createEngine({
-      app: build.appOf(this),
+      app: this.#app,
       store: faultyStore(this),
-      host: hostOf(world),
+      host: this.#host,
       random: world.random,
       clock: { now: () => world.now + this.aheadMs, after: (ms, run) => this.after(ms, run) },
     });
@@ -72,6 +76,12 @@ export class Instance {
     };
     cancel = this.world.clock.after(Math.ceil(ms), fire);
     return () => cancel();
+  }
+
+  /** Leaves each queue one worker, and memory for one large payload at a time. */
+  squeeze() {
+    this.#host.memoryMb = 0;
+    for (const { options } of this.#app.queues.values()) options.workers = 1;
   }
 
   stall(ms: number) {
@@ -126,7 +136,7 @@ export class Instance {
         world.check(expected, "only refusals and storage failures are thrown", error.stack);
         end({ error, refusal });
       };
-      const cancelTimeout = world.clock.after(hostOf(world).timeoutSeconds * 1000, () => {
+      const cancelTimeout = world.clock.after(this.#host.timeoutSeconds * 1000, () => {
         world.check(this.stalledMs > 0, "an invocation ends within the host's timeout", this.name);
         this.crash();
       });

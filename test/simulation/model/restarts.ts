@@ -1,9 +1,11 @@
 /** The platform replaces an instance that is running jobs. */
-import type { Ledger } from "../checks/ledger.js";
+import type { Ledger, Run } from "../checks/ledger.js";
 import { shutDown } from "../engine.js";
 
 /** The time between a worker's being told to shut down and its end. */
 const SHUTDOWN_MS = 5000;
+
+const ABORTS = "a shutdown aborts every handler";
 
 /** A drained instance is given no more requests or messages, and is never told so. */
 export async function restart(ledger: Ledger, how: "shutdown" | "drain") {
@@ -16,21 +18,22 @@ export async function restart(ledger: Ledger, how: "shutdown" | "drain") {
   world.count(how);
   if (how === "drain") return void (instance.drainedAt = world.now);
 
+  let untold: Run[] = [];
   instance.after(0, () => {
     instance.told = true;
     world.spawn(shutDown(instance.engine));
-    // A handler that has been cut off at a wait stays pending, though its attempt is over.
-    const attempts = [...instance.engine.attempts].map(({ job }) => job.id);
-    const isCutOff = ({ job }) => job.waits && !attempts.includes(job.id);
-    const untold = [...ledger.runs.values()].find(
-      (run) =>
-        run.instance === instance &&
-        run.active &&
-        run.entry.queue !== "pull" &&
-        !isCutOff(run.entry),
+    untold = [...ledger.runs.values()].filter(
+      (run) => run.instance === instance && run.active && run.entry.queue !== "pull",
     );
-    world.check(!untold, "a shutdown aborts every handler", untold?.entry.job.id);
+    for (const { entry } of untold) world.check(entry.job.waits, ABORTS, entry.job.id);
   });
   await world.sleep(SHUTDOWN_MS);
+  // One that had been cut off at a wait needs no abort. It never goes on, and its job is given back.
+  for (const { entry, holder, claimedAt, stoppedAt } of untold) {
+    const { job } = entry;
+    const isHeld = job.state === "running" && job.holder === holder;
+    const isHindered = !instance.alive || instance.stalledUntil > claimedAt;
+    world.check(stoppedAt === undefined && (!isHeld || isHindered), ABORTS, job.id);
+  }
   instance.crash();
 }

@@ -29,6 +29,7 @@ export class World {
   outageUntil = 0;
   calls = 0;
   violation?: Error;
+  readonly #settings = {};
 
   constructor(
     readonly plan: Schedule,
@@ -50,6 +51,10 @@ export class World {
 
   /** A queue's options. "next" keeps its jobs long enough to know a move that is repeated. */
   settingsOf(queue: string) {
+    return (this.#settings[queue] ??= this.#optionsOf(queue));
+  }
+
+  #optionsOf(queue: string) {
     const own = queue === "next" ? { ...this.plan.work, retentionSeconds: 7200 } : this.plan[queue];
     const { perTenant, shared } = this.limits;
     return (
