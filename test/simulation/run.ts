@@ -8,6 +8,9 @@ import { promisify } from "node:util";
 import { build } from "esbuild";
 import type { Tally } from "./share.js";
 
+/** Less time goes to collecting garbage and to the stacks of expected errors. */
+const FLAGS = ["--max-semi-space-size=64", "--single-threaded-gc", "--stack-trace-limit=4"];
+
 /** Runs the schedules whose seeds are `first` and the `count - 1` that follow it. */
 export async function runSeeds(first: number, count: number, processes = availableParallelism()) {
   const folder = await mkdtemp(join(tmpdir(), "quayside-simulation-"));
@@ -26,13 +29,13 @@ export async function runSeeds(first: number, count: number, processes = availab
 
     const shares = Array.from({ length: processes }, async (_, i) => {
       const share = JSON.stringify([first + i, first + count, processes]);
-      const flags = ["--max-semi-space-size=64", "--stack-trace-limit=4"];
-      const { stdout } = await promisify(execFile)(process.execPath, [...flags, outfile, share]);
+      const { stdout } = await promisify(execFile)(process.execPath, [...FLAGS, outfile, share]);
       return JSON.parse(stdout) as Tally;
     });
-    const total: Tally = { passed: 0, seen: {}, failures: [] };
-    for (const { passed, seen, failures } of await Promise.all(shares)) {
+    const total: Tally = { passed: 0, seen: {}, failures: [], fingerprints: {} };
+    for (const { passed, seen, failures, fingerprints } of await Promise.all(shares)) {
       total.passed += passed;
+      Object.assign(total.fingerprints, fingerprints);
       total.failures.push(...failures);
       for (const event in seen) total.seen[event] = (total.seen[event] ?? 0) + seen[event];
     }

@@ -1,9 +1,10 @@
-import { expect, test } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { FAULTS, planOf } from "./plan.js";
 import { runSeeds } from "./run.js";
-import { simulate } from "./simulate.js";
+import { fingerprintOf } from "./simulate.js";
 
-const SCHEDULES = 800;
+/** With the sample, these make 3,000. */
+const SCHEDULES = 2800;
 
 /** Each must occur, or the checks that depend on it would pass without having been tried. */
 const EVENTS = [
@@ -41,26 +42,22 @@ const EVENTS = [
   ]),
   ...["lost wake-up", "killed worker", "distant job"].map((what) => `${what} in an idle queue`),
   "queue fell idle",
+  ...["instant", "large"].map((job) => `${job} job on an instance at rest`),
   ...["verdict: stopped", "lease ended after a shutdown"],
 ];
 
-test(`the promises hold in ${SCHEDULES} schedules`, { timeout: 900_000 }, async () => {
-  const { passed, seen, failures } = await runSeeds(0, SCHEDULES);
-  expect(failures).toEqual([]);
-  expect(passed).toBe(SCHEDULES);
-  expect(EVENTS.filter((event) => !(seen[event] >= 5))).toEqual([]);
+let tally;
+beforeAll(async () => void (tally = await runSeeds(0, SCHEDULES)), 1_800_000);
+
+test(`the promises hold in ${SCHEDULES} schedules`, () => {
+  expect(tally.failures).toEqual([]);
+  expect(tally.passed).toBe(SCHEDULES);
+  expect(EVENTS.filter((event) => !(tally.seen[event] >= 5))).toEqual([]);
 });
 
-test("a seed always gives the same schedule, and no two seeds give one", async () => {
-  const seeds = [...Array(20).keys()];
-  const traceOf = async (seed: number) => {
-    const lines = [];
-    await simulate(planOf(seed), (line) => lines.push(line));
-    return lines.join("\n");
-  };
-  const traces = [];
-  for (const seed of seeds) traces.push(await traceOf(seed));
-  for (const seed of seeds.toReversed())
-    expect(await traceOf(seed)).toBe(traces[seeds.indexOf(seed)]);
-  expect(new Set(traces).size).toBe(traces.length);
+test("a seed gives the same schedule in any process, and no two seeds give one", async () => {
+  const { fingerprints } = tally;
+  expect(new Set(Object.values(fingerprints)).size).toBe(20);
+  for (const seed of Object.keys(fingerprints).toReversed())
+    expect(await fingerprintOf(planOf(Number(seed))), seed).toBe(fingerprints[seed]);
 });
