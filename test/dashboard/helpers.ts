@@ -55,6 +55,8 @@ export function useDashboard(served = useApp()) {
   beforeAll(async () => {
     browser = await launchBrowser();
     context = await browser.newContext({ locale: "en-GB", timezoneId: "UTC" });
+    // This tab keeps the browser's one renderer alive, so that no test has to start another.
+    await context.newPage();
   });
   afterAll(() => browser?.close());
   return app;

@@ -61,8 +61,8 @@ function realClock() {
   return { now: systemClock.now, after, stop };
 }
 
-/** A served app that runs its jobs in real time. `settings` are its app settings. */
-export async function servedApp(code, { key = undefined, settings = {} } = {}) {
+/** A served app that runs in real time. `settings` are its app settings. Without `triggers`, no job runs. */
+export async function servedApp(code, { key = undefined, settings = {}, triggers = true } = {}) {
   const app = memoryApp(code, undefined, undefined, { clock: realClock(), settings });
   const served = await serve(app, key);
   /** Ends the instance at once, and starts another on the same storage, with `next` if given. */
@@ -74,7 +74,7 @@ export async function servedApp(code, { key = undefined, settings = {} } = {}) {
     countOutcomes(app.engine);
   }
   restart();
-  app.listen();
+  if (triggers) app.listen();
   return { ...served, ...messagingCalls(() => app.api), restart };
 }
 

@@ -55,7 +55,7 @@ test(
     const allHandled = async () =>
       new Set(noted("end").map(({ id }) => id)).size === rows.length ||
       void (await rig.api.sweep());
-    await until(allHandled, { timeout: TIMEOUT, interval: WHOLE ? 20_000 : 1000 });
+    await until(allHandled, { timeout: TIMEOUT, interval: WHOLE ? 20_000 : 3000 });
     const counts = await rig.drained("zipcodes", { sweeping: true, timeout: TIMEOUT });
     expect(counts).toMatchObject({ queued: 0, running: 0, dead: 0, cancelled: 0 });
     const doneAt = Date.now();

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { until } from "../../support/wait.js";
-import { inParallel, messages, times, useRig } from "../core/rig.js";
+import { inParallel, messages, times, useRig } from "../e2e/core/rig.js";
+import { until } from "../support/wait.js";
 
 const rig = useRig({
   hosts: 3,
@@ -96,4 +96,4 @@ test("through lost replies, 503s and killed hosts, no job is lost or runs again 
     expect(events("start").filter(({ at }) => at > Date.parse(finishedAt))).toEqual([]);
     for (const { detail } of events("saw")) expect(detail).toContain(result);
   }
-}, 400_000);
+});
