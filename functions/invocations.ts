@@ -130,7 +130,7 @@ function guardStream(
  */
 function restoreHeaders({ request }: Invocation, forwarded: IncomingMessage): void {
   const { [ID_HEADER]: id, "transfer-encoding": framing, ...headers } = forwarded.headers;
-  headers.host = String(headers["x-forwarded-host"]);
+  headers.host = String(headers["x-forwarded-host"] ?? headers.host);
   const mapped: unknown = JSON.parse(request.triggerMetadata.Headers?.json ?? "{}");
   for (const [name, value] of Object.entries(mapped ?? {})) {
     if (/^x-forwarded-[a-z]+$/i.test(name) && typeof value === "string" && /^[ -~]*$/.test(value))

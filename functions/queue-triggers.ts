@@ -21,12 +21,14 @@ function listen(
     connection,
     dataType: "binary",
     handler: (bytes, context) => {
-      const { id, insertionTime } = context.triggerMetadata as {
+      const { id, insertionTime, dequeueCount } = context.triggerMetadata as {
         id: string;
         insertionTime: string;
+        dequeueCount: number;
       };
       const message = {
         id,
+        dequeueCount,
         insertedAt: Date.parse(insertionTime),
         bytes: (bytes as Uint8Array | undefined) ?? new Uint8Array(),
       };

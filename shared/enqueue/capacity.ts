@@ -13,6 +13,7 @@
 import type { Ticket } from "../base/batches.js";
 import { Refusal } from "../base/errors.js";
 import { token, type Engine } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
 import { readDocument, updateDocument, type Address } from "../records/documents.js";
@@ -109,7 +110,10 @@ async function admit(
 ): Promise<Request[]> {
   const startedAt = engine.clock.now();
   const seen = (await readDocument<Holds>(engine, addressOf(queue))) ?? NO_HOLDS;
-  const free = (queue.maxLength ?? Infinity) - (await queueLength(engine, queue));
+  // A count that a migration has yet to put right must refuse nothing.
+  const { migration } = await openNamespace(engine);
+  const length = migration?.isPartial ? 0 : await queueLength(engine, queue);
+  const free = (queue.maxLength ?? Infinity) - length;
   if (free <= 0) {
     for (const { resolve } of requests) resolve(REFUSED);
     return [];

@@ -67,8 +67,9 @@ export async function handleSourceMessage(
   message: HostMessage,
 ): Promise<void> {
   const source = engine.app.queues.get(name)?.options.source as Source;
-  if (await putBackUnlessOurs(engine, engine.store.queue(source.queue, source.connection), message))
-    return;
+  const from = engine.store.queue(source.queue, source.connection);
+  // A copy has a new id. So a message of which an earlier try may have made a job is left to the host.
+  if (message.dequeueCount === 1 && (await putBackUnlessOurs(engine, from, message))) return;
   const queue = await requireQueue(engine, name);
   const { encoding } = source;
   const { decodesMessages } = engine.host;

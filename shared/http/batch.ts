@@ -23,12 +23,19 @@ export async function parseBatch(body: Payload, defaults: BatchDefaults): Promis
   const isArray = /^\s*\[/.test(text) && !/ndjson|jsonl/i.test(body.contentType);
   const sources: string[] = [];
   const lines: number[] = [];
+  /** The long lines that are JSON. Checking one as it is used would block the worker. */
+  const checked = new Set<number>();
   const add = (source: string): void => {
     if (sources.push(source) > MAX.batchJobs) throw tooManyJobs();
   };
   const itemAt = (position: number): JobRequest | Refusal => {
     try {
-      return parseItem(sources[position] as string, position, defaults, isArray);
+      return parseItem(
+        sources[position] as string,
+        position,
+        defaults,
+        isArray || checked.has(position),
+      );
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       const place = isArray ? "" : `Line ${lines[position]}: `;
@@ -46,6 +53,7 @@ export async function parseBatch(body: Payload, defaults: BatchDefaults): Promis
       if (++line % TURN_BYTES === 0) await yieldTurn();
       if (source.trim() === "") continue;
       add(source.trimEnd());
+      if (source.length > TURN_BYTES && (await isJson(source))) checked.add(lines.length);
       lines.push(line);
       // Some lines of an indented document may look like items, but they are only parts of it.
       if (!first && isBrokenJson((first = itemAt(0))) && (await isJson(text))) {
@@ -69,6 +77,7 @@ function isBrokenJson(item: JobRequest | Refusal | undefined): item is Refusal {
 
 async function isJson(text: string): Promise<boolean> {
   try {
+    splitJson(text, () => {});
     await checkSyntaxInTurns(text);
     return true;
   } catch {

@@ -24,7 +24,7 @@ export function hookRoute(hooks: Hooks): Route {
       const describe = await verifyRequest(hook, headers, bytes, engine.clock.now());
 
       const sent = await readPayload({ request, share }, bytes);
-      const { payload = sent, ...event } = describe(sent);
+      const { payload = sent, ...event } = await describe(sent);
       const accepted = await receiveEvent(engine, hook, { ...event, payload });
       // Senders show replies to their own users, so a job's result and errors stay out.
       const jobs = accepted.map(({ queue, job, duplicate }) => {

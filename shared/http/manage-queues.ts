@@ -169,7 +169,7 @@ export const manageQueueRoutes: Route[] = [
     summary: "Run one sweep now",
     query: z.object({
       full: BooleanParameter.default(false).describe(
-        "Sweeps idle queues too, and goes on with a migration at once",
+        "Sweeps idle queues too, and counts their jobs again",
       ),
     }),
     replies: { 200: ["What the sweep did", "Sweep"] },

@@ -46,13 +46,13 @@ export async function keepsTallies(engine: Engine): Promise<boolean> {
   return (await engine.store.table.get(APP_PARTITION, "inventory")) !== undefined;
 }
 
-/** Azure gives an old instance an hour to go. The rest is for its host's retries. */
-const OLD_LISTENERS_MS = 2 * 60 * 60_000;
+/** How long old instances are taken to last. Azure gives each an hour to go, and may replace them in turns. */
+export const OLD_INSTANCES_MS = 2 * 60 * 60_000;
 
 /**
  * Those releases answer a source's message at the fence by throwing, and after a few tries the host
  * moves it to the poison queue. This says whether one that arrived there at that time may be such.
  */
-export function mayBeFenced({ fencedAt = Infinity }: Namespace, poisonedAt: number): boolean {
-  return poisonedAt > fencedAt && poisonedAt < fencedAt + OLD_LISTENERS_MS;
+export function mayBeFenced({ begunAt = Infinity }: Namespace, poisonedAt: number): boolean {
+  return poisonedAt > begunAt && poisonedAt < begunAt + OLD_INSTANCES_MS;
 }

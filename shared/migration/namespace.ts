@@ -8,10 +8,10 @@
  * Any instance that finds it fencing completes the fence, so a crash there costs nothing. From then on
  * all works, while pass.ts mends what the indexes lack. Code that finds a newer format in the row
  * answers 503 and puts its messages back. So a later release shuts this one out with one write, and
- * must then wait for `CACHE_MS`.
+ * must then wait for `CACHE_MS`, and for the cache of queues' settings after that.
  */
 import { sleep } from "../base/clock.js";
-import type { Engine } from "../engine/engine.js";
+import { token, type Engine } from "../engine/engine.js";
 import { FORMAT, VersionError } from "../model/format.js";
 import type { Namespace } from "../model/namespace.js";
 import { sendWakeUp } from "../notify/wake.js";
@@ -36,7 +36,7 @@ export async function openNamespace(engine: Engine): Promise<Namespace> {
 async function open(engine: Engine): Promise<Namespace> {
   const readAt = engine.clock.now();
   let value = (await readDocument<Namespace>(engine, NAMESPACE)) ?? (await begin(engine));
-  if (value.migration && value.fencedAt === undefined) value = await fence(engine);
+  if (value.begunAt !== undefined && value.fencedAt === undefined) value = await fence(engine);
   engine.namespace = { value, readAt };
   return value;
 }
@@ -45,12 +45,18 @@ async function begin(engine: Engine): Promise<Namespace> {
   const { from, to } = prefixRange("");
   const isEmpty = (await engine.store.table.nextPartition(from, to)) === undefined;
   const isUncounted = !isEmpty && !(await keepsTallies(engine));
-  const migration = { isUncounted, isPartial: isUncounted, nextAt: 0 };
+  const migration = {
+    id: token(engine),
+    isUncounted,
+    isPartial: isUncounted,
+    mustWake: true,
+    nextAt: 0,
+  };
   // This reads the row again, since what the table holds may be another new instance's.
   const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored) => {
     if (stored) return { result: stored };
     if (!isEmpty && engine.host.mayMigrate === false) throw mayNotMigrate(engine);
-    const value = isEmpty ? {} : { migration };
+    const value = isEmpty ? {} : { begunAt: engine.clock.now(), migration };
     return { value, result: value };
   });
   if (isEmpty) await fenceQueues(engine);

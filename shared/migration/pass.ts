@@ -2,7 +2,8 @@
  * The part of a migration that cannot be done as rows are read: counts, rows under keys, and topics'
  * lists. It goes over every shard in rounds, while jobs are accepted and run. An old instance may
  * write for some minutes after the fence, and for as long as it holds a job. So a shard is migrated only
- * by a round that comes after both, and the migration ends when all are.
+ * by a round that comes after both. An old instance can also declare a queue, which has no fence until
+ * the next round. So the pass ends when all shards are migrated, and no old instance should be left.
  *
  * A round is done in slices, by one instance at a time. Each step is safe to repeat, so after a crash
  * the sweep begins that slice again.
@@ -20,7 +21,7 @@ import {
 } from "../model/namespace.js";
 import type { Queue } from "../model/queue.js";
 import { sendTake, sendWakeUp } from "../notify/wake.js";
-import { FULL_SWEEP_MS, markActive } from "../records/activity.js";
+import { markActive } from "../records/activity.js";
 import { editDocument } from "../records/documents.js";
 import { readCounts } from "../records/index-counts.js";
 import { scanShard } from "../records/indexes.js";
@@ -28,7 +29,7 @@ import { listQueues } from "../records/queue-records.js";
 import { repeatInventory } from "../records/retired.js";
 import { idOf, indexRange, JOB_ROWS } from "../records/rows.js";
 import { mendTopics } from "../records/topics.js";
-import { fenceQueues } from "./fence.js";
+import { fenceQueues, OLD_INSTANCES_MS } from "./fence.js";
 import { addKeyRows } from "./key-rows.js";
 import { NAMESPACE, openNamespace, outwaitOldCode } from "./namespace.js";
 import { recount, saveProgress, type ShardProgress } from "./recount.js";
@@ -41,41 +42,56 @@ const ABANDONED_MS = 50_000;
 /** By then the requests that old code had accepted are over: Azure allows one 230 s. */
 const QUIET_MS = 240_000;
 
-/** Does a slice if one is due, or with `isForced` even if not. The rest of its round follows by message. */
-export async function continueMigration(engine: Engine, isForced = false): Promise<void> {
+/** 0.2.0 deletes the counts of a queue whose record it cannot read, once it is empty and unmarked for 55 minutes. */
+const LONGEST_PAUSE_MS = 30 * 60_000;
+
+/** Has the pass go over every shard anew, for an operator who doubts the counts. */
+export async function restartMigration(engine: Engine): Promise<void> {
+  const id = token(engine);
+  await edit(engine, ({ migration }) => {
+    return { ...migration, id, nextAt: 0, slice: undefined, round: undefined };
+  });
+}
+
+/** Does a slice if one is due, and sends a wake-up for the next. */
+export async function continueMigration(engine: Engine): Promise<void> {
   if (!(await openNamespace(engine)).migration) return;
   await outwaitOldCode(engine);
   const slice = token(engine);
   const now = engine.clock.now();
-  const { migration, fencedAt = now } = await edit(engine, (stored) => {
-    if (now < stored.nextAt && !isForced) return stored;
-    const { round = { startedAt: now, state: "migrated" } } = stored;
+  const { migration, fencedAt = -Infinity } = await edit(engine, ({ migration: stored }) => {
+    if (!stored || now < stored.nextAt) return stored;
+    const { round = { id: slice, startedAt: now, state: "migrated" } } = stored;
     return { ...stored, round, slice, nextAt: now + ABANDONED_MS };
   });
   if (migration?.slice !== slice) return;
   const round = { ...(migration.round as Round) };
-  const isQuiet = round.startedAt >= fencedAt + QUIET_MS;
+  const ageMs = round.startedAt - fencedAt;
+  const isQuiet = ageMs >= QUIET_MS;
   const hasEnded = await doSlice({ engine, migration, round, isQuiet, deadline: now + SLICE_MS });
-  await edit(engine, (stored) => {
-    if (stored.slice !== slice) return stored;
-    if (!hasEnded) return { ...stored, round, nextAt: 0 };
-    if (isQuiet && round.state === "migrated") return undefined;
+
+  let next: Migration | undefined = { ...migration, round, nextAt: 0 };
+  if (hasEnded) {
     const isPartial = round.state === "partial";
-    const pauseMs = Math.min((now - fencedAt) / 4, FULL_SWEEP_MS);
-    const nextAt = Math.max(now + pauseMs, isPartial ? 0 : fencedAt + QUIET_MS);
-    return { ...stored, isPartial, hasWoken: true, nextAt, round: undefined };
-  });
-  if (!hasEnded) await sendWakeUp(engine, undefined, { task: "migrate" });
+    const pauseMs = Math.min(Math.max(ageMs / 2, SLICE_MS), LONGEST_PAUSE_MS);
+    const nextAt = Math.max(engine.clock.now() + pauseMs, isPartial ? 0 : fencedAt + QUIET_MS);
+    const isOver = round.state === "migrated" && ageMs >= OLD_INSTANCES_MS;
+    next = isOver ? undefined : { ...next, isPartial, mustWake: false, nextAt, round: undefined };
+  }
+  await edit(engine, ({ migration: stored }) => (stored?.slice === slice ? next : stored));
+  // The timer may be with an old instance. A delay is rounded down, and an early wake-up does nothing.
+  const delayMs = next?.nextAt ? next.nextAt - engine.clock.now() + 1000 : 0;
+  if (next) await sendWakeUp(engine, undefined, { task: "migrate" }, delayMs);
 }
 
-/** Changes the migration unless it has ended, and ends it if `change` gives nothing. */
+/** Replaces the migration with what `change` gives. If that is nothing, the migration has ended. */
 async function edit(
   engine: Engine,
-  change: (stored: Migration) => Migration | undefined,
+  change: (stored: Namespace) => Migration | undefined,
 ): Promise<Namespace> {
   const readAt = engine.clock.now();
-  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored) => {
-    const value = { ...stored, migration: stored?.migration && change(stored.migration) };
+  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored = {}) => {
+    const value = { ...stored, migration: change(stored) };
     return { value, result: value };
   });
   engine.namespace = { value, readAt };
@@ -102,7 +118,7 @@ async function doSlice(slice: Slice): Promise<boolean> {
   }
   const queues = await listQueues(engine);
   // An old instance may have died with wake-ups in hand, or sent them to the poison queue.
-  if (round.after === undefined && !migration.hasWoken)
+  if (round.after === undefined && migration.mustWake)
     for (const queue of queues) if (queue.handler) await sendTake(engine, queue);
   const after = (round.after ??= "");
   for (const queue of queues.filter(({ name }) => name > after)) {
@@ -124,22 +140,26 @@ async function migrateShard(
   shard: string,
 ): Promise<ShardState | undefined> {
   let progress: ShardProgress = (await readCounts(engine, queue, shard)).totals;
-  if (progress.isMigrated) return "migrated";
+  if (progress.migratedBy === migration.id) return "migrated";
+  if (progress.migratedBy)
+    progress = await saveProgress(engine, queue, shard, { migratedBy: undefined, wasWrong: false });
   // This comes first, so that a final count sees all that the holders wrote.
   const isHeld = await isHeldByOldCode(engine, queue, shard);
-  const count = { round: round.startedAt, isFinal: isQuiet && !isHeld };
-  while (!progress.isMigrated) {
+  const count = { round: round.id, isFinal: isQuiet && !isHeld };
+  while (!progress.migratedBy) {
     const { counted, keysAfter, wasWrong, corrections } = progress;
+    const lacksTallies = migration.isUncounted || wasWrong || keysAfter !== undefined;
     if (counted?.round !== count.round) progress = await recount(engine, queue, shard, count);
-    else if (keysAfter !== undefined) {
-      // A job that is written now would keep an old holder from ending or promoting it.
-      if (isHeld) return "partial";
-      progress = await addKeyRows(engine, queue, shard, keysAfter);
-    } else {
+    // An old holder will spoil the count. And a write to a job would keep it from ending or promoting that.
+    else if (isHeld && lacksTallies) return "partial";
+    else if (keysAfter !== undefined) progress = await addKeyRows(engine, queue, shard, keysAfter);
+    else {
       // Tallies that have been kept throughout stand, unless a count has shown them wrong.
-      const isRight = counted.isExact || !(migration.isUncounted || wasWrong);
-      if (!counted.isFinal || !isRight) return "usable";
-      progress = await saveProgress(engine, queue, shard, { corrections, isMigrated: true });
+      if (!counted.isFinal || (lacksTallies && !counted.isExact)) return "usable";
+      progress = await saveProgress(engine, queue, shard, {
+        corrections,
+        migratedBy: migration.id,
+      });
     }
     if (engine.clock.now() >= deadline && (progress.recount ?? progress.keysAfter))
       return undefined;

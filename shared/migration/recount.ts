@@ -18,12 +18,13 @@ import { indexOfRow, indexRange } from "../records/rows.js";
 export interface ShardProgress extends Totals {
   /** A count that is under way: the tally at its start, what it has seen, and where it goes on. */
   recount?: { start: Tally; seen: ByIndex; from: string; isFinal?: boolean };
-  /** The last count. It is final if old code had stopped before it, and exact if no job changed during it. */
-  counted?: { round: number; isFinal: boolean; isExact: boolean };
+  /** The last count. It is final if old code had stopped before it and it found no error, and exact if no job changed during it. */
+  counted?: { round: string; isFinal: boolean; isExact: boolean };
   wasWrong?: boolean;
   /** Set while the jobs after this key may lack a row under their own. */
   keysAfter?: string;
-  isMigrated?: boolean;
+  /** The id of the pass that has finished with it. */
+  migratedBy?: string;
 }
 
 /** A slice that was taken for dead may still write, and must not undo a shard that is migrated. */
@@ -35,7 +36,8 @@ export function saveProgress(
 ): Promise<ShardProgress> {
   const address = totalsAddress(queue, shard);
   return editDocument<ShardProgress, ShardProgress>(engine, address, (stored = NO_TOTALS) => {
-    const value = stored.isMigrated ? stored : { ...stored, ...change };
+    const value =
+      stored.migratedBy && !("migratedBy" in change) ? stored : { ...stored, ...change };
     return { value, result: value };
   });
 }
@@ -54,7 +56,7 @@ export async function recount(
   engine: Engine,
   queue: Queue,
   shard: string,
-  { round, isFinal }: { round: number; isFinal: boolean },
+  { round, isFinal }: { round: string; isFinal: boolean },
 ): Promise<ShardProgress> {
   const before = await readCounts(engine, queue, shard);
   const totals: ShardProgress = before.totals;
@@ -87,7 +89,7 @@ export async function recount(
   return saveProgress(engine, queue, shard, {
     corrections,
     recount: undefined,
-    counted: { round, isFinal: count.isFinal ?? false, isExact },
+    counted: { round, isFinal: !!count.isFinal && wrong.length === 0, isExact },
     ...(wrong.length > 0 && { wasWrong: true, keysAfter: "" }),
   });
 }

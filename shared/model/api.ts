@@ -340,7 +340,7 @@ export const QueueStatus = object({
   counts: Counts,
   /** How many of the queued jobs sleep, or wait for an event or for children. */
   waiting: count,
-  /** The states whose count is a lower bound, while a migration has yet to count the jobs. */
+  /** The states whose count is not exact, while a migration has yet to count the jobs. */
   lowerBounds: z.array(JobState),
   /** How long the oldest due job has waited; 0 when none is due. */
   oldestQueuedSeconds: z.number(),

@@ -40,5 +40,7 @@ export interface HostMessage {
   id: string;
   /** Milliseconds since the epoch. */
   insertedAt: number;
+  /** From 1. */
+  dequeueCount: number;
   bytes: Uint8Array;
 }

@@ -142,8 +142,8 @@ export class ConflictError extends Error {
   }
 }
 
-/** For `catch`, where a conflict means that another has done the same work. */
+/** For `catch`, where a conflict means that the work has been done, by another or by an earlier try. */
 export function skipConflict(error: unknown): undefined {
-  if (error instanceof ConflictError) return undefined;
+  if (error instanceof ConflictError || error instanceof UnclearConflictError) return undefined;
   throw error;
 }

@@ -159,6 +159,44 @@ describe.skipIf(!hasReleases()).each(VERSIONS)("an upgrade from %s", (version) =
     await expectMigrated(world, world.start("today"), 40);
   });
 
+  it("refuses no submit over jobs that an old instance has ended", async () => {
+    const world = createWorld([{ name: "work", maxLength: 3 }]);
+    const old = world.start(version);
+    for (const name of [1, 2, 3]) await old.send("work", { name, ms: 10_000 });
+    await world.clock.advance(1000);
+    const { api } = world.start("today");
+    await statusOf({ api });
+    await world.clock.advance(12_000);
+    expect((await api("POST", "/queues/work/jobs", {})).status).toBe(202);
+    old.kill();
+    await world.migrate();
+    const items = times(5, () => ({ data: {}, delay: 60 }));
+    expect((await api("POST", "/queues/work/batch", items)).body.accepted).toBe(3);
+  });
+
+  it.each([
+    ["within two hours, by itself", 7, false],
+    ["later, at a full sweep", 180, true],
+  ])("takes in a queue that an old instance declares %s", async (_, minutes, full) => {
+    const world = await leftBehind();
+    const instance = world.start("today");
+    await statusOf(instance);
+    await world.clock.advance(minutes * MINUTE);
+    const old = world.start(version);
+    await old.api("PUT", "/manage/queues/late", { kind: "pull" });
+    await old.api(
+      "POST",
+      "/queues/late/batch",
+      times(9, (data) => ({ data })),
+    );
+    expect((await old.api("POST", "/consume/late/receive", { max: 5 })).body.jobs).toHaveLength(5);
+    old.kill();
+    if (full) await instance.api("POST", "/manage/sweep?full=true");
+    await world.migrate();
+    expect((await statusOf(instance, "late")).counts).toEqual({ ...NO_JOBS, queued: 9 });
+    expect((await world.start(version).api("POST", "/queues/late/jobs", {})).status).toBe(503);
+  });
+
   it("starts the jobs whose wake-ups went with a killed host, with no wait for the sweep", async () => {
     const world = createWorld();
     const old = world.start(version);
@@ -183,6 +221,9 @@ describe.skipIf(!hasReleases()).each(VERSIONS)("an upgrade from %s", (version) =
     expect([status, body.detail]).toEqual([503, expect.stringContaining("QUAYSIDE_MIGRATE=true")]);
     await expect(staging.send("work", {})).rejects.toThrow("QUAYSIDE_MIGRATE=true");
     await expect(staging.sweep()).rejects.toThrow("QUAYSIDE_MIGRATE=true");
+    // A copy of a message that may have made a job already would make another.
+    const repeat = { id: "a", insertedAt: 0, text: "{}", dequeueCount: 2 };
+    await expect(staging.triggers.get("inbox")(repeat)).rejects.toThrow("QUAYSIDE_MIGRATE=true");
     for (let n = 0; n < 100; n++) await world.store.queue("inbox").send(`{"name":"m${n}"}`);
     await world.clock.advance(3 * MINUTE);
     expect(writes).toEqual([]);

@@ -48,7 +48,8 @@ export function createWorld(queues = [{ name: "work" }], seed = 1) {
   );
 
   // The timer stays with the oldest instance.
-  const tick = () => clock.after(MINUTE, () => (instances[0]?.sweep().catch(() => {}), tick()));
+  let sweepMs = MINUTE;
+  const tick = () => clock.after(sweepMs, () => (instances[0]?.sweep().catch(() => {}), tick()));
   tick();
 
   const world = {
@@ -84,14 +85,15 @@ export function createWorld(queues = [{ name: "work" }], seed = 1) {
       for (await settle(); !isOver; await settle()) clock.fireNext();
       return call;
     },
-    /** Lets time pass until the migration has ended, for twenty minutes at most. */
+    /** Lets time pass until the migration has ended. To save work, the sweep soon slows down. */
     async migrate() {
-      for (let minutes = 0; minutes < 20; minutes++) {
-        await clock.advance(MINUTE);
-        const row = store.table.peek("app", "namespace");
-        if (row && !decodeRecord(row.fields).migration) return;
+      await clock.advance(4 * MINUTE);
+      sweepMs = 60 * MINUTE;
+      for (let hours = 0; decodeRecord(store.table.peek("app", "namespace").fields).migration;) {
+        if (++hours > 5) throw new Error("The migration has not ended.");
+        await clock.advance(60 * MINUTE);
       }
-      throw new Error("The migration has not ended.");
+      sweepMs = MINUTE;
     },
   };
   return world;

@@ -1,13 +1,15 @@
 /** How each kind of sender signs a request, and where it names its event. */
 import { Refusal } from "../../base/errors.js";
-import { checkSyntax, splitJson } from "../../base/json.js";
+import { checkSyntaxInTurns, splitJson } from "../../base/json.js";
 import { jsonPayload, type Payload } from "../../base/payload.js";
 import { digest, toText } from "../../base/text.js";
 import type { Hook, HookEvent, HookRequest, Scheme, VerifyHook } from "./hooks.js";
 import { hmac, isAmong, standardSignature } from "./signatures.js";
 
 /** Describes a request whose signature was good, and may unwrap its payload. */
-export type Describe = (payload: Payload) => HookEvent & { payload?: Payload };
+export type Describe = (
+  payload: Payload,
+) => (HookEvent & { payload?: Payload }) | Promise<HookEvent & { payload?: Payload }>;
 
 /** A request, with every secret that may have signed it. */
 type Signed = Omit<HookRequest, "secret"> & Pick<Hook, "secrets">;
@@ -36,7 +38,7 @@ function checkTimestamp(timestamp: string, now: number): void {
 }
 
 /** A body that is not JSON names nothing, and is still kept. */
-function namesIn({ bytes }: Payload): { id?: string; type?: string } {
+async function namesIn({ bytes }: Payload): Promise<{ id?: string; type?: string }> {
   const names: { id?: string; type?: string } = {};
   try {
     const text = toText(bytes);
@@ -44,7 +46,7 @@ function namesIn({ bytes }: Payload): { id?: string; type?: string } {
       if (key !== "id" && key !== "type") return;
       names[key] = (source.startsWith('"') && (JSON.parse(source) as string)) || undefined;
     });
-    checkSyntax(text);
+    await checkSyntaxInTurns(text);
     return names;
   } catch {
     return {};
@@ -86,8 +88,8 @@ const SCHEMES: Record<Scheme, (request: Signed, now: number) => Describe> = {
       hmac(secret, `${timestamp}.`, request.body).toString("hex"),
     );
     checkTimestamp(timestamp, now);
-    return (payload) => {
-      const { id = digest(payload.bytes), type } = namesIn(payload);
+    return async (payload) => {
+      const { id = digest(payload.bytes), type } = await namesIn(payload);
       return { id, type };
     };
   },
@@ -103,7 +105,7 @@ const SCHEMES: Record<Scheme, (request: Signed, now: number) => Describe> = {
     );
     checkTimestamp(timestamp, now);
     const headers = { "webhook-id": id, "webhook-timestamp": timestamp };
-    return (payload) => ({ id, type: namesIn(payload).type, headers });
+    return async (payload) => ({ id, type: (await namesIn(payload)).type, headers });
   },
 };
 

@@ -3,7 +3,7 @@ import { all, Tasks } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { runSchedules } from "../../features/schedules/run.js";
 import { openNamespace } from "../../migration/namespace.js";
-import { continueMigration } from "../../migration/pass.js";
+import { continueMigration, restartMigration } from "../../migration/pass.js";
 import type { Log } from "../../model/host.js";
 import { sendWakeUp } from "../../notify/wake.js";
 import { listActivity, readActivity } from "../../records/activity.js";
@@ -23,6 +23,7 @@ function begin(engine: Engine, isFull = false): Sweep {
 /** One task's failure stops no other. The first is thrown at the end. */
 export async function sweep(engine: Engine, log: Log, { full = false } = {}): Promise<SweepReport> {
   await openNamespace(engine);
+  if (full) await restartMigration(engine);
   const run = begin(engine, full);
   const tasks = new Tasks();
   const settled = (task: Promise<unknown>): Promise<unknown> => {
@@ -30,10 +31,11 @@ export async function sweep(engine: Engine, log: Log, { full = false } = {}): Pr
     return Promise.allSettled([task]);
   };
   const sweepQueues = async (): Promise<void> => {
+    // The counts may be corrected first, so that they hide no job.
+    await settled(continueMigration(engine));
     const [activityOf] = await all([listActivity(engine), settled(repeatInventory(engine, full))]);
     await forEachQueue(engine, (queue) => settled(sweepQueue(run, queue, activityOf(queue))));
   };
-  tasks.add(continueMigration(engine, full));
   tasks.add(runSchedules(engine));
   tasks.add(collectGarbage(run));
   tasks.add(mendTopics(engine));
