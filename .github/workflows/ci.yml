@@ -21,7 +21,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The simulation runs the engine of 0.1.0, which it takes from the history.
+          # The tests of upgrading run earlier releases, which they take from the history.
           fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
@@ -39,8 +39,6 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
           node-version: 24

@@ -42,7 +42,7 @@ export class Cluster extends BaseRig {
         instances: size,
         latencyMs: () => 1 + Math.floor(10 * random()),
         webhooks: { allowPrivate: true, handler: () => (job) => this.call(job) },
-        gathers: true,
+        likeAzure: true,
       },
     );
     const messaging = messagingCalls((instance) => this.apis[instance]);

@@ -3,6 +3,7 @@ import { handleWakeUp } from "../../shared/app/wake-ups.js";
 import { sleep } from "../../shared/base/clock.js";
 import { toBytes } from "../../shared/base/text.js";
 import { wakeQueueName } from "../../shared/notify/wake.js";
+import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "./memory-app.js";
 
 /** The host's `batchSize` and `newBatchThreshold`: the invocations at once for one Storage queue. */
@@ -11,6 +12,7 @@ const PLACES = 24;
 /**
  * A `memoryApp` whose jobs run on several instances, which take the wake-ups in turn. Storage calls
  * take `latencyMs()`, and a message takes `deliveryMs` to find an instance. Move `clock` to run it.
+ * With `likeAzure`, instances gather their work, and a wake-up that storage failed is delivered again.
  */
 export function memoryCluster(
   code,
@@ -19,7 +21,7 @@ export function memoryCluster(
     latencyMs = () => 5,
     deliveryMs = 0,
     webhooks = undefined,
-    gathers = false,
+    likeAzure = false,
   } = {},
 ) {
   const app = memoryApp(code);
@@ -61,7 +63,7 @@ export function memoryCluster(
       blobs: slow(store.blobs),
       queue: (name) => slow(store.queue(name)),
     };
-    const host = { ...app.engine.host, gathers };
+    const host = { ...app.engine.host, gathers: likeAzure };
     const added = app.addInstance(undefined, { host, store: slowStore, clock: own, webhooks });
     return Object.assign(instance, added, { clock: own });
   }
@@ -79,8 +81,14 @@ export function memoryCluster(
       const { engine, open } = free[turn++ % free.length];
       open.set(name, (open.get(name) ?? 0) + 1);
       const received = queue.receive(1, 86_400).then(async ([message]) => {
-        await handleWakeUp(engine, owner, { ...message, bytes: toBytes(message.text) }, app.log);
-        await queue.delete(message);
+        try {
+          await handleWakeUp(engine, owner, { ...message, bytes: toBytes(message.text) }, app.log);
+          await queue.delete(message);
+        } catch (error) {
+          if (!likeAzure || !(error instanceof StorageError)) throw error;
+          queue.setVisibleAt(message, clock.now() + 5000);
+          clock.after(5000, () => poll(name));
+        }
       });
       void received.finally(() => (open.set(name, open.get(name) - 1), poll(name)));
     }
