@@ -8,8 +8,9 @@ const FAST = [
   "test/{unit,routes,flow}/**/*.test.ts",
   "test/memory/!(package|large-bodies|scheduler|turns).test.ts",
   "test/simulation/{regressions,sample}.test.ts",
+  "test/{formats/recordings,migration/may-migrate}.test.ts",
   "test/storage/{limits,manual-clock,memory,requests}.test.ts",
-  "test/{cli/on-call,client/idle,client/transport,host/log,host/rules,webhooks/rules}.test.ts",
+  "test/{cli/on-call,client/idle,client/transport,host/rules,webhooks/rules}.test.ts",
 ];
 
 /** The tests that need a process of their own, as they mock a module or change what an SDK keeps. */

@@ -54,10 +54,11 @@ export async function handlePoisonedWakeUp(
   message: HostMessage,
   log: Log,
 ): Promise<void> {
-  if (await putBackUnlessOurs(engine, wakeQueue(engine, queue), message)) return;
   const decoded = decodeWakeUp(toText(message.bytes));
-  if (decoded.kind === "unreadable") return keepUnreadable(engine, queue, message, log);
-  await wakeQueue(engine, queue).send(decoded.text, SEND_BACK_SECONDS);
+  // This asks nothing of the table, which may be what is down.
+  if (decoded.kind !== "unreadable")
+    return wakeQueue(engine, queue).send(decoded.text, SEND_BACK_SECONDS);
+  return handleWakeUp(engine, queue, message, log);
 }
 
 function wakeQueue({ store, app }: Engine, queue: string | undefined): MessageQueue {

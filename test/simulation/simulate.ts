@@ -92,14 +92,10 @@ async function live(world: World, ledger: Ledger, users: Users) {
   let over = false;
   if (plan.schedule)
     await request(world, async (engine) => {
+      const queue = await quayside.requireQueue(engine, SCHEDULE.queue);
       if (!world.schedulesAtRunTime) return quayside.runSchedules(engine);
       world.count("schedule made at run time");
-      await quayside.putSchedule(
-        engine,
-        await quayside.requireQueue(engine, SCHEDULE.queue),
-        SCHEDULE.name,
-        { cron: SCHEDULE.cron },
-      );
+      await quayside.putSchedule(engine, queue, SCHEDULE.name, { cron: SCHEDULE.cron });
     });
   if (plan.pull) {
     await users.declare();

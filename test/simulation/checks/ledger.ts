@@ -66,6 +66,7 @@ export interface Run {
   startedAt?: number;
   stoppedAt?: number;
   active?: boolean;
+  isInWait?: boolean;
   threw?: boolean;
   timedOut?: boolean;
   /** Whether a shutdown aborted its handler. */
@@ -187,6 +188,9 @@ export class Ledger {
       const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
       if (run) run.recorded = job.lastResult;
       if (run && job.lastResult === "waiting") run.active = false;
+      // A cancel may come between the end of a run at its wait and the write that says so.
+      const cancelled = job?.state === "cancelled" && this.runs.get(job.id + job.holder);
+      if (cancelled?.isInWait) cancelled.active = false;
       if (job) this.waits.written(entry, old);
       if (deleted) continue;
       if (run) this.steps.recorded(run);

@@ -33,7 +33,8 @@ async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run
   const { move, extra, ms } = moveOf(world, run);
   if (extra === "instant") return valueOf(run);
   await doExtra(ledger, job, run, extra);
-  await doWait(ledger, job, run, extra);
+  run.isInWait = true;
+  await doWait(ledger, job, run, extra).finally(() => (run.isInWait = false));
   await pause(instance, ms, extra === "deaf" ? undefined : job.signal);
   if (move === "kill" && !world.calm) instance.crash();
   if (move === "later") throw new RetryAfter(world.pick([0, 3]));
