@@ -112,6 +112,8 @@ export class DueJobs {
     for (const { id, known, lane = known?.job.lane ?? PLAIN_LANE } of hints) {
       this.#changed?.add(id);
       this.hasLanes ||= lane !== PLAIN_LANE;
+      // Whoever held the tenant up may have gone, and does not know of this job.
+      this.holds.lift([tenantIdOf(lane)]);
       const present = this.list.job(id);
       const size = this.size + jobs.length;
       const isKept = known && (size < MOST_LARGE_COPIES || payloadSize(known.job) <= SMALL_BYTES);
@@ -121,7 +123,6 @@ export class DueJobs {
       else if (size >= MOST_JOBS) this.more = this.lacksWakeUps = true;
       else jobs.push({ id, lane, runAt: known?.job.runAt ?? now, known: copy, isListed });
     }
-    this.holds.lift(jobs.map(({ lane }) => tenantIdOf(lane)));
     this.list.insert(jobs);
   }
 
