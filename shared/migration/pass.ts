@@ -19,16 +19,17 @@ import {
   type Round,
   type ShardState,
 } from "../model/namespace.js";
-import type { Queue } from "../model/queue.js";
+import { storageNameOf, type Queue } from "../model/queue.js";
 import { sendTake, sendWakeUp } from "../notify/wake.js";
 import { markActive } from "../records/activity.js";
 import { editDocument } from "../records/documents.js";
 import { readCounts } from "../records/index-counts.js";
 import { scanShard } from "../records/indexes.js";
-import { listQueues } from "../records/queue-records.js";
+import { listQueues, updateQueue } from "../records/queue-records.js";
 import { repeatInventory } from "../records/retired.js";
 import { idOf, indexRange, JOB_ROWS } from "../records/rows.js";
 import { mendTopics } from "../records/topics.js";
+import { prefixRange, scan } from "../storage/scan.js";
 import { fenceQueues, OLD_INSTANCES_MS } from "./fence.js";
 import { addKeyRows } from "./key-rows.js";
 import { NAMESPACE, openNamespace, outwaitOldCode } from "./namespace.js";
@@ -41,6 +42,8 @@ const ABANDONED_MS = 50_000;
 
 /** By then the requests that old code had accepted are over: Azure allows one 230 s. */
 const QUIET_MS = 240_000;
+
+const SHORTEST_PAUSE_MS = 30_000;
 
 /** 0.2.0 deletes the counts of a queue whose record it cannot read, once it is empty and unmarked for 55 minutes. */
 const LONGEST_PAUSE_MS = 30 * 60_000;
@@ -73,7 +76,7 @@ export async function continueMigration(engine: Engine): Promise<void> {
   let next: Migration | undefined = { ...migration, round, nextAt: 0 };
   if (hasEnded) {
     const isPartial = round.state === "partial";
-    const pauseMs = Math.min(Math.max(ageMs / 2, SLICE_MS), LONGEST_PAUSE_MS);
+    const pauseMs = Math.min(Math.max(ageMs, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
     const nextAt = Math.max(engine.clock.now() + pauseMs, isPartial ? 0 : fencedAt + QUIET_MS);
     const isOver = round.state === "migrated" && ageMs >= OLD_INSTANCES_MS;
     next = isOver ? undefined : { ...next, isPartial, mustWake: false, nextAt, round: undefined };
@@ -114,7 +117,7 @@ async function doSlice(slice: Slice): Promise<boolean> {
   if (round.after === undefined) {
     // Old code may have declared or bound a queue since the fence, or have had one with no record.
     await fenceQueues(engine);
-    await all([repeatInventory(engine, true), mendTopics(engine)]);
+    await all([repeatInventory(engine, false), mendTopics(engine)]);
   }
   const queues = await listQueues(engine);
   // An old instance may have died with wake-ups in hand, or sent them to the poison queue.
@@ -122,10 +125,18 @@ async function doSlice(slice: Slice): Promise<boolean> {
     for (const queue of queues) if (queue.handler) await sendTake(engine, queue);
   const after = (round.after ??= "");
   for (const queue of queues.filter(({ name }) => name > after)) {
-    const states = await all(SHARDS.map((shard) => migrateShard(slice, queue, shard)));
+    const shards = queue.record.migratedBy === migration.id ? [] : SHARDS;
+    const states = await all(shards.map((shard) => migrateShard(slice, queue, shard)));
     // This has the sweep and the status look again at a queue that they took to be idle.
     await markActive(engine, queue);
     if (states.includes(undefined)) return false;
+    if (states.length > 0 && states.every((state) => state === "migrated")) {
+      await updateQueue(engine, queue.name, (record = {}) =>
+        storageNameOf(queue.name, record) === queue.storageName
+          ? { ...record, migratedBy: migration.id }
+          : undefined,
+      );
+    }
     round.after = queue.name;
     round.state = SHARD_STATES.find((one) => [round.state, ...states].includes(one)) as ShardState;
     if (engine.clock.now() >= deadline) return false;
@@ -139,6 +150,10 @@ async function migrateShard(
   queue: Queue,
   shard: string,
 ): Promise<ShardState | undefined> {
+  // Tallies that have been kept will do until the final count.
+  if (!isQuiet && !migration.isUncounted) return "usable";
+  const [row] = await scan(engine.store.table, partitionOf(queue, shard), prefixRange(""), 1);
+  if (!row) return isQuiet ? "migrated" : "usable";
   let progress: ShardProgress = (await readCounts(engine, queue, shard)).totals;
   if (progress.migratedBy === migration.id) return "migrated";
   if (progress.migratedBy)

@@ -27,16 +27,22 @@ export function formatOf(fields: Fields): number {
   return Number(fields.format);
 }
 
-/** An update merges, so parts of an earlier and longer record may remain. `size` excludes them. */
 export function decodeRecord<T>(fields: Fields): T {
   if (formatOf(fields) > FORMAT) {
     throw new VersionError(
       `A newer version of Quayside has migrated this storage to format ${formatOf(fields)}, and this one reads up to ${FORMAT}.`,
     );
   }
-  const bytes = new Uint8Array(Number(fields.size));
-  for (let part = 0; part * LIMITS.fieldBytes < bytes.length; part++) {
+  const size = Number(fields.size);
+  const bytes = size > LIMITS.fieldBytes ? joinParts(fields, size) : (fields.part0 as Uint8Array);
+  return JSON.parse(toText(bytes)) as T;
+}
+
+/** An update merges, so parts of an earlier and longer record may remain. `size` excludes them. */
+function joinParts(fields: Fields, size: number): Uint8Array {
+  const bytes = new Uint8Array(size);
+  for (let part = 0; part * LIMITS.fieldBytes < size; part++) {
     bytes.set(fields[`part${part}`] as Uint8Array, part * LIMITS.fieldBytes);
   }
-  return JSON.parse(toText(bytes)) as T;
+  return bytes;
 }

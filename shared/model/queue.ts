@@ -32,6 +32,8 @@ export interface QueueRecord {
   usedUntil?: number;
   /** A webhook queue's whole URL and signing secrets. */
   secrets?: WebhookSecrets;
+  /** The id of the last migration that has finished with all its shards. */
+  migratedBy?: string;
   /** Set while a delete waits for every instance to stop accepting jobs. */
   closing?: { at: number; by: string; idle?: boolean };
 }

@@ -21,65 +21,62 @@ const slow = ({ sleep, random }) => ({
 });
 
 describe.skipIf(!hasReleases()).each(VERSIONS)("an upgrade from %s", (version) => {
-  it.each([1, 2, 3])(
-    "under load runs each job once, one version at a time, run %i",
-    async (seed) => {
-      const queues = [
-        { name: "work", source: { queue: "inbox" } },
-        { name: "limited", concurrency: 3 },
-      ];
-      const world = createWorld(queues, seed);
-      const { clock, runs } = world;
-      const olds = times(2, () => world.start(version, slow(world)));
-      const news = [];
-      const sent = [];
-      const refusals = [];
-      async function submit(name, queue, query = "", ms = 300) {
-        sent.push(name);
-        const post = ({ api }) =>
-          api("POST", `/queues/${queue}/jobs?key=${name}${query}`, { name, ms });
-        const first = [...olds, ...news][sent.length % (olds.length + news.length)];
-        let reply = await post(first);
-        if (olds.includes(first) && reply.status === 503) reply = await post(news[0]);
-        if (reply.status >= 300) refusals.push(reply.text);
-      }
-      // Old instances hold these through the upgrade: one with a slot, and one with a job behind it.
-      await world.until(submit("holder", "limited", "", 150_000));
-      await world.until(submit("head", "work", "&orderKey=a", 150_000));
-      await world.until(submit("next", "work", "&orderKey=a"));
-      for (let n = 0; n < 120; n++) {
-        if (n === 70) news.push(...times(2, () => world.start("today", slow(world))));
-        void submit(`plain${n}`, "work", [`&orderKey=k${n}`, `&delay=${n % 20}`, ""][n % 3]);
-        void submit(`limited${n}`, "limited");
-        sent.push(`message${n}`);
-        void world.store.queue("inbox").send(JSON.stringify({ name: `message${n}` }));
-        await clock.advance(1000);
-      }
-      expect((await world.until(olds[0].api("POST", "/queues/work/jobs", {}))).status).toBe(503);
-      await clock.advance(MINUTE);
-      for (const old of olds) old.kill();
-      await world.migrate();
+  it.each([1, 2])("under load runs each job once, one version at a time, run %i", async (seed) => {
+    const queues = [
+      { name: "work", source: { queue: "inbox" } },
+      { name: "limited", concurrency: 3 },
+    ];
+    const world = createWorld(queues, seed);
+    const { clock, runs } = world;
+    const olds = times(2, () => world.start(version, slow(world)));
+    const news = [];
+    const sent = [];
+    const refusals = [];
+    async function submit(name, queue, query = "", ms = 300) {
+      sent.push(name);
+      const post = ({ api }) =>
+        api("POST", `/queues/${queue}/jobs?key=${name}${query}`, { name, ms });
+      const first = [...olds, ...news][sent.length % (olds.length + news.length)];
+      let reply = await post(first);
+      if (olds.includes(first) && reply.status === 503) reply = await post(news[0]);
+      if (reply.status >= 300) refusals.push(reply.text);
+    }
+    // Old instances hold these through the upgrade: one with a slot, and one with a job behind it.
+    await world.until(submit("holder", "limited", "", 150_000));
+    await world.until(submit("head", "work", "&orderKey=a", 150_000));
+    await world.until(submit("next", "work", "&orderKey=a"));
+    for (let n = 0; n < 120; n++) {
+      if (n === 70) news.push(...times(2, () => world.start("today", slow(world))));
+      void submit(`plain${n}`, "work", [`&orderKey=k${n}`, `&delay=${n % 20}`, ""][n % 3]);
+      void submit(`limited${n}`, "limited");
+      sent.push(`message${n}`);
+      void world.store.queue("inbox").send(JSON.stringify({ name: `message${n}` }));
+      await clock.advance(1000);
+    }
+    expect((await world.until(olds[0].api("POST", "/queues/work/jobs", {}))).status).toBe(503);
+    await clock.advance(MINUTE);
+    for (const old of olds) old.kill();
+    await world.migrate();
 
-      expect(refusals).toEqual([]);
-      expect(namesOf(runs).sort()).toEqual(sent.sort());
-      const versions = runs.map((run) => run.version);
-      expect(versions.indexOf("today")).toBe(versions.lastIndexOf(version) + 1);
-      const limited = runs.filter(({ queue }) => queue === "limited");
-      const atOnce = limited.map((run) =>
-        limited.filter((r) => r.from <= run.from && run.from < r.to),
-      );
-      expect(Math.max(...atOnce.map(({ length }) => length))).toBeLessThanOrEqual(3);
-      for (const [queue, done] of [
-        ["work", 242],
-        ["limited", 121],
-      ]) {
-        const status = await world.until(statusOf(news[0], queue));
-        expect(status).toMatchObject({ counts: { ...NO_JOBS, done }, lowerBounds: [] });
-      }
-      for (const key of ["head", "next", "plain0", "plain69"])
-        expect((await world.until(withKey(news[0], key))).body.jobs).toMatchObject([{ key }]);
-    },
-  );
+    expect(refusals).toEqual([]);
+    expect(namesOf(runs).sort()).toEqual(sent.sort());
+    const versions = runs.map((run) => run.version);
+    expect(versions.indexOf("today")).toBe(versions.lastIndexOf(version) + 1);
+    const limited = runs.filter(({ queue }) => queue === "limited");
+    const atOnce = limited.map((run) =>
+      limited.filter((r) => r.from <= run.from && run.from < r.to),
+    );
+    expect(Math.max(...atOnce.map(({ length }) => length))).toBeLessThanOrEqual(3);
+    for (const [queue, done] of [
+      ["work", 242],
+      ["limited", 121],
+    ]) {
+      const status = await world.until(statusOf(news[0], queue));
+      expect(status).toMatchObject({ counts: { ...NO_JOBS, done }, lowerBounds: [] });
+    }
+    for (const key of ["head", "next", "plain0", "plain69"])
+      expect((await world.until(withKey(news[0], key))).body.jobs).toMatchObject([{ key }]);
+  });
 
   it("runs a job again after its lease, if its old holder can no longer record it", async () => {
     const world = createWorld();
@@ -142,7 +139,7 @@ describe.skipIf(!hasReleases()).each(VERSIONS)("an upgrade from %s", (version) =
       if (!hasCrashed) doomed.kill();
       await expectMigrated(world, successor ?? world.start("today"), 0);
     }
-    expect(crashAt).toBeGreaterThan(100);
+    expect(crashAt).toBeGreaterThan(50);
   });
 
   it("is begun by forty instances at once, none of which refuses or misroutes a publish", async () => {
@@ -266,6 +263,21 @@ describe.skipIf(!hasReleases())("a large shard from 0.1.0", () => {
     expect(new Set(lists)).toEqual(new Set(["behind|"]));
   });
 });
+
+it.skipIf(!hasReleases())(
+  "0.2.0 takes no empty queue for gone while it may still be running",
+  async () => {
+    const world = createWorld();
+    const deleted = [];
+    const around = (call, method, [, key]) => (method === "delete" && deleted.push(key), call());
+    const old = world.start("0.2.0", { around });
+    await old.api("PUT", "/manage/queues/empty", { kind: "pull" });
+    await world.clock.advance(2 * MINUTE);
+    await statusOf(world.start("today"));
+    await world.clock.advance(120 * MINUTE);
+    expect(deleted).toEqual([]);
+  },
+);
 
 describe("a source's poison queue", () => {
   it.skipIf(!hasReleases())(

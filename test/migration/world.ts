@@ -10,6 +10,7 @@ import { seeded } from "../support/seeded.js";
 
 export const MINUTE = 60_000;
 const MAX_DEQUEUE_COUNT = 5;
+const builds = { today };
 
 /** A job's payload has its `name`, and the `ms` for which its handler works whatever its signal says. */
 export function createWorld(queues = [{ name: "work" }], seed = 1) {
@@ -61,7 +62,7 @@ export function createWorld(queues = [{ name: "work" }], seed = 1) {
     sleep: sleeping,
     /** The `version` "today" is this code. `options` are those of `startInstance`. */
     start(version: string, options = {}) {
-      const code = version === "today" ? today : loadRelease(version);
+      const code = (builds[version] ??= loadRelease(version));
       async function handler(job) {
         const { name, ms } = job.data;
         const run = { name, version, queue: job.queue, from: clock.now(), to: Infinity };

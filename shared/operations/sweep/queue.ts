@@ -101,9 +101,10 @@ async function findShards(engine: Engine, queue: Queue): Promise<Pass["shardsWit
   const { migration } = await openNamespace(engine);
   const shards = await all(SHARDS.map((shard) => readCounts(engine, queue, shard)));
   await all(shards.map((counts) => foldTallies(engine, queue, counts)));
-  // During a migration a count may be too low, and must not hide a job that needs recovery.
+  // A count that a migration has yet to correct may be too low, and must not hide a job that needs recovery.
+  const isInDoubt = migration?.isUncounted && migration.id !== queue.record.migratedBy;
   return (index) =>
-    shards.flatMap(({ shard, counts }) => (migration || counts[index] ? shard : []));
+    shards.flatMap(({ shard, counts }) => (isInDoubt || counts[index] ? shard : []));
 }
 
 async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promise<Progress> {

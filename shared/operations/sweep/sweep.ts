@@ -31,9 +31,10 @@ export async function sweep(engine: Engine, log: Log, { full = false } = {}): Pr
     return Promise.allSettled([task]);
   };
   const sweepQueues = async (): Promise<void> => {
-    // The counts may be corrected first, so that they hide no job.
+    // In this order, a queue that is found is counted, and its counts then hide no job.
+    await settled(repeatInventory(engine, full));
     await settled(continueMigration(engine));
-    const [activityOf] = await all([listActivity(engine), settled(repeatInventory(engine, full))]);
+    const activityOf = await listActivity(engine);
     await forEachQueue(engine, (queue) => settled(sweepQueue(run, queue, activityOf(queue))));
   };
   tasks.add(runSchedules(engine));

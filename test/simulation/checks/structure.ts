@@ -120,8 +120,6 @@ export class Structure {
       add(before, -1);
       add(after, 1);
     }
-    // The counts of a queue that is gone are deleted one row at a time.
-    if (changes.every(({ key, after }) => key.startsWith("queue-count|") && !after)) return;
     const promise = "each job has exactly its own index and pointer rows, and is counted";
     world.check(balance.size === 0, promise, [...balance].join(" and "));
     const isOfLine = ({ key, before, after }: RowChange) =>
