@@ -2,6 +2,7 @@ import { availableParallelism } from "node:os";
 import path from "node:path";
 import { defineConfig } from "vitest/config";
 import { buildPage } from "./dashboard/build.js";
+import { quickSpreads } from "./test/support/quick-spreads.js";
 
 /** The quick tests that need no build, emulator or browser. */
 const FAST = [
@@ -33,8 +34,26 @@ const dashboard = {
     id === "\0ui-page" ? `export default ${JSON.stringify(await buildPage())};` : undefined,
 };
 
+/**
+ * Vitest reads an imported name through a getter at each use, which takes a quarter of the engine's
+ * time. This ends each module by making its exports plain values. V8 gives an object its fast
+ * layout once that is a prototype in use.
+ */
+const PLAIN_EXPORTS = `
+for (const [name, value] of Object.entries(__vite_ssr_exports__))
+  if (value !== undefined) Object.defineProperty(__vite_ssr_exports__, name, { value, writable: true });
+for (const _ in Object.create(__vite_ssr_exports__));`;
+const engine = path.join(import.meta.dirname, "shared/").replaceAll(path.sep, "/");
+const quickEngine = {
+  name: "quick-engine",
+  transform: (code: string, id: string) =>
+    id.startsWith(engine) && !code.includes("export let ")
+      ? { code: quickSpreads(code) + PLAIN_EXPORTS, map: null }
+      : undefined,
+};
+
 export default defineConfig({
-  plugins: [dashboard],
+  plugins: [dashboard, quickEngine],
   test: {
     // Most tests wait on other processes, so more workers than cores finish sooner.
     maxWorkers: Math.max(4, availableParallelism() - 1),
@@ -42,6 +61,8 @@ export default defineConfig({
     hookTimeout: 120_000,
     // The files of one worker share their modules, to load the engine and the Azure SDKs once.
     isolate: false,
+    // Less time goes to collecting garbage.
+    execArgv: ["--max-semi-space-size=64", "--single-threaded-gc"],
     setupFiles: ["test/support/name-worker.ts"],
     projects: [
       { extends: true, test: { name: "fast", include: FAST } },
