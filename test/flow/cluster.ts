@@ -3,6 +3,7 @@ import { sleep } from "../../shared/base/clock.js";
 import { settle } from "../../shared/base/manual-clock.js";
 import { defineQueue, PermanentError, RetryAfter } from "../../shared/memory/index.js";
 import { apiAt } from "../support/api.js";
+import { range } from "../support/lists.js";
 import { ORIGIN } from "../support/memory-app.js";
 import { memoryCluster } from "../support/memory-cluster.js";
 import { messagingCalls } from "../support/messaging.js";
@@ -45,8 +46,11 @@ export class Cluster extends BaseRig {
         likeAzure: true,
       },
     );
-    const messaging = messagingCalls((instance) => this.apis[instance]);
-    Object.assign(this, messaging);
+    Object.assign(
+      this,
+      messagingCalls((instance) => this.apis[instance]),
+    );
+    this.until = this.#memory.app.polling(this.sleep, 600_000);
   }
 
   get apis() {
@@ -75,14 +79,6 @@ export class Cluster extends BaseRig {
     this.#isTicking = false;
   }
 
-  until = async (check, { timeout = 600_000, interval = 50 } = {}) => {
-    for (const end = this.now() + timeout; this.now() < end; await this.sleep(interval)) {
-      const value = await check();
-      if (value) return value;
-    }
-    throw new Error(`Still not true after ${timeout} ms: ${check}`);
-  };
-
   /** Waits for a queue's counts. After a crash, that takes a `sweep`. */
   async counted(queue: string, expected: object, { sweep = false } = {}) {
     let counts;
@@ -106,21 +102,9 @@ export class Cluster extends BaseRig {
     const host = this.#memory.instances.findIndex(({ engine }) =>
       [...engine.attempts].some(({ job }) => job.id === id),
     );
-    const at = this.now();
-    const call = {
-      queue,
-      data,
-      attempt,
-      idempotencyKey,
-      headers,
-      tenant,
-      priority,
-      step,
-      at,
-      host,
-    };
+    const call = { queue, data, attempt, idempotencyKey, headers, tenant, priority, step, host };
     this.#open.add(call);
-    this.#calls.push(Object.assign(call, { beside: this.open(queue) }));
+    this.#calls.push(Object.assign(call, { at: this.now(), beside: this.open(queue) }));
     // A call takes time, or no two could ever be seen to overlap.
     await sleep(this.#memory.clock, 20);
     const status = (await this.#behaviours.get(queue)?.(call)) ?? 200;
@@ -138,7 +122,7 @@ export class Cluster extends BaseRig {
 }
 
 export const numbered = (count: number, extra: (n: number) => object = () => ({})) =>
-  Array.from({ length: count }, (_, n) => ({ data: { n }, ...extra(n) }));
+  range(count).map((n) => ({ data: { n }, ...extra(n) }));
 
 export const mostAtOnce = (calls) => Math.max(...calls.map(({ beside }) => beside.length));
 export const timesOf = (calls) => calls.map(({ at }) => at);

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { items, pagesOf, sum } from "../support/lists.js";
 import { Cluster, numbered } from "./cluster.js";
 
 const cluster = new Cluster(2, { queues: { imports: {}, held: {}, resets: {} } });
@@ -17,13 +18,8 @@ describe("groups, expiry and schedules", () => {
     );
     await cluster.api.post("/queues/imports/jobs?group=other", { n: 0 });
     await cluster.counted("imports", { done: 54, dead: 7 });
-    expect(await groupOf("imports", label)).toEqual({
-      queued: 0,
-      running: 0,
-      done: 54,
-      dead: 6,
-      cancelled: 0,
-    });
+    const counts = await groupOf("imports", label);
+    expect(counts).toEqual({ queued: 0, running: 0, done: 54, dead: 6, cancelled: 0 });
 
     expect(await cluster.manage("imports", "redrive", { group: label })).toEqual({ count: 6 });
     await cluster.counted("imports", { done: 60, dead: 1 });
@@ -31,23 +27,13 @@ describe("groups, expiry and schedules", () => {
   });
 
   test("a large group is cancelled as a whole, by cursor", async () => {
-    await cluster.api.post(
-      "/queues/held/batch?group=big",
-      numbered(1300, () => ({ delay: 3600 })),
-    );
+    await cluster.api.post("/queues/held/batch?group=big", items(1300, { delay: 3600 }));
     await cluster.api.post("/queues/held/jobs?group=kept&delay=3600", {});
-    const counts = [];
-    let cursor;
-    do {
-      const { body } = await cluster.api.post("/manage/queues/held/cancel", {
-        group: "big",
-        cursor,
-      });
-      counts.push(body.count);
-      cursor = body.cursor;
-    } while (cursor);
-    expect(counts.length).toBeGreaterThan(1);
-    expect(counts.reduce((sum, count) => sum + count)).toBe(1300);
+    const cancel = async (cursor) =>
+      (await cluster.api.post("/manage/queues/held/cancel", { group: "big", cursor })).body;
+    const pages = await pagesOf(cancel);
+    expect(pages.length).toBeGreaterThan(1);
+    expect(sum(pages.map(({ count }) => count))).toBe(1300);
     expect(await groupOf("held", "big")).toMatchObject({ queued: 0, cancelled: 1300 });
     expect(await groupOf("held", "kept")).toMatchObject({ queued: 1 });
   });
@@ -55,19 +41,14 @@ describe("groups, expiry and schedules", () => {
   test("a job that has not started by expiresAt is cancelled, not run late", async () => {
     const submit = async (query: string, ms: number, name: string) => {
       const expiresAt = new Date(cluster.now() + ms).toISOString();
-      return (
-        await cluster.api.post(`/queues/resets/jobs?expiresAt=${expiresAt}${query}`, { name })
-      ).body;
+      return cluster.submit("resets", { name }, `?expiresAt=${expiresAt}${query}`);
     };
     const fresh = await submit("", 3_600_000, "fresh");
     const late = await submit("&delay=1", 200, "late");
     await submit("&delay=3600", 200, "swept");
     await cluster.counted("resets", { done: 1, cancelled: 2 }, { sweep: true });
-    expect(await cluster.api.job("resets", late.id)).toMatchObject({
-      reason: "expired",
-      attempt: 0,
-    });
-    expect((await cluster.api.job("resets", fresh.id)).state).toBe("done");
+    expect(await cluster.api.job("resets", late)).toMatchObject({ reason: "expired", attempt: 0 });
+    expect((await cluster.api.job("resets", fresh)).state).toBe("done");
     expect(cluster.calls("resets").map(({ data }) => data.name)).toEqual(["fresh"]);
   });
 

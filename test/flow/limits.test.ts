@@ -87,20 +87,15 @@ describe("limits across three instances", () => {
   test("a wrong limit is refused by name", async () => {
     for (const change of [{ concurrency: 0 }, { rate: { limit: 5 } }, { pause: true }]) {
       const { status, body } = await cluster.api.patch("/manage/queues/capped", change);
-      expect([status, body.detail]).toEqual([
-        400,
-        expect.stringContaining(Object.keys(change)[0]!),
-      ]);
+      expect(status).toBe(400);
+      expect(body.detail).toContain(Object.keys(change)[0]);
     }
   });
 });
 
 test("a crash frees its slots, and a limit outlasts the instance that set it", async () => {
   cluster.on("crash", ({ attempt, data }) => (data.hang && attempt === 1 ? latch().opened : 200));
-  await cluster.api.post("/queues/crash/batch", [
-    { data: { hang: true } },
-    { data: { hang: true } },
-  ]);
+  await cluster.submitAll("crash", [{ hang: true }, { hang: true }]);
   await cluster.until(() => cluster.open("crash").length === 2);
   await cluster.api.post("/queues/crash/batch", numbered(6));
   const holders = new Set(cluster.open("crash").map(({ host }) => host));

@@ -67,11 +67,12 @@ describe("maxLength", () => {
     expect((await app.send(name)).status).toBe(202);
   });
 
-  it("fills exactly under concurrent submits to one instance", async () => {
-    for (const maxLength of [1, 20, 50]) {
-      expect(await flood(await app.pullQueue({ maxLength }), 60, 1)).toBe(maxLength);
-    }
-  });
+  it.for([1, 20, 50])(
+    "of %i fills exactly under concurrent submits to one instance",
+    async (max) => {
+      expect(await flood(await app.pullQueue({ maxLength: max }), 60, 1)).toBe(max);
+    },
+  );
 
   it("fills exactly when four instances are flooded, and again as jobs end", async () => {
     const name = await app.pullQueue({ maxLength: 50 });
@@ -85,15 +86,9 @@ describe("maxLength", () => {
 });
 
 describe("receive", () => {
-  const fill = (name, count) =>
-    app.api.post(
-      `/queues/${name}/batch`,
-      range(count).map((data) => ({ data })),
-    );
-
   it("shares a queue among consumers on two instances, each job once", async () => {
     const name = await app.pullQueue({ leaseSeconds: 600 });
-    await fill(name, 120);
+    await app.submitAll(name, range(120));
     const seen = [];
     const consumer = async (i) => {
       for (;;) {
@@ -178,12 +173,8 @@ it("spreads the slow jobs of one batch across instances, where they wait at no c
   // These are more than one host takes messages, even if each job comes to have its own.
   const ids = await two.submitAll("narrow", range(48));
   await two.until(() => two.calls("narrow").length >= 8);
-  expect(
-    two
-      .calls("narrow")
-      .map(({ host }) => host)
-      .sort(),
-  ).toEqual([0, 0, 0, 0, 1, 1, 1, 1]);
+  const hosts = two.calls("narrow").map(({ host }) => host);
+  expect(hosts.sort()).toEqual([0, 0, 0, 0, 1, 1, 1, 1]);
   open();
   const jobs = await Promise.all(ids.map((id) => two.api.ended("narrow", id)));
   expect(jobs).toMatchObject(Array(48).fill({ state: "done", attempt: 1 }));

@@ -30,10 +30,8 @@ test("orders and an import survive the loss of one of three instances", async ()
   // One customer sends a fifth of the orders.
   const customerOf = (n: number) => (n % 5 === 0 ? "big" : `c${n % 23}`);
   const orders = numbered(ORDERS, (n) => ({ key: `o${n}`, orderKey: customerOf(n) }));
-  await cluster.api.post(
-    "/queues/rows/batch?group=import",
-    numbered(ROWS, (n) => ({ key: `r${n}` })),
-  );
+  const keyed = numbered(ROWS, (n) => ({ key: `r${n}` }));
+  await cluster.api.post("/queues/rows/batch?group=import", keyed);
   await cluster.api.post("/queues/orders/batch", orders);
   await cluster.until(() => killed !== undefined);
   await killed;
@@ -61,11 +59,7 @@ test("orders and an import survive the loss of one of three instances", async ()
   expect(await cluster.manage("rows", "redrive", { group: "import" })).toEqual({ count: 3 });
   await cluster.counted("rows", { done: ROWS });
   const rows = cluster.calls("rows");
-  expect(
-    rows
-      .slice(before)
-      .map(({ data }) => data.n)
-      .sort((a, b) => a - b),
-  ).toEqual([7, 107, 207]);
+  const redriven = rows.slice(before).map(({ data }) => data.n);
+  expect(redriven.sort((a, b) => a - b)).toEqual([7, 107, 207]);
   expect(mostInWindow(timesOf(rows), 1000)).toBeLessThanOrEqual(20);
 });

@@ -7,8 +7,9 @@ import {
   PermanentError,
 } from "../../shared/memory/index.js";
 import { StorageError } from "../../shared/storage/store.js";
+import { items, range } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
-import { items, range } from "./working.js";
+import { inTestApp } from "./one-queue.js";
 
 /** The queues "parents" and "kids". A child fails while its payload is among `failing`. */
 function family(handler, kidOptions = {}, appOf = (queues) => createTestApp({ queues })) {
@@ -29,6 +30,8 @@ function family(handler, kidOptions = {}, appOf = (queues) => createTestApp({ qu
   return { parents, kids, seen, app: appOf([parents, kids]) };
 }
 const withRoutes = (queues) => memoryApp({ queues });
+const familiesOf = ({ store }) =>
+  store.table.partitions().filter((name) => name.startsWith("family"));
 
 describe("job.run", () => {
   it("gives its child's result, and each links to the other", async () => {
@@ -55,8 +58,7 @@ describe("job.run", () => {
   ])("refuses a child with %s", async ([, options, message]) => {
     const handler = (job) =>
       job.data > 0 && job.run("next", "work", job.data - 1, job.data === 1 ? options : {});
-    const work = defineQueue({ name: "work", handler });
-    const app = createTestApp({ queues: [work] });
+    const { work, app } = inTestApp(handler);
     await work.send(0, { key: "taken" });
     expect((await app.run(work, 2, { orderKey: "k" })).errors[0].message).toMatch(message);
   });
@@ -90,11 +92,9 @@ describe("job.run", () => {
       await app.run(parents, {});
       seen.failing.clear();
       const [child] = await app.list(kids, "dead");
-      expect([
-        caught instanceof ChildFailed,
-        caught instanceof PermanentError,
-        caught.job.id,
-      ]).toEqual([true, true, child.id]);
+      expect(caught).toBeInstanceOf(ChildFailed);
+      expect(caught).toBeInstanceOf(PermanentError);
+      expect(caught.job.id).toBe(child.id);
       expect([child.parentWentOn, await app.redrive(kids)]).toEqual([true, 0]);
       await app.redrive(parents);
       await app.drain();
@@ -137,20 +137,12 @@ describe("job.runMany", () => {
     await app.advance(600);
     expect([await app.discard(kids), await app.list(kids, "done")]).toEqual([1, []]);
     const { result } = await app.wait(parents, id);
-    expect(result.map(({ state }) => state)).toEqual([
-      "done",
-      "dead",
-      "refused",
-      "refused",
-      "cancelled",
-      "done",
-    ]);
-    expect([result[0].result === large, result[1].error, result[2].id, seen.parentRuns]).toEqual([
-      true,
-      expect.stringContaining("No."),
-      undefined,
-      2,
-    ]);
+    expect(result.map(({ state }) => state).join()).toBe(
+      "done,dead,refused,refused,cancelled,done",
+    );
+    expect(result[0].result === large).toBe(true);
+    expect(result[1].error).toContain("No.");
+    expect([result[2].id, seen.parentRuns]).toEqual([undefined, 2]);
   });
 
   it("of nothing gives nothing at once", async () => {
@@ -178,10 +170,8 @@ describe("job.runMany", () => {
     await app.configure(kids, { paused: true });
     expect(await app.redrive(kids)).toBe(1);
     await app.configure(kids, { paused: false });
-    expect((await app.wait(parents, id)).result).toMatchObject([
-      { state: "done" },
-      { state: "done" },
-    ]);
+    const { result } = await app.wait(parents, id);
+    expect(result).toMatchObject([{ state: "done" }, { state: "done" }]);
   });
 
   it("takes far fewer writes than it has children", async () => {
@@ -202,10 +192,9 @@ describe("a parent", () => {
   it("that is cancelled cancels its children and theirs, however many", async () => {
     const handler = (job) =>
       job.data === "root"
-        ? job.runMany("all", "work", [{ data: "middle" }, ...items(1100, () => ({ delay: 3600 }))])
+        ? job.runMany("all", "work", [{ data: "middle" }, ...items(1100, { delay: 3600 })])
         : job.run("one", "work", 0, { delay: 3600 });
-    const work = defineQueue({ name: "work", handler });
-    const app = createTestApp({ queues: [work] });
+    const { work, app } = inTestApp(handler);
     const { id } = await work.send("root");
     await app.advance(5);
     await work.cancel(id);
@@ -251,16 +240,11 @@ describe("a parent", () => {
     const parent = await next.get({ key: "p" });
     const [child] = (await app.api.get(`/manage/queues/next/jobs/${parent.id}/children?name=one`))
       .body.jobs;
-    expect([parent.result.length, (await next.get(child.id)).parent]).toEqual([
-      70_000,
-      { queue: "next", id: parent.id },
-    ]);
+    expect(parent.result).toHaveLength(70_000);
+    expect((await next.get(child.id)).parent).toEqual({ queue: "next", id: parent.id });
     await app.clock.advance(700_000);
     await app.api.sweep();
-    expect([
-      app.store.table.partitions().filter((name) => name.startsWith("family")),
-      app.store.blobs.all(),
-    ]).toEqual([[], []]);
+    expect([familiesOf(app), app.store.blobs.all()]).toEqual([[], []]);
   });
 });
 
@@ -371,12 +355,14 @@ it("a discard of a parent that is cut short is finished within a day", async () 
   seen.failing.add(1);
   await parents.send({});
   await app.advance(5);
-  const families = () => app.store.table.partitions().filter((name) => name.startsWith("family"));
+
   const list = vi.spyOn(app.store.blobs, "list").mockRejectedValue(new StorageError("Down."));
   const { status } = await app.until(app.api.post("/manage/queues/parents/discard", { all: true }));
   list.mockRestore();
-  expect([status, (await app.api.counts("parents")).dead, families().length]).toEqual([503, 0, 1]);
+  expect([status, (await app.api.counts("parents")).dead, familiesOf(app).length]).toEqual([
+    503, 0, 1,
+  ]);
   await app.clock.advance(86_400_000);
   await app.api.sweep();
-  expect(families()).toEqual([]);
+  expect(familiesOf(app)).toEqual([]);
 });

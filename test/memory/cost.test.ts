@@ -2,12 +2,12 @@ import { describe, expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { sendMany } from "../../shared/app/send.js";
 import { PermanentError } from "../../shared/base/errors.js";
-import { createTestApp } from "../../shared/memory/index.js";
 import { logDepths } from "../../shared/operations/status.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
 import { StorageError } from "../../shared/storage/store.js";
+import { items, range } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
-import { range } from "./working.js";
+import { inTestApp } from "./one-queue.js";
 
 const MINUTE = 60_000;
 const DAY_SECONDS = 86_400;
@@ -31,12 +31,8 @@ function setUp(names = ["work"], options = {}) {
   return {
     app,
     api: app.api,
-    send: (count, item = {}, queue = "work", engine = app.engine) =>
-      sendMany(
-        engine,
-        queue,
-        range(count).map((n) => ({ data: n, ...(typeof item === "function" ? item(n) : item) })),
-      ),
+    send: (count, item?, queue = "work", engine = app.engine) =>
+      sendMany(engine, queue, items(count, item)),
     status: async () => (await app.api.get("/manage/queues/work")).body,
     async callsOf(work) {
       calls.length = 0;
@@ -163,10 +159,8 @@ describe("an idle queue", () => {
     await app.until(api.delete("/manage/queues/work?force=true"));
     await minutes(130);
     const keys = app.store.table.rows("app").map(({ key }) => key);
-    expect([app.store.table.partitions(), keys.filter((key) => key.includes("work"))]).toEqual([
-      ["app"],
-      [],
-    ]);
+    expect(app.store.table.partitions()).toEqual(["app"]);
+    expect(keys.filter((key) => key.includes("work"))).toEqual([]);
   });
 });
 
@@ -255,8 +249,7 @@ describe("a job delayed by a day", () => {
   );
 
   it("runs on time in a test app, and so does a debounced one that a later send brings near", async () => {
-    const work = defineQueue({ name: "work", handler: (job) => job.now().getTime() });
-    const app = createTestApp({ queues: [work] });
+    const { work, app } = inTestApp((job) => job.now().getTime());
     const start = app.now().getTime();
     const delayed = await work.send(1, { delay: DAY_SECONDS });
     await work.send(1, { debounce: { key: "k", seconds: 400 } });

@@ -1,7 +1,9 @@
 import { describe, expect, it } from "vitest";
 import { send } from "../../shared/app/send.js";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
-import { range, working } from "./working.js";
+import { items, range } from "../support/lists.js";
+import { inTestApp } from "./one-queue.js";
+import { working } from "./working.js";
 
 const quiet = (seconds, more = {}) => ({ debounce: { key: "doc", seconds, ...more } });
 const dataOf = (runs) => runs.map(({ data }) => data);
@@ -45,13 +47,8 @@ describe("debounced sends", () => {
 
   it("in a batch keep the last of each key, though the batch has a key", async () => {
     const { api, runs, seconds } = working({});
-    const batch = range(1000).map((n) => ({
-      data: n,
-      debounce: { key: `${n % 10}`, seconds: 5, maxSeconds: null },
-    }));
-    expect((await api.post("/queues/work/batch?key=import", batch)).body).toMatchObject({
-      accepted: 1000,
-    });
+    const batch = items(1000, (n) => quiet(5, { key: `${n % 10}`, maxSeconds: null }));
+    expect((await api.post("/queues/work/batch?key=import", batch)).body.accepted).toBe(1000);
     await seconds(10);
     expect(dataOf(runs).sort()).toEqual(range(10).map((n) => 990 + n));
   });
@@ -109,27 +106,19 @@ describe("debounced sends", () => {
   it("merge in a full queue, and are refused only for a new job", async () => {
     const { work } = working({ maxLength: 1 });
     await work.send(0, quiet(5));
-    await expect(work.send(1, quiet(5))).resolves.toMatchObject({
-      duplicate: false,
-      debounceKey: "doc",
-    });
-    await expect(work.send(2, quiet(5, { key: "other" }))).rejects.toMatchObject({
-      code: "queue_full",
-    });
+    expect(await work.send(1, quiet(5))).toMatchObject({ duplicate: false, debounceKey: "doc" });
+    const another = work.send(2, quiet(5, { key: "other" }));
+    await expect(another).rejects.toMatchObject({ code: "queue_full" });
   });
 
   it("reach a pull queue through a topic", async () => {
     const { app, api } = working({});
     await api.put("/manage/queues/pull", { kind: "pull" });
     await api.put("/manage/topics/docs/bindings/pull", { patterns: ["#"] });
-    for (const n of range(3))
-      expect((await api.post("/topics/docs?debounceKey=a&debounceSeconds=2", { n })).status).toBe(
-        202,
-      );
-    const { jobs } = (
-      await app.until(api.post("/consume/pull/receive", { max: 5, waitSeconds: 9 }))
-    ).body;
-    expect(jobs.map(({ bodyBase64 }) => atob(bodyBase64))).toEqual(['{"n":2}']);
+    const publish = (n) => api.post("/topics/docs?debounceKey=a&debounceSeconds=2", { n });
+    for (const n of range(3)) expect((await publish(n)).status).toBe(202);
+    const { body } = await app.until(api.post("/consume/pull/receive", { max: 5, waitSeconds: 9 }));
+    expect(body.jobs.map(({ bodyBase64 }) => atob(bodyBase64))).toEqual(['{"n":2}']);
   });
 
   it("move to another queue, and go on merging there", async () => {
@@ -144,13 +133,9 @@ describe("debounced sends", () => {
 });
 
 it("a dead debounced job holds up nothing, and a redrive puts it after the others", async () => {
-  const started = [];
-  function handler({ data, attempt }) {
-    started.push(data);
+  const { started, work, app } = inTestApp(({ data, attempt }) => {
     if (data === "bad" && attempt === 1) throw new PermanentError("No.");
-  }
-  const work = defineQueue({ name: "work", handler });
-  const app = createTestApp({ queues: [work] });
+  });
   expect(await app.run(work, "bad", quiet(1))).toMatchObject({ state: "dead" });
   await app.run(work, "good", quiet(1));
   await work.send("later", quiet(60));

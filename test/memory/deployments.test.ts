@@ -3,33 +3,31 @@ import { z } from "zod";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { logDepths } from "../../shared/operations/status.js";
+import { items, pagesOf, range, sum } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
+import { problemOf } from "../support/messaging.js";
+import { reject } from "./one-queue.js";
 
 const idle = (name, options = {}) => defineQueue({ name, handler() {}, ...options });
-const problemOf = ({ status, body }) => [status, body.code];
-const range = (length) => Array.from({ length }, (_, i) => i);
+
 const kindsOf = async ({ api }) =>
   (await api.get("/manage/queues")).body.queues.map(({ name, kind }) => `${name} ${kind}`);
 
 /** A queue that records the payloads that it runs. */
 function recording(name, options = {}) {
   const ran = [];
-  return {
-    ran,
-    queue: defineQueue({ name, handler: (job) => void ran.push(job.data), ...options }),
-  };
+  const handler = (job) => void ran.push(job.data);
+  return { ran, queue: defineQueue({ name, handler, ...options }) };
 }
 
 async function move({ api }, from, to) {
-  const total = { count: 0, skipped: 0 };
-  for (let cursor, first = true; first || cursor; first = false) {
+  const pages = await pagesOf(async (cursor) => {
     const { body, text, status } = await api.post(`/manage/queues/${from}/move`, { to, cursor });
     expect(status, text).toBe(200);
-    total.count += body.count;
-    total.skipped += body.skipped;
-    ({ cursor } = body);
-  }
-  return total;
+    return body;
+  });
+  const total = (field) => sum(pages.map((page) => page[field]));
+  return { count: total("count"), skipped: total("skipped") };
 }
 
 /** An app whose queue "old" had a done job, a dead one and 200 waiting, and is now named "new". */
@@ -40,7 +38,7 @@ async function renamed({ swept }) {
   await old.sendMany([{ data: "good" }, { data: "bad" }]);
   await app.advance(1);
   if (swept) await app.api.sweep();
-  const { jobs } = await old.sendMany(range(200).map((data) => ({ data })));
+  const { jobs } = await old.sendMany(items(200));
   const next = recording("new");
   app.deploy({ queues: [next.queue] });
   return { app, old, jobs, ...next };
@@ -72,10 +70,8 @@ describe("a queue that leaves the code", () => {
     app.deploy({ queues: [idle("audit")] });
     await app.api.sweep();
     expect((await app.api.post("/topics/shop", {})).body.jobs).toMatchObject([{ queue: "audit" }]);
-    expect((await app.api.get("/manage/topics")).body.topics[0].bindings[1]).toMatchObject({
-      queue: "old",
-      retired: true,
-    });
+    const [{ bindings }] = (await app.api.get("/manage/topics")).body.topics;
+    expect(bindings[1]).toMatchObject({ queue: "old", retired: true });
   });
 
   it("shows no next tick for its schedules, and says how to give one to another queue", async () => {
@@ -107,10 +103,8 @@ describe("a queue that leaves the code", () => {
 
   it("keeps its name from a declaration, and runs its jobs when it returns", async () => {
     const { app, old } = await renamed({ swept: false });
-    expect(problemOf(await app.api.put("/manage/queues/old", { kind: "pull" }))).toEqual([
-      409,
-      "queue_conflict",
-    ]);
+    const declared = await app.api.put("/manage/queues/old", { kind: "pull" });
+    expect(problemOf(declared)).toEqual([409, "queue_conflict"]);
     app.deploy({ queues: [old] });
     await app.advance(2);
     expect(await app.api.counts("old")).toMatchObject({ queued: 0, done: 201 });
@@ -161,18 +155,17 @@ describe("a move", () => {
     const diedBefore = (await app.api.get("/manage/queues/new")).body.asOf;
     await app.advance(1);
     await move(app, "old", "new");
-    expect(
-      (await app.api.post("/manage/queues/new/discard", { all: true, diedBefore })).body.count,
-    ).toBe(0);
+    const { body } = await app.api.post("/manage/queues/new/discard", { all: true, diedBefore });
+    expect(body.count).toBe(0);
   });
 
   it("lets a list that was cut short finish in the renamed queue", async () => {
-    const items = range(4).map((data) => ({ data, delay: data === 1 ? 5 : 0 }));
+    const list = items(4, (n) => ({ delay: n === 1 ? 5 : 0 }));
     const parent = (name) =>
       defineQueue({
         name: "parent",
         backoffSeconds: 3,
-        handler: (job) => job.sendMany("fan", name, items),
+        handler: (job) => job.sendMany("fan", name, list),
       });
     const [before, after] = [recording("old", { maxLength: 2 }), recording("new")];
     const first = parent("old");
@@ -222,21 +215,18 @@ describe("a move", () => {
   it("keeps the order of each order key, over several calls", async () => {
     const { app, from, ran, pause } = await paused();
     await pause();
-    await from.sendMany(
-      range(1500).map((data) => ({ data, orderKey: `k${data < 1200 ? 0 : data % 90}` })),
-    );
+    const lineOf = (data) => (data < 1200 ? 0 : data % 90);
+    await from.sendMany(items(1500, (n) => ({ orderKey: `k${lineOf(n)}` })));
     expect(await move(app, "from", "onto")).toEqual({ count: 1500, skipped: 0 });
     await app.advance(3);
     for (const line of range(90)) {
-      const ofLine = (data) => (data < 1200 ? 0 : data % 90) === line;
+      const ofLine = (data) => lineOf(data) === line;
       expect(ran.filter(ofLine)).toEqual(range(1500).filter(ofLine));
     }
   });
 
   it("puts a dead job behind the target's own, where it blocks those that follow it", async () => {
-    const { app, from, onto, ran, pause } = await paused({
-      handler: () => Promise.reject(new PermanentError("no")),
-    });
+    const { app, from, onto, ran, pause } = await paused({ handler: reject });
     await from.sendMany(["b", "c"].map((data) => ({ data, orderKey: "k" })));
     await app.advance(1);
     await pause();
@@ -252,11 +242,7 @@ describe("a move", () => {
 
   it("skips running jobs, jobs whose key is taken, and the jobs behind either", async () => {
     const { app, from, onto, pause } = await paused({ handler: () => new Promise(() => {}) });
-    await from.sendMany([
-      { data: 1 },
-      { data: 2, orderKey: "busy" },
-      { data: 3, orderKey: "busy" },
-    ]);
+    await from.sendMany([{ data: 1 }, ...[2, 3].map((data) => ({ data, orderKey: "busy" }))]);
     await app.advance(1);
     await pause();
     const taken = [
@@ -278,9 +264,8 @@ describe("a move", () => {
     "that stops at any write is finished by a %s, with no second job",
     async (how) => {
       for (let writes = 0, stopped = true; stopped; writes++) {
-        const { app, from, ran, pause } = await paused({
-          handler: ({ data }) => void ran.push(data),
-        });
+        const handler = ({ data }) => void ran.push(data);
+        const { app, from, ran, pause } = await paused({ handler });
         await pause();
         await from.sendMany([
           { data: 0 },
@@ -291,9 +276,8 @@ describe("a move", () => {
         let left = writes;
         app.store.table.commit = (...write) =>
           left-- > 0 ? commit(...write) : Promise.reject(new StorageError("down"));
-        stopped =
-          (await app.until(app.api.post("/manage/queues/from/move", { to: "onto" }))).status ===
-          503;
+        const reply = await app.until(app.api.post("/manage/queues/from/move", { to: "onto" }));
+        stopped = reply.status === 503;
         app.store.table.commit = commit;
         if (how === "repeat") await move(app, "from", "onto");
         await app.clock.advance(61_000);
@@ -301,10 +285,8 @@ describe("a move", () => {
         await app.advance(2);
         await pause("from", false);
         await app.advance(2);
-        expect([ran.filter((data) => data > 0), ran.length], `after ${writes} writes`).toEqual([
-          [1, 2, 3],
-          4,
-        ]);
+        const ordered = ran.filter((data) => data > 0);
+        expect([ordered, ran.length], `after ${writes} writes`).toEqual([[1, 2, 3], 4]);
       }
     },
   );
@@ -368,9 +350,8 @@ describe("a schedule", () => {
     await app.clock.advance(8 * 3_600_000);
     await app.api.sweep();
     expect(await ticks.send({}, { key })).toMatchObject({ id, duplicate: true });
-    expect(
-      (await app.api.get("/manage/queues/ticks/jobs")).body.jobs.map((job) => job.key),
-    ).toEqual([key, key]);
+    const { jobs } = (await app.api.get("/manage/queues/ticks/jobs")).body;
+    expect(jobs.map((job) => job.key)).toEqual([key, key]);
     expect((await app.api.get(`/manage/queues/ticks/jobs?key=${key}`)).body.jobs[0].id).toBe(id);
   });
 

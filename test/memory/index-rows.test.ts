@@ -1,14 +1,13 @@
 import { expect, test } from "vitest";
 import { sleep } from "../../shared/base/clock.js";
-import { defineQueue } from "../../shared/memory/index.js";
 import { claim, interrupt } from "../../shared/model/transitions.js";
 import { commit } from "../../shared/records/commit.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { StorageError } from "../../shared/storage/store.js";
-import { memoryApp } from "../support/memory-app.js";
+import { inMemoryApp } from "./one-queue.js";
 
 test("a claim that lands unseen, and is then decided as an interruption, leaves its shared row", async () => {
-  const app = memoryApp({ queues: [defineQueue({ name: "work", handler() {} })] });
+  const { app } = inMemoryApp();
   const { engine, clock, store } = app;
   const sent = await app.until(app.api.post("/queues/work/batch", [{ data: 1 }, { data: 2 }]));
   const ids = sent.body.jobs.map(({ id }) => id);

@@ -1,12 +1,13 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { connect, createServer } from "node:net";
-import { describe, expect, it, vi } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import * as quayside from "../../shared/memory/index.js";
 import { memoryApp } from "../support/memory-app.js";
 import { runScript } from "../support/script.js";
+import { inTestApp } from "./one-queue.js";
 
-const { createMemoryQueue, createTestApp, defineQueue } = quayside;
+const { createMemoryQueue, createTestApp } = quayside;
 
 /** What Node throws when a name has two addresses, and both refuse. */
 async function refusedByBoth() {
@@ -48,8 +49,8 @@ describe.for([
   };
 
   it("in a handler", async () => {
-    const queue = defineQueue({ name: "work", attempts: 1, handler });
-    const { errors } = await createTestApp({ queues: [queue] }).run(queue, {});
+    const { work, app } = inTestApp(handler, { attempts: 1 });
+    const { errors } = await app.run(work, {});
     expect(errors[0].message).toMatch(cause);
   });
 
@@ -101,6 +102,8 @@ it("runs the queues and heeds the errors of a second copy of the package", async
 
 it("runs each message of a memory queue in the context that added it", async () => {
   const storage = new AsyncLocalStorage();
+  // A store in use slows every promise of the files that follow.
+  onTestFinished(() => storage.disable());
   const seen = [];
   const queue = createMemoryQueue(() => void seen.push(storage.getStore()));
   for (const user of ["a", "b", "c"]) storage.run(user, () => queue.add(user));

@@ -13,10 +13,9 @@ import { createTestApp, PermanentError } from "../../shared/memory/index.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { memoryApp } from "../support/memory-app.js";
+import { JSON_TYPE, MiB } from "../support/rig.js";
 import { until } from "../support/wait.js";
 
-const MIB = 1024 * 1024;
-const JSON_TYPE = { "content-type": "application/json" };
 const queue = (name, handler = () => {}, options = {}) =>
   defineQueue({ name, handler, ...options });
 const TOO_MANY = `[${"[],".repeat(MAX.jsonContainers)}{}]`;
@@ -99,11 +98,8 @@ test("a publish reads its payload no more often for more queues", async () => {
     );
     const bindings = queues.map(({ name }) => ({ queue: name, patterns: ["#"] }));
     const app = memoryApp({ queues, topics: [{ name: "all", bindings }] });
-    const reply = serverOf(app)(
-      "/topics/all?key=k",
-      Buffer.from(JSON.stringify(Array(MIB / 16).fill(1e14))),
-      JSON_TYPE,
-    );
+    const body = Buffer.from(JSON.stringify(Array(MiB / 16).fill(1e14)));
+    const reply = serverOf(app)("/topics/all?key=k", body, JSON_TYPE);
     const turns = await turnsDuring(reply);
     expect(JSON.parse((await reply).body).jobs).toHaveLength(count);
     return turns;
@@ -133,7 +129,7 @@ function withHeldWrites() {
 
 test("large bodies take turns, small ones pass, and a reply that waits holds up none", async () => {
   const { app, writes, post } = withHeldWrites();
-  const large = Buffer.alloc(30 * MIB);
+  const large = Buffer.alloc(30 * MiB);
   const waiting = post("/queues/jobs/jobs", large, { prefer: "wait=5" });
   await until(() => writes.length === 1);
   const plain = post("/queues/jobs/jobs", large);
@@ -154,7 +150,7 @@ test("large bodies take turns, small ones pass, and a reply that waits holds up 
 
 test("when storage fails, the large bodies that wait fail too, and the next goes ahead", async () => {
   const { writes, post } = withHeldWrites();
-  const send = async () => (await post("/queues/jobs/jobs", Buffer.alloc(30 * MIB))).status;
+  const send = async () => (await post("/queues/jobs/jobs", Buffer.alloc(30 * MiB))).status;
   const statuses = Promise.all([send(), send(), send()]);
   await until(() => writes.length === 1);
   writes[0].reject(new StorageError("Down."));
@@ -190,13 +186,13 @@ test("a test app waits for a large payload to reach its dead letter queue", asyn
   const fail = () => Promise.reject(new PermanentError("No."));
   const queues = [queue("jobs", fail, { deadLetterQueue: "dead" }), queue("dead")];
   const app = createTestApp({ queues });
-  await app.run("jobs", "x".repeat(MIB));
+  await app.run("jobs", "x".repeat(MiB));
   await app.drain();
   expect((await app.status("dead")).counts.done).toBe(1);
 });
 
 test("a repeated publish answers with as many results as fit one reply", async () => {
-  const result = ["$&".repeat(9 * MIB), 2n ** 64n];
+  const result = ["$&".repeat(9 * MiB), 2n ** 64n];
   const queues = ["one", "two"].map((name) => queue(name, () => result));
   const bindings = queues.map(({ name }) => ({ queue: name, patterns: ["#"] }));
   const app = memoryApp({ queues, topics: [{ name: "all", bindings }] });

@@ -1,7 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { sleep } from "../../shared/base/clock.js";
-import { createEngine } from "../../shared/engine/engine.js";
 import { changeJob } from "../../shared/enqueue/follow-up.js";
 import { requestOf } from "../../shared/enqueue/new-job.js";
 import { submitBatch } from "../../shared/enqueue/submit.js";
@@ -11,11 +10,10 @@ import { queueLength } from "../../shared/records/index-counts.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { decodeJob } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
+import { range, sum } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
 import { seeded } from "../support/seeded.js";
 
-const range = (length) => Array.from({ length }, (_, i) => i);
-const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const never = () => new Promise(() => {});
 const storesJobs = (method, [, operations]) =>
   method === "commit" && operations[0].key.startsWith("job|");
@@ -40,8 +38,7 @@ async function setUp(maxLength) {
       (...args) => (calls.push(method), around(method, args, () => table[method](...args))),
     ]);
     const store = { ...app.store, table: { ...table, ...Object.fromEntries(methods) } };
-    const { host, random } = app.engine;
-    const engine = createEngine({ app: app.engine.app, host, store, clock: app.clock, random });
+    const { engine } = app.addInstance(undefined, { store });
     const queue = { ...(await requireQueue(app.engine, "work")), ...settings };
     const submit = (count, item = {}, options = {}) => {
       const items = range(count).map((n) => requestOf({ data: n, ...item }));
@@ -230,11 +227,8 @@ describe("storage requests", () => {
     const shallow = await requestsAt(100);
     const counts = Array(16).fill("list");
     expect(shallow.refused).toEqual(["get", ...counts]);
-    expect(shallow.accepted).toEqual([
-      ...Array(4).fill("commit"),
-      ...Array(3).fill("get"),
-      ...counts,
-    ]);
+    const holding = [...Array(4).fill("commit"), ...Array(3).fill("get")];
+    expect(shallow.accepted).toEqual([...holding, ...counts]);
     expect(await requestsAt(10_000)).toEqual(shallow);
   });
 

@@ -1,21 +1,15 @@
 import { expect, it } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import { sleep } from "../../shared/base/clock.js";
-import { defineQueue, PermanentError } from "../../shared/memory/index.js";
-import { memoryApp } from "../support/memory-app.js";
-
-const range = (length) => Array.from({ length }, (_, i) => i);
+import { items, range } from "../support/lists.js";
+import { inMemoryApp, reject } from "./one-queue.js";
 
 it.for(["/manage/queues/work", "/manage/queues/work/errors"])(
   "discards only what %s showed",
   async (path) => {
-    const work = defineQueue({
-      name: "work",
-      handler: () => Promise.reject(new PermanentError("no")),
-    });
-    const app = memoryApp({ queues: [work] });
+    const { work, app } = inMemoryApp(reject);
     const kill = async (count) => {
-      const { jobs } = await work.sendMany(range(count).map((data) => ({ data, group: "g" })));
+      const { jobs } = await work.sendMany(items(count, { group: "g" }));
       await app.advance(1);
       return jobs.map(({ id }) => id);
     };
@@ -25,10 +19,8 @@ it.for(["/manage/queues/work", "/manage/queues/work/errors"])(
     const ids = await kill(40);
     const counts = [];
     for (const selection of [{ all: true }, { group: "g" }, { error: "no" }, { ids }]) {
-      counts.push(
-        (await app.api.post("/manage/queues/work/discard", { ...selection, diedBefore })).body
-          .count,
-      );
+      const reply = await app.api.post("/manage/queues/work/discard", { ...selection, diedBefore });
+      counts.push(reply.body.count);
     }
     expect(counts).toEqual([3, 0, 0, 0]);
     expect((await app.api.counts("work")).dead).toBe(40);
@@ -36,14 +28,12 @@ it.for(["/manage/queues/work", "/manage/queues/work/errors"])(
 );
 
 it("refuses an edit of a binding or of limits that another has changed, but not its repeat", async () => {
-  const { api } = memoryApp({ queues: [defineQueue({ name: "work", handler() {} })] });
+  const { api } = inMemoryApp().app;
   const path = "/manage/topics/shop/bindings/work";
   const put = async (pattern, headers) =>
     (await api.call("PUT", path, { patterns: [pattern] }, headers)).status;
-  expect([
-    await put("a", { "if-none-match": "*" }),
-    await put("b", { "if-none-match": "*" }),
-  ]).toEqual([201, 412]);
+  expect(await put("a", { "if-none-match": "*" })).toBe(201);
+  expect(await put("b", { "if-none-match": "*" })).toBe(412);
   const seen = { "if-match": (await api.get("/manage/topics")).body.topics[0].bindings[0].etag };
   expect([await put("b", seen), await put("b", seen), await put("c", seen)]).toEqual([
     200, 200, 412,
@@ -59,23 +49,16 @@ it("refuses an edit of a binding or of limits that another has changed, but not 
   const settings = { "if-match": (await api.get("/manage/queues/work")).body.etag };
   const patch = async (change) =>
     (await api.call("PATCH", "/manage/queues/work", change, settings)).status;
-  expect([
-    await patch({ paused: true }),
-    await patch({ concurrency: 2 }),
-    await patch({ concurrency: 3 }),
-  ]).toEqual([200, 200, 412]);
+  expect(await patch({ paused: true })).toBe(200);
+  expect(await patch({ concurrency: 2 })).toBe(200);
+  expect(await patch({ concurrency: 3 })).toBe(412);
 });
 
 it.for(["the app", "the client"])(
   "keeps an order key's order when %s repeats a list to a full queue",
   async (sender) => {
     const ran = [];
-    const work = defineQueue({
-      name: "work",
-      maxLength: 100,
-      handler: ({ data }) => void ran.push(data),
-    });
-    const app = memoryApp({ queues: [work] });
+    const { work, app } = inMemoryApp(({ data }) => void ran.push(data), { maxLength: 100 });
     const client = createClient({ url: "http://127.0.0.1", fetch: app.fetch });
     // Jobs end while a list is being stored, which frees room for its later items.
     const { get } = app.store.table;
@@ -84,9 +67,9 @@ it.for(["the app", "the client"])(
       if (++reads % 1500 === 0) await app.advance(0.2);
       return get(...row);
     };
-    const items = range(2200).map((data) => ({ data, key: `${data}`, orderKey: "k" }));
+    const list = items(2200, (n) => ({ key: `${n}`, orderKey: "k" }));
     for (let round = 0; round < 2; round++)
-      await (sender === "the app" ? work.sendMany(items) : client.sendMany(work, items));
+      await (sender === "the app" ? work.sendMany(list) : client.sendMany(work, list));
     await app.advance(1);
     expect(ran.length).toBeGreaterThanOrEqual(200);
     expect(ran).toEqual(range(ran.length));
@@ -95,12 +78,8 @@ it.for(["the app", "the client"])(
 
 it("runs no job of an order key past one that a cancel of its group took", async () => {
   const ran = [];
-  const work = defineQueue({
-    name: "work",
-    handler: ({ data }) => (ran.push(data), sleep(app.clock, 100)),
-  });
-  const app = memoryApp({ queues: [work] });
-  await work.sendMany(range(1500).map((data) => ({ data, orderKey: "k", group: "g" })));
+  const { work, app } = inMemoryApp(({ data }) => (ran.push(data), sleep(app.clock, 100)));
+  await work.sendMany(items(1500, { orderKey: "k", group: "g" }));
   await app.advance(1);
   let calls = 0;
   for (let cursor; calls === 0 || cursor; calls++) {
@@ -116,12 +95,8 @@ it("runs no job of an order key past one that a cancel of its group took", async
 });
 
 it("names a blocked job's dead head from one read, in a retired queue's list too", async () => {
-  const work = defineQueue({
-    name: "work",
-    handler: () => Promise.reject(new PermanentError("no")),
-  });
-  const app = memoryApp({ queues: [work] });
-  const { jobs } = await work.sendMany(range(11).map((data) => ({ data, orderKey: "k" })));
+  const { work, app } = inMemoryApp(reject);
+  const { jobs } = await work.sendMany(items(11, { orderKey: "k" }));
   const [head, next] = jobs.map(({ id }) => id);
   await app.advance(1);
   const { table } = app.store;

@@ -1,8 +1,7 @@
 import { setImmediate as turn } from "node:timers/promises";
 import { expect, it, vi } from "vitest";
 import { createMemoryQueue, PermanentError, RetryAfter } from "../../shared/memory/index.js";
-
-const range = (length) => Array.from({ length }, (_, i) => i);
+import { range } from "../support/lists.js";
 
 it("runs messages in the order added, and finishes once", async () => {
   const seen = [];

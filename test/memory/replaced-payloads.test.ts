@@ -1,7 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { StorageError } from "../../shared/storage/store.js";
-import { memoryApp } from "../support/memory-app.js";
+import { inMemoryApp, reject } from "./one-queue.js";
 
 const large = (fill) => new Uint8Array(70_000).fill(fill);
 const BYTES = { "content-type": "application/octet-stream" };
@@ -30,7 +29,7 @@ describe.for([
   }
 
   it("is stored whole by a debounced send", async () => {
-    const app = memoryApp({ queues: [defineQueue({ name: "work", handler() {} })] });
+    const { app } = inMemoryApp();
     const send = ({ api }, bytes) =>
       api.post("/queues/work/jobs?debounceKey=doc&debounceSeconds=60", bytes, BYTES);
     const { id } = (await send(app, large(1))).body;
@@ -40,9 +39,7 @@ describe.for([
   });
 
   it("is stored whole by an edit of a dead job", async () => {
-    const handler = () => Promise.reject(new PermanentError("no"));
-    const work = defineQueue({ name: "work", handler });
-    const app = memoryApp({ queues: [work] });
+    const { work, app } = inMemoryApp(reject);
     const { id } = await work.send(large(1));
     await app.advance(1);
     const edit = ({ api }, bytes) =>

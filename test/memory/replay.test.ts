@@ -1,21 +1,16 @@
 /** A run after a wait takes the path that the run before it took. */
 import { describe, expect, it } from "vitest";
-import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
+import { PermanentError } from "../../shared/memory/index.js";
 import { StorageError } from "../../shared/storage/store.js";
-import { memoryApp } from "../support/memory-app.js";
 import { until } from "../support/wait.js";
+import { inMemoryApp, inTestApp } from "./one-queue.js";
 
 const outside = (ms = 10) => new Promise((resolve) => setTimeout(resolve, ms));
-
-function flow(handler) {
-  const work = defineQueue({ name: "work", handler });
-  return { work, app: createTestApp({ queues: [work], now: "2031-01-01T00:00:00Z" }) };
-}
 
 describe("a step's failure that was caught", () => {
   it("comes again after a wait, and the step does not run", async () => {
     const [effects, caught] = [[], []];
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       try {
         await job.step("ship", () => {
           if (effects.length === 0) throw Object.assign(new PermanentError("Down."), { code: 7 });
@@ -35,7 +30,7 @@ describe("a step's failure that was caught", () => {
 
   it("counts once in a loop that tries one name again, and is tried anew by the next attempt", async () => {
     const tries = [];
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       for (let i = 0; i < 3; i++) {
         const call = () => (tries.push([job.attempt, i]) < 5 ? Promise.reject("Down.") : "ok");
         const answer = await job.step("call", call).catch(() => job.sleep(`pause ${i}`, 60));
@@ -59,7 +54,7 @@ describe("a race has one winner in every run", () => {
     ],
   ])("%s", async ([, race]) => {
     winners = [];
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       winners.push(await race(job));
       await job.sleep("after", 60);
     });
@@ -71,7 +66,7 @@ describe("a race has one winner in every run", () => {
 
   it("though both waits have ended by the time that they are raced", async () => {
     const winners = [];
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       const waits = [job.waitForEvent("e"), job.sleep("s", 10).then(() => "timeout")];
       await job.sleep("before", 20);
       await outside();
@@ -88,7 +83,7 @@ describe("a race has one winner in every run", () => {
 
 describe("a handler that was suspended during work outside a step", () => {
   it("runs again, and gets past that work", async () => {
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       const approval = async () => await job.waitForEvent("approval");
       const timeout = async () => (await job.sleep("timeout", 60), "late");
       const winner = await Promise.race([approval(), timeout()]);
@@ -104,7 +99,7 @@ describe("a handler that was suspended during work outside a step", () => {
 
   it("asks its question, and then waits for the reply", async () => {
     let asked = 0;
-    const { work, app } = flow((job) => {
+    const { work, app } = inTestApp((job) => {
       const ask = outside().then(() => job.step("ask", () => ++asked));
       return Promise.all([job.waitForEvent("reply"), ask]);
     });
@@ -120,7 +115,7 @@ describe("a handler that was suspended during work outside a step", () => {
 
 describe("a wait", () => {
   it("may count its seconds to a deadline, which later runs are past", async () => {
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       const left = (Date.parse("2031-01-02T00:00:00Z") - job.now()) / 1000;
       const answer = await job.waitForEvent("ok", { timeoutSeconds: left });
       await job.sleep("deadline", left);
@@ -134,7 +129,7 @@ describe("a wait", () => {
   });
 
   it("does not fail for its neighbour's mistake", async () => {
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       const ends = await Promise.allSettled([job.sleep("s", 60), job.run("r", "nope", 1)]);
       return ends.map(({ status }) => status);
     });
@@ -142,7 +137,7 @@ describe("a wait", () => {
   });
 
   it("is refused if a step waits for it", async () => {
-    const { work, app } = flow((job) => {
+    const { work, app } = inTestApp((job) => {
       const nap = job.sleep("nap", 600);
       return job.step("x", () => nap.then(() => 1));
     });
@@ -151,21 +146,17 @@ describe("a wait", () => {
   });
 
   it("that the handler returns before is named in the log", async () => {
-    const { work, app } = flow((job) => [1].forEach(async () => await job.sleep("nap", 60)));
+    const { work, app } = inTestApp((job) => [1].forEach(async () => await job.sleep("nap", 60)));
     await app.run(work, {});
     expect(app.logs.join()).toContain('it ended before its wait "nap"');
   });
 
   it("is not caught when the worker stops before storage has taken it", async () => {
     let [runs, isDown] = [0, false];
-    const work = defineQueue({
-      name: "work",
-      handler(job) {
-        isDown = ++runs === 1;
-        return job.waitForEvent("ok").catch(() => "caught");
-      },
+    const { work, app } = inMemoryApp((job) => {
+      isDown = ++runs === 1;
+      return job.waitForEvent("ok").catch(() => "caught");
     });
-    const app = memoryApp({ queues: [work] });
     app.listen();
     const { table } = app.store;
     const commit = table.commit.bind(table);
@@ -183,8 +174,7 @@ describe("a wait", () => {
   it("ends on time though another event came shortly before", async () => {
     const handler = (job) =>
       job.sleep("nap", 190).then(() => job.now().toISOString().slice(14, 19));
-    const work = defineQueue({ name: "work", handler });
-    const app = memoryApp({ queues: [work] });
+    const { work, app } = inMemoryApp(handler);
     app.listen();
     const { id } = await work.send({});
     await app.clock.advance(100_000);

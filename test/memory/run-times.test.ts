@@ -8,12 +8,8 @@ import { memoryApp } from "../support/memory-app.js";
 
 async function setUp() {
   const handler = () => {};
-  const app = memoryApp({
-    queues: [
-      defineQueue({ name: "plain", handler }),
-      defineQueue({ name: "limited", handler, concurrency: 1 }),
-    ],
-  });
+  const limited = defineQueue({ name: "limited", handler, concurrency: 1 });
+  const app = memoryApp({ queues: [defineQueue({ name: "plain", handler }), limited] });
   await app.api.put("/manage/queues/pulled", { kind: "pull" });
   /** Sends a batch, and returns its jobs' `runAt` by position, counted from now. */
   async function send(name, count, options?) {

@@ -1,10 +1,12 @@
 import { describe, expect, it } from "vitest";
 import { sleep } from "../../shared/base/clock.js";
-import { createTestApp, defineQueue } from "../../shared/memory/index.js";
+import { defineQueue } from "../../shared/memory/index.js";
+import { items, range } from "../support/lists.js";
 import { seeded } from "../support/seeded.js";
 import { mostInWindow } from "../support/downstream.js";
 import { memoryCluster } from "../support/memory-cluster.js";
-import { items, mostAtOnce, range, spanOf, working } from "./working.js";
+import { inTestApp } from "./one-queue.js";
+import { mostAtOnce, mostInSecond, spanOf, working } from "./working.js";
 
 describe("a backlog under a limit", () => {
   it.for([
@@ -27,17 +29,13 @@ describe("a backlog under a limit", () => {
       await seconds(0.1);
     }
     await seconds(25);
-    expect(
-      runs.map(({ data }, i) => Math.abs(data - i)).filter((distance) => distance > 3),
-    ).toEqual([]);
+    expect(Math.max(...runs.map(({ data }, i) => Math.abs(data - i)))).toBeLessThanOrEqual(3);
     expect(runs).toHaveLength(120);
   });
 
   it("runs at the first sweep once the limit has left the code", async () => {
-    const { app, api, work, runs, handler, seconds, instances, replace } = working({
-      concurrency: 1,
-      workMs: 100,
-    });
+    const options = { concurrency: 1, workMs: 100 };
+    const { app, api, work, runs, handler, seconds, instances, replace } = working(options);
     await work.sendMany(items(4500));
     await seconds(0.1);
     app.deploy({ queues: [defineQueue({ name: "work", handler, workers: 1000 })] });
@@ -89,18 +87,11 @@ describe("a rate", () => {
     [20, "slow", () => 120, 0.8],
     [20, "erratic", () => (random() < 0.03 ? 900 : 30 * random()), 0.2],
   ])("of %i a second is never passed, with %s storage", async ([limit, , latencyMs, share]) => {
-    const { work, runs, seconds } = working(
-      { rate: { limit, perSeconds: 1 } },
-      { instances: 3, latencyMs },
-    );
+    const rate = { limit, perSeconds: 1 };
+    const { work, runs, seconds } = working({ rate }, { instances: 3, latencyMs });
     await work.sendMany(items(15 * limit));
     await seconds(90);
-    expect(
-      mostInWindow(
-        runs.map(({ start }) => start),
-        1000,
-      ),
-    ).toBeLessThanOrEqual(limit);
+    expect(mostInSecond(runs)).toBeLessThanOrEqual(limit);
     expect(runs.map(({ attempt }) => attempt)).toEqual(range(15 * limit).map(() => 1));
     expect(15_000 / spanOf(runs)).toBeGreaterThanOrEqual(share);
   });
@@ -117,11 +108,8 @@ describe("a rate", () => {
 
   it("holds for the replies that pull consumers get", async () => {
     const { app, api, clock } = working({});
-    await api.put("/manage/queues/pull", {
-      kind: "pull",
-      rate: { limit: 100, perSeconds: 1 },
-      leaseSeconds: 600,
-    });
+    const rate = { limit: 100, perSeconds: 1 };
+    await api.put("/manage/queues/pull", { kind: "pull", rate, leaseSeconds: 600 });
     await api.post("/queues/pull/batch", items(500));
     const times = [];
     async function consume() {
@@ -136,8 +124,7 @@ describe("a rate", () => {
   });
 
   it("takes no real time in a test app", async () => {
-    const work = defineQueue({ name: "work", rate: { limit: 1, perSeconds: 1 }, handler() {} });
-    const app = createTestApp({ queues: [work] });
+    const { work, app } = inTestApp(undefined, { rate: { limit: 1, perSeconds: 1 } });
     // In real time these would outlast the test's timeout.
     await work.sendMany(items(200));
     await app.drain();
@@ -226,10 +213,8 @@ describe("an instance", () => {
   });
 
   it("keeps its leases through a block, if nobody has taken their jobs", async () => {
-    const { api, work, runs, seconds, instances, clock } = working({
-      workMs: 60_000,
-      concurrency: 10,
-    });
+    const options = { workMs: 60_000, concurrency: 10 };
+    const { api, work, runs, seconds, instances, clock } = working(options);
     await work.sendMany(items(12));
     await seconds(9);
     instances[0].blockedUntil = clock.now() + 24_000;
@@ -304,23 +289,17 @@ describe("a shutdown", () => {
     await cluster.clock.advance(1000);
     await cluster.replace(cluster.instances[0]);
     await cluster.clock.advance(35_000);
-    expect(await cluster.api.job("work", id)).toMatchObject({
-      state: "done",
-      attempt: 1,
-      errors: [],
-    });
+    const job = await cluster.api.job("work", id);
+    expect(job).toMatchObject({ state: "done", attempt: 1, errors: [] });
     expect(starts.map((start) => Math.round((start - starts[0]) / 1000))).toEqual(seconds);
   });
 
   it("starts nothing more, and leaves its backlog to the next instance", async () => {
-    const { work, runs, seconds, instances, replace, clock } = working({
-      concurrency: 1,
-      workMs: 2000,
-    });
+    const options = { concurrency: 1, workMs: 2000 };
+    const { work, runs, seconds, instances, replace, clock } = working(options);
     await work.sendMany(items(10));
     await seconds(1);
-    const replaced = replace(instances[0]);
-    await replaced;
+    await replace(instances[0]);
     const diedAt = clock.now();
     await seconds(20);
     expect(runs.map(({ start }) => start < diedAt)).toEqual(range(10).map((n) => n === 0));

@@ -1,7 +1,9 @@
 import { describe, expect, it } from "vitest";
 import { createTestApp, defineLimit, defineQueue } from "../../shared/memory/index.js";
-import { items, mostAtOnce, mostInSecond, range, spanOf, working } from "./working.js";
+import { items, range } from "../support/lists.js";
+import { mostAtOnce, mostInSecond, spanOf, working } from "./working.js";
 
+const ONE = { instances: 1 };
 const RATE = { rate: { limit: 20, perSeconds: 1 } };
 
 /** The queues "work" and "other" under one limit, on three instances. */
@@ -27,11 +29,8 @@ describe("two queues with a backlog", () => {
   it.for([1, 4])(
     "keep a concurrency of %i together and use it, though messages take 30 s",
     async (concurrency) => {
-      const { work, other, runs, seconds } = sharing(
-        { concurrency },
-        { workMs: 1000 },
-        { deliveryMs: 30_000 },
-      );
+      const slowly = { deliveryMs: 30_000 };
+      const { work, other, runs, seconds } = sharing({ concurrency }, { workMs: 1000 }, slowly);
       const count = 50 * concurrency;
       await Promise.all([work.sendMany(items(count)), other.sendMany(items(count))]);
       await seconds(200);
@@ -45,10 +44,7 @@ describe("two queues with a backlog", () => {
     const { work, other, runs, seconds, clock } = sharing(limits, { workMs: 200 });
     await work.sendMany(items(200));
     await seconds(2);
-    await other.sendMany([
-      ...items(100, () => ({ priority: "high" })),
-      { data: 0, priority: "low" },
-    ]);
+    await other.sendMany([...items(100, { priority: "high" }), { data: 0, priority: "low" }]);
     const sentAt = clock.now();
     await seconds(30);
     const order = runs
@@ -64,7 +60,7 @@ describe("two queues with a backlog", () => {
     });
     await Promise.all([
       work.sendMany(items(600)),
-      other.sendMany(items(100, () => ({ priority: "high" }))),
+      other.sendMany(items(100, { priority: "high" })),
     ]);
     await seconds(20);
     const slow = runs.filter(({ queue }) => queue === "other");
@@ -82,11 +78,7 @@ it.for([
 ])(
   "a queue that %s holds at a shared limit still gives another its turns",
   async ([, concurrency, own, labels]) => {
-    const { work, other, runs, seconds } = sharing(
-      { concurrency },
-      { ...own, workMs: 1000 },
-      { instances: 1 },
-    );
+    const { work, other, runs, seconds } = sharing({ concurrency }, { ...own, workMs: 1000 }, ONE);
     await work.sendMany(items(400, labels));
     await seconds(3);
     await other.sendMany(items(4));
@@ -114,7 +106,7 @@ describe("a queue that has been waiting", () => {
     const { work, other, runs, seconds } = cluster;
     await work.sendMany(items(3));
     await seconds(1);
-    await other.sendMany(items(3, () => ({ priority: "high", group: "g" })));
+    await other.sendMany(items(3, { priority: "high", group: "g" }));
     await seconds(1);
     await act(cluster);
     await seconds(10);
@@ -124,10 +116,7 @@ describe("a queue that has been waiting", () => {
   it("gets the slot that a pull consumer frees, and the other way round", async () => {
     const { app, api, work, runs, seconds } = sharing({ concurrency: 1 }, { workMs: 2000 });
     await api.put("/manage/queues/pull", { kind: "pull", sharedLimit: "mail" });
-    await api.post(
-      "/queues/pull/batch",
-      items(2, () => ({ priority: "high" })),
-    );
+    await api.post("/queues/pull/batch", items(2, { priority: "high" }));
     const receive = async () =>
       (await app.until(api.post("/consume/pull/receive", { waitSeconds: 20 }))).body.jobs;
     const [{ receipt }] = await receive();
@@ -146,7 +135,7 @@ describe("an operator", () => {
     const { api, work, other, runs, seconds } = sharing(
       { concurrency: 1 },
       { workMs: 60_000 },
-      { instances: 1 },
+      ONE,
     );
     await work.send(0);
     await seconds(1);

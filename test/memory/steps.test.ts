@@ -67,13 +67,11 @@ describe("an attempt", () => {
   });
 
   it("counts a failure that nobody awaited before a wish to run later", async () => {
-    const { messages } = await run(
-      (job) => {
-        void job.step("a", fail("down"));
-        throw new RetryAfter(1);
-      },
-      { attempts: 1 },
-    );
+    function handler(job) {
+      void job.step("a", fail("down"));
+      throw new RetryAfter(1);
+    }
+    const { messages } = await run(handler, { attempts: 1 });
     expect(messages).toEqual(["down"]);
   });
 
@@ -83,10 +81,8 @@ describe("an attempt", () => {
     expect((await run(hang, options)).messages).toEqual([
       'Timed out after 0.02 s, in the step "slow".',
     ]);
-    const { job } = await run(
-      (job) => (hang(job), Promise.reject(new PermanentError("no"))),
-      options,
-    );
+    const rejects = (job) => (hang(job), Promise.reject(new PermanentError("no")));
+    const { job } = await run(rejects, options);
     expect(job).toMatchObject({ reason: "permanent", errors: [{ message: "no" }] });
   });
 
@@ -107,14 +103,9 @@ describe("an attempt", () => {
 
   it("counts a failure that a neighbour's wish to run later would hide", async () => {
     const later = () => Promise.reject(new RetryAfter(5));
-    const { job } = await run(
-      (job) => Promise.all([job.step("a", later), job.step("b", fail("down"))]),
-      { attempts: 2 },
-    );
-    expect(job).toMatchObject({
-      state: "dead",
-      errors: [{ message: "down" }, { message: "down" }],
-    });
+    const both = (job) => Promise.all([job.step("a", later), job.step("b", fail("down"))]);
+    const { job, messages } = await run(both, { attempts: 2 });
+    expect([job.state, messages]).toEqual(["dead", ["down", "down"]]);
   });
 
   it("fails, and the process lives, when a step fails in a function that nobody awaits", () => {
@@ -183,17 +174,12 @@ describe("a step's value", () => {
   });
 
   it("keeps an error's name, message, code and cause", () => {
-    const error = Object.assign(new TypeError("outer", { cause: new Error("inner") }), {
-      code: "E1",
-    });
+    const cause = new Error("inner");
+    const error = Object.assign(new TypeError("outer", { cause }), { code: "E1" });
     const back = decodeValue("a", encodeValue(error));
     expect(back).toBeInstanceOf(Error);
-    expect([back.name, back.message, back.code, back.cause.message]).toEqual([
-      "TypeError",
-      "outer",
-      "E1",
-      "inner",
-    ]);
+    expect([back.name, back.message, back.code]).toEqual(["TypeError", "outer", "E1"]);
+    expect(back.cause.message).toBe("inner");
   });
 
   it("stores none of the pool that a small Buffer shares", () => {
@@ -296,13 +282,12 @@ describe("a result", () => {
 });
 
 describe("a list of sends", () => {
+  const runWithRoomFor = (maxLength, handler) => run(handler, {}, { maxLength });
   const itemsOf = (letters) => [...letters].map((data) => ({ data }));
 
   it("is one attempt's, whole, whatever the retry passes", async () => {
-    const { job, mailed } = await run(
-      (job) => job.sendMany("rows", "mail", itemsOf(job.attempt === 1 ? "abcd" : "ef")),
-      {},
-      { maxLength: 2 },
+    const { job, mailed } = await runWithRoomFor(2, (job) =>
+      job.sendMany("rows", "mail", itemsOf(job.attempt === 1 ? "abcd" : "ef")),
     );
     const byId = new Map(mailed.map(({ id, result }) => [id, result]));
     expect(job.result.ids.map((id) => byId.get(id)).join("")).toBe("abcd");
@@ -310,35 +295,28 @@ describe("a list of sends", () => {
   });
 
   it("is finished even if the retry sends nothing", async () => {
-    const { job, mailed } = await run(
+    const { job, mailed } = await runWithRoomFor(
+      2,
       (job) => job.attempt === 1 && job.sendMany("rows", "mail", itemsOf("abcd")),
-      {},
-      { maxLength: 2 },
     );
     expect([job.state, mailed.length]).toEqual(["done", 4]);
   });
 
   it("recovers from a full queue although its items change with the time", async () => {
     const items = (attempt) => [{ data: attempt, key: "k" }, { data: attempt }, { data: attempt }];
-    const { job, mailed } = await run(
-      (job) => job.sendMany("rows", "mail", items(job.attempt)),
-      {},
-      { maxLength: 2 },
+    const { job, mailed } = await runWithRoomFor(2, (job) =>
+      job.sendMany("rows", "mail", items(job.attempt)),
     );
     expect([job.state, ...mailed.map(({ result }) => result)]).toEqual(["done", 1, 1, 1]);
   });
 
   it("is dropped if none of it was sent, and the handler goes on without it", async () => {
-    const { job, mailed } = await run(
-      async (job) => {
-        await job.send("first", "mail", "a", { delay: 60 });
-        return job
-          .send("second", "mail", "b")
-          .catch((error) => error instanceof Refusal && error.code);
-      },
-      {},
-      { maxLength: 1 },
-    );
+    const { job, mailed } = await runWithRoomFor(1, async (job) => {
+      await job.send("first", "mail", "a", { delay: 60 });
+      return job
+        .send("second", "mail", "b")
+        .catch((error) => error instanceof Refusal && error.code);
+    });
     expect([job.result, job.attempt, mailed.length]).toEqual(["queue_full", 1, 1]);
   });
 

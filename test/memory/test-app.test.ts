@@ -3,6 +3,7 @@ import { expect, it } from "vitest";
 import { z } from "zod";
 import { defineQueue } from "../../functions/index.js";
 import { createTestApp, PermanentError, RetryAfter } from "../../shared/memory/index.js";
+import { items } from "../support/lists.js";
 
 const now = "2031-03-03T10:00:20Z";
 const elapsed = (app) => (app.now().getTime() - Date.parse(now)) / 1000;
@@ -122,19 +123,16 @@ it.each([
 it("keeps to a rate and a concurrency limit", async () => {
   let running = 0;
   let most = 0;
-  const narrow = defineQueue({
-    name: "narrow",
-    concurrency: 3,
-    async handler() {
-      most = Math.max(most, ++running);
-      await realSleep(2);
-      running--;
-    },
-  });
+  async function handler() {
+    most = Math.max(most, ++running);
+    await realSleep(2);
+    running--;
+  }
+  const narrow = defineQueue({ name: "narrow", concurrency: 3, handler });
   const paced = echo("paced", { rate: { limit: 10, perSeconds: 60 } });
   const app = createTestApp({ queues: [narrow, paced], now });
-  const items = Array.from({ length: 40 }, (_, data) => ({ data }));
-  await Promise.all([narrow.sendMany(items), paced.sendMany(items)]);
+
+  await Promise.all([narrow.sendMany(items(40)), paced.sendMany(items(40))]);
   await app.drain();
   expect(most).toBe(3);
   expect((await app.status(paced)).counts.done).toBe(40);
@@ -179,9 +177,5 @@ it("serves several waits at once", async () => {
   const queue = defineQueue({ name: "many", handler: ({ data }) => realSleep(data, data) });
   const app = createTestApp({ queues: [queue] });
   const jobs = await Promise.all([20, 1, 8].map((ms) => app.run(queue, ms, { delay: ms })));
-  expect(jobs.map(({ result, attempt }) => [result, attempt])).toEqual([
-    [20, 1],
-    [1, 1],
-    [8, 1],
-  ]);
+  expect(jobs).toMatchObject([20, 1, 8].map((result) => ({ result, attempt: 1 })));
 });

@@ -2,7 +2,9 @@
 import { describe, expect, it } from "vitest";
 import { groupBy } from "../../shared/base/tasks.js";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
-import { items, mostAtOnce, mostInSecond, range, spanOf, working } from "./working.js";
+import { items, range } from "../support/lists.js";
+import { inTestApp } from "./one-queue.js";
+import { mostAtOnce, mostInSecond, spanOf, working } from "./working.js";
 
 const THREE = { instances: 3 };
 const ofTenants = (tenants, each) =>
@@ -16,13 +18,7 @@ const WAYS_TO_WAIT = [
   ["a free worker", { workers: 4, workMs: 200 }],
 ];
 
-/** A test app whose one queue notes each payload as its job starts. */
-function noting(options, act = (job) => void job) {
-  const started = [];
-  const handler = (job) => (started.push(job.data), act(job));
-  const work = defineQueue({ name: "work", handler, ...options });
-  return { started, work, app: createTestApp({ queues: [work] }) };
-}
+const ONE_AT_A_TIME = { concurrency: 1 };
 
 describe.for(WAYS_TO_WAIT)("where jobs wait for %s on three instances", ([, options]) => {
   it.for([
@@ -43,7 +39,7 @@ describe.for(WAYS_TO_WAIT)("where jobs wait for %s on three instances", ([, opti
 
   it("ten tenants get their turns beside one with a backlog", async () => {
     const { work, runs, seconds } = working(options, THREE);
-    await work.sendMany(items(2000, () => ({ tenant: "big" })));
+    await work.sendMany(items(2000, { tenant: "big" }));
     await seconds(3);
     await work.sendMany(ofTenants(10, 5));
     const before = runs.length;
@@ -58,7 +54,7 @@ describe("priorities", () => {
   it.for([[{ concurrency: 1 }], [{ workers: 1 }]])(
     "decide the order in a test app, with %j",
     async ([options]) => {
-      const { started, work, app } = noting(options);
+      const { started, work, app } = inTestApp(undefined, options);
       for (const round of [1, 2]) {
         for (const [n, priority] of ["low", undefined, "high", "low", "high", "normal"].entries())
           await work.send(n, { priority });
@@ -69,16 +65,16 @@ describe("priorities", () => {
   );
 
   it("put a follow-up before a backlog", async () => {
-    const { started, work, app } = noting({ concurrency: 1 }, (job) =>
-      job.data === 5 ? job.send("urgent", "work", "urgent", { priority: "high" }) : undefined,
-    );
+    const hurry = (job) =>
+      job.data === 5 && job.send("urgent", "work", "urgent", { priority: "high" });
+    const { started, work, app } = inTestApp(hurry, ONE_AT_A_TIME);
     await work.sendMany(items(20));
     await app.drain();
     expect(started.indexOf("urgent")).toBe(started.indexOf(5) + 1);
   });
 
   it("never pass an earlier job of the order key", async () => {
-    const { started, work, app } = noting({ concurrency: 1 });
+    const { started, work, app } = inTestApp(undefined, ONE_AT_A_TIME);
     await work.send("first", { orderKey: "k", priority: "low" });
     await work.send("second", { orderKey: "k", priority: "high" });
     await work.send("other");
@@ -124,7 +120,7 @@ describe("priorities", () => {
 
 describe("tenants", () => {
   it("take turns, each oldest first, and the jobs without one count as one", async () => {
-    const { started, work, app } = noting({ concurrency: 1 });
+    const { started, work, app } = inTestApp(undefined, ONE_AT_A_TIME);
     for (const tenant of ["a", "b", undefined])
       for (const n of range(3)) await work.send(n, { tenant });
     await app.drain();
@@ -132,9 +128,8 @@ describe("tenants", () => {
   });
 
   it("take turns under a rate so slow that each start is on a new instance", async () => {
-    const { work, runs, seconds, instances, replace } = working({
-      rate: { limit: 1, perSeconds: 600 },
-    });
+    const rate = { limit: 1, perSeconds: 600 };
+    const { work, runs, seconds, instances, replace } = working({ rate });
     await work.sendMany(ofTenants(5, 3));
     await seconds(300);
     while (runs.length < 15) {
@@ -164,7 +159,7 @@ describe("tenants", () => {
   );
 
   it("each have their own keys and order keys, and a dead job blocks only its own", async () => {
-    const { started, work, app } = noting({}, ({ tenant }) => {
+    const { started, work, app } = inTestApp(({ tenant }) => {
       if (tenant === "a") throw new PermanentError("No.");
     });
     const sent = [];
@@ -216,20 +211,13 @@ describe("tenants", () => {
 
 describe("perTenant", () => {
   it("keeps each tenant's concurrency, and a slow tenant holds up no other", async () => {
-    const { work, runs, seconds } = working(
-      { concurrency: 7, perTenant: { concurrency: 2 }, workMs: 500 },
-      THREE,
-    );
-    await work.sendMany([
-      ...items(300, () => ({ tenant: "big" })),
-      ...ofTenants(2, 20),
-      ...items(20),
-    ]);
+    const options = { concurrency: 7, perTenant: { concurrency: 2 }, workMs: 500 };
+    const { work, runs, seconds } = working(options, THREE);
+    await work.sendMany([...items(300, { tenant: "big" }), ...ofTenants(2, 20), ...items(20)]);
     await seconds(10);
     expect(byTenant(runs).map(mostAtOnce)).toEqual([2, 2, 2, 2]);
-    expect([mostAtOnce(runs), runs.filter(({ tenant }) => tenant !== "big").length]).toEqual([
-      7, 60,
-    ]);
+    expect(mostAtOnce(runs)).toBe(7);
+    expect(runs.filter(({ tenant }) => tenant !== "big")).toHaveLength(60);
     await seconds(85);
     expect(runs.map(({ attempt }) => attempt)).toEqual(range(360).map(() => 1));
   });
@@ -237,10 +225,8 @@ describe("perTenant", () => {
   it.for([[{}], [{ rate: { limit: 100, perSeconds: 1 } }]])(
     "keeps and uses each tenant's rate, beside %j",
     async ([own]) => {
-      const { work, runs, seconds } = working(
-        { ...own, perTenant: { rate: { limit: 5, perSeconds: 1 } } },
-        THREE,
-      );
+      const perTenant = { rate: { limit: 5, perSeconds: 1 } };
+      const { work, runs, seconds } = working({ ...own, perTenant }, THREE);
       await work.sendMany(ofTenants(4, 50));
       await seconds(15);
       expect(byTenant(runs).map(mostInSecond)).toEqual([5, 5, 5, 5]);
@@ -250,10 +236,8 @@ describe("perTenant", () => {
   );
 
   it("starts a newcomer at once while 500 tenants wait for a slow rate, and then costs nothing", async () => {
-    const { work, runs, seconds, counts } = working(
-      { perTenant: { rate: { limit: 1, perSeconds: 3600 } } },
-      THREE,
-    );
+    const perTenant = { rate: { limit: 1, perSeconds: 3600 } };
+    const { work, runs, seconds, counts } = working({ perTenant }, THREE);
     await work.sendMany(ofTenants(500, 2));
     await seconds(120);
     await work.send("new", { tenant: "new", priority: "low" });
@@ -269,10 +253,8 @@ describe("perTenant", () => {
 
   it("takes as few requests for each job with 1,000 tenants as with 100", async () => {
     async function requestsWith(tenants) {
-      const { work, runs, seconds, counts } = working(
-        { perTenant: { concurrency: 2 }, workMs: 50 },
-        THREE,
-      );
+      const perTenant = { concurrency: 2 };
+      const { work, runs, seconds, counts } = working({ perTenant, workMs: 50 }, THREE);
       await work.sendMany(ofTenants(tenants, 10));
       await seconds(60);
       expect(runs).toHaveLength(10 * tenants);
@@ -312,10 +294,8 @@ describe("perTenant", () => {
     await api.put("/manage/queues/pull", { kind: "pull", perTenant: { concurrency: 1 } });
     await api.post("/queues/pull/jobs?tenant=a", {});
     await api.post("/consume/pull/receive", {});
-    await api.post(
-      `/queues/pull/jobs?tenant=b&expiresAt=${new Date(clock.now() + 500).toISOString()}`,
-      {},
-    );
+    const expiresAt = new Date(clock.now() + 500).toISOString();
+    await api.post(`/queues/pull/jobs?tenant=b&expiresAt=${expiresAt}`, {});
     await seconds(2);
     expect((await app.until(api.post("/consume/pull/receive", {}))).body.jobs).toEqual([]);
   });
@@ -324,11 +304,8 @@ describe("perTenant", () => {
     const started = [];
     const handler = () => (job) => (started.push(job.tenant), new Promise(() => {}));
     const { api, seconds } = working({}, { webhooks: { handler, allowPrivate: true } });
-    await api.put("/manage/queues/hook", {
-      kind: "webhook",
-      url: "https://example.com",
-      perTenant: { concurrency: 1 },
-    });
+    const hook = { kind: "webhook", url: "https://example.com", perTenant: { concurrency: 1 } };
+    await api.put("/manage/queues/hook", hook);
     await api.post("/queues/hook/batch", ofTenants(2, 100));
     await seconds(5);
     expect(started.sort()).toEqual(["t0", "t1"]);

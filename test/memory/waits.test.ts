@@ -1,27 +1,18 @@
 /** Sleeps and events. */
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { createTestApp, defineQueue, RetryAfter } from "../../shared/memory/index.js";
+import { defineQueue, RetryAfter } from "../../shared/memory/index.js";
 import { logDepths } from "../../shared/operations/status.js";
+import { items, range } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
-import { items, range } from "./working.js";
+import { inMemoryApp, inTestApp } from "./one-queue.js";
 
 const DAY = 86_400;
 const outside = (ms = 20) => new Promise((resolve) => setTimeout(resolve, ms));
 
-function flow(handler, options = {}) {
-  const seen = { runs: 0 };
-  const work = defineQueue({
-    name: "work",
-    handler: (job) => (seen.runs++, handler(job)),
-    ...options,
-  });
-  return { work, seen, app: createTestApp({ queues: [work], now: "2031-01-01T00:00:00Z" }) };
-}
-
 describe("a sleep", () => {
   it("lasts a month, or until a date a year on, and costs no attempt", async () => {
-    const { work, app, seen } = flow(
+    const { work, app, started } = inTestApp(
       async (job) => {
         await job.sleep("month", 31 * DAY);
         const first = await job.step("first", () => job.now());
@@ -31,15 +22,13 @@ describe("a sleep", () => {
       { attempts: 1 },
     );
     const { result } = await app.run(work, {});
-    expect([result, seen.runs]).toEqual([
-      ["2031-02-01T00:00:00.000Z", "2032-01-01T00:00:00.000Z", 1],
-      3,
-    ]);
+    expect(result).toEqual(["2031-02-01T00:00:00.000Z", "2032-01-01T00:00:00.000Z", 1]);
+    expect(started).toHaveLength(3);
   });
 
   it("cannot be swallowed, and runs no finally block before it ends", async () => {
     const lines = [];
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       try {
         await job.sleep("nap", 60);
       } catch {
@@ -53,7 +42,7 @@ describe("a sleep", () => {
   });
 
   it("frees its slot and its place under maxLength, and keeps its order key", async () => {
-    const { work, app } = flow((job) => job.data && job.sleep("nap", DAY), {
+    const { work, app } = inTestApp((job) => job.data && job.sleep("nap", DAY), {
       concurrency: 1,
       maxLength: 2,
     });
@@ -67,16 +56,13 @@ describe("a sleep", () => {
       waitingFor: { type: "sleep", name: "nap" },
       runAt: "2031-01-02T00:00:00.000Z",
     });
-    expect([(await work.get(behind.id)).state, (await work.get(free.id)).state]).toEqual([
-      "queued",
-      "done",
-    ]);
+    expect((await work.get(behind.id)).state).toBe("queued");
+    expect((await work.get(free.id)).state).toBe("done");
     expect((await app.list(work, "queued")).map((job) => job.id)).toEqual([behind.id, id]);
   });
 
   it("is counted as queued, but is in no alert's line and has no message until it is nearly over", async () => {
-    const work = defineQueue({ name: "work", handler: (job) => job.sleep("nap", 3600) });
-    const app = memoryApp({ queues: [work] });
+    const { work, app } = inMemoryApp((job) => job.sleep("nap", 3600));
     await work.sendMany(items(40));
     await app.advance(2);
     app.logs.length = 0;
@@ -89,14 +75,14 @@ describe("a sleep", () => {
   });
 
   it("that is not awaited yet lets the handler work on", async () => {
-    const { work, app, seen } = flow(async (job) => {
+    const { work, app, started } = inTestApp(async (job) => {
       const nap = job.sleep("nap", 60);
       await outside();
       await job.step("mail", () => job.now());
       await nap;
     });
     const { steps } = await app.run(work, {});
-    expect([steps.map(({ name }) => name), seen.runs]).toEqual([["mail", "nap"], 2]);
+    expect([steps.map(({ name }) => name), started.length]).toEqual([["mail", "nap"], 2]);
   });
 
   it.for([
@@ -112,7 +98,7 @@ describe("a sleep", () => {
       /used twice/,
     ],
   ])("that %s makes a dead letter at once", async ([, handler, message]) => {
-    const { work, app } = flow(handler);
+    const { work, app } = inTestApp(handler);
     expect(await app.run(work, {})).toMatchObject({
       reason: "permanent",
       errors: [{ message: expect.stringMatching(message) }],
@@ -121,7 +107,7 @@ describe("a sleep", () => {
 });
 
 it("a job that was postponed shows the number of its attempt", async () => {
-  const { work, app } = flow(() => Promise.reject(new RetryAfter(60)));
+  const { work, app } = inTestApp(() => Promise.reject(new RetryAfter(60)));
   const { id } = await work.send({});
   await app.advance(1);
   expect(await work.get(id)).toMatchObject({ state: "queued", attempt: 1 });
@@ -130,7 +116,7 @@ it("a job that was postponed shows the number of its attempt", async () => {
 describe("several waits", () => {
   it("all end inside Promise.all, beside a step that runs once", async () => {
     let charges = 0;
-    const { work, app } = flow((job) =>
+    const { work, app } = inTestApp((job) =>
       Promise.all([
         job.sleep("a", 60),
         job.waitForEvent("b"),
@@ -150,7 +136,7 @@ describe("several waits", () => {
     "in a race have one winner in every run, when the event comes after %i s",
     async ([after, expected]) => {
       const winners = [];
-      const { work, app } = flow(async (job) => {
+      const { work, app } = inTestApp(async (job) => {
         const slept = job.sleep("deadline", 60).then(() => "sleep");
         winners.push(await Promise.race([slept, job.waitForEvent("go")]));
         await job.sleep("later", 600);
@@ -169,31 +155,29 @@ describe("several waits", () => {
   );
 
   it("do not suspend the job for the loser of a race", async () => {
-    const { work, app, seen } = flow(async (job) => {
+    const { work, app, started } = inTestApp(async (job) => {
       await Promise.race([job.waitForEvent("never").then(String), job.sleep("deadline", 60)]);
       await outside();
       return "went on";
     });
-    expect([(await app.run(work, {})).result, seen.runs]).toEqual(["went on", 2]);
+    expect([(await app.run(work, {})).result, started.length]).toEqual(["went on", 2]);
   });
 });
 
 describe("an event", () => {
   const approval = (options?) =>
-    flow((job) => job.waitForEvent("approval", options).then((data) => ({ data })));
+    inTestApp((job) => job.waitForEvent("approval", options).then((data) => ({ data })));
 
   it("is kept if it comes first, by the job's key, and has null for no data", async () => {
-    const { work, seen } = approval();
-    await work.send({}, { key: "A-1", tenant: "acme" });
-    await work.sendEvent({ key: "A-1", tenant: "acme" }, "approval");
-    expect([(await work.wait({ key: "A-1", tenant: "acme" })).result, seen.runs]).toEqual([
-      { data: null },
-      1,
-    ]);
+    const { work, started } = approval();
+    const order = { key: "A-1", tenant: "acme" };
+    await work.send({}, order);
+    await work.sendEvent(order, "approval");
+    expect([(await work.wait(order)).result, started.length]).toEqual([{ data: null }, 1]);
   });
 
   it("is not lost if it comes while a step runs", async () => {
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       const [data] = await Promise.all([
         job.waitForEvent("go"),
         job.step("ask", () => outside().then(() => work.sendEvent(job.id, "go", 1))),
@@ -204,7 +188,7 @@ describe("an event", () => {
   });
 
   it("counts once, and is refused with other data, after the timeout, or once the job has ended", async () => {
-    const { work, app } = flow(async (job) => {
+    const { work, app } = inTestApp(async (job) => {
       await job.waitForEvent("late", { timeoutSeconds: 60 });
       await job.sleep("nap", DAY);
     });
@@ -214,17 +198,13 @@ describe("an event", () => {
         ({ duplicate }) => duplicate,
         ({ code }) => code,
       );
-    expect([
-      await codeOf("a", { x: 1, y: 2 }),
-      await codeOf("a", { y: 2, x: 1 }),
-      await codeOf("a", 3),
-    ]).toEqual([false, true, "event_reused"]);
+    expect(await codeOf("a", { x: 1, y: 2 })).toBe(false);
+    expect(await codeOf("a", { y: 2, x: 1 })).toBe(true);
+    expect(await codeOf("a", 3)).toBe("event_reused");
     await app.advance(61);
-    expect([await codeOf("late"), await codeOf("a b"), await codeOf("b", new Map())]).toEqual([
-      "wait_timed_out",
-      "invalid_request",
-      "invalid_json",
-    ]);
+    expect(await codeOf("late")).toBe("wait_timed_out");
+    expect(await codeOf("a b")).toBe("invalid_request");
+    expect(await codeOf("b", new Map())).toBe("invalid_json");
     expect(await codeOf("b", "x".repeat(2 ** 20))).toBe("too_large");
     for (const n of range(99)) await codeOf(`e${n}`, "x".repeat(1000));
     expect(await codeOf("b")).toBe("too_large");
@@ -242,7 +222,7 @@ describe("an event", () => {
 
   it("that fails its schema makes a dead letter, whatever the handler catches", async () => {
     const schema = z.object({ by: z.string() });
-    const { work, app } = flow((job) =>
+    const { work, app } = inTestApp((job) =>
       job.waitForEvent("approval", { schema }).catch(() => "caught"),
     );
     const { id } = await work.send({});
@@ -266,24 +246,19 @@ describe("an event", () => {
     await app.advance(1);
     await app.api.patch("/manage/queues/work", { paused: true });
     await app.api.post("/manage/queues/work/move", { to: "next" });
-    const reply = await app.api.post(
-      `/queues/next/jobs/${id}/events/go`,
-      '{"n":12345678901234567890}',
-    );
+    const data = '{"n":12345678901234567890}';
+    const reply = await app.api.post(`/queues/next/jobs/${id}/events/go`, data);
     await app.advance(1);
     expect([reply.status, reply.body]).toEqual([202, { duplicate: false }]);
-    expect((await app.api.get(`/queues/next/jobs/${id}`)).text).toContain(
-      '"result":{"n":12345678901234567890}',
-    );
+    expect((await app.api.get(`/queues/next/jobs/${id}`)).text).toContain(`"result":${data}`);
   });
 });
 
 describe("a queue's definition", () => {
   it("finds, lists, cancels and waits for its jobs", async () => {
-    const { work } = flow((job) => job.sleep("nap", job.data));
-    await work.sendMany(
-      range(120).map((n) => ({ data: DAY, key: `${n}`, group: n < 70 ? "g" : undefined })),
-    );
+    const { work } = inTestApp((job) => job.sleep("nap", job.data));
+    const labels = (n) => ({ data: DAY, key: `${n}`, group: n < 70 ? "g" : undefined });
+    await work.sendMany(items(120, labels));
     await expect(work.wait({ key: "0" }, { timeoutSeconds: 60 })).rejects.toMatchObject({
       name: "TimeoutError",
     });
@@ -296,14 +271,10 @@ describe("a queue's definition", () => {
       for await (const { key } of work.list(selection)) keys.add(key);
       return keys.size;
     };
-    expect([
-      await count({ state: "queued" }),
-      await count({ state: "queued", group: "g" }),
-    ]).toEqual([119, 69]);
-    expect([await work.get({ key: "none" }), await work.get("none")]).toEqual([
-      undefined,
-      undefined,
-    ]);
+    expect(await count({ state: "queued" })).toBe(119);
+    expect(await count({ state: "queued", group: "g" })).toBe(69);
+    for (const unknown of [{ key: "none" }, "none"])
+      expect(await work.get(unknown)).toBeUndefined();
     expect(await work.wait({ key: "0" })).toMatchObject({ state: "done" });
   });
 });
@@ -316,8 +287,7 @@ it("a job's 500 steps are stored whole, for no more bytes each than twice those 
       await job.sleep("nap", 1);
       return values;
     }
-    const work = defineQueue({ name: "work", handler });
-    const app = memoryApp({ queues: [work] });
+    const { work, app } = inMemoryApp(handler);
     const { commit } = app.store.table;
     let bytes = 0;
     app.store.table.commit = (partition, operations) => {

@@ -3,11 +3,6 @@ import { defineQueue } from "../../shared/memory/index.js";
 import { mostInWindow } from "../support/downstream.js";
 import { memoryCluster } from "../support/memory-cluster.js";
 
-export const range = (length) => Array.from({ length }, (_, i) => i);
-
-export const items = (count, extra = () => ({})) =>
-  range(count).map((data) => ({ data, ...extra(data) }));
-
 /** A cluster with the queue "work", whose handler takes `workMs` and records its runs. With `other`, it has a second queue. */
 export function working(
   { workMs = 0, other: otherOptions = undefined, ...options },
@@ -15,15 +10,8 @@ export function working(
 ) {
   const runs = [];
   async function handler({ queue, data, attempt, tenant, priority }) {
-    const run = {
-      queue,
-      data,
-      attempt,
-      tenant,
-      priority,
-      start: cluster.clock.now(),
-      end: Infinity,
-    };
+    const start = cluster.clock.now();
+    const run = { queue, data, attempt, tenant, priority, start, end: Infinity };
     runs.push(run);
     if (workMs) await sleep(cluster.clock, workMs);
     run.end = cluster.clock.now();
@@ -32,15 +20,8 @@ export function working(
   const other = defineQueue({ name: "other", handler, ...otherOptions });
   const cluster = memoryCluster({ queues: otherOptions ? [work, other] : [work] }, clusterOptions);
   const pause = (paused) => cluster.api.patch("/manage/queues/work", { paused });
-  return {
-    ...cluster,
-    work,
-    other,
-    runs,
-    handler,
-    pause,
-    seconds: (count) => cluster.clock.advance(count * 1000),
-  };
+  const seconds = (count) => cluster.clock.advance(count * 1000);
+  return { ...cluster, work, other, runs, handler, pause, seconds };
 }
 
 export const mostAtOnce = (runs) =>
@@ -50,8 +31,4 @@ export const mostAtOnce = (runs) =>
 
 export const spanOf = (runs) => runs.at(-1).start - runs[0].start;
 
-export const mostInSecond = (runs) =>
-  mostInWindow(
-    runs.map(({ start }) => start),
-    1000,
-  );
+export const mostInSecond = (runs) => mostInWindow(runs, 1000, ({ start }) => start);

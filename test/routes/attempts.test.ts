@@ -43,24 +43,21 @@ describe("a failed attempt", () => {
     const id = await rig.submit("once", { do: "postpone", seconds: 1, gate });
     await rig.until(() => rig.events(id).length >= 3);
     open();
-    expect(await rig.api.ended("once", id)).toMatchObject({
-      state: "done",
-      attempt: 1,
-      errors: [],
-    });
+    const job = await rig.api.ended("once", id);
+    expect(job).toMatchObject({ state: "done", attempt: 1, errors: [] });
     expect(Math.min(...gaps(id))).toBeGreaterThanOrEqual(1000);
   });
 
   test.for([
-    ["throwOdd", "undefined", /undefined/],
-    ["throwOdd", "null", /null/],
-    ["throwOdd", "text", /^just text$/],
-    ["throwOdd", "object", /"code":7/],
-    ["throwOdd", "circular", /threw/],
-    ["throwOdd", "cause", /fetch failed: connection refused/],
-    ["throwOdd", "long", /^語{100,2000}…$/],
-  ])("has a message after %s with %s", async ([action, value, message]) => {
-    const job = await rig.run("once", { do: action, value });
+    ["undefined", /undefined/],
+    ["null", /null/],
+    ["text", /^just text$/],
+    ["object", /"code":7/],
+    ["circular", /threw/],
+    ["cause", /fetch failed: connection refused/],
+    ["long", /^語{100,2000}…$/],
+  ])("has a message after a throw of %s", async ([value, message]) => {
+    const job = await rig.run("once", { do: "throwOdd", value });
     expect(job).toMatchObject({ state: "dead", reason: "exhausted" });
     expect(messages(job)).toEqual([expect.stringMatching(message)]);
   });
@@ -91,14 +88,9 @@ describe("a job that outlasts its timeout", () => {
 });
 
 test("operators count each state, and page through it with no gap or repeat", async () => {
-  const done = await rig.submitAll(
-    "listed",
-    times(25, (n) => ({ n })),
-  );
-  const dead = await rig.submitAll(
-    "listed",
-    times(7, () => ({ do: "reject", message: "No." })),
-  );
+  const submit = (count, payloadOf) => rig.submitAll("listed", times(count, payloadOf));
+  const done = await submit(25, (n) => ({ n }));
+  const dead = await submit(7, () => ({ do: "reject", message: "No." }));
   const later = times(12, (n) => ({ data: n, key: `later-${n}`, delay: 7200 - 60 * n }));
   const { jobs } = (await rig.api.post("/queues/listed/batch", later)).body;
   const [cancelled, ...queued] = jobs.map(({ id }) => id);

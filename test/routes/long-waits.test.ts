@@ -4,12 +4,15 @@ import { PermanentError } from "../../shared/base/errors.js";
 import { EVERY_JOB } from "../../shared/engine/engine.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
 import { StorageError } from "../../shared/storage/store.js";
+import { items, pagesOf, sum } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
-import { JSON_TYPE, times } from "../support/rig.js";
+import { JSON_TYPE } from "../support/rig.js";
 
 const HOUR = 3_600_000;
 const DAY = 24 * HOUR;
 const LARGE = "x".repeat(100_000);
+const fail = () => Promise.reject(new Error("Down."));
+const reject = () => Promise.reject(new PermanentError("No."));
 
 /** An app with the queue "jobs". The host delivers nothing before the first `pass`. */
 function startApp(handler: (job) => unknown = () => "done", options = {}) {
@@ -40,8 +43,9 @@ function startApp(handler: (job) => unknown = () => "done", options = {}) {
   }
 
   const submit = (body, query = "") => call("POST", `/queues/jobs/jobs${query}`, body);
+  const batch = (list) => call("POST", "/queues/jobs/batch", list);
   const status = ({ id }) => call("GET", `/queues/jobs/jobs/${id}`);
-  return { clock, store, starts, call, pass, submit, status };
+  return { clock, store, starts, call, pass, submit, batch, status };
 }
 
 test("a job delayed by 30 days runs then, and once", async () => {
@@ -55,12 +59,8 @@ test("a job delayed by 30 days runs then, and once", async () => {
 });
 
 test("a backlog that nobody serves for a month is all there afterwards", async () => {
-  const { call, clock, pass, starts } = startApp();
-  await call(
-    "POST",
-    "/queues/jobs/batch",
-    times(100, (data) => ({ data })),
-  );
+  const { call, batch, clock, pass, starts } = startApp();
+  await batch(items(100));
   await clock.advance(30 * DAY);
   await pass(HOUR);
   expect(starts).toHaveLength(100);
@@ -68,7 +68,7 @@ test("a backlog that nobody serves for a month is all there afterwards", async (
 });
 
 test("by default a job gets 15 attempts over about four hours", async () => {
-  const { submit, status, pass, starts } = startApp(() => Promise.reject(new Error("Down.")));
+  const { submit, status, pass, starts } = startApp(fail);
   const job = await submit({});
   await pass(DAY);
   expect(await status(job)).toMatchObject({ state: "dead", reason: "exhausted", attempt: 15 });
@@ -84,10 +84,7 @@ test.each([
   [0.25, [0.25, 0.25, 0.25]],
   [9 * 86_400, [9 * 86_400, 9 * 86_400, 9 * 86_400]],
 ])("the back-off %s is kept to the millisecond", async (backoffSeconds, gaps) => {
-  const { submit, pass, starts } = startApp(() => Promise.reject(new Error("Down.")), {
-    attempts: 4,
-    backoffSeconds,
-  });
+  const { submit, pass, starts } = startApp(fail, { attempts: 4, backoffSeconds });
   await submit({});
   await pass(3000 * gaps[2] + HOUR);
   expect(starts.slice(1).map((at, n) => (at - starts[n]) / 1000)).toEqual(gaps);
@@ -101,12 +98,8 @@ test("a wait lasts 60 s at most", async () => {
 });
 
 test("a batch may have 10,000 jobs, and each is counted", async () => {
-  const { call, pass, starts } = startApp();
-  const { accepted } = await call(
-    "POST",
-    "/queues/jobs/batch",
-    times(10_000, (data) => ({ data })),
-  );
+  const { call, batch, pass, starts } = startApp();
+  const { accepted } = await batch(items(10_000));
   await pass(1000);
   expect([accepted, starts.length]).toEqual([10_000, 10_000]);
   expect(await call("GET", "/manage/queues/jobs")).toMatchObject({
@@ -163,32 +156,19 @@ test("a blob whose row was never written is collected, but not within a day", as
 test.each(["redrive", "discard"])(
   "a %s of many takes a cursor, and each dead letter once",
   async (action) => {
-    const { call, pass, submit, starts } = startApp(() =>
-      Promise.reject(new PermanentError("No.")),
-    );
-    await call(
-      "POST",
-      "/queues/jobs/batch",
-      times(1300, (data) => ({ data })),
-    );
+    const { call, batch, pass, submit, starts } = startApp(reject);
+    await batch(items(1300));
     await pass(1000);
 
-    const counts = [];
-    let cursor;
-    do {
+    const pages = await pagesOf(async (cursor) => {
       const reply = await call("POST", `/manage/queues/jobs/${action}`, { all: true, cursor });
-      counts.push(reply.count);
-      cursor = reply.cursor;
       await pass(1000);
-      await call(
-        "POST",
-        "/queues/jobs/batch",
-        times(40, (n) => ({ data: n, key: `late-${n}` })),
-      );
+      await batch(items(40, (n) => ({ key: `late-${n}` })));
       await pass(1000);
-    } while (cursor);
-    expect(counts.length).toBeGreaterThan(1);
-    expect(counts.reduce((sum, count) => sum + count)).toBe(1300);
+      return reply;
+    });
+    expect(pages.length).toBeGreaterThan(1);
+    expect(sum(pages.map(({ count }) => count))).toBe(1300);
     expect(starts).toHaveLength(action === "redrive" ? 2640 : 1340);
     expect(await submit(0, "?key=late-0")).toMatchObject({ state: "dead", attempt: 1 });
   },

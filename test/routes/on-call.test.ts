@@ -7,9 +7,10 @@ import { countOutcomes } from "../../shared/records/counters.js";
 import { commitCounted } from "../../shared/records/index-counts.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { writeOperations } from "../../shared/records/rows.js";
+import { items, pagesOf, range } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
+import { JSON_TYPE } from "../support/rig.js";
 
-const range = (length) => Array.from({ length }, (_, i) => i);
 const QUEUE = "/manage/queues/work";
 
 function dieOf({ data }) {
@@ -18,10 +19,8 @@ function dieOf({ data }) {
 }
 
 function setUp(options = {}, code = {}) {
-  const app = memoryApp({
-    queues: [defineQueue({ name: "work", handler: dieOf, ...options })],
-    ...code,
-  });
+  const work = defineQueue({ name: "work", handler: dieOf, ...options });
+  const app = memoryApp({ queues: [work], ...code });
   app.listen();
   const { api } = app;
   const pass = (seconds = 1) => app.clock.advance(seconds * 1000);
@@ -30,8 +29,8 @@ function setUp(options = {}, code = {}) {
     api,
     pass,
     /** Sends the items, lets them run, and gives their ids. */
-    async run(...items) {
-      const { jobs } = (await api.post("/queues/work/batch", items)).body;
+    async run(...batch) {
+      const { jobs } = (await api.post("/queues/work/batch", batch)).body;
       await pass();
       return jobs.map(({ id }) => id);
     },
@@ -66,9 +65,8 @@ describe("dead letters", () => {
     expect(sizes(await groups("?search=order a-10007"))).toEqual([sizes(found)[0]]);
 
     expect((await api.post(`${QUEUE}/discard`, { error: outage(7) })).body).toEqual({ count: 1 });
-    expect((await api.post(`${QUEUE}/redrive`, { error: found.groups[0].error })).body).toEqual({
-      count: 179,
-    });
+    const [{ error }] = found.groups;
+    expect((await api.post(`${QUEUE}/redrive`, { error })).body).toEqual({ count: 179 });
     expect(sizes(await groups())).toEqual(["90 HTTP 503", "30 HTTP 404"]);
   });
 
@@ -82,16 +80,9 @@ describe("dead letters", () => {
 
   it("have true counts at 100,000, and are then read again only as far as they change", async () => {
     const { app, run, groups } = setUp();
-    const errors = [0, 0, 0, 1].map((n) => ({ message: ["Declined", "Expired"][n] }));
-    const rowOf = errors.map(
-      (error) =>
-        writeOperations(undefined, {
-          id: "0",
-          state: "dead",
-          errors: [error],
-          steps: [],
-          payload: new Uint8Array(),
-        })[1],
+    const dead = { id: "0", state: "dead", steps: [], payload: new Uint8Array() };
+    const rowOf = ["Declined", "Declined", "Declined", "Expired"].map(
+      (message) => writeOperations(undefined, { ...dead, errors: [{ message }] })[1],
     );
     const queue = await requireQueue(app.engine, "work");
     for (const hundred of range(1250)) {
@@ -119,45 +110,28 @@ describe("finding a job", () => {
   it("takes its key alone, its id or its short id, with any spaces of a paste", async () => {
     const { run, list } = setUp();
     const labels = [{}, { orderKey: "a" }, { tenant: "t" }, { orderKey: "b", tenant: "t" }];
-    const ids = await run(...labels.map((label) => ({ data: 1, key: "K/1", ...label })), {
-      data: 1,
-      key: "K/10",
-      orderKey: "a",
-    });
+    const similar = { data: 1, key: "K/10", orderKey: "a" };
+    const ids = await run(...labels.map((label) => ({ data: 1, key: "K/1", ...label })), similar);
     const [, ordered] = ids;
     for (const query of ["key=K/1", "find=K/1", "find=%20K/1%0A"])
       expect(idsOf(await list(query))).toEqual(ids.slice(0, 4).sort());
-    for (const query of [
-      "key=K/1&orderKey=a",
-      `find=${ordered}`,
-      `find=%20${ordered.slice(0, 8).toUpperCase()}`,
-    ])
+    const shortId = ordered.slice(0, 8).toUpperCase();
+    for (const query of ["key=K/1&orderKey=a", `find=${ordered}`, `find=%20${shortId}`])
       expect(idsOf(await list(query))).toEqual([ordered]);
-    expect([await list("find=K"), await list("key=K/1&state=dead")]).toEqual([
-      { jobs: [] },
-      { jobs: [] },
-    ]);
+    for (const query of ["find=K", "key=K/1&state=dead"])
+      expect(await list(query)).toEqual({ jobs: [] });
   });
 
   it("pages through a key's jobs and a group's", async () => {
     const { run, list } = setUp();
+    const dataOf = (n) => (n % 3 ? {} : { error: "No" });
     const ids = await run(
-      ...range(45).map((n) => ({
-        data: n % 3 ? {} : { error: "No" },
-        key: "k",
-        tenant: `t${n}`,
-        group: "g",
-      })),
+      ...items(45, (n) => ({ data: dataOf(n), key: "k", tenant: `t${n}`, group: "g" })),
     );
     await run({ data: 1, group: "other" });
     const all = async (query) => {
-      const found = [];
-      for (let cursor = ""; cursor !== undefined;) {
-        const page = await list(`${query}&limit=7${cursor && `&cursor=${cursor}`}`);
-        found.push(...idsOf(page));
-        cursor = page.cursor;
-      }
-      return found;
+      const read = (cursor = "") => list(`${query}&limit=7${cursor && `&cursor=${cursor}`}`);
+      return (await pagesOf(read)).flatMap(idsOf);
     };
     expect(await all("key=k")).toEqual(ids.toSorted());
     expect(await all("group=g")).toEqual(ids.toSorted());
@@ -210,9 +184,8 @@ describe("an edited payload", () => {
       });
       expect(charges).toHaveLength(1);
       const resend = async (data) => (await api.post("/queues/work/jobs?key=A-1", data)).status;
-      expect([await resend(typo), await resend(mended), await resend({ other: 1 })]).toEqual([
-        202, 202, 422,
-      ]);
+      expect([await resend(typo), await resend(mended)]).toEqual([202, 202]);
+      expect(await resend({ other: 1 })).toBe(422);
     },
   );
 
@@ -228,18 +201,12 @@ describe("an edited payload", () => {
     const { api, run } = withCharges({ schema: z.object({ error: z.string().optional() }) });
     const [dead, done] = await run({ data: { error: "No" } }, { data: {} });
     const put = async (id, body) =>
-      (
-        await api.call("PUT", `${QUEUE}/jobs/${id}/payload`, body, {
-          "content-type": "application/json",
-        })
-      ).body.code;
-    expect([
-      await put(done, "{}"),
-      await put(dead, '{"error":1}'),
-      await put(dead, "{"),
-      await put(dead, ""),
-      await put("0".repeat(32), "{}"),
-    ]).toEqual(["job_not_dead", "schema_failed", "invalid_json", "empty_payload", "unknown_job"]);
+      (await api.call("PUT", `${QUEUE}/jobs/${id}/payload`, body, JSON_TYPE)).body.code;
+    expect(await put(done, "{}")).toBe("job_not_dead");
+    expect(await put(dead, '{"error":1}')).toBe("schema_failed");
+    expect(await put(dead, "{")).toBe("invalid_json");
+    expect(await put(dead, "")).toBe("empty_payload");
+    expect(await put("0".repeat(32), "{}")).toBe("unknown_job");
     expect((await api.get(`${QUEUE}/jobs/${dead}/payload`)).text).toBe('{"error":"No"}');
   });
 });
@@ -251,14 +218,11 @@ it("a rerun sends each ended job's payload as a new job with no key, and answers
     { data: { error: "No" } },
     { data: 1, delay: 60 },
   );
-  const { status, body } = await api.post(`${QUEUE}/rerun`, {
-    ids: [done, later, "0".repeat(32), dead],
-  });
-  expect([status, body.accepted, body.jobs.map(({ error }) => error?.code)]).toEqual([
-    207,
-    2,
-    [undefined, "job_unfinished", "unknown_job", undefined],
-  ]);
+  const ids = [done, later, "0".repeat(32), dead];
+  const { status, body } = await api.post(`${QUEUE}/rerun`, { ids });
+  const codes = body.jobs.map(({ error }) => error?.code);
+  expect([status, body.accepted]).toEqual([207, 2]);
+  expect(codes).toEqual([undefined, "job_unfinished", "unknown_job", undefined]);
   await pass();
   const copy = await job(body.jobs[0].id);
   expect(copy).toMatchObject({ state: "done", result: { n: 1 }, rerunOf: done, tenant: "t" });
@@ -270,15 +234,10 @@ it("a job that waits says for what, and its blocker says that others wait", asyn
   const handler = (job) =>
     job.data === "sleeps" ? job.sleep("nap", 600) : Promise.reject(new Error("Down"));
   const { api, run, job } = setUp({ handler, backoffSeconds: 100 });
-  const [head, second, , sleeper] = await run(
-    ...range(3).map((data) => ({ data, orderKey: "a" })),
-    { data: "sleeps" },
-  );
+  const [head, second, , sleeper] = await run(...items(3, { orderKey: "a" }), { data: "sleeps" });
   expect(await job(head)).toMatchObject({ heldBy: { reason: "time" }, jobsBehind: 2 });
-  expect((await job(second)).heldBy).toEqual({
-    reason: "order",
-    job: { id: head, state: "queued" },
-  });
+  const blocker = { id: head, state: "queued" };
+  expect((await job(second)).heldBy).toEqual({ reason: "order", job: blocker });
   expect((await job(sleeper)).heldBy).toEqual({ reason: "wait" });
   await api.patch(QUEUE, { paused: true });
   expect((await job(head)).heldBy).toEqual({ reason: "pause" });
@@ -334,9 +293,8 @@ it("a topic that was made at run time can be removed, with its bindings", async 
   for (const topic of ["shpo", "shop"])
     await api.put(`/manage/topics/${topic}/bindings/work`, { patterns: ["#"] });
   const remove = async (topic) => (await api.delete(`/manage/topics/${topic}`)).status;
-  expect([await remove("shpo"), await remove("shpo"), await remove("fixed")]).toEqual([
-    200, 404, 409,
-  ]);
+  expect([await remove("shpo"), await remove("shpo")]).toEqual([200, 404]);
+  expect(await remove("fixed")).toBe(409);
   await api.sweep();
   expect((await api.get("/manage/topics")).body.topics).toMatchObject([
     { name: "fixed", inCode: true },
@@ -360,34 +318,25 @@ it("a schedule says how its last run ended, and the app's activity names the que
     finishedAt: "2031-03-01T00:01:00.000Z",
   });
   const { points, queues } = (await api.get("/manage/activity")).body;
-  expect([points.at(-1), queues]).toMatchObject([
-    { dead: 1 },
-    [{ name: "work", failed: 1, dead: 1 }],
-  ]);
+  expect(points.at(-1)).toMatchObject({ dead: 1 });
+  expect(queues).toMatchObject([{ name: "work", failed: 1, dead: 1 }]);
 });
 
 it("a limit shows the code's own value, and a wrong one is refused in plain words", async () => {
   const { api } = setUp({ concurrency: 4 });
-  expect((await api.patch(QUEUE, { concurrency: 9 })).body).toMatchObject({
-    concurrency: 9,
-    ownLimits: { concurrency: 4 },
-  });
-  const { detail } = (
-    await api.patch(QUEUE, { concurrency: 1.5, rate: { limit: 0, perSeconds: 0 } })
-  ).body;
-  expect(detail).toBe(
+  const { body } = await api.patch(QUEUE, { concurrency: 9 });
+  expect(body).toMatchObject({ concurrency: 9, ownLimits: { concurrency: 4 } });
+  const wrong = { concurrency: 1.5, rate: { limit: 0, perSeconds: 0 } };
+  expect((await api.patch(QUEUE, wrong)).body.detail).toBe(
     "concurrency: must be a whole number; rate.limit: must be at least 1; rate.perSeconds: must be more than 0",
   );
 });
 
 it("a payload downloads with its type's extension, or only its start", async () => {
   const { api } = setUp();
-  const { id } = (
-    await api.post("/queues/work/jobs", "%PDF-1.7", { "content-type": "application/pdf" })
-  ).body;
+  const pdf = { "content-type": "application/pdf" };
+  const { id } = (await api.post("/queues/work/jobs", "%PDF-1.7", pdf)).body;
   const { headers, text } = await api.get(`${QUEUE}/jobs/${id}/payload?maxBytes=4`);
-  expect([headers.get("content-disposition"), text]).toEqual([
-    `attachment; filename="${id}.pdf"`,
-    "%PDF",
-  ]);
+  expect(headers.get("content-disposition")).toBe(`attachment; filename="${id}.pdf"`);
+  expect(text).toBe("%PDF");
 });

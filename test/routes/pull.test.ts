@@ -150,13 +150,9 @@ describe("dead letters", () => {
 
   it("come at once from a permanent failure", async () => {
     const { name, receipt } = await heldJob();
+    const failure = { receipt, error: "no", permanent: true };
     for (const i of range(2)) {
-      const { body } = await app.consume(
-        name,
-        "fail",
-        { receipt, error: "no", permanent: true },
-        i,
-      );
+      const { body } = await app.consume(name, "fail", failure, i);
       expect(body).toMatchObject({ state: "dead", reason: "permanent", errors: [{ attempt: 1 }] });
     }
   });

@@ -42,19 +42,8 @@ export class MemoryRig extends BaseRig {
       }),
     );
     this.api = this.apis[0];
+    this.until = this.app.polling(this.app.clock.advance, 60_000);
   }
-
-  until = async (check, { timeout = 60_000, interval = 50 } = {}) => {
-    for (
-      const end = this.now() + timeout;
-      this.now() < end;
-      await this.app.clock.advance(interval)
-    ) {
-      const value = await check();
-      if (value) return value;
-    }
-    throw new Error(`Still not true after ${timeout} ms: ${check}`);
-  };
 
   now = () => this.app.clock.now();
 
@@ -74,12 +63,5 @@ export class MemoryRig extends BaseRig {
 
   async blobNames() {
     return this.app.store.blobs.all().map(({ name }) => name);
-  }
-
-  /** The rows in the shards of a queue. */
-  async rows(queue: string) {
-    const { table } = this.app.store;
-    const shards = table.partitions().filter((name) => name.slice(1) === `|${queue}`);
-    return shards.flatMap((name) => table.rows(name));
   }
 }

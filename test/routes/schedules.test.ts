@@ -39,10 +39,8 @@ test("operators make, find and remove one for a queue of any kind", async () => 
     timeZone: "Europe/Berlin",
     skipIfUnfinished: true,
   };
-  expect([
-    (await api.put("/manage/schedules?name=a%2Fb", body)).status,
-    (await api.put("/manage/schedules?name=a%2Fb", body)).status,
-  ]).toEqual([201, 200]);
+  for (const status of [201, 200])
+    expect((await api.put("/manage/schedules?name=a%2Fb", body)).status).toBe(status);
   await seconds(200);
   expect((await api.counts("pull")).queued).toBe(1);
   expect((await api.get("/manage/schedules")).body.schedules).toMatchObject([
@@ -70,10 +68,8 @@ test.for([
 ])("a bad schedule, case %#, is refused", async ([name, body, ...problem]) => {
   const { api, other } = newApp();
   await other.schedule("taken", { cron: "0 0 * * *" });
-  expectProblem(
-    await api.put(`/manage/schedules/${name}`, { queue: "work", cron: "* * * * *", ...body }),
-    ...problem,
-  );
+  const schedule = { queue: "work", cron: "* * * * *", ...body };
+  expectProblem(await api.put(`/manage/schedules/${name}`, schedule), ...problem);
   expect((await api.get("/manage/schedules")).body.schedules).toHaveLength(2);
 });
 

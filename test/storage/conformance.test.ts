@@ -3,6 +3,7 @@ import { beforeEach, describe, expect, test, vi } from "vitest";
 import { createMemoryStore } from "../../shared/storage/memory.js";
 import { prefixRange, scan } from "../../shared/storage/scan.js";
 import { ConflictError, LIMITS, type Operation, type Store } from "../../shared/storage/store.js";
+import { pagesOf } from "../support/lists.js";
 import { useAzurite } from "../support/use-azurite.js";
 import { ALL, azureStore, bytes, insert, inserts, many, newNamespace } from "./helpers.js";
 import { sameBytes, SOME_ETAG } from "./helpers.js";
@@ -188,16 +189,15 @@ describe.each([
       const all = [..."abcdefg"];
       await store.table.commit("p", inserts(all));
       const seen = [];
-      let cursor: string | undefined;
-      do {
+      await pagesOf(async (cursor) => {
         const page = await store.table.list("p", { ...ALL, limit: 2, cursor });
         expect(page.items.length).toBeLessThanOrEqual(2);
         for (const { key, etag } of page.items) {
           seen.push(key);
           await store.table.delete("p", key, etag);
         }
-        cursor = page.cursor;
-      } while (cursor);
+        return page;
+      });
       expect(seen).toEqual(all);
     });
   });
@@ -227,13 +227,8 @@ describe.each([
     test("are listed by prefix, in order, with their times", async () => {
       const start = Date.now();
       for (const name of ["a/2", "b/1", "a/1", "a"]) await store.blobs.put(name, bytes(1));
-      const found = [];
-      let cursor: string | undefined;
-      do {
-        const page = await store.blobs.list("a/", cursor);
-        found.push(...page.items);
-        cursor = page.cursor;
-      } while (cursor);
+      const pages = await pagesOf((cursor) => store.blobs.list("a/", cursor));
+      const found = pages.flatMap(({ items }) => items);
       expect(found.map(({ name }) => name)).toEqual(["a/1", "a/2"]);
       expect(found[0].writtenAt).toBeGreaterThan(start - 1000);
       expect(found[0].writtenAt).toBeLessThanOrEqual(Date.now());

@@ -1,6 +1,6 @@
-/** The most of these times that fall in one window. */
-export function mostInWindow(times: number[], windowMs: number) {
-  const sorted = times.toSorted((a, b) => a - b);
+/** The most of these events that fall in one window. They are times, unless `timeOf` is given. */
+export function mostInWindow(events, windowMs: number, timeOf = (time) => time) {
+  const sorted = events.map(timeOf).sort((a, b) => a - b);
   let most = 0;
   for (let first = 0, last = 0; last < sorted.length; last++) {
     while (sorted[last]! - sorted[first]! >= windowMs) first++;

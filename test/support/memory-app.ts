@@ -109,6 +109,16 @@ export function memoryApp(
       for (const name of store.queueNames()) store.queue(name).messages().forEach(pollFor);
       store.onSend((_, message) => pollFor(message));
     },
+    /** Makes a rig's `until`, which looks again each time that `pass` has let time go by. */
+    polling:
+      (pass, defaultTimeout) =>
+      async (check, { timeout = defaultTimeout, interval = 50 } = {}) => {
+        for (const end = clock.now() + timeout; clock.now() < end; await pass(interval)) {
+          const value = await check();
+          if (value) return value;
+        }
+        throw new Error(`Still not true after ${timeout} ms: ${check}`);
+      },
     /** Lets time pass until a request that waits on the clock is answered. */
     async until(promise) {
       let settled = false;

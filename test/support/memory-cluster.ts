@@ -30,12 +30,7 @@ export function memoryCluster(
   let turn = 0;
 
   function start() {
-    const instance = {
-      alive: true,
-      listening: true,
-      open: new Map<string, number>(),
-      blockedUntil: 0,
-    };
+    const instance = { alive: true, listening: true, open: new Map(), blockedUntil: 0 };
     const own = {
       now: clock.now,
       after(ms, callback) {

@@ -58,6 +58,6 @@ export function messagingCalls(apiOf: (instance: number) => Api) {
   return calls;
 }
 
-export const range = (length) => Array.from({ length }, (_, i) => i);
+export { range } from "./lists.js";
 export const problemOf = ({ status, body }) => [status, body.code];
 export const bytesOf = (job) => Buffer.from(job.bodyBase64, "base64");

@@ -79,12 +79,10 @@ test("reads and refuses exactly what JSON.parse does", async () => {
   );
   const mangled = fc
     .tuple(fc.oneof(oddText, fc.json()), fc.nat(), fc.array(piece, { maxLength: 3 }))
-    .map(
-      ([text, at, pieces]) =>
-        text.slice(0, at % (text.length + 1)) +
-        pieces.join("") +
-        text.slice(at % (text.length + 1)),
-    );
+    .map(([text, at, pieces]) => {
+      const cut = at % (text.length + 1);
+      return text.slice(0, cut) + pieces.join("") + text.slice(cut);
+    });
   const rounded = (_key, value) => (typeof value === "bigint" ? Number(value) : value);
   const property = fc.asyncProperty(mangled, async (text) => {
     let expected;

@@ -10,14 +10,12 @@ const SEEDED = { seed: 20261231, numRuns: 300 };
 const holders = (count: number, prefix = "h") =>
   Array.from({ length: count }, (_, i) => `${prefix}${i}`);
 const asking = (names: string[], extra = {}) => ({
-  ...{
-    jobs: names.map((holder) => ({ holder, lane: PLAIN_LANE })),
-    more: false,
-    leaseEnd: 1000,
-    released: [],
-    held: [],
-    leadMs: 0,
-  },
+  jobs: names.map((holder) => ({ holder, lane: PLAIN_LANE })),
+  more: false,
+  leaseEnd: 1000,
+  released: [],
+  held: [],
+  leadMs: 0,
   scheduler: { id: "owner", takesOver: false },
   ...extra,
 });
@@ -25,10 +23,8 @@ const asking = (names: string[], extra = {}) => ({
 /** Applies a rule to a copy of a queue's own limiter. */
 function onCopy(rule, before: Limiter, limits, ...rest) {
   const limiter = structuredClone(before);
-  return {
-    limiter,
-    grant: rule({ queue: limiter, tenants: {} }, { name: "work", ...limits }, ...rest),
-  };
+  const grant = rule({ queue: limiter, tenants: {} }, { name: "work", ...limits }, ...rest);
+  return { limiter, grant };
 }
 const reserve = (...values) => onCopy(rules.reserve, ...values);
 
@@ -51,35 +47,20 @@ test("no window sees more starts than the limit, however late or unused the rese
     let released = [];
     const starts = steps.flatMap(({ pause, lateness, lastOne }, round) => {
       now += pause;
-      const result = reserve(
-        limiter,
-        { rate },
-        asking(holders(50, `${round}-`), { released }),
-        now,
-      );
+      const request = asking(holders(50, `${round}-`), { released });
+      const result = reserve(limiter, { rate }, request, now);
       const { reservations } = result.grant;
       ({ limiter } = result);
       released = lastOne === "is given back" ? reservations.splice(-1) : [];
       if (lastOne === "misses its time") {
-        const again = onCopy(
-          rules.reserveAgain,
-          limiter,
-          { rate },
-          reservations.splice(-1),
-          0,
-          now,
-        );
+        const missed = reservations.splice(-1);
+        const again = onCopy(rules.reserveAgain, limiter, { rate }, missed, 0, now);
         ({ limiter } = again);
         reservations.push(...(again.grant ?? []));
       }
       return reservations.map(({ startAt }) => startAt + lateness * pacing(rate).lateMs);
     });
-    expect(
-      mostInWindow(
-        starts.sort((a, b) => a - b),
-        rate.perSeconds * 1000,
-      ),
-    ).toBeLessThanOrEqual(rate.limit);
+    expect(mostInWindow(starts, rate.perSeconds * 1000)).toBeLessThanOrEqual(rate.limit);
   });
   fc.assert(property, SEEDED);
 });
@@ -87,13 +68,9 @@ test("no window sees more starts than the limit, however late or unused the rese
 test("a caller that returns when told gets over 93% of the rate", () => {
   let limiter: Limiter = { slots: {} };
   let starts = 0;
+  const rate = { limit: 20, perSeconds: 1 };
   for (let now = 0; now < 60_000;) {
-    const result = reserve(
-      limiter,
-      { rate: { limit: 20, perSeconds: 1 } },
-      asking(holders(20)),
-      now,
-    );
+    const result = reserve(limiter, { rate }, asking(holders(20)), now);
     ({ limiter } = result);
     starts += result.grant.reservations.length;
     now = result.grant.stop.retryAt + 80;
@@ -109,14 +86,11 @@ test("slots are held until their lease ends or while their job runs, and a repea
   expect(reserve(first.limiter, limits, asking(holders(3)), 1).limiter.slots).toEqual(
     first.limiter.slots,
   );
-  expect(granted(reserve(first.limiter, limits, asking(holders(3, "r")), 999))).toEqual([]);
-  expect(granted(reserve(first.limiter, limits, asking(holders(3, "r")), 1000))).toEqual([
-    "r0",
-    "r1",
-  ]);
-  expect(
-    granted(reserve(first.limiter, limits, asking(holders(3, "r"), { held: ["h0"] }), 1000)),
-  ).toEqual(["r0"]);
+  const rivalsAt = (now, extra?) =>
+    granted(reserve(first.limiter, limits, asking(holders(3, "r"), extra), now));
+  expect(rivalsAt(999)).toEqual([]);
+  expect(rivalsAt(1000)).toEqual(["r0", "r1"]);
+  expect(rivalsAt(1000, { held: ["h0"] })).toEqual(["r0"]);
 });
 
 test("one scheduler waits for the rate, and another takes over only when it is late or called", () => {
@@ -176,12 +150,7 @@ test("a job under three rates keeps each of them, however late it starts", () =>
       [each, ({ name, tenantId }) => name + tenantId],
     ]) {
       for (const group of groupBy(starts, keyOf).values())
-        expect(
-          mostInWindow(
-            group.map(({ at }) => at),
-            1000 * perSeconds,
-          ),
-        ).toBeLessThanOrEqual(limit);
+        expect(mostInWindow(group, 1000 * perSeconds, ({ at }) => at)).toBeLessThanOrEqual(limit);
     }
   });
   fc.assert(property, { ...SEEDED, numRuns: 100 });

@@ -8,6 +8,7 @@ import { manageJobs } from "../../shared/operations/manage.js";
 import { queueStatus } from "../../shared/operations/status.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { StorageError } from "../../shared/storage/store.js";
+import { items, pagesOf, sum } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
 
 /** A queue whose jobs start only when the test takes them. */
@@ -19,10 +20,7 @@ async function newQueue() {
     clock,
     engine,
     queue,
-    send(count: number, options: object) {
-      const items = Array.from({ length: count }, (_, data) => ({ data, ...options }));
-      return sendMany(engine, "lines", items);
-    },
+    send: (count: number, options: object) => sendMany(engine, "lines", items(count, options)),
     take: () => receive(engine, queue, { max: 10, waitSeconds: 0, leaseSeconds: 3600 }),
     status: () => queueStatus(engine, queue),
   };
@@ -36,12 +34,8 @@ test("cancelling a group passes its order key to none of its jobs, however many"
   engine.changes.on("lines", ({ before }) => {
     if (before?.group === "mistake" && before.sequence! > 0 && !before.blocked) promoted++;
   });
-  let [total, cursor] = [0, undefined as string | undefined];
-  do {
-    const reply = await manageJobs(engine, queue, "cancel", { group: "mistake", cursor });
-    total += reply.count;
-    cursor = reply.cursor;
-  } while (cursor);
+  const cancel = (cursor) => manageJobs(engine, queue, "cancel", { group: "mistake", cursor });
+  const total = sum((await pagesOf(cancel)).map(({ count }) => count));
   expect({ total, promoted }).toEqual({ total: 1100, promoted: 0 });
   expect((await status()).counts.queued).toBe(1);
   expect((await take()).map(({ bodyBase64 }) => atob(bodyBase64))).toEqual(['"kept"']);
@@ -82,8 +76,6 @@ test("the next job of an order key is sent on when its scheduler meets a storage
     return Promise.reject(new StorageError("Storage is down."));
   };
   await app.advance(4);
-  expect([started, app.logs]).toEqual([
-    [1, 2],
-    expect.arrayContaining([expect.stringMatching(/down/)]),
-  ]);
+  expect(started).toEqual([1, 2]);
+  expect(app.logs).toContainEqual(expect.stringMatching(/down/));
 });

@@ -11,7 +11,10 @@ import { rangeAfter, scanShard, visitRows } from "../../shared/records/indexes.j
 import { requireQueue } from "../../shared/records/queues.js";
 import { idOf, indexRange, readJob } from "../../shared/records/rows.js";
 import { scan } from "../../shared/storage/scan.js";
+import { pagesOf } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
+
+const start = (job, now) => claim(job, { holder: "h", leaseEnd: now + 1 }, now);
 
 /** Two instances, and `count` keyed jobs that the first has stored. */
 async function stored(count: number) {
@@ -25,27 +28,26 @@ async function stored(count: number) {
   const queue = await requireQueue(engine, "work");
   const change = async (chosen: string[], decide) =>
     Promise.all(chosen.map((id) => commit(engine, queue, { id, decide })));
-  return { store, engine, other, queue, items, ids, change };
+  const changeCopies = (by, copies, decide) =>
+    Promise.all(copies.map((known) => commit(by, queue, { id: known.job.id, known, decide })));
+  return { store, engine, other, queue, items, ids, change, changeCopies };
 }
 
 test("a pack's whole life writes its jobs' rows and little else", async () => {
   const { store, ids, change, queue } = await stored(320);
   let writes = 0;
   store.table.onChange((_partition, changes) => (writes += changes.length));
-  await change(ids, (job, now) => claim(job, { holder: "h", leaseEnd: now + 1 }, now));
+  await change(ids, start);
   await change(ids, (job, now) => settle(job, "h", { type: "done" }, queue, now));
   expect(writes).toBe(2 * (320 + 3 * 16));
 });
 
 test("a conflict on a shard's counts has no job read again", async () => {
-  const { store, engine, queue, ids } = await stored(64);
+  const { store, engine, queue, ids, changeCopies } = await stored(64);
   const copies = await Promise.all(ids.map((id) => readJob(engine, queue, id)));
   for (const tally of stateOf(engine, queue).tallies.values()) tally.etag = "stale";
   const get = vi.spyOn(store.table, "get");
-  const decide = (job, now) => claim(job, { holder: "h", leaseEnd: now + 1 }, now);
-  await Promise.all(
-    copies.map((known) => commit(engine, queue, { id: known.job.id, known, decide })),
-  );
+  await changeCopies(engine, copies, start);
   expect(get.mock.calls.filter(([, key]) => key.startsWith("job|"))).toEqual([]);
   expect((await queueStatus(engine, queue)).counts).toMatchObject({ queued: 0, running: 64 });
 });
@@ -53,24 +55,23 @@ test("a conflict on a shard's counts has no job read again", async () => {
 test("a list gives each job once while others leave the rows that it pages through", async () => {
   const { engine, other, queue, ids } = await stored(200);
   const [listed, cancelled] = [[] as string[], new Set<string>()];
-  let cursor;
-  do {
+  await pagesOf(async (cursor) => {
     const page = await listJobs(engine, queue, { state: "queued", limit: 7, cursor });
     listed.push(...page.jobs.map(({ id }) => id));
     // The job that the cursor names, and one not yet listed, go to the two instances in turn.
     const unseen = ids.find((id) => !listed.includes(id) && !cancelled.has(id));
     await cancelJob(engine, queue, listed.at(-1));
     if (unseen) cancelled.add((await cancelJob(other, queue, unseen)).id);
-    cursor = page.cursor;
-  } while (cursor);
+    return page;
+  });
   expect(listed.toSorted()).toEqual(ids.filter((id) => !cancelled.has(id)).sort());
   const { counts } = await queueStatus(engine, queue);
   expect(counts.queued + counts.cancelled).toBe(200);
 });
 
 test("a stale removal of a whole pack spares a job that has come back under its id", async () => {
-  const { engine, other, queue, items, ids, change } = await stored(64);
-  await change(ids, (job, now) => claim(job, { holder: "h", leaseEnd: now + 1 }, now));
+  const { engine, other, queue, items, ids, change, changeCopies } = await stored(64);
+  await change(ids, start);
   await change(ids, (job, now) => settle(job, "h", { type: "done" }, queue, now));
   const copies = await Promise.all(ids.map((id) => readJob(other, queue, id)));
   const decide = (job) => (job?.state === "done" ? REMOVE : undefined);
@@ -78,9 +79,7 @@ test("a stale removal of a whole pack spares a job that has come back under its 
 
   await change([ids[0]], decide);
   await sendMany(engine, "work", [items[0]]);
-  await Promise.all(
-    copies.map((known) => commit(other, queue, { id: known.job.id, known, decide })),
-  );
+  await changeCopies(other, copies, decide);
   expect((await queueStatus(engine, queue)).counts).toMatchObject({ queued: 1, done: 0 });
   expect((await readJob(engine, queue, ids[0])).job.state).toBe("queued");
 });
@@ -123,7 +122,6 @@ test("a hundred sends of one key at once make one job, in a few transactions", a
   // The clock stands still, so a send that backed off would never end.
   const replies = await Promise.all(sends);
   expect(replies.filter(({ duplicate }) => !duplicate)).toHaveLength(1);
-  expect(
-    commits.mock.calls.filter(([partition]) => partition !== "app").length,
-  ).toBeLessThanOrEqual(3);
+  const ofJobs = commits.mock.calls.filter(([partition]) => partition !== "app");
+  expect(ofJobs.length).toBeLessThanOrEqual(3);
 });

@@ -46,20 +46,13 @@ describe("daylight saving", () => {
     expect(await run.ticks()).toEqual(["11-01T05:30", "11-02T05:30", "11-03T06:30"]);
   });
 
-  test("an interval keeps its pace through the repeated hour", async () => {
-    const run = scheduled("*/30 * * * *", "America/New_York", "2031-11-02T04:50Z");
-    await run.runFor(165);
-    expect(await run.ticks()).toEqual(
-      ["05:00", "05:30", "06:00", "06:30", "07:00", "07:30"].map((time) => `11-02T${time}`),
-    );
-  });
-
-  test("an interval keeps its pace through the skipped hour", async () => {
-    const run = scheduled("*/30 * * * *", "Europe/Berlin", "2031-03-30T00:10Z");
-    await run.runFor(145);
-    expect(await run.ticks()).toEqual(
-      ["00:30", "01:00", "01:30", "02:00", "02:30"].map((time) => `03-30T${time}`),
-    );
+  test.for([
+    ["repeated", "America/New_York", "11-02T04:50", 165, "05:00 05:30 06:00 06:30 07:00 07:30"],
+    ["skipped", "Europe/Berlin", "03-30T00:10", 145, "00:30 01:00 01:30 02:00 02:30"],
+  ])("an interval keeps its pace through the %s hour", async ([, zone, start, minutes, times]) => {
+    const run = scheduled("*/30 * * * *", zone, `2031-${start}Z`);
+    await run.runFor(minutes);
+    expect(await run.ticks()).toEqual(times.split(" ").map((time) => start.slice(0, 6) + time));
   });
 });
 

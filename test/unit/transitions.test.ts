@@ -46,28 +46,17 @@ test("failures, interruptions and postponements have separate budgets", () => {
   expect(interrupt(job, policy, job.leaseEnd! - 1)).toBeUndefined();
   job = end(run(interrupt(job, policy, job.leaseEnd!)), { type: "failed", error });
   expect(job).toMatchObject({ state: "queued", attempt: 2, failures: 1, interruptions: 1 });
-  expect(end(run(job), { type: "failed", error })).toMatchObject({
-    state: "dead",
-    reason: "exhausted",
-  });
-  expect(interrupt(run(job), policy, Infinity)).toMatchObject({
-    state: "dead",
-    reason: "interrupted",
-  });
+  const dead = (reason) => ({ state: "dead", reason });
+  expect(end(run(job), { type: "failed", error })).toMatchObject(dead("exhausted"));
+  expect(interrupt(run(job), policy, Infinity)).toMatchObject(dead("interrupted"));
 });
 
 test("a redrive keeps the history, and takes only jobs dead by its cutoff", () => {
   const stepped = updateLease(run(queued()), "h", { step: { name: "s", at: 1, value: "1" } })!;
   const dead = end(stepped, { type: "dead", reason: "permanent", error });
   expect(redrive(dead, 999, 5000)).toBeUndefined();
-  const { errors, steps, incarnation } = dead;
-  expect(redrive(dead, 1000, 5000)).toMatchObject({
-    state: "queued",
-    failures: 0,
-    errors,
-    steps,
-    incarnation,
-  });
+  const kept = { errors: dead.errors, steps: dead.steps, incarnation: dead.incarnation };
+  expect(redrive(dead, 1000, 5000)).toMatchObject({ state: "queued", failures: 0, ...kept });
 });
 
 test("only a job that never started expires", () => {
@@ -82,18 +71,11 @@ test("a job with every part at its limit fits an Azure row, and keeps its first 
   const wide = (length: number) => "\0".repeat(length);
   const label = wide(MAX.keyCharacters);
   const quotes = (bytes: number) => `"${'\\"'.repeat(bytes / 2 - 1)}"`;
-  let job = queued({
-    key: label,
-    orderKey: label,
-    group: label,
-    headers: { h: "x".repeat(2 * MAX.headerBytes) },
-  });
+  const headers = { h: "x".repeat(2 * MAX.headerBytes) };
+  let job = queued({ key: label, orderKey: label, group: label, headers });
   for (let i = 0; i < 100; i++) {
-    job = end(
-      run(job),
-      { type: "failed", error: { message: i + wide(9000), stack: wide(9000) } },
-      { ...policy, attempts: 999 },
-    );
+    const error = { message: i + wide(9000), stack: wide(9000) };
+    job = end(run(job), { type: "failed", error }, { ...policy, attempts: 999 });
   }
   const blob = { blob: `jobs/${"q".repeat(49)}/${origin.id}/${"t".repeat(16)}`, size: MAX.bytes };
   const steps = Array.from({ length: MAX.steps }, (_, i) => ({
