@@ -78,16 +78,17 @@ describe("a memory queue in a process of its own", () => {
 
   it("keeps nothing of a message that has ended", { timeout: 600_000 }, async () => {
     const { stdout } = await inNode(`
-    // Compiled code is on the heap too, and comes and goes by up to 400 bytes a message.
-    for (const flag of ["--no-opt", "--no-maglev", "--no-flush-bytecode"])
-      process.getBuiltinModule("node:v8").setFlagsFromString(flag);
+    const v8 = process.getBuiltinModule("node:v8");
+    for (const flag of ["--no-maglev", "--no-flush-bytecode"]) v8.setFlagsFromString(flag);
     const queue = createMemoryQueue((n) => { if (n % 4 === 0) throw new Error("no"); }, { workers: 8 });
     queue.on("error", () => {});
     async function heapAfter(count) {
       for (let n = 0; n < count; n++) queue.add(n);
       await queue.nextStop();
+      // Compiled code is on the heap too, and comes and goes by up to 400 bytes a message.
+      const code = v8.getHeapCodeStatistics();
       gc();
-      return process.memoryUsage().heapUsed;
+      return process.memoryUsage().heapUsed - code.code_and_metadata_size - code.bytecode_and_metadata_size;
     }
     const before = await heapAfter(3000);
     console.log(((await heapAfter(6000)) - before) / 6000);`);
