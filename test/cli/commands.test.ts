@@ -1,23 +1,20 @@
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import http from "node:http";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import { KEY, useApp } from "../client/app.js";
+import { tempFolder } from "../support/folder.js";
 import { root } from "../support/host.js";
+import { onLoopback } from "../support/listen.js";
 import { until } from "../support/wait.js";
-import { runBuilt, runCommand } from "./run.js";
+import { failure, runBuilt, runCommand } from "./run.js";
 
 const app = useApp();
-const folder = mkdtempSync(join(tmpdir(), "quayside-cli-"));
-const temp = join(folder, "temp");
-beforeAll(() => {
-  mkdirSync(temp);
-  process.chdir(folder);
-  return () => (process.chdir(root), rmSync(folder, { recursive: true }));
-});
+const folder = tempFolder(afterAll);
+const temp = tempFolder(afterAll).dir;
+beforeAll(() => (process.chdir(folder.dir), () => process.chdir(root)));
+const file = (name, content) => (folder.write(name, content), name);
 
 /** `args` is split at spaces. */
 async function quayside(args, { run = runCommand, env = {}, ...options } = {}) {
@@ -28,21 +25,14 @@ async function quayside(args, { run = runCommand, env = {}, ...options } = {}) {
 }
 const built = { run: runBuilt };
 
-function file(name, content) {
-  writeFileSync(join(folder, name), content);
-  return name;
-}
-
 const numbers = (length) => Array.from({ length }, (_, n) => `{"n":${n}}`).join("\n");
 
 /** Consumes a pull queue for the length of a test, and returns the list that it fills. */
 function consume(queue) {
   const texts = [];
-  const subscription = createClient({ url: app.url, key: KEY }).subscribe(
-    queue,
-    (job) => void texts.push(job.text),
-    { maxInFlight: 8, waitSeconds: 1 },
-  );
+  const client = createClient({ url: app.url, key: KEY });
+  const keep = (job) => void texts.push(job.text);
+  const subscription = client.subscribe(queue, keep, { maxInFlight: 8, waitSeconds: 1 });
   onTestFinished(() => subscription.close());
   return texts;
 }
@@ -83,9 +73,8 @@ describe("an import", () => {
     expect((await quayside("redrive rows --error-contains=")).code).toBe(2);
     expect((await quayside(`discard rows ${byKey[6].id} --json`)).json).toEqual({ count: 1 });
     expect((await quayside(`redrive rows ${byKey[6].id}`)).code).toBe(1);
-    expect((await quayside("redrive rows --error-contains title --json")).json).toEqual({
-      count: 1,
-    });
+    const redriven = await quayside("redrive rows --error-contains title --json");
+    expect(redriven.json).toEqual({ count: 1 });
     expect((await quayside("redrive rows")).out).toBe("Redrove 1 dead letter in rows.\n");
     await until(async () => (await app.api.counts("rows")).done === 3);
     expect((await quayside("status rows --group may")).out).toMatch(/^may +0 +0 +3 +0 +0$/m);
@@ -97,13 +86,11 @@ describe("an import", () => {
     const name = file("many.ndjson", numbers(1100));
     onBatch(() => "lost");
     const first = await quayside(`send ${queue} ${name} --retry-seconds 0`);
-    expect(first).toMatchObject({ code: 3, err: expect.stringContaining("same command again") });
+    expect(first).toMatchObject(failure(3, "same command again"));
 
     onBatch((batch) => batch === 1 && "lost");
-    const second = await quayside(`send ${queue} --json`, {
-      ...built,
-      input: numbers(1100).replaceAll("\n", "\r\n"),
-    });
+    const input = numbers(1100).replaceAll("\n", "\r\n");
+    const second = await quayside(`send ${queue} --json`, { ...built, input });
     expect(second).toMatchObject({ code: 0, json: { accepted: 100, duplicates: 1000 } });
     const { json } = await quayside(`status ${queue} --group ${second.json.group} --json`);
     expect(json.counts.queued).toBe(1100);
@@ -118,9 +105,8 @@ describe("an import", () => {
     expect(texts.sort().join()).toBe(
       '{"id":9007199254740992},{"id":9007199254740993},{"id":9007199254740993}',
     );
-    const keyed = await quayside(`send ${queue} --key-field id --key-prefix x: --wait --json`, {
-      input,
-    });
+    const byId = `send ${queue} --key-field id --key-prefix x: --wait --json`;
+    const keyed = await quayside(byId, { input });
     expect(keyed).toMatchObject({ code: 0, json: { accepted: 2, duplicates: 1 } });
   });
 
@@ -140,10 +126,7 @@ describe("an import", () => {
     const texts = consume(queue);
     const send = (args) =>
       quayside(`send ${queue} --wait${args}`, { input: "Name,City\nAnn,Oslo\n" });
-    expect(await send("")).toMatchObject({
-      code: 2,
-      err: expect.stringContaining("--header-line 1"),
-    });
+    expect(await send("")).toMatchObject(failure(2, "--header-line 1"));
     expect(await send(" --key-field Name")).toMatchObject({
       code: 0,
       err: "Taking line 1 for the column names: Name, City\n",
@@ -155,9 +138,8 @@ describe("an import", () => {
 
   it.each(["a%41", "a/b", ".."])("waits for a group that is named %s", async (group) => {
     const queue = await app.pullQueue();
-    const sent = await quayside(`send ${queue} --group ${group} --timeout 0 --json`, {
-      input: numbers(2),
-    });
+    const input = numbers(2);
+    const sent = await quayside(`send ${queue} --group ${group} --timeout 0 --json`, { input });
     expect(sent).toMatchObject({ code: 4, json: { group, counts: { queued: 2 } } });
   });
 
@@ -233,10 +215,9 @@ describe("an import", () => {
     const pad = "x".repeat(1_500_000);
     const lines = Array.from({ length: 5 }, (_, n) => JSON.stringify({ customer: "c", n, pad }));
     const texts = consume(queue);
-    const sent = await quayside(`send ${queue} --order-key-field customer --wait`, {
-      input: lines.join("\n"),
-    });
-    expect(sent).toMatchObject({ code: 0, err: expect.stringContaining("Waiting for room") });
+    const input = lines.join("\n");
+    const sent = await quayside(`send ${queue} --order-key-field customer --wait`, { input });
+    expect(sent).toMatchObject(failure(0, "Waiting for room"));
     expect(texts.map((line) => JSON.parse(line).n)).toEqual([0, 1, 2, 3, 4]);
   });
 
@@ -260,11 +241,8 @@ describe("an import", () => {
   it("sends nothing from a file that breaks late", async () => {
     const queue = await app.pullQueue();
     const name = file("cut.json", `[${numbers(3000).replaceAll("\n", ",\n")},\n{"n":oops}]`);
-    const { code, err } = await quayside(`send ${queue} ${name}`);
-    expect([code, err]).toEqual([
-      2,
-      expect.stringContaining("cut.json: line 3001: not valid JSON"),
-    ]);
+    const sent = await quayside(`send ${queue} ${name}`);
+    expect(sent).toMatchObject(failure(2, "cut.json: line 3001: not valid JSON"));
     expect((await app.api.counts(queue)).queued).toBe(0);
   });
 });
@@ -300,16 +278,12 @@ it.each([
   ["dev --port many", built, 2, "A port is a number"],
   ["pause", built, 2, "missing required argument"],
 ])("explains `%s`", async (args, options, code, message) => {
-  expect(await quayside(args, options)).toMatchObject({
-    code,
-    err: expect.stringContaining(message),
-  });
+  expect(await quayside(args, options)).toMatchObject(failure(code, message));
 });
 
 it("says at once that nothing listens", async () => {
   const server = http.createServer();
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const url = `http://127.0.0.1:${server.address().port}`;
+  const url = `http://127.0.0.1:${await onLoopback(server)}`;
   await once(server.close(), "close");
   const { code, err } = await quayside(`status --url ${url} --retry-seconds 1000`);
   expect([code, err]).toEqual([3, expect.stringContaining("Start the app")]);

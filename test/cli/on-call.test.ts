@@ -1,26 +1,18 @@
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { afterAll, describe, expect, it, vi } from "vitest";
 import { z } from "zod";
 import { defineLimit } from "../../shared/app/define-limit.js";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError, RetryAfter } from "../../shared/base/errors.js";
+import { tempFolder } from "../support/folder.js";
 import { memoryApp } from "../support/memory-app.js";
+import { range } from "../support/messaging.js";
 import { serve } from "../support/served-app.js";
-import { runCommand } from "./run.js";
+import { failure, runCommand, success } from "./run.js";
 
-const folder = mkdtempSync(join(tmpdir(), "quayside-cli-"));
-afterAll(() => rmSync(folder, { recursive: true }));
+const folder = tempFolder(afterAll);
+const file = (content) => folder.write("payload", content);
 
-function file(content) {
-  writeFileSync(join(folder, "payload"), content);
-  return join(folder, "payload");
-}
-
-const range = (length) => Array.from({ length }, (_, i) => i);
 const failing = (count, errorOf) => range(count).map((n) => ({ data: { error: errorOf(n) } }));
-const failure = (code, text) => ({ code, err: expect.stringContaining(text) });
 
 function dieOf({ data }) {
   if (data.error) throw new PermanentError(data.error);
@@ -51,12 +43,10 @@ describe("errors", () => {
     let isMended = false;
     const queues = range(24).map((n) => defineQueue({ name: `other-${n}`, handler() {} }));
     const app = await setUp({ handler: (job) => isMended || dieOf(job) }, { queues });
+    const time = (n) => new Date(2e12 + 1234 * n).toISOString();
     await app.run(
       ...failing(30, () => "HTTP 404"),
-      ...failing(
-        180,
-        (n) => `Gateway timed out for order A-${n} at ${new Date(2e12 + 1234 * n).toISOString()}`,
-      ),
+      ...failing(180, (n) => `Gateway timed out for order A-${n} at ${time(n)}`),
       ...failing(90, () => "HTTP 503"),
     );
     isMended = true;
@@ -68,11 +58,7 @@ describe("errors", () => {
       "30 dead letters: HTTP 404",
     ]);
     const pasted = /^ +quayside (.*)/m.exec(out)[1].split(" ");
-    expect(await runCommand(pasted)).toEqual({
-      code: 0,
-      out: "Redrove 180 dead letters in work.\n",
-      err: "",
-    });
+    expect(await runCommand(pasted)).toEqual(success("Redrove 180 dead letters in work."));
     await app.pass();
     expect(await app.api.counts("work")).toMatchObject({ done: 180, dead: 120 });
     expect(await runCommand(pasted)).toMatchObject(
@@ -89,9 +75,8 @@ describe("errors", () => {
     const commands = out.match(/^ *quayside .*/gm);
     expect(commands).toEqual([expect.stringMatching(/^[\w :/.=-]+ --cause [\da-f]{12}$/)]);
     await quayside(`discard work --cause ${commands[0].slice(-12)}`);
-    expect((await api.get("/manage/queues/work/errors")).body.groups).toMatchObject([
-      { error: "other" },
-    ]);
+    const { groups } = (await api.get("/manage/queues/work/errors")).body;
+    expect(groups).toMatchObject([{ error: "other" }]);
   });
 
   it("finds and selects a cause that is not among the hundred largest", async () => {
@@ -155,9 +140,8 @@ describe("naming jobs", () => {
       );
     }
     expect((await api.counts("work")).dead).toBe(3);
-    expect(
-      (await quayside("jobs work --job-key A-1")).out.match(/A-1 +(acme|zeta) +dead/g),
-    ).toHaveLength(2);
+    const { out } = await quayside("jobs work --job-key A-1");
+    expect(out.match(/A-1 +(acme|zeta) +dead/g)).toHaveLength(2);
   });
 
   it("takes only a whole id with a producer's key", async () => {
@@ -218,9 +202,8 @@ describe("redrive --payload", () => {
       schema: z.object({ to: z.string() }),
       async handler(job) {
         await job.step("charge", () => void charge());
-        await job.step("mail", () =>
-          dieOf({ data: { error: !job.data.to.includes("@") && "no address" } }),
-        );
+        const error = !job.data.to.includes("@") && "no address";
+        await job.step("mail", () => dieOf({ data: { error } }));
       },
     });
     await run({ data: { to: "ann" }, key: "A-1" });
@@ -271,7 +254,7 @@ describe("redrive --payload", () => {
 
   it("names what is wrong with a file, and reads another encoding when told", async () => {
     const { mend, stored } = await deadLetter("text/plain; charset=iso-8859-1", "old");
-    expect(await mend(join(folder, "none"))).toMatchObject(failure(2, "no such file"));
+    expect(await mend(folder.at("none"))).toMatchObject(failure(2, "no such file"));
     expect(await mend(file(""))).toMatchObject(failure(3, "empty"));
     expect(await mend(file(Buffer.from("Zoe", "utf16le")))).toMatchObject(failure(2, "utf-16le"));
     const latin = file(Buffer.from("Zoë", "latin1"));
@@ -323,9 +306,8 @@ describe("limit", () => {
   it("changes one of a queue's limits at a time, and returns each to the code's", async () => {
     const { quayside } = await setUp({ concurrency: 4, perTenant: { concurrency: 2 } });
     const limits = async (args) => {
-      const { concurrency, rate, perTenant } = JSON.parse(
-        (await quayside(`limit work --json ${args}`)).out,
-      );
+      const { out } = await quayside(`limit work --json ${args}`);
+      const { concurrency, rate, perTenant } = JSON.parse(out);
       return { concurrency, rate, perTenant };
     };
     expect(await limits("--concurrency 9 --rate 14/1 --tenant-rate 14/1s")).toEqual({

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { retire, useApp } from "../dashboard/app.js";
 import { until } from "../support/wait.js";
-import { runBuilt, runCommand } from "./run.js";
+import { failure, runBuilt, runCommand, success } from "./run.js";
 
 const app = useApp();
 const quayside = (args, { run = runCommand, ...options } = {}) =>
@@ -81,9 +81,7 @@ it("takes a dead letter's new payload from standard input", async () => {
   const { queue, ids } = await app.deadLetters("typo");
   const { code } = await quayside(`redrive ${queue} ${ids[0]} --payload -`, { input: '{"a":1}\n' });
   expect(code).toBe(0);
-  expect((await app.api.get(`/manage/queues/${queue}/jobs/${ids[0]}/payload`)).text).toBe(
-    '{"a":1}',
-  );
+  expect((await app.payloadOf(queue, ids[0])).text).toBe('{"a":1}');
 });
 
 describe("move", () => {
@@ -94,11 +92,9 @@ describe("move", () => {
     expect(err).toContain("quayside move invoices TO");
 
     const to = await app.pullQueue();
-    expect(await quayside(`move invoices ${to}`)).toEqual({
-      code: 0,
-      out: `Moved 3 jobs from invoices to ${to}.\n`,
-      err: "",
-    });
+    expect(await quayside(`move invoices ${to}`)).toEqual(
+      success(`Moved 3 jobs from invoices to ${to}.`),
+    );
     expect(await app.api.counts(to)).toMatchObject({ queued: 2, dead: 1 });
   });
 
@@ -140,8 +136,7 @@ describe("a job that waits", () => {
   /** A job that has gone on without its dead child, and waits for an approval. */
   async function waitingParent(key) {
     const data = { key, tenant: "acme", parts: [{}, { error: key }] };
-    const { id } = (await app.api.post(`/queues/reports/jobs?key=${key}&tenant=acme&group=g`, data))
-      .body;
+    const id = await app.submit("reports", data, `?key=${key}&tenant=acme&group=g`);
     await until(async () => (await app.api.job("reports", id)).waitingFor?.type === "event");
     const children = await app.api.get(`/manage/queues/reports/jobs/${id}/children?name=parts`);
     return { id, child: children.body.jobs[1].id, data };
@@ -149,33 +144,21 @@ describe("a job that waits", () => {
 
   it("says what it waits for, and goes on at an event", async () => {
     const { id, data } = await waitingParent("june");
-    const [status, sent, badData, noName, noJob] = [
-      await quayside(`status reports ${id}`),
-      await quayside(
-        "send reports --format json --key-field key --tenant-field tenant --group g --timeout 0",
-        { input: JSON.stringify(data) },
-      ),
-      await quayside(`event reports ${id} approval yes`),
-      await quayside(`event reports ${id}`),
-      await quayside("event reports --job-key june --tenant other approval"),
-    ];
-    expect(status.out).toMatch(/^waitingFor +the event "approval", until \d/m);
-    expect(status.out).toMatch(/^children +parts: 1 done, 1 dead$/m);
-    expect(sent).toMatchObject({
-      code: 4,
-      err: expect.stringContaining(`Job ${id} waits for the event "approval"`),
-    });
-    expect(badData).toMatchObject({ code: 2, err: expect.stringContaining("not JSON") });
-    expect(noName).toMatchObject({ code: 2, err: expect.stringContaining("the event's name") });
-    expect(noJob).toMatchObject({ code: 3, err: expect.stringContaining('the tenant "other"') });
+    const { out } = await quayside(`status reports ${id}`);
+    expect(out).toMatch(/^waitingFor +the event "approval", until \d/m);
+    expect(out).toMatch(/^children +parts: 1 done, 1 dead$/m);
+    const send = "send reports --format json --key-field key --tenant-field tenant --group g";
+    for (const [args, code, text, input] of [
+      [`${send} --timeout 0`, 4, `Job ${id} waits for the event "approval"`, JSON.stringify(data)],
+      [`event reports ${id} approval yes`, 2, "not JSON"],
+      [`event reports ${id}`, 2, "the event's name"],
+      ["event reports --job-key june --tenant other approval", 3, 'the tenant "other"'],
+    ]) {
+      expect(await quayside(args, { input })).toMatchObject(failure(code, text));
+    }
 
-    expect(
-      await quayside('event reports --job-key june --tenant acme approval {"by":"Ann"}'),
-    ).toEqual({
-      code: 0,
-      out: `Sent the event "approval" to job ${id}.\n`,
-      err: "",
-    });
+    const sent = await quayside('event reports --job-key june --tenant acme approval {"by":"Ann"}');
+    expect(sent).toEqual(success(`Sent the event "approval" to job ${id}.`));
     expect((await app.api.ended("reports", id)).result).toEqual({ by: "Ann" });
     const repeat = await quayside(`event reports ${id} approval {"by":"Ann"} --json`);
     expect(JSON.parse(repeat.out)).toEqual({ id, duplicate: true });
@@ -183,11 +166,9 @@ describe("a job that waits", () => {
 
   it("points out a dead child that its parent has gone on without", async () => {
     const { id, child } = await waitingParent("july");
-    const [status, dead, redriven] = [
-      await quayside(`status reports ${child}`),
-      await quayside("dead reports"),
-      await quayside("redrive reports --error-contains july"),
-    ];
+    const status = await quayside(`status reports ${child}`);
+    const dead = await quayside("dead reports");
+    const redriven = await quayside("redrive reports --error-contains july");
     expect(status.out).toContain(`reports ${id}, which has gone on without this job`);
     expect(dead.out).toMatch(new RegExp(`^${child} .* reports ${id} \\(has gone on\\)$`, "m"));
     expect(redriven.out).toBe("Redrove 0 dead letters in reports.\n");

@@ -1,62 +1,46 @@
-import { once } from "node:events";
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import http from "node:http";
-import https from "node:https";
 import net from "node:net";
-import os from "node:os";
-import path from "node:path";
-import { generate } from "selfsigned";
-import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
+import { afterAll, beforeEach, expect, test } from "vitest";
 import { attempt } from "../package/helpers.js";
+import { tempFolder } from "../support/folder.js";
 import { root } from "../support/host.js";
+import { certificate, listen, onLoopback } from "../support/listen.js";
 
 /** Loopback in a form that the command does not know. Only the proxy can make it answer. */
 const REMOTE_IP = "::ffff:7f00:2";
 const REMOTE = `[${REMOTE_IP}]`;
 const AUTHORIZATION = `Basic ${btoa("me:hunter2")}`;
 
-let folder, app, proxy, tunnels;
+let tunnels;
+beforeEach(() => void (tunnels = []));
 /** How many more tunnels fail. */
 let drops = 0;
-const portOf = (server) => server.address().port;
 
-beforeAll(async () => {
-  const altNames = [REMOTE_IP, "127.0.0.1"].map((ip) => ({ type: 7, ip }));
-  const { cert, private: key } = await generate([{ name: "commonName", value: "app" }], {
-    algorithm: "sha256",
-    extensions: [{ name: "subjectAltName", altNames }],
-  });
-  folder = await mkdtemp(path.join(os.tmpdir(), "quayside-proxy-"));
-  await writeFile(path.join(folder, "cert.pem"), cert);
-  app = https.createServer({ cert, key }, ({ headers }, response) =>
-    response.writeHead(headers["x-functions-key"] === "k" ? 200 : 401).end('{"schedules":[]}'),
-  );
-  proxy = http.createServer().on("connect", ({ url, headers }, socket) => {
-    socket.on("error", () => {});
-    if (headers["proxy-authorization"] !== AUTHORIZATION)
-      return socket.end("HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
-    tunnels.push(url);
-    if (drops-- > 0) return socket.end("HTTP/1.1 502 Bad Gateway\r\n\r\n");
-    socket.write("HTTP/1.1 200 OK\r\n\r\n");
-    socket.pipe(net.connect(portOf(app), "127.0.0.1").on("error", () => {})).pipe(socket);
-  });
-  for (const server of [app, proxy]) await once(server.listen(0, "127.0.0.1"), "listening");
+const tls = await certificate("app", REMOTE_IP);
+const NODE_EXTRA_CA_CERTS = tempFolder(afterAll).write("cert.pem", tls.cert);
+const app = ({ headers }, response) =>
+  response.writeHead(headers["x-functions-key"] === "k" ? 200 : 401).end('{"schedules":[]}');
+const appPort = new URL(await listen(app, tls, afterAll)).port;
+
+const proxy = http.createServer().on("connect", ({ url, headers }, socket) => {
+  socket.on("error", () => {});
+  if (headers["proxy-authorization"] !== AUTHORIZATION)
+    return socket.end("HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
+  tunnels.push(url);
+  if (drops-- > 0) return socket.end("HTTP/1.1 502 Bad Gateway\r\n\r\n");
+  socket.write("HTTP/1.1 200 OK\r\n\r\n");
+  socket.pipe(net.connect(appPort, "127.0.0.1").on("error", () => {})).pipe(socket);
 });
-
-beforeEach(() => void (tunnels = []));
-
-afterAll(async () => {
-  for (const server of [app, proxy]) server.close();
-  await rm(folder, { recursive: true });
-});
+const proxyPort = await onLoopback(proxy);
+afterAll(() => void proxy.close());
 
 async function ask(host: string, variables = {}, user = "me:hunter2") {
-  const command = `node dist/cli/main.js schedules --json --url https://${host}:${portOf(app)}`;
+  const command = `node dist/cli/main.js schedules --json --url https://${host}:${appPort}`;
   const result = await attempt(root, command, {
     ...{ http_proxy: undefined, https_proxy: undefined, no_proxy: undefined },
     ...{ HTTP_PROXY: undefined, NO_PROXY: undefined },
-    HTTPS_PROXY: `http://${user}@127.0.0.1:${portOf(proxy)}`,
-    NODE_EXTRA_CA_CERTS: path.join(folder, "cert.pem"),
+    HTTPS_PROXY: `http://${user}@127.0.0.1:${proxyPort}`,
+    NODE_EXTRA_CA_CERTS,
     QUAYSIDE_KEY: "k",
     ...variables,
   });
@@ -66,12 +50,12 @@ async function ask(host: string, variables = {}, user = "me:hunter2") {
 
 test("a request goes through HTTPS_PROXY, with its key", async () => {
   expect(JSON.parse((await ask(REMOTE)).output)).toEqual({ schedules: [] });
-  expect(tunnels).toEqual([`${REMOTE}:${portOf(app)}`]);
+  expect(tunnels).toEqual([`${REMOTE}:${appPort}`]);
 });
 
 test("a proxy may be named with no scheme, and a passing failure of it is retried", async () => {
   drops = 1;
-  const { code } = await ask(REMOTE, { HTTPS_PROXY: `me:hunter2@127.0.0.1:${portOf(proxy)}` });
+  const { code } = await ask(REMOTE, { HTTPS_PROXY: `me:hunter2@127.0.0.1:${proxyPort}` });
   expect([code, tunnels.length]).toEqual([0, 2]);
 });
 

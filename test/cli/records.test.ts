@@ -1,6 +1,5 @@
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { basename, join } from "node:path";
+import { readFileSync } from "node:fs";
+import { basename } from "node:path";
 import fc from "fast-check";
 import { globSync } from "tinyglobby";
 import { afterAll, describe, expect, it } from "vitest";
@@ -10,9 +9,9 @@ import { fieldText } from "../../cli/records/field.js";
 import { readJson } from "../../cli/records/json.js";
 import { readNdjson } from "../../cli/records/ndjson.js";
 import { readRecords } from "../../cli/records/read.js";
+import { tempFolder } from "../support/folder.js";
 
-const folder = mkdtempSync(join(tmpdir(), "quayside-records-"));
-afterAll(() => rmSync(folder, { recursive: true }));
+const { write } = tempFolder(afterAll);
 
 async function collect(records) {
   const all = [];
@@ -20,11 +19,7 @@ async function collect(records) {
   return all;
 }
 
-function read(name, content, options = {}) {
-  writeFileSync(join(folder, name), content);
-  return collect(readRecords(join(folder, name), options));
-}
-
+const read = (name, content, options = {}) => collect(readRecords(write(name, content), options));
 const values = (records) => records.map((record) => record.problem ?? JSON.parse(record.json));
 
 async function* inChunks(text, size) {
@@ -216,8 +211,7 @@ describe("tables", () => {
   });
 
   it("gives an import the same keys with --all-rows, so that no row is sent twice", async () => {
-    const file = join(folder, "totals.csv");
-    writeFileSync(file, "item,weight\nAnvil,48\nRope,2\nTotal,50\n");
+    const file = write("totals.csv", "item,weight\nAnvil,48\nRope,2\nTotal,50\n");
     const surveyed = (options) => survey(file, options, () => {});
     expect(await surveyed({ allRows: true })).toEqual(await surveyed({}));
   });

@@ -1,13 +1,12 @@
 import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { join } from "node:path";
 import { PassThrough } from "node:stream";
-import { text } from "node:stream/consumers";
 import { Command, CommanderError } from "commander";
-import { vi } from "vitest";
+import { expect, vi } from "vitest";
 import { addRemoteCommands } from "../../cli/commands/index.js";
 import { EXIT } from "../../cli/commands/remote.js";
 import { root } from "../support/host.js";
+import { watch } from "../support/process.js";
 
 /**
  * Runs a command in this process, which costs far less than starting one. Only one may run at a
@@ -59,11 +58,14 @@ export async function runBuilt(args: string[], { input = "", env = {}, answer = 
   const node = [...(answer ? ["--import", AS_TERMINAL] : []), join(root, "dist/cli/main.js")];
   const child = spawn(process.execPath, [...node, ...args], { env: { ...process.env, ...env } });
   if (!answer) child.stdin.on("error", () => {}).end(input);
-  let err = "";
-  child.stderr.setEncoding("utf8").on("data", (chunk) => {
-    if (chunk.includes("[y/N]")) answer(child.stdin);
-    err += chunk;
-  });
-  const [out, [code]] = await Promise.all([text(child.stdout), once(child, "close")]);
-  return { code, out, err };
+  child.stderr.on("data", (text) => text.includes("[y/N]") && answer(child.stdin));
+  const { code, stdout, stderr } = await watch(child).ended;
+  return { code, out: stdout, err: stderr };
 }
+
+/** The result of a command that printed just this line, and of one whose error holds this text. */
+export const success = (line: string) => ({ code: 0, out: `${line}\n`, err: "" });
+export const failure = (code: number, text: string) => ({
+  code,
+  err: expect.stringContaining(text),
+});

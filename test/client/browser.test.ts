@@ -1,13 +1,9 @@
-import { once } from "node:events";
-import http from "node:http";
 import { afterAll, expect, it, onTestFinished } from "vitest";
 import { bundleForBrowser, describeInBrowser, launchBrowser } from "../support/browser.js";
 import { useRig } from "../e2e/core/rig.js";
+import { listen } from "../support/listen.js";
 
-const site = http.createServer((_, response) => response.end("<!doctype html>"));
-await once(site.listen(0, "127.0.0.1"), "listening");
-const origin = `http://127.0.0.1:${site.address().port}`;
-afterAll(() => void site.close());
+const origin = await listen((_, response) => response.end("<!doctype html>"), undefined, afterAll);
 
 describeInBrowser("the client in a page of another origin", () => {
   const key = "host-key-of-the-tests";

@@ -1,22 +1,13 @@
-import { createRequire } from "node:module";
 import { expect, it, onTestFinished } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import { defineQueue } from "../../shared/memory/index.js";
 import { messagingApp } from "../fixtures/messaging/options.js";
+import { EVENTS as events } from "../support/github.js";
+import { inParallel } from "../support/rig.js";
 import { useServedApp } from "../support/served-app.js";
 import { latch, until } from "../support/wait.js";
 
 const app = useServedApp(() => messagingApp(defineQueue));
-
-const events = createRequire(import.meta.url)("@octokit/webhooks-examples").flatMap(
-  ({ name, examples }) =>
-    examples.map((data, i) => ({
-      name,
-      data,
-      key: `${name}-${i}`,
-      routingKey: data.action ? `${name}.${data.action}` : name,
-    })),
-);
 
 it("fans GitHub's events out by pattern, and each copy is finished once through a crash", async () => {
   expect(events).toHaveLength(329);
@@ -59,14 +50,13 @@ it("fans GitHub's events out by pattern, and each copy is finished once through 
   const close = () => Promise.all(subscriptions.map((subscription) => subscription.close()));
   onTestFinished(async () => void (release(), await close()));
 
-  const unsent = [...events];
-  const publisher = async () => {
-    for (let event; (event = unsent.shift());) {
-      await client.publish("github", event.data, { key: event.key, routingKey: event.routingKey });
-    }
-  };
-  const published = Promise.all(Array.from({ length: 8 }, publisher));
-  await until(() => held > 10 && unsent.length < 200, { interval: 1 });
+  let begun = 0;
+  const published = inParallel(events, 8, ({ name, data, key }) => {
+    begun++;
+    const routingKey = data.action ? `${name}.${data.action}` : name;
+    return client.publish("github", data, { key, routingKey });
+  });
+  await until(() => held > 10 && begun >= 130, { interval: 1 });
   app.fault(() => "down");
   app.restart();
   release();
@@ -77,13 +67,9 @@ it("fans GitHub's events out by pattern, and each copy is finished once through 
   const expected = { audit: events };
   for (const { name, wants } of channels) expected[name] = events.filter(wants);
   for (const [name, { length }] of Object.entries(expected)) {
-    await until(
-      async () => {
-        if ((await app.api.counts(name)).done >= length) return true;
-        await app.api.sweep();
-      },
-      { interval: 1000, timeout: 120_000 },
-    );
+    const finished = async () =>
+      (await app.api.counts(name)).done >= length || void (await app.api.sweep());
+    await until(finished, { interval: 1000, timeout: 120_000 });
     const counts = { queued: 0, running: 0, done: length, dead: 0, cancelled: 0 };
     expect(await app.api.counts(name)).toEqual(counts);
   }

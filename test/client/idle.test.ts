@@ -2,6 +2,7 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import { memoryApp, ORIGIN } from "../support/memory-app.js";
+import { expectProblem } from "../support/rig.js";
 
 beforeEach(() => void vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "performance"] }));
 afterEach(() => void vi.useRealTimers());
@@ -121,8 +122,5 @@ test.for(["soon", "-1", "3601"])("the server refuses a pause of %j", async (paus
   const { api } = memoryApp({ queues: [] });
   await api.put("/manage/queues/work", { kind: "pull" });
   const reply = await api.post("/consume/work/receive", {}, { "quayside-pause-seconds": pause });
-  expect([reply.status, reply.body.detail]).toEqual([
-    400,
-    expect.stringContaining("Quayside-Pause-Seconds"),
-  ]);
+  expectProblem(reply, 400, "invalid_request", /Quayside-Pause-Seconds/);
 });

@@ -17,6 +17,8 @@ function lossy(lose) {
   };
 }
 
+const expectRefusal = (call, code) => expect(call).rejects.toMatchObject({ code });
+
 describe("send", () => {
   it.each([
     ["an object", { id: 9007199254740993n, text: "ñ🚚\0" }],
@@ -34,11 +36,9 @@ describe("send", () => {
       const client = connect();
       const first = await client.send("echo", 1, { key });
       expect(first).toMatchObject({ key, duplicate: false });
-      expect(await client.send("echo", 1, { key })).toMatchObject({
-        id: first.id,
-        duplicate: true,
-      });
-      await expect(client.send("echo", 2, { key })).rejects.toMatchObject({ code: "key_reused" });
+      const again = await client.send("echo", 1, { key });
+      expect(again).toMatchObject({ id: first.id, duplicate: true });
+      await expectRefusal(client.send("echo", 2, { key }), "key_reused");
     },
   );
 
@@ -58,9 +58,7 @@ describe("send", () => {
       expiresAt: expiresAt.toISOString(),
       ...labels,
     });
-    await expect(client.wait("echo", id, { timeoutSeconds: 0.2 })).rejects.toMatchObject({
-      code: "wait_timeout",
-    });
+    await expectRefusal(client.wait("echo", id, { timeoutSeconds: 0.2 }), "wait_timeout");
     await client.cancel("echo", id);
     expect((await client.wait("echo", id)).state).toBe("cancelled");
   });
@@ -92,10 +90,8 @@ describe("send", () => {
     expect(error).toBeInstanceOf(QuaysideError);
     expect(error).toMatchObject({ code: "schema_failed", status: 422 });
     expect(error.message).toContain("amount");
-    await expect(connect().send("nowhere", 1)).rejects.toMatchObject({ code: "unknown_queue" });
-    await expect(connect({ key: "wrong" }).send("echo", 1)).rejects.toMatchObject({
-      code: "unauthorized",
-    });
+    await expectRefusal(connect().send("nowhere", 1), "unknown_queue");
+    await expectRefusal(connect({ key: "wrong" }).send("echo", 1), "unauthorized");
     await expect(connect({ routePrefix: "" }).send("echo", 1)).rejects.toThrow("route prefix");
   });
 });
@@ -121,7 +117,7 @@ describe("a debounced send", () => {
       expect([jobs[0], accepted]).toEqual([merged, 3]);
       expect((await connect().get(queue, jobs[2].id)).key).toBe("list:2");
       expect((await app.api.counts(queue)).queued).toBe(3);
-      expect((await app.api.get(`/manage/queues/${queue}/jobs/${first.id}/payload`)).body).toBe(3);
+      expect((await app.payloadOf(queue, first.id)).body).toBe(3);
     },
   );
 
@@ -211,18 +207,10 @@ describe("sendMany", () => {
     const deep = JSON.parse("[".repeat(300) + "]".repeat(300));
     const amounts = ["1", "x", "2"].map((amount) => ({ amount }));
     const all = [amounts[0], undefined, amounts[1], "x".repeat(33 << 20), deep, amounts[2]];
-    const { jobs, ...counts } = await connect().sendMany(
-      "rows",
-      all.map((data) => ({ data })),
-    );
-    expect(jobs.map((job) => job.error?.status)).toEqual([
-      undefined,
-      400,
-      422,
-      413,
-      400,
-      undefined,
-    ]);
+    const items = all.map((data) => ({ data }));
+    const { jobs, ...counts } = await connect().sendMany("rows", items);
+    const statuses = jobs.map((job) => job.error?.status);
+    expect(statuses).toEqual([undefined, 400, 422, 413, 400, undefined]);
     expect(jobs[4].error.detail).not.toMatch(/^Line/);
     expect(counts).toEqual({ accepted: 2, duplicates: 0, refused: 4 });
     expect(await connect().sendMany("rows", [{ data: 1 }])).toMatchObject({ refused: 1 });
@@ -235,11 +223,8 @@ it("publishes once to each matching queue, bytes intact", async () => {
   for (const queue of queues) await app.bind("files", queue, "image.*");
   const client = connect({ fetch: lossy((call) => call === 1) });
   const bytes = randomBytes(40_000).subarray(7);
-  const { jobs } = await client.publish("files", bytes, {
-    routingKey: "image.png",
-    priority: "high",
-    tenant: "acme",
-  });
+  const labels = { routingKey: "image.png", priority: "high", tenant: "acme" };
+  const { jobs } = await client.publish("files", bytes, labels);
   expect(jobs.map(({ queue }) => queue).sort()).toEqual(queues.sort());
   for (const queue of queues) expect((await app.api.counts(queue)).queued).toBe(1);
 
@@ -248,11 +233,11 @@ it("publishes once to each matching queue, bytes intact", async () => {
     subscription = client.subscribe(queues[0], resolve, { waitSeconds: 1 });
   });
   await subscription.close();
-  expect(job).toMatchObject({ routingKey: "image.png", priority: "high", tenant: "acme" });
+  expect(job).toMatchObject(labels);
   expect(bytes.equals(job.data)).toBe(true);
 
   const unmatched = { routingKey: "text" };
-  await expect(client.publish("files", 1, unmatched)).rejects.toMatchObject({ code: "unroutable" });
+  await expectRefusal(client.publish("files", 1, unmatched), "unroutable");
   expect(await client.publish("files", 1, { ...unmatched, mandatory: false })).toEqual({
     jobs: [],
   });
@@ -269,8 +254,6 @@ describe("sendEvent", () => {
     const retrying = connect({ fetch: lossy((call) => call === 1) });
     expect(await retrying.sendEvent({ name: "echo" }, id, "go", data)).toEqual({ duplicate: true });
     expect((await client.wait("echo", id)).result).toEqual(result);
-    await expect(client.sendEvent("echo", id, "go", 2)).rejects.toMatchObject({
-      code: "event_reused",
-    });
+    await expectRefusal(client.sendEvent("echo", id, "go", 2), "event_reused");
   });
 });

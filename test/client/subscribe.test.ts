@@ -97,10 +97,7 @@ it("aborts the signal of a job that was cancelled", async () => {
 
 it("changes its limit while it runs, and drains when closed", async () => {
   const queue = await app.pullQueue();
-  await connect().sendMany(
-    queue,
-    [1, 2, 3, 4, 5, 6].map((data) => ({ data })),
-  );
+  await app.sendItems(queue, Array(6).fill({ data: 1 }));
   const release = latch();
   const { subscription } = subscribe(queue, () => release.opened, { maxInFlight: 2 });
   await until(() => subscription.inFlight === 2);

@@ -1,19 +1,16 @@
-import { once } from "node:events";
-import http from "node:http";
 import fc from "fast-check";
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import { parseJson, stringifyJson } from "../../shared/base/bigint-json.js";
+import { listen } from "../support/listen.js";
 
 /** Stands for what sits in front of an app: a gateway, or the host itself. */
 async function gateway(answer) {
   const requests = [];
-  const server = http.createServer((request, response) => {
+  const url = await listen((request, response) => {
     answer(response, requests.push({ url: request.url, at: performance.now() }));
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => void server.close().closeAllConnections());
-  return { url: `http://127.0.0.1:${server.address().port}`, requests };
+  return { url, requests };
 }
 
 describe("requests", () => {

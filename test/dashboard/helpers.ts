@@ -1,21 +1,16 @@
-import axe from "axe-core";
+import { readFileSync } from "node:fs";
+import type axe from "axe-core";
 import type { BrowserContext, Locator, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { launchBrowser } from "../support/browser.js";
 import { useApp } from "./app.js";
 
+const AXE = readFileSync("node_modules/axe-core/axe.min.js", "utf8");
+
 export const PHONE = { viewport: { width: 320, height: 640 } };
 
-interface PageOptions {
-  viewport?: { width: number; height: number };
-  colorScheme?: "light" | "dark";
-}
-
 /** A tab for one test, which fails if the page throws or breaks its content security policy. */
-async function newPage(
-  context: BrowserContext,
-  { viewport, colorScheme }: PageOptions = {},
-): Promise<Page> {
+async function newPage(context: BrowserContext, { viewport, colorScheme } = {}) {
   const page = await context.newPage();
   page.setDefaultTimeout(60_000);
   if (viewport) await page.setViewportSize(viewport);
@@ -23,9 +18,8 @@ async function newPage(
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => {
-    const text = message.text();
-    if (message.type() === "error" && !text.startsWith("Failed to load resource"))
-      faults.push(text);
+    const isFault = message.type() === "error" && !/^Failed to load resource/.test(message.text());
+    if (isFault) faults.push(message.text());
   });
   onTestFinished(async () => {
     await page.close();
@@ -38,7 +32,7 @@ async function newPage(
 export function useDashboard(served = useApp()) {
   let browser, context;
   const app = Object.assign(served, {
-    newPage: (options?: PageOptions) => newPage(context, options),
+    newPage: (options?) => newPage(context, options),
     /** A tab whose clock stands still until the test runs it. A clock belongs to a whole context. */
     async pageWithClock() {
       const page = await newPage(await browser.newContext());
@@ -46,9 +40,10 @@ export function useDashboard(served = useApp()) {
       await page.clock.pauseAt(Date.now() + 3_600_000);
       return page;
     },
-    async open(view: string, options?: PageOptions) {
+    visit: (page: Page, view: string) => page.goto(`${app.url}/api/ui#${view}`),
+    async open(view: string, options?) {
       const page = await app.newPage(options);
-      await page.goto(`${app.url}/api/ui#${view}`);
+      await app.visit(page, view);
       return page;
     },
   });
@@ -92,7 +87,7 @@ export async function settled(page: Page) {
 /** Fails on what axe finds, or if the page scrolls sideways. */
 export async function expectAccessible(page: Page) {
   await settled(page);
-  if (!(await page.evaluate("'axe' in window"))) await page.evaluate(axe.source);
+  if (!(await page.evaluate("'axe' in window"))) await page.evaluate(AXE);
   const { violations } = await page.evaluate<axe.AxeResults>(
     "axe.run({ resultTypes: ['violations'], rules: { 'target-size': { enabled: true } } })",
   );

@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
+import { range } from "../support/messaging.js";
 import { until } from "../support/wait.js";
 import {
   button,
@@ -14,9 +15,10 @@ import {
   useDashboard,
 } from "./helpers.js";
 
+const items = (length: number) => range(length).map((data) => ({ data }));
+
 describeInBrowser("jobs in the dashboard", () => {
   const app = useDashboard();
-  const JSON_TYPE = { "content-type": "application/json" };
 
   test("sends the queue's example and follows it, with big integers exact", async () => {
     const page = await app.open("/queues/echo");
@@ -50,7 +52,7 @@ describeInBrowser("jobs in the dashboard", () => {
     async function show(body, type: string) {
       const { id } = (await app.api.post(`/queues/${queue}/jobs`, body, { "content-type": type }))
         .body;
-      await page.goto(`${app.url}/api/ui#/queues/${queue}/jobs/${id}`);
+      await app.visit(page, `/queues/${queue}/jobs/${id}`);
       await page.getByText(id).waitFor();
     }
 
@@ -79,8 +81,7 @@ describeInBrowser("jobs in the dashboard", () => {
       "</script><img src=x onerror=alert()><a href=javascript:alert()>&amp;\u202Efdp.exe";
     const text = sent.replace("\u202E", "⟨U+202E⟩");
     const query = new URLSearchParams({ key: sent, orderKey: sent, group: sent });
-    const { id } = (await app.api.post(`/queues/orders/jobs?${query}`, { error: sent, step: sent }))
-      .body;
+    const id = await app.submit("orders", { error: sent, step: sent }, `?${query}`);
     await app.api.ended("orders", id);
 
     const page = await app.open("/queues/orders");
@@ -103,7 +104,7 @@ describeInBrowser("jobs in the dashboard", () => {
     expect(await page.getByLabel("New payload").inputValue()).toContain(text);
     await button(page, "Save").click();
     await page.getByText("Payload edited").waitFor();
-    expect((await app.api.get(`/manage/queues/orders/jobs/${id}/payload`)).body.error).toBe(sent);
+    expect((await app.payloadOf("orders", id)).body.error).toBe(sent);
 
     await button(page, "Redrive this job").click();
     await page.getByText("Attempt 2 succeeded").waitFor();
@@ -155,10 +156,8 @@ describeInBrowser("jobs in the dashboard", () => {
   });
 
   test("says what each job waits for, and what a job holds up", async () => {
-    const send = async (queue: string, query: string, data = {}) =>
-      (await app.api.post(`/queues/${queue}/jobs?${query}`, data)).body.id;
-    const head = await send("parcels", "orderKey=k", { postcode: "0150", later: 3600 });
-    const next = await send("parcels", "orderKey=k", { postcode: "0150" });
+    const head = await app.submit("parcels", { postcode: "0150", later: 3600 }, "?orderKey=k");
+    const next = await app.submit("parcels", { postcode: "0150" }, "?orderKey=k");
     await until(async () => (await app.api.job("parcels", head)).history.length > 0);
     const page = await app.open(`/queues/parcels/jobs/${next}`);
     const banners = page.locator(".banner");
@@ -169,12 +168,12 @@ describeInBrowser("jobs in the dashboard", () => {
 
     // A job keeps only some of its errors, and the timeline says where the others were.
     const queue = await app.pullQueue({ attempts: 100, backoffSeconds: 0 });
-    const id = await send(queue, "");
+    const id = await app.submit(queue);
     while (!(await app.api.job(queue, id)).errors.some((error) => error.omittedBefore)) {
       const { receipt } = await app.take(queue);
       await app.api.post(`/consume/${queue}/fail`, { receipt, error: "No. ".repeat(1000) });
     }
-    await page.goto(`${app.url}/api/ui#/queues/${queue}`);
+    await app.visit(page, `/queues/${queue}`);
     await page.getByText("Waits for a consumer").waitFor();
     await button(page, "Pause").click();
     await page.getByText("Waits because its queue is paused").waitFor();
@@ -210,9 +209,7 @@ describeInBrowser("jobs in the dashboard", () => {
 
   test("finds a job by its id, its short id or its key alone, and lists its group", async () => {
     const queue = await app.pullQueue();
-    const send = async (options) =>
-      (await app.api.post(`/queues/${queue}/jobs?${new URLSearchParams(options)}`, "1", JSON_TYPE))
-        .body.id;
+    const send = (options) => app.submit(queue, 1, `?${new URLSearchParams(options)}`);
     const hexKey = "ab".repeat(16);
     const plain = await send({ key: "заказ #1/2+3" });
     const cases = [
@@ -247,10 +244,7 @@ describeInBrowser("jobs in the dashboard", () => {
 
   test("pages through a state, returns to the page, and cancels a job once that is confirmed", async () => {
     const queue = await app.pullQueue();
-    await app.api.post(
-      `/queues/${queue}/batch`,
-      Array.from({ length: 30 }, (_, data) => ({ data })),
-    );
+    await app.sendItems(queue, items(30));
     const page = await app.open(`/queues/${queue}`);
     const links = page.getByRole("table").locator("a.name");
     await until(async () => (await links.count()) === 25);
@@ -272,16 +266,8 @@ describeInBrowser("jobs in the dashboard", () => {
   });
 
   test("redrives at once, and discards after a confirmation: one, a group or all", async () => {
-    const { queue, ids } = await app.deadLetters(
-      "full",
-      "full",
-      "disk full",
-      "gone",
-      "gone",
-      "odd",
-      "old",
-      "old",
-    );
+    const errors = ["full", "full", "disk full", "gone", "gone", "odd", "old", "old"];
+    const { queue, ids } = await app.deadLetters(...errors);
     const page = await app.open(`/queues/${queue}`);
     const group = (error: string) =>
       groupRows(page).filter({ has: page.getByText(error, { exact: true }) });
@@ -380,7 +366,7 @@ describeInBrowser("jobs in the dashboard", () => {
       const shown = schedules.filter(({ inCode }) => inCode === isFirst);
       await route.fulfill({ json: { schedules: shown, cursor: isFirst ? "next" : undefined } });
     });
-    await page.goto(`${app.url}/api/ui#/schedules`);
+    await app.visit(page, "/schedules");
     await button(page, "Next").click();
     const row = page.getByRole("row", {
       name: /^<b>a\/b<\/b> .* Made at run time .* No ink\. .* 03:00:00 UTC/,
@@ -392,10 +378,7 @@ describeInBrowser("jobs in the dashboard", () => {
   });
 
   test("says how far a redrive got when it is cut short, and goes on from there", async () => {
-    await app.api.post(
-      "/queues/imports/batch",
-      Array.from({ length: 1200 }, (_, data) => ({ data })),
-    );
+    await app.sendItems("imports", items(1200));
     await until(async () => (await app.api.counts("imports")).dead === 1200);
 
     const page = await app.open("/queues/imports");

@@ -30,10 +30,8 @@ describeInBrowser("on call with the dashboard", () => {
       ...range(90).map(() => "The card was declined."),
       ...range(30).map(() => "No carrier delivers to this postcode."),
     ];
-    await app.api.post(
-      "/queues/imports/batch",
-      errors.map((error) => ({ data: { error } })),
-    );
+    const items = errors.map((error) => ({ data: { error } }));
+    await app.sendItems("imports", items);
     await until(async () => (await app.api.counts("imports")).dead === 300);
   });
 

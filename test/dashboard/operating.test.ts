@@ -24,7 +24,6 @@ async function tabTo(page: Page, target: Locator) {
 
 describeInBrowser("operating queues in the dashboard", () => {
   const app = useDashboard();
-  const settingsOf = async (queue: string) => (await app.api.get(`/manage/queues/${queue}`)).body;
 
   test("opens without a key where none is needed, and shows counts and figures", async () => {
     const { queue } = await app.deadLetters("no", "no");
@@ -33,19 +32,10 @@ describeInBrowser("operating queues in the dashboard", () => {
     const row = page.getByRole("table", { name: "Queues" }).getByRole("row", { name: queue });
     await row.waitFor();
     await settled(page);
-    expect((await row.getByRole("cell").allTextContents()).slice(1)).toEqual([
-      "1",
-      "0",
-      "2",
-      expect.stringMatching(/\d m?s$/),
-      "2",
-      "0",
-    ]);
-    expect(await page.locator(".legend").allTextContents()).toEqual([
-      "0 done",
-      "2 failed",
-      "2 dead",
-    ]);
+    const [, ...figures] = await row.getByRole("cell").allTextContents();
+    expect(figures).toEqual(["1", "0", "2", expect.stringMatching(/\d m?s$/), "2", "0"]);
+    const legends = await page.locator(".legend").allTextContents();
+    expect(legends).toEqual(["0 done", "2 failed", "2 dead"]);
     expect(await button(page, "Forget key").count()).toBe(0);
   });
 
@@ -53,7 +43,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     const page = await app.open("/queues/reports/settings");
     await button(page, "Pause").click();
     await page.getByText("starts none until you resume it").waitFor();
-    expect((await settingsOf("reports")).paused).toBe(true);
+    expect((await app.settingsOf("reports")).paused).toBe(true);
     await button(page, "Resume").click();
     await button(page, "Pause").waitFor();
 
@@ -78,7 +68,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     await limitField(page, "jobs started").fill("");
     await button(page, "Save limits").click();
     await until(async () => (await limitField(page, "Jobs at a time").inputValue()) === "4");
-    const { paused, concurrency, rate } = await settingsOf("reports");
+    const { paused, concurrency, rate } = await app.settingsOf("reports");
     expect({ paused, concurrency, rate }).toEqual({ paused: false, concurrency: 4 });
   });
 
@@ -105,7 +95,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     await ofTenant("jobs started").fill("");
     expect(await save("Save limits")).toEqual({ perTenant: null });
     await until(async () => (await ofTenant("jobs started").inputValue()) === "5");
-    expect((await settingsOf(queue)).perTenant).toEqual({ rate });
+    expect((await app.settingsOf(queue)).perTenant).toEqual({ rate });
 
     await limitField(page, "Jobs at a time", "share provider").fill("7");
     await app.api.patch(limitPath, { rate });
@@ -122,14 +112,10 @@ describeInBrowser("operating queues in the dashboard", () => {
     const queue = await app.pullQueue({ sharedLimit: "provider" });
     const other = await app.pullQueue({ sharedLimit: "provider" });
     const tenant = `<img src=x onerror=alert(1)>${"long".repeat(50)}`;
-    const send = (to: string, ...items) =>
-      app.api.post(
-        `/queues/${to}/batch`,
-        items.map((item) => ({ data: 1, ...item })),
-      );
-    const urgent = { tenant, priority: "high" };
-    await send(queue, urgent, urgent, urgent, { tenant: "No tenant" }, { tenant: "No tenant" }, {});
-    await send(other, {});
+    const urgent = { data: 1, tenant, priority: "high" };
+    const named = { data: 1, tenant: "No tenant" };
+    await app.sendItems(queue, [urgent, urgent, urgent, named, named, { data: 1 }]);
+    await app.send(other);
     for (let slot = 0; slot < 2; slot++) await app.take(queue, { leaseSeconds: 600 });
     await app.api.post(`/consume/${other}/receive`, {});
 
@@ -154,11 +140,8 @@ describeInBrowser("operating queues in the dashboard", () => {
     ]);
 
     const reads: string[] = [];
-    page.on(
-      "request",
-      (request) => request.url().endsWith("/tenants") && reads.push(request.url()),
-    );
-    await page.goto(`${app.url}/api/ui#/queues/${other}/settings`);
+    page.on("request", (r) => r.url().endsWith("/tenants") && reads.push(r.url()));
+    await app.visit(page, `/queues/${other}/settings`);
     await button(page, "Save shared limit").waitFor();
     await expectAccessible(page);
     expect(reads).toEqual([]);
@@ -263,7 +246,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     const runUntil = (check, step = 5) => until(() => run(step).then(check));
     const says = (text: RegExp) => async () =>
       text.test(await page.locator(".read-at").innerText());
-    await page.goto(`${app.url}/api/ui#/schedules`);
+    await app.visit(page, "/schedules");
     await runUntil(() => page.getByRole("table").isVisible());
     await runUntil(says(/^Read at \d\d:\d\d:\d\d \S+$/));
 
@@ -315,7 +298,7 @@ describeInBrowser("operating queues in the dashboard", () => {
       ["/queues/orders", "Dead letters by cause"],
     ];
     for (const [view, text] of views) {
-      await page.goto(`${app.url}/api/ui#${view}`);
+      await app.visit(page, view);
       await page.getByText(text).first().waitFor();
       await expectAccessible(page);
     }

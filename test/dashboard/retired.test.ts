@@ -26,8 +26,7 @@ describeInBrowser("retired queues in the dashboard", () => {
   });
 
   test("sets its retention, but not over another's edit", async () => {
-    const retention = async () =>
-      (await app.api.get("/manage/queues/invoices")).body.retentionSeconds;
+    const retention = async () => (await app.settingsOf("invoices")).retentionSeconds;
     await app.api.patch("/manage/queues/invoices", { retentionSeconds: null });
     const page = await app.open("/queues/invoices");
     await page.getByRole("link", { name: "set a retention" }).click();

@@ -1,7 +1,7 @@
 import type { Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
-import { until } from "../support/wait.js";
+import { latch, until } from "../support/wait.js";
 import { button, groupRows, limitField, noticeOf, settled, useDashboard } from "./helpers.js";
 
 const dialogOf = (page: Page) => page.getByRole("dialog");
@@ -30,16 +30,13 @@ const loseNextReply = (page: Page) => onNextChange(page, (route) => route.abort(
 
 /** Holds back the reply to the page's next change, until the returned function is called. */
 async function delayNextReply(page: Page) {
-  let release;
-  const released = new Promise((resolve) => (release = resolve));
-  await onNextChange(page, (route, response) => released.then(() => route.fulfill({ response })));
-  return release;
+  const { open, opened } = latch();
+  await onNextChange(page, (route, response) => opened.then(() => route.fulfill({ response })));
+  return open;
 }
 
 describeInBrowser("a dashboard whose view has fallen behind", () => {
   const app = useDashboard();
-  const settingsOf = async (queue: string) => (await app.api.get(`/manage/queues/${queue}`)).body;
-  const jobView = (queue: string, id: string) => `${app.url}/api/ui#/queues/${queue}/jobs/${id}`;
 
   /** The topics page, with one binding of a new queue to a topic of the same name. */
   async function openBinding() {
@@ -89,9 +86,8 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     "keeps a job that was redriven and died again since %s showed it",
     async (view) => {
       const { queue, ids } = await app.deadLetters("first");
-      const page = await app.open(
-        `/queues/${queue}/${view === "the list" ? "dead" : `jobs/${ids[0]}`}`,
-      );
+      const path = view === "the list" ? "dead" : `jobs/${ids[0]}`;
+      const page = await app.open(`/queues/${queue}/${path}`);
       await button(page, /^Discard (this )?job/).click();
       await app.api.post(`/manage/queues/${queue}/redrive`, { ids });
       await app.failNext(queue, "second");
@@ -105,16 +101,16 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     const { queue, ids } = await app.deadLetters("a", "b");
     const waiting = (await app.api.post(`/queues/${queue}/jobs`, {})).body.id;
     await app.api.put(`/manage/topics/questions/bindings/${queue}`, { patterns: ["#"] });
-    const queueView = `${app.url}/api/ui#/queues/${queue}`;
+    const queueView = `/queues/${queue}`;
     const page = await app.newPage();
     for (const [from, to, opener] of [
-      [jobView(queue, ids[0]), jobView(queue, ids[1]), "Discard this job"],
-      [jobView(queue, ids[0]), jobView(queue, waiting), "Cancel job"],
+      [`${queueView}/jobs/${ids[0]}`, `${queueView}/jobs/${ids[1]}`, "Discard this job"],
+      [`${queueView}/jobs/${ids[0]}`, `${queueView}/jobs/${waiting}`, "Cancel job"],
       [`${queueView}/settings`, `${queueView}/dead`, "Discard all dead letters (2)"],
-      [queueView, `${app.url}/api/ui#/topics`, `Remove ${queue}`],
+      [queueView, "/topics", `Remove ${queue}`],
     ]) {
-      await page.goto(from);
-      await page.goto(to);
+      await app.visit(page, from);
+      await app.visit(page, to);
       await button(page, opener).click();
       await dialogOf(page).waitFor();
       await page.goBack();
@@ -252,11 +248,11 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     await poll(page);
     await button(page, "Save limits").click();
     await alertOf(page, /Not saved.*2 at a time and 5 per minute/);
-    expect(await settingsOf(queue)).toMatchObject({ concurrency: 2, rate });
+    expect(await app.settingsOf(queue)).toMatchObject({ concurrency: 2, rate });
 
     await button(page, "Save limits").click();
     await noticeOf(page, "Saved the limits.");
-    expect(await settingsOf(queue)).toMatchObject({ concurrency: 8, rate });
+    expect(await app.settingsOf(queue)).toMatchObject({ concurrency: 8, rate });
   });
 
   test("sees no conflict in a pause, or in a save of its own whose reply was lost", async () => {
@@ -280,10 +276,10 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     await dialogOf(page).getByLabel("Queue").fill(queue);
     await saveTwice("Save", "Saved the binding.");
 
-    await page.goto(`${app.url}/api/ui#/queues/${queue}/settings`);
+    await app.visit(page, `/queues/${queue}/settings`);
     await limitField(page, "Jobs at a time").fill("3");
     await app.api.patch(`/manage/queues/${queue}`, { paused: true });
     await saveTwice("Save limits", "Saved the limits.");
-    expect(await settingsOf(queue)).toMatchObject({ concurrency: 3, paused: true });
+    expect(await app.settingsOf(queue)).toMatchObject({ concurrency: 3, paused: true });
   });
 });

@@ -1,15 +1,14 @@
-import { once } from "node:events";
 import { readFile, writeFile } from "node:fs/promises";
-import net from "node:net";
 import path from "node:path";
 import { QueueClient } from "@azure/storage-queue";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { AzuritePortBusy, FREE_PORTS } from "../../cli/dev/azurite.js";
 import { banner } from "../../cli/dev/banner.js";
 import { plain } from "../../cli/dev/terminal.js";
 import { Keys } from "../../cli/host/keys.js";
 import { startAzurite } from "../support/azurite.js";
 import { startHost } from "../support/host.js";
+import { listen } from "../support/listen.js";
 import { until } from "../support/wait.js";
 import {
   commandForTest,
@@ -24,12 +23,7 @@ import {
 const source = (code) => `import { app } from "@azure/functions";\n${code}\n`;
 const says = (word) => source(`app.http("say", { handler: () => ({ body: "${word}" }) });`);
 
-async function busyPort() {
-  const server = net.createServer();
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => void server.close());
-  return server.address().port;
-}
+const busyPort = async () => Number(new URL(await listen()).port);
 
 describe("start-up stops with a message that names the cause", () => {
   test.each([
@@ -38,23 +32,23 @@ describe("start-up stops with a message that names the cause", () => {
     [/Its process ended with exit code 4/, "process.exit(4);"],
     [/registers no function/, ""],
   ])("%s", async (message, code) => {
-    const app = await tempApp({ "app.js": code });
+    const app = tempApp({ "app.js": code });
     await expect(openHost({ app })).rejects.toThrow(message);
   });
 
   test("a missing entry file", async () => {
-    await expect(openHost({ app: await tempApp() })).rejects.toThrow('No file matches "app.js"');
+    await expect(openHost({ app: tempApp() })).rejects.toThrow('No file matches "app.js"');
   });
 
   test("a busy port", async () => {
     const port = await busyPort();
-    await expect(openHost({ app: await tempApp(), port })).rejects.toThrow(
+    await expect(openHost({ app: tempApp(), port })).rejects.toThrow(
       `Port ${port} is in use by another program. Choose another with --port.`,
     );
   });
 
   test("a malformed connection string, which is not printed", async () => {
-    const error = await startHost({ app: await tempApp(), storage: "Key=secret" }).catch((e) => e);
+    const error = await startHost({ app: tempApp(), storage: "Key=secret" }).catch((e) => e);
     expect(error.message).toContain("code 1:\n--storage is not");
     expect(error.message).not.toContain("secret");
   });
@@ -63,7 +57,7 @@ describe("start-up stops with a message that names the cause", () => {
 test("main may be a pattern, of CommonJS files too", async () => {
   const file = (name) =>
     `require("@azure/functions").app.http("${name}", { handler: () => ({}) });`;
-  const app = await tempApp({
+  const app = tempApp({
     "package.json": '{ "main": "src/{a.js,more/*.js}" }',
     "src/a.js": file("a"),
     "src/more/b.js": file("b"),
@@ -80,7 +74,7 @@ test("the banner lists an OpenAPI document's routes, its dashboard and its examp
     },
     "x-quayside-example": { path: "/api/queues/q/jobs", body: { name: "O'Neil" } },
   };
-  const app = await tempApp({
+  const app = tempApp({
     "app.js": source(`
       const handler = () => ({ jsonBody: ${JSON.stringify(document)} });
       app.http("open", { route: "{page:regex(^(health|openapi\\\\.json)$)}", handler });
@@ -96,7 +90,7 @@ test("the banner lists an OpenAPI document's routes, its dashboard and its examp
 
 test("a change rebuilds and reloads; a broken one leaves the previous version", async () => {
   const manifest = { type: "module", main: "dist/app.js", scripts: { build: "node build.js" } };
-  const app = await tempApp({
+  const app = tempApp({
     "package.json": JSON.stringify(manifest),
     "build.js": `
       import fs from "node:fs";
@@ -124,7 +118,7 @@ test("a change rebuilds and reloads; a broken one leaves the previous version", 
 
 describe("the Azurite of quayside dev", () => {
   test("keeps the last write through every way of ending", async () => {
-    const app = await tempApp({
+    const app = tempApp({
       "app.js": source(
         `app.http("storage", { handler: () => ({ body: process.env.AzureWebJobsStorage }) });`,
       ),

@@ -1,14 +1,13 @@
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { mkdir, mkdtemp, realpath, rm, symlink, writeFile } from "node:fs/promises";
 import http from "node:http";
 import net from "node:net";
-import os from "node:os";
 import path from "node:path";
 import { buffer } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
 import { connectionStringFor } from "../../cli/dev/azurite.js";
 import { Host } from "../../cli/host/host.js";
+import { tempFolder } from "../support/folder.js";
 import { root, startHost } from "../support/host.js";
 
 /** Header lines with which the host cannot hand a streamed request to its invocation. */
@@ -29,7 +28,7 @@ export async function openHost({ app: appDir, env = {}, port = 0, ...more }) {
   const options = { appDir, storage: NO_STORAGE, workerFile, log, onFatal, ...more };
   options.env = { ...process.env, ...env };
   const app = await host.load(options).catch((error) => stop().then(() => Promise.reject(error)));
-  return { url, app, output: () => output, stop };
+  return { url, app, output: () => output, stop, kill: () => (host.hurry(), stop()) };
 }
 
 export const endingWithTest = (start) => async (options) => {
@@ -74,14 +73,10 @@ export function isAlive(pid: number) {
 }
 
 /** An app in a temporary directory that ends with the test, sharing our node_modules. */
-export async function tempApp(files: Record<string, string | Buffer> = {}) {
-  const dir = await realpath(await mkdtemp(path.join(os.tmpdir(), "quayside app é-")));
-  onTestFinished(() => rm(dir, { recursive: true, force: true }));
-  await symlink(path.join(root, "node_modules"), path.join(dir, "node_modules"), "junction");
+export function tempApp(files: Record<string, string | Buffer> = {}) {
+  const { dir, link, write } = tempFolder(onTestFinished, "quayside app é-");
+  link("node_modules", path.join(root, "node_modules"));
   const all = { "package.json": '{ "type": "module", "main": "app.js" }', ...files };
-  for (const [name, text] of Object.entries(all)) {
-    await mkdir(path.dirname(path.join(dir, name)), { recursive: true });
-    await writeFile(path.join(dir, name), text);
-  }
+  for (const [name, text] of Object.entries(all)) write(name, text);
   return dir;
 }

@@ -86,10 +86,8 @@ describe("an app with default settings", () => {
 
   test("drops a chunked body and the body of a GET", async () => {
     const headers = { "transfer-encoding": "chunked" };
-    expect(await echoed("/api/echo", { method: "POST", headers, body: "abc" })).toMatchObject({
-      size: 0,
-      headers,
-    });
+    const post = await echoed("/api/echo", { method: "POST", headers, body: "abc" });
+    expect(post).toMatchObject({ size: 0, headers });
     const get = await echoed("/api/echo", { headers: { "content-length": 3 }, body: "abc" });
     expect(get.size).toBe(0);
   });
@@ -185,15 +183,11 @@ test("a function's key opens only that function; a worker that spins dies with t
     (await send(`${host.url}/api/${name}`, { headers: key && { "x-functions-key": key } })).status;
   const printed = /^ +operators +(\w{48})$/m.exec(host.output())![1];
 
-  expect(await status("echo")).toBe(200);
-  expect(await status("producers")).toBe(401);
-  expect(await status("producers", "p")).toBe(200);
-  expect(await status("producers?code=p")).toBe(200);
-  expect(await status("operators", "p")).toBe(401);
-  expect(await status("operators", printed)).toBe(200);
-  expect(await status("operators", "h")).toBe(200);
-  expect(await status("root", "h")).toBe(401);
-  expect(await status("root", "m")).toBe(200);
+  const admitted = [["echo"], ["producers", "p"], ["producers?code=p"], ["root", "m"]];
+  admitted.push(["operators", printed], ["operators", "h"]);
+  const refused = [["producers"], ["operators", "p"], ["root", "h"]];
+  for (const request of admitted) expect(await status(...request), `${request}`).toBe(200);
+  for (const request of refused) expect(await status(...request), `${request}`).toBe(401);
   await expectWorkerToDieWith(host, "spin", "spinning");
 });
 
@@ -215,10 +209,10 @@ describe("an app that streams", () => {
   let host: Awaited<ReturnType<typeof openHost>>;
   const call = (path, options?) => send(`${host.url}/api/${path}`, options);
   const post = (path, body, headers) => call(path, { method: "POST", headers, body });
-  const seen = async (path, body?, more?) =>
-    JSON.parse(
-      (await post(`queues/${path}`, JSON.stringify(body), { "x-tag": "t", ...more })).text,
-    );
+  async function seen(path, body?, more?) {
+    const { text } = await post(`queues/${path}`, JSON.stringify(body), { "x-tag": "t", ...more });
+    return JSON.parse(text);
+  }
   const chunked = { "transfer-encoding": "chunked" };
 
   beforeAll(async () => {

@@ -1,6 +1,5 @@
 import path from "node:path";
 import { describe, expect, test } from "vitest";
-import { connectionStringFor } from "../../cli/dev/azurite.js";
 import { indexFunctions } from "../../cli/host/functions.js";
 import { parseHostConfig } from "../../cli/host/host-config.js";
 import { filterLog } from "../../cli/host/log.js";
@@ -9,7 +8,7 @@ import { compileRoute, splitPath } from "../../cli/host/route-template.js";
 import { parseSchedule } from "../../cli/host/schedule.js";
 import { readEnv, readJson } from "../../cli/host/settings.js";
 import { backoffMs } from "../../cli/host/time.js";
-import { tempApp } from "./helpers.js";
+import { NO_STORAGE, tempApp } from "./helpers.js";
 
 describe("route templates", () => {
   test.each([
@@ -47,7 +46,7 @@ describe("route templates", () => {
 });
 
 describe("functions that Azure's host would reject", () => {
-  const env = { AzureWebJobsStorage: connectionStringFor({ blob: 1, queue: 1, table: 1 }) };
+  const env = { AzureWebJobsStorage: NO_STORAGE };
   const fn = (name, type, more) => ({ name, bindings: { t: { type, direction: "in", ...more } } });
   const http = (name, route, methods = ["GET"]) => fn(name, "httpTrigger", { route, methods });
   const index = (functions) => indexFunctions(functions, parseHostConfig({}, {}), env, () => {});
@@ -73,17 +72,10 @@ describe("functions that Azure's host would reject", () => {
 
 describe("settings", () => {
   test("host.json has Azure's defaults, with Development's polling limit", () => {
-    expect(parseHostConfig({}, {})).toMatchObject({
-      functionTimeoutMs: 1_800_000,
-      routePrefix: "api",
-      queues: {
-        batchSize: 16,
-        maxPollingMs: 2000,
-        retryDelayMs: 0,
-        maxDequeueCount: 5,
-        base64: true,
-      },
-    });
+    const { queues, ...rest } = parseHostConfig({}, {});
+    expect(rest).toMatchObject({ functionTimeoutMs: 1_800_000, routePrefix: "api" });
+    expect(queues).toMatchObject({ batchSize: 16, maxPollingMs: 2000, base64: true });
+    expect(queues).toMatchObject({ retryDelayMs: 0, maxDequeueCount: 5 });
   });
 
   test("the environment overrides host.json, in any case", () => {
@@ -91,14 +83,9 @@ describe("settings", () => {
       functionTimeout: -1,
       Extensions: { http: { routePrefix: "" }, queues: { batchSize: 2 } },
     };
-    const config = parseHostConfig(json, {
-      azurefunctionsjobhost__extensions__queues__BATCHSIZE: "3",
-    });
-    expect(config).toMatchObject({
-      functionTimeoutMs: undefined,
-      routePrefix: "",
-      queues: { batchSize: 3 },
-    });
+    const env = { azurefunctionsjobhost__extensions__queues__BATCHSIZE: "3" };
+    const { functionTimeoutMs, routePrefix, queues } = parseHostConfig(json, env);
+    expect([functionTimeoutMs, routePrefix, queues.batchSize]).toEqual([undefined, "", 3]);
   });
 
   test.each([
@@ -112,7 +99,7 @@ describe("settings", () => {
   });
 
   test("files may have a byte order mark and comments; a broken one names its line", async () => {
-    const dir = await tempApp({
+    const dir = tempApp({
       "local.settings.json": '\uFEFF{\r\n// note\r\n"Values": { "A": 1, "B": "é", },\r\n}',
       "host.json": '{\n"a": 1\n"b": 2 }',
     });
@@ -121,7 +108,7 @@ describe("settings", () => {
   });
 
   test("a file that is not UTF-8 is refused, not garbled", async () => {
-    const dir = await tempApp({ "host.json": Buffer.from('{ "a": "é" }', "latin1") });
+    const dir = tempApp({ "host.json": Buffer.from('{ "a": "é" }', "latin1") });
     await expect(readJson(path.join(dir, "host.json"))).rejects.toThrow("host.json is not UTF-8");
   });
 

@@ -8,7 +8,7 @@ import { tempApp } from "./helpers.js";
 
 test("the start script installs once, builds, and runs the dev command", async () => {
   // A project of the same shape whose only dependency is a folder, so no registry is asked.
-  const cwd = await tempApp({
+  const cwd = tempApp({
     "package.json": JSON.stringify({
       type: "module",
       scripts: { build: "node build.js" },

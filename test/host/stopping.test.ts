@@ -33,7 +33,7 @@ const APP = `
 
 /** A host that is running the message "first". */
 async function busyHost(start, options = {}) {
-  const app = await tempApp({ "app.js": APP, events: "" });
+  const app = tempApp({ "app.js": APP, events: "" });
   const queue = new QueueClient(azurite.connectionString, newNamespace());
   await queue.create();
   const env = { ...FAST_POLLING, QUEUE: queue.name };

@@ -2,8 +2,8 @@
 import { once } from "node:events";
 import http from "node:http";
 import { json } from "node:stream/consumers";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { apiAt, newNamespace, type Api } from "../support/api.js";
+import { beforeAll, describe, expect, test } from "vitest";
+import { newNamespace, type Api } from "../support/api.js";
 import { fixture } from "../support/host.js";
 import { memoryApp } from "../support/memory-app.js";
 import { useAzurite } from "../support/use-azurite.js";
@@ -17,12 +17,9 @@ const hosts = {};
 beforeAll(async () => {
   for (const STREAMS of ["off", "on"]) {
     const env = { STREAMS, HOOK_SECRET, NAMESPACE: newNamespace() };
-    const storage = azurite.connectionString;
-    const host = await openHost({ app: fixture("host-routes"), storage, env });
-    hosts[STREAMS] = { ...host, api: apiAt(host.url) };
+    hosts[STREAMS] = await azurite.startHost({ app: fixture("host-routes"), env }, openHost);
   }
 });
-afterAll(() => Promise.all(Object.values(hosts).map((host) => host.stop())));
 
 test("every route succeeds, and gives the same replies with streams on and off", async () => {
   const [off, on] = await Promise.all([tour(hosts.off.api), tour(hosts.on.api)]);

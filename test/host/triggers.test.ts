@@ -1,9 +1,7 @@
-import { once } from "node:events";
-import http from "node:http";
-import { BlobServiceClient } from "@azure/storage-blob";
+import { ContainerClient } from "@azure/storage-blob";
 import { QueueClient } from "@azure/storage-queue";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { connectionStringFor } from "../../cli/dev/azurite.js";
+import { startFaultProxy } from "../support/fault-proxy.js";
 import { fixture } from "../support/host.js";
 import { until } from "../support/wait.js";
 import { endingWithTest, openHost, send } from "./helpers.js";
@@ -163,42 +161,27 @@ test("a message received past its dequeue limit is poisoned unhandled", async ()
 });
 
 test("listeners ride out a storage that fails, resets or hangs, and stop on a 403", async () => {
-  let fault: ((response: http.ServerResponse) => void) | undefined;
-  let faults = 0;
-  const proxy = http.createServer((request, response) => {
-    if (fault) return void (faults++, fault(response));
-    const { method, headers, url: path } = request;
-    const target = { host: "127.0.0.1", port: azurite.ports.queue, method, headers, path };
-    const upstream = http.request(target, (reply) => {
-      reply.pipe(response.writeHead(reply.statusCode!, reply.headers));
-    });
-    request.pipe(upstream.on("error", () => response.destroy()));
-  });
-  await once(proxy.listen(0, "127.0.0.1"), "listening");
-  onTestFinished(() => proxy.close().closeAllConnections());
-  const storage = connectionStringFor(
-    { ...azurite.ports, queue: proxy.address().port },
-    azurite.name,
-  );
-  const host = await startForTest({ storage });
+  const proxy = await startFaultProxy(azurite);
+  onTestFinished(proxy.stop);
+  const host = await startForTest({ storage: proxy.connectionString });
 
   // A function that ends during the outage has its message deleted after it.
   await host.put("held", base64("x"));
   await until(() => host.seen("held").length === 1);
-  const outages = [(r) => r.writeHead(503).end(), (r) => r.destroy(), () => {}];
-  for (const [index, outage] of outages.entries()) {
-    [fault, faults] = [outage, 0];
+  for (const [index, fault] of ["503", "refuse", "hang"].entries()) {
+    proxy.rule = () => fault;
+    proxy.resetCounts();
     await send(`${host.url}/api/release`);
-    await until(() => faults >= 6);
+    await until(() => proxy.total() >= 6);
     await host.put("text", base64("x"));
-    fault = undefined;
+    proxy.rule = () => "pass";
     await until(() => host.seen("text").length === index + 1);
     await until(async () => (await host.length("held")) + (await host.length("text")) === 0);
   }
   // That is said once every listener has had an answer, and some may still wait on a request that hangs.
   await until(() => /Storage is failing \(503[^]*Storage answers again/.test(host.output()));
 
-  fault = (response) => response.writeHead(403).end();
+  proxy.rule = () => ({ status: 403, code: "AuthorizationFailure" });
   await until(() => /^fatal .*Storage refused to read t\d+-[\w-]+: 403/m.test(host.output()));
 });
 
@@ -219,9 +202,7 @@ describe("timers", () => {
 
   test("missed runs become one, past due", async () => {
     const schedule = "0 0 0 1 1 *";
-    const container = BlobServiceClient.fromConnectionString(
-      azurite.connectionString,
-    ).getContainerClient("azure-webjobs-hosts");
+    const container = new ContainerClient(azurite.connectionString, "azure-webjobs-hosts");
     await container.createIfNotExists();
     const status = container.getBlockBlobClient("timers/late/Host.Functions.tick/status");
     const Next = "2020-01-01T00:00:00Z";

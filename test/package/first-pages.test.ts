@@ -1,34 +1,25 @@
 /** The code on the pages that a new user reads first, run against the built package. */
-import { mkdir, mkdtemp, rm, symlink, writeFile } from "node:fs/promises";
-import os from "node:os";
 import path from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { appFiles } from "../../cli/init/files.js";
 import { examplesOf, runModule } from "../memory/examples.js";
+import { tempFolder } from "../support/folder.js";
 import { root } from "../support/host.js";
 import { sh } from "./helpers.js";
 
 test("the tutorial's files compile in a new app, and its test passes", async () => {
-  const dir = await mkdtemp(path.join(os.tmpdir(), "quayside-tutorial-"));
-  onTestFinished(() => rm(dir, { recursive: true }));
-  async function place(file, make) {
-    await mkdir(path.dirname(path.join(dir, file)), { recursive: true });
-    await make(path.join(dir, file));
-  }
+  const { dir, link, write } = tempFolder();
 
   // Links to this project's packages stand in for the tarball and its installation.
   for (const [file, read] of await appFiles("shop")) {
-    if (!file.startsWith("vendor/")) await place(file, async (to) => writeFile(to, await read()));
+    if (!file.startsWith("vendor/")) write(file, await read());
   }
-  await place("node_modules/quayside", (to) => symlink(root, to, "junction"));
+  link("node_modules/quayside", root);
   for (const name of [".bin", "@types", "zod"]) {
-    const from = path.join(root, "node_modules", name);
-    await place(`node_modules/${name}`, (to) => symlink(from, to, "junction"));
+    link(`node_modules/${name}`, path.join(root, "node_modules", name));
   }
-  for (const source of examplesOf("tutorial.md", "ts")) {
-    const [, file] = /^\/\/ (\S+\.ts)/.exec(source);
-    await place(file, (to) => writeFile(to, source));
-  }
+  for (const source of examplesOf("tutorial.md", "ts"))
+    write(/^\/\/ (\S+\.ts)/.exec(source)[1], source);
 
   const output = await sh(dir, "npm test");
   expect(output).toContain("an order outlasts an outage at the bank");

@@ -1,10 +1,9 @@
 import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { cp, readFile } from "node:fs/promises";
 import path from "node:path";
 import ignore from "ignore";
 import { onTestFinished } from "vitest";
-import { until } from "../support/wait.js";
+import { originOf, watch } from "../support/process.js";
 
 /** The environment of a user's terminal: none of the checkout's tools or of npm's variables. */
 const env = {
@@ -27,20 +26,8 @@ const env = {
 };
 
 function start(cwd: string, command: string, variables = {}) {
-  const child = spawn(command, {
-    cwd,
-    env: { ...env, ...variables },
-    shell: true,
-    detached: true,
-    stdio: ["ignore", "pipe", "pipe"],
-  });
-  const result = { code: undefined as number | undefined, stdout: "", output: "" };
-  child.stdout.setEncoding("utf8").on("data", (text) => (result.stdout += text));
-  for (const stream of [child.stdout, child.stderr]) {
-    stream.setEncoding("utf8").on("data", (text) => (result.output += text));
-  }
-  const ended = once(child, "close").then(([code]) => Object.assign(result, { code: code ?? -1 }));
-  return { pid: child.pid!, result, ended };
+  const options = { cwd, env: { ...env, ...variables }, shell: true, detached: true };
+  return watch(spawn(command, { ...options, stdio: ["ignore", "pipe", "pipe"] }));
 }
 
 /** Runs a shell command, whatever its exit code. */
@@ -56,16 +43,13 @@ export async function sh(cwd: string, command: string, variables = {}) {
 
 /** Runs a command that ends in `quayside dev`, until the test is over. */
 export async function serve(cwd: string, command: string) {
-  const { pid, result, ended } = start(cwd, command);
+  const host = start(cwd, command);
+  const { pid, result, ended } = host;
   onTestFinished(async () => {
     if (result.code === undefined) process.kill(-pid, "SIGTERM");
     await ended;
   });
-  const listening = () => /^Listening +(\S+)\n/m.exec(result.output)?.[1];
-  await until(() => result.code !== undefined || listening(), { timeout: 300_000 });
-  const url = listening();
-  if (!url) throw new Error(`${command} ended:\n${result.output}`);
-  return { url, pid, output: () => result.output };
+  return { url: await originOf(host, 300_000), pid, output: () => result.output };
 }
 
 /** Copies a folder, without what its ignore file and `more` list. */

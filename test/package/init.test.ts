@@ -1,22 +1,21 @@
-import { mkdir, mkdtemp, readdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
-import os from "node:os";
+import { readdir, readFile, symlink } from "node:fs/promises";
 import path from "node:path";
-import { afterEach, beforeEach, expect, test } from "vitest";
+import { beforeEach, expect, test } from "vitest";
 import { parse } from "yaml";
 import { appName } from "../../cli/init/files.js";
+import { tempFolder } from "../support/folder.js";
 import { root } from "../support/host.js";
 import { attempt, sh } from "./helpers.js";
 
-let dir: string;
-beforeEach(async () => void (dir = await mkdtemp(path.join(os.tmpdir(), "quayside-init-"))));
-afterEach(() => rm(dir, { recursive: true }));
+let dir, write;
+beforeEach(() => void ({ dir, write } = tempFolder()));
 
 const init = (args: string, variables?) =>
   attempt(dir, `node "${path.join(root, "dist/cli/main.js")}" init ${args}`, variables);
 const read = (...parts: string[]) => readFile(path.join(...parts), "utf8");
 
 test("a clone writes an app beside a README that is already there", async () => {
-  await writeFile(path.join(dir, "README.md"), "mine");
+  write("README.md", "mine");
   expect(await init(". --no-install")).toMatchObject({ code: 0 });
 
   expect(await read(dir, "README.md")).toBe("mine");
@@ -33,8 +32,7 @@ test("a clone writes an app beside a README that is already there", async () => 
 test.each(["package.json", "src/tasks.ts", "package-lock.json", "dist/mine.js", "infra"])(
   "nothing is written when %s is in the way",
   async (file) => {
-    await mkdir(path.dirname(path.join(dir, file)), { recursive: true });
-    await writeFile(path.join(dir, file), '{"mine":true}');
+    write(file, '{"mine":true}');
     const before = await readdir(dir, { recursive: true });
 
     const { code, output } = await init(".");

@@ -1,9 +1,8 @@
-import { mkdtempSync } from "node:fs";
-import { mkdir, readFile, rm, symlink, writeFile } from "node:fs/promises";
-import os from "node:os";
+import { readFile, symlink, writeFile } from "node:fs/promises";
 import path from "node:path";
 import { parse } from "jsonc-parser";
 import { afterAll } from "vitest";
+import { tempFolder } from "../support/folder.js";
 import { root } from "../support/host.js";
 import { copyWithout, sh } from "./helpers.js";
 
@@ -17,9 +16,7 @@ export const lendDependencies = (dir: string) =>
 
 /** Clones and installs for the tests of one file, in a folder outside the checkout. */
 export function useInstalls() {
-  const temp = mkdtempSync(path.join(os.tmpdir(), "quayside-package-"));
-  afterAll(() => rm(temp, { recursive: true, force: true }), 300_000);
-  const at = (...parts: string[]) => path.join(temp, ...parts);
+  const { at, write } = tempFolder(afterAll);
 
   /**
    * A fresh clone. Its build skips the type check, which the suite's own build has just made, and
@@ -38,15 +35,13 @@ export function useInstalls() {
   const tarball = once(async () => {
     const source = await clone("packed", { declarations: true });
     await lendDependencies(source);
-    await mkdir(path.join(source, "dist/lib"), { recursive: true });
-    await writeFile(path.join(source, "dist/lib/stale.cjs"), "");
+    write("packed/dist/lib/stale.cjs", "");
     return path.join(source, (await sh(source, "npm pack --silent")).trim());
   });
 
   /** A folder that has only the tarball installed. */
   const installed = once(async () => {
-    await mkdir(at("tools"));
-    await writeFile(at("tools/package.json"), '{ "private": true, "type": "module" }');
+    write("tools/package.json", '{ "private": true, "type": "module" }');
     await sh(at("tools"), `npm install "${await tarball()}"`);
     return at("tools");
   });

@@ -1,11 +1,9 @@
 /** The packed package, installed outside the checkout. Apps that are made with it are in test/release/. */
-import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import path from "node:path";
 import { publint } from "publint";
 import { glob } from "tinyglobby";
 import { describe, expect, test } from "vitest";
-import { root } from "../support/host.js";
 import { attempt } from "./helpers.js";
 import { useInstalls } from "./installs.js";
 
@@ -15,19 +13,8 @@ describe("the tarball", { timeout: 600_000 }, () => {
   test("holds only what users need, and passes publint", async () => {
     const pkgDir = path.join(await installed(), "node_modules/quayside");
     const files = await glob("**", { cwd: pkgDir, dot: true, ignore: ["node_modules"] });
-    expect([...new Set(files.map((file) => file.split("/")[0]))].sort()).toEqual(
-      [
-        ".funcignore",
-        "CHANGELOG.md",
-        "LICENSE",
-        "README.md",
-        "azure.yaml",
-        "dist",
-        "docs",
-        "host.json",
-      ]
-        .concat("infra", "package.json", "template")
-        .filter((name) => name === "dist" || existsSync(path.join(root, name))),
+    expect([...new Set(files.map((file) => file.split("/")[0]))].sort().join(" ")).toBe(
+      ".funcignore CHANGELOG.md LICENSE README.md azure.yaml dist docs host.json infra package.json template",
     );
     expect(files.filter((file) => /stale|tsbuildinfo|local\.settings/.test(file))).toEqual([]);
     expect((await publint({ pkgDir, pack: false, level: "warning" })).messages).toEqual([]);

@@ -1,5 +1,7 @@
 /** The progress bar, in Chromium, on a host that asks for keys as Azure does. */
 import { expect, it, onTestFinished } from "vitest";
+import { Keys } from "../../cli/host/keys.js";
+import { openHost } from "../host/helpers.js";
 import { FAST_POLLING } from "../support/api.js";
 import { describeInBrowser, launchBrowser } from "../support/browser.js";
 import { useAzurite } from "../support/use-azurite.js";
@@ -43,8 +45,8 @@ describeInBrowser("a progress bar", () => {
     });
     const launching = launchBrowser();
     onTestFinished(async () => (await launching).close());
-    const args = ["--key", "host=operator"];
-    const { url, api } = await azurite.startHost({ app: app.dir, args, env: FAST_POLLING });
+    const options = { app: app.dir, keys: new Keys({ host: "operator" }), env: FAST_POLLING };
+    const { url, api } = await azurite.startHost(options, openHost);
     const page = await (await launching).newPage();
     const shown = (text) => page.getByText(text, { exact: true }).waitFor();
     const filled = () => page.locator("progress").evaluate((bar) => bar.position);

@@ -1,9 +1,9 @@
 /** The rename, over two deployments on one storage account, with the page's own commands. */
-import { execFile } from "node:child_process";
 import path from "node:path";
-import { promisify } from "node:util";
 import { expect, it } from "vitest";
+import { openHost } from "../host/helpers.js";
 import { examplesOf } from "../memory/examples.js";
+import { sh } from "../package/helpers.js";
 import { FAST_POLLING } from "../support/api.js";
 import { useAzurite } from "../support/use-azurite.js";
 import { until } from "../support/wait.js";
@@ -23,15 +23,10 @@ const before = useRecipeApp({
 const after = useRecipeApp({ "src/app.js": APP });
 
 /** Runs a line that starts with `quayside`. Rejects unless it exits with 0. */
-async function run(line: string, url: string) {
+function run(line: string, url: string) {
   const [name, ...args] = line.split(" ");
-  const bin = after.load("quayside/package.json").bin[name];
-  const { stdout } = await promisify(execFile)(
-    process.execPath,
-    [path.join(after.dir, "node_modules/quayside", bin), ...args],
-    { env: { ...process.env, QUAYSIDE_URL: url } },
-  );
-  return stdout;
+  const bin = path.join("node_modules/quayside", after.load("quayside/package.json").bin[name]);
+  return sh(after.dir, `node ${bin} ${args.join(" ")}`, { QUAYSIDE_URL: url });
 }
 
 it("carries a renamed queue's jobs over, with their keys, steps and due times", async () => {
@@ -43,7 +38,7 @@ it("carries a renamed queue's jobs over, with their keys, steps and due times", 
     api.post(`/queues/${queue}/jobs?key=${order}${query}`, { order });
   const pay = (api, queue, id) => api.post(`/queues/${queue}/jobs/${id}/events/paid`, {});
 
-  const old = await azurite.startHost({ app: before.dir, env: FAST_POLLING });
+  const old = await azurite.startHost({ app: before.dir, env: FAST_POLLING }, openHost);
   const done = (await send(old.api, "bills", "done")).body;
   const unpaid = (await send(old.api, "bills", "unpaid")).body;
   const bad = (await send(old.api, "bills", "bad")).body;
@@ -54,7 +49,7 @@ it("carries a renamed queue's jobs over, with their keys, steps and due times", 
   await until(async () => (await old.api.job("bills", unpaid.id)).waitingFor);
   await old.stop();
 
-  const { api, url } = await azurite.startHost({ app: after.dir, env: FAST_POLLING });
+  const { api, url } = await azurite.startHost({ app: after.dir, env: FAST_POLLING }, openHost);
   expect((await send(api, "bills", "new")).status).toBe(404);
   const printed = [];
   for (const line of examplesOf("recipes.md", "sh")[0].trim().split("\n"))

@@ -12,21 +12,12 @@ export interface TestAzuriteOptions {
   ports?: AzuritePorts;
 }
 
-export type TestAzurite = Awaited<ReturnType<typeof startAzurite>>;
-
 /** A real Azurite on free loopback ports, with its data in a temporary directory. */
 export async function startAzurite(options: TestAzuriteOptions = {}) {
   const dataDir = options.dataDir ?? (await mkdtemp(path.join(os.tmpdir(), "quayside-azurite-")));
-  const azurite = await launchAzurite({
-    dataDir,
-    ports: options.ports ?? FREE_PORTS,
-    args: options.args,
-    env: options.env,
-  });
+  const azurite = await launchAzurite({ ports: FREE_PORTS, ...options, dataDir });
   return {
-    connectionString: azurite.connectionString,
-    ports: azurite.ports,
-    pid: azurite.pid,
+    ...azurite,
     async stop() {
       await azurite.stop();
       if (!options.dataDir) await rm(dataDir, { recursive: true, force: true });

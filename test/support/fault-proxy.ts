@@ -1,8 +1,7 @@
-import { once } from "node:events";
 import http from "node:http";
-import type { AddressInfo } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { onLoopback } from "./listen.js";
 
 export type Service = "table" | "queue" | "blob";
 
@@ -39,44 +38,33 @@ export type Fault =
 /** A rule that takes its time holds the request back meanwhile. */
 export type Rule = (request: ProxiedRequest) => Fault | Promise<Fault>;
 
-export interface FaultProxy {
-  /** Azurite's connection string, pointed at the proxy. */
-  connectionString: string;
-  /** Requests received, as in `counts.table.transaction`. */
-  counts: Record<Service, Record<string, number>>;
-  /** Requests received by one service, or by all. */
-  total(service?: Service): number;
-  resetCounts(): void;
-  /** Decides each request's fate. It starts out passing everything. */
-  rule: Rule;
-  stop(): Promise<void>;
-}
+export type FaultProxy = Awaited<ReturnType<typeof startFaultProxy>>;
 
 const SERVICES: Service[] = ["table", "queue", "blob"];
 
 /** A loopback proxy before the three services of an Azurite, which counts and breaks requests. */
-export async function startFaultProxy(azurite: { connectionString: string }): Promise<FaultProxy> {
+export async function startFaultProxy(azurite: { connectionString: string }) {
   const agent = new http.Agent({ keepAlive: true, timeout: 2000 });
   const servers: http.Server[] = [];
-  const proxy: FaultProxy = {
+  const proxy = {
+    /** Azurite's connection string, pointed at the proxy. */
     connectionString: azurite.connectionString,
+    /** Requests received, as in `counts.table.transaction`. */
     counts: { table: {}, queue: {}, blob: {} },
-    total: (service) =>
+    /** Requests received by one service, or by all. */
+    total: (service?: Service) =>
       (service ? [service] : SERVICES)
         .flatMap((name) => Object.values(proxy.counts[name]))
         .reduce((sum, count) => sum + count, 0),
     resetCounts() {
       for (const service of SERVICES) proxy.counts[service] = {};
     },
-    rule: () => "pass",
+    /** Decides each request's fate. */
+    rule: (() => "pass") as Rule,
     async stop() {
-      await Promise.all(
-        servers.map((server) => {
-          const closed = new Promise((resolve) => server.close(resolve));
-          server.closeAllConnections();
-          return closed;
-        }),
-      );
+      const closed = servers.map((server) => new Promise((resolve) => server.close(resolve)));
+      for (const server of servers) server.closeAllConnections();
+      await Promise.all(closed);
       agent.destroy();
     },
   };
@@ -98,9 +86,8 @@ export async function startFaultProxy(azurite: { connectionString: string }): Pr
         response.destroy(),
       );
     });
-    await once(server.listen(0, "127.0.0.1"), "listening");
     servers.push(server);
-    const own = (server.address() as AddressInfo).port;
+    const own = await onLoopback(server);
     proxy.connectionString = proxy.connectionString.replace(endpoint, (_, head) => head + own);
   }
   return proxy;

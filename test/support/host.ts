@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import path from "node:path";
-import { until } from "./wait.js";
+import { originOf, watch } from "./process.js";
 
 export const root = path.resolve(import.meta.dirname, "../..");
 export const fixture = (name: string) => path.join(root, "test/fixtures", name);
@@ -21,48 +21,27 @@ export type TestHost = Awaited<ReturnType<typeof startHost>>;
 
 /** Runs the built `quayside dev`. Rejects with its output if it ends before it is ready. */
 export async function startHost(options: TestHostOptions) {
-  const child = spawn(
-    process.execPath,
-    [
-      ...[path.join(root, "dist/cli/main.js"), "dev", options.app, "--port", "0"],
-      ...(options.storage === undefined ? [] : ["--storage", options.storage]),
-      ...(options.reload ? [] : ["--no-watch", "--no-build"]),
-      ...(options.args ?? []),
-    ],
-    { env: { ...process.env, ...options.env }, stdio: ["ignore", "pipe", "pipe"] },
-  );
-  let output = "";
-  for (const stream of [child.stdout, child.stderr]) {
-    stream.setEncoding("utf8").on("data", (text) => (output += text));
-  }
+  const args = [path.join(root, "dist/cli/main.js"), "dev", options.app, "--port", "0"];
+  if (options.storage !== undefined) args.push("--storage", options.storage);
+  if (!options.reload) args.push("--no-watch", "--no-build");
+  args.push(...(options.args ?? []));
+  const env = { ...process.env, ...options.env };
+  const child = spawn(process.execPath, args, { env, stdio: ["ignore", "pipe", "pipe"] });
+  const watched = watch(child);
   const killOnExit = () => child.kill("SIGKILL");
   process.setMaxListeners(0).on("exit", killOnExit);
-  let ended = false;
-  const exited = new Promise<number | null>((resolve) => {
-    child.once("close", (code) => {
-      ended = true;
-      process.off("exit", killOnExit);
-      resolve(code);
-    });
-  });
+  const exited = watched.ended.then(({ code }) => (process.off("exit", killOnExit), code));
   const end = async (signal: NodeJS.Signals) => {
     child.kill(signal);
     await exited;
   };
 
-  const listening = () => /^Listening +(\S+)\n/m.exec(output)?.[1];
-  await until(() => ended || listening(), { timeout: 100_000, interval: 20 }).catch(() =>
-    end("SIGKILL"),
-  );
-  const url = listening();
-  if (!url) throw new Error(`The host ended with code ${await exited}:\n${output}`);
-
   return {
     /** The origin, without `/api`. */
-    url,
+    url: await originOf(watched, 100_000).catch((error) => (killOnExit(), Promise.reject(error))),
     pid: child.pid!,
     /** Everything printed so far. */
-    output: () => output,
+    output: () => watched.result.output,
     /** Resolves with the exit code. */
     exited,
     /** Stops in order: running functions get ten seconds to finish. */

@@ -24,16 +24,17 @@ export function messagingCalls(apiOf: (instance: number) => Api) {
       Promise.all(queues.map(async (name) => (await apiOf(0).counts(name)).queued)),
     send: (queue, data: unknown = {}, query = "") =>
       apiOf(0).post(`/queues/${queue}/jobs${query}`, data),
+    /** As `send`, but gives the job's id. */
+    submit: async (queue, data?, query?) => (await calls.send(queue, data, query)).body.id,
+    sendItems: (queue, items) => apiOf(0).post(`/queues/${queue}/batch`, items),
+    settingsOf: async (queue) => (await apiOf(0).get(`/manage/queues/${queue}`)).body,
+    payloadOf: (queue, id) => apiOf(0).get(`/manage/queues/${queue}/jobs/${id}/payload`),
     consume: (queue, verb, body = {}, instance = 0) =>
       apiOf(instance).post(`/consume/${queue}/${verb}`, body),
     /** Waits for one job. */
     async take(queue, options = {}, instance = 0) {
-      const reply = await calls.consume(
-        queue,
-        "receive",
-        { waitSeconds: 50, ...options },
-        instance,
-      );
+      const body = { waitSeconds: 50, ...options };
+      const reply = await calls.consume(queue, "receive", body, instance);
       expect(reply.body.jobs, reply.text).toHaveLength(1);
       return reply.body.jobs[0];
     },

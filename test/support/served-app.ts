@@ -35,6 +35,7 @@ export async function serve(app, key?: string) {
     url,
     /** It calls the routes directly, so it needs no key and meets no fault. */
     api: app.api,
+    logs: app.logs,
     hangUp: () => unanswered.forEach((response) => response.destroy()),
     /**
      * `next` is asked about each request. It may give "down" to hang up, a status to answer in place

@@ -28,12 +28,8 @@ export default async function setup({ vitest }: TestProject) {
   );
   const takenIn = await mkdtemp(path.join(os.tmpdir(), "quayside-accounts-"));
   const pids = azurites.map(({ pid }) => pid);
-  vitest.provide("azurites", {
-    ports: azurites.map(({ ports }) => ports),
-    pids,
-    accounts,
-    takenIn,
-  });
+  const ports = azurites.map((azurite) => azurite.ports);
+  vitest.provide("azurites", { ports, pids, accounts, takenIn });
   return async () => {
     await Promise.all(azurites.map((azurite) => azurite.stop()));
     await rm(takenIn, { recursive: true });

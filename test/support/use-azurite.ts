@@ -1,13 +1,12 @@
-import { mkdtemp, rm, writeFile } from "node:fs/promises";
-import os from "node:os";
-import path from "node:path";
 import tls from "node:tls";
 import { afterAll, beforeAll, vi } from "vitest";
 import { openAccount, type TestAccount } from "./account.js";
 import { apiAt } from "./api.js";
 import { startUnsavedAzurite } from "./azurite.js";
 import { type FaultProxy, startFaultProxy } from "./fault-proxy.js";
+import { tempFolder } from "./folder.js";
 import { startHost, type TestHost, type TestHostOptions } from "./host.js";
+import { certificate } from "./listen.js";
 
 /**
  * A storage account for the tests of a file or a suite. The hosts that it starts end with those
@@ -17,9 +16,9 @@ export function useAzurite({ proxied = false, open = async () => openAccount() }
   const hosts: TestHost[] = [];
   const azurite = {
     ...({} as TestAccount & { proxy: FaultProxy }),
-    async startHost(options: TestHostOptions) {
+    async startHost(options: TestHostOptions, start = startHost) {
       const { connectionString } = azurite.proxy ?? azurite;
-      const host = await startHost({ storage: connectionString, ...options });
+      const host = await start({ storage: connectionString, ...options });
       hosts.push(host);
       return { ...host, api: apiAt(host.url) };
     },
@@ -39,22 +38,15 @@ export function useAzurite({ proxied = false, open = async () => openAccount() }
 /** An Azurite that wants HTTPS and a token, with a certificate that this process trusts. */
 export function useAzuriteByIdentity() {
   const args = ["--oauth", "basic"];
+  const { write } = tempFolder(afterAll);
   beforeAll(async () => {
-    const { generate } = await import("selfsigned");
-    const pems = await generate([{ name: "commonName", value: "127.0.0.1" }], {
-      algorithm: "sha256",
-      extensions: [{ name: "subjectAltName", altNames: [{ type: 7, ip: "127.0.0.1" }] }],
-    });
-    const folder = await mkdtemp(path.join(os.tmpdir(), "quayside-tls-"));
-    const [cert, key] = ["cert.pem", "key.pem"].map((name) => path.join(folder, name));
-    await Promise.all([writeFile(cert, pems.cert), writeFile(key, pems.private)]);
-    args.push("--cert", cert, "--key", key);
+    const { cert, key } = await certificate("127.0.0.1");
+    args.push("--cert", write("cert.pem", cert), "--key", write("key.pem", key));
     // Node 20 cannot be told to trust a certificate once it has started.
     const { connect } = tls;
     vi.spyOn(tls, "connect").mockImplementation((options) =>
-      connect({ ...(options as tls.ConnectionOptions), ca: pems.cert }),
+      connect({ ...(options as tls.ConnectionOptions), ca: cert }),
     );
-    return () => rm(folder, { recursive: true });
   });
   async function open() {
     const { stop, ...azurite } = await startUnsavedAzurite({ args });
@@ -66,13 +58,8 @@ export function useAzuriteByIdentity() {
 /** A token for that Azurite, which checks a token's claims and not its signature. */
 export function tokenFor(aud = "https://storage.azure.com") {
   const now = Math.floor(Date.now() / 1000) - 60;
-  const claims = {
-    aud,
-    iss: "https://sts.windows.net/tenant/",
-    iat: now,
-    nbf: now,
-    exp: now + 3600,
-  };
+  const iss = "https://sts.windows.net/tenant/";
+  const claims = { aud, iss, iat: now, nbf: now, exp: now + 3600 };
   const parts = [{ alg: "HS256", typ: "JWT" }, claims, "unsigned"];
   const encoded = parts.map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"));
   return { token: encoded.join("."), expiresOnTimestamp: claims.exp * 1000 };

@@ -32,6 +32,10 @@ export async function until<T>(
   }
 }
 
+/** Repeats a request until the reply is no 503, and returns that reply. */
+export const untilServed = (request, options?: UntilOptions) =>
+  until(() => request().then((reply) => reply.status !== 503 && reply), options);
+
 /** A promise that the test resolves. */
 export function latch() {
   let open!: () => void;

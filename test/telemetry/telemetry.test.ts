@@ -1,19 +1,16 @@
 import { SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import parsePrometheus from "parse-prometheus-text-format";
 import { beforeAll, expect, test } from "vitest";
-import { apiAt, type Api } from "../support/api.js";
-import { fixture, type TestHost } from "../support/host.js";
+import { openHost } from "../host/helpers.js";
+import { fixture } from "../support/host.js";
 import { until } from "../support/wait.js";
 import { useAzurite } from "../support/use-azurite.js";
 
 const TRACE = "4bf92f3577b34da6a3ce929d0e0e4736";
 const azurite = useAzurite();
-let hosts: TestHost[];
-let api: Api;
-let sent: string;
-let failed: string;
+let api, other, sent, failed;
 
-const start = (env = {}) => azurite.startHost({ app: fixture("telemetry"), env });
+const start = (env = {}) => azurite.startHost({ app: fixture("telemetry"), env }, openHost);
 const exported = async () => (await api.get("/exported")).body;
 const spanOf = (name: string, id: string) =>
   until(async () =>
@@ -24,8 +21,8 @@ const spanOf = (name: string, id: string) =>
 
 beforeAll(async () => {
   // The second instance runs no jobs, as an HTTP instance on the Flex plan does not.
-  hosts = await Promise.all([start(), start({ AzureWebJobs_quayside_run_mail_Disabled: "true" })]);
-  api = apiAt(hosts[0]!.url);
+  const idle = { AzureWebJobs_quayside_run_mail_Disabled: "true" };
+  [api, other] = (await Promise.all([start(), start(idle)])).map((host) => host.api);
   const traceparent = `00-${TRACE}-00f067aa0ba902b7-01`;
   sent = (await api.post("/queues/mail/jobs", { to: "a" }, { traceparent })).body.id;
   failed = (await api.post("/queues/mail/jobs", { to: "private-address", fail: true })).body.id;
@@ -88,7 +85,6 @@ test("the messaging metrics count every send and run", async () => {
 });
 
 test("an instance that ran no job reports the whole app's figures", async () => {
-  const other = apiAt(hosts[1]!.url);
   const scrape = async () => {
     const families = parsePrometheus((await other.get("/manage/metrics")).text);
     return (name: string, labels: object) =>
@@ -99,16 +95,12 @@ test("an instance that ran no job reports the whole app's figures", async () => 
       );
   };
   const queue = "mail";
-  const value = await until(
-    async () => {
-      const read = await scrape();
-      return (
-        ["done", "dead"].every((outcome) => read("outcomes_total", { queue, outcome }) === 1) &&
-        read
-      );
-    },
-    { interval: 1000 },
-  );
+  async function counted() {
+    const read = await scrape();
+    const once = (outcome) => read("outcomes_total", { queue, outcome }) === 1;
+    return once("done") && once("dead") && read;
+  }
+  const value = await until(counted, { interval: 1000 });
   expect(value("outcomes_total", { queue, outcome: "failed" })).toBe(2);
   expect(value("queue_depth", { queue })).toBe(1);
   expect(value("dead_letters", { queue })).toBe(1);
@@ -117,10 +109,7 @@ test("an instance that ran no job reports the whole app's figures", async () => 
   const requests = async () => (await scrape())("storage_requests_total", { service: "queue" });
   await expect.poll(requests, { interval: 1000, timeout: 60_000 }).toBeGreaterThanOrEqual(4);
 
-  for (const [range, steps] of [
-    ["hour", 60],
-    ["day", 96],
-  ]) {
+  for (const [range, steps] of Object.entries({ hour: 60, day: 96 })) {
     const { points } = (await other.get(`/manage/queues/mail/activity?range=${range}`)).body;
     const sum = (field: string) => points.reduce((total, point) => total + point[field], 0);
     expect([points.length, sum("done"), sum("failed"), sum("dead")]).toEqual([steps, 1, 2, 1]);

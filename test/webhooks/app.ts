@@ -1,9 +1,9 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { sign } from "@octokit/webhooks-methods";
-import { beforeAll } from "vitest";
-import { apiAt, FAST_POLLING, type Api } from "../support/api.js";
-import { fixture } from "../support/host.js";
-import { useAzurite } from "../support/use-azurite.js";
+import { defineQueue } from "../../shared/memory/index.js";
+import { webhooksApp } from "../fixtures/webhooks/options.js";
+import type { Api } from "../support/api.js";
+import { useServedApp } from "../support/served-app.js";
 
 export const newSecret = () => `whsec_${randomBytes(32).toString("base64")}`;
 
@@ -20,29 +20,19 @@ export const SECRETS = {
 
 export const SETTINGS = { ...SECRETS, BLANK_SECRET: " ", QUAYSIDE_ALLOW_PRIVATE_WEBHOOKS: "true" };
 
-/** The fixture app, for the tests of one file. `api` sends the key, and `anonymous` does not. */
-export function useApp(env = {}) {
-  const key = "host-key-of-the-tests";
-  const app = { azurite: useAzurite(), host: undefined, api: undefined, anonymous: undefined };
-  beforeAll(async () => {
-    app.host = await app.azurite.startHost({
-      app: fixture("webhooks"),
-      env: { ...FAST_POLLING, ...SETTINGS, ...env },
-      args: ["--key", `host=${key}`],
-    });
-    app.api = apiAt(app.host.url, { "x-functions-key": key });
-    app.anonymous = app.host.api;
-  });
-  return app;
-}
+export const KEY = "host-key-of-the-tests";
+
+/** The fixture app on the memory store, served with a key required, for each test of a file. */
+export const useApp = () =>
+  useServedApp(() => webhooksApp(defineQueue), { key: KEY, settings: SETTINGS });
 
 /** Delivers `body` to a hook as GitHub does. */
-export async function sendAsGitHub(api: Api, hook: string, body: string, headers = {}) {
+export async function sendAsGitHub(api: Api, hook: string, body, headers = {}) {
   return api.post(`/hooks/${hook}`, body, {
     "content-type": "application/json",
     "x-github-delivery": randomUUID(),
     "x-github-event": "push",
-    "x-hub-signature-256": await sign(SECRETS.GITHUB_SECRET, body),
+    "x-hub-signature-256": await sign(SECRETS.GITHUB_SECRET, `${body}`),
     ...headers,
   });
 }

@@ -4,66 +4,41 @@ import { sign } from "@octokit/webhooks-methods";
 import { CloudEvent, HTTP } from "cloudevents";
 import { Webhook } from "standardwebhooks";
 import { describe, expect, test } from "vitest";
-import { fixture } from "../support/host.js";
-import { messagingCalls } from "../support/messaging.js";
+import { apiAt } from "../support/api.js";
 import { newSecret, SECRETS, sendAsGitHub, useApp } from "./app.js";
 
 const app = useApp();
-const { pullQueue } = messagingCalls(() => app.api);
+/** Posts to a hook over HTTP, with no key. */
+const deliver = (hook, body, headers) => apiAt(app.url).post(`/hooks/${hook}`, body, headers);
 
 /** What the handler was given. */
 const seen = async ({ queue, id }) => (await app.api.ended(queue, id)).result;
 
-describe.concurrent("hooks", () => {
+describe("hooks", () => {
   const github = (body, headers?, hook = "github") =>
-    sendAsGitHub(app.anonymous, hook, body, headers);
+    sendAsGitHub(apiAt(app.url), hook, body, headers);
 
   function stripe(body, { age = 0, secret = SECRETS.STRIPE_SECRET } = {}) {
     const t = Math.floor(Date.now() / 1000) - age;
     const v1 = createHmac("sha256", secret).update(`${t}.${body}`).digest("hex");
-    return app.anonymous.post("/hooks/stripe", body, {
+    return deliver("stripe", body, {
       "content-type": "application/json; charset=utf-8",
       "stripe-signature": `t=${t},v1=${"0".repeat(64)},v1=${v1},v0=ignored`,
     });
   }
 
   function standard(data, options = {}) {
-    const {
-      id,
-      age,
-      secret,
-      prefix,
-      hook = "standard",
-    } = {
-      ...{ id: randomUUID(), age: 0, secret: SECRETS.STANDARD_SECRET, prefix: "webhook" },
-      ...options,
-    };
+    const { id = randomUUID(), age = 0, secret = SECRETS.STANDARD_SECRET } = options;
+    const { prefix = "webhook", hook = "standard" } = options;
     const body = JSON.stringify(data);
     const at = new Date(Date.now() - age * 1000);
-    return app.anonymous.post(`/hooks/${hook}`, body, {
+    return deliver(hook, body, {
       "content-type": "application/json",
       [`${prefix}-id`]: id,
       [`${prefix}-timestamp`]: String(Math.floor(at.getTime() / 1000)),
       [`${prefix}-signature`]: `v1,b2xk ${new Webhook(secret).sign(id, at, body)}`,
     });
   }
-
-  test("a GitHub delivery needs no key, and keeps its bytes and event headers only", async () => {
-    const body = '{ "zen":  "Größe ✓" }\n';
-    const headers = { "x-github-delivery": "d-1", authorization: "Bearer abc", cookie: "a=b" };
-    const reply = await github(body, headers);
-    expect(reply.status).toBe(202);
-    expect(await seen(reply.body)).toEqual({
-      key: "d-1",
-      data: { zen: "Größe ✓" },
-      contentType: "application/json",
-      routingKey: "push",
-      headers: { "x-github-delivery": "d-1", "x-github-event": "push", "quayside-hook": "github" },
-    });
-    const payload = await app.api.get(`/manage/queues/events/jobs/${reply.body.id}/payload`);
-    expect(payload.text).toBe(body);
-    expect((await app.anonymous.post("/queues/events/jobs", {})).status).toBe(401);
-  });
 
   test("redeliveries are duplicates, even at once and with another body", async () => {
     const send = (_, n) => github(`{"n":${n}}`, { "x-github-delivery": "d-2" });
@@ -83,12 +58,8 @@ describe.concurrent("hooks", () => {
   test("a compressed body is verified as it was sent", async () => {
     const body = gzipSync('{"zipped":true}');
     const mac = createHmac("sha256", SECRETS.GITHUB_SECRET).update(body).digest("hex");
-    const reply = await app.anonymous.post("/hooks/github", body, {
-      "content-type": "application/json",
-      "content-encoding": "gzip",
-      "x-github-delivery": randomUUID(),
-      "x-hub-signature-256": `sha256=${mac}`,
-    });
+    const headers = { "content-encoding": "gzip", "x-hub-signature-256": `sha256=${mac}` };
+    const reply = await github(body, headers);
     expect((await seen(reply.body)).data).toEqual({ zipped: true });
   });
 
@@ -98,15 +69,13 @@ describe.concurrent("hooks", () => {
     const forged = [await sign("other", body), await sign(SECRETS.GITHUB_SECRET, `${body} `), "Ã©"];
     const replies = await Promise.all([
       ...forged.map((value) => github(body, { ...delivery, "x-hub-signature-256": value })),
-      ...["github", "stripe", "standard", "shop"].map((name) =>
-        app.anonymous.post(`/hooks/${name}`, body, delivery),
-      ),
+      ...["github", "stripe", "standard", "shop"].map((name) => deliver(name, body, delivery)),
       stripe(body, { secret: "whsec_other" }),
       stripe(body, { age: 600 }),
       standard({}, { secret: newSecret() }),
       standard({}, { age: 600 }),
       standard({}, { age: -600 }),
-      app.anonymous.post("/hooks/shop", body, { "x-shop-token": "guess" }),
+      deliver("shop", body, { "x-shop-token": "guess" }),
     ]);
     for (const { status, body, text } of replies) {
       expect([status, body.code]).toEqual([401, "bad_signature"]);
@@ -115,7 +84,7 @@ describe.concurrent("hooks", () => {
     expect((await github(body, delivery)).body.duplicate).toBe(false);
     expect((await stripe(body)).body.duplicate).toBe(false);
     expect((await github(body, {}, "nobody")).status).toBe(404);
-    for (const secret of Object.values(SECRETS)) expect(app.host.output()).not.toContain(secret);
+    for (const secret of Object.values(SECRETS)) expect(app.logs.join()).not.toContain(secret);
   });
 
   test("Stripe's event id is the key", async () => {
@@ -128,11 +97,8 @@ describe.concurrent("hooks", () => {
   test.each(["webhook", "svix"])("a topic routes by type, with %s headers", async (prefix) => {
     const { body } = await standard({ type: "order.paid" }, { prefix });
     expect(body.jobs.map(({ queue }) => queue)).toEqual(["audit", "events"]);
-    expect(Object.keys((await seen(body.jobs[0])).headers)).toEqual([
-      "webhook-id",
-      "webhook-timestamp",
-      "quayside-hook",
-    ]);
+    const { headers } = await seen(body.jobs[0]);
+    expect(Object.keys(headers)).toEqual(["webhook-id", "webhook-timestamp", "quayside-hook"]);
     const unmatched = await standard({ type: "user.created" }, { prefix });
     expect([unmatched.status, unmatched.body]).toEqual([202, { jobs: [] }]);
   });
@@ -157,7 +123,7 @@ describe.concurrent("hooks", () => {
   });
 
   test("a function names the event, and cannot pass on credentials", async () => {
-    const reply = await app.anonymous.post("/hooks/shop", "paid", {
+    const reply = await deliver("shop", "paid", {
       "x-shop-token": SECRETS.SHOP_SECRET,
       "x-shop-delivery": "s".repeat(2000),
       "x-shop-topic": "orders/paid",
@@ -172,14 +138,12 @@ describe.concurrent("hooks", () => {
 
   describe("while a secret is rotated", () => {
     const shop = (secret, headers = {}) =>
-      app.anonymous.post("/hooks/shop", "paid", { "x-shop-token": secret, ...headers });
+      deliver("shop", "paid", { "x-shop-token": secret, ...headers });
+
+    const signedBy = async (key) => github("{}", { "x-hub-signature-256": await sign(key, "{}") });
 
     test.each([
-      [
-        "GitHub",
-        "GITHUB",
-        async (key) => github("{}", { "x-hub-signature-256": await sign(key, "{}") }),
-      ],
+      ["GitHub", "GITHUB", signedBy],
       ["Stripe", "STRIPE", (secret) => stripe("{}", { secret })],
       ["Standard Webhooks", "STANDARD", (secret) => standard({}, { secret })],
       ["a function that returns false", "SHOP", shop],
@@ -199,7 +163,7 @@ describe.concurrent("hooks", () => {
         const replies = await Promise.all([
           github("{}", { "x-hub-signature-256": `sha256=${mac("{}", "hex")}` }),
           stripe("{}", { secret }),
-          app.anonymous.post("/hooks/standard", "{}", {
+          deliver("standard", "{}", {
             "webhook-id": "empty",
             "webhook-timestamp": String(now),
             "webhook-signature": `v1,${mac(`empty.${now}.{}`, "base64")}`,
@@ -223,16 +187,9 @@ describe.concurrent("hooks", () => {
       expect(names.filter((name) => name.startsWith("x-shop-"))).toEqual(["x-shop-id"]);
     });
   });
-
-  test("a hook with no secret stops start-up", async () => {
-    const env = { ...SECRETS, STRIPE_SECRET: undefined, STRIPE_SECRET_NEXT: undefined };
-    await expect(app.azurite.startHost({ app: fixture("webhooks"), env })).rejects.toThrow(
-      'The hook "stripe" needs the setting STRIPE_SECRET',
-    );
-  });
 });
 
-describe.concurrent("CloudEvents", () => {
+describe("CloudEvents", () => {
   const event = (fields = {}) =>
     new CloudEvent({ source: "/shop", type: "order.paid", data: { amount: 1 }, ...fields });
   const send = (path, { body, headers }) => app.api.post(path, body, headers);
@@ -263,11 +220,7 @@ describe.concurrent("CloudEvents", () => {
 
   test.each([
     ["text", { data: "Größe", datacontenttype: "text/plain" }, "Größe"],
-    [
-      "bytes",
-      { data: new Uint8Array([0, 255]), datacontenttype: "image/png" },
-      { bytes: [0, 255] },
-    ],
+    ["bytes", { data: Uint8Array.of(0, 255), datacontenttype: "image/png" }, { bytes: [0, 255] }],
     ["no data", { data: undefined }, null],
   ])("%s comes through both modes alike", async (_, fields, data) => {
     for (const mode of [HTTP.binary, HTTP.structured]) {
@@ -291,7 +244,7 @@ describe.concurrent("CloudEvents", () => {
     const body = `{"specversion":"1.0","id":"big","source":"/s","type":"t","data":${data}}`;
     const headers = { "content-type": "Application/CloudEvents+JSON" };
     const { id } = (await send("/queues/events/jobs", { body, headers })).body;
-    expect((await app.api.get(`/manage/queues/events/jobs/${id}/payload`)).text).toBe(data);
+    expect((await app.payloadOf("events", id)).text).toBe(data);
 
     const message = HTTP.binary(event({ subject: '"Euro%20%E2%82%AC %2541"' }));
     const job = await seen((await send("/queues/events/jobs", message)).body);
@@ -323,7 +276,7 @@ describe.concurrent("CloudEvents", () => {
   });
 
   test("a batch succeeds only when every event is stored", async () => {
-    const queue = await pullQueue({ maxLength: 1 });
+    const queue = await app.pullQueue({ maxLength: 1 });
     const events = batch([{ id: "faulty" }, event(), event()]);
     const full = await send(`/queues/${queue}/jobs`, events);
     expect([full.status, full.body.detail]).toEqual([429, expect.stringContaining("2 of 3")]);
@@ -361,7 +314,7 @@ describe.concurrent("CloudEvents", () => {
     });
 
   test("both handshakes are answered, and store nothing", async () => {
-    const queue = await pullQueue();
+    const queue = await app.pullQueue();
     for (const path of [`/queues/${queue}/jobs`, `/queues/${queue}/batch`, "/topics/shop"]) {
       const validation = await validate(path);
       expect([validation.status, validation.body]).toEqual([200, { validationResponse: "c-7" }]);

@@ -1,50 +1,42 @@
-import { once } from "node:events";
-import { createServer, type IncomingHttpHeaders, type ServerResponse } from "node:http";
-import { createServer as createSecureServer } from "node:https";
-import type { AddressInfo } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { Webhook } from "standardwebhooks";
-
-export interface Delivery {
-  url: string;
-  headers: IncomingHttpHeaders;
-  body: Buffer;
-  at: number;
-}
+import { listen } from "../support/listen.js";
 
 /** Whether the `standardwebhooks` library accepts the delivery under this secret. */
-export function verifies(secret: string, { body, headers }: Delivery) {
+export function verifies(secret: string, { body, headers }) {
   try {
-    new Webhook(secret).verify(body, headers as Record<string, string>, { jsonParse: false });
+    new Webhook(secret).verify(body, headers, { jsonParse: false });
     return true;
   } catch {
     return false;
   }
 }
 
-type Respond = (response: ServerResponse, delivery: Delivery) => unknown;
-
-/** A loopback server that records what it is sent. Replace `respond` to change its answers. */
-export async function startReceiver(respond: Respond = (response) => response.end("thanks"), tls?) {
-  const server = tls ? createSecureServer(tls) : createServer();
-  server.on("request", async (request, response) => {
-    const { url = "", headers } = request;
+/** A server for one test, which records what it is sent. Replace `respond` to change its answers. */
+export async function startReceiver(respond = (response) => response.end("thanks"), tls?) {
+  const url = await listen(async (request, response) => {
+    const { url, headers } = request;
     const delivery = { url, headers, body: await buffer(request), at: Date.now() };
     receiver.deliveries.push(delivery);
     receiver.respond(response, delivery);
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const { port } = server.address() as AddressInfo;
-  const receiver = {
-    port,
-    url: `${tls ? "https" : "http"}://127.0.0.1:${port}`,
-    deliveries: [] as Delivery[],
-    respond,
-    async stop() {
-      const closed = new Promise((resolve) => server.close(resolve));
-      server.closeAllConnections();
-      await closed;
-    },
-  };
+  }, tls);
+  const receiver = { url, deliveries: [], respond };
   return receiver;
 }
+
+/** Gives the function that declares a webhook queue in `app`, with a receiver of its own. */
+export const webhookQueuesOf = (app) => async (respond?, settings?) => {
+  const { url = (origin) => `${origin}/in`, tls, ...options } = settings ?? {};
+  const receiver = await startReceiver(respond, tls);
+  const declaration = { kind: "webhook", url: url(receiver.url), attempts: 1, ...options };
+  const declared = (await app.api.post("/manage/queues", declaration)).body;
+  const { name } = declared;
+  const submit = async (body: unknown = {}, headers?) =>
+    (await app.api.post(`/queues/${name}/jobs`, body, headers)).body.id;
+  /** Sends a job, and gives it as operators see it once it has ended. */
+  async function run(body?, headers?) {
+    const { id } = await app.api.ended(name, await submit(body, headers));
+    return app.api.job(name, id);
+  }
+  return { receiver, declaration, declared, name, path: `/manage/queues/${name}`, submit, run };
+};

@@ -4,7 +4,7 @@ import { parse } from "csv-parse/sync";
 import { expect, test } from "vitest";
 import { chunks } from "../../../shared/base/tasks.js";
 import { root } from "../../support/host.js";
-import { until } from "../../support/wait.js";
+import { until, untilServed } from "../../support/wait.js";
 import { useRig } from "../core/rig.js";
 
 /** With WHOLE_IMPORT=1 all 42,049 rows go in, which takes minutes. */
@@ -19,13 +19,8 @@ const rows = parse(readFileSync(file), { columns: true, to: WHOLE ? undefined : 
 /** Sends a batch until it is accepted, and returns its jobs. */
 async function send(batch) {
   const items = batch.map((data) => ({ data, key: data.zip_code }));
-  const reply = await until(
-    async () => {
-      const answer = await rig.api.post("/queues/zipcodes/batch", items);
-      return answer.status !== 503 && answer;
-    },
-    { timeout: TIMEOUT },
-  );
+  const post = () => rig.api.post("/queues/zipcodes/batch", items);
+  const reply = await untilServed(post, { timeout: TIMEOUT });
   expect(reply.status).toBe(202);
   return reply.body.jobs;
 }
@@ -64,10 +59,7 @@ test(
     const runs = noted("start");
     expect(new Set(runs.map(({ id, attempt }) => `${id} ${attempt}`)).size).toBe(runs.length);
     for (let n = 0; n < rows.length; n += 100) {
-      const job = await until(async () => {
-        const reply = await rig.api.get(`/queues/zipcodes/jobs/${ids[n]}`);
-        return reply.status !== 503 && reply.body;
-      });
+      const { body: job } = await untilServed(() => rig.api.get(`/queues/zipcodes/jobs/${ids[n]}`));
       expect([job.state, job.result.data]).toEqual(["done", rows[n]]);
     }
 

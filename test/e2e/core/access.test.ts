@@ -24,11 +24,8 @@ describe.concurrent("function keys", () => {
         const admitted = [];
         for (const role of [...ROLES, "nobody"]) {
           // A wrong body keeps an admitted request from changing anything.
-          const reply = await as(role).call(
-            method.toUpperCase(),
-            path,
-            method === "get" ? undefined : "{",
-          );
+          const body = method === "get" ? undefined : "{";
+          const reply = await as(role).call(method.toUpperCase(), path, body);
           if (reply.status !== 401) admitted.push(role);
         }
         expect([method, path, admitted]).toEqual([method, path, tags]);
@@ -110,7 +107,7 @@ test("the log has a line for each outcome, and no payload, key, result or error 
 
 test("an app can take a prefix and a namespace, and serve some roles only", async () => {
   const register = { namespace: "billing", routePrefix: "work", http: ["producers"] };
-  const { api } = await rig.addHost({ register, args: [] });
+  const { api } = await rig.addHost({ register, inProcess: true });
   const { headers, body } = await api.post("/work/queues/invoices/jobs", "x", {
     prefer: "wait=60",
   });
@@ -120,4 +117,14 @@ test("an app can take a prefix and a namespace, and serve some roles only", asyn
   expect((await api.get("/health")).status).toBe(404);
   expect((await api.get("/work/openapi.json")).text).not.toContain("/manage/");
   expect((await as("producers").get(`/queues/invoices/jobs/${body.id}`)).status).toBe(404);
+});
+
+test.for([
+  ["a wrong queue", { attempts: 0 }, /queue "jobs".*attempts/],
+  ["a missing setting", { source: { queue: "inbox", connection: "PARTNER" } }, /PARTNER/],
+  ["a timeout that host.json cuts short", { timeoutSeconds: 600 }, /functionTimeout of 600 s/],
+])("the host does not start with %s, and names it", async ([, jobs, cause]) => {
+  const { message } = await rig.addHost({ queues: { jobs } }).catch((error) => error);
+  expect(message).toContain("ended with code 1");
+  expect(message).toMatch(cause);
 });

@@ -1,13 +1,12 @@
-import { mkdtemp, rm } from "node:fs/promises";
 import { createRequire } from "node:module";
-import os from "node:os";
-import path from "node:path";
 import { describe, expect, test } from "vitest";
-import { root, startHost } from "../../support/host.js";
+import { commandForTest } from "../../host/helpers.js";
+import { tempFolder } from "../../support/folder.js";
+import { root } from "../../support/host.js";
 import { until } from "../../support/wait.js";
 import { expectProblem, inParallel, JSON_TYPE, messages, sha256, times, useRig } from "./rig.js";
 
-const rig = useRig({ app: root, hosts: 2 });
+const rig = useRig({ app: root, hosts: 2, inProcess: true });
 const order = (card: string) => ({
   id: "A-1",
   items: [{ sku: "rope", quantity: 2, cents: 1250 }],
@@ -51,17 +50,11 @@ test("real webhooks, each sent twice to two instances, are archived once and exa
 }, 300_000);
 
 test("with no storage given, the request that start-up suggests ends in a finished job", async () => {
-  const data = await mkdtemp(path.join(os.tmpdir(), "quayside-data-"));
-  const host = await startHost({ app: root, args: ["--data", data] });
-  try {
-    const [, url, body] = await until(() => /(http:\S+\/jobs)[^]*-d '(.*)'/.exec(host.output()));
-    const headers = { ...JSON_TYPE, prefer: "wait=60" };
-    const job = await (await fetch(url, { method: "POST", body, headers })).json();
-    expect(job.state).toBe("done");
-  } finally {
-    await host.stop();
-    await rm(data, { recursive: true });
-  }
+  const host = await commandForTest({ app: root, args: ["--data", tempFolder().dir] });
+  const [, url, body] = await until(() => /(http:\S+\/jobs)[^]*-d '(.*)'/.exec(host.output()));
+  const headers = { ...JSON_TYPE, prefer: "wait=60" };
+  const job = await (await fetch(url, { method: "POST", body, headers })).json();
+  expect(job.state).toBe("done");
 });
 
 describe.concurrent("an order", () => {

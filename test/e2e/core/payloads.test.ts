@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { bytesOf, messagingCalls } from "../../support/messaging.js";
 import { JSON_TYPE, messages, MiB, sha256, times, useRig } from "./rig.js";
 
-const rig = useRig({ queues: { jobs: { attempts: 1 } } });
+const rig = useRig({ inProcess: true, queues: { jobs: { attempts: 1 } } });
 const { pullQueue, take } = messagingCalls(() => rig.api);
 const download = (id: string) => rig.api.get(`/manage/queues/jobs/jobs/${id}/payload`);
 const typed = (type: string) => ({ "content-type": type });
@@ -86,13 +86,8 @@ describe.concurrent("a payload", () => {
     expectIntact(Buffer.from("語".repeat(20_000)), "text/plain; charset=utf-8"));
 
   test("may nest 256 levels", async () => {
-    const id = await rig.submit(
-      "jobs",
-      `${"[".repeat(256)}"${"x".repeat(2000)}"${"]".repeat(256)}`,
-      "",
-      JSON_TYPE,
-    );
-    expect((await rig.api.ended("jobs", id)).state).toBe("done");
+    const text = `${"[".repeat(256)}"${"x".repeat(2000)}"${"]".repeat(256)}`;
+    expect((await rig.run("jobs", text, JSON_TYPE)).state).toBe("done");
   });
 
   test("sent with gzip is stored inflated, and is the same payload as without", async () => {

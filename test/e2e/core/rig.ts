@@ -1,12 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import os from "node:os";
-import path from "node:path";
-import { TableClient } from "@azure/data-tables";
-import { BlobServiceClient } from "@azure/storage-blob";
-import { QueueServiceClient } from "@azure/storage-queue";
+import { ContainerClient } from "@azure/storage-blob";
+import { QueueClient } from "@azure/storage-queue";
 import { afterAll, beforeAll } from "vitest";
+import { openHost } from "../../host/helpers.js";
 import type { Api } from "../../support/api.js";
+import { tempFolder } from "../../support/folder.js";
 import { fixture, type TestHost } from "../../support/host.js";
 import { BaseRig, times } from "../../support/rig.js";
 import { useAzurite } from "../../support/use-azurite.js";
@@ -23,6 +21,8 @@ export interface AppOptions {
   register?: object;
   env?: Record<string, string>;
   args?: string[];
+  /** Has the hosts run in this process, which costs less. They then take no `args` and no signal. */
+  inProcess?: boolean;
 }
 
 export type Instance = TestHost & { api: Api };
@@ -30,14 +30,14 @@ export type Instance = TestHost & { api: Api };
 /** One Azurite and any number of hosts, with a view of their storage and of what handlers did. */
 export class Rig extends BaseRig {
   readonly hosts: Instance[] = [];
-  readonly #folder = mkdtempSync(path.join(os.tmpdir(), "quayside-journal-"));
 
   constructor(
     private readonly options: AppOptions,
+    private readonly folder: ReturnType<typeof tempFolder>,
     readonly azurite: ReturnType<typeof useAzurite>,
   ) {
     super();
-    writeFileSync(path.join(this.#folder, "journal"), "");
+    folder.write("journal", "");
   }
 
   /** Stands between the hosts and Azurite, in a rig that asked for it. */
@@ -51,18 +51,16 @@ export class Rig extends BaseRig {
   }
 
   async addHost(more: AppOptions = {}): Promise<Instance> {
-    const { app = fixture("scripted"), queues, register, args } = { ...this.options, ...more };
-    const host = await this.azurite.startHost({
-      app,
-      args,
-      env: {
-        JOURNAL_DIR: this.#folder,
-        QUEUES: JSON.stringify(queues ?? {}),
-        REGISTER: JSON.stringify(register ?? {}),
-        ...this.options.env,
-        ...more.env,
-      },
-    });
+    const { queues = {}, register = {}, inProcess, ...rest } = { ...this.options, ...more };
+    const env = {
+      JOURNAL_DIR: this.folder.dir,
+      QUEUES: JSON.stringify(queues),
+      REGISTER: JSON.stringify(register),
+      ...this.options.env,
+      ...more.env,
+    };
+    const options = { app: fixture("scripted"), ...rest, env };
+    const host = await this.azurite.startHost(options, inProcess ? openHost : undefined);
     this.hosts.push(host);
     return host;
   }
@@ -72,24 +70,19 @@ export class Rig extends BaseRig {
     await host.kill();
   }
 
-  removeJournal() {
-    rmSync(this.#folder, { recursive: true, force: true });
-  }
-
   journal() {
-    const lines = readFileSync(path.join(this.#folder, "journal"), "utf8").split("\n");
+    const lines = this.folder.read("journal").split("\n");
     return lines.slice(0, -1).map((line) => JSON.parse(line));
   }
 
   /** A closed gate, at which handlers can wait. */
   gate() {
     const gate = randomUUID();
-    return { gate, open: () => writeFileSync(path.join(this.#folder, `gate-${gate}`), "") };
+    return { gate, open: () => this.folder.write(`gate-${gate}`, "") };
   }
 
   async storageQueue(name: string) {
-    const service = QueueServiceClient.fromConnectionString(this.azurite.connectionString);
-    const queue = service.getQueueClient(name);
+    const queue = new QueueClient(this.azurite.connectionString, name);
     await queue.createIfNotExists();
     return queue;
   }
@@ -99,43 +92,21 @@ export class Rig extends BaseRig {
     return (await (await this.storageQueue(name)).getProperties()).approximateMessagesCount;
   }
 
-  container(name = "quayside-jobs") {
-    const service = BlobServiceClient.fromConnectionString(this.azurite.connectionString);
-    return service.getContainerClient(name);
+  container(name: string) {
+    return new ContainerClient(this.azurite.connectionString, name);
   }
 
-  async blobNames(name?: string) {
-    const container = this.container(name);
+  async blobNames(container: string) {
     const names: string[] = [];
-    if (!(await container.exists())) return names;
-    for await (const blob of container.listBlobsFlat()) names.push(blob.name);
+    for await (const blob of this.container(container).listBlobsFlat()) names.push(blob.name);
     return names;
-  }
-
-  table() {
-    const options = { allowInsecureConnection: true };
-    return TableClient.fromConnectionString(this.azurite.connectionString, "quaysidejobs", options);
-  }
-
-  /** The rows in the shards of a queue. */
-  async rows(queue: string) {
-    const table = this.table();
-    await table.createTable();
-    const rows = [];
-    for await (const row of table.listEntities()) rows.push(row);
-    return rows.filter(({ partitionKey }) => partitionKey.slice(1) === `|${queue}`);
   }
 }
 
 /** A rig for the tests of one file. */
-export function useRig({
-  hosts = 1,
-  proxied = false,
-  ...options
-}: AppOptions & { hosts?: number; proxied?: boolean }) {
+export function useRig({ hosts = 1, proxied = false, ...options }) {
   // Hooks end in reverse order, so the journal goes after the hosts that write to it.
-  afterAll(() => rig.removeJournal());
-  const rig = new Rig(options, useAzurite({ proxied }));
+  const rig = new Rig(options, tempFolder(afterAll), useAzurite({ proxied }));
   beforeAll(() => Promise.all(times(hosts, () => rig.addHost())));
   return rig;
 }

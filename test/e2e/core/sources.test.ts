@@ -10,21 +10,21 @@ const queues = {
   payments: { source: { queue: "payments" }, schema: true },
   legacy: { source: { queue: "legacy" } },
 };
+// Polling is most of this file's work, and no wake-up is poisoned here.
+const unpolled = Object.keys(queues).map((q) => [
+  `AzureWebJobs.quayside_poison_${q}.Disabled`,
+  "true",
+]);
 const base64 = (value) => Buffer.from(value).toString("base64");
 const rigWith = (encoding: string) =>
   useRig({
     queues,
+    inProcess: true,
     proxied: encoding === "none",
     env: {
       PARTNER: "UseDevelopmentStorage=true",
       AzureFunctionsJobHost__extensions__queues__messageEncoding: encoding,
-      // Polling is most of this file's work, and no wake-up is poisoned here.
-      ...Object.fromEntries(
-        Object.keys(queues).map((name) => [
-          `AzureWebJobs.quayside_poison_${name}.Disabled`,
-          "true",
-        ]),
-      ),
+      ...Object.fromEntries(unpolled),
     },
   });
 

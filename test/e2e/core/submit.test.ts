@@ -5,6 +5,7 @@ import { until } from "../../support/wait.js";
 import { expectProblem, JSON_TYPE, MiB, times, useRig } from "./rig.js";
 
 const rig = useRig({
+  inProcess: true,
   queues: { jobs: {}, payments: { schema: true }, hasty: { attempts: 1, timeoutSeconds: 1 } },
 });
 const post = (body, key: string) =>
@@ -46,11 +47,8 @@ describe.concurrent("a submit is refused", () => {
       body: new Blob(["lost"]).stream(),
       duplex: "half",
     });
-    const reply = {
-      status: response.status,
-      headers: response.headers,
-      body: await response.json(),
-    };
+    const { status, headers } = response;
+    const reply = { status, headers, body: await response.json() };
     expectProblem(reply, 411, "length_required", /buffer.*Content-Length.*enableHttpStream/);
   });
 
@@ -113,13 +111,10 @@ describe.concurrent("a batch", () => {
   });
 
   test("takes keys of 1,024 characters in any script", async () => {
-    const reply = await batch(
-      [1024, 1025].map((length) => ({ data: 1, key: "🚚".repeat(length) })),
-    );
+    const key = "🚚".repeat(1024);
+    const reply = await batch([key, `${key}🚚`].map((key) => ({ data: 1, key })));
     expect(codesOf(reply)).toEqual([undefined, "invalid_request"]);
-    expect(await ended([idsOf(reply)[0]])).toMatchObject([
-      { state: "done", key: "🚚".repeat(1024) },
-    ]);
+    expect(await ended([idsOf(reply)[0]])).toMatchObject([{ state: "done", key }]);
   });
 
   test("gives each item its own delay, and takes large items", async () => {
@@ -132,34 +127,31 @@ describe.concurrent("a batch", () => {
 });
 
 describe.concurrent("another function of the app", () => {
+  const shop = async (send) => (await rig.api.post("/shop/payments", send)).body;
+
   test("sends with queue.send, under the keys that HTTP uses", async () => {
     const send = { data: { amount: 3 }, options: { key: "shop-1" } };
-    const { id, duplicate } = (await rig.api.post("/shop/payments", send)).body;
+    const { id, duplicate } = await shop(send);
     expect(duplicate).toBe(false);
     expect((await rig.api.ended("payments", id)).result.data.amount).toBe(3);
-    expect((await rig.api.post("/shop/payments", send)).body).toMatchObject({
-      id,
-      duplicate: true,
-    });
+    expect(await shop(send)).toMatchObject({ id, duplicate: true });
     expect(await rig.submit("payments", { amount: 3 }, "?key=shop-1")).toBe(id);
   });
 
   test("is thrown a refusal that names the cause", async () => {
-    const refusal = async (send) => (await rig.api.post("/shop/payments", send)).body;
-    expect(await refusal({ data: { amount: "3" } })).toMatchObject({
+    expect(await shop({ data: { amount: "3" } })).toMatchObject({
       name: "Refusal",
       code: "schema_failed",
       message: expect.stringContaining("amount"),
     });
-    expect((await refusal({})).code).toBe("empty_payload");
-    expect((await refusal({ data: { amount: 1 }, options: { dealy: 5 } })).message).toMatch(
-      /dealy/,
-    );
+    expect((await shop({})).code).toBe("empty_payload");
+    const misspelt = await shop({ data: { amount: 1 }, options: { dealy: 5 } });
+    expect(misspelt.message).toMatch(/dealy/);
   });
 
   test("sends many, and hears of each by position", async () => {
     const items = [{ data: { amount: 1 }, key: "many-1" }, { data: {} }, { data: { amount: 2 } }];
-    const { body } = await rig.api.post("/shop/payments", { items });
+    const body = await shop({ items });
     expect(body).toMatchObject({ accepted: 2, duplicates: 0, refused: 1 });
     expect(body.jobs[1].error.code).toBe("schema_failed");
     const ended = await rig.api.ended("payments", body.jobs[2].id);
@@ -177,6 +169,6 @@ test("a handler writes to the invocation's log, and its failure is no failed inv
     expect((await rig.api.ended("hasty", id)).state).toBe("dead");
   await rig.run("jobs", { do: "log", line: "counted the crates" });
   await until(() => rig.hosts[0].output().includes("counted the crates"));
-  expect(rig.hosts[0].output()).not.toMatch(/^\S+ error/m);
+  expect(rig.hosts[0].output()).not.toMatch(/^error /m);
   expect(new Set(rig.journal().map(({ pid }) => pid)).size).toBe(1);
 });

@@ -6,13 +6,14 @@ import { expectProblem, messages, useRig } from "./rig.js";
 
 const rig = useRig({
   proxied: true,
+  inProcess: true,
   queues: { jobs: { attempts: 1 }, unserved: {} },
   env: {
     "AzureWebJobs.quayside_run_unserved.Disabled": "true",
     "AzureWebJobs.quayside_sweep.Disabled": "true",
   },
 });
-const { channels, pullQueue, queued, send } = messagingCalls(() => rig.api);
+const { channels, payloadOf, pullQueue, queued, send } = messagingCalls(() => rig.api);
 afterEach(() => void (rig.proxy.rule = () => "pass"));
 
 const isWakeUp = ({ operation, url }) => operation === "send" && url.includes("/quayside-jobs/");
@@ -64,18 +65,15 @@ test("the wake-up of a cancelled job dies out", async () => {
   expect(rig.events(id)).toEqual([]);
 });
 
-test.each(["?key=lost-reply", ""])(
-  "an insert whose reply is lost still runs once: %j",
-  async (query) => {
-    let transactions = 0;
-    rig.proxy.rule = ({ operation }) =>
-      operation === "transaction" && ++transactions === 1 ? "drop" : "pass";
-    const { status, body } = await rig.api.post(`/queues/jobs/jobs${query}`, { n: 1 });
-    expect([status, body.duplicate]).toEqual([202, false]);
-    expect((await rig.api.ended("jobs", body.id)).state).toBe("done");
-    expect(rig.events(body.id)).toHaveLength(1);
-  },
-);
+test.each(["?key=lost", ""])("an insert whose reply is lost still runs once: %j", async (query) => {
+  let transactions = 0;
+  rig.proxy.rule = ({ operation }) =>
+    operation === "transaction" && ++transactions === 1 ? "drop" : "pass";
+  const { status, body } = await send("jobs", { n: 1 }, query);
+  expect([status, body.duplicate]).toEqual([202, false]);
+  expect((await rig.api.ended("jobs", body.id)).state).toBe("done");
+  expect(rig.events(body.id)).toHaveLength(1);
+});
 
 test("a keyed submit whose wake-up fails is a 503, and its repeat runs once", async () => {
   watchWakeUps("503");
@@ -140,7 +138,7 @@ test("a message that is no wake-up is kept as a dead letter, from the poison que
   const payloads = [];
   for (const job of await rig.list("jobs", "dead")) {
     expect([job.reason, messages(job)[0]]).toEqual(["poisoned", expect.stringMatching(/source/)]);
-    payloads.push((await rig.api.get(`/manage/queues/jobs/jobs/${job.id}/payload`)).text);
+    payloads.push((await payloadOf("jobs", job.id)).text);
   }
   expect(payloads.sort()).toEqual(["stray", '{"n":1}']);
 });
