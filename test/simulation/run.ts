@@ -1,11 +1,12 @@
 /** Runs many schedules on all cores. Bundled code is several times faster than a test runner's. */
 import { execFile } from "node:child_process";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { build } from "esbuild";
+import { quickSpreads } from "../support/quick-spreads.js";
 import type { Tally } from "./share.js";
 
 /** Less time goes to collecting garbage and to the stacks of expected errors. */
@@ -26,6 +27,7 @@ export async function runSeeds(first: number, count: number, processes = availab
       platform: "node",
       mainFields: ["module", "main"],
     });
+    await writeFile(outfile, quickSpreads(await readFile(outfile, "utf8")));
 
     const shares = Array.from({ length: processes }, async (_, i) => {
       const share = JSON.stringify([first + i, first + count, processes]);

@@ -32,9 +32,8 @@ export async function sweep(engine: Engine, log: Log, { full = false } = {}): Pr
   };
   const sweepQueues = async (): Promise<void> => {
     // In this order, a queue that is found is counted, and its counts then hide no job.
-    await settled(repeatInventory(engine, full));
-    await settled(continueMigration(engine));
-    const activityOf = await listActivity(engine);
+    const counting = repeatInventory(engine, full).then(() => continueMigration(engine));
+    const [activityOf] = await all([listActivity(engine), settled(counting)]);
     await forEachQueue(engine, (queue) => settled(sweepQueue(run, queue, activityOf(queue))));
   };
   tasks.add(runSchedules(engine));
