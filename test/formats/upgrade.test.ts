@@ -66,10 +66,9 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
     ...STEP_VALUES,
     ...(isFirst && { date: STEP_VALUES.date.toJSON(), map: {} }),
   };
-  let azurite, receiver, app, api, eventually;
+  let azurite, app, api, eventually;
 
   beforeAll(async () => {
-    receiver = await startReceiver();
     if (place === "Azurite") azurite = openAccount();
     const settings = { AzureWebJobsStorage: azurite?.connectionString };
     app = await openRecording(version, recording, ({ now }) =>
@@ -77,7 +76,7 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
     );
     ({ api, eventually } = app);
   });
-  afterAll(() => Promise.all([azurite?.close(), receiver?.stop()]));
+  afterAll(() => azurite?.close());
 
   const get = async (path: string) => (await api("GET", `/manage${path}`)).body;
   const post = async (path: string, body) => (await api("POST", `/manage${path}`, body)).body;
@@ -171,6 +170,7 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
   });
 
   test("a webhook queue signs with the secrets that it was given", async () => {
+    const receiver = await startReceiver();
     // The recording cannot know the receiver's port. Declaring again keeps the secrets.
     await api("PUT", "/manage/queues/hook", { kind: "webhook", url: receiver.url });
     await resume("hook");
