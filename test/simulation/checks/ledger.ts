@@ -35,6 +35,8 @@ export interface Life {
 
 /** One incarnation of a job in one queue. */
 export interface Entry {
+  /** When a job of a lower priority was first claimed while this one waited. */
+  passedAt?: number;
   queue: string;
   storageName: string;
   /** Its place among all inserts. */

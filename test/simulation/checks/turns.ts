@@ -50,8 +50,13 @@ export function checkTurn(ledger: Ledger, run: Run) {
   };
 
   const waiting = others.filter((other) => waitedSince(world.now, other));
-  for (const other of waiting)
-    if (rankOf(other.job) < rank) expectTaken([other], "a higher priority starts first");
+  for (const other of waiting.filter(({ job }) => rankOf(job) < rank)) {
+    // Two consumers choose side by side, and a limit may then grant only the later one. That may happen once.
+    const sincePassedMs = world.now - (other.passedAt ??= world.now);
+    if (entry.queue === "pull" && isLimited && sincePassedMs <= BESIDE_CALLS * plan.latencyMs)
+      continue;
+    expectTaken([other], "a higher priority starts first");
+  }
   if (waiting.some(({ job }) => rankOf(job) > rank)) world.count("lower priority passed");
 
   if (world.calm && plan.focus === "turns" && world.limits.shared) {
