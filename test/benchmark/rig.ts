@@ -14,8 +14,6 @@ import { startHost } from "../support/host.js";
 import { until } from "../support/wait.js";
 
 export type AppName = "bare" | "quayside" | "memory" | "turns" | "waits";
-export const APPS = path.join(import.meta.dirname, "apps");
-
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 export type Instance = Awaited<ReturnType<Rig["start"]>>;
 
@@ -55,7 +53,7 @@ function post(url: string, body: string) {
 /** About 100 bytes. */
 const payload = (extra = {}) => ({ sentAt: Date.now(), text: "x".repeat(66), ...extra });
 
-export async function startRig() {
+export async function startRig(startStorage = startAzurite) {
   const [blob, queue, table, meterPort] = await freePorts(4);
   const { NODE_OPTIONS = "" } = process.env;
   const meter = pathToFileURL(path.join(import.meta.dirname, "meter.js"));
@@ -63,7 +61,7 @@ export async function startRig() {
     METER_PORT: meterPort,
     NODE_OPTIONS: `${NODE_OPTIONS} --import=${meter}`,
   });
-  const azurite = await startAzurite({ ports: { blob, queue, table } }).finally(() => {
+  const azurite = await startStorage({ ports: { blob, queue, table } }).finally(() => {
     process.env.NODE_OPTIONS = NODE_OPTIONS;
   });
   const running = new Set<{ stop(): Promise<void> }>();
@@ -71,6 +69,8 @@ export async function startRig() {
     (await fetch(`http://127.0.0.1:${meterPort}`)).json() as Promise<Record<string, number>>;
 
   return {
+    connectionString: azurite.connectionString,
+
     /** Azurite slows as a table grows, so each timed run starts with no rows but the namespace's own. */
     async emptyTable() {
       const client = TableClient.fromConnectionString(azurite.connectionString, "quaysidejobs", {
@@ -114,9 +114,9 @@ export async function startRig() {
      * Without `timer`, no sweep falls into a measurement by chance. An `eager` host polls every
      * 100 ms, so that its back-off adds no random wait of up to 2 s to a short run.
      */
-    async start(app: AppName, { timer = false, eager = false, env = {}, apps = APPS } = {}) {
+    async start(app: AppName, { timer = false, eager = false, env = {} } = {}) {
       const host = await startHost({
-        app: path.join(apps, app),
+        app: path.join(import.meta.dirname, "apps", app),
         storage: azurite.connectionString,
         env: {
           AzureWebJobs_quayside_sweep_Disabled: String(!timer),
@@ -159,8 +159,8 @@ export async function startRig() {
   };
 }
 
-export async function withRig<T>(work: (rig: Rig) => Promise<T>) {
-  const rig = await startRig();
+export async function withRig<T>(work: (rig: Rig) => Promise<T>, startStorage?) {
+  const rig = await startRig(startStorage);
   try {
     return await work(rig);
   } finally {
