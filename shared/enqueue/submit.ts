@@ -81,7 +81,8 @@ export async function submitBatch(
           reply.jobs.push({ error: { status, code, detail } });
         } else {
           reply[result.duplicate ? "duplicates" : "accepted"]++;
-          reply.jobs.push({ id: result.job.id, duplicate: result.duplicate });
+          const { job, duplicate } = result;
+          reply.jobs.push({ id: job.id, duplicate, ...(duplicate && { state: job.state }) });
         }
       }
     } finally {

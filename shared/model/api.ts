@@ -29,6 +29,7 @@ export const Reason = z.enum([
   "interrupted",
   "invalid",
   "poisoned",
+  "diverged",
   "expired",
 ]);
 
@@ -84,6 +85,8 @@ export interface ChildOutcome<Result = unknown> {
 export type Children = z.infer<typeof Children>;
 export const Children = object({
   name: text,
+  /** Counts from 1 each time that the name has sent children. It is left out for the first. */
+  use: count.optional(),
   counts: object({ unfinished: count, done: count, dead: count, cancelled: count, refused: count }),
 });
 
@@ -113,6 +116,10 @@ export const JobError = object({
   startedAt: time.optional(),
   /** The step whose function threw it. */
   step: text.optional(),
+  /** Which try of that step it was, if the step is retried by itself. */
+  try: count.optional(),
+  /** Set if the handler threw a failure that it had gone on from, so that no retry can mend it. */
+  fromHistory: z.boolean().optional(),
   /** How many errors were dropped from the history just before this one. */
   omittedBefore: count.optional(),
   /** For operators only. */
@@ -216,20 +223,61 @@ export const JobDetail = object({
   ),
   routingKey: text.optional(),
   headers: headers.optional(),
-  /** A step whose value is kept in a blob shows `valueBytes` instead. */
+  /** The queue's `version` when the job first ran. */
+  version: count.optional(),
+  /** In the order that they ended. A large value, or an early one among many, shows `valueBytes` instead. */
   steps: z.array(
     object({
       name: text,
       at: time,
+      /** The step that this one is inside. */
+      within: text.optional(),
       value: z.unknown().optional(),
       valueBytes: count.optional(),
       /** Set on a wait that has ended. */
       wait: WaitType.optional(),
       timedOut: z.boolean().optional(),
+      /** Set on a wait that `job.race` closed, since another had won. */
+      closed: z.boolean().optional(),
     }),
   ),
-  /** `data` is left out if it is kept in a blob. */
-  events: z.array(object({ name: text, at: time, data: z.unknown().optional() })).optional(),
+  /** The failures that every run is given again. Those of children are among the `steps` too. */
+  failedSteps: z
+    .array(object({ name: text, at: time, error: text, wait: WaitType.optional() }))
+    .optional(),
+  /** `data` is left out if it is large, or an early one among many. */
+  events: z
+    .array(
+      object({
+        name: text,
+        at: time,
+        key: text.optional(),
+        data: z.unknown().optional(),
+        /** Set once a wait has taken it. */
+        taken: z.boolean().optional(),
+        /** Why it counts as never sent: it failed a wait's schema, or a redrive dropped it. */
+        setAside: text.optional(),
+      }),
+    )
+    .optional(),
+  /** Set in a list, if a long job's earlier steps and events are left out. */
+  partial: z.boolean().optional(),
+});
+
+/** How a redrive treats what a job has done. */
+export interface RedriveOptions {
+  /** A diverged job goes on, and finds its steps by name alone. */
+  acceptChanges?: boolean;
+  /** The failures in the job's history run again, and all else is kept. */
+  retrySteps?: boolean;
+  /** Forgets this name's last use and all that began after it ended, so that they run again. */
+  from?: string;
+}
+
+/** The steps and waits that a redrive would forget, and so run again, in the order that they ended. */
+export type RedrivePlan = z.infer<typeof RedrivePlan>;
+export const RedrivePlan = object({
+  steps: z.array(object({ name: text, wait: WaitType.optional() })),
 });
 
 export interface SubmitReply<Result = unknown, Progress = unknown> extends JobStatus<
@@ -256,7 +304,11 @@ export const BatchReply = object({
   duplicates: count,
   refused: count,
   jobs: z.array(
-    z.union([object({ id: text, duplicate: z.boolean() }), object({ error: ItemError })]),
+    z.union([
+      /** A duplicate has its job's `state`. */
+      object({ id: text, duplicate: z.boolean(), state: JobState.optional() }),
+      object({ error: ItemError }),
+    ]),
   ),
 });
 
@@ -407,7 +459,7 @@ export const JobPage = object({ jobs: z.array(JobDetail), cursor: text.optional(
 export type BulkReply = z.infer<typeof BulkReply>;
 export const BulkReply = object({
   count,
-  /** The children that a redrive left, since their parents have gone on without them. */
+  /** The jobs that a redrive left: children whose parents have gone on, superseded debounced jobs, and those without the entry that `from` names. */
   skipped: count.optional(),
   cursor: text.optional(),
 });
