@@ -4,6 +4,8 @@ export { PermanentError, Refusal, RetryAfter } from "../shared/base/errors.js";
 export type { SendItem, SendManyResult, SendOptions } from "../shared/model/definition.js";
 export { ChildFailed } from "../shared/model/child-failed.js";
 export type { JobRef, WaitOptions } from "../shared/model/definition.js";
+export type { RaceWinner, StepContext, StepOptions } from "../shared/model/definition.js";
+export type { EventOptions, EventSchemas } from "../shared/model/event-types.js";
 export { defineLimit } from "../shared/app/define-limit.js";
 export type { SharedLimit } from "../shared/model/limiter.js";
 export { defineQueue } from "../shared/app/define-queue.js";

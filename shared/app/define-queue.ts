@@ -5,15 +5,23 @@ import type { Json, Received } from "../base/value-types.js";
 import type { Engine } from "../engine/engine.js";
 import { QueueReference } from "../model/app.js";
 import type { DefinedQueue, QueueDefinition, QueueOptions } from "../model/definition.js";
+import type { EventSchemas } from "../model/event-types.js";
 import {
   aFunction,
   CommonSettings,
+  EventName,
   PlainName,
   QueueName,
   Seconds,
   SharedLimit,
 } from "../model/settings.js";
 import { queueCalls, type QueueCalls } from "./queue-calls.js";
+
+const WHOLE_NUMBER = "must be a whole number from 1";
+
+const Schema = z.custom((value) => Object(value) === value && "~standard" in (value as object), {
+  error: "must be a Standard Schema, such as one from zod, Valibot or ArkType",
+});
 
 const Options = CommonSettings.extend({
   name: QueueName,
@@ -23,11 +31,16 @@ const Options = CommonSettings.extend({
     .union([PlainName, SharedLimit], "must come from defineLimit(), or name one")
     .optional(),
   example: z.unknown().optional(),
-  schema: z
-    .custom((value) => Object(value) === value && "~standard" in (value as object), {
-      error: "must be a Standard Schema, such as one from zod, Valibot or ArkType",
+  schema: Schema.optional(),
+  events: z
+    .record(EventName, Schema, {
+      error: (issue) =>
+        issue.code === "invalid_key"
+          ? `an event's name ${issue.issues[0]?.message}`
+          : "must be an object with a Standard Schema for each event's name",
     })
     .optional(),
+  version: z.int(WHOLE_NUMBER).min(1, WHOLE_NUMBER).optional(),
   backoffSeconds: z.union([Seconds, aFunction()], "must be seconds or a function").optional(),
   source: z
     .strictObject({
@@ -66,16 +79,28 @@ type NotInferred = [
 ][0];
 
 /** Describes a queue. Nothing runs or connects until it is passed to `register`. */
-export function defineQueue<Data = unknown, Result = NotInferred, Input = Data, Progress = unknown>(
-  options: QueueOptions<Data, Result, Input, Progress> & { schema: object },
-): DefinedQueue<Input, Json<Awaited<Result>>, Json<Progress>>;
+export function defineQueue<
+  Data = unknown,
+  Result = NotInferred,
+  Input = Data,
+  Progress = unknown,
+  Events extends EventSchemas = EventSchemas,
+>(
+  options: QueueOptions<Data, Result, Input, Progress, Events> & { schema: object },
+): DefinedQueue<Input, Json<Awaited<Result>>, Json<Progress>, Events>;
 /**
  * Without a schema, `handler(job: JobContext<Data, Progress>)` gives the types, and the result's is
  * inferred. The handler gets the payload as JSON gives it back, so a `Date` is a string.
  */
-export function defineQueue<Data = unknown, Result = NotInferred, Input = Data, Progress = unknown>(
-  options: QueueOptions<Received<Data>, Result, Input, Progress>,
-): DefinedQueue<Input, Json<Awaited<Result>>, Json<Progress>>;
+export function defineQueue<
+  Data = unknown,
+  Result = NotInferred,
+  Input = Data,
+  Progress = unknown,
+  Events extends EventSchemas = EventSchemas,
+>(
+  options: QueueOptions<Received<Data>, Result, Input, Progress, Events>,
+): DefinedQueue<Input, Json<Awaited<Result>>, Json<Progress>, Events>;
 export function defineQueue(options: QueueOptions): QueueDefinition {
   const { error } = Options.safeParse(options);
   const name = (options as Partial<typeof options> | undefined)?.name ?? "";

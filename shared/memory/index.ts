@@ -4,6 +4,8 @@ export { PermanentError, Refusal, RetryAfter } from "../base/errors.js";
 export type { SendItem, SendManyResult, SendOptions } from "../model/definition.js";
 export { ChildFailed } from "../model/child-failed.js";
 export type { JobRef, WaitOptions } from "../model/definition.js";
+export type { RaceWinner, StepContext, StepOptions } from "../model/definition.js";
+export type { EventOptions, EventSchemas } from "../model/event-types.js";
 export { defineLimit } from "../app/define-limit.js";
 export type { SharedLimit } from "../model/limiter.js";
 export { defineQueue } from "../app/define-queue.js";

@@ -12,6 +12,7 @@ import type {
   Rate,
   ScheduleStatus,
 } from "./api.js";
+import type { EventArguments, EventOptions, EventSchemas } from "./event-types.js";
 import type { SharedLimit } from "./limiter.js";
 import type { Schedule } from "./schedule.js";
 
@@ -26,8 +27,15 @@ export interface SendItem<Input = unknown> extends SendOptions {
 
 export type SendManyResult = BatchReply;
 
-/** What a handler is given. As `handler(job: JobContext<Mail>)`, it types a queue that has no schema. */
-export interface JobContext<Data = unknown, Progress = unknown> {
+/**
+ * What a handler is given. As `handler(job: JobContext<Mail>)`, it types a queue that has no schema.
+ * `Events` is the type of the queue's `events` option.
+ */
+export interface JobContext<
+  Data = unknown,
+  Progress = unknown,
+  Events extends EventSchemas = EventSchemas,
+> {
   readonly id: string;
   readonly queue: string;
   readonly key: string | undefined;
@@ -37,6 +45,8 @@ export interface JobContext<Data = unknown, Progress = unknown> {
   readonly tenant: string | undefined;
   /** Counts from 1, and rises after a failure or an expired lease. */
   readonly attempt: number;
+  /** The queue's `version` when this job first ran. Branch on it to change a handler safely. */
+  readonly version: number;
   /** Unique to this job, and the same in every attempt and redrive. Pass it downstream. */
   readonly idempotencyKey: string;
   /** The headers of the event behind the job, with lower-case names. Never credentials. */
@@ -57,7 +67,16 @@ export interface JobContext<Data = unknown, Progress = unknown> {
    * Runs `work` until it succeeds once, and gives every attempt the value that was stored. Dates,
    * maps, sets, bytes and big integers are kept. Functions, responses and streams are not.
    */
-  readonly step: <T>(name: string, work: () => T | Promise<T>) => Promise<Stored<T>>;
+  readonly step: {
+    <T>(
+      name: string,
+      work: (step: StepContext) => T | Promise<T>,
+      options: StepOptions,
+    ): Promise<Stored<T>>;
+    <T>(name: string, work: () => T | Promise<T>, options?: StepOptions): Promise<Stored<T>>;
+  };
+  /** Inside a step, a key for this use of it that is the same in every retry. Pass it downstream. */
+  readonly stepKey: () => string;
   /** Enqueues a follow-up as a step, so that a retry does not enqueue it twice. */
   readonly send: <Input>(
     name: string,
@@ -79,13 +98,14 @@ export interface JobContext<Data = unknown, Progress = unknown> {
    */
   readonly sleep: (name: string, secondsOrTime: number | Date) => Promise<void>;
   /** Resolves with the event's data, or with `undefined` at the timeout. */
-  readonly waitForEvent: {
-    <Data = unknown>(
-      name: string,
-      options?: WaitOptions<Data> & { timeoutSeconds?: undefined },
-    ): Promise<Data>;
-    <Data = unknown>(name: string, options: WaitOptions<Data>): Promise<Data | undefined>;
-  };
+  readonly waitForEvent: string extends keyof Events ? WaitForAnyEvent : WaitForNamedEvent<Events>;
+  /**
+   * Takes this job's own waits, and resolves with the name and value of the first to end, or throws
+   * its error. The others are closed for good, and their children are cancelled. It refuses a step.
+   */
+  readonly race: <Waits extends Record<keyof Waits, Promise<unknown>>>(
+    waits: Waits,
+  ) => Promise<RaceWinner<Waits>>;
   /** Sends a child job, and resolves with its result. If the child is not done, throws a `ChildFailed`. */
   readonly run: <Input, Result = unknown>(
     name: string,
@@ -101,18 +121,62 @@ export interface JobContext<Data = unknown, Progress = unknown> {
   ) => Promise<ChildOutcome<Result>[]>;
 }
 
+export interface StepOptions {
+  /** The step is retried by itself this often in all, and the handler sees only its last failure. */
+  attempts?: number;
+  /** The wait after a failed try. Default: the queue's. */
+  backoffSeconds?: QueueOptions["backoffSeconds"];
+  /** Aborts the step's `signal`, and fails that try. */
+  timeoutSeconds?: number;
+}
+
+/** What a step's function is given, if the step has options. */
+export interface StepContext {
+  /** Aborts at the step's timeout, and whenever the job's own signal does. */
+  readonly signal: AbortSignal;
+  /** This step's try, counted from 1. */
+  readonly attempt: number;
+}
+
+/** What `job.race` gives. A test of `name` narrows `value`. */
+export type RaceWinner<Waits> = {
+  [Name in keyof Waits]-?: { name: `${Name & (string | number)}`; value: Awaited<Waits[Name]> };
+}[keyof Waits];
+
+interface WaitForAnyEvent {
+  <Data = unknown>(
+    name: string,
+    options?: WaitOptions<Data> & { timeoutSeconds?: undefined },
+  ): Promise<Data>;
+  <Data = unknown>(name: string, options: WaitOptions<Data>): Promise<Data | undefined>;
+}
+
+interface WaitForNamedEvent<Events extends EventSchemas> {
+  <Name extends keyof Events & string, Data = StandardSchemaV1.InferOutput<Events[Name]>>(
+    name: Name,
+    options?: WaitOptions<Data> & { timeoutSeconds?: undefined },
+  ): Promise<Uninferred<Data>>;
+  <Name extends keyof Events & string, Data = StandardSchemaV1.InferOutput<Events[Name]>>(
+    name: Name,
+    options: WaitOptions<Data>,
+  ): Promise<Uninferred<Data> | undefined>;
+}
+
 export interface WaitOptions<Data = unknown> {
   timeoutSeconds?: number;
-  /** Any Standard Schema. It types the data, and data that fails it makes the job a dead letter. */
+  /** Any Standard Schema. It types the data. An event that fails it is set aside, and the wait goes on. */
   schema?: StandardSchemaV1<unknown, Data>;
 }
 
 /** A job's id, or the labels that it was sent with. */
 export type JobRef = string | { key: string; orderKey?: string; tenant?: string };
 
-export type Handler<Data = unknown, Result = unknown, Progress = unknown> = (
-  job: JobContext<Data, Progress>,
-) => Result | Promise<Result>;
+export type Handler<
+  Data = unknown,
+  Result = unknown,
+  Progress = unknown,
+  Events extends EventSchemas = EventSchemas,
+> = (job: JobContext<Data, Progress, Events>) => Result | Promise<Result>;
 
 export interface QueueTypes<Input = unknown, Result = unknown, Progress = unknown> {
   input: Input;
@@ -156,11 +220,21 @@ export interface Source {
   encoding?: "base64" | "text";
 }
 
-export interface QueueOptions<Data = unknown, Result = unknown, Input = Data, Progress = unknown> {
+export interface QueueOptions<
+  Data = unknown,
+  Result = unknown,
+  Input = Data,
+  Progress = unknown,
+  Events extends EventSchemas = EventSchemas,
+> {
   name: string;
   /** Any Standard Schema. It checks each submit, and types `job.data`. */
   schema?: StandardSchemaV1<Input, Data>;
-  handler: Handler<Data, Result, Progress>;
+  handler: Handler<Data, Result, Progress, Uninferred<Events>>;
+  /** A Standard Schema for each event's name. They check each send, and type both ends. */
+  events?: Events;
+  /** A whole number, which a job keeps from its first run as `job.version`. Default: 1. */
+  version?: number;
   /** A payload to try, shown at start-up, in the OpenAPI document and on the dashboard. */
   example?: Uninferred<Input>;
   /** Failed attempts before a job is dead. Default: 15, about four hours of retries. */
@@ -192,11 +266,31 @@ export interface QueueOptions<Data = unknown, Result = unknown, Input = Data, Pr
   workers?: number;
 }
 
-export interface QueueDefinition<Input = unknown, Result = unknown, Progress = unknown> {
+// These two are methods so that a queue with `events` still counts as a `QueueDefinition`.
+interface SendsAnyEvent {
+  sendEvent(job: JobRef, name: string, data?: unknown, options?: EventOptions): Promise<EventReply>;
+}
+
+interface SendsNamedEvent<Events extends EventSchemas> {
+  sendEvent<Name extends keyof Events & string>(
+    job: JobRef,
+    name: Name,
+    ...rest: EventArguments<Events[Name], EventOptions>
+  ): Promise<EventReply>;
+}
+
+export interface QueueDefinition<
+  Input = unknown,
+  Result = unknown,
+  Progress = unknown,
+  Events extends EventSchemas = EventSchemas,
+> {
   readonly name: string;
   readonly options: QueueOptions;
   /** Only carries types. It is never set. */
   readonly "~types"?: QueueTypes<Input, Result, Progress>;
+  /** Only carries a type. It is never set. */
+  readonly "~events"?: Events;
   /** Resolves once the job is stored. Throws a `Refusal` or a `StorageError`. */
   send(
     data: Input,
@@ -205,7 +299,7 @@ export interface QueueDefinition<Input = unknown, Result = unknown, Progress = u
   /** Stores the items that it can, and reports each one by position. */
   sendMany(items: SendItem<Input>[]): Promise<SendManyResult>;
   /** Resolves once the event is stored. It may come before the job waits for it. */
-  sendEvent(job: JobRef, name: string, data?: unknown): Promise<EventReply>;
+  sendEvent: (string extends keyof Events ? SendsAnyEvent : SendsNamedEvent<Events>)["sendEvent"];
   get(job: JobRef): Promise<JobStatus<Result, Progress> | undefined>;
   /** Resolves once the job is done, dead or cancelled. Past `timeoutSeconds`, throws a `TimeoutError`. */
   wait(job: JobRef, options?: { timeoutSeconds?: number }): Promise<JobStatus<Result, Progress>>;
@@ -225,5 +319,5 @@ export interface QueueDefinition<Input = unknown, Result = unknown, Progress = u
  * What `defineQueue` returns. `QueueDefinition` leaves out what a queue accepts, so that it can
  * stand for queues of any payload.
  */
-export interface DefinedQueue<Input, Result, Progress>
-  extends QueueDefinition<Input, Result, Progress>, DeadLetterQueue<Received<Input>> {}
+export interface DefinedQueue<Input, Result, Progress, Events extends EventSchemas = EventSchemas>
+  extends QueueDefinition<Input, Result, Progress, Events>, DeadLetterQueue<Received<Input>> {}

@@ -1,6 +1,6 @@
 // Compiled by package.test.ts, with `strict` and with the settings of Azure's template. Never run.
 import { defineQueue, register, type JobContext, type Json } from "quayside";
-import type { JobStatus, QueueDefinition, RegisterOptions } from "quayside";
+import type { JobStatus, QueueDefinition, RegisterOptions, StepContext } from "quayside";
 import { createClient, queueRef } from "quayside/client";
 import { createMemoryQueue, createTestApp, type MemoryQueue } from "quayside/memory";
 import { z } from "zod";
@@ -368,3 +368,89 @@ register({
   queues,
   hooks: [{ name: "in", verify: "github", secretSetting: ["OLD", "NEW"], queue: typed }],
 });
+
+const events = {
+  approval: z.object({ by: z.string() }),
+  count: z.string().transform((word) => word.length),
+  nudge: z.undefined(),
+};
+export const sagas = defineQueue({
+  name: "sagas",
+  version: 2,
+  schema: z.object({ sku: z.string() }),
+  async handler(job) {
+    audit(job);
+    typeOf(job.version).is<number>(true);
+    typeOf(await job.step("key", () => job.stepKey())).is<string>(true);
+    const tried = await job.step("ship", ({ signal, attempt }) => signal.aborted || attempt, {
+      attempts: 5,
+      backoffSeconds: (attempt) => attempt * 2,
+      timeoutSeconds: 20,
+    });
+    typeOf(tried).is<number | true>(true);
+    await job.step("list", (page = 1) => page);
+    // @ts-expect-error Without options, the function is given nothing.
+    await job.step("ship", ({ signal }: StepContext) => signal.aborted);
+    // @ts-expect-error There is no such option.
+    await job.step("ship", () => 1, { retries: 5 });
+
+    typeOf(await job.waitForEvent("approval")).is<{ by: string }>(true);
+    typeOf(await job.waitForEvent("count", { timeoutSeconds: 1 })).is<number | undefined>(true);
+    const schema = z.object({ by: z.literal("finance") });
+    typeOf(await job.waitForEvent("approval", { schema })).is<{ by: "finance" }>(true);
+    // @ts-expect-error There is no such event.
+    await job.waitForEvent("aproval");
+    // @ts-expect-error The schema gives the type, whatever the caller hopes for.
+    const hoped: string = await job.waitForEvent("count");
+    void hoped;
+
+    const first = await job.race({
+      approved: job.waitForEvent("approval"),
+      shipped: job.run("child", orders, job.data),
+      late: job.sleep("late", 60),
+    });
+    typeOf(first.name).is<"approved" | "shipped" | "late">(true);
+    if (first.name === "approved") typeOf(first.value).is<{ by: string }>(true);
+    if (first.name === "shipped") typeOf(first.value).is<{ length: number }>(true);
+    // @ts-expect-error A race takes waits, and not functions.
+    await job.race({ late: () => job.sleep("late", 60) });
+    return first.name;
+  },
+  events,
+});
+sagas.sendEvent("id", "approval", { by: "finance" }, { key: "first" });
+sagas.sendEvent({ key: "A-7" }, "count", "rope");
+sagas.sendEvent("id", "nudge");
+// @ts-expect-error There is no such event.
+sagas.sendEvent("id", "aproval", { by: "finance" });
+// @ts-expect-error The sender gives what the schema takes.
+sagas.sendEvent("id", "count", 4);
+// @ts-expect-error This event needs data.
+sagas.sendEvent("id", "approval");
+anyQueues.push(sagas);
+export const loosely: QueueDefinition<{ sku: string }, string> = sagas;
+register({ queues: [sagas, mails] });
+forAnyQueue(sagas, { sku: "A-7" }, {} as JobContext);
+
+// An annotation names the events too, or else leaves only the sender typed.
+defineQueue({
+  name: "mails",
+  events,
+  async handler(job: JobContext<Mail, unknown, typeof events>) {
+    typeOf(await job.waitForEvent("count")).is<number>(true);
+  },
+}).send(mail);
+// @ts-expect-error The sender gives what the schema takes.
+defineQueue({ name: "mails", events, handler }).sendEvent("id", "count", 4);
+defineQueue<Mail>({ name: "mails", events, handler }).sendEvent("id", "count", "rope");
+// @ts-expect-error An event needs a schema.
+defineQueue({ name: "mails", events: { approval: true }, handler });
+
+// Without `events`, any name and data will do.
+defineQueue({
+  name: "untyped",
+  async handler(job) {
+    typeOf(await job.waitForEvent<Mail>("any")).is<Mail>(true);
+    typeOf(await job.waitForEvent(job.id)).is<unknown>(true);
+  },
+}).sendEvent("id", mail.to, mail, { key: "first" });
