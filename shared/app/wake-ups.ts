@@ -125,7 +125,7 @@ async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" })
  */
 async function ifDue(engine: Engine, queue: Queue, { id }: Candidate): Promise<Candidate[]> {
   const [found] = await readJobs(engine, queue, [id]);
-  const outcome = found?.job.waitingFor && (await checkWaits(engine, queue, found));
+  const outcome = found?.job.isSuspended && (await checkWaits(engine, queue, found));
   const known = outcome ? outcome.current : found;
   if (!known) return [];
   const { job } = known;

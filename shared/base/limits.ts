@@ -23,10 +23,13 @@ export const MAX = {
   contentTypeCharacters: 256,
   headerBytes: 16 * 1024,
   progressBytes: 4096,
-  steps: 500,
+  /** The steps and waits of one job. */
+  steps: 10_000,
+  /** The waits that are open at once lie in the job's row, and take about 100 bytes each. */
+  openWaitBytes: 320 * 1024,
   stepNameCharacters: 100,
   /** The events of one job, and the data of each. */
-  events: 100,
+  events: 10_000,
   eventBytes: 1024 * 1024,
   scheduleDataBytes: 32 * 1024,
   routingKeyBytes: 255,

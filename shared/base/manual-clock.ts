@@ -87,6 +87,12 @@ export async function settle(): Promise<void> {
   while (yielding > 0);
 }
 
+/** In a promise's callback, resolves once the others have all run. Node can tell that without a turn of the event loop. */
+export function afterMicrotasks(): Promise<void> {
+  const { process } = globalThis;
+  return process?.nextTick ? new Promise((resolve) => process.nextTick(resolve)) : yieldTurn();
+}
+
 function nextTurn(): Promise<void> {
   return new Promise((resolve) => {
     if (typeof setImmediate === "function") return void setImmediate(resolve);

@@ -5,11 +5,11 @@ import { processWide } from "./process-wide.js";
 const hooks = globalThis.process?.getBuiltinModule?.("node:async_hooks");
 
 /** Says whether it takes charge of a rejection that nothing handled. */
-type RejectionHandler = (reason: unknown) => boolean;
+type RejectionHandler = (reason: unknown, promise: unknown) => boolean;
 
 const shared = processWide("scope", () => ({
   handlers: hooks && new hooks.AsyncLocalStorage<RejectionHandler | undefined>(),
-  /** The attempt whose step the code runs in. */
+  /** The step that the code runs in. */
   steps: hooks && new hooks.AsyncLocalStorage<object>(),
   listening: false,
 }));
@@ -27,21 +27,36 @@ export function createScope(onRejection?: RejectionHandler): Scope {
   return (work) => resource.runInAsyncScope(() => handlers.run(onRejection, work));
 }
 
-/** Runs a step's function, so that `isInStep` can tell. */
-export function runInStep<T>(attempt: object, work: () => T): T {
-  return shared.steps ? shared.steps.run(attempt, work) : work();
+/** A browser knows this only until the function's first `await`. */
+let runningStep: object | undefined;
+
+/** Runs a step's function, so that `currentStep` can tell. */
+export function runInStep<T>(step: object, work: () => T): T {
+  if (shared.steps) return shared.steps.run(step, work);
+  const outer = runningStep;
+  try {
+    runningStep = step;
+    return work();
+  } finally {
+    runningStep = outer;
+  }
 }
 
-export function isInStep(attempt: object): boolean {
-  return shared.steps?.getStore() === attempt;
+export function currentStep(): object | undefined {
+  return shared.steps ? shared.steps.getStore() : runningStep;
+}
+
+/** Has a function run in the caller's context, whoever calls it. */
+export function inThisContext(work: () => void): () => void {
+  return hooks ? hooks.AsyncResource.bind(work) : work;
 }
 
 /** From now on, offers each unhandled rejection to its scope. The others end the process as ever. */
 export function watchRejections(): void {
   if (!shared.handlers || shared.listening) return;
   shared.listening = true;
-  process.on("unhandledRejection", (reason) => {
-    if (shared.handlers?.getStore()?.(reason)) return;
+  process.on("unhandledRejection", (reason, promise) => {
+    if (shared.handlers?.getStore()?.(reason, promise)) return;
     if (process.listenerCount("unhandledRejection") === 1) throw reason;
   });
 }

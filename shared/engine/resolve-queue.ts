@@ -36,6 +36,8 @@ export function resolveQueue(
     record,
     handler: options.handler,
     schema: options.schema,
+    events: options.events,
+    version: options.version,
     source: options.source,
     example: options.example,
     attempts: options.attempts ?? 15,
@@ -66,7 +68,7 @@ export function resolveQueue(
 }
 
 /** A faulty back-off function must not keep an outcome from being stored, so it yields nothing. */
-function chosenBackoff(
+export function chosenBackoff(
   backoff: QueueOptions["backoffSeconds"],
   failures: number,
 ): number | undefined {

@@ -4,12 +4,13 @@ import type { Engine } from "../engine/engine.js";
 import { isRunnable, owesWork, type Job, type Candidate, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { interrupt } from "../model/transitions.js";
+import { leave } from "../model/waits.js";
 import { sendSweep, wake } from "../notify/wake.js";
 import { commit, type Change, type Outcome } from "../records/commit.js";
-import { removeFamily } from "../records/family.js";
-import { deleteBlobs } from "../records/values.js";
+import { findParent, removeFamily } from "../records/family.js";
+import { deleteBlobs } from "../records/job-blobs.js";
 import { copyDeadLetter } from "./dead-letter-copy.js";
-import { cancelChildren, tellParent } from "./family.js";
+import { cancelChildren, isLone, leaveChildren, tellParent } from "./family.js";
 
 /** Starts that work. Most outcomes have none. */
 export function followUps(engine: Engine, queue: Queue, outcome: Outcome): Promise<unknown>[] {
@@ -51,7 +52,7 @@ export function reclaimJob(engine: Engine, queue: Queue, job: Candidate): Promis
 
 /**
  * Does what a change has left the job owing: a copy for `deadLetterQueue`, a report to its parent, or
- * the cancel of its children. The row records the debt in the same write as the change, and each part
+ * word to its children that it is cancelled or has gone on without them. The row records the debt in the same write as the change, and each part
  * is safe to repeat. So if this fails, the sweep does it. Returns the job as it then is.
  */
 export async function settleDebts(
@@ -65,13 +66,30 @@ export async function settleDebts(
     copyDeadLetter(engine, queue, job),
     tellParent(engine, queue, job, changeJob).then(() => true),
     cancelChildren(engine, queue, job, changeJob),
+    leaveChildren(engine, queue, job, changeJob),
   ]);
   if (paid.includes(false)) return known;
   const debtOf = (of: Job | undefined): string =>
-    [of?.incarnation, of?.state, of?.round, of?.owedSince, of?.handover?.at].join();
-  const decide: Change["decide"] = (latest) =>
-    latest && debtOf(latest) === debtOf(job)
-      ? { ...latest, handover: undefined, owedSince: undefined }
-      : undefined;
-  return (await commit(engine, queue, { id: job.id, known, decide })).current;
+    [
+      of?.incarnation,
+      of?.state,
+      of?.round,
+      of?.owedSince,
+      of?.handover?.at,
+      of?.leaving?.length,
+    ].join();
+  // This is read after the report is stored. A parent that leaves later finds the child by that.
+  const isLeft =
+    job.state === "dead" &&
+    job.parent &&
+    !isLone(job) &&
+    (await findParent(engine, job.parent)).hasLeft;
+  const decide: Change["decide"] = (latest, now) => {
+    if (!latest || debtOf(latest) !== debtOf(job)) return undefined;
+    const settled = { ...latest, handover: undefined, owedSince: undefined, leaving: undefined };
+    return (isLeft && leave(settled, now)) || settled;
+  };
+  const { current, promoted } = await commit(engine, queue, { id: job.id, known, decide });
+  if (promoted) await wake(engine, queue, promoted);
+  return current && isLeft && !job.isLeft ? settleDebts(engine, queue, current) : current;
 }

@@ -6,7 +6,14 @@ import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import { token, type Engine } from "../engine/engine.js";
 import { shardOf } from "../model/ids.js";
-import { isRunnable, orderOf, type Job, type JobInput, type Snapshot } from "../model/job.js";
+import {
+  hasEnded,
+  isRunnable,
+  orderOf,
+  type Job,
+  type JobInput,
+  type Snapshot,
+} from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { create, die } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
@@ -244,20 +251,18 @@ function keyClash(
 ): Refusal | undefined {
   if (hasOwnKey || options.keyNamesEvent) return undefined;
   const taken = `The key ${quote(input.key ?? "")} belongs to the job ${job.id}`;
+  const isSamePayload =
+    job.fingerprint === input.fingerprint ||
+    (!!input.fingerprint && job.editedFingerprint === input.fingerprint);
   if (input.parent) {
     const placeOf = ({ parent }: JobInput): string =>
-      [parent?.incarnation, parent?.position, parent?.wait].join();
-    // Only a job that was made as this child will report to its parent.
-    return placeOf(job) === placeOf(input)
+      [parent?.incarnation, parent?.position, parent?.serial, parent?.wait].join();
+    // Only a job that was made as this child will report to its parent. One that has ended need not.
+    return placeOf(job) === placeOf(input) || (isSamePayload && hasEnded(job))
       ? undefined
       : new Refusal("key_reused", `${taken}, which is not this child.`);
   }
-  if (
-    job.fingerprint !== input.fingerprint &&
-    (!input.fingerprint || job.editedFingerprint !== input.fingerprint)
-  ) {
-    return new Refusal("key_reused", `${taken}, which has another payload.`);
-  }
+  if (!isSamePayload) return new Refusal("key_reused", `${taken}, which has another payload.`);
   return job.state === "cancelled" && !options.checked
     ? new Refusal("job_cancelled", `${taken}, which was cancelled.`)
     : undefined;

@@ -1,6 +1,6 @@
 /** One run of a claimed job: handler, then outcome. */
-import { asRefusal, RetryAfter } from "../base/errors.js";
-import { dataOf } from "../base/payload.js";
+import { asRefusal } from "../base/errors.js";
+import { dataOf, type Payload } from "../base/payload.js";
 import { createScope, type Scope } from "../base/scope.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
@@ -10,7 +10,7 @@ import { changeJob, followUps } from "../enqueue/follow-up.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
-import { LEASE_EXPIRED, type AttemptResult } from "../model/transitions.js";
+import { LEASE_EXPIRED, type AttemptResult, type LeaseUpdate } from "../model/transitions.js";
 import { resumeUnblocked } from "../model/waits.js";
 import type { Outcome } from "../records/commit.js";
 import { persist, persistUntilAborted } from "../records/retry.js";
@@ -18,10 +18,10 @@ import { inlinePayload, loadPayload, storeResult } from "../records/values.js";
 import { isOnTime, waitForStart } from "../scheduler/limiter.js";
 import type { Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
-import { HandlerCall } from "./handler-call.js";
 import { Lease } from "./lease.js";
+import type { Input } from "./replay/context.js";
+import { HandlerCall } from "./replay/handler-call.js";
 import { reportOutcome } from "./report.js";
-import type { StartedWork } from "./started-work.js";
 import { resultOfThrow } from "./thrown.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
@@ -70,7 +70,7 @@ export async function runAttempt(
     outcome = await persist(
       engine,
       () => until,
-      () => lease.settle(attemptResult),
+      () => lease.settle(attemptResult, attempt.closingEdit),
     );
   } finally {
     engine.interrupted.delete(lease.holder);
@@ -81,19 +81,19 @@ export async function runAttempt(
     const { changed, current } = outcome;
     for (const work of followUps(engine, queue, { changed, current })) invocation.tasks.add(work);
   }
-  if (job?.waitingFor) {
-    const resume = (calls: number): Promise<unknown> =>
+  if (job?.lastResult === "waiting" && job.holder === lease.holder) {
+    const resume = (ms: number): Promise<unknown> =>
       changeJob(engine, queue, {
         id: job.id,
-        decide: (found, now) => resumeUnblocked(found, job, calls, now),
+        decide: (found, now) => resumeUnblocked(found, job, ms, now),
       });
     // The invocation cannot wait for this, since it mostly never happens.
-    attempt.whenWentOn((calls) => {
+    attempt.whenWentOn((ms) => {
       const until = engine.clock.now() + RESUME_MS;
       persist(
         engine,
         () => until,
-        () => resume(calls),
+        () => resume(ms),
       ).catch(() => {});
     });
   }
@@ -103,15 +103,16 @@ export async function runAttempt(
 class Attempt implements RunningAttempt {
   readonly lease: Lease;
   isAsleep = false;
-  /** The calls that the handler had made when it went on, and who waits to hear of that. */
+  /** What is stored in the journal with the attempt's result. */
+  closingEdit: LeaseUpdate["edit"];
+  /** How long after its start the handler went on, and who waits to hear of that. */
   #wentOnAt: number | undefined;
-  #onWentOn: ((calls: number) => void) | undefined;
+  #onWentOn: ((ms: number) => void) | undefined;
   readonly #abort = new AbortController();
   /** What a timeout means at the moment, if not that the handler took too long. */
-  #onTimeout: AttemptResult | undefined;
-  #work: StartedWork | undefined;
+  #onTimeout: (() => AttemptResult) | undefined;
+  #adoptRejection: HandlerCall["adoptRejection"] | undefined;
   #scope: Scope = (work) => work();
-  #ended = false;
   #call: HandlerCall | undefined;
   #shuttingDown = false;
 
@@ -132,10 +133,10 @@ class Attempt implements RunningAttempt {
   }
 
   /**
-   * Calls back if the handler goes on after its run was ended at a wait, with the calls that it had
-   * made by then. It was then busy with work outside any step, and not held up by that wait.
+   * Calls back if the handler goes on after its run was ended at a wait, with how long after its
+   * start. It was then busy with work outside any step, and not held up by that wait.
    */
-  whenWentOn(listener: (calls: number) => void): void {
+  whenWentOn(listener: (ms: number) => void): void {
     if (this.#wentOnAt === undefined) this.#onWentOn = listener;
     else listener(this.#wentOnAt);
   }
@@ -144,14 +145,16 @@ class Attempt implements RunningAttempt {
     const { lease } = this;
     const { engine } = this.invocation;
     // It is made here, so that it starts within the attempt's span.
-    this.#scope = createScope((reason) => this.#work?.adoptRejection(reason) ?? false);
+    this.#scope = createScope(
+      (reason, promise) => this.#adoptRejection?.(reason, promise) ?? false,
+    );
     try {
       engine.attempts.add(this);
-      return await this.#withTimeout();
+      const attemptResult = await this.#withTimeout();
+      this.closingEdit = this.#call?.close(attemptResult);
+      return attemptResult;
     } finally {
       engine.attempts.delete(this);
-      this.#ended = true;
-      this.#call?.close();
       // Thousands of attempts may be waiting for their outcomes to be stored.
       this.#call = undefined;
       lease.close();
@@ -175,14 +178,14 @@ class Attempt implements RunningAttempt {
     return new Promise((resolve) => {
       let timeout: AttemptResult | undefined;
       const timeOut = (): void => {
-        const [step] = this.#work?.pendingNames ?? [];
+        const step = this.#call?.runningStep;
         const during = step === undefined ? "" : `, in the step ${quote(step)}`;
         const message = `Timed out after ${timeoutSeconds} s${during}.`;
         const thrown = new DOMException(message, "TimeoutError");
         const failed: AttemptResult = this.lease.lost
           ? LOST
-          : { type: "failed", error: { message, thrown } };
-        const attemptResult = (timeout = this.#onTimeout ?? failed);
+          : { type: "failed", error: { message, thrown, step } };
+        const attemptResult = (timeout = this.#onTimeout?.() ?? failed);
         cancel = clock.after(Math.min(GRACE_MS, marginMs), () => resolve(attemptResult));
         this.#stop(thrown);
       };
@@ -211,7 +214,7 @@ class Attempt implements RunningAttempt {
   }
 
   async #waitFor<T>(work: Promise<T>, onTimeout = NOT_STARTED): Promise<T> {
-    this.#onTimeout = onTimeout;
+    this.#onTimeout = () => onTimeout;
     const value = await work;
     this.#onTimeout = undefined;
     return value;
@@ -223,9 +226,7 @@ class Attempt implements RunningAttempt {
     const { signal } = this.#abort;
     let started = false;
     try {
-      const payload =
-        inlinePayload(lease.job) ??
-        (await this.#waitFor(this.#persist(() => loadPayload(engine, lease.job))));
+      const payload = inlinePayload(lease.job) ?? (await this.#waitFor(this.#loadPayload()));
       let data: unknown;
       try {
         data = await dataOf(payload, queue.schema);
@@ -248,8 +249,9 @@ class Attempt implements RunningAttempt {
       if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
       onStart();
-      this.#call = this.#newCall();
-      const ended = await this.#call.run(payload, data);
+      const call = (this.#call = this.#newCall());
+      this.#adoptRejection = (reason, promise) => call.adoptRejection(reason, promise);
+      const ended = await call.run({ payload, data });
       if ("type" in ended) return ended;
       const { value } = ended;
       if (value === undefined) return DONE;
@@ -258,27 +260,28 @@ class Attempt implements RunningAttempt {
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
       if (lease.lost || this.#shuttingDown) return lease.lost ? LOST : STOPPED;
-      return resultOfThrow(error, this.#call?.originOf(error));
+      return this.#call?.resultOf(error) ?? resultOfThrow(error);
     }
   }
 
+  #loadPayload(): Promise<Payload> {
+    return this.#persist(() => loadPayload(this.invocation.engine, this.lease.job));
+  }
+
   #newCall(): HandlerCall {
-    const { signal } = this.#abort;
     return new HandlerCall(this.invocation, this.queue, {
       lease: this.lease,
-      signal,
-      onWork: (work) => (this.#work = work),
-      hasEnded: () => this.#ended,
-      isShuttingDown: () => this.#shuttingDown,
-      onWentOn: (calls) => {
-        if (this.#wentOnAt !== undefined) return;
-        this.#wentOnAt = calls;
-        this.#onWentOn?.(calls);
+      signal: this.#abort.signal,
+      readInput: async (): Promise<Input> => {
+        const payload = await this.#loadPayload();
+        return { payload, data: await dataOf(payload, this.queue.schema) };
       },
-      onThrow: (error) => {
-        // If a step now hangs until the timeout, this error is still the cause to report.
-        if (!(error instanceof RetryAfter || signal.aborted))
-          this.#onTimeout = resultOfThrow(error, { step: this.#call?.originOf(error).step });
+      isShuttingDown: () => this.#shuttingDown,
+      onOutcome: (result) => (this.#onTimeout = result),
+      onWentOn: (ms) => {
+        if (this.#wentOnAt !== undefined) return;
+        this.#wentOnAt = ms;
+        this.#onWentOn?.(ms);
       },
     });
   }

@@ -1,19 +1,24 @@
 /** The children of one `job.run` or `job.runMany`: sending them, and collecting how they ended. */
-import { Refusal } from "../base/errors.js";
+import { orRefusal, Refusal } from "../base/errors.js";
 import { stringifyJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
+import { PayloadChecks } from "../base/payload.js";
+import { all, chunks, groupBy } from "../base/tasks.js";
 import { utf8Length } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import { cancelChildren, report, reportOf } from "../enqueue/family.js";
+import { cancelChildren, PARALLEL_CHANGES, report, reportsOf } from "../enqueue/family.js";
 import { changeJob, settleDebts } from "../enqueue/follow-up.js";
 import type { JobRequest } from "../enqueue/new-job.js";
-import { outcomesOf, submitBatch } from "../enqueue/submit.js";
+import { submitBatch } from "../enqueue/submit.js";
+import type { ChildOutcome } from "../model/api.js";
 import { newTally, type Report, type Tally } from "../model/family.js";
 import { orderIn } from "../model/ids.js";
-import type { Job, Wait } from "../model/job.js";
+import { hasEnded, type Job, type Snapshot } from "../model/job.js";
+import type { Begun, Wait } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import { redrive } from "../model/transitions.js";
-import { addReports, editTally, readReports, type Family } from "../records/family.js";
+import { familyNameOf } from "../model/waits.js";
+import { addReports, editTally, isChildIn, readReports, type Family } from "../records/family.js";
 import { findAnyQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { loadText } from "../records/values.js";
@@ -21,8 +26,8 @@ import { destinationOf, idIn, requestFrom, storedItem, type StoredItem } from ".
 
 interface List {
   isOnly?: boolean;
-  /** Text is why that item cannot be sent. */
-  items: (StoredItem | string)[];
+  /** Text is why that item cannot be sent. A number is the position of an earlier item that it repeats. */
+  items: (StoredItem | string | number)[];
 }
 
 type Unsent = NonNullable<Wait["unsent"]>;
@@ -36,12 +41,35 @@ const SLICE = 500;
 /** Children that find their queue full are tried again after a quarter of the time that it has been, within these bounds. */
 const FULL_RETRY_MS = { least: 5000, most: 300_000 };
 
-export function familyOf({ incarnation }: Job, wait: string): Family {
-  return { incarnation, wait };
+export function familyOf({ incarnation }: Job, wait: Begun): Family {
+  return { incarnation, ...familyNameOf(wait) };
 }
 
-export function childList(requests: (JobRequest | Refusal)[], isOnly: boolean): string {
-  const items = requests.map((item) => ("payload" in item ? storedItem(item) : item.message));
+/** An item with the key and payload of an earlier one is not sent, and gets that one's outcome. */
+export async function childList(
+  { schema }: Queue,
+  requests: (JobRequest | Refusal)[],
+  isOnly: boolean,
+): Promise<string> {
+  const items: List["items"] = requests.map((item) =>
+    "payload" in item ? storedItem(item) : item.message,
+  );
+  const scopedKeyAt = (position: number): string | undefined => {
+    const { key, orderKey, tenant } = (items[position] as Partial<StoredItem>).options ?? {};
+    return typeof key === "string" ? JSON.stringify([key, orderKey, tenant]) : undefined;
+  };
+  const checks = new PayloadChecks();
+  const fingerprintAt = (position: number): Promise<string | Refusal> =>
+    orRefusal(() => checks.fingerprint((requests[position] as JobRequest).payload, schema));
+  for (const [key, [first = 0, ...later]] of groupBy(items.keys(), scopedKeyAt)) {
+    if (key === undefined || later.length === 0) continue;
+    const fingerprint = await fingerprintAt(first);
+    for (const position of later) {
+      if ((await fingerprintAt(position)) !== fingerprint) continue;
+      ((items[first] as StoredItem).also ??= []).push(position);
+      items[position] = first;
+    }
+  }
   return JSON.stringify({ isOnly: isOnly || undefined, items } satisfies List);
 }
 
@@ -50,11 +78,11 @@ export async function openTally(
   engine: Engine,
   queue: Queue,
   job: Job,
-  { name, unsent }: Wait,
+  wait: Wait,
 ): Promise<Tally> {
   const parent = { queue: queue.name, id: job.id };
-  const made = newTally(name, parent, unsent?.count ?? 0, engine.clock.now());
-  return (await editTally(engine, familyOf(job, name), (tally = made) => ({
+  const made = newTally(familyNameOf(wait), parent, wait.unsent?.count ?? 0, engine.clock.now());
+  return (await editTally(engine, familyOf(job, wait), (tally = made) => ({
     ...tally,
     parent,
   }))) as Tally;
@@ -69,47 +97,48 @@ export async function sendChildren(
   engine: Engine,
   queue: Queue,
   job: Job,
-  name: string,
+  wait: Begun,
   unsent: Unsent,
   named?: string,
 ): Promise<Pick<Wait, "unsent" | "until">> {
-  const family = familyOf(job, name);
+  const family = familyOf(job, wait);
   const { isOnly, items } = await loadList(engine, unsent);
   const idsIn = (queue: string): string[] =>
-    items.map((item, i) => (typeof item === "string" ? "" : idIn(queue, item, job, name, i)));
+    items.map((item, i) => (typeof item === "object" ? idIn(queue, item, job, wait, i) : ""));
   const { destination: target, sent } = await destinationOf(engine, unsent.queue, named, idsIn);
-  const rest = [...items.keys()].filter((i) => i >= unsent.from && !sent.has(i));
-  if (named !== undefined) await noteIds(engine, family, target, rest, idsIn);
+  const rest = [...items.keys()].filter(
+    (i) => i >= unsent.from && !sent.has(i) && typeof items[i] !== "number",
+  );
+  const repeats = items.map((item) => (typeof item === "object" ? item.also : undefined));
+  if (named !== undefined) await noteIds(engine, family, target, rest, repeats, idsIn);
 
   const waiting = [job.parent?.orders ?? [], orderIn(queue, job) ?? []].flat();
   const orders = waiting.length > 0 ? waiting : undefined;
-  const { id, incarnation } = job;
+  const { id } = job;
   const requestAt = (position: number): JobRequest | Refusal => {
     const item = items[position] as StoredItem | string;
     // Each item is asked for once, so its memory can go.
     items[position] = "";
     if (typeof item === "string") return new Refusal("invalid_request", item);
-    const { payload, options, ownKey } = requestFrom(item, job, name, position);
-    const parent = { queue: queue.name, id, incarnation, wait: name, position, isOnly, orders };
+    const { payload, options, ownKey } = requestFrom(item, job, wait, position);
+    const parent = { queue: queue.name, id, ...family, position, also: item.also, isOnly, orders };
     return { payload, options, ownKey, parent };
   };
 
   for (let size = target.maxLength ? FIRST_SLICE : SLICE; rest.length > 0; size *= 4) {
     const positions = rest.splice(0, Math.min(size, SLICE));
-    const outcomes = outcomesOf(await submitBatch(engine, target, positions.map(requestAt)));
-    const full = outcomes.findIndex(
-      (outcome) => outcome instanceof Refusal && outcome.code === "queue_full",
-    );
-    const refused = positions
-      .slice(0, full < 0 ? undefined : full)
-      .flatMap((position, i): Report[] => {
-        const outcome = outcomes[i];
-        if (!(outcome instanceof Refusal)) return [];
-        return [
-          { position, round: 0, queue: target.name, state: "refused", error: outcome.message },
-        ];
-      });
-    if (refused.length > 0) await report(engine, family, refused, changeJob);
+    const { jobs } = await submitBatch(engine, target, positions.map(requestAt));
+    const full = jobs.findIndex((item) => "error" in item && item.error.code === "queue_full");
+    // No child will report for an item that was refused, or that has the key of another job.
+    const reports = jobs.slice(0, full < 0 ? undefined : full).flatMap((item, i) => {
+      const position = positions[i] as number;
+      const place = { position, also: repeats[position], isOnly };
+      if ("error" in item) return Promise.resolve(refusals(target, place, item.error.detail));
+      const isOver = item.state && item.state !== "queued" && item.state !== "running";
+      return isOver ? sharedReports(engine, target, item.id, family, place) : [];
+    });
+    const made = (await all(reports)).flat();
+    if (made.length > 0) await report(engine, family, made, changeJob);
     if (full >= 0)
       return tryLater(
         { ...unsent, queue: target.name },
@@ -118,6 +147,33 @@ export async function sendChildren(
       );
   }
   return { unsent: undefined, until: undefined };
+}
+
+type Place = Parameters<typeof reportsOf>[2];
+
+function refusals({ name: queue }: Queue, { position, also = [] }: Place, error: string): Report[] {
+  return [position, ...also].map((position) => ({
+    position,
+    round: 0,
+    queue,
+    state: "refused",
+    error,
+  }));
+}
+
+/** The reports for an item whose key belongs to a job that has ended, unless that job is this child. */
+async function sharedReports(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  family: Family,
+  place: Place,
+): Promise<Report[]> {
+  const job = (await readJob(engine, queue, id))?.job;
+  if (isChildIn(job, family) && job.parent?.position === place.position) return [];
+  const found: Job | undefined = job;
+  if (found && hasEnded(found)) return reportsOf(queue, { ...found, round: 0 }, place);
+  return refusals(queue, place, `Its key belongs to the job ${id}, which is not this child.`);
 }
 
 async function loadList(engine: Engine, { list }: Unsent): Promise<List> {
@@ -129,12 +185,15 @@ async function noteIds(
   family: Family,
   { name: queue }: Queue,
   positions: number[],
+  repeats: (number[] | undefined)[],
   idsIn: (queue: string) => string[],
 ): Promise<void> {
   const ids = idsIn(queue);
-  const reports = positions.flatMap((position): Report[] =>
-    ids[position] ? [{ position, round: 0, queue, state: "unfinished", id: ids[position] }] : [],
-  );
+  const reports = positions.flatMap((first): Report[] => {
+    const id = ids[first];
+    const places = id ? [first, ...(repeats[first] ?? [])] : [];
+    return places.map((position) => ({ position, round: 0, queue, state: "unfinished", id }));
+  });
   await addReports(engine, family, reports);
 }
 
@@ -151,23 +210,35 @@ export async function cancelIfUnwanted(engine: Engine, queue: Queue, id: string)
   if (job) await cancelChildren(engine, queue, job, changeJob);
 }
 
-/** Redrives the child of a `job.run` if it is dead, and brings the tally up to its state. */
-export async function redriveChild(engine: Engine, family: Family): Promise<void> {
-  const [{ queue: name = "", id = "" } = {}] = await readReports(engine, family);
-  const queue = id && (await findAnyQueue(engine, name));
-  const found = queue && (await readJob(engine, queue, id));
-  if (!queue || !found || found.job.parent?.incarnation !== family.incarnation) return;
-  const known = await settleDebts(engine, queue, found);
-  const { current } = await changeJob(engine, queue, {
-    id,
-    known,
-    decide: (job, now) => redrive(job, Infinity, now),
-  });
-  if (current) await report(engine, family, [reportOf(queue, current.job)], changeJob);
+/** Redrives the children that are dead, and brings the tally up to their states. */
+export async function redriveChildren(engine: Engine, family: Family): Promise<void> {
+  const redriveOne = async (last: Report): Promise<Report[]> => {
+    const { id = "", position, round, job: status } = last;
+    const queue = await findAnyQueue(engine, last.queue);
+    const found = await readJob(engine, queue, id);
+    if (!found) return [];
+    const place = { position, isOnly: !!status };
+    // A job that the item only shares is not this parent's to redrive, but may have been mended.
+    if (!isChildIn(found.job, family)) {
+      const { job } = found as Snapshot;
+      return job.state === "done" ? reportsOf(queue, { ...job, round: round + 1 }, place) : [];
+    }
+    const known = await settleDebts(engine, queue, found);
+    const decide = (job: Job | undefined, now: number): Job | undefined =>
+      redrive(job, Infinity, now);
+    const { current } = await changeJob(engine, queue, { id, known, decide });
+    return current ? reportsOf(queue, current.job, place) : [];
+  };
+  const dead = (await readReports(engine, family)).filter(({ state }) => state === "dead");
+  for (const round of chunks(dead, PARALLEL_CHANGES))
+    await report(engine, family, (await all(round.map(redriveOne))).flat(), changeJob);
 }
 
-/** The children's outcomes as JSON, or nothing if one has been redriven since the tally was read. */
-export async function collectOutcomes(engine: Engine, family: Family): Promise<string | undefined> {
+/** The children's outcomes without their results, and as JSON with them. Gives nothing if one has been redriven since the tally was read. */
+export async function collectOutcomes(
+  engine: Engine,
+  family: Family,
+): Promise<{ outcomes: ChildOutcome[]; text: string } | undefined> {
   let bytes = 0;
   const keep = (found: Report): Report => {
     const { result = "" } = found;
@@ -179,7 +250,8 @@ export async function collectOutcomes(engine: Engine, family: Family): Promise<s
     bytes += size;
     return found;
   };
-  const outcomes: string[] = [];
+  const outcomes: ChildOutcome[] = [];
+  const texts: string[] = [];
   for (const { state, id, error, resultOmitted, job, result } of await readReports(
     engine,
     family,
@@ -188,7 +260,8 @@ export async function collectOutcomes(engine: Engine, family: Family): Promise<s
     if (state === "unfinished") return undefined;
     const rest = stringifyJson({ state, id, error, resultOmitted, job });
     const text = await loadText(engine, result);
-    outcomes.push(text === undefined ? rest : `${rest.slice(0, -1)},"result":${text}}`);
+    outcomes.push({ state, error });
+    texts.push(text === undefined ? rest : `${rest.slice(0, -1)},"result":${text}}`);
   }
-  return `[${outcomes.join()}]`;
+  return { outcomes, text: `[${texts.join()}]` };
 }

@@ -1,5 +1,6 @@
 import { jobTopic, type Engine } from "../engine/engine.js";
 import type { Job, Snapshot } from "../model/job.js";
+import { journalOf } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import {
   isHeldBy,
@@ -28,6 +29,7 @@ export class Lease {
   #progress: string | undefined;
   #progressAt = -Infinity;
   #closed = false;
+  #watcher: ((job: Job | undefined) => void) | undefined;
   readonly #timers = new Map<string, () => void>();
   readonly #unlisten: () => void;
 
@@ -40,9 +42,10 @@ export class Lease {
     this.#known = claimed;
     this.holder = claimed.job.holder as string;
     this.#end = claimed.job.leaseEnd as number;
-    this.#unlisten = engine.changes.on(jobTopic(queue, claimed.job.id), ({ after }) =>
-      this.#check(after),
-    );
+    this.#unlisten = engine.changes.on(jobTopic(queue, claimed.job.id), ({ after }) => {
+      this.#check(after);
+      this.#watcher?.(after);
+    });
     this.#scheduleRenewal();
   }
 
@@ -63,6 +66,31 @@ export class Lease {
     return isHeldBy(current?.job, this.holder);
   }
 
+  /** Reads the row again, for what others have written to it. */
+  async refresh(): Promise<Job> {
+    const { current } = await this.#write(() => undefined);
+    this.#check(current?.job);
+    return this.job;
+  }
+
+  /**
+   * Calls back when the row says that a wait may have ended. A write on this instance shows that at
+   * once, and one elsewhere with the holder's next write.
+   */
+  watch(listener: () => void): () => void {
+    const endsOf = (job: Job): string =>
+      journalOf(job)
+        .waits.flatMap(({ endedAt }) => endedAt ?? [])
+        .join();
+    const look = async (after: Job): Promise<void> => {
+      await this.#writing;
+      if (endsOf(after) !== endsOf(this.job)) await this.refresh();
+      listener();
+    };
+    this.#watcher = (after) => void (after && endsOf(after) && look(after).catch(() => {}));
+    return () => (this.#watcher = undefined);
+  }
+
   /** Stored within a second, or with the next write. A failure to store it is not the job's. */
   progress(json: string): void {
     this.#progress = json;
@@ -81,10 +109,13 @@ export class Lease {
     this.#timers.clear();
   }
 
-  settle(attemptResult: AttemptResult): Promise<Outcome> {
+  settle(attemptResult: AttemptResult, edit?: LeaseUpdate["edit"]): Promise<Outcome> {
     return this.#write((job, now) => {
       const progress = this.#progress;
-      const noted = progress === undefined ? job : updateLease(job, this.holder, { progress });
+      const noted =
+        (progress ?? edit) === undefined
+          ? job
+          : updateLease(job, this.holder, { progress, edit }, now);
       return settle(noted ?? job, this.holder, attemptResult, this.queue, now);
     });
   }

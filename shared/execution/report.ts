@@ -2,6 +2,7 @@ import { quote } from "../base/text.js";
 import type { Invocation } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
+import { awaitedWaits } from "../model/waits.js";
 
 /**
  * Logs one line for the end of a run. `after` is the job as its holder left or found it.
@@ -32,7 +33,9 @@ export function reportOutcome(
   const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
   if (after.lastResult === "released") return;
   if (after.lastResult === "waiting")
-    return logPlanned(`${subject} waits for ${quote(after.waitingFor?.at(-1) ?? "its next run")}`);
+    return logPlanned(
+      `${subject} waits for ${quote(awaitedWaits(after).at(-1)?.name ?? "its next run")}`,
+    );
   if (after.lastResult === "stopped")
     return log.log(`${subject} stopped by a shutdown, and will run again`);
   if (after.lastResult === "postponed") return logPlanned(`${subject} postponed for ${wait}`);

@@ -1,8 +1,16 @@
 import { orRefusal, Refusal } from "../base/errors.js";
 import type { Engine } from "../engine/engine.js";
-import type { Job, Snapshot, Wait } from "../model/job.js";
+import type { Job, Snapshot } from "../model/job.js";
+import type { Wait } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
-import { awaitedWaits, changeWait, reconsider, resume, waitOf } from "../model/waits.js";
+import {
+  awaitedWaits,
+  changeWait,
+  familyNameOf,
+  reconsider,
+  resume,
+  waitForFamily,
+} from "../model/waits.js";
 import { commit, type Outcome } from "../records/commit.js";
 import { cancelIfUnwanted, sendChildren } from "./children.js";
 
@@ -12,18 +20,20 @@ import { cancelIfUnwanted, sendChildren } from "./children.js";
  */
 export async function checkWaits(engine: Engine, queue: Queue, known: Snapshot): Promise<Outcome> {
   const { id, incarnation } = known.job;
-  const sent = new Map<string, Partial<Wait> | Refusal>();
-  for (const { name, unsent, until = 0 } of known.job.movingTo ? [] : awaitedWaits(known.job)) {
+  const sent = new Map<Wait, Partial<Wait> | Refusal>();
+  for (const wait of known.job.movingTo ? [] : awaitedWaits(known.job)) {
+    const { unsent, until = 0 } = wait;
     if (unsent && until <= engine.clock.now())
-      sent.set(name, await orRefusal(() => sendChildren(engine, queue, known.job, name, unsent)));
+      sent.set(wait, await orRefusal(() => sendChildren(engine, queue, known.job, wait, unsent)));
   }
   const decide = (found: Job | undefined, now: number): Job | undefined => {
-    if (found?.incarnation !== incarnation || !found.waitingFor || found.movingTo) return undefined;
+    if (found?.incarnation !== incarnation || !found.isSuspended || found.movingTo)
+      return undefined;
     let job = found;
-    for (const [name, change] of sent) {
+    for (const [wait, change] of sent) {
       // The children's queue has gone. The handler may name another, or else fails with the reason.
       if (change instanceof Refusal) return resume(job, now);
-      if (waitOf(job, name)?.unsent) job = changeWait(job, name, change);
+      if (waitForFamily(job, familyNameOf(wait))?.unsent) job = changeWait(job, wait, change);
     }
     job = reconsider(job, now);
     return job === found ? undefined : job;

@@ -8,6 +8,7 @@ import { checkBatch, outcomesOf, submitBatch } from "../enqueue/submit.js";
 import type { QueueTarget, SendItem } from "../model/definition.js";
 import { keyedId, ownKeys } from "../model/ids.js";
 import type { Job } from "../model/job.js";
+import type { Begun } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import { requireQueue } from "../records/queues.js";
 import { readJobs } from "../records/rows.js";
@@ -16,8 +17,13 @@ import { readJobs } from "../records/rows.js";
 export interface StoredItem {
   bodyBase64: string;
   contentType: string;
+  /** For a child, the later positions that repeat its key and payload. */
+  also?: number[];
   options: { key?: string; orderKey?: string; tenant?: string };
 }
+
+/** The call that sends a list. */
+type Sender = Pick<Begun, "name" | "serial">;
 
 interface List {
   queue: string;
@@ -32,7 +38,7 @@ export function storedItem({ payload: { bytes, contentType }, options }: JobRequ
 export function requestFrom(
   item: StoredItem,
   sender: Job,
-  step: string,
+  { name, serial }: Sender,
   position: number,
 ): JobRequest {
   const { bodyBase64, contentType, options } = item;
@@ -40,7 +46,9 @@ export function requestFrom(
     payload: { bytes: fromBase64(bodyBase64), contentType },
     options,
     ownKey:
-      options.key === undefined ? ownKeys.step(sender.incarnation, step, position) : undefined,
+      options.key === undefined
+        ? ownKeys.step(sender.incarnation, name, serial, position)
+        : undefined,
   };
 }
 
@@ -49,11 +57,11 @@ export function idIn(
   queue: string,
   { options }: StoredItem,
   sender: Job,
-  step: string,
+  { name, serial }: Sender,
   position: number,
 ): string {
   const own = options.key === undefined;
-  const key = options.key ?? ownKeys.step(sender.incarnation, step, position);
+  const key = options.key ?? ownKeys.step(sender.incarnation, name, serial, position);
   return keyedId(queue, key, options, { own });
 }
 
@@ -88,22 +96,26 @@ export function parseList(
     const message = `The step ${quote(step)} needs a queue, and its items in an array.`;
     throw new PermanentRefusal("invalid_request", message);
   }
+  const limits = `${MAX.batchJobs} jobs and ${MAX.sendListBytes} bytes`;
+  const tooLarge = (): Refusal =>
+    new PermanentRefusal("too_large", `The step ${quote(step)} may send ${limits} at most.`);
+  if (items.length > MAX.batchJobs) throw tooLarge();
+  let bytes = 0;
   const requests = Array.from(items, (item) => {
-    try {
-      return requestOf({ ...item });
-    } catch (error) {
-      return error as Refusal;
-    }
+    const request = requestOrRefusal(item);
+    if ("payload" in request && (bytes += request.payload.bytes.length) > MAX.sendListBytes)
+      throw tooLarge();
+    return request;
   });
-  const bytes = requests.reduce(
-    (sum, item) => sum + ("payload" in item ? item.payload.bytes.length : 0),
-    0,
-  );
-  if (items.length > MAX.batchJobs || bytes > MAX.sendListBytes) {
-    const limits = `${MAX.batchJobs} jobs and ${MAX.sendListBytes} bytes`;
-    throw new PermanentRefusal("too_large", `The step ${quote(step)} may send ${limits} at most.`);
-  }
   return { queue, requests };
+}
+
+function requestOrRefusal(item: SendItem): JobRequest | Refusal {
+  try {
+    return requestOf({ ...item });
+  } catch (error) {
+    return error as Refusal;
+  }
 }
 
 /** Returns a function, safe to repeat, that checks the items against the queue and gives the list as text. */
@@ -147,14 +159,15 @@ export async function destinationOf(
 export async function sendList(
   engine: Engine,
   parent: Job,
-  step: string,
+  sender: Sender,
   text: string,
   target: QueueTarget<unknown>,
 ): Promise<string[]> {
+  const step = sender.name;
   const { queue, items } = JSON.parse(text) as List;
-  const jobRequests = items.map((item, i) => requestFrom(item, parent, step, i));
+  const jobRequests = items.map((item, i) => requestFrom(item, parent, sender, i));
   const idsIn = (name: string): string[] =>
-    items.map((item, i) => idIn(name, item, parent, step, i));
+    items.map((item, i) => idIn(name, item, parent, sender, i));
   const { destination, sent } = await destinationOf(engine, queue, nameOf(target), idsIn);
   const positions = [...items.keys()].filter((i) => !sent.has(i));
   const rest = positions.map((i) => jobRequests[i] as JobRequest);

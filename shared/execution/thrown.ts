@@ -2,18 +2,14 @@ import { describeError } from "../base/describe-error.js";
 import { DelayedFailure, PermanentError, RetryAfter } from "../base/errors.js";
 import type { AttemptError, AttemptResult } from "../model/transitions.js";
 
-/** What follows from a value that a handler threw. `origin` names the step or the waits that led to it. */
-export function resultOfThrow(
-  thrown: unknown,
-  origin?: Pick<AttemptError, "step" | "waits">,
-): AttemptResult {
+export function errorOf(thrown: unknown): AttemptError {
+  return { message: describeError(thrown), stack: stackOf(thrown), thrown };
+}
+
+/** What follows from a value that a handler threw. `step` is the one that it came from. */
+export function resultOfThrow(thrown: unknown, step?: string): AttemptResult {
   if (thrown instanceof RetryAfter) return { type: "postponed", seconds: thrown.seconds };
-  const error: AttemptError = {
-    message: describeError(thrown),
-    stack: stackOf(thrown),
-    thrown,
-    ...origin,
-  };
+  const error = { ...errorOf(thrown), step };
   if (thrown instanceof PermanentError) return { type: "dead", reason: "permanent", error };
   const retrySeconds = thrown instanceof DelayedFailure ? thrown.seconds : undefined;
   return { type: "failed", error, retrySeconds };

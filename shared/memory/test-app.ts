@@ -21,7 +21,7 @@ import type { Queue } from "../model/queue.js";
 import { LimitOverrides, Overrides, Seconds } from "../model/settings.js";
 import { overrideQueue } from "../operations/declare.js";
 import { listJobs, requireJob } from "../operations/lookup.js";
-import { cancelJob, DeadSelection, manageJobs } from "../operations/manage.js";
+import { cancelJob, DeadSelection, manageJobs, RedriveSelection } from "../operations/manage.js";
 import { overrideLimit } from "../operations/shared-limits.js";
 import { queueStatus } from "../operations/status.js";
 import type { SweepReport } from "../operations/sweep/queue.js";
@@ -104,6 +104,8 @@ const HOST: HostSettings = {
   pollingSeconds: 1,
   decodesMessages: false,
   development: true,
+  // While a handler runs, the clock keeps real time.
+  patienceSeconds: 2,
 };
 
 /** Also points each definition's methods at the new app. */
@@ -172,7 +174,7 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
     target: Target,
     selection: Selection = { all: true },
   ): Promise<number> {
-    const chosen = checked(DeadSelection, selection);
+    const chosen = checked(action === "redrive" ? RedriveSelection : DeadSelection, selection);
     let total = 0;
     do {
       const { count, cursor } = await manageJobs(engine, await queueOf(target), action, chosen);

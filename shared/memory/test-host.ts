@@ -7,7 +7,8 @@ import { toBytes } from "../base/text.js";
 import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
 import { hasEnded, isRunnable, NEARLY_DUE_MS } from "../model/job.js";
-import { NEVER, sweepTimeOf } from "../model/waits.js";
+import { isForChildren } from "../model/journal.js";
+import { awaitedWaits, NEVER, sweepTimeOf } from "../model/waits.js";
 import { wakeQueueName } from "../notify/wake.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import type { MemoryStore } from "../storage/memory.js";
@@ -131,7 +132,7 @@ export class TestHost {
     this.#sweepAfter(now);
     if (sweepAt) this.#sweepAfter(sweepAt);
     if (after?.isDistant) this.#sweepAfter(after.runAt - NEARLY_DUE_MS);
-    if (sweepAt && after.waits?.some(({ type }) => type !== "jobs"))
+    if (sweepAt && !awaitedWaits(after).every(isForChildren))
       this.lastWaitEnd = Math.max(this.lastWaitEnd, after.runAt);
     if (after?.expiresAt !== undefined) this.#sweepAfter(after.expiresAt);
     if (after && hasEnded(after))

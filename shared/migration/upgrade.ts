@@ -4,16 +4,18 @@
  */
 import { isTick, cronOf } from "../model/cron.js";
 import { errorPattern } from "../model/error-pattern.js";
-import { FORMAT } from "../model/format.js";
+import { FORMAT, formatOf } from "../model/format.js";
 import type { Job } from "../model/job.js";
 import type { WakeUp } from "../model/messages.js";
 import type { Schedule, ScheduleProgress } from "../model/schedule.js";
+import type { Fields } from "../storage/store.js";
+import { upgradeJournal, type OldJob } from "./journal.js";
 
-/** Up to format 2, two fields had other names. */
-export function upgradeJob(stored: Job, format: number): Job {
-  if (format === FORMAT) return stored;
-  const { behind, verdict, ...job } = stored as Job & { behind?: boolean; verdict?: string };
-  return { ...job, blocked: behind, lastResult: verdict };
+/** Up to format 2, two fields had other names, and there was no journal. */
+export function upgradeJob(stored: Job, fields: Fields): Job {
+  if (formatOf(fields) === FORMAT) return stored;
+  const { behind, verdict, ...job } = stored as OldJob & { behind?: boolean; verdict?: string };
+  return { ...upgradeJournal(job, fields), blocked: behind, lastResult: verdict };
 }
 
 /** A copy of a row only saves a read, so those in an earlier format are dropped. */

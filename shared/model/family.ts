@@ -1,6 +1,6 @@
 /** What a parent is told of its children. It lies apart from both, so it outlasts a child's removal and a parent's move. */
 import type { ChildOutcome, Children, JobAddress, JobStatus } from "./api.js";
-import type { StoredJson } from "./job.js";
+import type { FamilyName, StoredJson } from "./job.js";
 
 export type ChildState = keyof Children["counts"];
 
@@ -13,11 +13,14 @@ export interface Report extends Pick<ChildOutcome, "id" | "resultOmitted" | "err
   result?: StoredJson;
   /** The status of a `job.run`'s child that was not done. */
   job?: JobStatus;
+  /** Set on a dead child that has neither an order key nor children, and so can hold up nothing. */
+  isLone?: boolean;
 }
 
 /** How far the children of one wait are. Applying a report twice, or out of order, does no harm. */
 export interface Tally {
   name: string;
+  serial?: number;
   parent: JobAddress;
   /** A letter for each child's state, by position. */
   states: string;
@@ -31,8 +34,13 @@ export interface Tally {
 
 const LETTERS = { unfinished: ".", done: "d", dead: "x", cancelled: "c", refused: "r" };
 
-export function newTally(name: string, parent: JobAddress, count: number, now: number): Tally {
-  return { name, parent, states: LETTERS.unfinished.repeat(count), rounds: {}, at: now };
+export function newTally(
+  { wait: name, serial }: FamilyName,
+  parent: JobAddress,
+  count: number,
+  now: number,
+): Tally {
+  return { name, serial, parent, states: LETTERS.unfinished.repeat(count), rounds: {}, at: now };
 }
 
 /** Rises with each later state of one child: within a round, it can only go from unfinished to ended. */
@@ -58,10 +66,14 @@ export function isComplete({ states }: Tally): boolean {
   return !states.includes(LETTERS.unfinished);
 }
 
-export function childrenOf({ name, states }: Tally): Children {
+export function childrenOf({ name, serial, states }: Tally): Children {
   const counts = Object.entries(LETTERS).map(([state, letter]) => [
     state,
     states.split(letter).length - 1,
   ]);
-  return { name, counts: Object.fromEntries(counts) as Children["counts"] };
+  return {
+    name,
+    use: serial && serial + 1,
+    counts: Object.fromEntries(counts) as Children["counts"],
+  };
 }

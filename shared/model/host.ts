@@ -14,6 +14,8 @@ export interface HostSettings {
   gathers?: boolean;
   /** Whether this app may migrate the storage of an earlier version, which shuts that out. Default: yes. */
   mayMigrate?: boolean;
+  /** How long a replay waits for the handler to make a call that an earlier run made. Default: 30. */
+  patienceSeconds?: number;
   /** The memory of the instance, without what Flex adds for the host. Default: 2,048. */
   memoryMb?: number;
 }

@@ -37,8 +37,8 @@ export const ownKeys = {
     `dead:${queue}:${incarnation}:${runs}:${at}`,
   message: (id: string, insertedAt: number, body: Uint8Array) =>
     `message:${id}:${insertedAt}:${digest(body)}`,
-  step: (incarnation: string, name: string, position: number) =>
-    `${incarnation}:${name}:${position}`,
+  step: (incarnation: string, name: string, serial: number | undefined, position: number) =>
+    `${serial ? digest(`${incarnation} ${serial}`) : incarnation}:${name}:${position}`,
 };
 
 /** Matches every key that `ownKeys` can make. */

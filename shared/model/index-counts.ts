@@ -24,9 +24,9 @@ export interface Tally {
   left: ByIndex;
 }
 
-export function indexOf({ state, blocked, waitingFor }: Job): IndexName {
+export function indexOf({ state, blocked, isSuspended }: Job): IndexName {
   if (state === "queued" && blocked) return "blocked";
-  return waitingFor ? "waiting" : state;
+  return isSuspended ? "waiting" : state;
 }
 
 export function addOne(counts: ByIndex, index: IndexName): void {

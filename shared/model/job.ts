@@ -1,4 +1,5 @@
-import type { JobAddress, JobDetail, JobState, Reason, WaitType } from "./api.js";
+import type { JobAddress, JobDetail, JobState, Reason } from "./api.js";
+import type { Journal } from "./journal.js";
 
 /** What happened to a job besides its errors and steps. See history.ts. */
 export interface Note extends Omit<JobDetail["history"][number], "at" | "startedAt"> {
@@ -23,59 +24,28 @@ export interface Failure {
   stack?: string;
   /** The step whose function threw it. */
   step?: string;
+  /** Which try of that step it was, if the step is retried by itself. */
+  try?: number;
+  /** Set if the handler threw a failure that it had gone on from. */
+  fromHistory?: boolean;
   /** How many errors were dropped just before this one. */
   omittedBefore?: number;
 }
 
-export interface Step {
-  name: string;
-  at: number;
-  /** Missing when the step returned `undefined`. */
-  value?: StoredJson;
-  /** Missing when the value is plain JSON. */
-  encoding?: "devalue";
-  /** Set if the step is a wait that has ended. An event's data stays among the job's `events`. */
-  wait?: WaitType;
-  timedOut?: boolean;
-}
-
-/** Its `value` is the error. */
-export interface FailedStep extends Pick<Step, "name" | "value" | "encoding"> {
-  /** Where it came among the job's `steps`: 1.5 is between the second and the third. */
-  position: number;
-  isPermanent?: boolean;
-}
-
-/** A wait that a handler has begun. When it ends, a step of its name takes its place. */
-export interface Wait {
-  name: string;
-  type: WaitType;
-  /** When a sleep ends, an event's wait times out, or children that found their queue full are tried again. */
-  until?: number;
-  /** The children that are yet to be sent: those of `list` from the position `from` on. */
-  unsent?: { queue: string; list: StoredJson; from: number; count: number; fullSince?: number };
-  /** When the children seemed all to have ended. The next run looks at their tally to be sure. */
-  endedAt?: number;
-  /** Set once the handler has gone on without these children, as when they lost a race. */
-  isAbandoned?: boolean;
-  /** Set by a redrive of a job that died of this child, which must then be redriven too. */
-  redrives?: boolean;
-}
-
-export interface JobEvent {
-  name: string;
-  at: number;
-  data: StoredJson;
-  /** Tells a repeat from other data under the same name. */
-  fingerprint: string;
+/** Names the children of one call among those of their parent. */
+export interface FamilyName {
+  /** The name of the parent's wait. */
+  wait: string;
+  /** Missing for the first call of that name. */
+  serial?: number;
 }
 
 /** What a child knows of its parent. The address may be stale, and the family's rows have the latest. */
-export interface ParentLink extends JobAddress {
+export interface ParentLink extends JobAddress, FamilyName {
   incarnation: string;
-  /** The name of the parent's wait, and the child's place in its list. */
-  wait: string;
+  /** The child's place in the list, and the later places that repeat its key and payload. */
   position: number;
+  also?: number[];
   /** Set for the child of a `job.run`, whose parent gets its whole status if it fails. */
   isOnly?: boolean;
   /** The order keys that its ancestors keep while they wait. */
@@ -86,6 +56,7 @@ export interface ParentLink extends JobAddress {
 export interface SendList {
   /** The name of its step. */
   name: string;
+  serial: number;
   list: StoredJson;
 }
 
@@ -132,7 +103,7 @@ export interface JobInput {
  * A job's row. The states, and what moves a job on from each:
  *
  * - `queued`: a claim once `runAt` has come, a cancel, or expiry.
- *   One that is `waitingFor` something is not due before that has happened.
+ *   One that `isSuspended` is not due before one of its waits has ended.
  * - `running`: its holder's result, the end of its lease, or a cancel.
  * - `dead`: a redrive or a discard.
  * - `done` and `cancelled`: only retention, which removes the job.
@@ -159,9 +130,11 @@ export interface Job extends JobInput {
   pausedAttempt?: number;
   /** How many times a handler has been given the job, counting runs that cost no attempt. */
   runs: number;
-  /** Failed attempts since the submit or the last redrive. */
+  /** The queue's `version` when the job first ran, unless that was 1. */
+  version?: number;
+  /** Failed attempts since the submit, a redrive, the end of a wait, or the success of a step that had failed. */
   failures: number;
-  /** Expired leases since the submit or the last redrive. */
+  /** Expired leases since the submit, a redrive or the end of a wait. */
   interruptions: number;
 
   /** The lease's token. It outlasts the holder's result, so that a repeat can be recognised. */
@@ -196,26 +169,19 @@ export interface Job extends JobInput {
 
   history?: Note[];
   errors: Failure[];
-  steps: Step[];
-  /** The length of `steps` where they are stored apart. See records/step-log.ts. */
-  stepBytes?: number;
-  /** The failures of steps that this attempt caught before a wait. The next attempt runs those steps again. */
-  failedSteps?: FailedStep[];
-  /** The handler makes at least this many calls of steps and waits, or ends, before it is suspended. */
-  leastCalls?: number;
+  journal?: Journal;
   sends?: SendList[];
-  waits?: Wait[];
-  events?: JobEvent[];
-  /** Set while the job is suspended: the waits of which the first to end resumes it. */
-  waitingFor?: string[];
-  /** Whether a wake-up has been sent for the first of their times, which `runAt` holds. */
+  isSuspended?: boolean;
+  /** Whether a wake-up has been sent for the first time that it waits for, which `runAt` holds. */
   isArmed?: boolean;
   hasChildren?: boolean;
-  /** In a dead job, the waits whose child's failure it died of. */
-  diedOf?: string[];
+  /** The children that it has gone on without, and that have yet to be told. */
+  leaving?: (FamilyName & { cancels?: boolean })[];
+  /** Set on a child that died after its parent had gone on without it. It blocks no order key while it is dead. */
+  isLeft?: boolean;
   /** In a child, rises with each redrive and move, so that its parent can tell its latest report. */
   round?: number;
-  /** Since when its parent has not been told of its state, or its children of its cancel. */
+  /** Since when its parent has not been told of its state, or its children of its cancel or its leaving. */
   owedSince?: number;
   /** JSON text. */
   progress?: string;
@@ -230,6 +196,8 @@ export interface Job extends JobInput {
   indexWriter: string;
   /** `<token>|<first size>` of the index row that it shares, in place of one of its own. */
   packRow?: string;
+  /** Fields of its row that are of no more use. The next write empties them. */
+  staleFields?: string[];
 }
 
 /** A job as it stood under one ETag. */
@@ -268,7 +236,7 @@ export function hasEnded(job: Job): boolean {
 export function isRunnable(
   job: Job | undefined,
 ): job is Job & { state: "queued"; blocked: undefined } {
-  return job?.state === "queued" && !job.blocked && !job.movingTo && !job.waitingFor;
+  return job?.state === "queued" && !job.blocked && !job.movingTo && !job.isSuspended;
 }
 
 /** Whether a change to the job has left work to do elsewhere. Until that is done, the job stays as it is. */

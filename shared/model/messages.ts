@@ -104,7 +104,7 @@ export function packEntries(candidates: Candidate[]): Entry[] {
   return candidates.map(({ id, known, lane = known?.job.lane }) => {
     if (!known) return bareEntry(id, lane);
     const { etag, job } = known;
-    if (job.debounce ?? job.waitingFor) return bareEntry(id, lane, true);
+    if (job.debounce ?? job.isSuspended) return bareEntry(id, lane, true);
     if (!(job.payload instanceof Uint8Array)) return { id, etag, job };
     const bytes = (job.payload.length * 4) / 3;
     if (bytes > room) return bareEntry(id, lane);

@@ -47,6 +47,8 @@ export interface Queue extends Policy {
   record: QueueRecord;
   handler?: Handler;
   schema?: StandardSchemaV1;
+  events?: Record<string, StandardSchemaV1>;
+  version?: number;
   source?: Source;
   example?: unknown;
   timeoutSeconds: number;

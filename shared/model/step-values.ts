@@ -7,15 +7,17 @@
  * stands in its place throws when it is used.
  */
 import * as devalue from "devalue";
+import { brandsOf, markValue } from "../base/brand.js";
 import { describeError } from "../base/describe-error.js";
+import { blankError, classesOf } from "../base/error-classes.js";
 import { PermanentError } from "../base/errors.js";
 import { parseJson, stringifyJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { copyBytes, MAX_DEPTH, opaqueClassOf, pathTo, tagOf } from "../base/strict-json.js";
 import { quote, utf8Length } from "../base/text.js";
-import type { Step } from "./job.js";
+import type { Outcome } from "./journal.js";
 
-export interface EncodedValue extends Pick<Step, "encoding"> {
+export interface EncodedValue extends Pick<Outcome, "encoding"> {
   /** Missing for `undefined`. */
   text?: string;
 }
@@ -34,6 +36,22 @@ type Extra = [holder: object, key: string, value: unknown, enumerable: boolean];
 /** The methods, getters and hidden properties that an object had, and its copy lacks. */
 type Lacking = [holder: object, path: string, names: string[]];
 
+/** What `instanceof` says of an error. */
+type Lineage = [classes: string[], brands: string[]];
+
+/** Stands for an error while it is written. */
+class ErrorCopy {
+  readonly #lineage: Lineage;
+
+  constructor(error: object) {
+    this.#lineage = [classesOf(error), brandsOf(error)];
+  }
+
+  static lineageOf(value: unknown): Lineage | false {
+    return value instanceof ErrorCopy && value.#lineage;
+  }
+}
+
 type Envelope = [value: unknown, extras: Extra[], lacking: Lacking[]];
 
 const KEPT_WHOLE = /^(Date|RegExp|URL|URLSearchParams|ArrayBuffer|Temporal\.\w+)$/;
@@ -45,6 +63,9 @@ class Copier {
   readonly extras: Extra[] = [];
   readonly lacking: Lacking[] = [];
   readonly #copies = new Map<object, unknown>();
+
+  /** A thrown error must come back as an error, even if it has `toJSON`. */
+  constructor(private readonly isThrown: boolean) {}
 
   /** `read` gives the part, and may throw, as a getter may. */
   copy(read: () => unknown, path: string, depth: number): unknown {
@@ -101,18 +122,21 @@ class Copier {
 
     const members = value as Record<string, unknown>;
     if (isLive(value)) return this.#omit(path, "is a live object");
-    if (typeof members.toJSON === "function") {
+    const isError = tag === "Error" || value instanceof Error;
+    if (typeof members.toJSON === "function" && !(isError && this.isThrown)) {
       const form = (value as { toJSON(): unknown }).toJSON();
       if (form !== value) return part(() => form, path);
     }
-    const isError = tag === "Error" || value instanceof Error;
     const opaque = isError ? undefined : opaqueClassOf(value);
     if (opaque) return this.#omit(path, `is of the type ${opaque}`);
 
-    const blank = isError ? new Error() : Array.isArray(value) ? [] : {};
+    const blank = isError ? new ErrorCopy(value) : Array.isArray(value) ? [] : {};
     const copy = this.#begin(value, blank as Record<string, unknown>, !isError);
     const own = Object.keys(value);
-    const hidden = isError ? ["name", "message", "stack", "cause", "errors"] : [];
+    // A handler may branch on any property of an error, such as a `code` that is a getter.
+    const hidden = isError
+      ? ["name", "message", "stack", "cause", "errors", ...plainMembers(value)]
+      : [];
     for (const key of new Set([...own, ...hidden.filter((name) => name in value)])) {
       const at = pathTo(path, value, key);
       // Beside its request, an HTTP client's response has that request's settings and credentials.
@@ -171,6 +195,18 @@ function memberNames(value: object): string[] {
   return isBuiltIn ? names : [...new Set([...names, ...memberNames(parent)])];
 }
 
+/** The getters and hidden properties that hold no object. One that does may hold a request's credentials. */
+function plainMembers(error: object): string[] {
+  return memberNames(error).filter((name) => {
+    try {
+      const value = (error as Record<string, unknown>)[name];
+      return Object(value) !== value;
+    } catch {
+      return false;
+    }
+  });
+}
+
 /** A socket's or a request's own properties are its inner workings, credentials included. */
 function isLive(value: unknown): boolean {
   const { on, emit, then } = Object(value) as Record<string, unknown>;
@@ -179,19 +215,19 @@ function isLive(value: unknown): boolean {
 
 const REDUCERS = {
   Omitted: (value: unknown) => value instanceof Omitted && [value.path, value.why],
-  Error: (value: unknown) => value instanceof Error,
+  Error: (value: unknown) => ErrorCopy.lineageOf(value),
   Buffer: (value: unknown) => globalThis.Buffer?.isBuffer(value) && value.buffer,
 };
 
 /** Never throws. */
-export function encodeValue(value: unknown): EncodedValue {
+export function encodeValue(value: unknown, { isThrown = false } = {}): EncodedValue {
   if (value === undefined) return {};
   const encode = (envelope: Envelope): EncodedValue => {
     return { text: devalue.stringify(envelope, REDUCERS), encoding: "devalue" };
   };
   let why = `is over ${MAX.bytes} bytes`;
   try {
-    const copier = new Copier();
+    const copier = new Copier(isThrown);
     const copy = copier.copy(() => value, "value", 0);
     const encoded = copier.isJson
       ? { text: stringifyJson(copy) }
@@ -206,7 +242,12 @@ export function encodeValue(value: unknown): EncodedValue {
 function decodeEnvelope(text: string, standIn: (path: string, why: string) => unknown): Envelope {
   const envelope = devalue.parse(text, {
     Omitted: ([path, why]: [string, string]) => standIn(path, why),
-    Error: () => new Error(),
+    Error(lineage: Lineage | true) {
+      const [classes = [], brands = []] = lineage === true ? [] : lineage;
+      const error = blankError(classes);
+      markValue(error, brands);
+      return error;
+    },
     Buffer: (buffer: ArrayBuffer) => Buffer.from(buffer),
   }) as Envelope;
   for (const [holder, key, value, enumerable] of envelope[1]) {

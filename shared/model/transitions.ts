@@ -16,12 +16,11 @@ import {
   type Failure,
   type Job,
   type JobInput,
-  type SendList,
-  type Step,
   type StoredJson,
 } from "./job.js";
+import { isForChildren, withJournal } from "./journal.js";
 import { QUEUE_LEVEL } from "./limiter.js";
-import { waitAgain, waitFor } from "./waits.js";
+import { changeWaits, waitFor } from "./waits.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -34,13 +33,12 @@ export interface Policy {
   resumeSeconds(interruptions: number): number;
 }
 
-export interface AttemptError {
-  message: string;
-  stack?: string;
-  /** The step whose function threw it. */
-  step?: string;
-  /** The waits whose children's failures led to it, with no step begun since. */
-  waits?: string[];
+export interface AttemptError extends Pick<
+  Failure,
+  "message" | "stack" | "step" | "try" | "fromHistory"
+> {
+  /** Set if it is among the job's errors already, as a step's last try is. */
+  isNoted?: boolean;
   /** The value that was thrown. It is not stored. */
   thrown?: unknown;
 }
@@ -55,8 +53,8 @@ export type AttemptResult =
   | { type: "interrupted"; error: AttemptError }
   /** The handler asked to run later. */
   | { type: "postponed"; seconds: number }
-  /** The handler has got as far as these waits. */
-  | { type: "waiting"; names: string[] }
+  /** The handler has got as far as the waits with these ids. */
+  | { type: "waiting"; ids: string[] }
   /** The worker is shutting down. */
   | { type: "stopped" }
   /** The handler was never called. */
@@ -66,6 +64,8 @@ export interface Claim {
   holder: string;
   leaseEnd: number;
   slotsIn?: string[];
+  /** The queue's. */
+  version?: number;
 }
 
 export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
@@ -80,7 +80,6 @@ export function create(input: JobInput, incarnation: string, runAt: number, now:
     failures: 0,
     interruptions: 0,
     errors: [],
-    steps: [],
     writer: "",
     indexWriter: "",
   };
@@ -140,6 +139,7 @@ export function claim(job: Job | undefined, lease: Claim, now: number): Job | un
       startedAt: now,
       attempt: job.attempt + 1,
       runs: job.runs + 1,
+      version: job.runs > 0 ? job.version : lease.version === 1 ? undefined : lease.version,
     }
   );
 }
@@ -152,12 +152,7 @@ export function isHeldBy(job: Job | undefined, holder: string): job is Job & { s
 export interface LeaseUpdate {
   leaseEnd?: number;
   progress?: string;
-  /** A step that has succeeded. It takes the place of the send list of that name. */
-  step?: Step;
-  send?: SendList;
-  /** The name of a send list that is given up. */
-  unsend?: string;
-  /** Changes the job's waits. */
+  /** Changes the job's journal or sends. */
   edit?: (job: Job, now: number) => Job;
   /** The worker is shutting down. */
   stopping?: boolean;
@@ -171,23 +166,9 @@ export function updateLease(
 ): Job | undefined {
   if (!isHeldBy(held, holder)) return undefined;
   const job = event.edit?.(held, now) ?? held;
-  const { leaseEnd = job.leaseEnd, progress = job.progress, step, send, unsend } = event;
-  const isNew = step && !job.steps.some(({ name }) => name === step.name);
-  const steps = isNew ? [...job.steps, step] : job.steps;
-  const replaced = step?.name ?? send?.name ?? unsend;
-  const sends = [
-    ...(job.sends ?? []).filter(({ name }) => name !== replaced),
-    ...(send ? [send] : []),
-  ];
+  const { leaseEnd = job.leaseEnd, progress = job.progress } = event;
   const stoppingHolder = event.stopping ? holder : job.stoppingHolder;
-  return {
-    ...job,
-    leaseEnd,
-    progress,
-    steps,
-    stoppingHolder,
-    sends: sends.length > 0 ? sends : undefined,
-  };
+  return { ...job, leaseEnd, progress, stoppingHolder };
 }
 
 export function settle(
@@ -205,13 +186,11 @@ export function settle(
     stoppingHolder: undefined,
     lastResult: attemptResult.type,
   };
-  // A handler that threw starts over. One that was only cut short must take the same path again.
-  if (["failed", "requeued", "dead", "postponed"].includes(attemptResult.type))
-    job.failedSteps = job.leastCalls = undefined;
   switch (attemptResult.type) {
     case "done": {
       const { result, resultOmitted } = attemptResult;
-      return { ...job, state: "done", finishedAt: now, result, resultOmitted };
+      const ended = job.journal ? withJournal(job, { waits: [] }) : job;
+      return { ...ended, sends: undefined, state: "done", finishedAt: now, result, resultOmitted };
     }
     case "dead":
       return die(job, attemptResult.reason, attemptResult.error, policy, now);
@@ -222,7 +201,7 @@ export function settle(
       return requeue(pauseAttempt(withRunNote(job, "postponed", now, seconds)), seconds, now);
     }
     case "waiting":
-      return waitFor(pauseAttempt(job), attemptResult.names, now);
+      return waitFor(pauseAttempt(job), attemptResult.ids, now);
     case "released":
       return requeue(
         { ...job, attempt: job.attempt - 1, runs: job.runs - 1 },
@@ -276,7 +255,7 @@ export function cancel(job: Job | undefined, now: number): Job | undefined {
     finishedAt: now,
     leaseEnd: undefined,
     cancelRequested: undefined,
-    waitingFor: undefined,
+    isSuspended: undefined,
     isArmed: undefined,
   };
   const noted = job.state === "running" ? withRunNote(job, "cancelled", now) : job;
@@ -305,10 +284,16 @@ export function isDeadLetter(job: Job | undefined, cutoff: number): job is Job {
   );
 }
 
+/** Its dead children are redriven by its next run, and its steps get fresh tries. */
 export function redrive(job: Job | undefined, cutoff: number, now: number): Job | undefined {
   if (!isDeadLetter(job, cutoff)) return undefined;
   const fresh = { failures: 0, interruptions: 0, reason: undefined, finishedAt: undefined };
-  return requeue(waitAgain({ ...withNote(job, { type: "redriven", at: now }), ...fresh }), 0, now);
+  const redriven = changeWaits(withNote(job, { type: "redriven", at: now }), (wait) =>
+    isForChildren(wait)
+      ? !wait.isAbandoned && { redrives: true }
+      : wait.kind === "step" && { tries: 0, until: now },
+  );
+  return requeue({ ...redriven, ...fresh }, 0, now);
 }
 
 export function replacePayload(
@@ -334,14 +319,8 @@ export function die(
 ): Job {
   const to = policy.deadLetterQueue;
   const handover = to === undefined ? undefined : { at: now, reason, to };
-  return {
-    ...withError(job, error, now),
-    state: "dead",
-    reason,
-    finishedAt: now,
-    handover,
-    diedOf: error.waits,
-  };
+  const noted = error.isNoted ? job : withError(job, error, now);
+  return { ...noted, state: "dead", reason, finishedAt: now, handover };
 }
 
 const MESSAGE_CHARACTERS = 1000;
@@ -349,7 +328,8 @@ const STACK_CHARACTERS = 2000;
 const HISTORY_BYTES = 48 * 1024;
 
 /** Adds to the history, which is bounded so that an outcome can always be stored. */
-function withError(job: Job, { message, stack, step }: AttemptError, now: number): Job {
+export function withError(job: Job, error: AttemptError, now: number): Job {
+  const { message, stack, step, fromHistory } = error;
   const failure: Failure = {
     attempt: job.attempt,
     at: now,
@@ -357,6 +337,8 @@ function withError(job: Job, { message, stack, step }: AttemptError, now: number
     message: clip(message, MESSAGE_CHARACTERS),
     stack: stack && clip(stack, STACK_CHARACTERS),
     step,
+    try: error.try,
+    fromHistory,
   };
   const errors = [...job.errors, failure];
   // The first error and the latest ones tell the most, so cuts start at the second.

@@ -13,10 +13,9 @@ import { isJobId, keyedId, SHARDS, type Placement } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { expire } from "../model/transitions.js";
-import { readReports } from "../records/family.js";
-import { holdUps } from "../records/held-by.js";
+import { readReports, readTallies } from "../records/family.js";
 import { mergeShards, rangeAfter, scanShard, scanShards } from "../records/indexes.js";
-import { rowStatus, withDetail } from "../records/job-status.js";
+import { listedDetail } from "../records/job-status.js";
 import { groupRange, idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
 import { loadPayload, MissingBlobError } from "../records/values.js";
 import type { KeyRange } from "../storage/scan.js";
@@ -175,21 +174,28 @@ async function listed(
 ): Promise<JobDetail | undefined> {
   const job = (await readJobs(engine, queue, [id]))[0]?.job;
   if (!job || job.state !== (state ?? job.state)) return undefined;
-  return { ...withDetail(rowStatus(queue, job), job), ...(await holdUps(engine, queue, job)) };
+  return listedDetail(engine, queue, job);
 }
 
-/** One wait's children by position, or those of them in one state. */
+/** One wait's children by position, or those of them in one state. `use` is by default the latest. */
 export async function listChildren(
   engine: Engine,
   { incarnation }: Job,
   {
     name,
+    use,
     state,
     limit,
     cursor = 0,
-  }: { name: string; state?: ChildState; limit: number; cursor?: number },
+  }: { name: string; use?: number; state?: ChildState; limit: number; cursor?: number },
 ): Promise<ChildPage> {
-  const reports = (await readReports(engine, { incarnation, wait: name })).slice(cursor);
+  const serials = use
+    ? [use - 1]
+    : (await readTallies(engine, { incarnation })).map(
+        (tally) => (tally.name === name && tally.serial) || 0,
+      );
+  const serial = Math.max(0, ...serials) || undefined;
+  const reports = (await readReports(engine, { incarnation, wait: name, serial })).slice(cursor);
   const chosen = reports.filter((report) => report.state === (state ?? report.state));
   return {
     jobs: chosen

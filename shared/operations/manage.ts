@@ -1,6 +1,7 @@
 /** Cancel, redrive and discard: for one job, or for many, a slice at a time. */
 import { z } from "zod";
 import { Refusal } from "../base/errors.js";
+import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { changeJob, settleDebts } from "../enqueue/follow-up.js";
@@ -9,12 +10,13 @@ import type { BulkReply } from "../model/api.js";
 import { isJobId, SHARDS } from "../model/ids.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { cancel, isDeadLetter, redrive } from "../model/transitions.js";
+import { cancel, isDeadLetter } from "../model/transitions.js";
 import { REMOVE, type Change } from "../records/commit.js";
 import { findParent, markDiscard } from "../records/family.js";
 import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
 import { isHead } from "../records/order-keys.js";
+import { prepareRedrive } from "../records/redrive.js";
 import { errorOf, groupRange, idOf, rangeUntil, readJobs } from "../records/rows.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
@@ -68,7 +70,13 @@ export const DeadSelection = Chosen.extend({
   diedBefore: Time.optional(),
 }).refine(...oneOf("ids", "errorContains", "error", "group", "all"));
 
-export type Selection = z.infer<typeof DeadSelection>;
+export const RedriveSelection = DeadSelection.safeExtend({
+  acceptChanges: z.boolean().optional(),
+  retrySteps: z.boolean().optional(),
+  from: z.string().min(1).max(MAX.stepNameCharacters).optional(),
+});
+
+export type Selection = z.infer<typeof RedriveSelection>;
 export type BulkAction = "redrive" | "discard" | "cancel";
 
 /** `cutoff` is the time of the first call. Jobs that died or arrived later are left alone. */
@@ -83,8 +91,7 @@ interface Position {
   heads?: "spared" | "due";
 }
 
-function decisionOf(action: BulkAction, cutoff: number): Change["decide"] {
-  if (action === "redrive") return (job, now) => redrive(job, cutoff, now);
+function decisionOf(action: "discard" | "cancel", cutoff: number): Change["decide"] {
   if (action === "discard") return (job) => (isDeadLetter(job, cutoff) ? REMOVE : undefined);
   return (job, now) => (job && job.createdAt <= cutoff ? cancel(job, now) : undefined);
 }
@@ -122,7 +129,6 @@ export async function manageJobs(
     selection.ids ? Infinity : position.cutoff,
     selection.diedBefore ?? Infinity,
   );
-  const decide = decisionOf(action, cutoff);
   let skipped: number | undefined;
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
     const snapshots = (await readJobs(engine, queue, ids)).map(async (known) => {
@@ -147,12 +153,18 @@ export async function manageJobs(
     // Blocked jobs go first, since cancelling their head would let the next one start.
     chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));
     const changes = chosen.map(async (known) => {
-      if (action === "discard" && known.job.hasChildren) await markDiscard(engine, known.job);
-      return changeJob(engine, queue, { id: known.job.id, known, decide });
+      const { job } = known;
+      if (action === "discard" && job.hasChildren) await markDiscard(engine, job);
+      const decide =
+        action === "redrive"
+          ? await prepareRedrive(engine, queue, job, selection, cutoff)
+          : decisionOf(action, cutoff);
+      if (!decide) skipped = (skipped ?? 0) + 1;
+      return decide && changeJob(engine, queue, { id: job.id, known, decide });
     });
-    return (await all(changes)).filter(({ changed }) => changed).length;
+    return (await all(changes)).filter((outcome) => outcome?.changed).length;
   };
-  if (selection.ids) return { count: await apply([...new Set(selection.ids)]) };
+  if (selection.ids) return { count: await apply([...new Set(selection.ids)]), skipped };
 
   const { range, chooses } = rowsOf(action, selection, cutoff);
   const cancelledGroup = action === "cancel" ? selection.group : undefined;

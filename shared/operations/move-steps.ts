@@ -13,14 +13,15 @@ import { changeJob, followUp } from "../enqueue/follow-up.js";
 import { withNote } from "../model/history.js";
 import { keyedId } from "../model/ids.js";
 import { owesWork, type Destination, type Job, type Snapshot } from "../model/job.js";
+import { isForChildren } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
-import { markEnded, reconsider } from "../model/waits.js";
+import { changeWaits, lookAgain, reconsider } from "../model/waits.js";
 import { commit, REMOVE } from "../records/commit.js";
 import { moveFamily } from "../records/family.js";
+import { withCopiedBlobs } from "../records/job-blobs.js";
 import { isInOrder } from "../records/order-keys.js";
 import { anyQueue, noteLanes } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
-import { withCopiedBlobs } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
 
 /** How long a mover has before the sweep takes over. */
@@ -130,10 +131,7 @@ async function insertCopies(
     const now = engine.clock.now();
     // Children may end during the move, so a parent looks at them again. A child tells its parent where it is.
     const copy = {
-      ...(job.waits ?? []).reduce(
-        (marked, { name, type }) => (type === "jobs" ? markEnded(marked, name, now) : marked),
-        job,
-      ),
+      ...changeWaits(job, (wait) => isForChildren(wait) && lookAgain(wait, now)),
       ...(job.parent && { round: (job.round ?? 0) + 1, owedSince: now }),
       id: idIn(target, source, job),
       movingTo: undefined,

@@ -13,7 +13,7 @@ import { decodeRecord } from "../model/format.js";
 import { labelHash } from "../model/ids.js";
 import type { Job, ParentLink, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { waitOf } from "../model/waits.js";
+import { isSameFamily, waitForFamily } from "../model/waits.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { skipConflict } from "../storage/store.js";
 import {
@@ -28,7 +28,7 @@ import { findAnyQueue } from "./queue-records.js";
 import { readJob } from "./rows.js";
 
 /** Names one wait of one parent. */
-export type Family = Pick<ParentLink, "incarnation" | "wait">;
+export type Family = Pick<ParentLink, "incarnation" | "wait" | "serial">;
 
 /** The JSON of one row's reports, in characters. With three bytes for each, that fits a row. */
 const ROW_CHARACTERS = 150_000;
@@ -38,10 +38,20 @@ const PAGE_ROWS = 100;
 
 const partitionOf = (incarnation: string): string => `family|${incarnation}`;
 const blobPrefix = (incarnation: string): string => `results/${incarnation}/`;
-const reportPrefix = ({ wait }: Family): string => `report|${labelHash(wait)}|`;
+const hashOf = ({ wait, serial }: Family): string => labelHash(wait) + (serial ? `.${serial}` : "");
+const reportPrefix = (family: Family): string => `report|${hashOf(family)}|`;
 
-function tallyAddress({ incarnation, wait }: Family): Address {
-  return { partition: partitionOf(incarnation), key: `tally|${labelHash(wait)}` };
+function tallyAddress(family: Family): Address {
+  return { partition: partitionOf(family.incarnation), key: `tally|${hashOf(family)}` };
+}
+
+/** Names a family among those of all parents. */
+export function familyKey(family: Family): string {
+  return `${family.incarnation} ${hashOf(family)}`;
+}
+
+export function isChildIn(job: Job | undefined, family: Family): job is Job {
+  return job?.parent?.incarnation === family.incarnation && isSameFamily(job.parent, family);
 }
 
 export function readTally(engine: Engine, family: Family): Promise<Tally | undefined> {
@@ -154,35 +164,34 @@ export async function readParent(
   return queue && known?.job.incarnation === incarnation ? { queue, known } : undefined;
 }
 
-/** Where a child's parent is, and whether it waits for the child or would once it is redriven. */
+/**
+ * Where a child's parent is, and whether it `waits` for the child or would once it is redriven. One
+ * that no longer does may still be deciding what to do about the child's failure, unless it `hasLeft`.
+ */
 export function findParent(
   engine: Engine,
   link: ParentLink,
-): Promise<{ queue: string; id: string; waits: boolean }> {
-  return engine.batches.share(`parent ${link.incarnation} ${link.wait}`, async () => {
+): Promise<{ queue: string; id: string; waits: boolean; hasLeft: boolean }> {
+  return engine.batches.share(`parent ${familyKey(link)}`, async () => {
     const tally = await readTally(engine, link);
     const job = (await readParent(engine, link, tally))?.known.job;
     const { queue, id } = tally?.parent ?? link;
-    return { queue, id, waits: !!job && (await waitsFor(engine, job, link.wait)) };
+    const wait = job && waitForFamily(job, link);
+    const isOver = !job || job.state === "done" || job.state === "cancelled";
+    // Further up, a job may have made up for this one's failure.
+    const above = job?.state === "dead" && job.parent && (await findParent(engine, job.parent));
+    const hasLeft = isOver || !!wait?.isAbandoned || (job.state === "dead" && !!job.isLeft);
+    return { queue, id, waits: !!wait && !hasLeft && (!above || above.waits), hasLeft };
   });
-}
-
-async function waitsFor(engine: Engine, job: Job, name: string): Promise<boolean> {
-  const { state, parent, diedOf } = job;
-  const wait = waitOf(job, name);
-  const isWanted = wait ? !wait.isAbandoned : !!diedOf?.includes(name);
-  if (!isWanted || state === "done" || state === "cancelled") return false;
-  // Further up, a job may have made up for this one's failure.
-  return state !== "dead" || !parent || (await findParent(engine, parent)).waits;
 }
 
 /** Has a parent's tallies name the place that it has moved to. */
 export async function moveFamily(engine: Engine, queue: Queue, job: Job): Promise<void> {
   const parent = { queue: queue.name, id: job.id };
-  for (const { name } of await readTallies(engine, job))
+  for (const { name, serial } of await readTallies(engine, job))
     await editTally(
       engine,
-      { incarnation: job.incarnation, wait: name },
+      { incarnation: job.incarnation, wait: name, serial },
       (tally) => tally && { ...tally, parent },
     );
 }

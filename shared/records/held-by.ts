@@ -65,7 +65,7 @@ async function heldBy(
   if (job.movingTo) return { reason: "move", queue: job.movingTo.queue };
   if (queue.kind === "retired") return { reason: "retired" };
   if (job.blocked) return { reason: "order", job: head && { id: head.id, state: head.state } };
-  if (job.waitingFor) return { reason: "wait" };
+  if (job.isSuspended) return { reason: "wait" };
   if (queue.paused) return { reason: "pause" };
   if (job.runAt > engine.clock.now()) return { reason: "time" };
   if (await isAtLimit(engine, queue)) return { reason: "limit" };

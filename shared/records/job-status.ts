@@ -6,25 +6,30 @@ import type { Engine } from "../engine/engine.js";
 import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
 import { childrenOf } from "../model/family.js";
 import { payloadSize, type Failure, type Job, type StoredJson } from "../model/job.js";
+import { contentsOf, journalOf, waitTypeOf, withJournal } from "../model/journal.js";
 import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
-import { viewValue } from "../model/step-values.js";
 import { awaitedWaits, NEVER } from "../model/waits.js";
 import { findParent, readTallies } from "./family.js";
 import { blockedBy, holdUps, jobsBehind } from "./held-by.js";
+import { viewJournal } from "./journal-view.js";
+import { JournalReader, skipMissing } from "./journal.js";
 import { loadJson } from "./values.js";
 
 function inline(stored: StoredJson | undefined): unknown {
   return typeof stored === "string" ? parseJson(stored) : undefined;
 }
 
-function errorOf({ attempt, at, startedAt, message, step, omittedBefore }: Failure): JobError {
-  return { attempt, at: isoTime(at), message, startedAt: isoTime(startedAt), step, omittedBefore };
+function errorOf({ at, startedAt, stack, ...failure }: Failure): JobError {
+  return { ...failure, at: isoTime(at), startedAt: isoTime(startedAt) };
 }
 
 /** What the job's row holds, with no further read. */
 export function rowStatus(queue: Pick<Queue, "name">, job: Job): JobStatus {
-  const waits = awaitedWaits(job);
+  const waits = awaitedWaits(job).flatMap(({ name, kind }) => {
+    const type = waitTypeOf({ kind });
+    return type ? { type, name } : [];
+  });
   // A sleep beside another wait is mostly that one's timeout.
   const wait = waits.find(({ type }) => type !== "sleep") ?? waits.at(-1);
   const hasTime = wait ? wait.type !== "jobs" && job.runAt !== NEVER : job.state === "queued";
@@ -44,7 +49,7 @@ export function rowStatus(queue: Pick<Queue, "name">, job: Job): JobStatus {
     priority: priorityOf(job),
     tenant: job.tenant,
     debounceKey: job.debounce?.key,
-    waitingFor: wait && { type: wait.type, name: wait.name },
+    waitingFor: wait,
     parent: job.parent && { queue: job.parent.queue, id: job.parent.id },
     progress: inline(job.progress),
     result: inline(job.result),
@@ -103,10 +108,18 @@ export async function submitReply(
   return briefReply(accepted) ?? { ...(await jobStatus(engine, queue, job, load)), duplicate };
 }
 
-/** Adds what only operators may see. */
-export function withDetail(status: JobStatus, job: Job): JobDetail {
+/** What only operators may see. */
+async function detailOf(
+  engine: Engine,
+  queue: Queue,
+  job: Job,
+): Promise<Omit<JobDetail, keyof JobStatus> & Pick<JobDetail, "errors">> {
+  // The pages are gone if the job has been removed since its row was read.
+  const read = await new JournalReader(engine, queue).read(job).catch(skipMissing);
   return {
-    ...status,
+    ...viewJournal(read?.contents ?? contentsOf(journalOf(job).lines)),
+    partial: read ? undefined : true,
+    version: job.runs > 0 ? (job.version ?? 1) : undefined,
     errors: job.errors.map((failure) => ({ ...errorOf(failure), stack: failure.stack })),
     contentType: job.contentType,
     payloadBytes: payloadSize(job),
@@ -118,33 +131,32 @@ export function withDetail(status: JobStatus, job: Job): JobDetail {
     })),
     routingKey: job.routingKey,
     headers: job.headers,
-    events: job.events?.map(({ name, at, data }) => ({
-      name,
-      at: isoTime(at),
-      data: inline(data),
-    })),
-    steps: job.steps.map(({ name, at, value, encoding, wait, timedOut }) => ({
-      name,
-      wait,
-      timedOut,
-      at: isoTime(at),
-      value: typeof value === "string" ? viewValue({ text: value, encoding }) : undefined,
-      valueBytes: typeof value === "object" ? value.size : undefined,
-    })),
   };
 }
 
-/** The same for one job by itself, with what holds it up and what it holds up. */
+/** A job in a list. It takes no more reads than that of one page of its journal. */
+export async function listedDetail(engine: Engine, queue: Queue, job: Job): Promise<JobDetail> {
+  const { pages = [] } = journalOf(job);
+  const isLong = pages.length > 1;
+  const [detail, held] = await all([
+    detailOf(engine, queue, isLong ? withJournal(job, { pages: pages.slice(-1) }) : job),
+    holdUps(engine, queue, job),
+  ]);
+  return { ...rowStatus(queue, job), ...detail, ...held, partial: isLong || detail.partial };
+}
+
+/** One job by itself, with what holds it up and what it holds up. */
 export async function jobDetail(
   engine: Engine,
   queue: Queue,
   job: Job,
   load = loadJson,
 ): Promise<JobDetail> {
-  const [status, held, behind] = await all([
+  const [status, detail, held, behind] = await all([
     loadedStatus(engine, queue, job, load),
+    detailOf(engine, queue, job),
     holdUps(engine, queue, job),
     jobsBehind(engine, queue, job),
   ]);
-  return { ...withDetail(status, job), ...held, jobsBehind: behind };
+  return { ...status, ...detail, ...held, jobsBehind: behind };
 }

@@ -27,12 +27,14 @@ export const ORDER_OPERATIONS = 5;
 
 /**
  * Whether the job has a place in an order. A dead job of an order key keeps its place until it is
- * redriven or discarded, and a cancelled job until it stops.
+ * redriven or discarded, or its parent goes on without it. A cancelled job keeps it until it stops.
  */
 export function isInOrder(job: Job | undefined): job is Job {
   if (!job || orderOf(job) === undefined) return false;
   if (job.keyBusyUntil !== undefined) return true;
-  return job.state === "dead" ? !job.debounce : job.state !== "done" && job.state !== "cancelled";
+  return job.state === "dead"
+    ? !job.debounce && !job.isLeft
+    : job.state !== "done" && job.state !== "cancelled";
 }
 
 export function isHead(job: Job | undefined): boolean {

@@ -18,7 +18,7 @@ import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import { upgradeJob, upgradeLastError } from "../migration/upgrade.js";
 import { errorPattern } from "../model/error-pattern.js";
-import { decodeRecord, encodeRecord, FORMAT, formatOf } from "../model/format.js";
+import { decodeRecord, encodeRecord, FORMAT } from "../model/format.js";
 import { labelHash, partitionOf } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/index-counts.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
@@ -28,8 +28,7 @@ import { canExpire } from "../model/transitions.js";
 import { sweepTimeOf } from "../model/waits.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
-import { decodeSteps, stepBytesOf, stepFields } from "./step-log.js";
-import { blobsOf } from "./values.js";
+import { blobsInRow } from "./values.js";
 
 /** One job's part in a transaction. */
 export interface Write {
@@ -172,7 +171,7 @@ export function blockedKey(job: Job): string {
 
 export function indexPlace(job: Job): string {
   if (job.state === "queued" && job.blocked) return blockedPlace(job);
-  if (job.waitingFor) return prefixOf("waiting") + sortable(job.createdAt);
+  if (job.isSuspended) return prefixOf("waiting") + sortable(job.createdAt);
   // A job that is being moved is never due.
   const runAt = job.movingTo ? LAST_TIME : job.runAt;
   const time = job.state === "queued" ? runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
@@ -196,8 +195,7 @@ export function stamp(before: Job | undefined, after: Job, writer: string): Job 
   // After a lost reply one change may be written twice, and its second index row needs a token too.
   const next = before?.indexWriter === writer ? `${writer}0` : writer;
   const { indexWriter, packRow } = stays ? before : { indexWriter: next, packRow: undefined };
-  const stepBytes = stepBytesOf(before, after);
-  return { ...after, writer, indexWriter, packRow, stepBytes, hasKeyRow };
+  return { ...after, writer, indexWriter, packRow, hasKeyRow, staleFields: undefined };
 }
 
 export function ownIndexKey(job: Job): string {
@@ -210,7 +208,7 @@ export function sweepFields(job: Job): Fields {
   if (job.state === "queued" && job.isDistant)
     return { distant: job.interruptions > 0 ? "alone" : "yes" };
   if (job.state !== "done" && job.state !== "cancelled") return {};
-  if (job.hasChildren || job.movedFrom || job.keyBusyUntil || blobsOf(job).length > 0) return {};
+  if (job.hasChildren || job.movedFrom || job.keyBusyUntil || blobsInRow(job).length > 0) return {};
   const { group, key = "", hasKeyRow } = job;
   const others =
     (group === undefined ? "" : ` ${groupRange(group).from}`) +
@@ -283,9 +281,8 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   const inline = after.payload instanceof Uint8Array ? after.payload : undefined;
   const record: Partial<Job> = { ...after, packRow: undefined };
   if (inline) record.payload = undefined;
-  if (after.stepBytes) record.steps = [];
   const fields = encodeRecord(record, FORMAT);
-  if (after.stepBytes) Object.assign(fields, stepFields(before?.job, after));
+  for (const name of before?.job.staleFields ?? []) fields[name] = NONE;
   // `packRow` is a field of its own, since it is set after the rest has been encoded.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NONE;
   // Updates merge, so they leave the payload in place unless it is replaced.
@@ -297,9 +294,8 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
 }
 
 export function decodeJob(fields: Fields): Job {
-  const job = upgradeJob(decodeRecord(fields), formatOf(fields));
+  const job = upgradeJob(decodeRecord(fields), fields);
   job.payload ??= typeof fields.payload === "object" ? fields.payload : new Uint8Array();
-  if (job.stepBytes) job.steps = decodeSteps(fields, job.stepBytes);
   if (fields.packRow && fields.packRow !== NONE) job.packRow = fields.packRow as string;
   return job;
 }

@@ -51,7 +51,7 @@ function mayShare(queue: Queue, job: Job): boolean {
     queue.kind === "pull" ||
     isLimited(queue) ||
     job.lane ||
-    job.waitingFor ||
+    job.isSuspended ||
     orderOf(job) !== undefined
   )
     return false;

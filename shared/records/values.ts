@@ -6,16 +6,16 @@ import { JsonReader, NEW_JSON, parseJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import type { Payload } from "../base/payload.js";
 import { strictJson } from "../base/strict-json.js";
-import { all } from "../base/tasks.js";
 import { clip, toBytes, toText, utf8Length } from "../base/text.js";
 import { token, type Engine } from "../engine/engine.js";
 import type { BlobRef, Job, StoredJson } from "../model/job.js";
+import { journalOf, type Line } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS } from "../storage/store.js";
 
 /**
- * The room in a row for the payload, for the result, and for all step values together. With JSON
- * escapes doubling the last two, and every other part at its limit, a row stays under 1 MiB.
+ * The room in a row for the payload, for the result, for a step's value, and for all lists of jobs
+ * to send. With JSON escapes doubling the last three, and every other part at its limit, a row stays under 1 MiB.
  */
 export const INLINE_BYTES = LIMITS.fieldBytes;
 
@@ -127,56 +127,24 @@ export async function loadRawJson(
   return text === undefined ? undefined : new RawJson(text);
 }
 
-function isBlob(value: unknown): value is BlobRef {
+export function isBlob(value: unknown): value is BlobRef {
   return typeof value === "object" && value !== null && "blob" in value;
 }
 
-export function blobsOf({
-  payload,
-  result,
-  steps,
-  failedSteps = [],
-  sends = [],
-  waits = [],
-  events = [],
-}: Job): string[] {
-  const values: unknown[] = [payload, result];
-  for (const { value } of steps) values.push(value);
-  for (const { value } of failedSteps) values.push(value);
-  for (const { list } of sends) values.push(list);
-  for (const { unsent } of waits) values.push(unsent?.list);
-  for (const { data } of events) values.push(data);
-  return values.filter(isBlob).map(({ blob }) => blob);
+const namesOf = (values: unknown[]): string[] => values.filter(isBlob).map(({ blob }) => blob);
+
+export function blobsIn(lines: Line[]): string[] {
+  return namesOf(lines.map((line) => ("kind" in line ? line.value : "data" in line && line.data)));
 }
 
-/** The job with its own copies of its blobs, for another queue. A blob that is gone stays so. */
-export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): Promise<Job> {
-  const copy = async <T>(value: T | BlobRef): Promise<T | BlobRef> => {
-    if (!isBlob(value)) return value;
-    const bytes = await engine.store.blobs.get(value.blob);
-    return bytes ? putBlob(engine, queue, job.id, bytes) : value;
-  };
-  const steps: Job["steps"] = [];
-  for (const step of job.steps) steps.push({ ...step, value: await copy(step.value) });
-  const failedSteps: Job["failedSteps"] = [];
-  for (const step of job.failedSteps ?? [])
-    failedSteps.push({ ...step, value: await copy(step.value) });
-  const sends: Job["sends"] = [];
-  for (const send of job.sends ?? []) sends.push({ ...send, list: await copy(send.list) });
-  const waits: Job["waits"] = [];
-  for (const { unsent, ...wait } of job.waits ?? [])
-    waits.push({ ...wait, unsent: unsent && { ...unsent, list: await copy(unsent.list) } });
-  const events: Job["events"] = [];
-  for (const event of job.events ?? []) events.push({ ...event, data: await copy(event.data) });
-  const lists = {
-    failedSteps: job.failedSteps && failedSteps,
-    sends: job.sends && sends,
-    waits: job.waits && waits,
-    events: job.events && events,
-  };
-  return { ...job, payload: await copy(job.payload), steps, ...lists };
+/** The pages among these may name further blobs. See job-blobs.ts. */
+export function blobsInRow(job: Job): string[] {
+  const { pages = [], lines } = journalOf(job);
+  return [...blobsIn(lines), ...namesOf([job.payload, job.result, ...listsOf(job), ...pages])];
 }
 
-export async function deleteBlobs(engine: Engine, job: Job): Promise<void> {
-  await all(blobsOf(job).map((name) => engine.store.blobs.delete(name)));
+/** The lists of follow-ups and children that have not all been sent. */
+export function listsOf(job: Job): StoredJson[] {
+  const lists = [...(job.sends ?? []), ...journalOf(job).waits.map(({ unsent }) => unsent)];
+  return lists.flatMap((unsent) => unsent?.list ?? []);
 }

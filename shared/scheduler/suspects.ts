@@ -20,7 +20,7 @@ export function claimApart(
   now: number,
 ): Job | undefined {
   interrupted.delete(lease.holder);
-  const next = claim(job, lease, now);
+  const next = claim(job, { ...lease, version: queue.version }, now);
   if (!job?.interruptions || next?.state !== "running" || queue.kind === "pull") return next;
   const isLastChance = job.interruptions >= queue.interruptions - 1;
   if ([...interrupted.values()].some((other) => isLastChance || other.isLastChance))

@@ -35,7 +35,9 @@ const familiesOf = ({ store }) =>
 
 describe("job.run", () => {
   it("gives its child's result, and each links to the other", async () => {
-    const { parents, kids, seen, app } = family((job, kids) => job.run("double", kids, 21));
+    const { parents, kids, seen, app } = family((job, kids) =>
+      job.run("double", kids, 21, { delay: 1 }),
+    );
     const parent = await app.run(parents, {});
     expect([parent.result, seen.parentRuns, seen.kidRuns]).toEqual([{ twice: 42 }, 2, [21]]);
     expect(parent.children).toMatchObject([{ name: "double", counts: { done: 1, unfinished: 0 } }]);
@@ -59,7 +61,7 @@ describe("job.run", () => {
     const handler = (job) =>
       job.data > 0 && job.run("next", "work", job.data - 1, job.data === 1 ? options : {});
     const { work, app } = inTestApp(handler);
-    await work.send(0, { key: "taken" });
+    await work.send(0, { key: "taken", delay: 60 });
     expect((await app.run(work, 2, { orderKey: "k" })).errors[0].message).toMatch(message);
   });
 
@@ -102,16 +104,6 @@ describe("job.run", () => {
       expect(await app.redrive(kids, { ids: [child.id] })).toBe(1);
     },
   );
-
-  it("takes the value of a plain step that earlier code stored under its name", async () => {
-    const { parents, app } = family(async (job, kids) => {
-      const isOld = job.now() < deployedAt;
-      const value = await (isOld ? job.step("ship", () => "label") : job.run("ship", kids, 1));
-      return job.sleep("nap", 60).then(() => value);
-    });
-    const deployedAt = new Date(app.now().getTime() + 30_000);
-    expect((await app.run(parents, {})).result).toBe("label");
-  });
 });
 
 describe("job.runMany", () => {

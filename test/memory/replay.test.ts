@@ -28,7 +28,7 @@ describe("a step's failure that was caught", () => {
     expect(caught).toEqual(Array(3).fill([true, "Down.", 7]));
   });
 
-  it("counts once in a loop that tries one name again, and is tried anew by the next attempt", async () => {
+  it("counts once in a loop that tries one name again, and is tried anew only by a redrive with retrySteps", async () => {
     const tries = [];
     const { work, app } = inTestApp(async (job) => {
       for (let i = 0; i < 3; i++) {
@@ -38,8 +38,11 @@ describe("a step's failure that was caught", () => {
       }
       throw new Error("Gave up.");
     });
-    expect((await app.run(work, {})).result).toBe("ok");
-    expect(tries.join(" ")).toBe("1,0 1,1 1,2 2,0 2,1");
+    const { id, reason } = await app.run(work, {});
+    expect([reason, tries.join(" ")]).toEqual(["exhausted", "1,0 1,1 1,2"]);
+    await app.redrive(work, { all: true, retrySteps: true });
+    expect((await app.wait(work, id)).result).toBe("ok");
+    expect(tries.slice(3).join(" ")).toBe("16,0 16,1");
   });
 });
 

@@ -1,6 +1,5 @@
 /** Sleeps and events. */
 import { describe, expect, it } from "vitest";
-import { z } from "zod";
 import { defineQueue, RetryAfter } from "../../shared/memory/index.js";
 import { logDepths } from "../../shared/operations/status.js";
 import { items, range } from "../support/lists.js";
@@ -206,8 +205,6 @@ describe("an event", () => {
     expect(await codeOf("a b")).toBe("invalid_request");
     expect(await codeOf("b", new Map())).toBe("invalid_json");
     expect(await codeOf("b", "x".repeat(2 ** 20))).toBe("too_large");
-    for (const n of range(99)) await codeOf(`e${n}`, "x".repeat(1000));
-    expect(await codeOf("b")).toBe("too_large");
     await app.drain();
     expect([await codeOf("b"), await codeOf("a", { x: 1, y: 2 })]).toEqual(["job_finished", true]);
   });
@@ -217,19 +214,6 @@ describe("an event", () => {
     expect(await app.run(work, {})).toMatchObject({
       result: {},
       steps: [{ wait: "event", timedOut: true }],
-    });
-  });
-
-  it("that fails its schema makes a dead letter, whatever the handler catches", async () => {
-    const schema = z.object({ by: z.string() });
-    const { work, app } = inTestApp((job) =>
-      job.waitForEvent("approval", { schema }).catch(() => "caught"),
-    );
-    const { id } = await work.send({});
-    await work.sendEvent(id, "approval", { by: 1 });
-    expect(await app.wait(work, id)).toMatchObject({
-      reason: "invalid",
-      errors: [{ message: expect.stringMatching(/"approval" does not fit.*by/) }],
     });
   });
 

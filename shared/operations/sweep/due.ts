@@ -47,7 +47,7 @@ export function fireTimers(pass: Pass): Promise<Progress> {
       const settled = await settleDebts(engine, queue, known);
       if (settled !== known) return true;
     }
-    if (known.job.waitingFor) {
+    if (known.job.isSuspended) {
       const outcome = await checkWaits(engine, queue, known);
       if (outcome.changed) await followUp(engine, queue, outcome);
       return outcome.changed;

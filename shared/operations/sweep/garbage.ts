@@ -1,5 +1,5 @@
 /** Storage that nothing refers to any more. Each function says whether it has more to do. */
-import { all, chunks } from "../../base/tasks.js";
+import { all, chunks, groupBy } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { cancelChildren, tellParent } from "../../enqueue/family.js";
 import { changeJob } from "../../enqueue/follow-up.js";
@@ -15,9 +15,10 @@ import {
   readDocument,
 } from "../../records/documents.js";
 import { collectFamilies, removeFamily } from "../../records/family.js";
+import { readBlobNames } from "../../records/job-blobs.js";
 import { DELETED_PREFIX, queueAddress, type DeletedQueue } from "../../records/queue-records.js";
 import { decodeJob, JOB_ROWS, readJob } from "../../records/rows.js";
-import { BLOB_PREFIX, blobsOf } from "../../records/values.js";
+import { BLOB_PREFIX } from "../../records/values.js";
 import { prefixRange, scan } from "../../storage/scan.js";
 import { LIMITS, skipConflict } from "../../storage/store.js";
 
@@ -39,14 +40,18 @@ export async function collectBlobs(engine: Engine): Promise<boolean> {
   if (now < (pass?.nextAt ?? 0)) return false;
   if (pass?.cursor === undefined) await collectFamilies(engine);
   const { items, cursor } = await engine.store.blobs.list(BLOB_PREFIX, pass?.cursor);
-  const collect = async ({ name }: { name: string }): Promise<void> => {
-    const [, storageName = "", id = ""] = name.split("/");
+  const collect = async ([folder, blobs]: [string, { name: string }[]]): Promise<void> => {
+    const [, storageName = "", id = ""] = folder.split("/");
     if (!isJobId(id)) return;
     const job = (await readJob(engine, { storageName }, id))?.job;
-    if (!job || !blobsOf(job).includes(name)) await engine.store.blobs.delete(name);
+    const { names = [], isWhole = true } = job ? await readBlobNames(engine, job) : {};
+    const inUse = new Set(names);
+    for (const { name } of isWhole ? blobs : [])
+      if (!inUse.has(name)) await engine.store.blobs.delete(name);
   };
   const old = items.filter(({ writtenAt }) => now - writtenAt > DAY_MS);
-  for (const round of chunks(old, PARALLEL_BLOBS)) await all(round.map(collect));
+  const byJob = groupBy(old, ({ name }) => name.slice(0, name.lastIndexOf("/")));
+  for (const round of chunks([...byJob], PARALLEL_BLOBS)) await all(round.map(collect));
   await putDocument(engine, address, cursor === undefined ? { nextAt: now + DAY_MS } : { cursor });
   return cursor !== undefined;
 }

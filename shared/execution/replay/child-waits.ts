@@ -1,0 +1,142 @@
+/** `job.run` and `job.runMany`. */
+import { PermanentError } from "../../base/errors.js";
+import { parseJson } from "../../base/json.js";
+import { clip, quote } from "../../base/text.js";
+import { cancelSome } from "../../enqueue/family.js";
+import { changeJob } from "../../enqueue/follow-up.js";
+import type { JobRequest } from "../../enqueue/new-job.js";
+import type { ChildOutcome } from "../../model/api.js";
+import { ChildFailed, failureOf } from "../../model/child-failed.js";
+import type { QueueTarget, SendItem } from "../../model/definition.js";
+import { isComplete, type Tally } from "../../model/family.js";
+import type { Job } from "../../model/job.js";
+import type { Wait } from "../../model/journal.js";
+import { priorityOf } from "../../model/lanes.js";
+import { untouchable } from "../../model/step-values.js";
+import { changeWait, waitOf } from "../../model/waits.js";
+import { requireQueue } from "../../records/queues.js";
+import { cancelIfUnwanted, childList, collectOutcomes, familyOf } from "../children.js";
+import { openTally, redriveChildren, sendChildren } from "../children.js";
+import { nameOf, parseList } from "../send-list.js";
+import type { Call, Request } from "./call.js";
+import { MESSAGE_CHARACTERS } from "./errors.js";
+import type { Replay } from "./replay.js";
+import type { Ending } from "./waits.js";
+
+export function runChildren(
+  replay: Replay,
+  kind: "job" | "jobs",
+  name: string,
+  target: QueueTarget<unknown>,
+  items: SendItem[],
+): Promise<unknown> {
+  const { engine, lease, writer } = replay;
+  return replay.call(kind, name, (isStored) => {
+    // The first list that was stored is the one that counts.
+    let parsed = isStored ? undefined : parseList(name, target, items);
+    async function begin(call: Call): Promise<Partial<Wait>> {
+      const { queue, requests } = parsed as NonNullable<typeof parsed>;
+      // The list may be large.
+      parsed = undefined;
+      const destination = await writer.persist(() => requireQueue(engine, queue));
+      const inherited = requests.map((item) =>
+        "payload" in item ? inherit(lease.job, item) : item,
+      );
+      const list = await writer.storeList(await childList(destination, inherited, kind === "job"));
+      call.serial = replay.nextSerial(name);
+      return { unsent: { queue, list, from: 0, count: requests.length } };
+    }
+    const request: Request = {
+      start: (call) =>
+        replay.waits.add(call, {
+          request,
+          begin: () => begin(call),
+          look: (wait, closing) => follow(replay, wait, nameOf(target) ?? "", closing),
+        }),
+      read: async ({ value }, call) =>
+        valueOf(call, parseJson((await writer.load(value)) as string) as ChildOutcome[]),
+    };
+    return request;
+  });
+}
+
+/** A key's scope must not change, so a child with one does not inherit a tenant. */
+function inherit(parent: Job, request: JobRequest): JobRequest {
+  const own = request.options as SendItem;
+  const hasScope = (own.tenant ?? own.key ?? own.orderKey) !== undefined;
+  const priority = own.priority ?? (parent.lane && priorityOf(parent));
+  return {
+    ...request,
+    options: { ...own, priority, tenant: hasScope ? own.tenant : parent.tenant },
+  };
+}
+
+function valueOf(call: Call, outcomes: ChildOutcome[]): unknown {
+  const { kind, name } = call;
+  if (outcomes.some(({ state }) => state !== "done"))
+    call.failure = {
+      ...call.failure,
+      hasDeadChildren: outcomes.some(({ state }) => state === "dead"),
+    };
+  const [only] = outcomes;
+  if (kind === "jobs" || !only) return outcomes;
+  if (only.state !== "done") throw new ChildFailed(name, only);
+  if (only.resultOmitted === undefined) return only.result;
+  // A result that was left out does no harm until it is used, as with a step's value.
+  return untouchable(() => {
+    throw new PermanentError(
+      `The result of the child ${quote(name)} was not stored. ${only.resultOmitted}`,
+    );
+  });
+}
+
+/** Sends what is yet to be sent, and gives the wait's outcome if all the children have ended. `named` is the queue that the handler names. */
+async function follow(
+  { engine, queue, lease, writer }: Replay,
+  wait: Wait,
+  named: string,
+  closing: Ending | undefined,
+): Promise<Ending | undefined> {
+  const { unsent, redrives, endedAt } = wait;
+  if (!unsent && !redrives && !closing && endedAt === undefined) return undefined;
+  const family = familyOf(lease.job, wait);
+  const readTally = (): Promise<Tally> =>
+    writer.persist(() => openTally(engine, queue, lease.job, wait));
+  try {
+    let rest: Partial<Wait> = {};
+    if (unsent) await readTally();
+    if (closing) {
+      while (!(await writer.persist(() => cancelSome(engine, family, changeJob))));
+      if (unsent) return closing;
+    } else if (unsent) {
+      rest = await writer.persist(() =>
+        sendChildren(engine, queue, lease.job, wait, unsent, named),
+      );
+    }
+    if (redrives && !closing) await writer.persist(() => redriveChildren(engine, family));
+    const tally = await readTally();
+    const collected =
+      isComplete(tally) && (await writer.persist(() => collectOutcomes(engine, family)));
+    if (collected) {
+      const error = failureOf(wait.name, collected.outcomes);
+      // Children that were done before their cancel have won.
+      if (closing && error !== undefined) return closing;
+      const value = await writer.store(collected.text);
+      return { at: tally.at, value, error: error && clip(error, MESSAGE_CHARACTERS) };
+    }
+    const edit = (job: Job): Job => {
+      // The last child may have ended since the tally was read.
+      const latest = waitOf(job, wait)?.endedAt;
+      return changeWait(job, wait, {
+        ...rest,
+        redrives: undefined,
+        endedAt: latest === endedAt ? undefined : latest,
+      });
+    };
+    await writer.save({ edit });
+    return undefined;
+  } catch (error) {
+    if (unsent) await cancelIfUnwanted(engine, queue, lease.job.id).catch(() => {});
+    throw error;
+  }
+}

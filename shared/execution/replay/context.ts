@@ -1,0 +1,83 @@
+import { PermanentError } from "../../base/errors.js";
+import { MAX } from "../../base/limits.js";
+import { looseText, type Payload } from "../../base/payload.js";
+import type { JobContext, StepContext, StepOptions, WaitOptions } from "../../model/definition.js";
+import type { Log } from "../../model/host.js";
+import { priorityOf } from "../../model/lanes.js";
+import { toJson } from "../../records/values.js";
+import { runChildren } from "./child-waits.js";
+import { sleep, waitForEvent } from "./events.js";
+import { race } from "./race.js";
+import type { Replay } from "./replay.js";
+import { send } from "./sends.js";
+
+/** A job's payload, and what its handler sees as `job.data`. */
+export interface Input {
+  payload: Payload;
+  data: unknown;
+}
+
+/** The `job` that a handler is given. */
+export function createContext(
+  replay: Replay,
+  log: Log,
+  { payload, data }: Input,
+  onSignalRead: () => void,
+): JobContext {
+  const { engine, queue, lease, signal } = replay;
+  const { job } = lease;
+  let text: string | undefined;
+  return {
+    id: job.id,
+    queue: queue.name,
+    key: job.key,
+    orderKey: job.orderKey,
+    group: job.group,
+    priority: priorityOf(job),
+    tenant: job.tenant,
+    attempt: job.attempt,
+    version: job.version ?? 1,
+    idempotencyKey: job.incarnation,
+    headers: { ...job.headers },
+    routingKey: job.routingKey,
+    data,
+    bytes: payload.bytes,
+    contentType: payload.contentType,
+    get text() {
+      return (text ??= looseText(payload));
+    },
+    get signal() {
+      onSignalRead();
+      return signal;
+    },
+    log: (...values) => (replay.isProbe ? undefined : log.log(...values)),
+    progress(value) {
+      if (replay.isProbe) return;
+      // Progress is only a display, so a value that cannot be stored must not fail the job.
+      const { text: json = "null", fault } = toJson(value, "progress", MAX.progressBytes);
+      lease.progress(fault ? JSON.stringify(`The progress was left out: ${fault}`) : json);
+    },
+    step: (name: string, work: (context: StepContext) => unknown, options?: StepOptions) =>
+      replay.steps.step(name, work as () => unknown, options) as Promise<never>,
+    stepKey() {
+      const { step } = replay;
+      if (!step) throw new PermanentError("Call job.stepKey() inside a step's function.");
+      return step.key;
+    },
+    send: (name, target, item, options) =>
+      send(replay, name, target, [{ ...options, data: item }], ([id = ""]) => ({
+        id,
+      })) as Promise<never>,
+    sendMany: (name, target, items) =>
+      send(replay, name, target, items, (ids) => ({ ids })) as Promise<never>,
+    now: () => new Date(engine.clock.now()),
+    sleep: (name, time) => sleep(replay, name, time) as Promise<never>,
+    waitForEvent: (name: string, options?: WaitOptions) =>
+      waitForEvent(replay, name, options) as Promise<never>,
+    run: (name, target, item, options) =>
+      runChildren(replay, "job", name, target, [{ ...options, data: item }]) as Promise<never>,
+    runMany: (name, target, items) =>
+      runChildren(replay, "jobs", name, target, items) as Promise<never>,
+    race: (waits) => race(replay, waits) as Promise<never>,
+  };
+}

@@ -1,0 +1,310 @@
+/** Steps: work whose outcome is stored, so that later runs skip it. */
+import { z } from "zod";
+import { DelayedFailure, describeIssues, PermanentError, RetryAfter } from "../../base/errors.js";
+import { MAX } from "../../base/limits.js";
+import { inThisContext, runInStep } from "../../base/scope.js";
+import { groupBy } from "../../base/tasks.js";
+import { digest, quote } from "../../base/text.js";
+import { chosenBackoff } from "../../engine/resolve-queue.js";
+import type { StepContext, StepOptions } from "../../model/definition.js";
+import type { Job } from "../../model/job.js";
+import { begunOf, endedIn, hasOutcome, idOf, outersOf, patch } from "../../model/journal.js";
+import { scopeOf, type Contents, type Ended } from "../../model/journal.js";
+import { aFunction, Seconds } from "../../model/settings.js";
+import { decodeValue, encodeValue } from "../../model/step-values.js";
+import { withError } from "../../model/transitions.js";
+import { waitOf, withoutWait, withWaits } from "../../model/waits.js";
+import { errorOf } from "../thrown.js";
+import type { Call, Request } from "./call.js";
+import { isSameKind } from "./changed-code.js";
+import { storeError } from "./errors.js";
+import { failuresIn, findDoubtful, markHistory, type Failed } from "./history.js";
+import type { Write } from "./journal-writer.js";
+import type { Replay } from "./replay.js";
+import type { Turns } from "./turns.js";
+
+const Options = z.strictObject({
+  attempts: z.int().min(1).optional(),
+  backoffSeconds: z.union([Seconds, aFunction()], "must be seconds or a function").optional(),
+  timeoutSeconds: Seconds.positive().optional(),
+});
+
+/** What a step or a send does. */
+export interface Work {
+  run: (call: Call, context: StepContext) => unknown;
+  options?: StepOptions;
+  /** Changes the job's row in the write that stores the success. */
+  onSuccess?: (job: Job) => Job;
+  /** Makes the handler's value of the stored one. */
+  map?: (value: never) => unknown;
+}
+
+/** One run of a step's function. */
+export class StepScope {
+  #turns: Turns | undefined;
+  /** The steps inside it that are under way. */
+  readonly running = new Set<Promise<void>>();
+
+  constructor(
+    readonly replay: Replay,
+    readonly call: Call,
+  ) {}
+
+  get key(): string {
+    return digest(this.replay.lease.job.incarnation + scopeOf(this.call, this.call.firstUse));
+  }
+
+  get hasInner(): boolean {
+    return !!this.#turns;
+  }
+
+  get turns(): Turns {
+    const { replay, call } = this;
+    const within = scopeOf(call, call.firstUse);
+    return (this.#turns ??= replay.innerTurns(call, within, replay.steps.storedIn(within)));
+  }
+}
+
+export class Steps {
+  /** The steps whose functions are running. */
+  readonly running = new Set<Call>();
+  /** The scopes of the steps that have had steps inside them. */
+  readonly scopes: StepScope[] = [];
+  /** By name, the successes that were stored before this run, and by scope the ids of inner ones. */
+  #byName: Map<string, Ended[]> | undefined;
+  #inner: Map<string | undefined, Ended[]> | undefined;
+
+  constructor(
+    private readonly replay: Replay,
+    private readonly contents: Contents,
+  ) {}
+
+  step(
+    name: string,
+    work: (context?: StepContext) => unknown,
+    options?: StepOptions,
+  ): Promise<unknown> {
+    return this.replay.call("step", name, () => {
+      if (typeof work !== "function")
+        throw new PermanentError(
+          `The step ${quote(name)} needs a function to call, not its value.`,
+        );
+      if (options !== undefined) this.#check(name, options);
+      return this.request({ options, run: (_, context) => (options ? work(context) : work()) });
+    });
+  }
+
+  #check(name: string, options: StepOptions): void {
+    const { error } = Options.safeParse(options);
+    const wrong = `The step ${quote(name)} is wrongly called.`;
+    if (error) throw new PermanentError(`${wrong} ${describeIssues(error.issues)}`);
+    if (this.replay.step && (options.attempts ?? options.backoffSeconds) !== undefined)
+      throw new PermanentError(
+        `${wrong} A step inside a step takes no attempts. Give them to the outer one.`,
+      );
+  }
+
+  request(work: Work): Request {
+    const { replay } = this;
+    const { map = (value): unknown => value } = work;
+    const request: Request = {
+      start: (call) => {
+        // A step that is between two of its own tries has a time.
+        if (!call.within && waitOf(replay.lease.job, call)) this.#backOff(call, work, request);
+        else this.#begin(call, work, request);
+      },
+      read: ({ name, value, encoding }) => {
+        const decode = (text?: string): unknown =>
+          map(decodeValue(name, { text, encoding }) as never);
+        return typeof value === "object" ? replay.writer.load(value).then(decode) : decode(value);
+      },
+      unstored: async (call) =>
+        map((await work.run(call, { signal: replay.signal, attempt: 1 })) as never),
+    };
+    return request;
+  }
+
+  /** The outcomes inside a step, from earlier runs of its function. */
+  storedIn(within: string): Ended[] {
+    this.#inner ??= groupBy(
+      endedIn(this.contents).filter((entry) => entry.within),
+      (entry) => entry.within,
+    );
+    const now = this.scopes.flatMap(({ turns }) => (turns.within === within ? turns.calls : []));
+    const ids = new Set([...(this.#inner.get(within) ?? []), ...now].map(idOf));
+    const entries = [...ids].map((id) => this.contents.entries.get(id)).filter(hasOutcome);
+    return entries.sort((a, b) => a.position - b.position);
+  }
+
+  #backOff(call: Call, work: Work, request: Request, hasJustFailed = false): void {
+    const retry = inThisContext(() => this.#begin(call, work, request));
+    this.replay.waits.add(call, { request, retry, hasJustFailed });
+  }
+
+  #begin(call: Call, work: Work, request: Request): void {
+    const { replay } = this;
+    const outer = replay.step;
+    if (!call.known) replay.writer.unnamed.add(call);
+    const running = replay.track([call], this.#run(call, work, request));
+    outer?.running.add(running);
+  }
+
+  async #run(call: Call, work: Work, request: Request): Promise<void> {
+    const { replay } = this;
+    const { writer, engine, lease } = replay;
+    const before = replay.waits.saveAbandoned() ?? writer.saveFailure();
+    if (before) await before;
+    const at = (): number => engine.clock.now();
+    const moved = this.#takeMoved(call);
+    if (moved) {
+      const { value, encoding } = moved;
+      call.serial = moved.serial;
+      const lines = patch([moved], { isForgotten: true, isLeftOut: true });
+      return replay.end(call, { at: moved.at, value, encoding }, request, { lines });
+    }
+    const wait = call.within ? undefined : waitOf(lease.job, call);
+    const attempt = (wait?.tries ?? 0) + 1;
+    const scope = new StepScope(replay, call);
+    const outcome = await this.#try(scope, work, attempt);
+    if ("error" in outcome) return this.#fail(scope, outcome, work, request, attempt);
+    const { text, encoding } = encodeValue(outcome.value);
+    const value = await writer.store(text);
+    const edit = (held: Job): Job => {
+      const job = wait ? withoutWait(held, call) : (work.onSuccess?.(held) ?? held);
+      return call.known?.hasFailed ? { ...job, failures: 0 } : job;
+    };
+    await replay.end(call, { at: at(), value, encoding }, request, { edit });
+  }
+
+  /** A step that a deployment has moved into another step or out of one keeps its value. */
+  #takeMoved(call: Call): Ended | undefined {
+    const { top } = this.replay;
+    if (call.use) return undefined;
+    this.#byName ??= groupBy(
+      endedIn(this.contents).filter(({ threw, use }) => !threw && !use),
+      ({ name }) => name,
+    );
+    const named = this.#byName.get(call.name) ?? [];
+    const at = named.findIndex(
+      (entry) =>
+        entry.within !== call.within &&
+        isSameKind(entry, call) &&
+        !top.lastOf.has(outersOf(entry)[0] ?? entry.name),
+    );
+    const [moved] = at < 0 ? [] : named.splice(at, 1);
+    if (moved) top.uncalled.delete(moved);
+    return moved;
+  }
+
+  async #try(scope: StepScope, { run, options }: Work, attempt: number): Promise<Tried> {
+    const { signal, engine } = this.replay;
+    const { call } = scope;
+    const { timeoutSeconds } = options ?? {};
+    let cancel: (() => void) | undefined;
+    this.running.add(call);
+    try {
+      if (timeoutSeconds === undefined)
+        return { value: await runInStep(scope, () => run(call, { signal, attempt })) };
+      const timeout = new AbortController();
+      const context = { signal: AbortSignal.any([signal, timeout.signal]), attempt };
+      return await new Promise<Tried>((resolve, reject) => {
+        cancel = engine.clock.after(1000 * timeoutSeconds, () => {
+          const error = new DOMException(
+            `The step ${quote(call.name)} timed out after ${timeoutSeconds} s.`,
+            "TimeoutError",
+          );
+          resolve({ error, isTimeout: true });
+          timeout.abort(error);
+        });
+        Promise.resolve(runInStep(scope, () => run(call, context))).then(
+          (value) => resolve({ value }),
+          reject,
+        );
+      });
+    } catch (error) {
+      return { error };
+    } finally {
+      cancel?.();
+      this.running.delete(call);
+      if (scope.hasInner) this.scopes.push(scope);
+    }
+  }
+
+  async #fail(
+    scope: StepScope,
+    { error, isTimeout }: TriedInVain,
+    work: Work,
+    request: Request,
+    attempt: number,
+  ): Promise<void> {
+    const { replay } = this;
+    const { engine, queue, writer, signal } = replay;
+    const { call } = scope;
+    const inner = scope.hasInner ? await this.#judgeInner(scope, error, isTimeout) : undefined;
+    // The abort may be what it failed of, so the next attempt runs it again.
+    if (signal.aborted) throw error;
+    const { backoffSeconds, attempts = backoffSeconds === undefined ? undefined : queue.attempts } =
+      work.options ?? {};
+    const write: Write = { lines: inner?.lines };
+    const isPostponed = error instanceof RetryAfter;
+    const noted = (job: Job, now: number): Job =>
+      isPostponed ? job : withError(job, { ...errorOf(error), step: call.name, try: attempt }, now);
+    const mayRetry =
+      attempts !== undefined && !(error instanceof PermanentError) && !inner?.isHistory;
+    if (mayRetry && (isPostponed || attempt < attempts)) {
+      const seconds =
+        isPostponed || error instanceof DelayedFailure
+          ? error.seconds
+          : (chosenBackoff(backoffSeconds, attempt) ?? queue.retrySeconds(attempt));
+      const until = engine.clock.now() + Math.ceil(1000 * Math.min(seconds, MAX.seconds));
+      const wait = { ...begunOf(call), tries: isPostponed ? attempt - 1 : attempt, until };
+      await writer.save({ ...write, edit: (job, now) => withWaits(noted(job, now), [wait]) });
+      return this.#backOff(call, work, request, true);
+    }
+    if (attempts !== undefined) write.edit = (job, now) => withoutWait(noted(job, now), call);
+    else if (waitOf(replay.lease.job, call)) write.edit = (job) => withoutWait(job, call);
+    const stored = await storeError(writer, error);
+    const marks = { isExhausted: attempts !== undefined || undefined, isHistory: inner?.isHistory };
+    await replay.end(call, { ...stored, ...marks, at: engine.clock.now() }, { error }, write);
+  }
+
+  /**
+   * Decides which failures inside a failed step are history, and says whether its error is one of
+   * them. A probe runs no step's function, so any later call counts as going on.
+   */
+  async #judgeInner(
+    { turns, running }: StepScope,
+    error: unknown,
+    isTimeout = false,
+  ): Promise<Required<Pick<Write, "lines">> & { isHistory?: true }> {
+    const count = turns.calls.length;
+    // Otherwise the step's next try might run them a second time meanwhile.
+    if (!isTimeout) for (const work of running) await work;
+    turns.hasFailed = true;
+    markHistory(turns, findDoubtful(turns, count));
+    const failures = failuresIn(turns);
+    const entriesOf = (isHistory: boolean): Ended[] =>
+      failures.flatMap(({ failure, ended }: Failed) =>
+        !!failure.isHistory === isHistory ? ended : [],
+      );
+    if (!this.replay.signal.aborted) this.replay.forget(entriesOf(false));
+    return {
+      lines: [
+        ...patch(
+          entriesOf(true).filter(({ isHistory }) => !isHistory),
+          { isHistory: true },
+        ),
+        ...patch(entriesOf(false), { isForgotten: true, hasFailed: true }),
+      ],
+      isHistory:
+        failures.findLast(({ failure }) => failure.error === error)?.failure.isHistory || undefined,
+    };
+  }
+}
+
+interface TriedInVain {
+  error: unknown;
+  isTimeout?: boolean;
+}
+
+type Tried = { value: unknown } | TriedInVain;

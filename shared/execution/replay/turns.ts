@@ -1,0 +1,194 @@
+/**
+ * Gives a handler its outcomes one at a time, in the order in which they were stored. Before each, the
+ * handler gets as far as it can. So a race has the same winner in every run. The steps inside a step
+ * have turns of their own.
+ *
+ * An outcome is held back while the handler may be on its way, through a plain `await`, to an entry
+ * that ended before it. That is so if the two were under way together, or if this call came after a
+ * plain `await` itself. An entry that is not called in time holds nothing back any more.
+ */
+import Heap from "tinyqueue";
+import type { Clock } from "../../base/clock.js";
+import { afterMicrotasks } from "../../base/manual-clock.js";
+import type { Begun, Ended } from "../../model/journal.js";
+import type { Call, Result } from "./call.js";
+
+export interface Turn extends Pick<Begun, "began" | "lagMs"> {
+  position: number;
+  /** Missing for a turn that gives nothing new. */
+  call?: Call;
+  result: Result | Promise<Result>;
+  give: (result: Result) => void;
+}
+
+export interface TurnsOptions {
+  clock: Clock;
+  /** How long these entries may take to be called, in milliseconds. */
+  patienceFor: (holders: Begun[]) => number;
+  /** Called when there is nothing to give, or nothing that may be given yet. */
+  onRest: () => void;
+}
+
+export class Turns {
+  /** The calls that have been made, in their order, and the last of each name. */
+  readonly calls: Call[] = [];
+  readonly lastOf = new Map<string, Call>();
+  /** The stored entries and open waits that have not been called. */
+  readonly uncalled: Set<Begun>;
+  /** Set while the handler runs on from its start or from an outcome, with no plain `await` between. */
+  isInTurn = true;
+  /** In the turn of a failure that nothing else was under way beside, that call. */
+  loneFailure: Call | undefined;
+  /** Set once the step that these calls are inside has failed. */
+  hasFailed = false;
+  readonly #ready = new Heap<Turn>([], (a, b) => a.position - b.position);
+  readonly #givenUp = new Set<Begun>();
+  /** The entries of `stored` before this one have been called. */
+  #first = 0;
+  #given = 0;
+  #isRunning = false;
+  #isStopped = false;
+  #waitingSince: number | undefined;
+  #cancelTimer: (() => void) | undefined;
+
+  constructor(
+    private readonly options: TurnsOptions,
+    private readonly stored: Ended[],
+    waits: Begun[],
+    /** The `began` of a call that is made now. */
+    public began = 0,
+    readonly within?: string,
+    readonly outer?: Turns,
+  ) {
+    this.uncalled = new Set([...stored, ...waits]);
+  }
+
+  /** Whether it has nothing to give for now, and whether that is because an outcome is held back. */
+  get isResting(): boolean {
+    return !this.#isRunning;
+  }
+
+  get isHeld(): boolean {
+    return this.#ready.length > 0;
+  }
+
+  /** How many calls have not had their turn. */
+  get unfinished(): number {
+    return this.calls.length - this.#given;
+  }
+
+  /** `stored` is the call's entry or open wait, if it has one. */
+  note(call: Call, stored: Begun | undefined): void {
+    this.calls.push(call);
+    this.lastOf.set(call.name, call);
+    if (stored && this.uncalled.delete(stored)) this.#waitingSince = undefined;
+    if (this.loneFailure?.failure) this.loneFailure.failure.isHistory = true;
+  }
+
+  add(turn: Turn): void {
+    this.#ready.push(turn);
+    this.run();
+  }
+
+  /** Resolves in a turn at this position, which has been given already. */
+  again(position: number): Promise<unknown> {
+    if (this.#isStopped) return Promise.resolve();
+    return new Promise((give) =>
+      this.add({ position, began: Infinity, result: { value: 0 }, give }),
+    );
+  }
+
+  /** Gives what can be given, and then calls `onRest`. */
+  run(): void {
+    if (this.#isRunning || this.#isStopped) return;
+    this.#isRunning = true;
+    this.#cancelTimer?.();
+    void this.#giveAll();
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    this.#cancelTimer?.();
+  }
+
+  async #giveAll(): Promise<void> {
+    for (await Promise.resolve(); ;) {
+      await afterMicrotasks();
+      this.isInTurn = false;
+      this.loneFailure = undefined;
+      const turn = this.#ready.peek();
+      if (!turn || this.#isStopped || !this.outwait(this.holdersOf(turn))) break;
+      if (turn.result instanceof Promise) {
+        // An earlier outcome may be called meanwhile.
+        turn.result = await turn.result;
+        continue;
+      }
+      this.#ready.pop();
+      if (turn.call) this.#beginTurn(turn.call, turn.position);
+      turn.give(turn.result);
+    }
+    this.#isRunning = false;
+    if (!this.#isStopped) this.options.onRest();
+  }
+
+  #beginTurn(call: Call, position: number): void {
+    call.givenAt = this.calls.length;
+    this.#given++;
+    this.#waitingSince = undefined;
+    this.began = Math.max(this.began, position + 1);
+    this.isInTurn = true;
+    if (call.failure && this.unfinished === 0) this.loneFailure = call;
+  }
+
+  /** The entries that hold back the outcome of a call, which is a new one unless it has a position. */
+  holdersOf({
+    began,
+    lagMs,
+    position = Infinity,
+  }: Omit<Partial<Turn>, "began"> & Pick<Turn, "began">): Begun[] {
+    const { stored, uncalled } = this;
+    while (this.#first < stored.length && !uncalled.has(stored[this.#first] as Ended))
+      this.#first++;
+    const holders: Begun[] = [];
+    for (let i = this.#first; (stored[i]?.position ?? Infinity) < position; i++) {
+      const entry = stored[i] as Ended;
+      const mayBeInner = entry.isVague && entry.kind === "step";
+      if (!mayBeInner && (lagMs !== undefined || entry.position >= began) && this.isExpected(entry))
+        holders.push(entry);
+    }
+    return holders;
+  }
+
+  /** Whether the handler may yet be on its way to this entry. */
+  isExpected(entry: Begun): boolean {
+    return this.uncalled.has(entry) && !this.#givenUp.has(entry);
+  }
+
+  /** Says whether these entries have had their time to be called. If not, it runs again when they have. */
+  outwait(entries: Begun[], ms = entries[0] ? this.options.patienceFor(entries) : 0): boolean {
+    if (!this.hasWaited(ms)) return false;
+    for (const entry of entries) this.#givenUp.add(entry);
+    return true;
+  }
+
+  /** Stops waiting for the entries that hold back the next outcome. */
+  release(): void {
+    const turn = this.#ready.peek();
+    if (turn) this.outwait(this.holdersOf(turn), 0);
+    this.run();
+  }
+
+  /** Says whether nothing stored has been called or given for this long. If not, it runs again when that is so. */
+  hasWaited(ms: number): boolean {
+    if (ms === 0) return true;
+    const { clock } = this.options;
+    const leftMs = (this.#waitingSince ??= clock.now()) + ms - clock.now();
+    if (leftMs <= 0) return true;
+    if (leftMs < Infinity) {
+      const cancelOther = this.#cancelTimer;
+      const cancel = clock.after(leftMs, () => this.run());
+      this.#cancelTimer = () => (cancel(), cancelOther?.(), (this.#cancelTimer = undefined));
+    }
+    return false;
+  }
+}

@@ -1,0 +1,120 @@
+/** What a redrive's options make a job forget, so that it runs again. */
+import type { RedriveOptions } from "./api.js";
+import type { Job } from "./job.js";
+import {
+  begunOf,
+  endedIn,
+  hasOutcome,
+  idOf,
+  isForChildren,
+  journalOf,
+  patch,
+  scopeOf,
+  withJournal,
+  withLines,
+  type Contents,
+  type Ended,
+  type Entry,
+  type Line,
+  type Wait,
+} from "./journal.js";
+import { withLeaving, withWaits } from "./waits.js";
+
+export interface Forgetting {
+  /** The entries and the open waits that `from` forgets. */
+  entries: Ended[];
+  waits: Wait[];
+  /** The event that the wait named by `from` took. */
+  event?: number;
+  /** The other failures, which `retrySteps` forgets. */
+  failures: Ended[];
+}
+
+/** Gives nothing if the job has no entry of the name in `from`. */
+export function forgettingOf(
+  job: Job,
+  contents: Contents,
+  { from, retrySteps }: RedriveOptions,
+): Forgetting | undefined {
+  const chosen = from === undefined ? { entries: [], waits: [] } : since(job, contents, from);
+  if (!chosen) return undefined;
+  const gone = new Set(chosen.entries);
+  const ended = endedIn(contents);
+  // A failure inside a step that has succeeded would never be reached.
+  const skipped = ended.flatMap((entry) =>
+    entry.kind === "step" && !entry.threw && !gone.has(entry) ? innerScope(contents, entry) : [],
+  );
+  const isSkipped = isInAny(skipped);
+  const failures = ended.filter(
+    (entry) => retrySteps && entry.error !== undefined && !gone.has(entry) && !isSkipped(entry),
+  );
+  return { ...chosen, failures };
+}
+
+function innerScope({ entries }: Contents, step: Entry): string {
+  let first = step.use ?? 0;
+  while (entries.get(idOf({ ...step, use: first - 1 }))?.threw) first--;
+  return scopeOf(step, first);
+}
+
+/** Gives a test of whether an entry is inside one of these steps, however deep. */
+function isInAny(scopes: string[]): (entry: Entry) => boolean {
+  const all = new Set(scopes);
+  return ({ within = "" }) =>
+    [...within.matchAll(/\n/g)].some(({ index }) => all.has(within.slice(0, index + 1)));
+}
+
+/** The last use of a name with the steps inside and around it, and all that began after it ended. */
+function since(
+  job: Job,
+  contents: Contents,
+  name: string,
+): Omit<Forgetting, "failures"> | undefined {
+  const open = journalOf(job).waits;
+  const uses: Entry[] = [...contents.entries.values(), ...open].filter(
+    (entry: Entry) => entry.name === name && (!entry.isForgotten || entry.hasFailed),
+  );
+  const last = uses
+    .sort((a, b) => (a.within === b.within ? (a.use ?? 0) - (b.use ?? 0) : a.began - b.began))
+    .at(-1);
+  if (!last) return undefined;
+  const endedAt = hasOutcome(last) ? last.position : Infinity;
+  const isChosen = (call: Entry): boolean => idOf(call) === idOf(last) || call.began > endedAt;
+  const chosen = [...contents.entries.values()].filter(isChosen);
+  const isInside = isInAny(chosen.map((entry) => innerScope(contents, entry)));
+  const isAround = (entry: Entry): boolean =>
+    !entry.threw && !!last.within?.startsWith(innerScope(contents, entry));
+  return {
+    entries: endedIn(contents).filter(
+      (entry) => isChosen(entry) || isInside(entry) || isAround(entry),
+    ),
+    waits: open.filter(isChosen),
+    event: hasOutcome(last) && !last.gaveBack ? last.event : undefined,
+  };
+}
+
+export function forget(job: Job, forgetting: Forgetting, now: number): Job {
+  const { entries, waits, event, failures } = forgetting;
+  const ids = new Set(waits.map(idOf));
+  const lines: Line[] = [
+    ...patch(entries, { isForgotten: true, hasFailed: false }),
+    // The next children of these names must not be taken for those that are cancelled here.
+    ...waits.filter(isForChildren).map((wait) => ({ ...begunOf(wait), isForgotten: true })),
+  ];
+  if (event !== undefined)
+    lines.push({ numbers: [event], set: { setAside: "A redrive from its wait dropped it." } });
+  const kept = withJournal(withLines(job, lines), {
+    waits: journalOf(job).waits.filter((wait) => !ids.has(idOf(wait))),
+  });
+  const failed = entries.filter(({ error }) => error !== undefined);
+  return retryFailures(withLeaving(kept, [...waits, ...failed], now, true), failures, now);
+}
+
+/** Has steps that failed run again, and waits for children that failed look at them again. */
+export function retryFailures(job: Job, failures: Ended[], now: number): Job {
+  if (failures.length === 0) return job;
+  const waits = failures
+    .filter((entry) => isForChildren(entry) && !entry.threw)
+    .map((entry): Wait => ({ ...begunOf(entry), isReopened: true, endedAt: now }));
+  return withWaits(withLines(job, patch(failures, { isForgotten: true, hasFailed: true })), waits);
+}
