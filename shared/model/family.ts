@@ -1,6 +1,7 @@
 /** What a parent is told of its children. It lies apart from both, so it outlasts a child's removal and a parent's move. */
 import type { ChildOutcome, Children, JobAddress, JobStatus } from "./api.js";
-import type { FamilyName, StoredJson } from "./job.js";
+import type { FamilyName } from "./job.js";
+import type { StoredJson } from "./stored-json.js";
 
 export type ChildState = keyof Children["counts"];
 

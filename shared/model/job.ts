@@ -1,20 +1,12 @@
 import type { JobAddress, JobDetail, JobState, Reason } from "./api.js";
 import type { Journal } from "./journal.js";
+import type { BlobRef, StoredJson } from "./stored-json.js";
 
 /** What happened to a job besides its errors and steps. See history.ts. */
 export interface Note extends Omit<JobDetail["history"][number], "at" | "startedAt"> {
   at: number;
   startedAt?: number;
 }
-
-/** A value too large for the job's row. */
-export interface BlobRef {
-  blob: string;
-  size: number;
-}
-
-/** Text, in the row or in a blob. */
-export type StoredJson = string | BlobRef;
 
 export interface Failure {
   attempt: number;

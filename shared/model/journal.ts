@@ -4,7 +4,7 @@
  * records/journal.ts). The waits that are open change often, so they lie beside the lines.
  */
 import type { WaitType } from "./api.js";
-import type { BlobRef, Job, StoredJson } from "./job.js";
+import type { BlobRef, StoredJson } from "./stored-json.js";
 
 /** `job` is a call of `job.run`, and `jobs` one of `job.runMany`. */
 export type Kind = "step" | "send" | "sleep" | "event" | "job" | "jobs";
@@ -129,15 +129,19 @@ export interface Journal {
 
 const EMPTY: Journal = { lines: [], waits: [] };
 
-export function journalOf({ journal }: Job): Journal {
+interface HasJournal {
+  journal?: Journal;
+}
+
+export function journalOf({ journal }: HasJournal): Journal {
   return journal ?? EMPTY;
 }
 
-export function withJournal(job: Job, change: Partial<Journal>): Job {
+export function withJournal<Job extends HasJournal>(job: Job, change: Partial<Journal>): Job {
   return { ...job, journal: { ...journalOf(job), ...change } };
 }
 
-export function withLines(job: Job, lines: Line[]): Job {
+export function withLines<Job extends HasJournal>(job: Job, lines: Line[]): Job {
   if (lines.length === 0) return job;
   return withJournal(job, { lines: journalOf(job).lines.concat(lines) });
 }

@@ -16,8 +16,8 @@ import {
   type Failure,
   type Job,
   type JobInput,
-  type StoredJson,
 } from "./job.js";
+import type { StoredJson } from "./stored-json.js";
 import { isForChildren, withJournal } from "./journal.js";
 import { QUEUE_LEVEL } from "./limiter.js";
 import { changeWaits, waitFor } from "./waits.js";

@@ -1,7 +1,8 @@
 /** All the blobs of a job: those that its row names, and those that the pages of its journal do. */
 import { all, chunks } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import type { BlobRef, Job } from "../model/job.js";
+import type { Job } from "../model/job.js";
+import type { BlobRef } from "../model/stored-json.js";
 import { journalOf, withJournal, type Line } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import { readPage, skipMissing, writePage } from "./journal.js";

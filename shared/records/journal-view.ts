@@ -2,7 +2,7 @@
 import { parseJson } from "../base/json.js";
 import { isoTime, utf8Length } from "../base/text.js";
 import type { JobDetail } from "../model/api.js";
-import type { StoredJson } from "../model/job.js";
+import type { StoredJson } from "../model/stored-json.js";
 import { endedIn, outersOf, takenIn, waitTypeOf, type Contents } from "../model/journal.js";
 import { viewValue } from "../model/step-values.js";
 

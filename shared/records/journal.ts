@@ -6,7 +6,8 @@
  */
 import { toBytes, utf8Length } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import type { BlobRef, Job } from "../model/job.js";
+import type { Job } from "../model/job.js";
+import type { BlobRef } from "../model/stored-json.js";
 import { compact, contentsOf, journalOf, withJournal } from "../model/journal.js";
 import type { Contents, Line } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";

@@ -1,9 +1,19 @@
-import { idOf, type Begun, type Ended, type Entry, type Kind } from "../../model/journal.js";
-import type { Turns } from "./turns.js";
+import {
+  idOf,
+  type Begun,
+  type Ended,
+  type Entry,
+  type Kind,
+  type Outcome,
+} from "../../model/journal.js";
+import type { Result, Turns } from "./turns.js";
 import { WatchedPromise, type Watcher } from "./watched-promise.js";
 
-/** What a call gives the handler. A wait that was closed gives nothing, and never settles. */
-export type Result = { value: unknown } | { error: unknown } | { isClosed: true };
+/** How a wait has ended. */
+export interface Ending extends Omit<Outcome, "position"> {
+  /** What the handler is given, if that has been worked out already. */
+  result?: Result;
+}
 
 /** What a kind of call does. */
 export interface Request {
@@ -51,7 +61,7 @@ export class Call implements Begun, Watcher {
   constructor(
     readonly kind: Kind,
     readonly name: string,
-    readonly turns: Turns,
+    readonly turns: Turns<Call>,
     /** The use of its name before this one. */
     readonly previous: Call | undefined,
     private readonly listener: CallListener,

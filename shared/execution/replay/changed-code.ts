@@ -11,11 +11,12 @@
 import { inThisContext, watchRejections } from "../../base/scope.js";
 import { quote } from "../../base/text.js";
 import { idOf, journalOf, patch, waitTypeOf, withJournal } from "../../model/journal.js";
-import type { Begun, Ended, Journal, Kind, Wait } from "../../model/journal.js";
+import type { Begun, Ended, Kind, Wait } from "../../model/journal.js";
 import type { AttemptResult } from "../../model/transitions.js";
 import { changeWaits } from "../../model/waits.js";
 import type { Call } from "./call.js";
-import type { Replay } from "./replay.js";
+import type { Run } from "./run.js";
+import type { Waits } from "./waits.js";
 
 const CALLED: Record<Kind, string> = {
   step: "the step",
@@ -59,20 +60,19 @@ export class ChangedCode {
   readonly #stoppedAt: Wait[];
   readonly #hasWaited: boolean;
   readonly acceptsChanges: boolean;
-  #hasWaitEnded = false;
   /** The highest position that has been called. An open wait comes after all. */
   #reached = -1;
 
   /** `added` has the ids of the calls that a probe has shown to be added. */
   constructor(
-    private readonly replay: Replay,
-    { waits, acceptsChanges = false }: Journal,
-    entries: Ended[],
+    private readonly run: Run,
+    private readonly waits: Waits,
     private readonly added: ReadonlySet<string>,
   ) {
-    this.#last = entries.findLast(({ isAdded }) => !isAdded);
-    this.#stoppedAt = waits.filter((wait) => wait.isAwaited && !wait.isAdded && waitTypeOf(wait));
-    this.#hasWaited = waits.some(waitTypeOf) || entries.some(waitTypeOf);
+    const { waits: open, acceptsChanges = false } = journalOf(run.lease.job);
+    this.#last = run.path.findLast(({ isAdded }) => !isAdded);
+    this.#stoppedAt = open.filter((wait) => wait.isAwaited && !wait.isAdded && waitTypeOf(wait));
+    this.#hasWaited = open.some(waitTypeOf) || run.path.some(waitTypeOf);
     this.acceptsChanges = acceptsChanges;
   }
 
@@ -90,13 +90,9 @@ export class ChangedCode {
       this.#reached = Math.max(this.#reached, isEnded(stored) ? stored.position : Infinity);
   }
 
-  onWaitEnd(): void {
-    this.#hasWaitEnded = true;
-  }
-
   /** Decides on a call that has neither an outcome nor an open wait. */
   onNew(call: Call, start: () => void): void {
-    const { top } = this.replay;
+    const { top } = this.run;
     if (this.answered) return this.#answer(call);
     if (top.uncalled.size === 0) return start();
     if (this.added.has(call.id) || call.known?.isAdded) return this.#startAhead(call, start);
@@ -107,20 +103,20 @@ export class ChangedCode {
   }
 
   get #isPastLast(): boolean {
-    const { top } = this.replay;
+    const { top } = this.run;
     const last = this.#last;
     const isGiven = last && !top.uncalled.has(last) && top.began > last.position;
     if (last && !isGiven && !this.#isInner(last)) return false;
     const stoppedAt = this.#stoppedAt;
     return (
       stoppedAt.length === 0 ||
-      (this.#hasWaitEnded && !stoppedAt.some((wait) => top.uncalled.has(wait)))
+      (this.run.hasWaitEnded && !stoppedAt.some((wait) => top.uncalled.has(wait)))
     );
   }
 
   /** A step that may have been inside another counts as such once the run has reached something later. */
   #isInner(entry: Begun): boolean {
-    const isUncalled = this.replay.top.uncalled.has(entry);
+    const isUncalled = this.run.top.uncalled.has(entry);
     return (
       isUncalled &&
       !!entry.isVague &&
@@ -130,7 +126,7 @@ export class ChangedCode {
   }
 
   #missing(): Begun[] {
-    return [...this.replay.top.uncalled].filter((entry) => !this.#isInner(entry));
+    return [...this.run.top.uncalled].filter((entry) => !this.#isInner(entry));
   }
 
   /** The entries that a probe must reach. */
@@ -140,13 +136,13 @@ export class ChangedCode {
 
   /** No entry that is stored holds such a call back, in this run or a later one. */
   #startAhead(call: Call, start: () => void): void {
-    Object.assign(call, { isAdded: true, began: this.replay.nextPosition, lagMs: undefined });
+    Object.assign(call, { isAdded: true, began: this.run.nextPosition, lagMs: undefined });
     start();
   }
 
   /** Notes that the run goes on without the entries that it has not called. */
   leaveOut(): void {
-    const { top, writer, lease } = this.replay;
+    const { top, writer, lease } = this.run;
     const left = [...top.uncalled];
     top.uncalled.clear();
     if (left.length === 0 && !journalOf(lease.job).acceptsChanges) return;
@@ -165,8 +161,8 @@ export class ChangedCode {
   /** Call this when the handler has got as far as it can. Gives how the run ends, if it does. */
   decide(): AttemptResult | "added" | undefined {
     if (this.answered) return this.#verdict(this.answered);
-    const { replay } = this;
-    const { top } = replay;
+    const { run } = this;
+    const { top } = run;
     const early = [...this.#early];
     const missing = this.#missing();
     // Under the same code, a new call can overtake an entry that a plain `await` leads to.
@@ -178,14 +174,14 @@ export class ChangedCode {
       first &&
       mayOvertake &&
       top.isExpected(first) &&
-      !top.outwait([first], replay.patienceForLag(first))
+      !top.outwait([first], run.patienceForLag(first))
     )
       return undefined;
     if (first && this.isStrict) {
-      if (replay.isBusy) return undefined;
+      if (run.isBusy) return undefined;
       this.answered = [];
       watchRejections();
-      for (const call of [...this.#early.keys(), ...replay.waits.takeAdded()]) this.#answer(call);
+      for (const call of [...this.#early.keys(), ...this.waits.takeAdded()]) this.#answer(call);
       return undefined;
     }
     this.#early.clear();
@@ -199,22 +195,22 @@ export class ChangedCode {
 
   /** A probe that is past the stored entries has shown all that it can. */
   #answer(call: Call): void {
-    const { top } = this.replay;
+    const { top } = this.run;
     const answered = this.answered as Call[];
     const last = this.#stoppedAt.length > 0 ? this.#stoppedAt : [this.#last];
     const isBeforeLast = last.some((entry) => entry && top.uncalled.has(entry));
     if (answered.length > 0 && !isBeforeLast && !this.#early.has(call) && !top.isHeld) return;
     answered.push(call);
-    this.replay.answer(call);
+    this.run.answer(call);
   }
 
   #verdict([call]: Call[]): AttemptResult | "added" | undefined {
-    const { replay } = this;
+    const { run } = this;
     const [left] = this.#required();
     if (!left) return "added";
     // With nothing else to wait for, the handler is in a plain `await`.
-    const isStuck = replay.hasHandlerEnded || replay.top.unfinished > 0;
-    if (!isStuck || replay.top.isHeld || !replay.top.hasWaited(replay.patienceForLag(left)))
+    const isStuck = run.hasHandlerEnded || run.top.unfinished > 0;
+    if (!isStuck || run.top.isHeld || !run.top.hasWaited(run.patienceForLag(left)))
       return undefined;
     return diverged(
       `The handler would start ${describeCall(call as Call)} without calling ${describeCall(left)}, which is part of what this job has done.`,

@@ -18,10 +18,9 @@ import { requireQueue } from "../../records/queues.js";
 import { cancelIfUnwanted, childList, collectOutcomes, familyOf } from "../children.js";
 import { openTally, redriveChildren, sendChildren } from "../children.js";
 import { nameOf, parseList } from "../send-list.js";
-import type { Call, Request } from "./call.js";
+import type { Call, Ending, Request } from "./call.js";
 import { MESSAGE_CHARACTERS } from "./errors.js";
 import type { Replay } from "./replay.js";
-import type { Ending } from "./waits.js";
 
 export function runChildren(
   replay: Replay,

@@ -60,7 +60,7 @@ export function createContext(
     step: (name: string, work: (context: StepContext) => unknown, options?: StepOptions) =>
       replay.steps.step(name, work as () => unknown, options) as Promise<never>,
     stepKey() {
-      const { step } = replay;
+      const step = replay.steps.current;
       if (!step) throw new PermanentError("Call job.stepKey() inside a step's function.");
       return step.key;
     },

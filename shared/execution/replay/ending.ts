@@ -102,7 +102,7 @@ export function closingWrites(run: Replay, result: AttemptResult, isJudged: bool
   );
   const isUnsaved = (call: Failed): boolean => !!writer.failure?.lines?.includes(call.ended);
   // These have no outcome in the journal. It names them, so that their success counts as progress.
-  const [running] = run.steps.running;
+  const [running] = run.runningSteps;
   const unsaved = [...retried.filter(isUnsaved), ...(running ? [running] : [])];
   writes.push({
     lines: unsaved.flatMap((call) =>

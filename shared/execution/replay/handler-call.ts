@@ -12,7 +12,8 @@ import { createContext, type Input } from "./context.js";
 import { closingWrites, resultOfFailure } from "./ending.js";
 import { findDoubtful, Judge } from "./history.js";
 import { applyWrites, JournalWriter } from "./journal-writer.js";
-import { Replay, type CutOff, type Holder, type ReplayOptions } from "./replay.js";
+import { Replay, type ReplayOptions } from "./replay.js";
+import type { CutOff, Holder } from "./run.js";
 import { finishSends } from "./sends.js";
 import { WatchedPromise } from "./watched-promise.js";
 
@@ -61,7 +62,7 @@ export class HandlerCall {
 
   /** A step whose function is running. */
   get runningStep(): string | undefined {
-    return [...(this.#run?.steps.running ?? [])][0]?.name;
+    return [...(this.#run?.runningSteps ?? [])][0]?.name;
   }
 
   /** What follows from a value that `run` threw. */

@@ -12,7 +12,7 @@ import type { Turns } from "./turns.js";
 
 export type Failed = Call & { ended: Ended; failure: NonNullable<Call["failure"]> };
 
-export function failuresIn({ calls }: Turns): Failed[] {
+export function failuresIn({ calls }: Turns<Call>): Failed[] {
   return calls.filter((call): call is Failed => !!call.failure && !!call.ended);
 }
 
@@ -37,14 +37,14 @@ function spread(failures: Failed[]): void {
  * Marks the failures that are surely history, and returns those in doubt. Only the first `count` calls
  * matter, since the later ones were made after the code around them had thrown.
  */
-export function findDoubtful(turns: Turns, count: number): Failed[] {
+export function findDoubtful(turns: Turns<Call>, count: number): Failed[] {
   const failures = failuresIn(turns);
   spread(failures);
   return failures.filter(({ failure, givenAt = count }) => !failure.isHistory && givenAt < count);
 }
 
 /** When in doubt a step stays failed, which is loud and can be mended. */
-export function markHistory(turns: Turns, calls: Failed[]): void {
+export function markHistory(turns: Turns<Call>, calls: Failed[]): void {
   for (const { failure } of calls) failure.isHistory = true;
   spread(failuresIn(turns));
 }
@@ -58,7 +58,7 @@ export class Judge {
   #next = 0;
 
   constructor(
-    private readonly run: Turns,
+    private readonly run: Turns<Call>,
     private readonly count: number,
     doubtful: Failed[],
   ) {
@@ -74,7 +74,7 @@ export class Judge {
   }
 
   /** Has the probe get further, and says whether it is over. */
-  isOver(probe: Turns, patienceFor: (call: Call) => number): boolean {
+  isOver(probe: Turns<Call>, patienceFor: (call: Call) => number): boolean {
     const { run, count } = this;
     while (this.#next < count && this.#made.has((run.calls[this.#next] as Call).id)) this.#next++;
     if (this.#next === count) return true;

@@ -2,7 +2,8 @@
 import { afterMicrotasks } from "../../base/manual-clock.js";
 import { utf8Length } from "../../base/text.js";
 import type { Engine } from "../../engine/engine.js";
-import type { Job, StoredJson } from "../../model/job.js";
+import type { Job } from "../../model/job.js";
+import type { StoredJson } from "../../model/stored-json.js";
 import { begunOf, journalOf, withJournal, withLines } from "../../model/journal.js";
 import type { Begun, Contents, Line } from "../../model/journal.js";
 import type { Queue } from "../../model/queue.js";

@@ -6,7 +6,8 @@ import type { QueueTarget, SendItem } from "../../model/definition.js";
 import type { Job, SendList } from "../../model/job.js";
 import { checkList, sendList, UnsentList } from "../send-list.js";
 import type { Call } from "./call.js";
-import type { Holder, Replay } from "./replay.js";
+import type { Replay } from "./replay.js";
+import type { Holder } from "./run.js";
 
 function without(job: Job, { name, serial }: Pick<SendList, "name" | "serial">): Job {
   const sends = job.sends?.filter((send) => send.name !== name || send.serial !== serial);
@@ -28,7 +29,7 @@ export function send(
     // The items are taken as they are now, though a mistake in them is the send's failure.
     const check =
       isStored || stored() ? undefined : deferred(() => checkList(engine, name, target, items));
-    async function run(call: Call): Promise<string[]> {
+    async function perform(call: Call): Promise<string[]> {
       const earlier = stored();
       const checked = check ?? (() => checkList(engine, name, target, items));
       const text = earlier
@@ -50,7 +51,11 @@ export function send(
         throw error;
       }
     }
-    return replay.steps.request({ run, map, onSuccess: (job) => without(job, { name, serial }) });
+    return replay.steps.request({
+      perform,
+      map,
+      onSuccess: (job) => without(job, { name, serial }),
+    });
   });
 }
 

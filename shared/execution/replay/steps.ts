@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { DelayedFailure, describeIssues, PermanentError, RetryAfter } from "../../base/errors.js";
 import { MAX } from "../../base/limits.js";
-import { inThisContext, runInStep } from "../../base/scope.js";
+import { currentStep, inThisContext, runInStep } from "../../base/scope.js";
 import { groupBy } from "../../base/tasks.js";
 import { digest, quote } from "../../base/text.js";
 import { chosenBackoff } from "../../engine/resolve-queue.js";
@@ -20,8 +20,9 @@ import { isSameKind } from "./changed-code.js";
 import { storeError } from "./errors.js";
 import { failuresIn, findDoubtful, markHistory, type Failed } from "./history.js";
 import type { Write } from "./journal-writer.js";
-import type { Replay } from "./replay.js";
+import type { Run } from "./run.js";
 import type { Turns } from "./turns.js";
+import type { Waits } from "./waits.js";
 
 const Options = z.strictObject({
   attempts: z.int().min(1).optional(),
@@ -31,7 +32,7 @@ const Options = z.strictObject({
 
 /** What a step or a send does. */
 export interface Work {
-  run: (call: Call, context: StepContext) => unknown;
+  perform: (call: Call, context: StepContext) => unknown;
   options?: StepOptions;
   /** Changes the job's row in the write that stores the success. */
   onSuccess?: (job: Job) => Job;
@@ -40,34 +41,34 @@ export interface Work {
 }
 
 /** One run of a step's function. */
-export class StepScope {
-  #turns: Turns | undefined;
+class StepScope {
+  #turns: Turns<Call> | undefined;
   /** The steps inside it that are under way. */
   readonly running = new Set<Promise<void>>();
 
   constructor(
-    readonly replay: Replay,
+    readonly run: Run,
     readonly call: Call,
+    /** Gives the outcomes that are stored inside a step. */
+    private readonly storedIn: (within: string) => Ended[],
   ) {}
 
   get key(): string {
-    return digest(this.replay.lease.job.incarnation + scopeOf(this.call, this.call.firstUse));
+    return digest(this.run.lease.job.incarnation + scopeOf(this.call, this.call.firstUse));
   }
 
   get hasInner(): boolean {
     return !!this.#turns;
   }
 
-  get turns(): Turns {
-    const { replay, call } = this;
+  get turns(): Turns<Call> {
+    const { run, call } = this;
     const within = scopeOf(call, call.firstUse);
-    return (this.#turns ??= replay.innerTurns(call, within, replay.steps.storedIn(within)));
+    return (this.#turns ??= run.innerTurns(call, within, this.storedIn(within)));
   }
 }
 
 export class Steps {
-  /** The steps whose functions are running. */
-  readonly running = new Set<Call>();
   /** The scopes of the steps that have had steps inside them. */
   readonly scopes: StepScope[] = [];
   /** By name, the successes that were stored before this run, and by scope the ids of inner ones. */
@@ -75,22 +76,29 @@ export class Steps {
   #inner: Map<string | undefined, Ended[]> | undefined;
 
   constructor(
-    private readonly replay: Replay,
+    private readonly run: Run,
+    private readonly waits: Waits,
     private readonly contents: Contents,
   ) {}
+
+  /** The step whose function is running this code, if there is one. */
+  get current(): StepScope | undefined {
+    const scope = currentStep();
+    return scope instanceof StepScope && scope.run === this.run ? scope : undefined;
+  }
 
   step(
     name: string,
     work: (context?: StepContext) => unknown,
     options?: StepOptions,
   ): Promise<unknown> {
-    return this.replay.call("step", name, () => {
+    return this.run.call("step", name, () => {
       if (typeof work !== "function")
         throw new PermanentError(
           `The step ${quote(name)} needs a function to call, not its value.`,
         );
       if (options !== undefined) this.#check(name, options);
-      return this.request({ options, run: (_, context) => (options ? work(context) : work()) });
+      return this.request({ options, perform: (_, context) => (options ? work(context) : work()) });
     });
   }
 
@@ -98,34 +106,34 @@ export class Steps {
     const { error } = Options.safeParse(options);
     const wrong = `The step ${quote(name)} is wrongly called.`;
     if (error) throw new PermanentError(`${wrong} ${describeIssues(error.issues)}`);
-    if (this.replay.step && (options.attempts ?? options.backoffSeconds) !== undefined)
+    if (this.current && (options.attempts ?? options.backoffSeconds) !== undefined)
       throw new PermanentError(
         `${wrong} A step inside a step takes no attempts. Give them to the outer one.`,
       );
   }
 
   request(work: Work): Request {
-    const { replay } = this;
+    const { run } = this;
     const { map = (value): unknown => value } = work;
     const request: Request = {
       start: (call) => {
         // A step that is between two of its own tries has a time.
-        if (!call.within && waitOf(replay.lease.job, call)) this.#backOff(call, work, request);
+        if (!call.within && waitOf(run.lease.job, call)) this.#backOff(call, work, request);
         else this.#begin(call, work, request);
       },
       read: ({ name, value, encoding }) => {
         const decode = (text?: string): unknown =>
           map(decodeValue(name, { text, encoding }) as never);
-        return typeof value === "object" ? replay.writer.load(value).then(decode) : decode(value);
+        return typeof value === "object" ? run.writer.load(value).then(decode) : decode(value);
       },
       unstored: async (call) =>
-        map((await work.run(call, { signal: replay.signal, attempt: 1 })) as never),
+        map((await work.perform(call, { signal: run.signal, attempt: 1 })) as never),
     };
     return request;
   }
 
   /** The outcomes inside a step, from earlier runs of its function. */
-  storedIn(within: string): Ended[] {
+  #storedIn(within: string): Ended[] {
     this.#inner ??= groupBy(
       endedIn(this.contents).filter((entry) => entry.within),
       (entry) => entry.within,
@@ -138,21 +146,21 @@ export class Steps {
 
   #backOff(call: Call, work: Work, request: Request, hasJustFailed = false): void {
     const retry = inThisContext(() => this.#begin(call, work, request));
-    this.replay.waits.add(call, { request, retry, hasJustFailed });
+    this.waits.add(call, { request, retry, hasJustFailed });
   }
 
   #begin(call: Call, work: Work, request: Request): void {
-    const { replay } = this;
-    const outer = replay.step;
-    if (!call.known) replay.writer.unnamed.add(call);
-    const running = replay.track([call], this.#run(call, work, request));
+    const { run } = this;
+    const outer = this.current;
+    if (!call.known) run.writer.unnamed.add(call);
+    const running = run.track([call], this.#perform(call, work, request));
     outer?.running.add(running);
   }
 
-  async #run(call: Call, work: Work, request: Request): Promise<void> {
-    const { replay } = this;
-    const { writer, engine, lease } = replay;
-    const before = replay.waits.saveAbandoned() ?? writer.saveFailure();
+  async #perform(call: Call, work: Work, request: Request): Promise<void> {
+    const { run } = this;
+    const { writer, engine, lease } = run;
+    const before = this.waits.saveAbandoned() ?? writer.saveFailure();
     if (before) await before;
     const at = (): number => engine.clock.now();
     const moved = this.#takeMoved(call);
@@ -160,11 +168,11 @@ export class Steps {
       const { value, encoding } = moved;
       call.serial = moved.serial;
       const lines = patch([moved], { isForgotten: true, isLeftOut: true });
-      return replay.end(call, { at: moved.at, value, encoding }, request, { lines });
+      return run.end(call, { at: moved.at, value, encoding }, request, { lines });
     }
     const wait = call.within ? undefined : waitOf(lease.job, call);
     const attempt = (wait?.tries ?? 0) + 1;
-    const scope = new StepScope(replay, call);
+    const scope = new StepScope(run, call, (within) => this.#storedIn(within));
     const outcome = await this.#try(scope, work, attempt);
     if ("error" in outcome) return this.#fail(scope, outcome, work, request, attempt);
     const { text, encoding } = encodeValue(outcome.value);
@@ -173,12 +181,12 @@ export class Steps {
       const job = wait ? withoutWait(held, call) : (work.onSuccess?.(held) ?? held);
       return call.known?.hasFailed ? { ...job, failures: 0 } : job;
     };
-    await replay.end(call, { at: at(), value, encoding }, request, { edit });
+    await run.end(call, { at: at(), value, encoding }, request, { edit });
   }
 
   /** A step that a deployment has moved into another step or out of one keeps its value. */
   #takeMoved(call: Call): Ended | undefined {
-    const { top } = this.replay;
+    const { top } = this.run;
     if (call.use) return undefined;
     this.#byName ??= groupBy(
       endedIn(this.contents).filter(({ threw, use }) => !threw && !use),
@@ -196,15 +204,15 @@ export class Steps {
     return moved;
   }
 
-  async #try(scope: StepScope, { run, options }: Work, attempt: number): Promise<Tried> {
-    const { signal, engine } = this.replay;
+  async #try(scope: StepScope, { perform, options }: Work, attempt: number): Promise<Tried> {
+    const { signal, engine } = this.run;
     const { call } = scope;
     const { timeoutSeconds } = options ?? {};
     let cancel: (() => void) | undefined;
-    this.running.add(call);
+    this.run.runningSteps.add(call);
     try {
       if (timeoutSeconds === undefined)
-        return { value: await runInStep(scope, () => run(call, { signal, attempt })) };
+        return { value: await runInStep(scope, () => perform(call, { signal, attempt })) };
       const timeout = new AbortController();
       const context = { signal: AbortSignal.any([signal, timeout.signal]), attempt };
       return await new Promise<Tried>((resolve, reject) => {
@@ -216,7 +224,7 @@ export class Steps {
           resolve({ error, isTimeout: true });
           timeout.abort(error);
         });
-        Promise.resolve(runInStep(scope, () => run(call, context))).then(
+        Promise.resolve(runInStep(scope, () => perform(call, context))).then(
           (value) => resolve({ value }),
           reject,
         );
@@ -225,7 +233,7 @@ export class Steps {
       return { error };
     } finally {
       cancel?.();
-      this.running.delete(call);
+      this.run.runningSteps.delete(call);
       if (scope.hasInner) this.scopes.push(scope);
     }
   }
@@ -237,8 +245,8 @@ export class Steps {
     request: Request,
     attempt: number,
   ): Promise<void> {
-    const { replay } = this;
-    const { engine, queue, writer, signal } = replay;
+    const { run } = this;
+    const { engine, queue, writer, signal } = run;
     const { call } = scope;
     const inner = scope.hasInner ? await this.#judgeInner(scope, error, isTimeout) : undefined;
     // The abort may be what it failed of, so the next attempt runs it again.
@@ -262,10 +270,10 @@ export class Steps {
       return this.#backOff(call, work, request, true);
     }
     if (attempts !== undefined) write.edit = (job, now) => withoutWait(noted(job, now), call);
-    else if (waitOf(replay.lease.job, call)) write.edit = (job) => withoutWait(job, call);
+    else if (waitOf(run.lease.job, call)) write.edit = (job) => withoutWait(job, call);
     const stored = await storeError(writer, error);
     const marks = { isExhausted: attempts !== undefined || undefined, isHistory: inner?.isHistory };
-    await replay.end(call, { ...stored, ...marks, at: engine.clock.now() }, { error }, write);
+    await run.end(call, { ...stored, ...marks, at: engine.clock.now() }, { error }, write);
   }
 
   /**
@@ -287,7 +295,7 @@ export class Steps {
       failures.flatMap(({ failure, ended }: Failed) =>
         !!failure.isHistory === isHistory ? ended : [],
       );
-    if (!this.replay.signal.aborted) this.replay.forget(entriesOf(false));
+    if (!this.run.signal.aborted) this.run.forget(entriesOf(false));
     return {
       lines: [
         ...patch(

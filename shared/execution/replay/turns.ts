@@ -11,9 +11,18 @@ import Heap from "tinyqueue";
 import type { Clock } from "../../base/clock.js";
 import { afterMicrotasks } from "../../base/manual-clock.js";
 import type { Begun, Ended } from "../../model/journal.js";
-import type { Call, Result } from "./call.js";
 
-export interface Turn extends Pick<Begun, "began" | "lagMs"> {
+/** What a call gives the handler. A wait that was closed gives nothing, and never settles. */
+export type Result = { value: unknown } | { error: unknown } | { isClosed: true };
+
+/** What the turns know of a call. See call.ts. */
+interface Taker {
+  name: string;
+  givenAt: number | undefined;
+  failure?: { isHistory?: boolean };
+}
+
+interface Turn<Call> extends Pick<Begun, "began" | "lagMs"> {
   position: number;
   /** Missing for a turn that gives nothing new. */
   call?: Call;
@@ -29,7 +38,7 @@ export interface TurnsOptions {
   onRest: () => void;
 }
 
-export class Turns {
+export class Turns<Call extends Taker> {
   /** The calls that have been made, in their order, and the last of each name. */
   readonly calls: Call[] = [];
   readonly lastOf = new Map<string, Call>();
@@ -41,7 +50,7 @@ export class Turns {
   loneFailure: Call | undefined;
   /** Set once the step that these calls are inside has failed. */
   hasFailed = false;
-  readonly #ready = new Heap<Turn>([], (a, b) => a.position - b.position);
+  readonly #ready = new Heap<Turn<Call>>([], (a, b) => a.position - b.position);
   readonly #givenUp = new Set<Begun>();
   /** The entries of `stored` before this one have been called. */
   #first = 0;
@@ -58,7 +67,7 @@ export class Turns {
     /** The `began` of a call that is made now. */
     public began = 0,
     readonly within?: string,
-    readonly outer?: Turns,
+    readonly outer?: Turns<Call>,
   ) {
     this.uncalled = new Set([...stored, ...waits]);
   }
@@ -85,7 +94,7 @@ export class Turns {
     if (this.loneFailure?.failure) this.loneFailure.failure.isHistory = true;
   }
 
-  add(turn: Turn): void {
+  add(turn: Turn<Call>): void {
     this.#ready.push(turn);
     this.run();
   }
@@ -145,7 +154,7 @@ export class Turns {
     began,
     lagMs,
     position = Infinity,
-  }: Omit<Partial<Turn>, "began"> & Pick<Turn, "began">): Begun[] {
+  }: Pick<Begun, "began" | "lagMs"> & { position?: number }): Begun[] {
     const { stored, uncalled } = this;
     while (this.#first < stored.length && !uncalled.has(stored[this.#first] as Ended))
       this.#first++;

@@ -8,7 +8,7 @@ import { MAX } from "../../base/limits.js";
 import { all } from "../../base/tasks.js";
 import type { Job } from "../../model/job.js";
 import { begunOf, idOf, isForChildren, journalOf, waitTypeOf } from "../../model/journal.js";
-import type { Begun, Contents, Ended, Outcome, Wait } from "../../model/journal.js";
+import type { Begun, Contents, Ended, Wait } from "../../model/journal.js";
 import {
   changeWaits,
   mayHaveEnded,
@@ -18,15 +18,10 @@ import {
   withWaits,
 } from "../../model/waits.js";
 import { bytesOf } from "../../records/journal.js";
-import type { Call, Request, Result } from "./call.js";
+import type { Call, Ending, Request } from "./call.js";
 import { storeError } from "./errors.js";
-import { Inbox } from "./events.js";
-import type { Replay } from "./replay.js";
-
-export interface Ending extends Omit<Outcome, "position"> {
-  /** What the handler is given, if that has been worked out already. */
-  result?: Result;
-}
+import { Inbox } from "./inbox.js";
+import type { Run } from "./run.js";
 
 /** What one kind of wait does. */
 export interface Waiter {
@@ -54,17 +49,17 @@ export class Waits {
   #unwatch: (() => void) | undefined;
 
   constructor(
-    private readonly replay: Replay,
+    private readonly run: Run,
     private readonly contents: Contents,
   ) {}
 
   get inbox(): Inbox {
-    return (this.#inbox ??= new Inbox(this.replay, this.contents));
+    return (this.#inbox ??= new Inbox(this.run, this.contents));
   }
 
   add(call: Call, waiter: Waiter): void {
     this.#open.set(call, waiter);
-    this.#unwatch ??= this.replay.lease.watch(() => this.replay.poke());
+    this.#unwatch ??= this.run.lease.watch(() => this.run.poke());
   }
 
   isOpen(call: Call): boolean {
@@ -80,9 +75,9 @@ export class Waits {
   close(call: Call, timedOut?: true): void {
     const open = this.#open.get(call);
     if (!open || open.closing) return;
-    open.closing = { at: this.replay.engine.clock.now(), isClosed: true, timedOut };
+    open.closing = { at: this.run.engine.clock.now(), isClosed: true, timedOut };
     open.isAsked = false;
-    this.replay.poke();
+    this.run.poke();
   }
 
   /** The waits that a deployment added, which a probe must answer to get past them. */
@@ -93,8 +88,8 @@ export class Waits {
   onEnd(call: Call, entry: Ended): void {
     if (!this.#open.delete(call)) return;
     if (entry.event !== undefined) this.inbox.take(entry.event);
-    this.replay.hasWorked = true;
-    this.replay.changes.onWaitEnd();
+    this.run.hasWorked = true;
+    this.run.hasWaitEnded = true;
   }
 
   stop(): void {
@@ -103,7 +98,7 @@ export class Waits {
   }
 
   #stored(): Map<string, Wait> {
-    return new Map(journalOf(this.replay.lease.job).waits.map((wait) => [idOf(wait), wait]));
+    return new Map(journalOf(this.run.lease.job).waits.map((wait) => [idOf(wait), wait]));
   }
 
   /** The waits that some code is waiting for. */
@@ -122,7 +117,7 @@ export class Waits {
 
   /** What the handler may be on its way to, and must reach before a wait ends or the job is suspended. */
   holders(): Begun[] {
-    const { top } = this.replay;
+    const { top } = this.run;
     const calls =
       top.uncalled.size > 0 ? [...this.#open.keys()].filter(({ isAdded }) => !isAdded) : [];
     if (calls.length === 0) return [];
@@ -135,7 +130,7 @@ export class Waits {
   /** Stores which children the handler has gone on without, if that has changed. */
   saveAbandoned(): Promise<void> | undefined {
     const calls = [...this.#open.keys()].filter(isForChildren);
-    if (calls.length === 0 || this.replay.hasThrown) return undefined;
+    if (calls.length === 0 || this.run.hasThrown) return undefined;
     const stored = this.#stored();
     const changed = calls.filter(
       ({ id, hasLost }) => stored.has(id) && !stored.get(id)?.isAbandoned === hasLost,
@@ -145,7 +140,7 @@ export class Waits {
       changed.map(({ id, hasLost }) => [id, { isAbandoned: hasLost || undefined }]),
     );
     const lost = changed.filter(({ hasLost }) => hasLost);
-    return this.replay.writer.save({
+    return this.run.writer.save({
       edit: (job, now) =>
         withLeaving(
           changeWaits(job, (wait) => changes.get(idOf(wait))),
@@ -157,8 +152,8 @@ export class Waits {
 
   /** Starts what is due, and sets a timer for the next time. The run is busy meanwhile. */
   look(): void {
-    const { replay } = this;
-    const { clock } = replay.engine;
+    const { run } = this;
+    const { clock } = run.engine;
     this.#cancelTimer?.();
     if (this.#isLooking || this.#open.size === 0) return;
     const now = clock.now();
@@ -170,23 +165,23 @@ export class Waits {
       const isDue = !wait || mayHaveEnded(wait, now);
       if (!retry && (isDue || !isAsked)) due.push(call);
       // A try gets a run of its own, with a whole timeout, unless this run must last anyway.
-      else if (retry && isDue && (!hasJustFailed || replay.steps.running.size > 0)) {
+      else if (retry && isDue && (!hasJustFailed || run.runningSteps.size > 0)) {
         this.#open.delete(call);
         retry();
       } else if (!isDue && !isForChildren(call)) next = Math.min(next, wait.until ?? NEVER);
     }
-    if (next < NEVER) this.#cancelTimer = clock.after(next - now, () => replay.poke());
+    if (next < NEVER) this.#cancelTimer = clock.after(next - now, () => run.poke());
     if (due.length === 0) return;
     this.#isLooking = true;
-    void replay.track(
+    void run.track(
       due,
       this.#lookAt(due, stored).finally(() => (this.#isLooking = false)),
     );
   }
 
   async #lookAt(calls: Call[], stored: Map<string, Wait>): Promise<void> {
-    const { replay } = this;
-    const { writer } = replay;
+    const { run } = this;
+    const { writer } = run;
     const failures: Promise<void>[] = [];
     /** A wait that fails does not hold up the others. */
     const each = async <T>(
@@ -198,9 +193,7 @@ export class Waits {
           return open && (await work(call, open));
         } catch (error) {
           this.#open.delete(call);
-          failures.push(
-            this.#fail(call, error).catch((cause: unknown) => replay.abort(call, cause)),
-          );
+          failures.push(this.#fail(call, error).catch((cause: unknown) => run.abort(call, cause)));
           return undefined;
         }
       });
@@ -220,7 +213,7 @@ export class Waits {
       stored.set(call.id, wait);
       return wait;
     });
-    replay.hasWorked ||= added.length > 0;
+    run.hasWorked ||= added.length > 0;
     const begin = { edit: (job: Job) => withWaits(job, added) };
     // Children are sent only once their list is stored.
     const isBegun = added.some(({ unsent }) => unsent);
@@ -244,7 +237,7 @@ export class Waits {
       // If an event has come since, the write is left out, and the run looks again.
       open.isAsked = false;
       writes.push(
-        replay.end(call, outcome, result ?? open.request, {
+        run.end(call, outcome, result ?? open.request, {
           edit,
           onlyIf: hasEvents ? onlyIf : undefined,
         }),
@@ -270,10 +263,10 @@ export class Waits {
   }
 
   async #fail(call: Call, error: unknown): Promise<void> {
-    const { replay } = this;
-    if (replay.signal.aborted) throw error;
-    const stored = await storeError(replay.writer, error);
-    await replay.end(call, { ...stored, at: replay.engine.clock.now() }, { error });
+    const { run } = this;
+    if (run.signal.aborted) throw error;
+    const stored = await storeError(run.writer, error);
+    await run.end(call, { ...stored, at: run.engine.clock.now() }, { error });
   }
 }
 

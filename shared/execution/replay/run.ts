@@ -1,0 +1,247 @@
+/**
+ * What the parts of one run share: its turns, the work that it has under way, and the way from a call's
+ * outcome to the journal and on to the handler. replay.ts decides what each call does, and when the run ends.
+ */
+import type { Engine } from "../../engine/engine.js";
+import { begunOf, hasOutcome, idOf, journalOf, waitTypeOf } from "../../model/journal.js";
+import type { Begun, Contents, Ended, Entry, Kind, Outcome } from "../../model/journal.js";
+import type { Queue } from "../../model/queue.js";
+import type { AttemptResult } from "../../model/transitions.js";
+import { StorageError } from "../../storage/store.js";
+import type { Lease } from "../lease.js";
+import type { Call, Request } from "./call.js";
+import { readError } from "./errors.js";
+import type { JournalWriter, Write } from "./journal-writer.js";
+import { Turns, type Result, type TurnsOptions } from "./turns.js";
+
+/** What the runs of one attempt share. */
+export interface Holder {
+  engine: Engine;
+  queue: Queue;
+  lease: Lease;
+  signal: AbortSignal;
+  writer: JournalWriter;
+}
+
+/** How a run ends, unless that is with its handler. `added` asks for a run in earnest. */
+export type CutOff = AttemptResult | "added" | undefined;
+
+export const DEFAULT_PATIENCE_SECONDS = 30;
+export const STOPPED: AttemptResult = { type: "stopped" };
+
+export abstract class Run implements Holder {
+  readonly engine: Engine;
+  readonly queue: Queue;
+  readonly lease: Lease;
+  readonly signal: AbortSignal;
+  readonly writer: JournalWriter;
+  readonly startedAt: number;
+  readonly top: Turns<Call>;
+  /** The stored outcomes that the handler is expected to ask for, in their order. */
+  readonly path: Ended[] = [];
+  /** The steps whose functions are running. */
+  readonly runningSteps = new Set<Call>();
+  /** The position of the next outcome. */
+  nextPosition = 0;
+  /** How the handler ended, and how many calls it had made by then. */
+  handlerEnd: (({ value: unknown } | { error: unknown }) & { calls: number }) | undefined;
+  /** Whether it has run a step, or begun or ended a wait. */
+  hasWorked = false;
+  /** Whether a wait that was open has ended in this run. */
+  hasWaitEnded = false;
+  /** Whether an abort kept a step from its work. */
+  isCutShort = false;
+  protected readonly entries: Map<string, Entry>;
+  /** How many steps and waits the job has. */
+  protected count: number;
+  /** How many waits have given the handler their outcome, stored ones included. */
+  protected waitsEnded = 0;
+  protected cutOff: CutOff;
+  protected cancelEnd: (() => void) | undefined;
+  #busy = 0;
+
+  constructor(holder: Holder, { entries }: Contents) {
+    ({ engine: this.engine, queue: this.queue, lease: this.lease } = holder);
+    ({ signal: this.signal, writer: this.writer } = holder);
+    this.startedAt = this.engine.clock.now();
+    const { waits } = journalOf(this.lease.job);
+    this.entries = entries;
+    this.count = waits.length;
+    for (const entry of entries.values()) {
+      this.nextPosition = Math.max(this.nextPosition, (entry.position ?? -1) + 1);
+      if (!hasOutcome(entry)) continue;
+      this.count++;
+      if (!entry.within && !entry.isLeftOut) this.path.push(entry);
+    }
+    const open = waits.filter(
+      (wait) => waitTypeOf(wait) && !wait.isLeftOut && !hasOutcome(entries.get(idOf(wait))),
+    );
+    this.top = new Turns(this.#turnsOptions(), this.path, open);
+  }
+
+  /** What a probe returns, throws or logs counts for nothing. */
+  abstract get isProbe(): boolean;
+
+  /** Makes a call for the handler. `prepare` checks the arguments, and may throw. It is told whether the call has been made in earnest before. */
+  abstract call(
+    kind: Kind,
+    name: string,
+    prepare: (isStored: boolean) => Request,
+  ): Promise<unknown>;
+
+  /** Called once an outcome is stored, before its turn. */
+  protected abstract onEnd(call: Call, entry: Ended): void;
+
+  /** Called when the handler has got as far as it can. */
+  protected abstract onRest(): void;
+
+  /** How long these entries may take to be called, in milliseconds. */
+  protected abstract patienceFor(entries: Begun[]): number;
+
+  get isBusy(): boolean {
+    return this.#busy > 0;
+  }
+
+  get hasHandlerEnded(): boolean {
+    return !!this.handlerEnd;
+  }
+
+  /** The calls that may have been made because of a failure. Those after the handler's throw were not. */
+  get countedCalls(): number {
+    return (this.hasThrown ? this.handlerEnd?.calls : undefined) ?? this.top.calls.length;
+  }
+
+  get hasThrown(): boolean {
+    return !!this.handlerEnd && "error" in this.handlerEnd;
+  }
+
+  /** Has the run look at what to do next, once the handler has got as far as it can. */
+  poke(): void {
+    this.cancelEnd?.();
+    this.top.run();
+  }
+
+  /** The turns of the steps inside a step. */
+  innerTurns(outer: Call, within: string, stored: Ended[]): Turns<Call> {
+    const turns = new Turns(this.#turnsOptions(), stored, [], outer.began, within, outer.turns);
+    turns.run();
+    return turns;
+  }
+
+  #turnsOptions(): TurnsOptions {
+    return {
+      clock: this.engine.clock,
+      onRest: () => this.onRest(),
+      patienceFor: (entries) => this.patienceFor(entries),
+    };
+  }
+
+  /** A plain `await` may take twice as long as it once did, and a second more. A job with much to lose is given longer. */
+  protected patience(lagMs: number, isLong: boolean): number {
+    const { patienceSeconds = DEFAULT_PATIENCE_SECONDS } = this.engine.host;
+    const ms = Math.max(1000 + 2 * lagMs, isLong ? 1000 * patienceSeconds : 0);
+    return Math.min(ms, 500 * this.queue.timeoutSeconds);
+  }
+
+  /** How long the handler may take to make a call again, once it has been given all that came before. */
+  patienceForLag({ lagMs }: Begun): number {
+    return lagMs === undefined ? 0 : this.patience(lagMs, false);
+  }
+
+  /** The run lasts until this work has ended. If it throws, the attempt has been aborted. */
+  track(calls: Call[], work: Promise<void>): Promise<void> {
+    this.#busy++;
+    this.hasWorked ||= calls.some((call) => !waitTypeOf(call));
+    return work
+      .catch((error: unknown) => calls.forEach((call) => this.abort(call, error)))
+      .then(() => (this.#busy--, this.poke()));
+  }
+
+  /** Ends a call with an error that is not its own, and is not stored. */
+  abort(call: Call, error: unknown): void {
+    this.writer.unnamed.delete(call);
+    // A `catch` must not take the end of the attempt for the end of its wait.
+    if (waitTypeOf(call) && this.signal.aborted) this.cutOff ??= STOPPED;
+    else if (!call.ended) call.promise?.reject(error);
+    this.isCutShort ||= this.signal.aborted;
+  }
+
+  /**
+   * Stores a call's outcome, and gives it in its turn. `give` is the result, or how to read it. A
+   * failure that nothing is under way beside is stored only once the handler goes on.
+   */
+  async end(
+    call: Call,
+    outcome: Omit<Outcome, "position">,
+    give: Result | Request,
+    write: Write = {},
+  ): Promise<void> {
+    const { writer } = this;
+    const entry: Ended = { ...begunOf(call), ...outcome, position: this.nextPosition++ };
+    const whole = { ...write, lines: [...(write.lines ?? []), entry] };
+    writer.unnamed.delete(call);
+    const isAlone = !call.within && this.top.unfinished === 1 && call.began === this.top.began;
+    if (entry.threw && isAlone && call.isWanted && !write.lines?.length && !write.edit)
+      writer.failure = whole;
+    else {
+      let isStored = true;
+      await writer.save({ ...whole, onlyIf: (job) => (isStored = write.onlyIf?.(job) ?? true) });
+      if (!isStored) return;
+    }
+    this.entries.set(call.id, entry);
+    this.onEnd(call, entry);
+    this.deliver(call, entry, give);
+  }
+
+  /** Forgets the failures inside a step, so that they run again if that step does. */
+  forget(entries: Ended[]): void {
+    for (const entry of entries) this.entries.set(idOf(entry), { ...entry, isForgotten: true });
+    this.count -= entries.length;
+  }
+
+  protected deliver(call: Call, entry: Ended, give: Result | Request): void {
+    call.ended = entry;
+    if (entry.error !== undefined) call.failure = { isHistory: entry.isHistory };
+    const { position, began, lagMs } = entry;
+    const result = "read" in give ? this.#read(call, entry, give) : give;
+    call.turns.add({
+      position,
+      began,
+      lagMs,
+      call,
+      result,
+      give: (given) => this.#give(call, given),
+    });
+  }
+
+  #read(call: Call, entry: Ended, { read }: Request): Result | Promise<Result> {
+    if (entry.isClosed) return { isClosed: true };
+    const failed = (error: unknown): Result => {
+      if (!this.signal.aborted || !(error instanceof StorageError)) return { error };
+      this.abort(call, error);
+      return waitTypeOf(call) ? { isClosed: true } : { error };
+    };
+    try {
+      const value = entry.threw ? readError(this.writer, entry) : read(entry, call);
+      return value instanceof Promise
+        ? value.then((read: unknown) => ({ value: read }), failed)
+        : { value };
+    } catch (error) {
+      return failed(error);
+    }
+  }
+
+  /** Gives a call nothing, in a probe. */
+  answer(call: Call): void {
+    const give = (result: Result): void => this.#give(call, result);
+    const position = this.top.began - 1;
+    this.top.add({ position, began: Infinity, call, result: { value: undefined }, give });
+  }
+
+  #give(call: Call, result: Result): void {
+    if (waitTypeOf(call) && !("isClosed" in result) && !call.ended?.threw) this.waitsEnded++;
+    if (call.failure && "error" in result) call.failure.error = result.error;
+    call.settle(result);
+    this.cancelEnd?.();
+  }
+}

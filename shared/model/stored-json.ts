@@ -1,0 +1,8 @@
+/** A value too large for the job's row. */
+export interface BlobRef {
+  blob: string;
+  size: number;
+}
+
+/** Text, in the row or in a blob. */
+export type StoredJson = string | BlobRef;
