@@ -18,10 +18,7 @@ const [HOUR, DAY] = [3600, 86_400];
 const RESULT = { wei: 12345678901234567890n };
 const [DECLINED, CLOSED] = ["The card was declined.", "The account is closed."];
 
-/** Their rows do not say that a step failed, so they cannot keep to their path. They may end done or dead. */
-const FORGOTTEN = ["failure never stored", "failure erased"];
-
-/** The other jobs after the first hours of a story. That of 0.2.0 also has those of 0.1.0. */
+/** The jobs after the first hours of a story. That of 0.2.0 also has those of 0.1.0. */
 const COUNTS = {
   "0.1.0": {
     plain: { queued: 1, done: 19, dead: 1, cancelled: 3 },
@@ -43,7 +40,7 @@ const COUNTS = {
   "0.2.0": {
     children: { done: 16 },
     paused: { done: 2, dead: 1 },
-    flows: { done: 37, dead: 1, cancelled: 1 },
+    flows: { done: 38, dead: 2, cancelled: 1 },
     leaving: {},
     parts: { done: 29, dead: 5, cancelled: 4 },
     lanes: { done: 13 },
@@ -332,10 +329,17 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
       },
     );
 
-    test.each(FORGOTTEN)("a job ends after a %s", async (name) => {
-      const errors = expect.arrayContaining([expect.objectContaining({ step: "mail fails" })]);
-      await becomes(() => jobOf("flows", name), { finishedAt: expect.any(String), errors });
-      expect(stepsOf(name).filter((step) => /before|refund/.test(step))).toEqual([]);
+    test("a job whose caught failure was erased stops, and does not ship after its refund", async () => {
+      const name = "failure erased";
+      await becomes(() => jobOf("flows", name), { state: "dead", reason: "diverged" });
+      expect(stepsOf(name)).toEqual([]);
+    });
+
+    // Its row cannot be told from that of a job whose list of steps has shrunk.
+    test("a job that never waited, and whose caught failure was never stored, is retried", async () => {
+      const name = "failure never stored";
+      await becomes(() => jobOf("flows", name), { state: "done" });
+      expect(stepsOf(name)).toEqual(["ship fails", "mail fails", "after"]);
     });
 
     test("a redrive of a parent that died of its child redrives both", async () => {
@@ -445,9 +449,7 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
   });
 
   test("every queue's counts are exact", async () => {
-    const expected = structuredClone({ ...COUNTS["0.1.0"], ...COUNTS[version] });
-    for (const name of isFirst ? [] : FORGOTTEN)
-      expected.flows[(await jobOf("flows", name)).state]++;
+    const expected = { ...COUNTS["0.1.0"], ...COUNTS[version] };
     const withJobs = (counts) => Object.fromEntries(Object.entries(counts).filter(([, n]) => n));
     await eventually(async () => {
       const counts = (await get("/queues")).queues.map(({ name, counts }) => [

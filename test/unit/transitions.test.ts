@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { withLines } from "../../shared/model/journal.js";
+import { bytesOf, ROW_LINE_BYTES } from "../../shared/records/journal.js";
 import { encodeRecord } from "../../shared/model/format.js";
 import type { Job } from "../../shared/model/job.js";
 import {
@@ -52,10 +54,10 @@ test("failures, interruptions and postponements have separate budgets", () => {
 });
 
 test("a redrive keeps the history, and takes only jobs dead by its cutoff", () => {
-  const stepped = updateLease(run(queued()), "h", { step: { name: "s", at: 1, value: "1" } })!;
+  const stepped = withLines(run(queued()), [{ kind: "step", name: "s", began: 0, position: 0 }]);
   const dead = end(stepped, { type: "dead", reason: "permanent", error });
   expect(redrive(dead, 999, 5000)).toBeUndefined();
-  const kept = { errors: dead.errors, steps: dead.steps, incarnation: dead.incarnation };
+  const kept = { errors: dead.errors, journal: stepped.journal, incarnation: dead.incarnation };
   expect(redrive(dead, 1000, 5000)).toMatchObject({ state: "queued", failures: 0, ...kept });
 });
 
@@ -78,15 +80,19 @@ test("a job with every part at its limit fits an Azure row, and keeps its first 
     job = end(run(job), { type: "failed", error }, { ...policy, attempts: 999 });
   }
   const blob = { blob: `jobs/${"q".repeat(49)}/${origin.id}/${"t".repeat(16)}`, size: MAX.bytes };
-  const steps = Array.from({ length: MAX.steps }, (_, i) => ({
-    name: wide(MAX.stepNameCharacters),
-    at: Date.UTC(2031, 0),
-    value: i === 0 ? quotes(INLINE_BYTES) : blob,
-  }));
+  const step = { kind: "step", name: wide(MAX.stepNameCharacters), began: 0, position: 0, at: 0 };
+  const fill = (bytes: number, item) => Array(Math.floor(bytes / bytesOf([item]))).fill(item);
+  // The row's lines are just short of a page, and the largest line has been added.
+  const journal = {
+    pages: Array(64).fill(blob),
+    lines: [...fill(ROW_LINE_BYTES, step), { ...step, value: quotes(INLINE_BYTES) }],
+    waits: fill(MAX.openWaitBytes, { kind: "sleep", name: "s", began: 0, until: 0 }),
+  };
   const full = {
     ...job,
     payload: undefined,
-    steps,
+    journal,
+    sends: [{ name: step.name, serial: 0, list: quotes(INLINE_BYTES) }],
     progress: quotes(MAX.progressBytes),
     result: quotes(INLINE_BYTES),
   };
