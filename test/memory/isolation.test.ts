@@ -48,8 +48,11 @@ describe.for([
     throw make();
   };
 
-  it("in a handler", async () => {
-    const { work, app } = inTestApp(handler, { attempts: 1 });
+  it.for([
+    ["a handler", handler],
+    ["a step", (job) => job.step("call", handler)],
+  ])("in %s", async ([, run]) => {
+    const { work, app } = inTestApp(run, { attempts: 1 });
     const { errors } = await app.run(work, {});
     expect(errors[0].message).toMatch(cause);
   });

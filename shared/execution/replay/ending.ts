@@ -14,11 +14,20 @@ import type { Replay } from "./replay.js";
 
 const MOST_CAUSES = 5;
 
+/** A handler may throw anything, even a value that throws when it is read. */
+function causeOf(thrown: unknown): PropertyDescriptor | undefined {
+  try {
+    return thrown instanceof Error ? Object.getOwnPropertyDescriptor(thrown, "cause") : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 /** The latest failure that is this error, or else one of its causes. */
 function sourceOf(failures: Failed[], thrown: unknown): Failed | undefined {
   for (let error = thrown, depth = 0; depth < MOST_CAUSES; depth++) {
     const found = failures.findLast(({ failure }) => "error" in failure && failure.error === error);
-    const cause = error instanceof Error && Object.getOwnPropertyDescriptor(error, "cause");
+    const cause = causeOf(error);
     if (found || !cause) return found;
     error = cause.value;
   }
