@@ -8,7 +8,7 @@
  */
 import { Refusal } from "../base/errors.js";
 import { token, type Engine } from "../engine/engine.js";
-import { isRunnable, orderOf, type Job, type Snapshot } from "../model/job.js";
+import { isRunnable, orderOf, type Debounced, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { canMerge, create, merge } from "../model/transitions.js";
 import { commit } from "../records/commit.js";
@@ -19,6 +19,7 @@ import { storePayload } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
 import { queueFull, reserveCapacity } from "./capacity.js";
 import type { NewJob } from "./new-job.js";
+import { absorb, findOvertaker, hasOvertaken } from "./newer-sends.js";
 
 const MOST_TRIES = 20;
 
@@ -27,7 +28,7 @@ const WOKEN_MS = 250;
 
 export interface StoredSend {
   current: Snapshot;
-  /** Whether this very send was stored before. */
+  /** Whether this very send was stored before, or is a retry that a newer send has overtaken. */
   duplicate: boolean;
   needsWakeUp: boolean;
 }
@@ -43,12 +44,19 @@ export function storeDebounced(
   queue: Queue,
   send: Send,
 ): Promise<StoredSend | Refusal> {
-  const key = `debounce ${queue.storageName} ${orderOf(send.input)}`;
+  const { client, firstTriedAt } = send.origin ?? {};
+  // A retry is older than the sends that it arrives with, so only its own request's items go with it.
+  const request = firstTriedAt === undefined ? "" : `${client} ${firstTriedAt}`;
+  const key = `debounce ${queue.storageName} ${orderOf(send.input)} ${request}`;
   return engine.batches.add<Send, StoredSend | Refusal>(key, send, async (tickets) => {
     const sends = tickets.map(({ item }) => item);
     const last = sends.at(-1) as Send;
     const stored = await store(engine, queue, {
       ...last,
+      input: {
+        ...last.input,
+        debounce: absorb(sends.map(({ input }) => input.debounce as Debounced)),
+      },
       bounded: sends.every(({ bounded }) => bounded),
     });
     for (const { resolve } of tickets) resolve(stored);
@@ -58,6 +66,7 @@ export function storeDebounced(
 /** Whether the queue has capacity for the send, if it needs any. It stores nothing. */
 export async function fitsDebounced(engine: Engine, queue: Queue, send: NewJob): Promise<boolean> {
   if (canMerge((await readLast(engine, queue, send)).known?.job)) return true;
+  if (await findOvertaker(engine, queue, send)) return true;
   const capacity = await reserveCapacity(engine, queue, 1);
   await capacity.release(0);
   return capacity.jobs > 0;
@@ -81,6 +90,10 @@ async function store(engine: Engine, queue: Queue, send: Send): Promise<StoredSe
     const { id, known } = await readLast(engine, queue, send);
     if (known && holds(known.job, send))
       return { current: known, duplicate: tries === 0, needsWakeUp: isRunnable(known.job) };
+    // This comes after the read above, since a send that lands later fails the write below.
+    const overtaker = await findOvertaker(engine, queue, send);
+    if (overtaker)
+      return { current: overtaker, duplicate: true, needsWakeUp: isRunnable(overtaker.job) };
     const stored =
       known && canMerge(known.job)
         ? await mergeInto(engine, queue, send, known)
@@ -90,7 +103,7 @@ async function store(engine: Engine, queue: Queue, send: Send): Promise<StoredSe
   throw new StorageError("The last job of a debounce key keeps changing.");
 }
 
-/** Gives nothing if the job has started or ended meanwhile. */
+/** Gives nothing if the job has started, ended or overtaken the send meanwhile. */
 async function mergeInto(
   engine: Engine,
   queue: Queue,
@@ -103,8 +116,11 @@ async function mergeInto(
     queue,
     known,
     input.payload,
-    (job, payload, now) =>
-      holds(job, send) ? undefined : merge(job, { ...input, payload }, runAt, now),
+    (job, payload, now) => {
+      if (holds(job, send) || hasOvertaken(job, send.origin)) return undefined;
+      const debounce = absorb([job.debounce, input.debounce] as Debounced[]);
+      return merge(job, { ...input, payload, debounce }, runAt, now);
+    },
   );
   if (!current || !holds(current.job, send)) return undefined;
   const isMissed =

@@ -4,7 +4,7 @@ import { checked, Refusal } from "../base/errors.js";
 import { NEW_JSON, STORED_JSON } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
-import { digest, utf8Length } from "../base/text.js";
+import { utf8Length } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Reason } from "../model/api.js";
 import type { SendItem } from "../model/definition.js";
@@ -14,6 +14,7 @@ import { laneFor } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
 import type { Queue } from "../model/queue.js";
 import { anyDate, Seconds } from "../model/settings.js";
+import { debouncedId, traceOf, type SendOrigin } from "./newer-sends.js";
 
 export const Label = z
   .string()
@@ -63,6 +64,7 @@ export interface JobRequest extends Pick<
   options?: unknown;
   /** One of `ownKeys`, in place of a caller's key. Any job that already has it is a duplicate. */
   ownKey?: string;
+  origin?: SendOrigin;
 }
 
 export interface SubmitOptions {
@@ -91,6 +93,7 @@ export interface NewJob {
   input: JobInput & { payload: Uint8Array };
   runAt: number;
   hasOwnKey: boolean;
+  origin?: SendOrigin;
   dead?: Death;
 }
 
@@ -101,6 +104,7 @@ export async function newJob(
     payload,
     options: given = {},
     ownKey,
+    origin,
     headers,
     routingKey,
     traceparent,
@@ -128,7 +132,7 @@ export async function newJob(
   const debounce = wish && {
     key: wish.key,
     until: after(wish.maxSeconds ?? 10 * wish.seconds),
-    sendId: givenKey === undefined ? token(engine) : digest(givenKey),
+    ...traceOf(engine, origin, givenKey),
   };
   const labels = { orderKey, tenant, debounce };
   // A hand-over adds a few headers to those that a sender was allowed.
@@ -157,7 +161,7 @@ export async function newJob(
   const { bytes, contentType } = payload;
   return {
     input: {
-      id,
+      id: debounce ? debouncedId(id, labels) : id,
       key,
       fingerprint,
       orderKey,
@@ -176,6 +180,7 @@ export async function newJob(
     },
     runAt,
     hasOwnKey,
+    origin,
     dead,
   };
 }

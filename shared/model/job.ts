@@ -65,6 +65,8 @@ export interface Debounced {
   until: number;
   /** Names the send whose payload the job has, so that a repeat of that send changes nothing. */
   sendId: string;
+  /** The latest clients whose sends the job has taken, each with its highest number. See enqueue/newer-sends.ts. */
+  clients?: [client: string, number: number][];
 }
 
 /** What a submit decides. Only a debounced send or an operator's edit changes it afterwards. Times are milliseconds since the epoch. */

@@ -6,6 +6,7 @@ import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { changeJob, settleDebts } from "../enqueue/follow-up.js";
 import { Label, Time } from "../enqueue/new-job.js";
+import { isSuperseded } from "../enqueue/newer-sends.js";
 import type { BulkReply } from "../model/api.js";
 import { isJobId, SHARDS } from "../model/ids.js";
 import type { Job } from "../model/job.js";
@@ -116,6 +117,15 @@ function rowsOf(
   return { range: rangeUntil("dead", cutoff), chooses };
 }
 
+/**
+ * Whether a dead job would do harm by running now, so that a redrive must name it by its id. That is
+ * a child whose parent has made up for it, or a debounced job whose key has had a newer payload.
+ */
+async function isOutdated(engine: Engine, queue: Queue, job: Job): Promise<boolean> {
+  if (job.parent) return !(await findParent(engine, job.parent)).waits;
+  return isSuperseded(engine, queue, job);
+}
+
 export async function manageJobs(
   engine: Engine,
   queue: Queue,
@@ -132,18 +142,11 @@ export async function manageJobs(
   let skipped: number | undefined;
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
     const snapshots = (await readJobs(engine, queue, ids)).map(async (known) => {
-      const { state, parent } = known.job;
-      // Such a child would do what its parent has already made up for, so it must be named by its id.
-      if (
-        action === "redrive" &&
-        !selection.ids &&
-        parent &&
-        !(await findParent(engine, parent)).waits
-      ) {
+      if (action === "redrive" && !selection.ids && (await isOutdated(engine, queue, known.job))) {
         skipped = (skipped ?? 0) + 1;
         return undefined;
       }
-      return state === "dead" ? settleDebts(engine, queue, known) : known;
+      return known.job.state === "dead" ? settleDebts(engine, queue, known) : known;
     });
     const found = (await all(snapshots)).flatMap((known) => known ?? []);
     const chosen = found.filter(({ job }) => !(sparesHeads && isHead(job)));

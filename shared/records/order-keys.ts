@@ -134,7 +134,7 @@ export async function advance(engine: Engine, queue: Queue, head: Job): Promise<
 export async function readHead(
   engine: Engine,
   queue: Queue,
-  job: Job,
+  job: Placement & { id: string },
 ): Promise<Snapshot | undefined> {
   const row = await engine.store.table.get(partitionOf(queue, job.id), headKey(job));
   return row && readJob(engine, queue, row.fields.id as string);

@@ -19,7 +19,7 @@ import type { Engine } from "../engine/engine.js";
 import { upgradeJob, upgradeLastError } from "../migration/upgrade.js";
 import { errorPattern } from "../model/error-pattern.js";
 import { decodeRecord, encodeRecord, FORMAT } from "../model/format.js";
-import { labelHash, partitionOf } from "../model/ids.js";
+import { labelHash, partitionOf, type Placement } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/index-counts.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
@@ -128,7 +128,7 @@ export function needsKeyRow({ key, orderKey, tenant }: Job): boolean {
 }
 
 /** The rows of the jobs that wait behind the head of this job's order key. */
-export function blockedRange(job: Job): KeyRange {
+export function blockedRange(job: Placement): KeyRange {
   return prefixRange(`behind|${digest(orderOf(job) ?? "")}|`);
 }
 

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { send } from "../../shared/app/send.js";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { items, range } from "../support/lists.js";
-import { inTestApp } from "./one-queue.js";
+import { inMemoryApp, inTestApp } from "./one-queue.js";
 import { working } from "./working.js";
 
 const quiet = (seconds, more = {}) => ({ debounce: { key: "doc", seconds, ...more } });
@@ -132,16 +132,55 @@ describe("debounced sends", () => {
   });
 });
 
-it("a dead debounced job holds up nothing, and a redrive puts it after the others", async () => {
-  const { started, work, app } = inTestApp(({ data, attempt }) => {
-    if (data === "bad" && attempt === 1) throw new PermanentError("No.");
+describe("a dead debounced job", () => {
+  const failOnce = ({ data, attempt }) => {
+    if (data.startsWith("bad") && attempt === 1) throw new PermanentError("No.");
+  };
+
+  it("holds up nothing, and a redrive by its id puts it after the others", async () => {
+    const { started, work, app } = inTestApp(failOnce);
+    const { id } = await app.run(work, "bad", quiet(1));
+    await app.run(work, "good", quiet(1));
+    await work.send("later", quiet(60));
+    await app.redrive(work, { ids: [id] });
+    await app.drain();
+    expect(started).toEqual(["bad", "good", "later", "bad"]);
   });
-  expect(await app.run(work, "bad", quiet(1))).toMatchObject({ state: "dead" });
-  await app.run(work, "good", quiet(1));
-  await work.send("later", quiet(60));
-  await app.redrive(work);
-  await app.drain();
-  expect(started).toEqual(["bad", "good", "later", "bad"]);
+
+  it.for([
+    ["has run", "good", quiet(1), { count: 0, skipped: 1 }, ["bad", "good"]],
+    ["waits", "good", quiet(30), { count: 0, skipped: 1 }, ["bad", "good"]],
+    ["is dead too", "bad 2", quiet(1), { count: 1, skipped: 1 }, ["bad", "bad 2", "bad 2"]],
+    [
+      "is another tenant's",
+      "good",
+      { ...quiet(1), tenant: "a" },
+      { count: 1 },
+      ["bad", "good", "bad"],
+    ],
+  ])("in a redrive of all, when a newer job %s", async ([, data, options, reply, expected]) => {
+    const started = [];
+    const { work, app } = inMemoryApp((job) => (started.push(job.data), failOnce(job)));
+    app.listen();
+    await work.send("bad", quiet(1));
+    await app.clock.advance(5000);
+    await work.send(data, options);
+    await app.clock.advance(5000);
+    expect((await app.api.post("/manage/queues/work/redrive", { all: true })).body).toEqual(reply);
+    await app.clock.advance(60_000);
+    expect(started).toEqual(expected);
+  });
+
+  it("is not superseded by an older job, nor by one that was cancelled before it ran", async () => {
+    const { started, work, app } = inTestApp(failOnce);
+    const { id } = await app.run(work, "bad 1", quiet(1));
+    await app.run(work, "bad 2", quiet(1));
+    await work.cancel((await work.send("unwanted", quiet(1))).id);
+    await app.redrive(work, { ids: [id] });
+    expect(await app.redrive(work)).toBe(1);
+    await app.drain();
+    expect(started).toEqual(["bad 1", "bad 2", "bad 1", "bad 2"]);
+  });
 });
 
 it("follow-ups are debounced", async () => {
