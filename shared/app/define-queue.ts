@@ -61,8 +61,12 @@ const Options = CommonSettings.extend({
 const bound = processWide("senders", () => new WeakMap<QueueDefinition, QueueCalls>());
 
 /** Points each definition's methods at this engine. */
-export function bindQueues(engine: Engine, callsOf = queueCalls): void {
-  for (const [name, definition] of engine.app.queues) bound.set(definition, callsOf(engine, name));
+export function bindQueues(
+  engine: Engine,
+  callsOf = queueCalls,
+  definitions: Iterable<QueueDefinition> = engine.app.queues.values(),
+): void {
+  for (const definition of definitions) bound.set(definition, callsOf(engine, definition.name));
 }
 
 /**

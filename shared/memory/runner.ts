@@ -24,7 +24,10 @@ import { createMemoryStore } from "../storage/memory.js";
 import type { MessageQueue } from "../storage/store.js";
 
 /** The second argument of a memory queue's handler. */
-export type MemoryJob = Pick<JobContext, "id" | "attempt" | "idempotencyKey" | "signal" | "step">;
+export type MemoryJob = Pick<
+  JobContext,
+  "id" | "attempt" | "idempotencyKey" | "signal" | "step" | "stepKey"
+>;
 
 export type RunPolicy = Pick<QueueOptions, "attempts" | "backoffSeconds" | "timeoutSeconds">;
 
@@ -96,8 +99,9 @@ export function createRunner<Message, Result>(
       await submit(engine, [queue], { payload: jsonPayload("0") })
     )[0].job.id);
     let result: Result | undefined;
-    const attemptResult = await attempt(id, async ({ attempt, idempotencyKey, signal, step }) => {
-      result = await handler(entry.message, { id, attempt, idempotencyKey, signal, step });
+    const attemptResult = await attempt(id, async (job) => {
+      const { attempt, idempotencyKey, signal, step, stepKey } = job;
+      result = await handler(entry.message, { id, attempt, idempotencyKey, signal, step, stepKey });
     });
     const known = (await readJob(engine, queue, id)) as Snapshot;
     if (hasEnded(known.job)) await changeJob(engine, queue, { id, known, decide: () => REMOVE });

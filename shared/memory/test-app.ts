@@ -2,16 +2,23 @@
 import { stringify } from "safe-stable-stringify";
 import type { z } from "zod";
 import { bindQueues } from "../app/define-queue.js";
-import { queueCalls } from "../app/queue-calls.js";
+import { queueCalls, type QueueCalls } from "../app/queue-calls.js";
 import { send } from "../app/send.js";
 import { checked } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { createManualClock } from "../base/manual-clock.js";
 import type { Uninferred } from "../base/value-types.js";
-import { createEngine, jobTopic } from "../engine/engine.js";
+import { createEngine, jobTopic, type Engine } from "../engine/engine.js";
 import { requestOf } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
-import type { JobDetail, JobState, JobStatus, PublishReply, QueueStatus } from "../model/api.js";
+import type {
+  JobDetail,
+  JobState,
+  JobStatus,
+  PublishReply,
+  QueueStatus,
+  RedriveOptions,
+} from "../model/api.js";
 import { defineApp, type AppOptions, type ScheduleList } from "../model/app.js";
 import type { QueueTarget as Target, SendOptions } from "../model/definition.js";
 import type { HostSettings } from "../model/host.js";
@@ -84,7 +91,7 @@ export interface TestApp {
   status(queue: Target): Promise<QueueStatus>;
   cancel(queue: Target, id: string): Promise<void>;
   /** Returns how many dead jobs it chose. Default: all. */
-  redrive(queue: Target, selection?: Selection): Promise<number>;
+  redrive(queue: Target, selection?: Selection & RedriveOptions): Promise<number>;
   discard(queue: Target, selection?: Selection): Promise<number>;
   /** Pauses or resumes a queue, or changes its limits. */
   configure(queue: Target, overrides: Overrides): Promise<void>;
@@ -94,9 +101,18 @@ export interface TestApp {
     overrides: LimitOverrides,
   ): Promise<void>;
   sweep(): Promise<SweepReport>;
+  /**
+   * Replaces the app's code, and keeps its jobs, clock and logs. As in a real deployment, a running
+   * handler is aborted, and its job runs again under the new code.
+   */
+  deploy<Schedules extends ScheduleList = ScheduleList>(
+    code: Omit<AppOptions<Schedules>, "namespace">,
+  ): void;
 }
 
 const WEEK_SECONDS = 604_800;
+
+const REDRIVE_OPTIONS = ["acceptChanges", "retrySteps", "from"];
 
 /** No host limits a handler here, so every `timeoutSeconds` is allowed. */
 const HOST: HostSettings = {
@@ -117,13 +133,13 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
   if (Number.isNaN(start)) throw new RangeError(`now: "${String(now)}" is not a time.`);
   const clock = createManualClock(start);
   const store = createMemoryStore({ now: () => clock.now() });
-  const engine = createEngine({
-    app: defineApp(options as AppOptions, HOST),
-    host: HOST,
-    store,
-    clock,
-  });
-  bindQueues(engine, (_, name) => {
+  const engineOf = (code: unknown): Engine =>
+    createEngine({ app: defineApp(code as AppOptions, HOST), host: HOST, store, clock });
+  let engine = engineOf(options);
+  /** Those of earlier deployments too, so that a test may go on using them. */
+  const definitions = new Set(engine.app.queues.values());
+
+  function callsOf(_: Engine, name: string): QueueCalls {
     const calls = queueCalls(engine, name);
     // Time passes only when it is driven. A handler that waits for a job is inside such a drive already.
     const wait: typeof calls.wait = async (job, options) => {
@@ -137,7 +153,9 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
       return waiting;
     };
     return { ...calls, wait };
-  });
+  }
+
+  bindQueues(engine, callsOf);
   const logs: string[] = [];
   const write = (...values: unknown[]): void => void logs.push(values.map(show).join(" "));
   const log = { log: write, warn: write };
@@ -146,8 +164,9 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
 
   const nameOf = (target: Target): string => (typeof target === "string" ? target : target.name);
   const queueOf = (target: Target): Promise<Queue> => requireQueue(engine, nameOf(target));
+  const isActive = (name: string): boolean => engine.app.queues.has(name) && !paused.has(name);
   const activeQueues = (): string[] =>
-    [...host.runnable].flatMap(([name, ids]) => (ids.size > 0 && !paused.has(name) ? name : []));
+    [...host.runnable].flatMap(([name, ids]) => (ids.size > 0 && isActive(name) ? name : []));
   const isDrained = (): boolean =>
     host.running.size + host.owing.size === 0 && activeQueues().length === 0;
 
@@ -172,9 +191,13 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
   async function manage(
     action: "redrive" | "discard",
     target: Target,
-    selection: Selection = { all: true },
+    selection: Selection & RedriveOptions = { all: true },
   ): Promise<number> {
-    const chosen = checked(action === "redrive" ? RedriveSelection : DeadSelection, selection);
+    // A selection that is empty, or whose selector is unset, is more likely a mistake than a wish for all.
+    const names = Object.keys(selection);
+    const isOnlyOptions = names.length > 0 && names.every((name) => REDRIVE_OPTIONS.includes(name));
+    const schema = action === "redrive" ? RedriveSelection : DeadSelection;
+    const chosen = checked(schema, isOnlyOptions ? { ...selection, all: true } : selection);
     let total = 0;
     do {
       const { count, cursor } = await manageJobs(engine, await queueOf(target), action, chosen);
@@ -201,9 +224,9 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
       const { blockedBy, waitingFor } = found;
       const cause = blockedBy
         ? `the dead job ${blockedBy} blocks its order key`
-        : waitingFor && !paused.has(queue.name)
+        : waitingFor && isActive(queue.name)
           ? `it waits for the ${waitingFor.type} "${waitingFor.name}"`
-          : `the queue "${queue.name}" is paused`;
+          : `the queue "${queue.name}" is ${queue.kind === "retired" ? "not in the deployed code" : "paused"}`;
       throw new Error(`The job ${id} cannot run: ${cause}.`);
     },
     drain: (patience) => driveUntil(isDrained, patience),
@@ -241,6 +264,16 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
       await overrideLimit(engine, nameOf(limit), checked(LimitOverrides, overrides));
     },
     sweep: () => sweep(engine, log),
+    deploy(code) {
+      // With one `changes`, whatever follows a job sees the writes of both the old code and the new.
+      engine = {
+        ...engineOf({ ...code, namespace: engine.app.namespace }),
+        changes: engine.changes,
+      };
+      for (const definition of engine.app.queues.values()) definitions.add(definition);
+      bindQueues(engine, callsOf, definitions);
+      host.replace(engine);
+    },
   };
   return app;
 }

@@ -1,4 +1,5 @@
 /** Does for a test app what the Functions host does: delivers wake-ups and runs the sweep. */
+import { shutDown } from "../app/shutdown.js";
 import { handleWakeUp } from "../app/wake-ups.js";
 import { systemClock } from "../base/clock.js";
 import { settle, type ManualClock } from "../base/manual-clock.js";
@@ -40,19 +41,28 @@ export class TestHost {
   readonly #watchers = new Set<() => void>();
 
   constructor(
-    private readonly engine: Engine,
+    private engine: Engine,
     private readonly store: MemoryStore,
     private readonly clock: ManualClock,
     private readonly log: Log,
   ) {
-    const { namespace, queues } = engine.app;
-    const owners = new Map([...queues.keys()].map((q) => [wakeQueueName(namespace, q), q]));
-    store.onSend((name, { visibleAt }) => {
-      this.#at(visibleAt, () => this.#deliver(name, owners.get(name)));
-    });
+    store.onSend((name, { visibleAt }) => this.#at(visibleAt, () => this.#deliver(name)));
     clock.onTimer(() => this.#notify());
     engine.changes.on(EVERY_JOB, (change) => this.#track(change));
     if (engine.app.schedules.length > 0) this.#at(clock.now(), () => sweep(engine, log));
+  }
+
+  /** Shuts the engine down, and gives all wake-ups to `next`, which must share its `changes`. */
+  replace(next: Engine): void {
+    shutDown(this.engine).catch((error: unknown) => this.#failures.push(error));
+    this.engine = next;
+    // A queue that was out of the code may have wake-ups waiting.
+    for (const queue of next.app.queues.keys()) {
+      const name = wakeQueueName(next.app.namespace, queue);
+      for (const { visibleAt } of this.store.queue(name).messages())
+        if (visibleAt <= this.clock.now()) this.#at(visibleAt, () => this.#deliver(name));
+    }
+    this.#at(this.clock.now(), () => sweep(next, this.log));
   }
 
   /**
@@ -111,7 +121,11 @@ export class TestHost {
   }
 
   /** All that are due come together, as from the host, so the first to be sent has no head start. */
-  async #deliver(name: string, owner: string | undefined): Promise<void> {
+  async #deliver(name: string): Promise<void> {
+    const { namespace, queues } = this.engine.app;
+    const owner = [...queues.keys()].find((queue) => wakeQueueName(namespace, queue) === name);
+    // A queue that has left the code has no trigger.
+    if (!owner && name !== wakeQueueName(namespace)) return;
     const queue = this.store.queue(name);
     const messages = await queue.receive(LIMITS.messagesPerReceive, 1);
     await all(messages.map((message) => queue.delete(message)));

@@ -1,5 +1,5 @@
 import { setTimeout as realSleep } from "node:timers/promises";
-import { expect, it } from "vitest";
+import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { defineQueue } from "../../functions/index.js";
 import { createTestApp, PermanentError, RetryAfter } from "../../shared/memory/index.js";
@@ -178,4 +178,93 @@ it("serves several waits at once", async () => {
   const app = createTestApp({ queues: [queue] });
   const jobs = await Promise.all([20, 1, 8].map((ms) => app.run(queue, ms, { delay: ms })));
   expect(jobs).toMatchObject([20, 1, 8].map((result) => ({ result, attempt: 1 })));
+});
+
+describe("deploy", () => {
+  const orders = (handler, options = {}) => defineQueue({ name: "orders", handler, ...options });
+
+  it("gives waiting jobs to the new code, and keeps the clock, the logs and old definitions", async () => {
+    const first = orders(async (job) => {
+      await job.step("charge", () => job.log("charged"));
+      return job.waitForEvent("approval");
+    });
+    const app = createTestApp({ queues: [first], now });
+    const { id } = await first.send({});
+    await app.advance(60);
+
+    const mail = echo("mail");
+    const second = orders(
+      async (job) => {
+        await job.step("charge", () => job.log("charged"));
+        return [job.version, await job.run("mail", mail, await job.waitForEvent("approval"))];
+      },
+      { version: 2, events: { approval: z.string() } },
+    );
+    app.deploy({ queues: [second, mail] });
+    expect(elapsed(app)).toBe(60);
+    await expect(first.sendEvent(id, "approval", 1)).rejects.toThrow(/string/);
+    await first.sendEvent(id, "approval", "yes");
+    expect((await second.wait(id)).result).toEqual([1, "yes"]);
+    expect(app.logs.filter((line) => line.includes("charged"))).toHaveLength(1);
+  });
+
+  it.for([
+    ["is due", {}, 0, () => "old"],
+    ["is delayed", { delay: 1.5 }, 1.2, () => "old"],
+    ["sleeps", {}, 0.1, (job) => job.sleep("nap", 0.5)],
+    ["backs off", {}, 0.1, () => Promise.reject(new Error("down"))],
+    ["runs", {}, 0.1, ({ signal }) => realSleep(60_000, "old", { signal })],
+  ])("has the new code run a job that %s", async ([, options, seconds, handler]) => {
+    const first = orders(handler, { backoffSeconds: 0.5 });
+    const app = createTestApp({ queues: [first], now });
+    const { id } = await first.send({}, options);
+    if (seconds) await app.advance(seconds, { hurry: true });
+    app.deploy({ queues: [orders(() => "new")] });
+    expect(await app.wait("orders", id)).toMatchObject({ state: "done", result: "new" });
+    expect(elapsed(app)).toBeLessThan(5);
+  });
+
+  it("keeps the jobs of a queue that leaves the code, and starts new schedules", async () => {
+    const [mail, ticks] = [echo("mail"), echo("ticks")];
+    const app = createTestApp({ queues: [mail], now });
+    const { id } = await mail.send("kept");
+    app.deploy({ queues: [ticks], schedules: [{ name: "tick", cron: "* * * * *", queue: ticks }] });
+    await expect(app.wait(mail, id)).rejects.toThrow("not in the deployed code");
+    await app.advance(120);
+    expect(await app.list(ticks, "done")).toHaveLength(2);
+    expect(() => app.deploy({ queues: [mail, mail] })).toThrow("defined twice");
+    app.deploy({ queues: [mail] });
+    expect((await app.wait(mail, id)).result).toBe("kept");
+  });
+
+  it("leaves a renamed step to a redrive, whose options alone select every job", async () => {
+    const named = (name) =>
+      orders(async (job) => {
+        const value = await job.step(name, () => name);
+        await job.sleep("cool off", 60);
+        return value;
+      });
+    const first = named("charge");
+    const app = createTestApp({ queues: [first], now });
+    const { id } = await first.send({}, { key: "a" });
+    await app.advance(1);
+    app.deploy({ queues: [named("pay")] });
+    expect(await app.wait(first, id)).toMatchObject({ state: "dead", reason: "diverged" });
+    const { jobs } = await first.sendMany([{ data: {}, key: "a" }]);
+    expect(jobs).toEqual([{ id, duplicate: true, state: "dead" }]);
+    await expect(app.redrive(first, {})).rejects.toThrow("exactly one");
+    expect(await app.redrive(first, { acceptChanges: true })).toBe(1);
+    expect((await app.wait(first, id)).result).toBe("pay");
+  });
+});
+
+it.for([
+  [{ version: 0 }, /version: must be a whole number from 1/],
+  [{ version: "2" }, /version: must be a whole number from 1/],
+  [{ events: ["approval"] }, /events: must be an object/],
+  [{ events: { approval: true } }, /events.approval: must be a Standard Schema/],
+  [{ events: { "a b": z.null() } }, /events.*a b.*an event's name must be/],
+  [{ events: z.object({ by: z.string() }) }, /events: must be an object/],
+])("names the wrong option of a queue (%#)", ([options, message]) => {
+  expect(() => echo("orders", options)).toThrow(message);
 });
