@@ -1,7 +1,6 @@
 /** What the app's own code can do with a queue's definition, with no HTTP and no key. */
 import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
-import { quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import { sendEvent } from "../enqueue/events.js";
 import { Label } from "../enqueue/new-job.js";
@@ -11,16 +10,17 @@ import { JOB_STATES } from "../model/job-states.js";
 import { hasEnded, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { Seconds } from "../model/settings.js";
-import { eachJob, findByKey, requireJob, waitForEnd } from "../operations/lookup.js";
+import { eachJob, waitForEnd } from "../operations/lookup.js";
 import { cancelJob } from "../operations/manage.js";
 import { jobStatus } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { toJson } from "../records/values.js";
+import { requireJobRef } from "./job-ref.js";
 import { send, sendMany } from "./send.js";
 
-export type QueueCalls = Omit<QueueDefinition, "name" | "options" | "~types">;
+export type QueueCalls = Omit<QueueDefinition, "name" | "options" | "~types" | "~events">;
 
-const Keyed = z.strictObject({ key: Label, orderKey: Label.optional(), tenant: Label.optional() });
+const EventOptions = z.strictObject({ key: Label.optional() });
 const Selection = z.strictObject({ state: z.enum(JOB_STATES), group: Label.optional() });
 
 export function queueCalls(engine: Engine, name: string): QueueCalls {
@@ -28,24 +28,17 @@ export function queueCalls(engine: Engine, name: string): QueueCalls {
 
   async function find(job: JobRef): Promise<[Queue, Snapshot]> {
     const queue = await open();
-    if (typeof job === "string") return [queue, await requireJob(engine, queue, job)];
-    const { key, ...labels } = checked(Keyed, job);
-    const known = await findByKey(engine, queue, key, labels);
-    if (!known)
-      throw new Refusal(
-        "unknown_job",
-        `The queue "${name}" has no job with the key ${quote(key)}.`,
-      );
-    return [queue, known];
+    return [queue, await requireJobRef(engine, queue, job)];
   }
 
   return {
     send: (data, options) => send(engine, name, data, options),
     sendMany: (items) => sendMany(engine, name, items),
-    async sendEvent(job, event, data) {
+    async sendEvent(job, event, data, options = {}) {
+      const { key } = checked(EventOptions, options);
       const { text, fault } = toJson(data, "data");
       if (fault) throw new Refusal("invalid_json", `The event's data cannot be JSON: ${fault}`);
-      return sendEvent(engine, ...(await find(job)), event, text);
+      return sendEvent(engine, ...(await find(job)), event, text, key);
     },
     async get(job) {
       const found = await orRefusal(() => find(job));

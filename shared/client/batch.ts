@@ -122,6 +122,7 @@ async function postLines(
     method: "POST",
     path: ["queues", queue, "batch"],
     body: textBody(items.map(({ text }) => text).join("\n"), "application/x-ndjson"),
+    mayDebounce: true,
     ...request,
   });
   // The server counts the lines of this request, which the caller never saw.

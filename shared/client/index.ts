@@ -8,6 +8,8 @@ import type {
   PublishReply,
   SubmitReply,
 } from "../model/api.js";
+import type { EventArguments, EventSchemas } from "../model/event-types.js";
+import { jobAddress, type JobRef } from "./job-address.js";
 import type { Handler } from "./leased-job.js";
 import { nameOf, type InputOf, type ProgressOf, type QueueRef, type ResultOf } from "./queue.js";
 import {
@@ -17,6 +19,7 @@ import {
   sendMany,
   type BatchItem,
   type PublishOptions,
+  type SendEventOptions,
   type SendManyOptions,
   type SendOptions,
 } from "./send.js";
@@ -25,9 +28,9 @@ import { createTransport, type ClientOptions } from "./transport.js";
 import { wait, type WaitOptions } from "./wait.js";
 
 export type { BatchReply, Debounce, EventReply, JobStatus, Priority, PublishReply, SubmitReply };
-export type { BatchItem, PublishOptions, SendManyOptions, SendOptions };
+export type { BatchItem, PublishOptions, SendEventOptions, SendManyOptions, SendOptions };
 export type { ClientOptions, Handler, SubscribeOptions, Subscription, WaitOptions };
-export type { InputOf, ProgressOf, QueueRef, ResultOf };
+export type { EventSchemas, InputOf, JobRef, ProgressOf, QueueRef, ResultOf };
 export type { JobOptions } from "./batch.js";
 export type { DeliveredJob } from "./leased-job.js";
 export type { SubscriptionEvents } from "./subscription.js";
@@ -54,34 +57,36 @@ export interface Client {
 
   get<Queue extends QueueRef>(
     queue: Queue,
-    id: string,
+    job: JobRef,
     options?: { signal?: AbortSignal },
   ): Promise<JobStatus<ResultOf<Queue>, ProgressOf<Queue>>>;
 
   /** Resolves with the job once it is done, dead or cancelled. */
   wait<Queue extends QueueRef>(
     queue: Queue,
-    id: string,
+    job: JobRef,
     options?: WaitOptions,
   ): Promise<JobStatus<ResultOf<Queue>, ProgressOf<Queue>>>;
 
   /** Fails with status 409 if the job is already done or dead. */
   cancel<Queue extends QueueRef>(
     queue: Queue,
-    id: string,
+    job: JobRef,
     options?: { signal?: AbortSignal },
   ): Promise<JobStatus<ResultOf<Queue>, ProgressOf<Queue>>>;
 
   /**
-   * Stores an event with a job, which may wait for it now or later. The first under a name counts:
+   * Stores an event with a job, which may wait for it now or later. Without a `key` it is an answer:
    * a repeat is a duplicate, or fails with `event_reused` if its data differs.
    */
-  sendEvent(
-    queue: QueueRef,
-    id: string,
-    name: string,
-    data?: unknown,
-    options?: { signal?: AbortSignal },
+  sendEvent<
+    Events extends EventSchemas = EventSchemas,
+    Name extends keyof Events & string = keyof Events & string,
+  >(
+    queue: string | { readonly name: string; readonly "~events"?: Events },
+    job: JobRef,
+    name: Name,
+    ...rest: EventArguments<Events[Name], SendEventOptions>
   ): Promise<EventReply>;
 
   /**
@@ -98,18 +103,17 @@ export interface Client {
 /** A client for one app. It makes no request until it is used, and holds nothing open. */
 export function createClient(options: ClientOptions): Client {
   const transport = createTransport(options);
-  const jobPath = (queue: QueueRef, id: string): string[] => ["queues", nameOf(queue), "jobs", id];
   return {
     send: (queue, data, options = {}) => send(transport, nameOf(queue), data, options),
     sendMany: (queue, items, options = {}) => sendMany(transport, nameOf(queue), items, options),
     publish: (topic, data, options = {}) => publish(transport, topic, data, options),
-    get: (queue, id, { signal } = {}) =>
-      transport({ method: "GET", path: jobPath(queue, id), signal }),
-    wait: (queue, id, options = {}) => wait(transport, nameOf(queue), id, options),
-    cancel: (queue, id, { signal } = {}) =>
-      transport({ method: "DELETE", path: jobPath(queue, id), signal }),
-    sendEvent: (queue, id, name, data, { signal } = {}) =>
-      sendEvent(transport, [...jobPath(queue, id), "events", name], data, signal),
+    get: async (queue, job, { signal } = {}) =>
+      transport({ method: "GET", ...jobAddress(nameOf(queue), job), signal }),
+    wait: (queue, job, options = {}) => wait(transport, nameOf(queue), job, options),
+    cancel: async (queue, job, { signal } = {}) =>
+      transport({ method: "DELETE", ...jobAddress(nameOf(queue), job), signal }),
+    sendEvent: (queue, job, name, ...[data, options = {}]) =>
+      sendEvent(transport, nameOf(queue), job, name, data, options),
     subscribe: (queue, handler, options = {}) =>
       new Subscription(transport, nameOf(queue), handler as Handler, options),
   };

@@ -1,3 +1,5 @@
+import type { EventSchemas } from "../model/event-types.js";
+
 /** A queue's name, or its definition, which also gives the payload, result and progress their types. */
 export type QueueRef = string | { readonly name: string };
 
@@ -8,6 +10,10 @@ export type ProgressOf<Queue> = TypesOf<Queue>["progress"];
 type TypesOf<Queue> = Queue extends { readonly "~types"?: infer Types extends Typed }
   ? Types
   : Typed;
+
+type EventsOf<Queue> = Queue extends { readonly "~events"?: infer Events extends EventSchemas }
+  ? Events
+  : EventSchemas;
 
 interface Typed {
   input: unknown;
@@ -28,6 +34,7 @@ export function queueRef<Definition extends { readonly name: string }>(
     result: ResultOf<Definition>;
     progress: ProgressOf<Definition>;
   };
+  readonly "~events"?: EventsOf<Definition>;
 } {
   return { name };
 }

@@ -2,6 +2,7 @@ import { randomToken } from "../base/bigint-json.js";
 import { describeError } from "../base/describe-error.js";
 import { asUtf8, copyBytes, isBytes, strictJson } from "../base/strict-json.js";
 import type { BatchReply, EventReply, JobStatus, PublishReply, SubmitReply } from "../model/api.js";
+import type { EventOptions } from "../model/event-types.js";
 import {
   batchLine,
   isoTime,
@@ -12,6 +13,7 @@ import {
   type JobOptions,
 } from "./batch.js";
 import { QuaysideError } from "./error.js";
+import { jobAddress, type JobRef } from "./job-address.js";
 import { textBody, type ApiRequest, type Body, type Transport } from "./transport.js";
 
 export interface SendOptions extends JobOptions {
@@ -38,6 +40,10 @@ export interface SendManyOptions {
   key?: string;
   /** The group of the items that name none. */
   group?: string;
+  signal?: AbortSignal;
+}
+
+export interface SendEventOptions extends EventOptions {
   signal?: AbortSignal;
 }
 
@@ -122,12 +128,38 @@ export function sendMany(
 
 export async function sendEvent(
   transport: Transport,
-  path: string[],
+  queue: string,
+  job: JobRef,
+  name: string,
   data: unknown,
-  signal: AbortSignal | undefined,
+  { key, signal }: SendEventOptions,
 ): Promise<EventReply> {
-  const body = data === undefined ? undefined : textBody(payloadJson(data));
-  return transport<EventReply>({ method: "POST", path, body, signal });
+  if (key === "") throw new TypeError("A key cannot be empty.");
+  const { path, query } = jobAddress(queue, job);
+  const keyed = placeKey(key?.toString());
+  let mayBeStored = false;
+  const reply = transport<EventReply>({
+    method: "POST",
+    path: [...path, "events", name],
+    query: { ...query, ...keyed.query },
+    headers: keyed.headers,
+    body: data === undefined ? undefined : textBody(payloadJson(data)),
+    signal,
+    onRetry: ({ status }) => void (mayBeStored ||= status !== 429),
+  });
+  return reply.catch((error: unknown) => {
+    // The job has taken an earlier try whose reply was lost, and now waits for the next answer.
+    if (mayBeStored && error instanceof QuaysideError && error.code === "event_repeated")
+      return { duplicate: true };
+    throw error;
+  });
+}
+
+/** A key goes in a header if it can, since URLs are logged and short. */
+function placeKey(key: string | undefined): Pick<ApiRequest, "query" | "headers"> {
+  return key !== undefined && /^[ -~]+$/.test(key)
+    ? { headers: { "idempotency-key": JSON.stringify(key) } }
+    : { query: { key } };
 }
 
 function checkItem(item: BatchItem | undefined): void {
@@ -162,12 +194,12 @@ function submission(path: string[], data: unknown, options: SendOptions): ApiReq
   // The query would hold no trace of it, and the job would run at once.
   if (debounce && (debounce.key ?? debounce.seconds ?? null) === null)
     throw new TypeError("debounce: needs a key and seconds");
-  const fitsHeader = key !== undefined && /^[ -~]+$/.test(key);
+  const keyed = placeKey(key);
   return {
     method: "POST",
     path,
     query: {
-      key: fitsHeader ? undefined : key,
+      ...keyed.query,
       delay,
       runAt: isoTime(runAt),
       orderKey,
@@ -179,7 +211,8 @@ function submission(path: string[], data: unknown, options: SendOptions): ApiReq
       debounceSeconds: debounce?.seconds,
       debounceMaxSeconds: debounce?.maxSeconds,
     },
-    headers: fitsHeader ? { "idempotency-key": JSON.stringify(key) } : {},
+    headers: keyed.headers,
+    mayDebounce: !!debounce,
     body: payload(data, options.contentType),
     signal: options.signal,
   };

@@ -1,4 +1,4 @@
-import { parseJson, stringifyJson } from "../base/bigint-json.js";
+import { parseJson, randomToken, stringifyJson } from "../base/bigint-json.js";
 import { LONGEST_TIMEOUT_MS } from "../base/clock.js";
 import { describeError } from "../base/describe-error.js";
 import { isTransient, QuaysideError } from "./error.js";
@@ -34,6 +34,10 @@ export interface ApiRequest {
   body?: Body;
   /** Returns a successful reply as bytes instead of parsing it. */
   raw?: boolean;
+  /** Tells the server which try this is, so that a retry never replaces a newer debounced send. */
+  mayDebounce?: boolean;
+  /** Called before each retry. */
+  onRetry?: (error: QuaysideError) => void;
   /** How long the server may hold the request before it answers. */
   holdSeconds?: number;
   retrySeconds?: number;
@@ -63,7 +67,13 @@ export function createTransport(options: ClientOptions): Transport {
   if (key && !/^[!-~]+$/.test(key))
     throw new TypeError("The key holds a character that no key has.");
 
+  let client: string | undefined;
+  let sends = 0;
+
   return async <Reply>(request: ApiRequest): Promise<Reply> => {
+    const began = now();
+    const send =
+      request.mayDebounce && `client=${(client ??= randomToken().slice(0, 16))}, number=${++sends}`;
     const url = new URL(request.path.map(escapeSegment).join("/"), root);
     for (const [name, value] of Object.entries(request.query ?? {})) {
       if (value !== undefined && value !== null) url.searchParams.set(name, String(value));
@@ -73,13 +83,18 @@ export function createTransport(options: ClientOptions): Transport {
     const content =
       request.json === undefined ? request.body : textBody(stringifyJson(request.json));
     const body = content && (await encode(content, headers));
-    // A redirect is not followed, since it would carry the key to another site.
-    const init: RequestInit = { method: request.method, headers, body, redirect: "manual" };
     const timeout =
       request.timeoutSeconds ?? (options.requestTimeoutSeconds ?? 100) + (request.holdSeconds ?? 0);
 
     let deadline: number | undefined;
     for (let attempt = 1; ; attempt++) {
+      if (send)
+        headers.set(
+          "quayside-send",
+          attempt > 1 ? `${send}, age=${(now() - began).toFixed(3)}` : send,
+        );
+      // A redirect is not followed, since it would carry the key to another site.
+      const init: RequestInit = { method: request.method, headers, body, redirect: "manual" };
       try {
         const reply = await exchange(options.fetch ?? fetch, url, init, timeout, request.signal);
         if (request.raw && reply.response.ok) return reply.bytes as Reply;
@@ -90,6 +105,7 @@ export function createTransport(options: ClientOptions): Transport {
         const delay = Math.max(backoffSeconds(attempt), error.retryAfterSeconds ?? 0);
         if (now() + (error.retryAfterSeconds ?? 0) >= deadline) throw error;
         options.onRetry?.(error);
+        request.onRetry?.(error);
         await sleep(Math.min(delay, deadline - now()), request.signal);
       }
     }

@@ -1,5 +1,6 @@
 import type { JobStatus } from "../model/api.js";
 import { QuaysideError } from "./error.js";
+import { jobAddress, type JobRef } from "./job-address.js";
 import { now, sleep } from "./time.js";
 import type { Transport } from "./transport.js";
 
@@ -16,7 +17,7 @@ const POLL_SECONDS = 25;
 export async function wait<Result, Progress>(
   transport: Transport,
   queue: string,
-  id: string,
+  ref: JobRef,
   { timeoutSeconds = Infinity, signal }: WaitOptions,
 ): Promise<JobStatus<Result, Progress>> {
   const deadline = now() + timeoutSeconds;
@@ -27,7 +28,7 @@ export async function wait<Result, Progress>(
     const holdSeconds = Math.min(POLL_SECONDS, Math.floor(left));
     const job = await transport<JobStatus<Result, Progress>>({
       method: "GET",
-      path: ["queues", queue, "jobs", id],
+      ...jobAddress(queue, ref),
       headers: holdSeconds ? { prefer: `wait=${holdSeconds}` } : {},
       holdSeconds,
       retrySeconds: Number.isFinite(left) ? left : undefined,
@@ -35,7 +36,7 @@ export async function wait<Result, Progress>(
     });
     if (job.state !== "queued" && job.state !== "running") return job;
     if (now() >= deadline) {
-      const message = `Job ${id} is still ${job.state} after ${timeoutSeconds} s.`;
+      const message = `Job ${job.id} is still ${job.state} after ${timeoutSeconds} s.`;
       throw new QuaysideError("wait_timeout", message);
     }
     // A proxy may drop the header, and the answer then comes at once.

@@ -7,6 +7,7 @@ import { jsonPayload, strictText, type Payload } from "../base/payload.js";
 import { digest, quote } from "../base/text.js";
 import type { JobRequest } from "../enqueue/new-job.js";
 import { tooManyJobs, type Batch } from "../enqueue/submit.js";
+import type { Origins } from "./send-origin.js";
 
 export interface BatchDefaults {
   /** Gives each item without a key one by its position, unless it is debounced. */
@@ -14,6 +15,7 @@ export interface BatchDefaults {
   group?: string;
   priority?: string;
   tenant?: string;
+  originAt?: Origins;
 }
 
 const FORM = "A batch is a JSON array of items, or one item a line.";
@@ -122,5 +124,6 @@ function parseItem(
   return {
     payload: jsonPayload(data),
     options: { key: positional, group, priority, tenant, ...own },
+    origin: defaults.originAt?.(position),
   };
 }

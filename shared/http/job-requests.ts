@@ -4,9 +4,12 @@ import { PayloadChecks, type Payload } from "../base/payload.js";
 import type { JobRequest, SubmitOptions } from "../enqueue/new-job.js";
 import { readEvents, type Event } from "./cloud-events.js";
 import { idempotencyKey, readPayload, type BodySource } from "./request.js";
+import type { Call } from "./route.js";
+import { sendOrigins, type Origins } from "./send-origin.js";
 
 export interface Sent {
   body: Payload;
+  originAt: Origins;
   /** A list only for a batch of events. */
   content: JobRequest | (JobRequest | Refusal)[];
   isEvent: boolean;
@@ -41,18 +44,19 @@ function jobOptionsOf(parameters: JobParameters): { key?: string; debounce?: obj
 
 /** An event's own source and id outrank any key in the URL. */
 export async function readJobRequests(
-  source: BodySource,
+  source: BodySource & Pick<Call, "engine">,
   parameters: JobParameters,
 ): Promise<Sent> {
   const { request } = source;
   const query = jobOptionsOf(parameters);
   const checks = new PayloadChecks();
   const key = idempotencyKey(request, query.key);
+  const originAt = sendOrigins(source);
   const body = await readPayload(source);
   const events = await readEvents(request.headers, body);
   if (!events) {
-    const content = { payload: body, options: Object.assign(query, { key }) };
-    return { body, content, isEvent: false, options: { checks } };
+    const content = { payload: body, options: Object.assign(query, { key }), origin: originAt(0) };
+    return { body, originAt, content, isEvent: false, options: { checks } };
   }
   const withQuery = (event: Event): JobRequest => {
     return { ...event, options: { ...query, key: event.options.key } };
@@ -62,7 +66,13 @@ export async function readJobRequests(
     : withQuery(events);
   // Event Grid cannot mend an event. It would repeat a refused one for a day, and then drop it.
   const keepInvalid = request.headers.has("aeg-event-type");
-  return { body, content, isEvent: true, options: { keyNamesEvent: true, keepInvalid, checks } };
+  return {
+    body,
+    originAt,
+    content,
+    isEvent: true,
+    options: { keyNamesEvent: true, keepInvalid, checks },
+  };
 }
 
 /** Whether the same request may be accepted later, as when a queue is full. */

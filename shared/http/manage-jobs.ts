@@ -1,6 +1,7 @@
 /** The operator's routes for jobs. */
 import { z } from "zod";
 import { Refusal } from "../base/errors.js";
+import { quote } from "../base/text.js";
 import { Label } from "../enqueue/new-job.js";
 import { JOB_STATES } from "../model/job-states.js";
 import { errorGroups } from "../operations/error-groups.js";
@@ -11,6 +12,7 @@ import {
   DeadSelection,
   JobIds,
   manageJobs,
+  RedriveSelection,
   type BulkAction,
   type Selection,
 } from "../operations/manage.js";
@@ -19,12 +21,13 @@ import { moveJobs, MoveRequest } from "../operations/move.js";
 import { busiestTenants } from "../operations/tenants.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
+import { planRedrive } from "../records/redrive.js";
 import { detailReply } from "./job-detail.js";
 import { payloadRoutes } from "./payloads.js";
-import { groupRoutes, postEvent, submitJob } from "./producers.js";
+import { eventRoutes, groupRoutes, submitJob } from "./producers.js";
 import { namedJob } from "./named-job.js";
 import { BATCH_REPLIES, batchReply, json } from "./replies.js";
-import { numberParameter } from "./request.js";
+import { BooleanParameter, numberParameter } from "./request.js";
 import { route, type Route } from "./route.js";
 
 function bulk(action: BulkAction, summary: string, body: z.ZodType<Selection>): Route {
@@ -124,6 +127,9 @@ export const manageJobRoutes: Route[] = [
     summary: "List the children of one of a job's waits",
     query: z.object({
       name: z.string().describe("The name that the handler gave the wait"),
+      use: numberParameter(z.int().min(1))
+        .optional()
+        .describe("Which use of that name, counted from 1. Default: the latest"),
       state: z.enum(["unfinished", "done", "dead", "cancelled", "refused"]).optional(),
       limit: numberParameter(z.int().min(1).max(1000)).default(50),
       cursor: numberParameter(z.int().min(0)).optional(),
@@ -134,11 +140,28 @@ export const manageJobRoutes: Route[] = [
       return json(200, await listChildren(engine, job, query));
     },
   }),
-  ...[submitJob, postEvent, ...groupRoutes].map((shared) => ({
+  route({
+    method: "GET",
+    path: "/manage/queues/:queue/jobs/:id/redrive-plan",
+    summary: "List the steps and waits that a redrive would run again",
+    query: z.object({
+      from: z.string().min(1).optional().describe("The name of a step or a wait, as for a redrive"),
+      retrySteps: BooleanParameter.optional().describe("As for a redrive"),
+    }),
+    replies: { 200: ["What the redrive would forget. Nothing is changed", "RedrivePlan"] },
+    async handle({ engine, param, query }) {
+      const { queue, job } = await namedJob({ engine, param });
+      const plan = await planRedrive(engine, queue, job, query);
+      if (plan) return json(200, plan);
+      const detail = `from: the job has no step or wait named ${quote(query.from ?? "")}.`;
+      throw new Refusal("invalid_request", detail);
+    },
+  }),
+  ...[submitJob, ...eventRoutes, ...groupRoutes].map((shared) => ({
     ...shared,
     path: `/manage${shared.path}`,
   })),
-  bulk("redrive", "Run dead letters again, with fresh attempts", DeadSelection),
+  bulk("redrive", "Run dead letters again, with fresh attempts", RedriveSelection),
   bulk("discard", "Delete dead letters", DeadSelection),
   bulk("cancel", "Cancel unfinished jobs", CancelSelection),
   route({

@@ -20,6 +20,7 @@ import { briefReply, rowStatus, type Accepted } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
 import { parseBatch } from "./batch.js";
+import { withKeyForm } from "./by-key.js";
 import { withHandshakes } from "./handshakes.js";
 import {
   isTemporary,
@@ -37,6 +38,7 @@ import {
   readPayload,
 } from "./request.js";
 import { route, type Call, type Route } from "./route.js";
+import { SEND_HEADER } from "./send-origin.js";
 
 /** A `+` that was left unescaped in an offset arrives as a space. */
 const TimeParameter = z.string().overwrite((time) => time.replace(/(?<=T[\d:.]+) /, "+"));
@@ -81,7 +83,7 @@ export const submitJob = route({
   path: "/queues/:queue/jobs",
   summary: "Submit a job",
   query: JobQuery,
-  headers: { ...KEY_HEADER, ...PREFER_HEADER },
+  headers: { ...KEY_HEADER, ...PREFER_HEADER, ...SEND_HEADER },
   body: PAYLOAD,
   replies: {
     200: ["The job ended within the wait", "SubmitReply"],
@@ -119,14 +121,20 @@ const postBatch = route({
   path: "/queues/:queue/batch",
   summary: "Submit up to 10,000 jobs",
   query: JobQuery.pick({ key: true, group: true, priority: true, tenant: true }),
-  headers: { "Idempotency-Key": "Gives each item without a key one by its position" },
+  headers: {
+    "Idempotency-Key": "Gives each item without a key one by its position",
+    ...SEND_HEADER,
+  },
   body: "A JSON array, or NDJSON, of { data, key?, delay?, runAt?, orderKey?, group?, expiresAt?, priority?, tenant?, debounce? }",
   replies: BATCH_REPLIES,
   async handle({ engine, request, share, param, query }) {
     const queue = await requireQueue(engine, param("queue"));
     const defaults = { ...query, key: idempotencyKey(request, query.key) };
-    const { body, content, isEvent, options } = await readJobRequests({ request, share }, query);
-    const items = isEvent ? [content].flat() : await parseBatch(body, defaults);
+    const { body, originAt, content, isEvent, options } = await readJobRequests(
+      { engine, request, share },
+      query,
+    );
+    const items = isEvent ? [content].flat() : await parseBatch(body, { ...defaults, originAt });
     return batchReply(await submitBatch(engine, queue, items, options));
   },
 });
@@ -156,28 +164,29 @@ const cancel = route({
   },
 });
 
-export const postEvent = route({
+const postEvent = route({
   method: "POST",
   path: "/queues/:queue/jobs/:id/events/:name",
   summary: "Send a job an event",
+  // This address is given to other services as a callback, and they add parameters of their own.
+  query: z.looseObject({ key: Label.optional().describe("The event's key, in any script") }),
+  headers: {
+    "Idempotency-Key":
+      "Makes the event one of many under its name, kept in order. A repeat is a duplicate",
+  },
   body: "The event's data as JSON, or nothing",
   replies: { 202: ["The event is stored", "EventReply"] },
   async handle(call) {
-    const { engine, param } = call;
+    const { engine, request, param, query } = call;
+    const key = idempotencyKey(request, query.key);
     const queue = await requireQueue(engine, param("queue"));
     const data = strictText(await readPayload(call)).trim() || undefined;
-    return json(
-      202,
-      await sendEvent(
-        engine,
-        queue,
-        await requireJob(engine, queue, param("id")),
-        param("name"),
-        data,
-      ),
-    );
+    const known = await requireJob(engine, queue, param("id"));
+    return json(202, await sendEvent(engine, queue, known, param("name"), data, key));
   },
 });
+
+export const eventRoutes = withKeyForm(postEvent);
 
 const getGroup = route({
   method: "GET",
@@ -229,7 +238,7 @@ const publishToTopic = route({
     routingKey: RoutingKey.optional().describe("Words and dots. Default: a CloudEvent's type"),
     mandatory: BooleanParameter.default(true).describe("Whether having no match is an error"),
   }),
-  headers: KEY_HEADER,
+  headers: { ...KEY_HEADER, ...SEND_HEADER },
   body: PAYLOAD,
   replies: { 202: ["One job is stored for each matching queue", "PublishReply"] },
   async handle(call) {
@@ -278,9 +287,9 @@ const topicExists = ({ engine, param }: Call): Promise<unknown> =>
 export const producerRoutes: Route[] = [
   ...withHandshakes(submitJob, queueExists),
   ...withHandshakes(postBatch, queueExists),
-  getJob,
-  cancel,
-  postEvent,
+  ...withKeyForm(getJob),
+  ...withKeyForm(cancel),
+  ...eventRoutes,
   ...groupRoutes,
   ...withHandshakes(publishToTopic, topicExists),
 ];

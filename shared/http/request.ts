@@ -87,8 +87,10 @@ export function readQuery({ url }: Incoming, { query, method, body }: Route): un
   const open = method === "GET" || method === "OPTIONS" || typeof body === "string";
   if (open && !query) return undefined;
   const schema = query ?? NO_PARAMETERS;
+  const takesOthers = schema.def.catchall !== undefined;
   const values: Record<string, string> = {};
   for (const [name, value] of url.searchParams) {
+    if (takesOthers && !Object.hasOwn(schema.shape, name)) continue;
     if (Object.hasOwn(values, name)) {
       throw new Refusal("invalid_request", `The parameter ${name} is given twice.`);
     }

@@ -44,7 +44,7 @@ export interface Route<Query = unknown, Body = unknown> {
   /** With `:name` for each parameter. */
   path: string;
   summary: string;
-  /** A parameter that it does not name is refused. */
+  /** A parameter that it does not name is refused, unless it is a loose object. */
   query?: z.ZodObject & z.ZodType<Query>;
   /** The request headers that it heeds, each with a description. */
   headers?: Record<string, string>;

@@ -31,6 +31,7 @@ export const SCHEMAS = {
   Group: Api.GroupStatus,
   JobPage: Api.JobPage,
   BulkReply: Api.BulkReply,
+  RedrivePlan: Api.RedrivePlan,
   MoveReply: Api.MoveReply,
   ErrorGroups: Api.ErrorGroups,
   Topics: z.object({ topics: z.array(Api.TopicStatus) }),

@@ -33,7 +33,7 @@ export function createServer(
     const method = request.method === "HEAD" ? "GET" : request.method;
     const [route, params] = matches.find(([match]) => match.method === method) ?? [];
     if (!route) {
-      const allow = matches.map(([match]) => match.method).join(", ");
+      const allow = [...new Set(matches.map(([match]) => match.method))].join(", ");
       return allow
         ? problem("method_not_allowed", `This path takes ${allow}.`, { allow })
         : problem(

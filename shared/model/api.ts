@@ -303,9 +303,9 @@ export const BatchReply = object({
   accepted: count,
   duplicates: count,
   refused: count,
+  /** In the order of the items. A duplicate has its job's `state`. */
   jobs: z.array(
     z.union([
-      /** A duplicate has its job's `state`. */
       object({ id: text, duplicate: z.boolean(), state: JobState.optional() }),
       object({ error: ItemError }),
     ]),

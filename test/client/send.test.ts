@@ -257,3 +257,17 @@ describe("sendEvent", () => {
     await expectRefusal(client.sendEvent("echo", id, "go", 2), "event_reused");
   });
 });
+
+it("finds a job by its key and labels, and says what a batch's duplicate became", async () => {
+  const client = connect();
+  const job = { key: "注文 7/&", orderKey: "customer", tenant: "acme" };
+  const { id } = await client.send("echo", { event: "go" }, job);
+  expect((await client.get("echo", job)).id).toBe(id);
+  await client.sendEvent("echo", job, "go", 1);
+  expect((await client.wait("echo", job)).result).toBe(1);
+  await expectRefusal(client.cancel("echo", job), "job_finished");
+  await expectRefusal(client.get("echo", { key: job.key }), "unknown_job");
+  await expect(client.cancel("echo", { key: job.key, tennant: "acme" })).rejects.toThrow(TypeError);
+  const { jobs } = await client.sendMany("echo", [{ data: { event: "go" }, ...job }]);
+  expect(jobs).toEqual([{ id, duplicate: true, state: "done" }]);
+});

@@ -23,6 +23,9 @@ for (const queue of [orders, queueRef<typeof orders>("orders")]) {
 }
 
 (await client.sendEvent(orders, "id", "approval", { by: "finance" })).duplicate.valueOf();
+(await client.wait(orders, { key: "A-7", tenant: "acme" })).result?.length.toFixed();
+// @ts-expect-error A job is named by its id or its key.
+await client.cancel(orders, { tenant: "acme" });
 await client.send("any-name", { any: "payload" });
 await client.send(orders, { sku: "A-7" }, { tenant: "acme", debounce: { key: "A-7", seconds: 5 } });
 // @ts-expect-error There is no such priority.

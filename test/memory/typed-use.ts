@@ -1,7 +1,7 @@
 // Compiled by package.test.ts, with `strict` and with the settings of Azure's template. Never run.
 import { defineQueue, register, type JobContext, type Json } from "quayside";
 import type { JobStatus, QueueDefinition, RegisterOptions, StepContext } from "quayside";
-import { createClient, queueRef } from "quayside/client";
+import { createClient, queueRef, type QueueRef } from "quayside/client";
 import { createMemoryQueue, createTestApp, type MemoryQueue } from "quayside/memory";
 import { z } from "zod";
 
@@ -427,6 +427,29 @@ sagas.sendEvent("id", "aproval", { by: "finance" });
 sagas.sendEvent("id", "count", 4);
 // @ts-expect-error This event needs data.
 sagas.sendEvent("id", "approval");
+const remote = createClient({ url: "http://127.0.0.1:7071" });
+for (const queue of [sagas, queueRef<typeof sagas>("sagas")]) {
+  remote.sendEvent(queue, { key: "A-7" }, "approval", { by: "finance" }, { key: "first" });
+  remote.sendEvent(queue, "id", "nudge");
+  // @ts-expect-error There is no such event.
+  remote.sendEvent(queue, "id", "aproval", { by: "finance" });
+  // @ts-expect-error This data is for another event.
+  remote.sendEvent(queue, "id", "count", { by: "finance" });
+  // @ts-expect-error This event needs data.
+  remote.sendEvent(queue, "id", "approval");
+}
+export function toAnyQueue<Queue extends QueueRef>(queue: Queue, name: string, data: unknown) {
+  const targets = ["sagas", { name: "sagas" }, mails, queueRef("sagas"), queue];
+  for (const target of targets) void remote.sendEvent(target, "id", name);
+  void remote.sendEvent(queueRef<typeof mails>("mails"), "id", name, data);
+  return remote.sendEvent(queue, "id", name, data, { signal: AbortSignal.timeout(1000) });
+}
+app.deploy({ queues: [sagas, mails], schedules: [{ ...timing, queue: mails, data: mail }] });
+// @ts-expect-error This queue needs data.
+app.deploy({ queues, schedules: [{ ...timing, queue: mails }] });
+app.redrive(sagas, { from: "approval", acceptChanges: true });
+// @ts-expect-error Only a redrive takes that.
+app.discard(sagas, { retrySteps: true });
 anyQueues.push(sagas);
 export const loosely: QueueDefinition<{ sku: string }, string> = sagas;
 register({ queues: [sagas, mails] });

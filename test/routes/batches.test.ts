@@ -44,6 +44,7 @@ describe("a batch", () => {
 
   test("shares keys within itself and with single submits", async () => {
     const single = await rig.submit("jobs", { a: 1, b: 2 }, "?key=shared");
+    await ended([single]);
     const reply = await batch([
       { data: { b: 2, a: 1 }, key: "shared" },
       { data: 1, key: "twice" },
@@ -52,8 +53,11 @@ describe("a batch", () => {
     ]);
     expect(reply.body).toMatchObject({ accepted: 1, duplicates: 2, refused: 1 });
     const [first, second, third, fourth] = reply.body.jobs;
-    expect(first).toEqual({ id: single, duplicate: true });
-    expect([second.duplicate, third]).toEqual([false, { id: second.id, duplicate: true }]);
+    expect(first).toEqual({ id: single, duplicate: true, state: "done" });
+    expect([second.duplicate, third]).toEqual([
+      false,
+      { id: second.id, duplicate: true, state: "queued" },
+    ]);
     expect(fourth.error.code).toBe("key_reused");
     await ended([second.id]);
     expect(rig.events(second.id)).toHaveLength(1);

@@ -66,7 +66,7 @@ test(
     const repeatedAt = Date.now();
     const repeats = [];
     for (const batch of batches) repeats.push(...(await send(batch)));
-    expect(repeats).toEqual(ids.map((id) => ({ id, duplicate: true })));
+    expect(repeats).toMatchObject(ids.map((id) => ({ id, duplicate: true })));
     await rig.drained("zipcodes", { timeout: TIMEOUT });
     expect(noted("start")).toHaveLength(runs.length);
 
