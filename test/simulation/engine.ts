@@ -10,6 +10,20 @@ export { createEngine, type Engine } from "../../shared/engine/engine.js";
 export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";
 export { decodeRecord } from "../../shared/model/format.js";
 export { hasEnded, NEARLY_DUE_MS, type Job, type StoredJson } from "../../shared/model/job.js";
+export {
+  contentsOf,
+  endedIn,
+  hasOutcome,
+  idOf as placeIdOf,
+  isForChildren,
+  journalOf,
+  takenIn,
+  waitTypeOf,
+  type Contents,
+  type Ended,
+  type Line,
+  type Place,
+} from "../../shared/model/journal.js";
 export { cancelJob, manageJobs } from "../../shared/operations/manage.js";
 export { moveJobs } from "../../shared/operations/move.js";
 export { entriesOf } from "../../shared/records/shared-index-rows.js";
@@ -17,7 +31,7 @@ export { decodeJob, idOf, readJob, timeOf } from "../../shared/records/rows.js";
 export { send, sendMany } from "../../shared/app/send.js";
 export { requestOf as submissionOf } from "../../shared/enqueue/new-job.js";
 export type { Accepted } from "../../shared/records/job-status.js";
-export { blobsOf, INLINE_BYTES } from "../../shared/records/values.js";
+export { blobsIn, blobsInRow, INLINE_BYTES } from "../../shared/records/values.js";
 export { createManualClock, settle } from "../../shared/base/manual-clock.js";
 export { openForConsumer } from "../../shared/execution/pull/access.js";
 export { receive } from "../../shared/execution/pull/receive.js";

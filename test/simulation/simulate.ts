@@ -128,7 +128,7 @@ async function live(world: World, ledger: Ledger, users: Users) {
   const mayLackChild = () =>
     world.now > deadline - 5 * MINUTE_MS &&
     plan.actions.some(({ type }) => type === "delete") &&
-    open().some(({ job }) => job.waitingFor);
+    open().some(({ job }) => job.isSuspended);
   while (open().length > 0 || messagesLeft(world, "inbox") || tickOwed()) {
     world.check(world.now < deadline, "every job ends", open()[0]?.job.id);
     if (renames(plan)) await emptyRetiredQueue(ledger, users);

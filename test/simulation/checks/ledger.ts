@@ -1,6 +1,5 @@
 /** Follows every job through every write, and holds each write to the promises. */
 import {
-  blobsOf,
   decodeRecord,
   hasEnded,
   storageNameOf,
@@ -16,6 +15,7 @@ import type { Instance } from "../model/instance.js";
 import { START, type World } from "../model/world.js";
 import { Debounces } from "./debounces.js";
 import { GroupCancels } from "./groups.js";
+import { Journals } from "./journals.js";
 import { Limits } from "./limits.js";
 import { checkCopy } from "./moves.js";
 import { Steps } from "./steps.js";
@@ -31,6 +31,8 @@ const DRAIN_MS = 63_000;
 export interface Life {
   starts: number;
   deaths: number;
+  /** By id, how often each call has rightly been forgotten, so that it is made anew. */
+  rounds: Record<string, number>;
 }
 
 /** One incarnation of a job in one queue. */
@@ -61,6 +63,8 @@ export interface Run {
   instance: Instance;
   attempt: number;
   claimedAt: number;
+  /** Those of its job when it was claimed. */
+  rounds: Life["rounds"];
   /** The end of its lease, as claimed and as last renewed. */
   firstLeaseEnd: number;
   leaseEnd: number;
@@ -89,6 +93,7 @@ export class Ledger {
   readonly asked = new Set<string>();
   readonly limits: Limits;
   readonly steps: Steps;
+  readonly journals = new Journals(this);
   readonly debounces = new Debounces(this);
   readonly waits = new Waits(this);
   readonly groupCancels = new GroupCancels(this);
@@ -101,7 +106,7 @@ export class Ledger {
 
   constructor(readonly world: World) {
     this.limits = new Limits(world);
-    this.steps = new Steps(world);
+    this.steps = new Steps(world, this.journals);
     const { table, blobs } = world.store;
     table.onChange((partition, changes) => {
       try {
@@ -185,7 +190,7 @@ export class Ledger {
       if (job?.debounce && old?.state === "dead" && job.state === "queued")
         entry.place = this.entries.length - 0.5 + ++this.#rejoins / 1000;
       // A job that resumes cannot be refused either.
-      if (job?.waitingFor) entry.returned = true;
+      if (job?.isSuspended) entry.returned = true;
       if (job?.state === "running") this.#held(entry, deleted);
       const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
       if (run) run.recorded = job.lastResult;
@@ -193,6 +198,7 @@ export class Ledger {
       // A cancel may come between the end of a run at its wait and the write that says so.
       const cancelled = job?.state === "cancelled" && this.runs.get(job.id + job.holder);
       if (cancelled?.isInWait) cancelled.active = false;
+      if (job && old) this.journals.written(entry, old);
       if (job) this.waits.written(entry, old);
       if (deleted) continue;
       if (run) this.steps.recorded(run);
@@ -240,7 +246,7 @@ export class Ledger {
     if ("blob" in job.payload) world.count("payload in a blob");
     const queue = queueOf(storageName);
     const original = entries.find((entry) => entry.job.incarnation === job.incarnation);
-    const life = original?.life ?? { starts: 0, deaths: 0 };
+    const life = original?.life ?? { starts: 0, deaths: 0, rounds: {} };
     const entry = {
       queue,
       storageName,
@@ -290,6 +296,7 @@ export class Ledger {
       leaseEnd,
       slotsIn,
       claimedAt: world.now,
+      rounds: entry.life.rounds,
     };
     this.runs.set(id + holder, claim);
     if (deleted) return;
@@ -302,7 +309,7 @@ export class Ledger {
   }
 
   #checkBlobs({ job, text }: Entry) {
-    const present = blobsOf(job).every((name) => this.world.store.blobs.peek(name));
+    const present = this.journals.blobsOf(job).every((name) => this.world.store.blobs.peek(name));
     this.world.check(present || !text, "no blob that a job refers to is missing", job.id);
   }
 

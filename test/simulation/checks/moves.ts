@@ -1,15 +1,20 @@
 /** A move puts a copy of a job in another queue, and then removes the original. */
-import type { Job } from "../engine.js";
+import { journalOf, type Job } from "../engine.js";
 import { renames } from "../plan.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { inLine, orderIn } from "./structure.js";
 
 /** What a move must not change. */
-function essenceOf({ job, text }: Entry) {
+function essenceOf({ journals }: Ledger, { job, text }: Entry) {
   const { key, orderKey, group, state, expiresAt, contentType, attempt, failures, errors } = job;
-  const steps = job.steps.map(({ name, at }) => [name, at]);
+  const { entries, events } = journals.of(job);
+  const { waits } = journalOf(job);
+  // The copy has blobs of its own.
+  const journal = JSON.stringify([...entries.values(), ...events.values()], (field, value) =>
+    field === "blob" ? undefined : value,
+  );
   // A job that waits may be resumed by its move.
-  const due = state === "queued" && !job.waits && job.runAt;
+  const due = state === "queued" && waits.length === 0 && job.runAt;
   const labels = {
     tenant: job.tenant,
     lane: job.lane,
@@ -20,7 +25,7 @@ function essenceOf({ job, text }: Entry) {
     expiresAt,
     contentType,
   };
-  return JSON.stringify({ ...labels, text, state, due, attempt, failures, errors, steps });
+  return JSON.stringify({ ...labels, text, state, due, attempt, failures, errors, journal });
 }
 
 export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
@@ -30,7 +35,7 @@ export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
   const check = (holds: unknown, promise: string) => world.check(holds, promise, id);
   check(ledger.asked.has("move") && original.queue === "work", "no job is moved unasked");
   check(!original.copy && !original.removed && copy.queue === "next", "a move makes one copy");
-  check(essenceOf(original) === essenceOf(copy), "a moved job is as it was");
+  check(essenceOf(ledger, original) === essenceOf(ledger, copy), "a moved job is as it was");
   const line = ledger
     .lineOf(original)
     .filter((entry) => inLine(entry.job) && !entry.copy)
@@ -40,8 +45,8 @@ export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
   world.count(`moved ${state} job`);
   if (!renames(world.plan)) world.count("move from a paused queue");
   if (orderKey !== undefined && copy.job.blocked) world.count(`moved ${state} follower`);
-  if (copy.job.blocked && copy.job.waitingFor) world.count("moved follower in a wait");
-  if (copy.job.steps.length > 0) world.count("moved job with steps");
+  if (copy.job.blocked && copy.job.isSuspended) world.count("moved follower in a wait");
+  if (ledger.journals.of(copy.job).entries.size > 0) world.count("moved job with steps");
 }
 
 /** Once its copy exists, an original may only be promoted or removed. */

@@ -1,6 +1,7 @@
 /** Steps and sends, as handlers see them. */
 import { isDeepStrictEqual } from "node:util";
 import type { World } from "../model/world.js";
+import { keyOf, type Journals } from "./journals.js";
 import type { Entry, Life, Run } from "./ledger.js";
 
 /** Whether the run ended with no crash, timeout, cancel or lost lease. */
@@ -9,14 +10,17 @@ const endedWell = (run: Run) => run.recorded && run.recorded !== "interrupted" &
 export class Steps {
   /** Each time that a step's work was done. */
   readonly #works: { run: Run; name: string; value: unknown }[] = [];
-  /** The value that handlers were given, by incarnation and step. */
+  /** The value that handlers were given, by call. */
   readonly #given = new Map<string, unknown>();
   /** By its payload, each item of every list that a run has tried to send. */
   readonly #items = new Map<string, { run: Run; position: number; length: number }>();
   /** The jobs that those items became, by their parent. */
   readonly #children = new Map<Life, Entry[]>();
 
-  constructor(private readonly world: World) {}
+  constructor(
+    private readonly world: World,
+    private readonly journals: Journals,
+  ) {}
 
   #worksOf({ entry }: Run, name: string) {
     return this.#works.filter((work) => work.run.entry.life === entry.life && work.name === name);
@@ -37,11 +41,12 @@ export class Steps {
 
   returned(run: Run, name: string, value: unknown) {
     const { world } = this;
-    const { id, incarnation, steps } = run.entry.job;
-    const key = `${incarnation} ${name}`;
+    const { job } = run.entry;
+    const { id } = job;
+    const key = keyOf(run, name);
     if (!this.#given.has(key)) this.#given.set(key, value);
-    const once = steps.filter((step) => step.name === name).length === 1;
-    const same = once && isDeepStrictEqual(value, this.#given.get(key));
+    const same =
+      this.journals.hasStored(job, name) && isDeepStrictEqual(value, this.#given.get(key));
     world.check(same, "every attempt gets a step's one stored value", id);
 
     const origin = this.#worksOf(run, name).find((work) => isDeepStrictEqual(work.value, value));
@@ -57,7 +62,7 @@ export class Steps {
     if (!endedWell(run)) return;
     const worked = this.#works.filter((work) => work.run === run).map(({ name }) => name);
     const stored = [...worked, ...(run.owes ?? [])].every((name) =>
-      job.steps.some((step) => step.name === name),
+      this.journals.hasStored(job, name),
     );
     world.check(stored, "an attempt ends only once its steps and sends are stored", job.id);
     world.check(

@@ -53,8 +53,8 @@ function expectedPointers(job: Job) {
   const lane = job.lane && (job.isDelayed || job.movingTo) ? "2" : (job.lane ?? "");
   return [
     waits && `behind ${hashOf(orderIn(job))} ${job.sequence}`,
-    job.waitingFor && !waits && `waiting ${job.createdAt}`,
-    !job.waitingFor &&
+    job.isSuspended && !waits && `waiting ${job.createdAt}`,
+    !job.isSuspended &&
       (!waits || job.state === "dead") &&
       `${job.state}${job.state === "queued" ? lane : ""} ${time}`,
     job.group && `group ${hashOf(JSON.stringify(job.group))} ${job.state}`,
@@ -65,7 +65,7 @@ function expectedPointers(job: Job) {
       `chore ${job.expiresAt}`,
     job.hasKeyRow && `key ${hashOf(JSON.stringify(job.key))}`,
     job.owedSince && `chore ${job.owedSince}`,
-    job.waitingFor &&
+    job.isSuspended &&
       !job.movingTo &&
       job.runAt < NEVER &&
       `chore ${job.runAt - (job.isArmed ? 0 : 120_000)}`,
@@ -89,7 +89,7 @@ const amountsOf = once((row): [string, number][] => {
   if (kind === "order") return [];
   if (kind === "job") {
     const job = jobIn(row);
-    const index = job.state === "queued" && job.blocked ? "blocked" : job.waitingFor && "waiting";
+    const index = job.state === "queued" && job.blocked ? "blocked" : job.isSuspended && "waiting";
     return [`count of ${index || job.state}`, ...expectedPointers(job)].map((name) => [name, 1]);
   }
   if (kind === "queue-count") {

@@ -1,5 +1,6 @@
 /** Which writes to a job's row are allowed, and what must have happened before each. */
-import { toText, type Job, type StoredJson } from "../engine.js";
+import { isDeepStrictEqual } from "node:util";
+import { placeIdOf, toText, waitTypeOf, type Job, type StoredJson } from "../engine.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { checkOriginal } from "./moves.js";
 
@@ -14,7 +15,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const parent = ledger.waits.parentOf(entry.job);
   const byParent = {
     cancel: parent?.state === "cancelled",
-    redrive: parent?.waits?.some(({ redrives }) => redrives),
+    redrive: parent?.journal?.waits.some(({ redrives }) => redrives),
   };
   const asked = (action: string) =>
     byParent[action] || ["*", id, parent?.id].some((what) => ledger.asked.has(`${action} ${what}`));
@@ -57,10 +58,6 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     ),
     "what a submit decided never changes",
   );
-  const steps = old.steps.filter(({ name }) => job.state === "dead" || !old.diedOf?.includes(name));
-  if (steps.length < old.steps.length) world.count("parent waits again");
-  const kept = JSON.stringify(job.steps.slice(0, steps.length)) === JSON.stringify(steps);
-  check(kept, "a step's value never changes");
   if (old.handover && !job.handover) {
     const copies = ledger.copies(
       ({ key, headers }) => headers?.["quayside-job"] && key.includes(job.incarnation),
@@ -74,14 +71,17 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const move = `${old.state} to ${job.state}`;
   const spent = ["attempt", "failures", "interruptions"].map((n) => job[n] - old[n]).join();
   // Events and the ends of children are written by others than the holder, and so is the end of owed work.
-  const holdersPart = ({ state, holder, leaseEnd, attempt, progress, steps, errors }: Job) =>
-    JSON.stringify([state, holder, leaseEnd, attempt, progress, steps, errors]);
-  if (old.state === "running" && holdersPart(old) === holdersPart(job)) return;
+  const holdersPart = (of: Job) => {
+    const { state, holder, leaseEnd, attempt, progress, errors } = of;
+    return [state, holder, leaseEnd, attempt, progress, errors, ledger.journals.of(of).entries];
+  };
+  if (old.state === "running" && isDeepStrictEqual(holdersPart(old), holdersPart(job))) return;
   if (old.state === "running" && job.state !== "cancelled") {
     return checkHolderWrite(ledger, entry, old, spent);
   }
   if (move === "dead to queued") {
     world.count("redriven");
+    if (job.journal?.waits.some(({ isReopened }) => isReopened)) world.count("parent waits again");
     entry.returned = true;
     check(asked("redrive"), "a dead letter stays");
     check(job.failures === 0 && job.errors.length === old.errors.length, "a redrive starts afresh");
@@ -131,13 +131,20 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
     return check(spent === "0,0,1", "an interruption is no failure");
   }
   const message = job.errors.length > old.errors.length ? job.errors.at(-1).message : undefined;
+  // A step's failure may be stored by a run that is then cut short. It fails one later attempt.
+  const isReplayed = ledger.journals
+    .onlyIn(old, job)
+    .some(({ threw, error }) => threw && error === message);
   const own =
     job.holder === old.holder &&
     (queue === "pull" || world.caller.instance === run.instance) &&
     (job.state !== "done" || textOf(job.result).includes(run.holder)) &&
-    (message === undefined || !/^[0-9a-f]{16}$/.test(message) || message === run.holder);
+    (message === undefined ||
+      !/^[0-9a-f]{16}$/.test(message) ||
+      message === run.holder ||
+      isReplayed);
   check(own, "a superseded holder records nothing");
-  if (job.state === "running") return check(spent === "0,0,0", "a renewal costs nothing");
+  if (job.state === "running") return checkProgress(ledger, old, job);
 
   world.count(`verdict: ${job.lastResult}`);
   if (run.timedOut) world.count("timed out");
@@ -148,10 +155,24 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   } else if (["released", "postponed", "waiting"].includes(job.lastResult)) {
     check(spent === "-1,0,0", "waiting costs no attempt");
   } else if (job.state !== "done" && entry.text) {
-    check(run.threw || run.timedOut, "only a handler's own failure costs an attempt");
+    check(run.threw || run.timedOut || isReplayed, "only a handler's own failure costs an attempt");
   }
   if (job.lastResult === "failed" || job.lastResult === "requeued") {
     const spentAll = job.failures === (world.settingsOf(queue)?.attempts ?? 15);
     check(spent === "0,1,0" && spentAll === (job.state === "dead"), "a job gets all its attempts");
   }
+}
+
+/** The counts start again when a wait ends, and that of failures also when a step that failed succeeds. */
+function checkProgress({ world, journals }: Ledger, old: Job, job: Job) {
+  const ended = journals.onlyIn(job, old);
+  const hasWaited = ended.some((entry) => waitTypeOf(entry));
+  const hasRecovered = ended.some(
+    (entry) => !entry.threw && journals.of(old).entries.get(placeIdOf(entry))?.hasFailed,
+  );
+  const isFree =
+    job.attempt === old.attempt &&
+    (job.failures === old.failures || (job.failures === 0 && (hasWaited || hasRecovered))) &&
+    (job.interruptions === old.interruptions || (job.interruptions === 0 && hasWaited));
+  world.check(isFree, "a renewal costs nothing, and only progress clears a count", job.id);
 }

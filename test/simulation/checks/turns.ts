@@ -17,7 +17,7 @@ const BESIDE_CALLS = 20;
 const rankOf = ({ lane = "3" }: Job) => "130".indexOf(lane[0]);
 
 const isReady = ({ job }: Entry) =>
-  job.state === "queued" && !job.blocked && !job.waitingFor && !job.movingTo;
+  job.state === "queued" && !job.blocked && !job.isSuspended && !job.movingTo;
 
 /** A tenant's turn may go to a job that then proves to have expired, or must be put off. */
 const isFruitless = ({ job }: Entry) =>

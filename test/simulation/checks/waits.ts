@@ -1,11 +1,12 @@
 /** Every wait ends once, with one value, and that value is what happened. */
 import { isDeepStrictEqual } from "node:util";
-import type { Job } from "../engine.js";
+import { journalOf, waitTypeOf, type Job, type Place } from "../engine.js";
 import { EVENT } from "../model/waits.js";
+import { keyOf } from "./journals.js";
 import type { Entry, Ledger, Run } from "./ledger.js";
 
 export class Waits {
-  /** By incarnation and name: what a handler was given, and when each wait was to end. */
+  /** By call: what a handler was given, and when each wait was to end. */
   readonly #given = new Map<string, unknown>();
   readonly #until = new Map<string, number>();
   /** By incarnation, the data of the event that was acknowledged. */
@@ -15,29 +16,33 @@ export class Waits {
 
   constructor(private readonly ledger: Ledger) {}
 
-  written({ job }: Entry, old?: Job) {
-    const { world } = this.ledger;
+  written(entry: Entry, old?: Job) {
+    const { world, journals } = this.ledger;
+    const { job, life } = entry;
     const { incarnation, id } = job;
-    for (const { name, type, until } of job.waits ?? []) {
-      if (type === "jobs") continue;
-      const key = `${incarnation} ${name}`;
-      world.check(until === (this.#until.get(key) ?? until), "a wait keeps its time", id);
-      this.#until.set(key, until);
+    const { waits } = journalOf(job);
+    const keyNow = ({ name, use }: Place) => keyOf({ entry, rounds: life.rounds }, name, use);
+    for (const wait of waits.filter(({ kind }) => kind === "sleep" || kind === "event")) {
+      const { until } = wait;
+      world.check(until === (this.#until.get(keyNow(wait)) ?? until), "a wait keeps its time", id);
+      this.#until.set(keyNow(wait), until);
     }
-    for (const { name, wait, timedOut } of old ? job.steps.slice(old.steps.length) : []) {
-      if (wait) world.count(`${wait} wait ${timedOut ? "timed out" : "ended"}`);
-      const isTimed = wait === "sleep" || timedOut;
-      const isEarly = this.#until.get(`${incarnation} ${name}`) > world.now + world.skewMs;
+    for (const ended of old ? journals.onlyIn(job, old) : []) {
+      const { kind, timedOut } = ended;
+      const type = waitTypeOf(ended);
+      if (type) world.count(`${type} wait ${timedOut ? "timed out" : "ended"}`);
+      const isTimed = kind === "sleep" || timedOut;
+      const isEarly = this.#until.get(keyNow(ended)) > world.now + world.skewMs;
       world.check(!(isTimed && isEarly), "no sleep or timeout ends early", id);
       world.check(
-        !(timedOut && job.events?.length),
+        !(timedOut && journals.of(job).events.size > 0),
         "an event that is stored is not lost to a timeout",
         id,
       );
     }
-    if (job.waitingFor && !job.isArmed && job.waits.some(({ type }) => type === "sleep"))
+    if (job.isSuspended && !job.isArmed && waits.some(({ kind }) => kind === "sleep"))
       world.count("long sleep");
-    if (job.waits?.some(({ unsent, until }) => unsent && until))
+    if (waits.some(({ unsent, until }) => unsent && until))
       world.count("children delayed by a full queue");
     if (job.parent)
       this.#endings.set(incarnation, (this.#endings.get(incarnation) ?? new Set()).add(job.state));
@@ -53,11 +58,12 @@ export class Waits {
       id,
     );
     this.#events.set(incarnation, data);
-    this.#checkEvent(incarnation, id);
+    this.#checkEvent(entry);
   }
 
-  #checkEvent(incarnation: string, id: string) {
-    const key = `${incarnation} ${EVENT}`;
+  #checkEvent(entry: Entry) {
+    const { incarnation, id } = entry.job;
+    const key = keyOf({ entry, rounds: {} }, EVENT);
     if (!this.#events.has(incarnation) || !this.#given.has(key)) return;
     this.ledger.world.check(
       this.#given.get(key) === this.#events.get(incarnation),
@@ -66,8 +72,9 @@ export class Waits {
     );
   }
 
-  gave({ entry: { job } }: Run, name: string, value: unknown) {
-    const key = `${job.incarnation} ${name}`;
+  gave(run: Run, name: string, value: unknown) {
+    const { job } = run.entry;
+    const key = keyOf(run, name);
     if (this.#given.has(key)) this.ledger.world.count(`${name} replayed`);
     else this.#given.set(key, value);
     this.ledger.world.check(
@@ -75,7 +82,7 @@ export class Waits {
       "a wait gives every run one value",
       job.id,
     );
-    this.#checkEvent(job.incarnation, job.id);
+    this.#checkEvent(run.entry);
   }
 
   childrenGave(run: Run, name: string, outcomes: { state: string; result?: unknown }[]) {

@@ -1,6 +1,6 @@
 /** The platform replaces an instance that is running jobs. */
 import type { Ledger, Run } from "../checks/ledger.js";
-import { shutDown } from "../engine.js";
+import { journalOf, shutDown } from "../engine.js";
 
 /** The time between a worker's being told to shut down and its end. */
 const SHUTDOWN_MS = 5000;
@@ -25,7 +25,8 @@ export async function restart(ledger: Ledger, how: "shutdown" | "drain") {
     untold = [...ledger.runs.values()].filter(
       (run) => run.instance === instance && run.active && run.entry.queue !== "pull",
     );
-    for (const { entry } of untold) world.check(entry.job.waits, ABORTS, entry.job.id);
+    for (const { entry } of untold)
+      world.check(journalOf(entry.job).waits.length > 0, ABORTS, entry.job.id);
   });
   await world.sleep(SHUTDOWN_MS);
   // One that had been cut off at a wait needs no abort. It never goes on, and its job is given back.
