@@ -90,7 +90,10 @@ export function addEvent(job: Job, event: NewEvent, now: number): Job {
   );
 }
 
-/** Whether a wait may take the event. A message that came too late is kept for the next wait. */
-export function isInTime({ key, at }: JobEvent, { until = NEVER }: Wait): boolean {
-  return key === undefined || at <= until;
+/**
+ * How many of these events, oldest first, came in time for the wait. A message that came too late is
+ * kept for the next wait. Senders' clocks differ, so all that came before one in time are in time too.
+ */
+export function countInTime(events: JobEvent[], { until = NEVER }: Wait): number {
+  return events.findLastIndex(({ key, at }) => key === undefined || at <= until) + 1;
 }

@@ -18,6 +18,7 @@ import {
   receive,
   requireQueue,
   send,
+  sendEvent,
   sendMany,
   shutDown,
   sleep,
@@ -260,6 +261,23 @@ test("a job whose lease is renewed in the last moments of a shutdown runs when t
   await replace(instances[0], { told: false });
   await clock.advance(32_000);
   expect(runs).toBe(2);
+});
+
+test("messages keep their order when the first is sent through an instance whose clock is ahead", async () => {
+  const taken = [];
+  async function handler(job) {
+    const wait = () => job.waitForEvent("message", { timeoutSeconds: 3 });
+    taken.push([await wait(), await wait()]);
+  }
+  const { clock, engine, addInstance } = setUp({ handler });
+  const ahead = addInstance(undefined, { clock: { ...clock, now: () => clock.now() + 5000 } });
+  const queue = await requireQueue(engine, "work");
+  const { id } = await send(engine, "work", {});
+  await clock.advance(100);
+  for (const [i, sender] of [ahead.engine, engine].entries())
+    await sendEvent(sender, queue, await readJob(engine, queue, id), "message", `${i}`, `key${i}`);
+  await clock.advance(10_000);
+  expect(taken).toEqual([[0, 1]]);
 });
 
 /** One instance and no faults. It throws if a check fails. */

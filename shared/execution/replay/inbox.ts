@@ -3,7 +3,7 @@ import { orRefusal, Refusal } from "../../base/errors.js";
 import { dataOf, jsonPayload } from "../../base/payload.js";
 import { groupBy } from "../../base/tasks.js";
 import { clip } from "../../base/text.js";
-import { isInTime } from "../../model/events.js";
+import { countInTime } from "../../model/events.js";
 import { journalOf, patch, takenIn } from "../../model/journal.js";
 import type { Contents, JobEvent, Wait } from "../../model/journal.js";
 import type { Call, Ending } from "./call.js";
@@ -38,9 +38,10 @@ export class Inbox {
   /** The oldest event that the wait can take. Those that fail its schema are set aside. */
   async find(wait: Wait, schema: StandardSchemaV1 | undefined): Promise<Ending | undefined> {
     this.#byName ??= groupBy(this.#events.values(), ({ name }) => name);
-    for (const event of this.#byName.get(wait.name) ?? []) {
+    const events = this.#byName.get(wait.name) ?? [];
+    for (const event of events.slice(0, countInTime(events, wait))) {
       const { number, at, setAside } = event;
-      if (this.#gone.has(number) || setAside !== undefined || !isInTime(event, wait)) continue;
+      if (this.#gone.has(number) || setAside !== undefined) continue;
       const value = await this.#parse(event, schema);
       if (!(value instanceof Refusal)) return { at, event: number, result: { value } };
       this.#gone.add(number);
