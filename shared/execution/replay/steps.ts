@@ -255,8 +255,9 @@ export class Steps {
       work.options ?? {};
     const write: Write = { lines: inner?.lines };
     const isPostponed = error instanceof RetryAfter;
-    const noted = (job: Job, now: number): Job =>
-      isPostponed ? job : withError(job, { ...errorOf(error), step: call.name, try: attempt }, now);
+    const at = engine.clock.now();
+    const noted = (job: Job): Job =>
+      isPostponed ? job : withError(job, { ...errorOf(error), step: call.name, try: attempt }, at);
     const mayRetry =
       attempts !== undefined && !(error instanceof PermanentError) && !inner?.isHistory;
     if (mayRetry && (isPostponed || attempt < attempts)) {
@@ -266,10 +267,10 @@ export class Steps {
           : (chosenBackoff(backoffSeconds, attempt) ?? queue.retrySeconds(attempt));
       const until = engine.clock.now() + Math.ceil(1000 * Math.min(seconds, MAX.seconds));
       const wait = { ...begunOf(call), tries: isPostponed ? attempt - 1 : attempt, until };
-      await writer.save({ ...write, edit: (job, now) => withWaits(noted(job, now), [wait]) });
+      await writer.save({ ...write, edit: (job) => withWaits(noted(job), [wait]) });
       return this.#backOff(call, work, request, true);
     }
-    if (attempts !== undefined) write.edit = (job, now) => withoutWait(noted(job, now), call);
+    if (attempts !== undefined) write.edit = (job) => withoutWait(noted(job), call);
     else if (waitOf(run.lease.job, call)) write.edit = (job) => withoutWait(job, call);
     const stored = await storeError(writer, error);
     const marks = { isExhausted: attempts !== undefined || undefined, isHistory: inner?.isHistory };
