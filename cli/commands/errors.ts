@@ -1,7 +1,10 @@
 import type { Command } from "commander";
+import { all } from "../../shared/base/tasks.js";
 import { QuaysideError } from "../../shared/client/error.js";
+import { wayOn, type WayOn } from "../../shared/client/operator-words.js";
 import type { Transport } from "../../shared/client/transport.js";
 import type { ErrorGroup, ErrorGroups } from "../../shared/model/api.js";
+import { firstJobs } from "./find.js";
 import { count, note, oneLine, print, printJson, quoted, toSeconds } from "./output.js";
 import {
   connectionArguments,
@@ -11,6 +14,7 @@ import {
   run,
   type RemoteOptions,
 } from "./remote.js";
+import { FLAGS } from "./ways-on.js";
 
 interface ErrorsOptions extends RemoteOptions {
   search?: string;
@@ -40,8 +44,11 @@ export function addErrors(program: Command): void {
         const isCut = groups.length < reply.groups.length;
         if (json) return printJson({ ...reply, groups, partial: reply.partial || isCut });
         const redrive = `quayside redrive ${queue}${connectionArguments(command)}`;
-        if (groups.length > 0)
-          print(groups.map((group) => describeCause(group, redrive)).join("\n\n"));
+        const causes = groups.map(async (group) => {
+          const [latest] = await firstJobs(transport, queue, { find: group.ids[0] }, 1);
+          return describeCause(group, redrive, latest && wayOn(latest));
+        });
+        if (groups.length > 0) print((await all(causes)).join("\n\n"));
         else if (search) print(`No cause in ${queue} holds ${quoted(search)}.`);
         else print(`No dead letters in ${queue}.`);
         if (isCut)
@@ -53,13 +60,14 @@ export function addErrors(program: Command): void {
 }
 
 /** The command names the cause by its hex digits, so that no error's text ever reaches a shell. */
-function describeCause(group: ErrorGroup, redrive: string): string {
+function describeCause(group: ErrorGroup, redrive: string, way: WayOn | undefined): string {
   const { cause, error, example, lastAt, ids } = group;
   return [
     `${count(group.count, "dead letter")}: ${oneLine(error)}`,
     ...(example === error ? [] : [`  Such as: ${oneLine(example)}`]),
     `  Latest: job ${ids[0]} at ${toSeconds(lastAt)}`,
     `  ${redrive} --cause ${cause}`,
+    ...(way ? [`  It may need ${FLAGS[way]} or --from. The latest job's status says why.`] : []),
   ].join("\n");
 }
 

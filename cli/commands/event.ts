@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import type { EventReply } from "../../shared/model/api.js";
+import { postEvent } from "../../shared/client/post-event.js";
 import { textBody, type Transport } from "../../shared/client/transport.js";
 import { findId, findJob, WHOLE_ID } from "./find.js";
-import { print, printJson } from "./output.js";
+import { print, printJson, quoted } from "./output.js";
 import {
   nonEmpty,
   remoteCommand,
@@ -13,6 +13,7 @@ import {
 } from "./remote.js";
 
 interface EventOptions extends RemoteOptions {
+  eventKey?: string;
   jobKey?: string;
   orderKey?: string;
   tenant?: string;
@@ -22,6 +23,7 @@ export function addEvent(program: Command): void {
   const command = remoteCommand(program, "event", [
     `quayside event orders JOB_ID approval '{"by": "finance"}'`,
     "quayside event orders --job-key order-1001 approval",
+    `quayside event orders JOB_ID parcel '{"kg": 2}' --event-key scan-17`,
   ])
     .description("send a job an event, which it may be waiting for")
     .usage("[options] <queue> <id> <name> [data]")
@@ -29,6 +31,11 @@ export function addEvent(program: Command): void {
     .argument("[id]", "the job's id, short id or key, unless --job-key is given")
     .argument("[name]", "the event's name")
     .argument("[data]", "the event's data, as JSON")
+    .option(
+      "--event-key <key>",
+      "tells this event from others of its name; a repeat is a duplicate",
+      nonEmpty,
+    )
     .option("--job-key <key>", "the job's key, in place of its id", nonEmpty)
     .option(
       "--order-key <key>",
@@ -52,7 +59,7 @@ async function send(
   args: string[],
   options: EventOptions,
 ): Promise<void> {
-  const { jobKey, orderKey, tenant } = options;
+  const { eventKey, jobKey, orderKey, tenant } = options;
   if (!jobKey && (orderKey || tenant))
     throw new UsageError("--order-key and --tenant need --job-key.");
   const [givenId, name, data, extra] = jobKey ? [undefined, ...args] : args;
@@ -64,15 +71,17 @@ async function send(
     givenId === undefined
       ? (await findJob(transport, queue, { key: jobKey, orderKey, tenant })).id
       : await findId(transport, queue, givenId);
-  const { duplicate } = await withEitherKey<EventReply>(transport, {
+  const { duplicate } = await postEvent((request) => withEitherKey(transport, request), {
     method: "POST",
     path: ["queues", queue, "jobs", id, "events", name],
+    query: { key: eventKey },
     // The text goes as it was typed, so that no number is rounded.
     body: data === undefined ? undefined : textBody(data),
   });
+  const event = `the event "${name}"${eventKey ? ` with the key ${quoted(eventKey)}` : ""}`;
   if (options.json) printJson({ id, duplicate });
-  else if (duplicate) print(`Job ${id} already has the event "${name}".`);
-  else print(`Sent the event "${name}" to job ${id}.`);
+  else if (duplicate) print(`Job ${id} already has ${event}.`);
+  else print(`Sent ${event} to job ${id}.`);
 }
 
 function requireJson(data: string): void {

@@ -1,6 +1,12 @@
 import type { Command } from "commander";
+import { EFFECTS, wayOn, whySkipped, WHY_STUCK } from "../../shared/client/operator-words.js";
 import type { Transport } from "../../shared/client/transport.js";
-import type { QueueStatus } from "../../shared/model/api.js";
+import type {
+  JobDetail,
+  QueueStatus,
+  RedriveOptions,
+  RedrivePlan,
+} from "../../shared/model/api.js";
 import { byIds, changeJobs } from "./bulk.js";
 import { confirm } from "./confirm.js";
 import { findCause } from "./errors.js";
@@ -8,8 +14,9 @@ import { eachJob, findNamed, groupCounts, requireJobs, withParent } from "./find
 import { count, note, print, printJson, quoted } from "./output.js";
 import type { PayloadOptions } from "./replace-payload.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
+import { describePlan, FLAGS } from "./ways-on.js";
 
-interface SelectOptions extends RemoteOptions, PayloadOptions {
+interface SelectOptions extends RemoteOptions, PayloadOptions, RedriveOptions {
   cause?: string;
   errorContains?: string;
   group?: string;
@@ -21,13 +28,20 @@ interface SelectOptions extends RemoteOptions, PayloadOptions {
 const VERBS = {
   redrive: {
     description: "run dead letters again with fresh attempts: all of them, or those selected",
-    example: "quayside redrive orders order-1001 --payload order.json",
+    examples: [
+      "quayside redrive orders order-1001 --payload order.json",
+      "quayside redrive orders order-1001 --from approval",
+    ],
+    ask: "Redrive",
+    declined: "Nothing was redriven.",
     doing: "Redriving",
     did: "Redrove",
   },
   discard: {
     description: "delete the selected dead letters for good",
-    example: "quayside discard orders order-1001",
+    examples: ["quayside discard orders order-1001"],
+    ask: "Discard",
+    declined: "Nothing was discarded.",
     doing: "Discarding",
     did: "Discarded",
   },
@@ -45,7 +59,7 @@ export function addRedriveAndDiscard(program: Command): void {
       `quayside ${verb} orders --all`,
       `quayside ${verb} orders --cause 7be1c04a92d3`,
       `quayside ${verb} orders --group import-5f0c2a91d7e4b386`,
-      VERBS[verb].example,
+      ...VERBS[verb].examples,
     ])
       .description(VERBS[verb].description)
       .argument("<queue>")
@@ -54,14 +68,22 @@ export function addRedriveAndDiscard(program: Command): void {
       .option("--error-contains <text>", "those whose error holds this text", nonEmpty)
       .option("--group <label>", "those that have this label", nonEmpty)
       .option("--all", "every dead letter")
+      .option("--yes", "do not ask first, even at a terminal")
       .action((queue: string, names: string[], options: SelectOptions) =>
         run(options, (transport, retries) =>
           apply(transport, retries, verb, queue, names, options),
         ),
       );
-    if (verb === "discard") command.option("--yes", "do not ask first, even at a terminal");
-    else {
+    if (verb === "redrive") {
       command
+        .optionsGroup("Jobs with steps or waits:")
+        .option("--accept-changes", "let a diverged job go on, and find its steps by name")
+        .option("--retry-steps", "run again the failed steps that the handler went on from")
+        .option(
+          "--from <name>",
+          "run this step or wait again, and all that began after it",
+          nonEmpty,
+        )
         .optionsGroup("Mending one dead letter:")
         .option("--payload <file>", "replace its payload first; - is standard input", nonEmpty)
         .option("--content-type <type>", "the new payload's (default: the job's own)", nonEmpty)
@@ -119,6 +141,50 @@ async function select(
   };
 }
 
+/** Says what a redrive's options do. For one job, that is which steps will run again. */
+async function announce(
+  transport: Transport,
+  jobs: JobDetail[],
+  { acceptChanges, retrySteps, from }: RedriveOptions,
+): Promise<RedrivePlan | undefined> {
+  const [job, another] = jobs;
+  const plan =
+    job && !another && (retrySteps || from)
+      ? await transport<RedrivePlan>({
+          method: "GET",
+          path: ["manage", "queues", job.queue, "jobs", job.id, "redrive-plan"],
+          query: { from, retrySteps },
+        })
+      : undefined;
+  if (acceptChanges) note(EFFECTS.acceptChanges);
+  if (retrySteps) note(EFFECTS.retrySteps);
+  if (from) note(EFFECTS.from);
+  if (job && plan) note(describePlan(job.id, plan));
+  return plan;
+}
+
+/** Replaces a named job's payload if that was asked for, and warns if its redrive may be in vain. */
+async function prepare(
+  transport: Transport,
+  job: JobDetail,
+  options: SelectOptions,
+): Promise<void> {
+  if (options.payload) {
+    const { replacePayload } = await import("./replace-payload.js");
+    await replacePayload(transport, job, options.payload, options);
+    note(`Replaced the payload of job ${job.id}. Any children that it has sent keep their own.`);
+  }
+  const way = wayOn(job);
+  if (way && !options[way] && !options.from)
+    note(`warning: Job ${job.id} may need ${FLAGS[way]} or --from. ${WHY_STUCK[way]}`);
+  const { parent, parentWentOn } = await withParent(transport, job);
+  if (!parent || !parentWentOn) return;
+  note(
+    `warning: The parent of job ${job.id}, ${parent.queue} ${parent.id}, has gone on without it. ` +
+      "It will not see the result, and may have made up for the failure.",
+  );
+}
+
 async function apply(
   transport: Transport,
   retries: () => number,
@@ -131,46 +197,43 @@ async function apply(
   const path = ["manage", "queues", queue];
   const status = await transport<QueueStatus>({ method: "GET", path });
   const { jobs, isComplete } = await findNamed(transport, queue, names, ["dead"]);
-  let selections: object[] = byIds(jobs);
-  if (names.length === 0) {
-    const { body, describe } = await select(transport, status, options);
-    const question = async (): Promise<string> => `Discard ${await describe()} in ${queue}?`;
-    if (verb === "discard" && !(await confirm(options.yes, question))) {
-      note("Nothing was discarded.");
-      if (options.json) printJson({ count: 0 });
-      return EXIT.incomplete;
-    }
-    selections = [body];
+  const { acceptChanges, retrySteps, from } = options;
+  const byId = names.length > 0;
+  const selected = byId ? undefined : await select(transport, status, options);
+  // These options can do a job's work twice, so they ask even about a job that was named.
+  const repeatsWork = Boolean(acceptChanges || retrySteps || from) && (!byId || jobs.length > 0);
+  const plan = repeatsWork ? await announce(transport, jobs, options) : undefined;
+  const question = async (): Promise<string> =>
+    `${VERBS[verb].ask} ${(await selected?.describe()) ?? letters(jobs.length)} in ${queue}?`;
+  const asks = verb === "discard" ? !byId : repeatsWork;
+  if (asks && !(await confirm(options.yes, question))) {
+    note(VERBS[verb].declined);
+    if (options.json) printJson({ count: 0 });
+    return EXIT.incomplete;
   }
-  for (const job of verb === "redrive" ? jobs : []) {
-    if (options.payload) {
-      const { replacePayload } = await import("./replace-payload.js");
-      await replacePayload(transport, job, options.payload, options);
-      note(`Replaced the payload of job ${job.id}. Any children that it has sent keep their own.`);
-    }
-    const { parent, parentWentOn } = await withParent(transport, job);
-    if (!parent || !parentWentOn) continue;
-    note(
-      `warning: The parent of job ${job.id}, ${parent.queue} ${parent.id}, has gone on without it. ` +
-        "It will not see the result, and may have made up for the failure.",
-    );
-  }
+  if (verb === "redrive") for (const job of jobs) await prepare(transport, job, options);
+  const selections = selected ? [selected.body] : byIds(jobs);
   const did = (changed: number): string => `${VERBS[verb].did} ${letters(changed)}`;
   const { count: total, skipped } = await changeJobs(transport, retries, {
     path: [...path, verb],
-    // Without this, a job that dies during the question or before a retry would be taken too.
-    bodies: selections.map((selection) => ({ ...selection, diedBefore: status.asOf })),
+    bodies: selections.map((selection) => ({
+      ...selection,
+      acceptChanges,
+      retrySteps,
+      from,
+      // Without this, a job that dies during the question or before a retry would be taken too.
+      diedBefore: status.asOf,
+    })),
     doing: VERBS[verb].doing,
     did,
   });
-  if (options.json) printJson({ count: total });
+  if (options.json) printJson({ count: total, skipped: skipped || undefined, steps: plan?.steps });
   else print(`${did(total)} in ${queue}.`);
   if (skipped > 0) {
-    note(
-      `Left ${count(skipped, "job")} whose parent has gone on. Such a child is redriven only by its id. See: quayside dead ${queue}`,
-    );
+    const why = whySkipped({ byId, from: from && quoted(from) });
+    note(`Left ${count(skipped, "job")} ${why} See: quayside dead ${queue}`);
   }
-  if (total < jobs.length)
-    note(`${count(jobs.length - total, "job")} changed meanwhile. See: quayside dead ${queue}`);
+  const changed = jobs.length - total - skipped;
+  if (changed > 0) note(`${count(changed, "job")} changed meanwhile. See: quayside dead ${queue}`);
   if (total < jobs.length || !isComplete) return EXIT.incomplete;
 }

@@ -7,6 +7,7 @@ import { printJob } from "./job-detail.js";
 import { describeLimits } from "./limit.js";
 import { duration, note, number, oneLine, print, printJson, printTable } from "./output.js";
 import {
+  connectionArguments,
   nonEmpty,
   remoteCommand,
   run,
@@ -14,6 +15,7 @@ import {
   withEitherKey,
   type RemoteOptions,
 } from "./remote.js";
+import { describeWaysOn } from "./ways-on.js";
 
 interface StatusOptions extends RemoteOptions {
   group?: string;
@@ -24,7 +26,7 @@ const STATE_HEADINGS = JOB_STATES.map((state) => state.toUpperCase());
 const COUNT_COLUMNS = [1, 2, 3, 4, 5];
 
 export function addStatus(program: Command): void {
-  remoteCommand(program, "status", [
+  const command = remoteCommand(program, "status", [
     "quayside status",
     "quayside status orders --group import-5f0c2a91d7e4b386",
     "quayside status orders JOB_ID --payload > order.json",
@@ -35,7 +37,9 @@ export function addStatus(program: Command): void {
     .option("--group <label>", "count the queue's jobs that have this label", nonEmpty)
     .option("--payload", "print the job's payload, exactly as it was sent")
     .action((queue: string | undefined, id: string | undefined, options: StatusOptions) =>
-      run(options, (transport) => status(transport, queue, id, options)),
+      run(options, (transport) =>
+        status(transport, queue, id, options, connectionArguments(command)),
+      ),
     );
 }
 
@@ -44,6 +48,7 @@ async function status(
   queue: string | undefined,
   id: string | undefined,
   { group, payload, json }: StatusOptions,
+  connection: string,
 ): Promise<void> {
   if (group && (!queue || id)) throw new UsageError("--group needs a queue, and no job id.");
   if (payload && !(queue && id)) throw new UsageError("--payload needs a queue and a job id.");
@@ -65,7 +70,11 @@ async function status(
     show(await manage<QueueStatus>([queue]), (reply) => printQueues([reply]));
   } else if (!payload) {
     const path = [queue, "jobs", await findId(transport, queue, id)];
-    show(await manageOrProduce<JobDetail>(path), printJob);
+    show(await manageOrProduce<JobDetail>(path), (job) => {
+      printJob(job);
+      const waysOn = describeWaysOn(job, connection);
+      if (waysOn) print(`\n${waysOn}`);
+    });
   } else {
     const path = [queue, "jobs", await findId(transport, queue, id), "payload"];
     const bytes = await manage<Uint8Array>(path);

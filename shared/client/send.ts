@@ -14,6 +14,7 @@ import {
 } from "./batch.js";
 import { QuaysideError } from "./error.js";
 import { jobAddress, type JobRef } from "./job-address.js";
+import { postEvent } from "./post-event.js";
 import { textBody, type ApiRequest, type Body, type Transport } from "./transport.js";
 
 export interface SendOptions extends JobOptions {
@@ -137,21 +138,13 @@ export async function sendEvent(
   if (key === "") throw new TypeError("A key cannot be empty.");
   const { path, query } = jobAddress(queue, job);
   const keyed = placeKey(key?.toString());
-  let mayBeStored = false;
-  const reply = transport<EventReply>({
+  return postEvent(transport, {
     method: "POST",
     path: [...path, "events", name],
     query: { ...query, ...keyed.query },
     headers: keyed.headers,
     body: data === undefined ? undefined : textBody(payloadJson(data)),
     signal,
-    onRetry: ({ status }) => void (mayBeStored ||= status !== 429),
-  });
-  return reply.catch((error: unknown) => {
-    // The job has taken an earlier try whose reply was lost, and now waits for the next answer.
-    if (mayBeStored && error instanceof QuaysideError && error.code === "event_repeated")
-      return { duplicate: true };
-    throw error;
   });
 }
 

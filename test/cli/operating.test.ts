@@ -172,6 +172,6 @@ describe("a job that waits", () => {
     expect(status.out).toContain(`reports ${id}, which has gone on without this job`);
     expect(dead.out).toMatch(new RegExp(`^${child} .* reports ${id} \\(has gone on\\)$`, "m"));
     expect(redriven.out).toBe("Redrove 0 dead letters in reports.\n");
-    expect(redriven.err).toContain("Left 1 job whose parent has gone on.");
+    expect(redriven.err).toContain("Left 1 job whose parent has gone on,");
   });
 });

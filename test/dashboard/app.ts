@@ -74,6 +74,39 @@ const CODE = {
 /** Serves these queues for each test of a suite. */
 export const useApp = () => useServedApp(() => ((charges = 0), CODE));
 
+/**
+ * It charges, and waits for an approval. Then it ships in two tries, and if both fail it releases the
+ * stock and throws. `charge` names its first step, and `effects` gets all that it does.
+ */
+export function saga(effects: string[], { charge = "charge", isCarrierDown = false } = {}) {
+  return defineQueue({
+    name: "sagas",
+    version: 2,
+    events: { approval: z.any() },
+    async handler(job) {
+      await job.step(charge, () => job.step("card", () => void effects.push(charge)));
+      await job.race({
+        approved: job.waitForEvent("approval", { schema: z.object({ by: z.string() }) }),
+        late: job.sleep("deadline", 86_400),
+      });
+      function ship() {
+        if (isCarrierDown) throw new Error("The carrier is down.");
+        effects.push("ship");
+      }
+      try {
+        await job.step("ship", ship, { attempts: 2, backoffSeconds: 0 });
+      } catch (error) {
+        await job.step("release", () => void effects.push("release"));
+        throw error;
+      }
+    },
+  });
+}
+
+/** Deploys the usual code with this queue too. */
+export const deployWith = ({ restart }, queue) =>
+  restart({ ...CODE, queues: [...CODE.queues, queue] });
+
 /** Deploys code with these queues too, and then without. Each keeps a done, a dead and two waiting jobs. */
 export async function retire({ api, restart }, ...names: string[]) {
   const former = names.map((name) => defineQueue({ name, handler: orders.options.handler }));

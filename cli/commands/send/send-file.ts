@@ -1,4 +1,4 @@
-import type { Counts } from "../../../shared/model/api.js";
+import type { Counts, JobState } from "../../../shared/model/api.js";
 import { postBatch, splitBatches } from "../../../shared/client/batch.js";
 import { QuaysideError } from "../../../shared/client/error.js";
 import { backoffSeconds, now, sleep } from "../../../shared/client/time.js";
@@ -27,6 +27,8 @@ interface Report {
   records: number;
   accepted: number;
   duplicates: number;
+  /** The duplicates whose jobs are dead or cancelled. Sending them again does not run them. */
+  failedBefore: { dead: number; cancelled: number };
   refused: number;
   /** The first refusals. Standard error lists them all. */
   refusals: (Place & { code: string; detail: string })[];
@@ -38,6 +40,7 @@ interface Report {
 }
 
 const SAMPLE_IDS = 10;
+const FAILED_BEFORE_SHOWN = 10;
 const MAX_REFUSALS = 1000;
 const MAX_EARLIER_IDS = 100_000;
 
@@ -70,6 +73,7 @@ async function send(
     records,
     accepted: 0,
     duplicates: 0,
+    failedBefore: { dead: 0, cancelled: 0 },
     refused: 0,
     refusals: [],
     earlierIds: new Set(),
@@ -93,6 +97,7 @@ async function send(
     note("Send corrected records in a file of their own: an edited file counts as a new import.");
   }
 
+  noteFailedBefore(report);
   if (report.duplicates === records) note("To send them as new jobs, pass a new --key-prefix.");
 
   const waited = options.wait ? await wait(transport, report, options) : 0;
@@ -114,7 +119,7 @@ async function sendBatch(
     const turnedAway: Item[] = [];
     for (const [i, item] of pending.entries()) {
       const outcome = outcomes[i]!;
-      if (!("error" in outcome)) accept(report, outcome);
+      if (!("error" in outcome)) accept(report, item.place, outcome);
       else if (outcome.error.code === "queue_full") {
         full = outcome.error.detail;
         turnedAway.push(item);
@@ -130,15 +135,34 @@ async function sendBatch(
   }
 }
 
-function accept(report: Report, { id, duplicate }: { id: string; duplicate: boolean }): void {
+function accept(
+  report: Report,
+  place: Place,
+  { id, duplicate, state }: { id: string; duplicate: boolean; state?: JobState },
+): void {
   if (report.sampleIds.length < SAMPLE_IDS) report.sampleIds.push(id);
   if (!duplicate) report.accepted++;
   else if (report.duplicates++ < MAX_EARLIER_IDS) report.earlierIds.add(id);
+  if (state !== "dead" && state !== "cancelled") return;
+  const { failedBefore } = report;
+  failedBefore[state]++;
+  if (failedBefore.dead + failedBefore.cancelled <= FAILED_BEFORE_SHOWN)
+    noteAt(place, `It was sent before, and its job ${id} is ${state}.`);
+}
+
+function noteFailedBefore({ queue, failedBefore: { dead, cancelled } }: Report): void {
+  const remedy = (records: number, state: string, command: string): string =>
+    `The job is ${state} for ${count(records, "record")} sent before, and sending does not run it again. Use: quayside ${command} ${queue} ID`;
+  if (dead > 0) note(remedy(dead, "dead", "redrive"));
+  if (cancelled > 0) note(remedy(cancelled, "cancelled", "rerun"));
 }
 
 function refuse(report: Report, refusal: Report["refusals"][number]): void {
   if (report.refused++ < MAX_REFUSALS) report.refusals.push(refusal);
-  const { line, record, detail } = refusal;
+  noteAt(refusal, refusal.detail);
+}
+
+function noteAt({ line, record }: Place, detail: string): void {
   // Minified JSON has many records on a line.
   note(`line ${line}${record > line ? `, record ${record}` : ""}: ${oneLine(detail)}`);
 }

@@ -41,7 +41,7 @@ async function noteWaits(
     const name = job.waitingFor?.name;
     if (name === undefined || noted.has(name)) continue;
     noted.add(name);
-    const children = job.children?.find((wait) => wait.name === name);
+    const children = job.children?.findLast((wait) => wait.name === name);
     const counts = children ? `: ${describeChildren(children)}` : "";
     note(`Job ${job.id} waits for ${describeWait(job)}${counts}.`);
   }

@@ -1,0 +1,125 @@
+import { expect, it } from "vitest";
+import { defineQueue } from "../../shared/app/define-queue.js";
+import { PermanentError } from "../../shared/base/errors.js";
+import { saga } from "../dashboard/app.js";
+import { memoryApp } from "../support/memory-app.js";
+import { serve } from "../support/served-app.js";
+import { failure, runCommand, success } from "./run.js";
+
+/** Serves the queue, and lets one job with the key A-1 run until it waits or ends. */
+async function setUp(queue, ...others) {
+  const memory = memoryApp({ queues: [queue, ...others] });
+  memory.listen();
+  const { url, api, fault } = await serve(memory);
+  const pass = (seconds = 5) => memory.clock.advance(seconds * 1000);
+  const { id } = (await api.post(`/queues/${queue.name}/jobs?key=A-1`, { id: "A-1" })).body;
+  await pass();
+  /** Runs a command, and then lets the jobs run. */
+  async function quayside(line, options?) {
+    const result = await runCommand([...line.split(" "), "--url", url], options);
+    await pass();
+    return result;
+  }
+  return { id, api, fault, pass, quayside, deploy: (next) => memory.deploy({ queues: [next] }) };
+}
+
+const APPROVE = 'event sagas A-1 approval {"by":"Ann"}';
+
+/** The first command that `status` suggests. */
+const suggested = ({ out }) => /^ +quayside (.*)/m.exec(out)[1].split(" ");
+
+it("tells a job's whole history, and gives the command that retries its failed step", async () => {
+  const effects = [];
+  const { id, quayside, deploy, pass } = await setUp(saga(effects, { isCarrierDown: true }));
+  await quayside('event sagas A-1 approval {"bye":"Ann"}');
+  expect(await quayside(`${APPROVE} --event-key søknad-1`)).toEqual(
+    success(`Sent the event "approval" with the key "søknad-1" to job ${id}.`),
+  );
+  const status = await quayside("status sagas A-1");
+  expect(status.out).toMatch(/^version +2$/m);
+  expect(status.out.match(/(?<=^ {2}2031\S+ {2}).*/gm)).toEqual(
+    expect.arrayContaining([
+      'The step "card" inside "charge" ended',
+      expect.stringMatching(/^Got the event "approval", which was set aside: .*by/),
+      'Got the event "approval" with the key "søknad-1"',
+      'The wait "deadline" was closed, as another won its race',
+      'Try 1 of the step "ship" failed: The carrier is down.',
+      'The step "ship" failed, and the handler went on: The carrier is down.',
+    ]),
+  );
+  expect(status.out).toMatch(/Try 2 of the step "ship" failed: [^]*and the handler went on: /);
+  expect((await quayside("redrive sagas A-1")).err).toContain("may need --retry-steps");
+
+  deploy(saga(effects));
+  expect(await runCommand(suggested(status))).toMatchObject({
+    ...failure(0, 'these will run again:\n  the step "ship"\n'),
+    out: "Redrove 1 dead letter in sagas.\n",
+  });
+  await pass(40);
+  expect(effects).toEqual(["charge", "release", "ship"]);
+});
+
+it("gives the command that accepts changes, which asks first at a terminal", async () => {
+  const effects = [];
+  const { id, api, quayside, deploy, pass } = await setUp(saga(effects));
+  deploy(saga(effects, { charge: "bill" }));
+  await quayside(APPROVE);
+  await pass(40);
+  expect((await quayside("errors sagas")).out).toContain("It may need --accept-changes");
+  const command = suggested(await quayside("status sagas A-1"));
+  expect(await runCommand(command, { answer: (input) => input.end("n\n") })).toMatchObject(
+    failure(1, "Nothing was redriven."),
+  );
+  expect((await api.job("sagas", id)).reason).toBe("diverged");
+  await runCommand(command);
+  await pass(40);
+  expect((await api.job("sagas", id)).state).toBe("done");
+});
+
+it("redrives from a wait, and says which jobs have none of that name", async () => {
+  const { id, api, quayside } = await setUp(saga([], { isCarrierDown: true }));
+  await quayside(APPROVE);
+  expect(await quayside("redrive sagas A-1 --from aproval")).toMatchObject(failure(3, "aproval"));
+  expect((await quayside("redrive sagas --all --from aproval")).err).toContain(
+    'Left 1 job with no step or wait named "aproval", or whose parent',
+  );
+  const { count, steps } = JSON.parse(
+    (await quayside("redrive sagas A-1 --from approval --json")).out,
+  );
+  expect(count).toBe(1);
+  expect(steps.map(({ name }) => name)).toEqual(
+    expect.arrayContaining(["approval", "ship", "release"]),
+  );
+  expect((await api.job("sagas", id)).waitingFor).toEqual({ type: "event", name: "approval" });
+});
+
+it("lists each use of a name's children, and says that a record's earlier job is dead", async () => {
+  const part = defineQueue({ name: "part", handler() {} });
+  const rounds = defineQueue({
+    name: "rounds",
+    async handler(job) {
+      await job.runMany("parts", part, [{ data: 1 }]);
+      await job.runMany("parts", part, [{ data: 1 }, { data: 2 }]);
+      throw new PermanentError("No ink.");
+    },
+  });
+  const { id, quayside, pass } = await setUp(rounds, part);
+  await pass(10);
+  const { out } = await quayside("status rounds A-1");
+  expect(out.match(/(?<=^children +)\S.*/gm)).toEqual(["parts: 1 done", "parts (use 2): 2 done"]);
+
+  const input = '{"id":"A-2"}\n{"id":"A-1"}\n';
+  const sent = await quayside("send rounds --key-field id --json", { input });
+  expect(sent.err).toContain(`line 2: It was sent before, and its job ${id} is dead.`);
+  expect(JSON.parse(sent.out).failedBefore).toEqual({ dead: 1, cancelled: 0 });
+});
+
+it("takes the retry of an event for a duplicate, though the job waits for that name again", async () => {
+  const handler = async (job) => [await job.waitForEvent("go"), await job.waitForEvent("go")];
+  const { id, quayside, fault, pass } = await setUp(defineQueue({ name: "twice", handler }));
+  fault(({ method }) => method === "POST" && (fault(), pass));
+  expect(await quayside(`event twice ${id} go 1`)).toMatchObject({
+    out: `Job ${id} already has the event "go".\n`,
+  });
+  expect(await quayside(`event twice ${id} go 1`)).toMatchObject(failure(3, "add a key"));
+});
