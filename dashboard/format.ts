@@ -1,3 +1,4 @@
+import type { WayOn } from "../shared/client/operator-words.js";
 import type {
   JobState,
   Limits,
@@ -12,6 +13,12 @@ export const STATE_NAMES: Record<JobState, string> = {
   done: "Done",
   dead: "Dead",
   cancelled: "Cancelled",
+};
+
+/** What a dead letter that needs each way on is called in a list. */
+export const STUCK_NAMES: Record<WayOn, string> = {
+  acceptChanges: "Diverged",
+  retrySteps: "Cannot be retried",
 };
 
 export const PRIORITY_NAMES: Record<Priority, string> = {

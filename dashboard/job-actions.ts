@@ -1,10 +1,12 @@
 /** What an operator can do to jobs. */
+import { EFFECTS, whySkipped, type WayOn } from "../shared/client/operator-words.js";
 import type {
   BatchReply,
   BulkReply,
   JobAddress,
   JobDetail,
   JobStatus,
+  RedriveOptions,
 } from "../shared/model/api.js";
 import { act, question } from "./actions.js";
 import { manage } from "./api.js";
@@ -15,6 +17,13 @@ import { go, jobLink } from "./router.js";
 /** `diedBefore` is the time of what was shown, so that a job that has died since is left alone. */
 export type Selection = ({ ids: string[] } | { error: string } | { all: true }) & {
   diedBefore: string | undefined;
+} & RedriveOptions;
+
+/** The labels of the buttons that redrive with an option. */
+export const WAY_NAMES: Record<keyof RedriveOptions, string> = {
+  acceptChanges: "Accept changes",
+  retrySteps: "Retry failed steps",
+  from: "Redrive from a step",
 };
 
 type Body = Selection | { ids: string[] } | { to: string };
@@ -62,7 +71,8 @@ export function changeJobs(
     const place = "to" in body ? `from ${queue} to ${body.to}` : `in ${queue}`;
     const outcome = `${did} ${plural(count, "job")} ${place}.`;
     if (skipped > 0 && action === "redrive") {
-      return `${outcome} Left ${plural(skipped, "job")} whose parent has gone on. Such a child is redriven only by itself.`;
+      const from = "from" in body ? `"${body.from}"` : undefined;
+      return `${outcome} Left ${plural(skipped, "job")} ${whySkipped({ byId: "ids" in body, from })}`;
     }
     if (skipped > 0) {
       throw new Error(
@@ -94,6 +104,22 @@ export function redriveChild(queue: string, id: string, selection: Selection): P
     });
   }
   return act({ doing: `Redriving job ${shortId(id)} in ${queue}`, run });
+}
+
+/** For the dead letters of one cause. `what` names them, as in "3 dead letters". */
+export function askToGoOn(
+  queue: string,
+  selection: Selection & { error: string },
+  what: string,
+  way: WayOn,
+): void {
+  question.set({
+    title: `${WAY_NAMES[way]} for ${what}?`,
+    text: EFFECTS[way],
+    quote: selection.error,
+    verb: "Redrive",
+    proceed: () => changeJobs("redrive", queue, { ...selection, [way]: true }),
+  });
 }
 
 /** `what` names the selection, as in "Discard 3 dead letters?" */

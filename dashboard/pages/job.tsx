@@ -113,14 +113,13 @@ function Body({ job }: { job: JobDetail }): VNode {
                 ["Priority", PRIORITY_NAMES[job.priority]],
                 ["Routing key", job.routingKey || undefined],
                 ["Attempts", job.attempt],
+                ["Version", job.version !== 1 && job.version],
                 ["Expires", job.expiresAt && fullTime(job.expiresAt)],
                 ["Payload", `${job.contentType}, ${size(job.payloadBytes)}`],
               ]}
             />
           </Card>
-          <Card title="Timeline">
-            <Timeline job={job} />
-          </Card>
+          <Timeline job={job} />
         </div>
         <div class="stack">
           <Payload job={job} />

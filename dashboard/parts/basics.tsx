@@ -92,11 +92,17 @@ export function Loaded<T>({ query: { data, error }, children }: LoadedProps<T>):
   return error ? <Failure error={error} /> : <p class="empty loading">Loading…</p>;
 }
 
-export function Banner({ tone, children }: Parent & { tone: "plain" | "warn" | "bad" }): VNode {
+interface BannerProps extends Parent {
+  tone: "plain" | "warn" | "bad";
+  tools?: ComponentChildren;
+}
+
+export function Banner({ tone, tools, children }: BannerProps): VNode {
   return (
-    <p class={`banner ${tone}`}>
-      <span>{children}</span>
-    </p>
+    <div class={`banner ${tone}`}>
+      <p>{children}</p>
+      {tools}
+    </div>
   );
 }
 

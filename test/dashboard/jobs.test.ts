@@ -303,7 +303,7 @@ describeInBrowser("jobs in the dashboard", () => {
 
     const page = await app.open("/queues/reports/dead", PHONE);
     await button(page, /^Redrive all/).click();
-    await noticeOf(page, "Redrove 0 jobs in reports. Left 1 job whose parent has gone on.");
+    await noticeOf(page, "Redrove 0 jobs in reports. Left 1 job whose parent has gone on,");
     await button(page, "Dismiss").click();
     await button(page, /^Redrive job/).click();
     await button(page.getByRole("dialog", { name: /parent has gone on/ }), "Keep").click();
@@ -342,7 +342,7 @@ describeInBrowser("jobs in the dashboard", () => {
     expect(await codeOf(page, "Result")).toBe("9007199254740993");
     expect(await timelineOf(page)).toEqual([
       "Accepted",
-      `Wait for the children ${name} ended`,
+      `Wait for the children ${name} failed, and the handler went on`,
       "Event approval received",
       "Wait for the event approval ended",
       expect.stringMatching(/^Attempt 1 succeeded/),

@@ -1,9 +1,11 @@
 import type { VNode } from "preact";
+import { wayOn, WHY_STUCK } from "../../../shared/client/operator-words.js";
 import type { JobDetail, Reason } from "../../../shared/model/api.js";
 import { number } from "../../format.js";
 import { Banner } from "../../parts/basics.js";
 import { Wait } from "../../parts/wait.js";
 import { jobLink, link } from "../../router.js";
+import { WaysOn } from "./ways-on.js";
 
 const REASONS: Record<Reason, string> = {
   exhausted: "It used all its attempts. Mend the cause, then redrive it.",
@@ -11,6 +13,7 @@ const REASONS: Record<Reason, string> = {
   interrupted: "Its worker stopped too many times while running it.",
   invalid: "Its payload is malformed or fails the queue's schema.",
   poisoned: "Its message was found on a poison queue.",
+  diverged: WHY_STUCK.acceptChanges,
   expired: "It was cancelled because it had not started in time.",
 };
 
@@ -21,14 +24,21 @@ const MOST_BEHIND = 10_000;
 export function Banners({ job, retired }: { job: JobDetail; retired: boolean }): VNode {
   const { queue, state, reason, heldBy, parent, jobsBehind = 0 } = job;
   const isStuck = heldBy && ["retired", "order", "pause"].includes(heldBy.reason);
+  const way = wayOn(job);
   return (
     <>
       {reason && (
-        <Banner tone={state === "dead" ? "bad" : "warn"}>
+        <Banner
+          tone={state === "dead" ? "bad" : "warn"}
+          // A job that has died anew gets a new dialog, since the old one showed another plan.
+          tools={state === "dead" && !retired && <WaysOn key={job.finishedAt} job={job} />}
+        >
           {state === "dead" && (
-            <strong class="message clipped">{job.errors.at(-1)?.message}</strong>
+            <strong class={way ? "message" : "message clipped"}>
+              {job.errors.at(-1)?.message}
+            </strong>
           )}
-          {REASONS[reason]}
+          {way ? WHY_STUCK[way] : REASONS[reason]}
         </Banner>
       )}
       {heldBy && (

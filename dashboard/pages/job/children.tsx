@@ -1,7 +1,8 @@
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
+import { nameOfChildren } from "../../../shared/client/operator-words.js";
 import type { ChildPage, Children, JobStatus } from "../../../shared/model/api.js";
-import { number, STATE_NAMES } from "../../format.js";
+import { number, plural, STATE_NAMES } from "../../format.js";
 import { Card, Empty, Loaded } from "../../parts/basics.js";
 import { usePages } from "../../parts/pager.js";
 import { Table, type Column } from "../../parts/table.js";
@@ -13,6 +14,8 @@ type Child = ChildPage["jobs"][number];
 const PAGE_CHILDREN = 25;
 /** Each list costs a request, so those of earlier waits are read only when asked for. */
 const OPEN_LISTS = 3;
+/** A loop makes a list in each round, so the earlier ones are drawn only when asked for. */
+const LISTS_AT_ONCE = 20;
 
 const NAMES: Record<Child["state"], string> = {
   unfinished: "Unfinished",
@@ -48,14 +51,23 @@ const COLUMNS: Column<Child>[] = [
 
 export function ChildLists({ job }: { job: JobStatus }): VNode {
   const { children = [], waitingFor } = job;
+  const [most, setMost] = useState(LISTS_AT_ONCE);
+  const awaited = children.findLast(({ name }) => name === waitingFor?.name);
+  const hidden = children.length - most;
   return (
     <>
-      {children.map((wait) => (
+      {hidden > 0 && (
+        <div class="buttons">
+          <span class="muted">{plural(hidden, "earlier list")} of children</span>
+          <button onClick={() => setMost(most * 5)}>Show more lists</button>
+        </div>
+      )}
+      {children.slice(-most).map((wait) => (
         <ChildList
-          key={wait.name}
+          key={`${wait.use ?? 1} ${wait.name}`}
           job={job}
           wait={wait}
-          startsOpen={children.length <= OPEN_LISTS || wait.name === waitingFor?.name}
+          startsOpen={children.length <= OPEN_LISTS || wait === awaited}
         />
       ))}
     </>
@@ -68,8 +80,10 @@ interface ChildListProps {
   startsOpen: boolean;
 }
 
-function ChildList({ job, wait: { name, counts }, startsOpen }: ChildListProps): VNode {
-  const [showParam, pageParam] = [`show ${name}`, `page ${name}`];
+function ChildList({ job, wait, startsOpen }: ChildListProps): VNode {
+  const { name, use = 1, counts } = wait;
+  const label = nameOfChildren(wait);
+  const [showParam, pageParam] = [`show ${label}`, `page ${label}`];
   const show = useParam(showParam);
   const [startedOpen] = useState(startsOpen);
   const open = startedOpen || show !== "";
@@ -78,7 +92,7 @@ function ChildList({ job, wait: { name, counts }, startsOpen }: ChildListProps):
   const choose = (chosen = "all"): void => setParams({ [showParam]: chosen, [pageParam]: "" });
   const query = useRead<ChildPage>(
     ["queues", job.queue, "jobs", job.id, "children"],
-    { name, state, limit: PAGE_CHILDREN, cursor },
+    { name, use, state, limit: PAGE_CHILDREN, cursor },
     { enabled: open, refetchInterval: false, meta: ASIDE },
   );
   const summary = (Object.keys(NAMES) as Child["state"][])
@@ -88,12 +102,12 @@ function ChildList({ job, wait: { name, counts }, startsOpen }: ChildListProps):
   // The job is polled, so the list is read again only when its counts change.
   useEffect(() => void (open && query.refetch()), [summary]);
 
-  const filter = (label: string, chosen?: "dead"): VNode => (
+  const filter = (text: string, chosen?: "dead"): VNode => (
     <button aria-pressed={state === chosen} onClick={() => choose(chosen)}>
-      {label}
+      {text}
     </button>
   );
-  const title = `Children: ${name}`;
+  const title = `Children: ${label}`;
   const pager = pagerTo(query.data?.cursor);
   const tools = (
     <>

@@ -15,6 +15,7 @@ export function SendEvent({ job, close }: { job: JobStatus; close: () => void })
     const { duplicate } = await manage<EventReply>({
       method: "POST",
       path: ["queues", job.queue, "jobs", job.id, "events", field("name").trim()],
+      query: { key: field("key").trim() || undefined },
       body: data ? textBody(data) : undefined,
     });
     return { said: duplicate ? "The job already had this event." : "Sent the event.", next: close };
@@ -27,13 +28,19 @@ export function SendEvent({ job, close }: { job: JobStatus; close: () => void })
         submit={submit}
         cancel={close}
       >
-        <Field label="Name" hint="The first event of a name counts, and cannot be taken back.">
+        <Field label="Name" hint="An event cannot be taken back.">
           {(control) => (
             <input {...control} name="name" defaultValue={awaited} autocomplete="off" required />
           )}
         </Field>
         <Field label="Data (optional)" hint="JSON.">
           {(control) => <textarea {...control} name="data" rows={6} spellcheck={false} />}
+        </Field>
+        <Field
+          label="Key (optional)"
+          hint="With a key of its own, an event is kept beside others of its name."
+        >
+          {(control) => <input {...control} name="key" autocomplete="off" />}
         </Field>
       </Form>
     </Dialog>

@@ -1,9 +1,13 @@
 import type { ComponentChildren, VNode } from "preact";
+import { useMemo, useState } from "preact/hooks";
+import { kindOf, splitErrors, stepsThatDidNotFail } from "../../../shared/client/operator-words.js";
 import type { JobDetail, JobError } from "../../../shared/model/api.js";
 import { between, duration, fullTime, number, plural, size } from "../../format.js";
-import { Ago, QueueLink } from "../../parts/basics.js";
+import { Ago, Card, QueueLink } from "../../parts/basics.js";
 import { Code, Value } from "../../parts/code.js";
+import { SearchBox } from "../../parts/search-box.js";
 import { Wait } from "../../parts/wait.js";
+import { useParam } from "../../router.js";
 
 interface Moment {
   /** A wait with no end in sight has no time, nor has a gap. */
@@ -18,24 +22,25 @@ interface Moment {
 const after = (start: string | undefined, end: string): string =>
   start ? ` after ${between(start, end)}` : "";
 
-const STEPS = {
-  step: ["Step", "stored"],
-  sleep: ["Sleep", "ended"],
-  event: ["Wait for the event", "ended"],
-  jobs: ["Wait for the children", "ended"],
-};
+type Step = JobDetail["steps"][number];
 
-function stepMoment({
-  name,
-  at,
-  value,
-  valueBytes,
-  wait,
-  timedOut,
-}: JobDetail["steps"][number]): Moment {
-  const [subject, verb] = STEPS[wait ?? "step"];
+/** As in "Wait for the event `approval`". */
+function nameOf(step: Pick<Step, "name" | "wait">): VNode {
+  return (
+    <>
+      {kindOf(step).replace(/^./, (first) => first.toUpperCase())} <code>{step.name}</code>
+    </>
+  );
+}
+
+function stepMoment(step: Step): Moment {
+  const { name, at, within, value, valueBytes, wait, timedOut, closed } = step;
+  if (closed) {
+    const detail = <p class="muted">Another wait won its race.</p>;
+    return { at, tone: "noted", title: <>{nameOf(step)} closed</>, detail };
+  }
   const detail = valueBytes ? (
-    <p class="muted">Its value has {size(valueBytes)}, too large to show.</p>
+    <p class="muted">Its value has {size(valueBytes)}, and is not shown.</p>
   ) : (
     value !== undefined && (
       <details>
@@ -49,17 +54,33 @@ function stepMoment({
     tone: "step",
     title: (
       <>
-        {subject} <code>{name}</code> {timedOut ? "timed out" : verb}
+        {nameOf(step)} {timedOut ? "timed out" : wait ? "ended" : "stored"}
+        {within !== undefined && (
+          <>
+            {" "}
+            inside <code>{within}</code>
+          </>
+        )}
       </>
     ),
     detail,
   };
 }
 
-function eventMoment({ name, at, data }: NonNullable<JobDetail["events"]>[number]): Moment {
-  const detail =
+function failedStepMoment(step: NonNullable<JobDetail["failedSteps"]>[number]): Moment {
+  return {
+    at: step.at,
+    tone: "failed",
+    title: <>{nameOf(step)} failed, and the handler went on</>,
+    detail: <p class="message">{step.error}</p>,
+  };
+}
+
+function eventMoment(event: NonNullable<JobDetail["events"]>[number]): Moment {
+  const { name, at, key, data, taken, setAside } = event;
+  const shownData =
     data === undefined ? (
-      <p class="muted">Its data is too large to show.</p>
+      <p class="muted">Its data is large, or an early one among many, and is not shown.</p>
     ) : (
       data !== null && (
         <details>
@@ -68,15 +89,28 @@ function eventMoment({ name, at, data }: NonNullable<JobDetail["events"]>[number
         </details>
       )
     );
+  const isSetAside = setAside !== undefined;
   return {
     at,
-    tone: "step",
+    tone: isSetAside ? "failed" : "step",
     title: (
       <>
-        Event <code>{name}</code> received
+        Event <code>{name}</code>{" "}
+        {key !== undefined && (
+          <>
+            with the key <code>{key}</code>{" "}
+          </>
+        )}
+        {isSetAside ? "set aside" : "received"}
       </>
     ),
-    detail,
+    detail: (
+      <>
+        {isSetAside && <p class="message">{setAside}</p>}
+        {!isSetAside && !taken && <p class="muted">No wait has taken it.</p>}
+        {shownData}
+      </>
+    ),
   };
 }
 
@@ -112,17 +146,22 @@ function noteMoment(note: JobDetail["history"][number]): Moment {
 
 function failureMoment(error: JobError): Moment {
   const { attempt, at, startedAt, message, stack, step } = error;
-  const title = (
-    <>
-      {attempt > 0 ? `Attempt ${attempt} failed${after(startedAt, at)}` : "Refused"}
-      {step !== undefined && (
-        <>
-          {" "}
-          in step <code>{step}</code>
-        </>
-      )}
-    </>
-  );
+  const title =
+    error.try !== undefined ? (
+      <>
+        Try {error.try} of step <code>{step}</code> failed
+      </>
+    ) : (
+      <>
+        {attempt > 0 ? `Attempt ${attempt} failed${after(startedAt, at)}` : "Refused"}
+        {step !== undefined && (
+          <>
+            {" "}
+            in step <code>{step}</code>
+          </>
+        )}
+      </>
+    );
   const detail = (
     <>
       <p class="message">{message}</p>
@@ -162,35 +201,92 @@ function presentOf(job: JobDetail): Moment {
   return { at, tone: state, title: titles[state] };
 }
 
-export function Timeline({ job }: { job: JobDetail }): VNode {
-  const past = [
-    ...(job.events ?? []).map(eventMoment),
-    ...job.steps.map(stepMoment),
-    ...job.errors.map(failureMoment),
-    ...job.history.map(noteMoment),
-  ];
-  const moments: Moment[] = [
-    { at: job.createdAt, tone: "accepted", title: "Accepted" },
-    ...past
-      .sort((a, b) => Date.parse(a.at ?? "") - Date.parse(b.at ?? ""))
-      .flatMap((moment) => (moment.gap ? [{ tone: "gap", title: moment.gap }, moment] : moment)),
-    presentOf(job),
-  ];
+/** Something that happened. A job may have 20,000, so only those that are shown are drawn. */
+interface Past {
+  key: number;
+  time: number;
+  /** That of its step, wait or event. */
+  name: string;
+  draw: () => Moment;
+}
+
+/** Oldest first. */
+function pastOf(job: JobDetail): Past[] {
+  const each = <T extends { at: string; name?: string; step?: string }>(
+    entries: T[] | undefined,
+    draw: (entry: T) => Moment,
+  ): Omit<Past, "key">[] =>
+    (entries ?? []).map((entry) => ({
+      time: Date.parse(entry.at),
+      name: entry.name ?? entry.step ?? "",
+      draw: () => draw(entry),
+    }));
+  const { tries, attempts } = splitErrors(job);
+  return [
+    ...each(job.events, eventMoment),
+    ...each(tries, failureMoment),
+    ...each(job.failedSteps, failedStepMoment),
+    ...each(stepsThatDidNotFail(job), stepMoment),
+    ...each(attempts, failureMoment),
+    ...each(job.history, noteMoment),
+  ]
+    .sort((a, b) => a.time - b.time)
+    .map((past, key) => ({ ...past, key }));
+}
+
+function Item({ at, tone, title, detail, gap }: Moment): VNode {
   return (
-    <ol class="timeline">
-      {moments.map(({ at, tone, title, detail }) => (
-        <li class={tone}>
-          <div class="moment">
-            <strong>{title}</strong>
-            {at && (
-              <time dateTime={at} title={at}>
-                {fullTime(at)}
-              </time>
-            )}
-          </div>
-          {detail}
-        </li>
-      ))}
-    </ol>
+    <>
+      {gap && <Item tone="gap" title={gap} />}
+      <li class={tone}>
+        <div class="moment">
+          <strong>{title}</strong>
+          {at && (
+            <time dateTime={at} title={at}>
+              {fullTime(at)}
+            </time>
+          )}
+        </div>
+        {detail}
+      </li>
+    </>
+  );
+}
+
+/** A long timeline shows its start and its end, and more of the end at each press. */
+const FIRST_SHOWN = 10;
+const LAST_SHOWN = 40;
+const MORE_SHOWN = 200;
+
+export function Timeline({ job }: { job: JobDetail }): VNode {
+  const past = useMemo(() => pastOf(job), [job]);
+  const [last, setLast] = useState(LAST_SHOWN);
+  const search = useParam("search").toLowerCase();
+  const found = past.filter(({ name }) => name.toLowerCase().includes(search));
+  const hidden = Math.max(0, found.length - FIRST_SHOWN - last);
+  const items = (chosen: Past[]): VNode[] =>
+    chosen.map(({ key, draw }) => <Item key={key} {...draw()} />);
+  const isSearchable = search !== "" || past.length > FIRST_SHOWN + LAST_SHOWN;
+  return (
+    <Card title="Timeline" tools={isSearchable && <SearchBox label="Search names" />}>
+      <ol class="timeline">
+        <Item at={job.createdAt} tone="accepted" title="Accepted" />
+        {search && found.length === 0 && <Item tone="gap" title="No name holds this text" />}
+        {items(found.slice(0, FIRST_SHOWN))}
+        {hidden > 0 && (
+          <Item
+            tone="gap"
+            title={`${number(hidden)} more not shown`}
+            detail={
+              <button onClick={() => setLast(last + MORE_SHOWN)}>
+                Show {Math.min(hidden, MORE_SHOWN)} more
+              </button>
+            }
+          />
+        )}
+        {items(found.slice(FIRST_SHOWN + hidden))}
+        <Item {...presentOf(job)} />
+      </ol>
+    </Card>
   );
 }

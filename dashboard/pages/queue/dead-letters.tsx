@@ -1,14 +1,50 @@
 import type { VNode } from "preact";
-import type { ErrorGroup, ErrorGroups, QueueStatus } from "../../../shared/model/api.js";
-import { countOf, number, plural, shortId } from "../../format.js";
+import { wayOn } from "../../../shared/client/operator-words.js";
+import type { ErrorGroup, ErrorGroups, JobPage, QueueStatus } from "../../../shared/model/api.js";
+import { countOf, number, plural, shortId, STUCK_NAMES } from "../../format.js";
+import { askToGoOn, WAY_NAMES } from "../../job-actions.js";
 import { Ago, Card, Empty, Loaded } from "../../parts/basics.js";
 import { Remedies } from "../../parts/remedies.js";
 import { SearchBox } from "../../parts/search-box.js";
 import { Table, type Column } from "../../parts/table.js";
-import { useRead } from "../../queries.js";
+import { ASIDE, useRead } from "../../queries.js";
 import { jobLink, useParam } from "../../router.js";
 
 const SHOWN_CAUSES = 8;
+
+interface CauseProps {
+  queue: string;
+  group: ErrorGroup;
+  asOf: string | undefined;
+  disabled: boolean;
+}
+
+/** Offers the way on for a cause that needs one. A cause has no reason, so its latest job is read. */
+function WayOnOfCause({ queue, group, asOf, disabled }: CauseProps): VNode | null {
+  const { error, count, ids } = group;
+  const latest = useRead<JobPage>(
+    ["queues", queue, "jobs"],
+    { find: ids[0], limit: 1 },
+    {
+      staleTime: Infinity,
+      placeholderData: (earlier) => earlier,
+      refetchInterval: false,
+      meta: ASIDE,
+    },
+  ).data?.jobs[0];
+  const way = latest && wayOn(latest);
+  if (!way) return null;
+  const ask = (): void =>
+    askToGoOn(queue, { error, diedBefore: asOf }, plural(count, "dead letter"), way);
+  return (
+    <div class="buttons">
+      <small>{STUCK_NAMES[way]}.</small>
+      <button aria-disabled={disabled} onClick={() => disabled || ask()}>
+        {WAY_NAMES[way]}
+      </button>
+    </div>
+  );
+}
 
 export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
   const queue = status.name;
@@ -19,16 +55,21 @@ export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
     {
       title: "Cause",
       kind: "main",
-      cell: ({ error, example, ids }) => (
+      cell: (group, isGone) => (
         <>
-          <p class="message">{error || "(no message)"}</p>
-          {example !== error && <small class="message clipped">Such as: {example}</small>}
+          <p class="message">{group.error || "(no message)"}</p>
+          {group.example !== group.error && (
+            <small class="message clipped">Such as: {group.example}</small>
+          )}
           <small class="samples">
             Latest:{" "}
-            {ids.slice(0, 3).map((id) => (
+            {group.ids.slice(0, 3).map((id) => (
               <a href={jobLink({ queue, id })}>{shortId(id)}</a>
             ))}
           </small>
+          {!retired && (
+            <WayOnOfCause queue={queue} group={group} asOf={query.data?.asOf} disabled={isGone} />
+          )}
         </>
       ),
     },

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
+import { wayOn } from "../../../shared/client/operator-words.js";
 import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/model/api.js";
-import { between, PRIORITY_NAMES, shortId, STATE_NAMES } from "../../format.js";
+import { between, PRIORITY_NAMES, shortId, STATE_NAMES, STUCK_NAMES } from "../../format.js";
 import { Ago, Card, Empty, Loaded, None, StateBadge } from "../../parts/basics.js";
 import { usePages } from "../../parts/pager.js";
 import { Remedies } from "../../parts/remedies.js";
@@ -56,7 +57,15 @@ const lastError: JobColumn = {
   title: "Last error",
   kind: "text",
   when: ({ errors }) => errors.length > 0,
-  cell: ({ errors }) => errors[0] && <p class="message clipped">{errors.at(-1)?.message}</p>,
+  cell: (job) => {
+    const way = wayOn(job);
+    return (
+      <>
+        {job.errors[0] && <p class="message clipped">{job.errors.at(-1)?.message}</p>}
+        {way && <small>{STUCK_NAMES[way]}. Open it to choose how it goes on.</small>}
+      </>
+    );
+  },
 };
 
 const priority: JobColumn = {

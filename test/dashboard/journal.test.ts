@@ -1,0 +1,114 @@
+import { expect, test } from "vitest";
+import { describeInBrowser } from "../support/browser.js";
+import { range } from "../support/messaging.js";
+import { until } from "../support/wait.js";
+import { deployWith, saga } from "./app.js";
+import {
+  button,
+  expectAccessible,
+  groupRows,
+  noticeOf,
+  PHONE,
+  timelineOf,
+  useDashboard,
+} from "./helpers.js";
+
+describeInBrowser("a job's journal in the dashboard", () => {
+  const app = useDashboard();
+
+  async function waitingSaga(queue) {
+    deployWith(app, queue);
+    const id = await app.submit("sagas");
+    await until(async () => (await app.api.job("sagas", id)).waitingFor);
+    return id;
+  }
+
+  test("says why a job cannot be retried, and what each way on runs again, on a phone", async () => {
+    const effects = [];
+    const id = await waitingSaga(saga(effects, { isCarrierDown: true }));
+    await app.api.post(`/queues/sagas/jobs/${id}/events/approval`, { bye: "Ann" });
+    await until(async () => (await app.api.job("sagas", id)).events[0].setAside);
+    const page = await app.open(`/queues/sagas/jobs/${id}`, PHONE);
+    const dialog = page.getByRole("dialog");
+    await button(page, "Send event").click();
+    await dialog.getByLabel("Name").fill("aproval");
+    await dialog.getByLabel("Data").fill('{"by": "Ann"}');
+    await dialog.getByLabel("Key").fill("søknad-1");
+    await button(dialog, "Send").click();
+    expect(await dialog.getByRole("alert").textContent()).toContain("aproval");
+    await dialog.getByLabel("Name").fill("approval");
+    await button(dialog, "Send").click();
+    await noticeOf(page, "Sent the event.");
+    await app.api.ended("sagas", id);
+    await page.reload();
+
+    await page.getByText("It cannot be retried").waitFor();
+    expect(await timelineOf(page)).toEqual(
+      expect.arrayContaining([
+        "Step card stored inside charge",
+        "Event approval set aside",
+        "Event approval with the key søknad-1 received",
+        "Sleep deadline closed",
+        "Try 1 of step ship failed",
+        "Step ship failed, and the handler went on",
+      ]),
+    );
+    await button(page, "Redrive from a step").click();
+    expect(await button(dialog, "Redrive").isDisabled()).toBe(true);
+    await dialog.getByLabel("Step or wait").selectOption("approval");
+    await dialog.getByRole("listitem").getByText("release").waitFor();
+    await expectAccessible(page);
+    await button(dialog, "Cancel").click();
+
+    await button(page, "Retry failed steps").click();
+    expect(await dialog.getByRole("listitem").textContent()).toBe("The step ship");
+    deployWith(app, saga(effects));
+    await button(dialog, "Redrive").click();
+    await until(() => effects.includes("ship"));
+    expect(effects).toEqual(["charge", "release", "ship"]);
+  });
+
+  test("says why a job diverged, and accepts the changes for its cause", async () => {
+    const id = await waitingSaga(saga([]));
+    deployWith(app, saga([], { charge: "bill" }));
+    await app.api.post(`/queues/sagas/jobs/${id}/events/approval`, { by: "Ann" });
+    await app.api.ended("sagas", id);
+    const page = await app.open(`/queues/sagas/jobs/${id}`);
+    await page.getByText("It diverged").waitFor();
+    await button(page, "Accept changes").click();
+    expect(await page.locator("dialog .quote").textContent()).toContain("bill");
+
+    await app.visit(page, "/queues/sagas/dead");
+    await page.getByText("Diverged. Open it").waitFor();
+    await button(groupRows(page), "Accept changes").click();
+    await button(page.getByRole("dialog"), "Redrive").click();
+    await noticeOf(page, "Redrove 1 job in sagas.");
+    expect((await app.api.ended("sagas", id)).state).toBe("done");
+  });
+
+  test("folds and searches 10,000 steps, and lists each use of a name's children", async () => {
+    const id = await app.submit("reports", { parts: [{}] });
+    await until(async () => (await app.api.job("reports", id)).waitingFor?.type === "event");
+    // Running so many would take long, so they are added to a real job's reply.
+    const job = await app.api.job("reports", id);
+    job.steps = range(10_000).map((n) => ({ name: `row ${n}`, at: job.createdAt, value: n }));
+    job.children.push({ ...job.children[0], use: 2 });
+    const page = await app.newPage();
+    await page.route(`**/jobs/${id}`, (route) => route.fulfill({ json: job }));
+    const secondUse = page.waitForRequest(/children\?name=parts&use=2/);
+    await app.visit(page, `/queues/reports/jobs/${id}`);
+    await page.getByText("9,950 more not shown").waitFor();
+    await button(page, "Show 200 more").click();
+    await page.getByText("9,750 more not shown").waitFor();
+    await page.getByLabel("Search names").fill("row 5000");
+    await page.getByText("Step row 5000 stored").waitFor();
+    expect(await timelineOf(page)).toHaveLength(3);
+
+    await secondUse;
+    await page.getByRole("region", { name: "Children: parts (use 2)" }).waitFor();
+    await page
+      .getByRole("table", { name: "Children: parts", exact: true })
+      .getByRole("link")
+      .waitFor();
+  });
+});
