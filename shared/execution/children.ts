@@ -11,7 +11,7 @@ import { changeJob, settleDebts } from "../enqueue/follow-up.js";
 import type { JobRequest } from "../enqueue/new-job.js";
 import { submitBatch } from "../enqueue/submit.js";
 import type { ChildOutcome } from "../model/api.js";
-import { newTally, type Report, type Tally } from "../model/family.js";
+import { isHeardOf, newTally, type Report, type Tally } from "../model/family.js";
 import { orderIn } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Begun, Wait } from "../model/journal.js";
@@ -90,8 +90,8 @@ export async function openTally(
 
 /**
  * Sends the children that are not stored yet, as far as their queue has capacity, and returns how the
- * wait changes. It is safe to repeat. A run of the handler passes `named`, the queue that it names. Then
- * the children's ids are noted first, so that a cancel finds them all.
+ * wait changes. It is safe to repeat. A run of the handler passes `named`, the queue that it names, and
+ * the tally. Then the children's ids are noted first, so that a cancel finds them all.
  */
 export async function sendChildren(
   engine: Engine,
@@ -100,15 +100,16 @@ export async function sendChildren(
   wait: Begun,
   unsent: Unsent,
   named?: string,
+  tally?: Tally,
 ): Promise<Pick<Wait, "unsent" | "until">> {
   const family = familyOf(job, wait);
   const { isOnly, items } = await loadList(engine, unsent);
   const idsIn = (queue: string): string[] =>
     items.map((item, i) => (typeof item === "object" ? idIn(queue, item, job, wait, i) : ""));
   const { destination: target, sent } = await destinationOf(engine, unsent.queue, named, idsIn);
-  const rest = [...items.keys()].filter(
-    (i) => i >= unsent.from && !sent.has(i) && typeof items[i] !== "number",
-  );
+  const isSent = (i: number): boolean =>
+    i < unsent.from || sent.has(i) || (!!tally && isHeardOf(tally, i));
+  const rest = [...items.keys()].filter((i) => !isSent(i) && typeof items[i] !== "number");
   const repeats = items.map((item) => (typeof item === "object" ? item.also : undefined));
   if (named !== undefined) await noteIds(engine, family, target, rest, repeats, idsIn);
 

@@ -63,6 +63,11 @@ export function withReports(tally: Tally, reports: Report[], now: number): Tally
   return { ...tally, states: joined, rounds, at: joined === tally.states ? tally.at : now };
 }
 
+/** Whether a report has shown that this child was made or refused. It may have been moved or removed since. */
+export function isHeardOf({ states, rounds }: Tally, position: number): boolean {
+  return states[position] !== LETTERS.unfinished || position in rounds;
+}
+
 export function isComplete({ states }: Tally): boolean {
   return !states.includes(LETTERS.unfinished);
 }

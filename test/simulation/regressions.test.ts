@@ -280,6 +280,31 @@ test("messages keep their order when the first is sent through an instance whose
   expect(taken).toEqual([[0, 1]]);
 });
 
+test("a child that has ended and been removed is not sent again by a parent that was cut short", async () => {
+  let runs = 0;
+  const { clock, store, log, addInstance, deliverTo, jobOf } = setUp();
+  const side = defineQueue({ name: "side", retentionSeconds: 1, handler: () => ++runs });
+  const work = defineQueue({ name: "work", handler: (job) => job.run("child", "side", {}) });
+  const [first, second] = [0, 1].map(() => addInstance({ queues: [work, side] }).engine);
+  deliverTo(first);
+  const { commit } = store.table;
+  let isSent = false;
+  store.table.commit = (partition, operations) => {
+    isSent ||= partition[1] === "|" && partition.endsWith("|side");
+    return isSent && partition.endsWith("|work")
+      ? new Promise(() => {})
+      : commit(partition, operations);
+  };
+  const job = await send(first, "work", {});
+  await clock.advance(5000);
+  store.table.commit = commit;
+  deliverTo(second);
+  for (let minute = 0; minute < 3; minute++)
+    await Promise.all([sweep(second, log), clock.advance(60_000)]);
+  expect(await jobOf(job)).toMatchObject({ state: "done", result: "1" });
+  expect(runs).toBe(1);
+});
+
 /** One instance and no faults. It throws if a check fails. */
 function simulateCalmly(plan) {
   const work = { attempts: 2, interruptions: 3, retentionSeconds: 3600, concurrency: 1 };

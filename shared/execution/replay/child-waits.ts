@@ -103,13 +103,13 @@ async function follow(
     writer.persist(() => openTally(engine, queue, lease.job, wait));
   try {
     let rest: Partial<Wait> = {};
-    if (unsent) await readTally();
+    const before = unsent && (await readTally());
     if (closing) {
       while (!(await writer.persist(() => cancelSome(engine, family, changeJob))));
       if (unsent) return closing;
     } else if (unsent) {
       rest = await writer.persist(() =>
-        sendChildren(engine, queue, lease.job, wait, unsent, named),
+        sendChildren(engine, queue, lease.job, wait, unsent, named, before),
       );
     }
     if (redrives && !closing) await writer.persist(() => redriveChildren(engine, family));
