@@ -3,6 +3,7 @@ import os from "node:os";
 import { bill } from "./bill.js";
 import { busyQueue, delayed, idleQueues, life, loneJob } from "./cost.js";
 import { flow } from "./flow.js";
+import { journal } from "./journal.js";
 import { idle, latency, load } from "./latency.js";
 import { memory } from "./memory.js";
 import { subscribe } from "./subscribe.js";
@@ -27,6 +28,7 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   debounce: ["1,000 debounced sends to 10 keys, on three instances", debounce],
   children: ["A parent and its children", children],
   waits: ["Events, steps, and 10,000 jobs that wait", waits],
+  journal: ["Steps and loops, on one warm instance and on a cold one for each run", journal],
   schedules: ["5,000 schedules, 100 of them due", schedules],
   memory: ["Large payloads, beside a job with a short lease", memory],
   load: ["Starting the app", load],
