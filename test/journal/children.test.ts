@@ -144,7 +144,9 @@ describe("a child", () => {
     const order = await start(
       async (job) => [
         await job.run("one", "kids", 1, options),
-        (await job.runMany("many", "kids", [{ data: 1, ...options }]))[0].result,
+        (
+          await job.runMany("many", "kids", [{ data: 1, ...options, key: options.key && "other" }])
+        )[0].result,
       ],
       { send, kids },
     );
