@@ -38,7 +38,7 @@ it("a failure gives the same answers to instanceof in a process that never saw i
 
 it.for([
   ["100,000 steps at once", "manySteps", /10,?000/],
-  ["1,000 children of 1 MiB", "largeChildren", /128 MiB/],
+  ["1,000 children of 1 MiB", "largeChildren", /128 MiB|134217728 bytes/],
 ])("%s are refused in little memory", async ([, name, limit]) => {
   const { result } = await inNewProcess(name);
   expect([result.state, result.errors.length]).toEqual(["dead", 1]);

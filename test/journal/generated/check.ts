@@ -47,7 +47,9 @@ async function inEngineOrder(program, random) {
   // The last run did not see the steps inside stored steps, nor the losers of `job.race`.
   const place = ({ id, isInner }) => (isInner ? 0 : engine.order.indexOf(id) + 1 || Infinity);
   const first = (calls) => calls.reduce((a, b) => (place(b) < place(a) ? b : a));
-  return { engine, plain: await runPlainly(program, first) };
+  const plain = await runPlainly(program, first);
+  for (const effect of plain.losers) engine.effects.delete(effect);
+  return { engine, plain };
 }
 
 export const ORDERS = { plain: inPlainOrder, engine: inEngineOrder };
@@ -59,14 +61,14 @@ export async function check(seed: number, order: keyof typeof ORDERS) {
   const { plain, engine } = await ORDERS[order](program, random);
   const { job, trace } = engine;
   const only = (one, other) => [...one.effects].filter((effect) => !other.effects.has(effect));
-  const unplanned = job.errors.filter(
-    ({ message }) => !/Passing|Interrupted|first try/.test(message),
-  );
+  // A run that only replays a failure uses an attempt for its `RetryAfter`.
+  const planned = /^(Passing|Interrupted|Retry after)/;
+  const unplanned = job.errors.filter((error) => !error.try && !planned.test(error.message));
   const faults = [
     ...engine.faults,
     ...only(engine, plain).map((effect) => `Only on the engine: ${effect}`),
     ...only(plain, engine).map((effect) => `Only in the plain run: ${effect}`),
-    ...unplanned.flatMap((error) => (error.try ? [] : `An attempt failed: ${error.message}`)),
+    ...unplanned.map(({ message }) => `An attempt failed: ${message}`),
   ];
   if (job.state !== "done") faults.unshift(`The job is ${job.state}, ${job.reason ?? "unended"}.`);
   else if (`${job.result}` !== `${plain.result}`)

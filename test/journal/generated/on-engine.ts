@@ -58,8 +58,8 @@ export async function runOnEngine(program, timing) {
     if (endTimes.has(call.id)) return endTimes.get(call.id);
     const second = timing.secondOf(call, now());
     endTimes.set(call.id, second);
-    const path = `/queues/work/jobs/${jobId}/events/${call.name}`;
-    const send = () => site.api.post(path, { id: call.id }, { "idempotency-key": call.id });
+    const send = () =>
+      parents.sendEvent(jobId, call.name, { id: call.id }, { key: call.id }).catch(log);
     if (call.kind === "event" && !call.fails) at(second, send);
     return second;
   }
@@ -200,7 +200,7 @@ export async function runOnEngine(program, timing) {
     },
     ...SETTINGS,
   });
-  const work = defineQueue({
+  const parents = defineQueue({
     name: "work",
     handler: (job) =>
       new Promise((resolve, reject) => program.run(worldOf(job, reject)).then(resolve, reject)),
@@ -223,10 +223,10 @@ export async function runOnEngine(program, timing) {
     at(now() + 3, () => toWorker === armed && cutWorker());
   }
 
-  const site = openSite([work, kids], () => toWorker && toWorker.after-- <= 0 && cutWorker());
+  const site = openSite([parents, kids], () => toWorker && toWorker.after-- <= 0 && cutWorker());
   const start = site.clock.now();
   for (const cut of timing.cuts) at(cut.second, () => arm(cut));
-  const { id } = await work.send({});
+  const { id } = await parents.send({});
 
   await site.pass(timing.seconds);
   let job;

@@ -15,6 +15,8 @@ export const effectOf = (id, path) => `${id} after [${path.join(", ")}]`;
  */
 export async function runPlainly(program, choose) {
   const effects = new Set<string>();
+  /** The children that lost a `job.race`, which may start before they are cancelled. */
+  const losers = new Set<string>();
   const order: string[] = [];
   const underWay = new Map();
   /** How many calls had ended at each await outside a step. */
@@ -47,7 +49,7 @@ export async function runPlainly(program, choose) {
     },
     async race(calls, path) {
       const winner = await Promise.race(calls.map((call) => ending(call, path).then(() => call)));
-      for (const { id } of calls) underWay.delete(id);
+      for (const { id } of calls) if (underWay.delete(id)) losers.add(effectOf(id, path));
       return outcome(winner, path);
     },
   };
@@ -62,5 +64,5 @@ export async function runPlainly(program, choose) {
     end();
   }
   await running;
-  return { effects, order, pausedAt, result };
+  return { effects, losers, order, pausedAt, result };
 }
