@@ -114,16 +114,15 @@ describe("a child's failure that its parent went on from", () => {
     );
     expect((await order.end()).result).toBe("refund");
     expect((await (await order.another({ n: 2 })).end()).result).toBe(2);
-    expect(await order.listKids("dead")).toMatchObject([{ parentWentOn: true }]);
+    const [{ id }] = await order.listKids("dead");
+    expect((await order.kids.get(id)).parentWentOn).toBe(true);
   });
 
   it("frees a job that was waiting behind the child already", async () => {
     const order = await start(
       (job, step) =>
-        job
-          .run("ship", "kids", job.data.n ?? 1, { orderKey: "depot", delay: 20 })
-          .catch(() => step("refund")),
-      { broken: [1] },
+        job.run("ship", "kids", job.data.n ?? 1, { orderKey: "depot" }).catch(() => step("refund")),
+      { broken: [1], takes: { refund: 20 } },
     );
     await order.after(5);
     expect((await (await order.another({ n: 2 })).end()).result).toBe(2);

@@ -54,11 +54,58 @@ describe("an order that was refunded is not shipped", () => {
     ]);
   });
 
+  it.for([
+    ["alone", (step) => step("ship")],
+    ["beside another", (step) => Promise.all([step("ship"), step("pack")])],
+  ])("when it failed %s, and the run after a crash throws before the refund", async ([, ship]) => {
+    const order = await start(
+      async (job, step) => {
+        try {
+          await ship(step);
+        } catch {
+          if (job.attempt === 2) throw new Error("No database.");
+          await step("refund");
+        }
+      },
+      { fails: { ship: 1 }, takes: { pack: 30, refund: 20 } },
+    );
+    await order.after(1);
+    order.site.crash();
+    expect(await order.end()).toMatchObject({ state: "done", attempt: 3 });
+    expect(order.did.filter((name) => name !== "pack")).toEqual(["refund"]);
+  });
+
   it("when the job dies of the next step, and is redriven", async () => {
     const fails = { ship: 1, mail: [new PermanentError("No address.")] };
     const order = await start(shipOrRefund, { fails });
     expect((await order.end()).state).toBe("dead");
     expect([(await order.again()).state, order.did]).toEqual(["done", ["refund", "mail"]]);
+  });
+});
+
+describe("an order that is shipped is not refunded", () => {
+  it("if its step fails after another branch has made the handler throw", async () => {
+    const order = await start((job, step) => Promise.all([shipOrRefund(job, step), step("log")]), {
+      fails: { log: 1, ship: 1 },
+      takes: { ship: 2, log: 1 },
+    });
+    expect([(await order.end()).state, order.did]).toEqual(["done", ["log", "ship"]]);
+  });
+
+  it.for([
+    ["starts a child", (job, ship) => ship().catch(() => job.run("refund", "kids", "refund"))],
+    ["is inside a step", (job, ship) => job.step("try", () => ship().catch(() => "refund"))],
+  ])("if a shutdown aborts its step, and the catch %s", async ([, handler]) => {
+    let isStuck = true;
+    const order = await start((job) => {
+      const ship = () =>
+        isStuck ? new Promise((_, reject) => (job.signal.onabort = reject)) : "shipped";
+      return handler(job, () => job.step("ship", ship));
+    });
+    await order.after(1);
+    isStuck = false;
+    void order.site.beginShutdown();
+    expect([(await order.end()).result, order.kidRuns]).toEqual(["shipped", []]);
   });
 });
 
@@ -136,6 +183,22 @@ describe("a failure is history", () => {
     expect(names(job.failedSteps).sort()).toEqual(["flight", "hotel"]);
   });
 
+  it("if it ended a race, though the loser's value would have led to the same step", async () => {
+    const order = await start(
+      async (job, step) => {
+        const carrier = await Promise.race([step("post"), step("courier")]).catch(() => "none");
+        await step("mail");
+        stumble(job);
+        return carrier;
+      },
+      { fails: { post: 1 }, takes: { post: 1, courier: 2, mail: 5 } },
+    );
+    expect([(await order.end()).result, order.tried]).toEqual([
+      "none",
+      ["post", "courier", "mail"],
+    ]);
+  });
+
   it.for([
     ["any", { post: 1, courier: 2 }],
     ["race", { post: 3, courier: 2 }],
@@ -183,6 +246,26 @@ describe("a failure is not history, and its step runs again", () => {
       );
       expect(await order.end()).toMatchObject({ state: "done", attempt: 2 });
       expect(order.did.sort()).toEqual(["fetch 1", "fetch 2", "save 1", "save 2"]);
+    },
+  );
+
+  it.for([{ a: 1 }, { a: 1, b: 1 }])(
+    "if a pool began its next task as the handler threw: %o",
+    async (fails) => {
+      const order = await start(
+        (job, step) => {
+          const tasks = ["a", "b", "c", "d"];
+          return new Promise((resolve, reject) => {
+            const next = () =>
+              tasks.length > 0 &&
+              step(tasks.shift()).then(next, (error) => (next(), reject(error)));
+            void Promise.all([next(), next()]).then(resolve);
+          });
+        },
+        { fails, takes: { a: 1, b: 2, c: 3 } },
+      );
+      const { state, attempt } = await order.end();
+      expect([state, attempt, order.did.sort()]).toEqual(["done", 2, ["a", "b", "c", "d"]]);
     },
   );
 
@@ -265,6 +348,14 @@ describe("a handler that throws a failure that is history", () => {
     const order = await start(handler, { fails: { charge: 1 }, attempts: 3 });
     expect(await order.end()).toMatchObject({ state: "dead", reason: "exhausted" });
     expect(order.tried).toEqual(["reserve", "charge", "release"]);
+  });
+
+  it("is postponed by a RetryAfter, though a race passes over a failure behind it", async () => {
+    const order = await start(
+      (job, step) => Promise.all([step("call"), Promise.any([step("post"), step("courier")])]),
+      { fails: { call: [new RetryAfter(5)], post: 1 }, takes: { post: 2, courier: 3 } },
+    );
+    expect((await order.end()).state).toBe("done");
   });
 
   it("is retried if it throws an error of its own", async () => {

@@ -1,5 +1,6 @@
 /** Long jobs, and jobs that are too large. */
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { MAX } from "../../shared/base/limits.js";
 import { range } from "../support/lists.js";
 import { lastError, start } from "./one-job.js";
 
@@ -41,10 +42,14 @@ describe("a job may have", () => {
   });
 
   it("10,000 events, and no more", async () => {
+    expect(MAX.events).toBe(10_000);
+    // Each send reads the whole journal, so to send them all would take a minute.
+    const limit = vi.spyOn(MAX, "events", "get").mockReturnValue(200);
+    onTestFinished(() => limit.mockRestore());
     const order = await start((job) => job.waitForEvent("other"));
     const send = (n) => order.work().sendEvent(order.id, "file", n, { key: `${n}` });
-    for (const n of range(10_000)) await send(n);
-    await expect(send(10_000)).rejects.toMatchObject({ status: 413, code: "too_large" });
+    for (const n of range(MAX.events)) await send(n);
+    await expect(send(MAX.events)).rejects.toMatchObject({ status: 413, code: "too_large" });
     expect(await send(0)).toEqual({ duplicate: true });
   });
 });

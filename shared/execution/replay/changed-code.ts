@@ -55,7 +55,7 @@ export class ChangedCode {
   answered: Call[] | undefined;
   /** The new calls that wait to be told what they are, and how each would start. */
   readonly #early = new Map<Call, () => void>();
-  /** The last entry on the job's path, and the waits that it stopped at. */
+  /** The last entry on the job's path unless a wait came later, and the waits that it stopped at. */
   readonly #last: Ended | undefined;
   readonly #stoppedAt: Wait[];
   readonly #hasWaited: boolean;
@@ -70,8 +70,9 @@ export class ChangedCode {
     private readonly added: ReadonlySet<string>,
   ) {
     const { waits: open, acceptsChanges = false } = journalOf(run.lease.job);
-    this.#last = run.path.findLast(({ isAdded }) => !isAdded);
     this.#stoppedAt = open.filter((wait) => wait.isAwaited && !wait.isAdded && waitTypeOf(wait));
+    const last = run.path.findLast(({ isAdded }) => !isAdded);
+    if (last && this.#stoppedAt.every(({ began }) => began <= last.position)) this.#last = last;
     this.#hasWaited = open.some(waitTypeOf) || run.path.some(waitTypeOf);
     this.acceptsChanges = acceptsChanges;
   }

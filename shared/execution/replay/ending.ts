@@ -81,7 +81,10 @@ export function resultOfFailure(run: Replay | undefined, thrown: unknown): Attem
   };
 }
 
-/** What is stored with an attempt's result. Unless a probe `isJudged`, the failures in doubt stay as they are. */
+/**
+ * What is stored with an attempt's result. Unless a probe `isJudged`, the failures in doubt stay as they
+ * are. So do those that an earlier run got further from than this one, since it may have gone on.
+ */
 export function closingWrites(run: Replay, result: AttemptResult, isJudged: boolean): Write[] {
   const { writer, top, lease } = run;
   if (run.isProbe || (top.calls.length === 0 && !lease.job.journal)) return [];
@@ -106,8 +109,12 @@ export function closingWrites(run: Replay, result: AttemptResult, isJudged: bool
   const isDiverged = result.type === "dead" && result.reason === "diverged";
   if (!["failed", "dead", "postponed"].includes(result.type) || isDiverged) return writes;
 
+  const unreached = failures.length > 0 ? run.unreached : 0;
   const retried = failures.filter(
-    (call) => !call.failure.isHistory && (isJudged || !doubtful.has(call)),
+    (call) =>
+      !call.failure.isHistory &&
+      (isJudged || !doubtful.has(call)) &&
+      call.ended.position >= unreached,
   );
   const isUnsaved = (call: Failed): boolean => !!writer.failure?.lines?.includes(call.ended);
   // These have no outcome in the journal. It names them, so that their success counts as progress.

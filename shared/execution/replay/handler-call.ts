@@ -10,7 +10,7 @@ import type { Lease } from "../lease.js";
 import type { Call, Request } from "./call.js";
 import { createContext, type Input } from "./context.js";
 import { closingWrites, resultOfFailure } from "./ending.js";
-import { findDoubtful, Judge } from "./history.js";
+import { failuresIn, findDoubtful, Judge } from "./history.js";
 import { applyWrites, JournalWriter } from "./journal-writer.js";
 import { Replay, type ReplayOptions } from "./replay.js";
 import type { CutOff, Holder } from "./run.js";
@@ -112,7 +112,7 @@ export class HandlerCall {
       throw errors[0];
     }
     // A handler that watches its signal may have returned early, with its work half done.
-    if (run.isCutShort || (!cutOff && this.#heedsSignal && caller.isShuttingDown()))
+    if (run.top.isCutShort || (!cutOff && this.#heedsSignal && caller.isShuttingDown()))
       signal.throwIfAborted();
     if (cutOff) {
       if (!run.waits.blocking.some(({ isAdded }) => isAdded)) run.changes.leaveOut();
@@ -166,14 +166,14 @@ export class HandlerCall {
     const options: ReplayOptions = {
       contents: await this.#holder.writer.read(),
       added: this.#added,
-      judge: new Judge(run.top, count, doubtful),
+      judge: new Judge(run.top, count, doubtful, run.hasThrown ? run.handlerEnd?.turnStart : count),
     };
     const cutOff = await this.#start(new Replay(this.#holder, options), await readInput());
     this.#isJudged = !cutOff && !this.#isClosed;
   }
 
   /** What the handler threw, and the failures that no code was waiting for. The first ends the attempt. */
-  #errorsOf({ handlerEnd, rejections }: Replay): unknown[] {
+  #errorsOf({ handlerEnd, rejections, top, countedCalls }: Replay): unknown[] {
     const errors = handlerEnd && "error" in handlerEnd ? [handlerEnd.error] : [];
     for (const { error, promise } of rejections) {
       // A handler that is suspended may yet ask for its child's result.
@@ -184,7 +184,12 @@ export class HandlerCall {
       errors[0] instanceof RetryAfter
         ? rejections.findIndex(({ error }) => error === errors[0])
         : -1;
-    if (at >= 0) errors.push(...rejections.slice(at + 1).map(({ error }) => error));
+    if (at >= 0) {
+      findDoubtful(top, countedCalls);
+      const history = failuresIn(top).filter(({ failure }) => failure.isHistory);
+      const handled = new Set(history.map(({ failure }) => failure.error));
+      for (const { error } of rejections.slice(at + 1)) if (!handled.has(error)) errors.push(error);
+    }
     // A failure outranks a wish to run later.
     const failures = errors.filter((error) => !(error instanceof RetryAfter));
     return failures.length > 0 ? failures : errors;

@@ -4,7 +4,9 @@
  *
  * A call that is made in the turn of a failure, with nothing else under way, is made because of it.
  * Any other later call may be a sibling's. So the handler is probed: it runs again with those failures
- * withheld, and a failure is history if the calls are not made without it.
+ * withheld, and a failure is history if the calls are not made without it. No outcome comes sooner than
+ * it did in the run, or it might lead to a call in the place of a failure that it had lost a race to. Only
+ * the calls that the handler made as it threw may come of any outcome, as the next task of a pool does.
  */
 import type { Ended } from "../../model/journal.js";
 import type { Call } from "./call.js";
@@ -54,6 +56,10 @@ export class Judge {
   readonly #doubtful: Map<string, Failed>;
   readonly #withheld = new Map<Failed, () => void>();
   readonly #made = new Set<string>();
+  /** By id, how many calls the run had made when a call had its turn. */
+  readonly #givenAt: Map<string, number | undefined>;
+  /** By that number, the outcomes that wait for the probe to make as many. */
+  readonly #early: (() => void)[][] = [];
   /** The run's calls before this one have been made. */
   #next = 0;
 
@@ -61,29 +67,37 @@ export class Judge {
     private readonly run: Turns<Call>,
     private readonly count: number,
     doubtful: Failed[],
+    /** How many calls came before the turn in which the handler threw, if it did. */
+    private readonly beforeThrow = count,
   ) {
     this.#doubtful = new Map(doubtful.map((call) => [call.id, call]));
+    this.#givenAt = new Map(run.calls.map(({ id, givenAt }) => [id, givenAt]));
   }
 
-  /** Calls `give` unless the call is a failure in doubt. */
+  /** Calls `give` once the outcome is due, unless it is a failure in doubt. */
   onCall({ id }: Call, give: () => void): void {
-    this.#made.add(id);
+    const { run, count } = this;
     const failed = this.#doubtful.get(id);
-    if (failed && !failed.failure.isHistory) this.#withheld.set(failed, give);
-    else give();
+    const offer = (): void =>
+      failed && !failed.failure.isHistory ? void this.#withheld.set(failed, give) : give();
+    const givenAt = Math.min(this.#givenAt.get(id) ?? count, this.beforeThrow);
+    if (givenAt <= this.#next) offer();
+    else (this.#early[givenAt] ??= []).push(offer);
+    this.#made.add(id);
+    while (this.#next < count && this.#made.has((run.calls[this.#next] as Call).id))
+      if (++this.#next < count) this.#early[this.#next]?.forEach((due) => due());
   }
 
   /** Has the probe get further, and says whether it is over. */
   isOver(probe: Turns<Call>, patienceFor: (call: Call) => number): boolean {
     const { run, count } = this;
-    while (this.#next < count && this.#made.has((run.calls[this.#next] as Call).id)) this.#next++;
     if (this.#next === count) return true;
     if (!probe.hasWaited(patienceFor(run.calls[this.#next] as Call))) return false;
     if (probe.isHeld) return (probe.release(), false);
-    const before = [...this.#withheld.keys()].filter(
-      ({ givenAt = count }) => givenAt <= this.#next,
-    );
-    const latest = before.sort((a, b) => a.ended.position - b.ended.position).at(-1);
+    const latest = [...this.#withheld.keys()]
+      .filter(({ givenAt = count }) => givenAt <= this.#next)
+      .sort((a, b) => a.ended.position - b.ended.position)
+      .at(-1);
     markHistory(run, latest ? [latest] : [...this.#doubtful.values()]);
     for (const [call, give] of this.#withheld) {
       if (call.failure.isHistory && this.#withheld.delete(call)) give();

@@ -123,9 +123,9 @@ export class JournalWriter {
     });
   }
 
-  /** Resolves once no failure that the handler has been given is left to store. Gives nothing if that is so now. */
-  saveFailure(): Promise<void> | undefined {
-    if (this.failure)
+  /** Resolves once any failure that the handler has been given is stored, and with `names` the steps under way. Gives nothing if that is so now. */
+  saveFailure(names: boolean): Promise<void> | undefined {
+    if (this.failure || names)
       this.#savingFailure = this.save().then(() => (this.#savingFailure = undefined));
     return this.#savingFailure;
   }

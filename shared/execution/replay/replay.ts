@@ -17,7 +17,8 @@
  *                     diverged          suspended
  *
  * A failure is an outcome like any other. If the attempt then fails, the failures that the handler has
- * not gone on from are forgotten, so that those steps run again (history.ts).
+ * not gone on from are forgotten, so that those steps run again (history.ts). Nothing new starts once
+ * the handler has thrown, or an abort has cut a step short.
  */
 import { PermanentError } from "../../base/errors.js";
 import { MAX } from "../../base/limits.js";
@@ -66,6 +67,7 @@ export class Replay extends Run implements CallListener {
   readonly #lastCalls = new Map<string, Call>();
   #serials: Map<string, number> | undefined;
   #tooMany: PermanentError | undefined;
+  #overLimit: Promise<unknown> | undefined;
   #mustGoOn: boolean;
   #isOver = false;
   #onStop: (cutOff: CutOff) => void = () => {};
@@ -90,7 +92,11 @@ export class Replay extends Run implements CallListener {
       this.#onStop = resolve;
       const end = (outcome: { value: unknown } | { error: unknown }): void => {
         if (this.#isOver) return this.options.onLate?.();
-        this.handlerEnd = { ...outcome, calls: this.top.calls.length };
+        this.handlerEnd = {
+          ...outcome,
+          calls: this.top.calls.length,
+          turnStart: this.top.turnStart,
+        };
         if ("error" in outcome && !this.isProbe) this.options.onThrow?.(outcome.error);
         // Most handlers make no call.
         if (this.#unlisten || this.options.judge) this.poke();
@@ -131,14 +137,22 @@ export class Replay extends Run implements CallListener {
     if (isWait) this.#promised.set(promise, call);
     if (!this.#unlisten && !this.#isOver) this.#listen();
     try {
-      if (this.cutOff) return promise;
+      // A `catch` must not take the end of the attempt for the failure of its step.
+      if (isWait && this.top.isCutShort && !this.#isOver) this.cutOff ??= STOPPED;
+      if (this.cutOff) return (this.poke(), promise);
       if (this.#isOver)
         return (this.options.onLate?.(call, isWait ? undefined : prepare(false)), promise);
       if (step && isWait) throw insideStep(name);
-      if (!isWait && this.signal.aborted) this.isCutShort = true;
+      if (!isWait && this.signal.aborted) turns.cutShort();
       if (!isWait) this.signal.throwIfAborted();
       this.#make(call, prepare);
     } catch (error) {
+      // Very many steps may follow the first that is over the limit, so they share one plain promise.
+      if (this.#tooMany && error === this.#tooMany && !isWait) {
+        if (this.#overLimit) return this.#overLimit;
+        this.#overLimit = promise.observe();
+        this.#overLimit.catch(() => {});
+      }
       call.isRefused = true;
       promise.reject(error);
     }
@@ -157,6 +171,9 @@ export class Replay extends Run implements CallListener {
     const known = (call.known = this.entries.get(id));
     const wait = this.#openWaits.get(id);
     let stored: Ended | Wait | undefined = hasOutcome(known) ? known : wait;
+    // Another branch might otherwise go on from a failure that is about to be forgotten.
+    if (!stored && !call.within && !this.isProbe && this.handlerEnd && "error" in this.handlerEnd)
+      throw this.handlerEnd.error;
     if (!known && !wait) this.#checkName(call.name);
     if (stored && !isSameKind(stored, call)) {
       if (!this.changes.acceptsChanges) return void (this.cutOff = otherKind(stored, call));

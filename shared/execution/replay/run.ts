@@ -43,14 +43,13 @@ export abstract class Run implements Holder {
   readonly runningSteps = new Set<Call>();
   /** The position of the next outcome. */
   nextPosition = 0;
-  /** How the handler ended, and how many calls it had made by then. */
-  handlerEnd: (({ value: unknown } | { error: unknown }) & { calls: number }) | undefined;
+  /** How the handler ended, and how many calls it had made by then and before its last turn. */
+  handlerEnd:
+    (({ value: unknown } | { error: unknown }) & { calls: number; turnStart: number }) | undefined;
   /** Whether it has run a step, or begun or ended a wait. */
   hasWorked = false;
   /** Whether a wait that was open has ended in this run. */
   hasWaitEnded = false;
-  /** Whether an abort kept a step from its work. */
-  isCutShort = false;
   protected readonly entries: Map<string, Entry>;
   /** How many steps and waits the job has. */
   protected count: number;
@@ -106,9 +105,22 @@ export abstract class Run implements Holder {
     return !!this.handlerEnd;
   }
 
-  /** The calls that may have been made because of a failure. Those after the handler's throw were not. */
+  /** The calls that may have been made because of a failure. None starts after the handler's throw. */
   get countedCalls(): number {
     return (this.hasThrown ? this.handlerEnd?.calls : undefined) ?? this.top.calls.length;
+  }
+
+  /** The failures before this position came before a call of an earlier run that this one has not made. */
+  get unreached(): number {
+    const made = new Set(this.top.calls.slice(0, this.countedCalls).map(({ id }) => id));
+    const calls: Entry[] = [...this.entries.values(), ...journalOf(this.lease.job).waits];
+    let position = 0;
+    for (const call of calls) {
+      const isGone = call.isLeftOut || (call.isForgotten && !call.hasFailed);
+      if (!made.has(idOf(call)) && !call.within && !isGone)
+        position = Math.max(position, call.began);
+    }
+    return position;
   }
 
   get hasThrown(): boolean {
@@ -163,7 +175,7 @@ export abstract class Run implements Holder {
     // A `catch` must not take the end of the attempt for the end of its wait.
     if (waitTypeOf(call) && this.signal.aborted) this.cutOff ??= STOPPED;
     else if (!call.ended) call.promise?.reject(error);
-    this.isCutShort ||= this.signal.aborted;
+    if (this.signal.aborted) call.turns.cutShort();
   }
 
   /**

@@ -160,7 +160,7 @@ export class Steps {
   async #perform(call: Call, work: Work, request: Request): Promise<void> {
     const { run } = this;
     const { writer, engine, lease } = run;
-    const before = this.waits.saveAbandoned() ?? writer.saveFailure();
+    const before = this.waits.saveAbandoned() ?? writer.saveFailure(this.#mustBeNamed(call));
     if (before) await before;
     const at = (): number => engine.clock.now();
     const moved = this.#takeMoved(call);
@@ -175,6 +175,8 @@ export class Steps {
     const scope = new StepScope(run, call, (within) => this.#storedIn(within));
     const outcome = await this.#try(scope, work, attempt);
     if ("error" in outcome) return this.#fail(scope, outcome, work, request, attempt);
+    // Its function may have taken the end of the attempt for the failure of a step inside it.
+    if (scope.hasInner && scope.turns.isCutShort) run.signal.throwIfAborted();
     const { text, encoding } = encodeValue(outcome.value);
     const value = await writer.store(text);
     const edit = (held: Job): Job => {
@@ -182,6 +184,14 @@ export class Steps {
       return call.known?.hasFailed ? { ...job, failures: 0 } : job;
     };
     await run.end(call, { at: at(), value, encoding }, request, { edit });
+  }
+
+  /** A step that may begin because of a failure is stored first. A run that dies would leave no other sign of it. */
+  #mustBeNamed(call: Call): boolean {
+    const { top } = this.run;
+    if (!top.isAfterFailure || call.within) return false;
+    if (top.unfinished === 1) top.isAfterFailure = false;
+    return !call.known;
   }
 
   /** A step that a deployment has moved into another step or out of one keeps its value. */

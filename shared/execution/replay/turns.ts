@@ -19,6 +19,7 @@ export type Result = { value: unknown } | { error: unknown } | { isClosed: true 
 interface Taker {
   name: string;
   givenAt: number | undefined;
+  ended?: { isHistory?: boolean };
   failure?: { isHistory?: boolean };
 }
 
@@ -48,8 +49,14 @@ export class Turns<Call extends Taker> {
   isInTurn = true;
   /** In the turn of a failure that nothing else was under way beside, that call. */
   loneFailure: Call | undefined;
+  /** How many calls had been made when the latest turn began. */
+  turnStart = 0;
+  /** Set from a failure that is not stored as history, until the handler has only one call under way. */
+  isAfterFailure = false;
   /** Set once the step that these calls are inside has failed. */
   hasFailed = false;
+  /** Set once an abort has kept one of these calls from its work, or a step inside one. */
+  isCutShort = false;
   readonly #ready = new Heap<Turn<Call>>([], (a, b) => a.position - b.position);
   readonly #givenUp = new Set<Begun>();
   /** The entries of `stored` before this one have been called. */
@@ -92,6 +99,11 @@ export class Turns<Call extends Taker> {
     this.lastOf.set(call.name, call);
     if (stored && this.uncalled.delete(stored)) this.#waitingSince = undefined;
     if (this.loneFailure?.failure) this.loneFailure.failure.isHistory = true;
+  }
+
+  cutShort(): void {
+    this.isCutShort = true;
+    this.outer?.cutShort();
   }
 
   add(turn: Turn<Call>): void {
@@ -141,7 +153,8 @@ export class Turns<Call extends Taker> {
   }
 
   #beginTurn(call: Call, position: number): void {
-    call.givenAt = this.calls.length;
+    call.givenAt = this.turnStart = this.calls.length;
+    if (call.failure && !call.ended?.isHistory) this.isAfterFailure = true;
     this.#given++;
     this.#waitingSince = undefined;
     this.began = Math.max(this.began, position + 1);

@@ -18,7 +18,7 @@ const NO_TIMEOUT = 86_400;
 /**
  * `timing.secondOf(call, now)` says when a call ends, in seconds from the start. Each of
  * `timing.cuts` comes `after` so many storage requests or calls from its `second`. With
- * `timing.isStrict`, a handler throws only while no step runs, and then all of it stops.
+ * `timing.isStrict`, a handler throws only where that changes no order, and then all of it stops.
  */
 export async function runOnEngine(program, timing) {
   const effects = new Set<string>();
@@ -41,14 +41,15 @@ export async function runOnEngine(program, timing) {
   const log = (line) => trace.push(`${now().toFixed(3).padStart(10)}  ${line}`);
   const at = (second, work) => site.clock.after((second - now()) * 1000, work);
 
-  function noteEffect(id, path, key) {
+  function noteEffect(id, path, key, owner = id) {
     log(`${id} runs`);
     effects.add(effectOf(id, path));
     for (const note of path) actedOn.add(note);
     if (given.has(id)) faults.push(`${id} ran again after it had given its value.`);
-    if (key !== (keys.get(id) ?? key)) faults.push(`${id} had two keys.`);
-    if (!keys.has(id) && [...keys.values()].includes(key)) faults.push(`${id} had another's key.`);
-    keys.set(id, key);
+    if (key !== (keys.get(owner) ?? key)) faults.push(`${id} had two keys.`);
+    if (!keys.has(owner) && [...keys.values()].includes(key))
+      faults.push(`${id} had another's key.`);
+    keys.set(owner, key);
   }
 
   /** A failure comes again until something depends on it. To run it after that would succeed. */
@@ -69,6 +70,7 @@ export async function runOnEngine(program, timing) {
     const { worker } = site;
     const run = ++runs;
     const ended = (order = []);
+    const failed = [];
     let [steps, branches, hasStopped] = [0, 0, false];
     log(`run ${run} begins, in attempt ${job.attempt}`);
 
@@ -98,14 +100,18 @@ export async function runOnEngine(program, timing) {
     /** Goes on, unless the handler is to throw here. */
     function unlessCut(call, goOn) {
       if (hasStopped) return never();
-      const mayThrow = !call.isInner && !(timing.isStrict && steps > 0);
+      // A failure that nothing depends on yet is tried again, and may then come in another order.
+      const keepsOrder =
+        steps === 0 && (branches === 0 || failed.every((note) => actedOn.has(note)));
+      const mayThrow = !call.isInner && (keepsOrder || !timing.isStrict);
       const error = mayThrow && passingFault(["throw", "postpone"]);
       return error ? stop(error) : goOn();
     }
 
     async function work(call, path, inner, attempt) {
       if (!worker.alive) return never();
-      noteEffect(call.id, path, job.stepKey());
+      // The uses of a name that fail one after another are tries of one thing.
+      noteEffect(call.id, path, job.stepKey(), call.fails ? call.name : call.id);
       if (call.tries && attempt === 1) throw new Error("The first try.");
       // Beside other work, this failure could rightly become history.
       const error = !call.isInner && !call.tries && branches === 0 && passingFault(["fail a step"]);
@@ -156,18 +162,20 @@ export async function runOnEngine(program, timing) {
     }
 
     function onError(call, path, error) {
-      noteEnd(call, path);
       if (error?.isPassing) return stop(error);
+      noteEnd(call, path);
       const isRight = error instanceof (call.kind === "step" ? Declined : ChildFailed);
       const notes = isRight ? (error.notes ?? [noteOf(call)]) : [`${call.id} threw ${error}`];
+      failed.push(...notes);
       log(`run ${run} is given the failure of ${call.id}${isRight ? "" : `: ${error}`}`);
       return unlessCut(call, () => Promise.reject(new Failure([...path, ...notes])));
     }
 
     const world = {
       forks: [],
-      fork(branch) {
+      fork(start) {
         branches++;
+        const branch = start();
         world.forks.push(branch);
         return branch;
       },

@@ -36,7 +36,11 @@ export async function runPlainly(program, choose) {
 
   const world = {
     forks: [],
-    fork: (branch) => (world.forks.push(branch), branch),
+    fork(start) {
+      const branch = start();
+      world.forks.push(branch);
+      return branch;
+    },
     pause: async () => void pausedAt.add(order.length),
     async call(call, path, inner) {
       if (call.kind === "step") effects.add(effectOf(call.id, path));

@@ -58,10 +58,15 @@ export function makeProgram(random: () => number, size: number, joins: boolean) 
   function single(kind, where, inner?) {
     const call = callOf(kind, where);
     const body = inner && indented(inner.lines);
+    const lines = inner ? [`${textOf(call)} {`, ...body, "}"] : [textOf(call)];
+    // To use a failed step's name again is to retry it, with the outcomes of the steps inside it.
+    const needsNewNames = inner && lines.some((line) => line.includes("fails"));
     return {
-      lines: inner ? [`${textOf(call)} {`, ...body, "}"] : [textOf(call)],
-      run: (world, path, round) =>
-        world.call(useOf(call, round), path, inner && (() => inner.run(world, path, round))),
+      lines,
+      run(world, path, given) {
+        const round = needsNewNames ? { ...given, repeatsNames: false } : given;
+        return world.call(useOf(call, round), path, inner && (() => inner.run(world, path, round)));
+      },
     };
   }
 
@@ -146,7 +151,7 @@ export function makeProgram(random: () => number, size: number, joins: boolean) 
       return {
         lines: [`Promise.${kind}([`, ...indented(lines), "])"],
         run: (world, path, round) =>
-          COMBINATORS[kind](branches.map(({ run }) => world.fork(run(world, path, round)))),
+          COMBINATORS[kind](branches.map(({ run }) => world.fork(() => run(world, path, round)))),
       };
     },
 
