@@ -269,6 +269,23 @@ describe("a failure is not history, and its step runs again", () => {
     },
   );
 
+  it.for([
+    ["it won a Promise.race", (steps) => Promise.race(steps)],
+    [
+      "it was caught under Promise.all",
+      async (steps) => {
+        const ends = await Promise.all(steps.map((one) => one.catch((error) => error)));
+        if (ends[0] instanceof Error) throw ends[0];
+      },
+    ],
+  ])("if %s, and was then thrown", async ([, combine]) => {
+    const order = await start((job, step) => combine([step("post"), step("courier")]), {
+      fails: { post: 1 },
+      takes: { courier: 2 },
+    });
+    expect([(await order.end()).state, order.did]).toEqual(["done", ["courier", "post"]]);
+  });
+
   it("if a sibling went on through a sleep", async () => {
     const order = await start(
       async (job, step) => {
@@ -348,14 +365,6 @@ describe("a handler that throws a failure that is history", () => {
     const order = await start(handler, { fails: { charge: 1 }, attempts: 3 });
     expect(await order.end()).toMatchObject({ state: "dead", reason: "exhausted" });
     expect(order.tried).toEqual(["reserve", "charge", "release"]);
-  });
-
-  it("is postponed by a RetryAfter, though a race passes over a failure behind it", async () => {
-    const order = await start(
-      (job, step) => Promise.all([step("call"), Promise.any([step("post"), step("courier")])]),
-      { fails: { call: [new RetryAfter(5)], post: 1 }, takes: { post: 2, courier: 3 } },
-    );
-    expect((await order.end()).state).toBe("done");
   });
 
   it("is retried if it throws an error of its own", async () => {

@@ -147,12 +147,10 @@ export class Replay extends Run implements CallListener {
       if (!isWait) this.signal.throwIfAborted();
       this.#make(call, prepare);
     } catch (error) {
+      const isOverLimit = !isWait && !!this.#tooMany && error === this.#tooMany;
       // Very many steps may follow the first that is over the limit, so they share one plain promise.
-      if (this.#tooMany && error === this.#tooMany && !isWait) {
-        if (this.#overLimit) return this.#overLimit;
-        this.#overLimit = promise.observe();
-        this.#overLimit.catch(() => {});
-      }
+      if (isOverLimit && this.#overLimit) return this.#overLimit;
+      if (isOverLimit) (this.#overLimit = promise.observe()).catch(() => {});
       call.isRefused = true;
       promise.reject(error);
     }

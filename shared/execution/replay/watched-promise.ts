@@ -20,6 +20,8 @@ export interface Watcher {
 
 /** The callbacks that some watched promise has called. */
 const called = new WeakSet<object>();
+/** By a combinator's callback for values, the use whose value settled it. */
+const winners = new WeakMap<object, Use>();
 const isCalled = (callback: Callback): boolean => !!callback && called.has(callback);
 
 /**
@@ -101,7 +103,11 @@ export class WatchedPromise<T> extends Promise<T> {
 
   /** For one that has failed, whether `Promise.race` or `any` has given another's value instead. */
   get isPassedOver(): boolean {
-    return !!this.#uses?.some(({ shared, next }) => isCalled(shared[0]) || next.isPassedOver);
+    return !!this.#uses?.some((use) => {
+      const [onValue] = use.shared;
+      const winner = onValue && winners.get(onValue);
+      return (winner && winner !== use) || use.next.isPassedOver;
+    });
   }
 
   /** As `then`, but it does not count as waiting. */
@@ -134,6 +140,7 @@ export class WatchedPromise<T> extends Promise<T> {
         ? (value) => {
             use.isFirst = !use.shared.some(isCalled);
             if (isCombined) called.add(callback);
+            if (isCombined && use.isFirst && callback === use.shared[0]) winners.set(callback, use);
             return callback(value);
           }
         : undefined;
