@@ -79,7 +79,9 @@ function since(
     .at(-1);
   if (!last) return undefined;
   const endedAt = hasOutcome(last) ? last.position : Infinity;
-  const isChosen = (call: Entry): boolean => idOf(call) === idOf(last) || call.began > endedAt;
+  // The waits that were closed because it won their race must be open again.
+  const isChosen = (call: Entry): boolean =>
+    idOf(call) === idOf(last) || (call.isClosed ? (call.position ?? 0) : call.began) > endedAt;
   const chosen = [...contents.entries.values()].filter(isChosen);
   const isInside = isInAny(chosen.map((entry) => innerScope(contents, entry)));
   const isAround = (entry: Entry): boolean =>

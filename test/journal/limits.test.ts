@@ -41,6 +41,14 @@ describe("a job may have", () => {
     expect(lastError(job)).toMatch(/10,?000/);
   });
 
+  it("no more children by `job.run` at once than its row can hold", async () => {
+    const order = await start((job) =>
+      Promise.all(range(3500).map((n) => job.run(`${n}`, "kids", "x".repeat(100), { delay: 60 }))),
+    );
+    const job = await order.after(1);
+    expect([job.reason, lastError(job)]).toEqual(["permanent", expect.stringMatching(/runMany/)]);
+  });
+
   it("10,000 events, and no more", async () => {
     expect(MAX.events).toBe(10_000);
     // Each send reads the whole journal, so to send them all would take a minute.

@@ -167,3 +167,13 @@ describe("a redrive from a name", () => {
     expect([body, (await order.after(5)).state]).toEqual([{ count: 0, skipped: 1 }, "dead"]);
   });
 });
+
+it("a redrive from the winner of a race opens the other waits again", async () => {
+  const order = await dead(
+    (job) => job.race({ paid: job.waitForEvent("paid"), late: job.sleep("late", 100) }),
+    {},
+    ({ event }) => event("paid", 1),
+  );
+  expect(await order.plan("from=paid")).toEqual(["paid", "late"]);
+  expect((await order.again({ from: "paid" })).result).toEqual({ name: "late" });
+});

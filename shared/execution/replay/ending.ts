@@ -36,7 +36,9 @@ function sourceOf(failures: Failed[], thrown: unknown): Failed | undefined {
 
 function explain(message: string, call: Call): string {
   const attempts =
-    call.kind === "step" ? "Give the step attempts, so that it is retried first. " : "";
+    call.kind === "step" && !call.ended?.isExhausted
+      ? "Give the step attempts, so that it is retried first. "
+      : "";
   const why = `The handler has gone on from this failure of ${describeCall(call)}, so every retry would get it again.`;
   const remedy = "To try it anew, undo what the handler did about it, and redrive with retrySteps.";
   return `${clip(message, 500)} ${why} ${attempts}${remedy}`;

@@ -200,13 +200,14 @@ export class Waits {
       return (await all(results)).flatMap((result) => result ?? []);
     };
 
-    let room = MAX.openWaitBytes - bytesOf([...stored.values()]);
+    let room = MAX.openWaitBytes;
+    for (const wait of stored.values()) room -= bytesInRow(wait);
     const added = await each(async (call, open) => {
       open.isAsked = true;
       if (stored.has(call.id)) return undefined;
       const own = await open.begin?.();
       const wait: Wait = { ...begunOf(call), ...own };
-      if ((room -= bytesOf({ ...wait, unsent: undefined }) + FLAG_BYTES) < 0)
+      if ((room -= bytesInRow(wait)) < 0)
         throw new PermanentError(
           `The waits that are open at once may take ${MAX.openWaitBytes} bytes. Use job.runMany for many children.`,
         );
@@ -272,6 +273,12 @@ export class Waits {
 
 /** What the fields that are added to an open wait later may take. */
 const FLAG_BYTES = 40;
+
+/** The lists of children that lie in the row have a room of their own. */
+function bytesInRow({ unsent, ...wait }: Wait): number {
+  const counted = typeof unsent?.list === "string" ? { ...unsent, list: "" } : unsent;
+  return bytesOf({ ...wait, unsent: counted }) + FLAG_BYTES;
+}
 
 function endWait(held: Job, call: Call, isProgress: boolean): Job {
   const job = changeWaits(
