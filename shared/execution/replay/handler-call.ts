@@ -10,7 +10,7 @@ import type { Lease } from "../lease.js";
 import type { Call, Request } from "./call.js";
 import { createContext, type Input } from "./context.js";
 import { closingWrites, resultOfFailure } from "./ending.js";
-import { failuresIn, findDoubtful, Judge } from "./history.js";
+import { findDoubtful, Judge } from "./history.js";
 import { applyWrites, JournalWriter } from "./journal-writer.js";
 import { Replay, type ReplayOptions } from "./replay.js";
 import type { CutOff, Holder } from "./run.js";
@@ -173,7 +173,7 @@ export class HandlerCall {
   }
 
   /** What the handler threw, and the failures that no code was waiting for. The first ends the attempt. */
-  #errorsOf({ handlerEnd, rejections, top, countedCalls }: Replay): unknown[] {
+  #errorsOf({ handlerEnd, rejections }: Replay): unknown[] {
     const errors = handlerEnd && "error" in handlerEnd ? [handlerEnd.error] : [];
     for (const { error, promise } of rejections) {
       // A handler that is suspended may yet ask for its child's result.
@@ -182,14 +182,9 @@ export class HandlerCall {
     // `Promise.all` reports only the first failure. Another behind it must not be retried for ever.
     const at =
       errors[0] instanceof RetryAfter
-        ? rejections.findIndex(({ error }) => error === errors[0])
+        ? rejections.findIndex(({ error, isAfterThrow }) => error === errors[0] && !isAfterThrow)
         : -1;
-    if (at >= 0) {
-      findDoubtful(top, countedCalls);
-      const history = failuresIn(top).filter(({ failure }) => failure.isHistory);
-      const handled = new Set(history.map(({ failure }) => failure.error));
-      for (const { error } of rejections.slice(at + 1)) if (!handled.has(error)) errors.push(error);
-    }
+    if (at >= 0) errors.push(...rejections.slice(at + 1).map(({ error }) => error));
     // A failure outranks a wish to run later.
     const failures = errors.filter((error) => !(error instanceof RetryAfter));
     return failures.length > 0 ? failures : errors;

@@ -60,7 +60,8 @@ export class Replay extends Run implements CallListener {
   readonly waits: Waits;
   readonly changes: ChangedCode;
   /** The promises that have failed, in that order. */
-  readonly rejections: { error: unknown; promise: { isUsed: boolean } }[] = [];
+  readonly rejections: { error: unknown; promise: { isUsed: boolean }; isAfterThrow?: boolean }[] =
+    [];
   readonly #openWaits: Map<string, Wait>;
   readonly #promised = new WeakMap<object, Call>();
   /** The last call of each name, inside a step or not. */
@@ -272,7 +273,7 @@ export class Replay extends Run implements CallListener {
   }
 
   onFailure(error: unknown, promise: WatchedPromise<unknown>): void {
-    this.rejections.push({ error, promise });
+    this.rejections.push({ error, promise, isAfterThrow: this.hasThrown });
   }
 
   protected onRest(): void {

@@ -64,6 +64,7 @@ export function makeProgram(random: () => number, size: number, joins: boolean) 
     return {
       lines,
       run(world, path, given) {
+        if (world.isOver) return Promise.resolve(path);
         const round = needsNewNames ? { ...given, repeatsNames: false } : given;
         return world.call(useOf(call, round), path, inner && (() => inner.run(world, path, round)));
       },
@@ -77,7 +78,7 @@ export function makeProgram(random: () => number, size: number, joins: boolean) 
     return {
       lines: pieces.flatMap(({ lines }) => lines),
       async run(world, path, round) {
-        for (const piece of pieces) if (!world.isOver) path = await piece.run(world, path, round);
+        for (const piece of pieces) path = await piece.run(world, path, round);
         return path;
       },
     };
@@ -160,11 +161,10 @@ export function makeProgram(random: () => number, size: number, joins: boolean) 
       const calls = range(2 + below(2)).map(() => callOf(anyWait(), where));
       return {
         lines: [`job.race({ ${calls.map(textOf).join(", ")} })`],
-        run: (world, path, { suffix }) =>
-          world.race(
-            calls.map((call) => useOf(call, { suffix, repeatsNames: false })),
-            path,
-          ),
+        run(world, path, { suffix }) {
+          const uses = calls.map((call) => useOf(call, { suffix, repeatsNames: false }));
+          return world.isOver ? Promise.resolve(path) : world.race(uses, path);
+        },
       };
     },
   };
