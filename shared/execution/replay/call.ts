@@ -83,7 +83,7 @@ export class Call implements Begun, Watcher {
   }
 
   settle(result: Result): void {
-    if ("error" in result) this.promise?.reject(result.error);
+    if ("error" in result) this.promise?.fail(result.error);
     else if ("value" in result) this.promise?.resolve(result.value);
     this.race?.onEnd();
     if (!this.failure && this.kind !== "event") this.promise = undefined;

@@ -206,7 +206,7 @@ export class HandlerCall {
       (error: unknown) => {
         if (!signal.aborted)
           this.#warn(`${late}, and ${this.#hasSucceeded ? "failed" : "was not run"}`);
-        call.promise?.reject(error);
+        call.promise?.fail(error);
       },
     );
   }

@@ -21,7 +21,7 @@ export function race(replay: Replay, waits: Record<string, unknown>): Promise<un
   });
   const rivals: Rival[] = [];
   const refuse = (why: string): Promise<unknown> => {
-    promise.reject(new PermanentError(`job.race ${why}`));
+    promise.fail(new PermanentError(`job.race ${why}`));
     return promise;
   };
   for (const [name, wait] of Object.entries(Object(waits) as object)) {
@@ -40,7 +40,7 @@ export function race(replay: Replay, waits: Record<string, unknown>): Promise<un
     winner = call;
     void own.observe(
       (value) => promise.resolve({ name, value }),
-      (error: unknown) => promise.reject(error),
+      (error: unknown) => promise.fail(error),
     );
   };
   function onEnd(): void {

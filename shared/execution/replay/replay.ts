@@ -153,7 +153,7 @@ export class Replay extends Run implements CallListener {
       if (isOverLimit && this.#overLimit) return this.#overLimit;
       if (isOverLimit) (this.#overLimit = promise.observe()).catch(() => {});
       call.isRefused = true;
-      promise.reject(error);
+      promise.fail(error);
     }
     this.poke();
     return promise;
@@ -268,7 +268,7 @@ export class Replay extends Run implements CallListener {
   }
 
   onUse(call: Call): void {
-    if (this.steps.current && this.waits.drop(call)) call.promise?.reject(insideStep(call.name));
+    if (this.steps.current && this.waits.drop(call)) call.promise?.fail(insideStep(call.name));
     this.poke();
   }
 

@@ -174,7 +174,7 @@ export abstract class Run implements Holder {
     this.writer.unnamed.delete(call);
     // A `catch` must not take the end of the attempt for the end of its wait.
     if (waitTypeOf(call) && this.signal.aborted) this.cutOff ??= STOPPED;
-    else if (!call.ended) call.promise?.reject(error);
+    else if (!call.ended) call.promise?.fail(error);
     if (this.signal.aborted) call.turns.cutShort();
   }
 

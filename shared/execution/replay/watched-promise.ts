@@ -31,7 +31,7 @@ const isCalled = (callback: Callback): boolean => !!callback && called.has(callb
 export class WatchedPromise<T> extends Promise<T> {
   readonly #watcher: Watcher;
   readonly #resolve: (value: never) => void;
-  readonly #reject: (error: unknown) => void;
+  readonly #fail: (error: unknown) => void;
   #isSettled = false;
   #awaits = 0;
   /** Whether `constructor` was read in this same microtask. */
@@ -56,7 +56,7 @@ export class WatchedPromise<T> extends Promise<T> {
   constructor(watcher: Watcher) {
     let settlers!: [(value: T) => void, (error: unknown) => void];
     super((...both) => (settlers = both));
-    [this.#resolve, this.#reject] = settlers;
+    [this.#resolve, this.#fail] = settlers;
     this.#watcher = watcher;
   }
 
@@ -65,13 +65,13 @@ export class WatchedPromise<T> extends Promise<T> {
     this.#resolve(value as never);
   }
 
-  reject(error: unknown): void {
+  fail(error: unknown): void {
     this.#isSettled = true;
     this.#watcher.onFailure(error, this);
     watchRejections();
     // `Promise.resolve` looks like an `await`. If that is all there was, Node reports the rejection.
     if (!this.isAwaited) void this.observe(undefined, () => {});
-    this.#reject(error);
+    this.#fail(error);
   }
 
   /** Call this if Node has reported its rejection as unhandled. */
@@ -150,7 +150,7 @@ export class WatchedPromise<T> extends Promise<T> {
       isCombined && this.#isSettled ? this.#watcher.awaitTurn().then(observe) : observe();
     outcome.then(
       (value) => next.resolve(value),
-      (error: unknown) => next.reject(error),
+      (error: unknown) => next.fail(error),
     );
     (this.#uses ??= []).push(use);
     this.#watcher.onUse();
