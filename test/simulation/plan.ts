@@ -31,10 +31,12 @@ const MOVES = { ok: 8, fail: 12, permanent: 6, later: 4, slow: 6, hang: 2, kill:
 /** What a handler does besides. `model/extras.ts` has each. */
 const EXTRAS = { none: 40, step: 8, send: 5, progress: 4, large: 1 };
 const STEP_EXTRAS = { parallel: 4, unawaited: 4, many: 6, rich: 4, unstorable: 2 };
-const WAITS = { sleep: 4, event: 5, contest: 3, child: 5, children: 3 };
+const WAITS = { sleep: 4, event: 5, contest: 3, child: 5, children: 3, rival: 2 };
+/** `model/workflows.ts` has these. Its loop is only in a scenario. */
+const WORKFLOWS = { saga: 2, tries: 2 };
 const job = fc.record({
   script: fc.array(weighted(MOVES, fc.constant), { maxLength: 3 }),
-  extra: weighted({ ...EXTRAS, ...STEP_EXTRAS, ...WAITS }, fc.constant),
+  extra: weighted({ ...EXTRAS, ...STEP_EXTRAS, ...WAITS, ...WORKFLOWS }, fc.constant),
 });
 
 const item = fc.record({
@@ -190,6 +192,11 @@ const SCENARIOS = {
     skewMs: fc.constantFrom(0, 2000, 6000, 6000, 90_000),
   },
   family: { gapMs: fc.constantFrom(500, 3000, 7000) },
+  journal: {
+    gapMs: fc.constantFrom(3000, 7000),
+    script: fc.array(weighted(MOVES, fc.constant), { maxLength: 3 }),
+    loopDies: fc.boolean(),
+  },
   moves: { gapMs: fc.constantFrom(1000, 2500) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
   killer: {
@@ -201,9 +208,10 @@ const SCENARIOS = {
 
 const scenario = weighted(
   {
-    none: 14,
+    none: 15,
     idle: 2,
     family: 2,
+    journal: 2,
     moves: 1,
     turns: 1,
     backlog: 2,

@@ -139,6 +139,27 @@ const SCENARIOS = {
     };
   },
 
+  /** Jobs that depend on their journal die and are redriven with options, under the plan's own faults. */
+  journal(plan: Plan, { gapMs, script, loopDies }) {
+    const dies = Array(4).fill("permanent");
+    const items = [
+      itemOf(["fail", ...dies], "saga"),
+      ...["saga", "tries", "rival"].map((extra) => itemOf(script, extra)),
+    ];
+    return {
+      ...plan,
+      work: { ...plan.work, retentionSeconds: 3600 },
+      actions: [
+        { type: "submit", afterMs: 0, items },
+        // A script has a move for each run, and a loop may need a dozen runs to reach its end.
+        { type: "loop", afterMs: 0, script: loopDies ? Array(12).fill("permanent") : [] },
+        ...plan.actions.slice(0, 2),
+        ...Array(3).fill({ type: "rewind", afterMs: gapMs }),
+        { type: "redrive", queue: "work", by: "all", afterMs: 0 },
+      ],
+    };
+  },
+
   /** Jobs are moved, and a queue is deleted during submits, while instances often crash. */
   moves(plan: Plan, { gapMs }) {
     const ordered = (script) => ({ ...itemOf(script), orderKey: "a" });

@@ -180,6 +180,10 @@ async function cleanUp(world: World, users: Users) {
   }
   await world.sleep(2 * DAY_MS);
   await users.sweep();
+  // If a page goes while the collector reads it, that job's other blobs are left to the next day's pass.
+  if (!world.seen["page turned"]) return;
+  await world.sleep(DAY_MS + MINUTE_MS);
+  await users.sweep();
 }
 
 async function checkCounts(world: World, ledger: Ledger) {

@@ -13,13 +13,19 @@ import {
   type Ended,
   type Job,
   type Line,
+  type Place,
 } from "../engine.js";
 import type { Entry, Ledger, Run } from "./ledger.js";
 
 const NOTHING = contentsOf([]);
 
-/** These marks may be added to an outcome, and nothing else about it may change. */
-const essenceOf = (entry: Ended) => ({ ...entry, isHistory: undefined, gaveBack: undefined });
+/** Some marks may be added to an outcome, and nothing else about it may change. */
+function isKept(before: Ended, after: Ended) {
+  if (before === after) return true;
+  const marks = { isHistory: true, gaveBack: true, isLeftOut: true };
+  const isSame = isDeepStrictEqual({ ...before, ...marks }, { ...after, ...marks });
+  return isSame && (after.isHistory || !before.isHistory);
+}
 
 /** Names a call among those of all jobs, and tells it from the same call before it was forgotten. */
 export function keyOf({ entry, rounds }: Pick<Run, "entry" | "rounds">, name: string, use = 0) {
@@ -54,10 +60,9 @@ export class Journals {
     return [...blobsInRow(job), ...blobsIn(this.#pagesOf(job))];
   }
 
-  /** Whether the first use of this name has succeeded. */
-  hasStored(job: Job, name: string) {
-    const entry = this.of(job).entries.get(placeIdOf({ name }));
-    return hasOutcome(entry) && !entry.threw;
+  hasSucceeded(job: Job, step: Place) {
+    const entry = this.of(job).entries.get(placeIdOf(step));
+    return hasOutcome(entry) && !entry.threw && !entry.isClosed;
   }
 
   /** The outcomes that one copy of a row has, and another does not. */
@@ -67,25 +72,42 @@ export class Journals {
   }
 
   written(entry: Entry, old: Job) {
-    const { world } = this.ledger;
+    const { world, rewinds } = this.ledger;
     const { job, life } = entry;
-    if (!old.journal) return;
     const check = (holds: unknown, promise: string) => world.check(holds, promise, job.id);
+    const forgotten = this.onlyIn(old, job);
+    const isRedrive = old.state === "dead" && job.state === "queued";
+    const isChosen = isRedrive && rewinds.redriven(entry, old, forgotten);
+    const hasFailed = old.state === "running" && job.state !== "running" && job.holder;
+    const mayRetry = ({ error, isHistory }: Ended) =>
+      hasFailed && error !== undefined && !isHistory;
+    check(
+      isChosen || forgotten.every(mayRetry),
+      "only a failure that is not history is forgotten unasked",
+    );
+    if (!old.journal) return;
+
+    // A redrive gives a step fresh tries, and may also forget waits that are open.
+    const open = new Set(journalOf(job).waits.map(placeIdOf));
+    const reset = old.journal.waits.filter(
+      (wait) => isRedrive && (wait.kind === "step" || (isChosen && !open.has(placeIdOf(wait)))),
+    );
+    for (const id of [...forgotten, ...reset].map(placeIdOf))
+      life.rounds = { ...life.rounds, [id]: (life.rounds[id] ?? 0) + 1 };
+
     const { entries, events } = this.of(job);
     for (const before of endedIn(this.of(old))) {
-      const id = placeIdOf(before);
-      const after = entries.get(id);
-      if (hasOutcome(after)) {
-        const isKept = isDeepStrictEqual(essenceOf(before), essenceOf(after));
-        check(isKept && (after.isHistory || !before.isHistory), "a step's value never changes");
-        continue;
-      }
-      const hasFailed = old.state === "running" && job.state !== "running" && job.holder;
-      const mayRetry = hasFailed && before.error !== undefined && !before.isHistory;
-      check(mayRetry, "only a failure that is not history is forgotten");
-      life.rounds = { ...life.rounds, [id]: (life.rounds[id] ?? 0) + 1 };
+      const after = entries.get(placeIdOf(before));
+      check(!hasOutcome(after) || isKept(before, after), "a step's value never changes");
     }
-    for (const [number, event] of this.of(old).events)
-      check(isDeepStrictEqual(event, events.get(number)), "a stored event never changes");
+    // A redrive from a wait drops that wait's event, and leaves those of later waits.
+    const dropped = forgotten.toSorted((a, b) => a.position - b.position)[0]?.event;
+    for (const [number, event] of this.of(old).events) {
+      const after = events.get(number);
+      const isRight = number === dropped ? after?.setAside : isDeepStrictEqual(event, after);
+      check(isRight, "a stored event is kept, unless a redrive from its wait drops it");
+    }
+    const [page, oldPage] = [job, old].map((of) => of.journal?.pages?.at(-1)?.blob);
+    if (page !== oldPage) world.count(oldPage ? "page replaced" : "page turned");
   }
 }

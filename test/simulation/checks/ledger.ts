@@ -2,6 +2,7 @@
 import {
   decodeRecord,
   hasEnded,
+  placeIdOf,
   storageNameOf,
   toText,
   type Accepted,
@@ -17,10 +18,14 @@ import { Debounces } from "./debounces.js";
 import { GroupCancels } from "./groups.js";
 import { Journals } from "./journals.js";
 import { Limits } from "./limits.js";
+import { Messages } from "./messages.js";
 import { checkCopy } from "./moves.js";
+import { Paths } from "./paths.js";
+import { Rewinds } from "./rewinds.js";
 import { Steps } from "./steps.js";
 import { inLine, jobIn, orderIn, Structure } from "./structure.js";
 import { checkTransition } from "./transitions.js";
+import { Tries } from "./tries.js";
 import { checkTurn } from "./turns.js";
 import { Waits } from "./waits.js";
 
@@ -94,6 +99,10 @@ export class Ledger {
   readonly limits: Limits;
   readonly steps: Steps;
   readonly journals = new Journals(this);
+  readonly paths: Paths;
+  readonly tries: Tries;
+  readonly messages = new Messages(this);
+  readonly rewinds = new Rewinds(this);
   readonly debounces = new Debounces(this);
   readonly waits = new Waits(this);
   readonly groupCancels = new GroupCancels(this);
@@ -106,6 +115,8 @@ export class Ledger {
 
   constructor(readonly world: World) {
     this.limits = new Limits(world);
+    this.paths = new Paths(world);
+    this.tries = new Tries(world);
     this.steps = new Steps(world, this.journals);
     const { table, blobs } = world.store;
     table.onChange((partition, changes) => {
@@ -388,7 +399,9 @@ const queueOf = (storageName: string) => storageName.split(".")[0];
 
 function describe(job: Job, removed: boolean) {
   const { state, reason, lastResult, holder, attempt, orderKey, sequence, blocked, handover } = job;
-  const marks = { movingTo: job.movingTo, cancelRequested: job.cancelRequested };
+  const waits = job.journal?.waits.map(placeIdOf);
+  const lastLine = job.journal && JSON.stringify(job.journal.lines.at(-1))?.slice(0, 90);
+  const marks = { waits, lastLine, movingTo: job.movingTo, cancelRequested: job.cancelRequested };
   const shown = { reason, lastResult, holder, attempt, orderKey, sequence, blocked, handover };
   const time = ((job.leaseEnd ?? job.runAt) - START) / 1000;
   return `${job.id.slice(0, 6)} ${removed ? "removed" : state} ${time} ${JSON.stringify({ ...shown, ...marks })}`;

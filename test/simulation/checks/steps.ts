@@ -1,5 +1,6 @@
 /** Steps and sends, as handlers see them. */
 import { isDeepStrictEqual } from "node:util";
+import type { Place } from "../engine.js";
 import type { World } from "../model/world.js";
 import { keyOf, type Journals } from "./journals.js";
 import type { Entry, Life, Run } from "./ledger.js";
@@ -9,7 +10,7 @@ const endedWell = (run: Run) => run.recorded && run.recorded !== "interrupted" &
 
 export class Steps {
   /** Each time that a step's work was done. */
-  readonly #works: { run: Run; name: string; value: unknown }[] = [];
+  readonly #works: { run: Run; step: Place; key: string; value: unknown }[] = [];
   /** The value that handlers were given, by call. */
   readonly #given = new Map<string, unknown>();
   /** By its payload, each item of every list that a run has tried to send. */
@@ -22,34 +23,38 @@ export class Steps {
     private readonly journals: Journals,
   ) {}
 
-  #worksOf({ entry }: Run, name: string) {
-    return this.#works.filter((work) => work.run.entry.life === entry.life && work.name === name);
+  #worksOf(key: string) {
+    return this.#works.filter((work) => work.key === key);
   }
 
   /** Work that is bound to succeed has begun. */
-  works(run: Run, name: string, value: unknown) {
+  works(run: Run, step: Place, value: unknown) {
+    const { name, use } = step;
+    const key = keyOf(run, name, use);
     // A run whose lease was taken may work on, after its successor has.
-    const earlier = this.#worksOf(run, name).filter((work) => work.run.claimedAt < run.claimedAt);
+    const earlier = this.#worksOf(key).filter((work) => work.run.claimedAt < run.claimedAt);
     this.world.check(
       earlier.every((work) => !endedWell(work.run)),
       "a step that succeeded is repeated only after a crash, a timeout or a lost lease",
       `${run.entry.job.id} ${name}`,
     );
     if (earlier.length > 0) this.world.count("step repeated");
-    this.#works.push({ run, name, value });
+    this.#works.push({ run, step, key, value });
   }
 
-  returned(run: Run, name: string, value: unknown) {
+  returned(run: Run, step: Place, value: unknown) {
+    const { name, use } = step;
     const { world } = this;
     const { job } = run.entry;
     const { id } = job;
-    const key = keyOf(run, name);
+    const key = keyOf(run, name, use);
     if (!this.#given.has(key)) this.#given.set(key, value);
-    const same =
-      this.journals.hasStored(job, name) && isDeepStrictEqual(value, this.#given.get(key));
+    // A run that has been superseded may still be given a step that has since been forgotten.
+    const isStored = this.journals.hasSucceeded(job, step) || run.rounds !== run.entry.life.rounds;
+    const same = isStored && isDeepStrictEqual(value, this.#given.get(key));
     world.check(same, "every attempt gets a step's one stored value", id);
 
-    const origin = this.#worksOf(run, name).find((work) => isDeepStrictEqual(work.value, value));
+    const origin = this.#worksOf(key).find((work) => isDeepStrictEqual(work.value, value));
     world.check(origin, "a step's value comes back as what it was", `${id} ${name}`);
     if (!origin || origin.run === run) return;
     world.count(name === "rich" ? "rich step replayed" : "step replayed");
@@ -60,10 +65,9 @@ export class Steps {
     const { world } = this;
     const { job } = run.entry;
     if (!endedWell(run)) return;
-    const worked = this.#works.filter((work) => work.run === run).map(({ name }) => name);
-    const stored = [...worked, ...(run.owes ?? [])].every((name) =>
-      this.journals.hasStored(job, name),
-    );
+    const worked = this.#works.filter((work) => work.run === run).map(({ step }) => step);
+    const owed = (run.owes ?? []).map((name) => ({ name }));
+    const stored = [...worked, ...owed].every((step) => this.journals.hasSucceeded(job, step));
     world.check(stored, "an attempt ends only once its steps and sends are stored", job.id);
     world.check(
       job.state !== "done" || !run.stepFailed,
@@ -71,7 +75,8 @@ export class Steps {
       job.id,
     );
     if (run.stepFailed) world.count(run.owes ? "unawaited step failed" : "parallel step failed");
-    if (job.state === "done" && worked.includes("unstorable")) world.count("value left out");
+    if (job.state === "done" && worked.some(({ name }) => name === "unstorable"))
+      world.count("value left out");
   }
 
   /** The payloads of a list that differs from that of every other run. */

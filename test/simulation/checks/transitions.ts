@@ -17,6 +17,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     cancel: parent?.state === "cancelled",
     redrive: parent?.journal?.waits.some(({ redrives }) => redrives),
   };
+  const hasLostRace = parent && ledger.journals.hasSucceeded(parent, { name: "late" });
   const asked = (action: string) =>
     byParent[action] || ["*", id, parent?.id].some((what) => ledger.asked.has(`${action} ${what}`));
   /** The furthest that any instance's clock has come. */
@@ -41,6 +42,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   if (job.state === "dead" && old?.state !== "dead") {
     if (job.handover) entry.life.deaths++;
     check(job.reason && job.errors.length > 0, "a dead letter explains itself");
+    check(job.reason !== "diverged", "no job diverges under unchanged code");
     check(!job.handover === !settings?.deadLetterQueue || unsure, "a death owes a hand-over");
     if (world.plan.focus === "killer") {
       check(
@@ -91,8 +93,12 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     check(spent === "1,0,0", "a claim begins one attempt");
   } else if (move === "queued to cancelled" || move === "running to cancelled") {
     const expired = old.runs === 0 && old.expiresAt <= latest;
-    check(job.reason === "expired" ? expired : asked("cancel"), "no job is cancelled unasked");
+    check(
+      job.reason === "expired" ? expired : asked("cancel") || hasLostRace,
+      "no job is cancelled unasked",
+    );
     world.count(move);
+    if (hasLostRace) world.count("child cancelled by a race");
     if (byParent.cancel) world.count("child cancelled with its parent");
   } else {
     check(

@@ -1,9 +1,26 @@
 /** Every wait ends once, with one value, and that value is what happened. */
 import { isDeepStrictEqual } from "node:util";
-import { journalOf, waitTypeOf, type Job, type Place } from "../engine.js";
+import {
+  hasEnded,
+  journalOf,
+  takenIn,
+  waitTypeOf,
+  type Contents,
+  type Ended,
+  type Job,
+  type Place,
+} from "../engine.js";
 import { EVENT } from "../model/waits.js";
 import { keyOf } from "./journals.js";
 import type { Entry, Ledger, Run } from "./ledger.js";
+
+/** A message that came after a wait's time is for the next wait. */
+function hasEventFor(contents: Contents, wait: Ended) {
+  const taken = takenIn(contents);
+  return [...contents.events.values()].some(
+    ({ number, key, at, setAside }) => !taken.has(number) && !setAside && (!key || at <= wait.at),
+  );
+}
 
 export class Waits {
   /** By call: what a handler was given, and when each wait was to end. */
@@ -13,6 +30,9 @@ export class Waits {
   readonly #events = new Map<string, string>();
   /** By incarnation, every state in which a child has ended. */
   readonly #endings = new Map<string, Set<string>>();
+
+  /** The incarnations that have been told that their child lost a race. */
+  readonly #lostRaces = new Set<string>();
 
   constructor(private readonly ledger: Ledger) {}
 
@@ -28,6 +48,7 @@ export class Waits {
       this.#until.set(keyNow(wait), until);
     }
     for (const ended of old ? journals.onlyIn(job, old) : []) {
+      if (ended.isClosed) continue;
       const { kind, timedOut } = ended;
       const type = waitTypeOf(ended);
       if (type) world.count(`${type} wait ${timedOut ? "timed out" : "ended"}`);
@@ -35,7 +56,7 @@ export class Waits {
       const isEarly = this.#until.get(keyNow(ended)) > world.now + world.skewMs;
       world.check(!(isTimed && isEarly), "no sleep or timeout ends early", id);
       world.check(
-        !(timedOut && journals.of(job).events.size > 0),
+        !(timedOut && hasEventFor(journals.of(job), ended)),
         "an event that is stored is not lost to a timeout",
         id,
       );
@@ -72,9 +93,9 @@ export class Waits {
     );
   }
 
-  gave(run: Run, name: string, value: unknown) {
+  gave(run: Run, name: string, value: unknown, use = 0) {
     const { job } = run.entry;
-    const key = keyOf(run, name);
+    const key = keyOf(run, name, use);
     if (this.#given.has(key)) this.ledger.world.count(`${name} replayed`);
     else this.#given.set(key, value);
     this.ledger.world.check(
@@ -105,6 +126,29 @@ export class Waits {
       world.check(state !== "done" || ran, "a parent gets its child's result", id);
       world.count(`child ${state}`);
     }
+  }
+
+  /** A child has raced a sleep. */
+  raceGave(run: Run, winner: string, result: unknown) {
+    const { world, entries } = this.ledger;
+    const { incarnation, id } = run.entry.job;
+    world.count(`race won by a ${winner === "rival" ? "child" : "sleep"}`);
+    if (winner === "rival") return this.childrenGave(run, "rival", [{ state: "done", result }]);
+    this.gave(run, "rival", winner);
+    const children = this.ledger
+      .stored()
+      .filter(({ job }) => job.parent?.incarnation === incarnation);
+    const wasDone = entries.some(
+      ({ job }) => job.parent?.incarnation === incarnation && job.state === "done",
+    );
+    if (this.#lostRaces.has(incarnation)) return;
+    this.#lostRaces.add(incarnation);
+    world.check(!wasDone, "a child that was done before its cancel wins its race", id);
+    world.check(
+      children.every(({ job, copy }) => hasEnded(job) || copy),
+      "the child that lost a race is cancelled",
+      id,
+    );
   }
 
   /** The job that made this child, as it last was. */

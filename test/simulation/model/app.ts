@@ -5,7 +5,8 @@ import { doExtra, PADDING, pause, valueOf } from "./extras.js";
 import type { Ledger, Run } from "../checks/ledger.js";
 import { SOURCE } from "./host.js";
 import { hostOf, type Build, type Instance } from "./instance.js";
-import { doWait } from "./waits.js";
+import { doWait, inWait } from "./waits.js";
+import { WORKFLOWS } from "./workflows.js";
 import { START, type World } from "./world.js";
 
 export const LEASE_SECONDS = 6;
@@ -33,8 +34,8 @@ async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run
   const { move, extra, ms } = moveOf(world, run);
   if (extra === "instant") return valueOf(run);
   await doExtra(ledger, job, run, extra);
-  run.isInWait = true;
-  await doWait(ledger, job, run, extra).finally(() => (run.isInWait = false));
+  await inWait(run, () => doWait(ledger, job, run, extra));
+  await WORKFLOWS[extra]?.(ledger, job, run);
   await pause(instance, ms, extra === "deaf" ? undefined : job.signal);
   if (move === "kill" && !world.calm) instance.crash();
   if (move === "later") throw new RetryAfter(world.pick([0, 3]));

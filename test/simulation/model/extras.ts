@@ -1,6 +1,6 @@
 /** What a handler may do before it follows its script: steps, sends and progress. */
 import type { Ledger, Run } from "../checks/ledger.js";
-import { INLINE_BYTES, type JobContext } from "../engine.js";
+import { INLINE_BYTES, type JobContext, type Place } from "../engine.js";
 import type { Instance } from "./instance.js";
 
 export const PADDING = ".".repeat(INLINE_BYTES);
@@ -25,20 +25,31 @@ class Connection {
   readonly close = () => {};
 }
 
+/** A step whose work succeeds after `ms`, and goes on if the attempt is aborted, as a payment would. */
+export async function doStep(
+  { steps }: Ledger,
+  job: JobContext,
+  run: Run,
+  place: Place,
+  value: unknown,
+  ms = 0,
+  effect?: () => void,
+) {
+  const work = async () => {
+    steps.works(run, place, value);
+    effect?.();
+    if (ms > 0) await pause(run.instance, ms);
+    return value;
+  };
+  const stored = await job.step(place.name, work);
+  if (!(value instanceof Connection)) steps.returned(run, place, stored);
+}
+
 export async function doExtra(ledger: Ledger, job: JobContext, run: Run, extra: string) {
   const { world, steps } = ledger;
   const { instance, entry, holder } = run;
-
-  /** Its work succeeds after `ms`, and goes on if the attempt is aborted, as a payment would. */
-  async function step(name: string, value: unknown, ms = 0) {
-    const work = async () => {
-      steps.works(run, name, value);
-      if (ms > 0) await pause(instance, ms);
-      return value;
-    };
-    const stored = await job.step(name, work);
-    if (!(value instanceof Connection)) steps.returned(run, name, stored);
-  }
+  const step = (name: string, value: unknown, ms = 0) =>
+    doStep(ledger, job, run, { name }, value, ms);
   const charge = () => step("charge", holder, world.pick([10, 500, 4000]));
 
   /** It fails in the job's first run. */

@@ -2,6 +2,7 @@
 import * as quayside from "../engine.js";
 import { hasNext, renames } from "../plan.js";
 import type { Ledger } from "../checks/ledger.js";
+import type { Choice } from "../checks/rewinds.js";
 import { orderIn } from "../checks/structure.js";
 import { LEASE_SECONDS, scriptOf } from "./app.js";
 import { QUIET, SOURCE } from "./host.js";
@@ -9,10 +10,24 @@ import { wakeIdleQueue } from "./idle.js";
 import { insist, request } from "./instance.js";
 import { moveJobs } from "./mover.js";
 import { restart } from "./restarts.js";
+import { sendMessages, sendTo } from "./senders.js";
 import { EVENT } from "./waits.js";
+import { MESSAGE } from "./workflows.js";
 import type { World } from "./world.js";
 
 const BULK_JOBS = 60;
+
+/** By a job's `extra`, the options that its redrive may have. */
+const REWINDS: Record<string, Choice[]> = {
+  saga: [
+    { retrySteps: true },
+    { retrySteps: true },
+    { from: "pay" },
+    { from: "ship" },
+    { from: "refund" },
+  ],
+  loop: [{ from: "open" }, { from: MESSAGE }, { from: "note" }],
+};
 
 export class Users {
   /** The text of each message that was put on the source queue. */
@@ -121,16 +136,29 @@ export class Users {
         ({ text, queue }) => / (event|contest) /.test(text) && queue !== "pull" && queue !== "side",
       )
       .map(async (entry) => {
-        const { value, refusal } = await insist(world, 2, async (engine) => {
-          const queue = await quayside.requireQueue(engine, entry.queue);
-          const known = await quayside.requireJob(engine, queue, entry.job.id);
-          if (known.job.incarnation === entry.job.incarnation)
-            return quayside.sendEvent(engine, queue, known, EVENT, `"${name}"`);
-        });
-        if (value) ledger.waits.eventAccepted(entry, name);
-        if (refusal) world.count(`refused: ${refusal}`);
+        if (await sendTo(ledger, entry, EVENT, name)) ledger.waits.eventAccepted(entry, name);
       });
     await Promise.all(sends);
+  }
+
+  async loop({ name, script }) {
+    await this.submit({ name, queue: "work", items: [{ job: { script, extra: "loop" } }] });
+    const entry = this.ledger.entries.find(({ text }) => text.startsWith(`${name}.`));
+    if (entry) await sendMessages(this.ledger, entry);
+  }
+
+  /** Redrives each dead saga and loop, so that some of its steps run again. */
+  async rewind() {
+    const { world, ledger } = this;
+    const redrives = ledger.stored().map(async ({ job: { id, state }, queue, text }) => {
+      const choices = REWINDS[text.split(" ", 3)[2]];
+      if (!choices || state !== "dead" || queue === "side") return;
+      const choice = world.pick(choices);
+      const redriven = ledger.rewinds.asks(id, choice);
+      const { value } = await this.manage("redrive", { queue, by: "id", target: id, choice });
+      if (value?.count > 0) redriven();
+    });
+    await Promise.all(redrives);
   }
 
   /** Each batch is sent once the one before it has been accepted. */
@@ -197,7 +225,7 @@ export class Users {
     if (value) this.ledger.accepted(value, text);
   }
 
-  async manage(action, { queue, by, pick = 0, target = undefined, group = "g" }) {
+  async manage(action, { queue, by, pick = 0, target = undefined, group = "g", choice = {} }) {
     const { world, ledger } = this;
     const id = by === "id" ? (target ?? this.#target(queue, pick, ["dead"])) : "*";
     if (!id) return;
@@ -207,7 +235,7 @@ export class Users {
       const reply = await insist(world, 2, async (engine) => {
         if (action === "cancel") ledger.groupCancels.begins(queue, group);
         const found = await quayside.requireQueue(engine, queue);
-        return quayside.manageJobs(engine, found, action, { ...selection, cursor });
+        return quayside.manageJobs(engine, found, action, { ...selection, ...choice, cursor });
       });
       cursor = reply.value?.cursor;
       if (!cursor) return reply;

@@ -6,6 +6,16 @@ export const EVENT = "go";
 const TIMEOUT_SECONDS = 3;
 const TEXT = { contentType: "text/plain" };
 
+/** Tells the ledger that the run may be cut off here, and so never stop by itself. */
+export async function inWait<T>(run: Run, wait: () => Promise<T>) {
+  run.isInWait = true;
+  try {
+    return await wait();
+  } finally {
+    run.isInWait = false;
+  }
+}
+
 /** Does nothing for an `extra` that is no wait. */
 export async function doWait(ledger: Ledger, job: JobContext, run: Run, extra: string) {
   const { world, waits } = ledger;
@@ -31,6 +41,11 @@ export async function doWait(ledger: Ledger, job: JobContext, run: Run, extra: s
       return waits.childrenGave(run, "child", [
         { state: "done", result: await job.run("child", queue, child(0), TEXT) },
       ]);
+    case "rival": {
+      const rival = job.run("rival", queue, child(0), TEXT);
+      const { name, value } = await job.race({ rival, late: job.sleep("late", 2) });
+      return waits.raceGave(run, name, value);
+    }
     case "children": {
       const items = [0, 1, 2].map((n) => ({ data: n === 1 ? "" : child(n), ...TEXT }));
       return waits.childrenGave(run, "children", await job.runMany("children", queue, items));
