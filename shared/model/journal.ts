@@ -67,6 +67,8 @@ export interface Entry extends Begun, Partial<Outcome> {
   isForgotten?: boolean;
   /** Set if it failed an attempt, so that its success counts as progress. */
   hasFailed?: boolean;
+  /** If a redrive had it run again after the handler had gone on from its failure, where it first stood. */
+  first?: { began: number; position: number };
 }
 
 export type Ended = Entry & Outcome;
@@ -175,6 +177,13 @@ export function begunOf({ name, use, within, kind, began, lagMs, isAdded, serial
 
 export function hasOutcome(entry: Entry | undefined): entry is Ended {
   return entry?.position !== undefined && !entry.isForgotten;
+}
+
+/** What `first` is for the next outcome of this entry's call. */
+export function firstOf(entry: Entry | undefined): Entry["first"] {
+  if (!entry?.hasFailed) return undefined;
+  const { first, isHistory, began, position } = entry;
+  return first ?? (isHistory && position !== undefined ? { began, position } : undefined);
 }
 
 export function waitTypeOf({ kind }: Pick<Begun, "kind">): WaitType | undefined {

@@ -78,10 +78,11 @@ function since(
     .sort((a, b) => (a.within === b.within ? (a.use ?? 0) - (b.use ?? 0) : a.began - b.began))
     .at(-1);
   if (!last) return undefined;
-  const endedAt = hasOutcome(last) ? last.position : Infinity;
+  const endedAt = last.first?.position ?? (hasOutcome(last) ? last.position : Infinity);
   // The waits that were closed because it won their race must be open again.
-  const isChosen = (call: Entry): boolean =>
-    idOf(call) === idOf(last) || (call.isClosed ? (call.position ?? 0) : call.began) > endedAt;
+  const placeOf = (call: Entry): number =>
+    call.isClosed ? (call.position ?? 0) : (call.first ?? call).began;
+  const isChosen = (call: Entry): boolean => idOf(call) === idOf(last) || placeOf(call) > endedAt;
   const chosen = [...contents.entries.values()].filter(isChosen);
   const isInside = isInAny(chosen.map((entry) => innerScope(contents, entry)));
   const isAround = (entry: Entry): boolean =>

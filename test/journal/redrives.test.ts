@@ -61,6 +61,22 @@ describe("a redrive with retrySteps", () => {
     ]);
   });
 
+  it("leaves the step its place, for a later redrive from it or from what follows it", async () => {
+    const order = await dead(
+      async (job, step) => {
+        await step("pay");
+        await step("ship").catch(() => step("refund"));
+        await job.sleep("nap", 5);
+        throw new PermanentError("Still wrong.");
+      },
+      { fails: { ship: 2 } },
+    );
+    await order.again({ retrySteps: true });
+    expect(await order.plan("from=refund")).toEqual(["refund", "nap"]);
+    const job = await order.again({ from: "ship" });
+    expect([job.reason, order.triedAgain()]).toEqual(["permanent", ["ship", "ship"]]);
+  });
+
   it("redrives a dead child that the handler had gone on from", async () => {
     const order = await dead((job, step) => job.run("ship", "kids", 1).catch(() => step("note")), {
       broken: [1],

@@ -3,7 +3,7 @@
  * outcome to the journal and on to the handler. replay.ts decides what each call does, and when the run ends.
  */
 import type { Engine } from "../../engine/engine.js";
-import { begunOf, hasOutcome, idOf, journalOf, waitTypeOf } from "../../model/journal.js";
+import { begunOf, firstOf, hasOutcome, idOf, journalOf, waitTypeOf } from "../../model/journal.js";
 import type { Begun, Contents, Ended, Entry, Kind, Outcome } from "../../model/journal.js";
 import type { Queue } from "../../model/queue.js";
 import type { AttemptResult } from "../../model/transitions.js";
@@ -189,7 +189,8 @@ export abstract class Run implements Holder {
     write: Write = {},
   ): Promise<void> {
     const { writer } = this;
-    const entry: Ended = { ...begunOf(call), ...outcome, position: this.nextPosition++ };
+    const first = firstOf(call.known);
+    const entry: Ended = { ...begunOf(call), ...outcome, first, position: this.nextPosition++ };
     const whole = { ...write, lines: [...(write.lines ?? []), entry] };
     writer.unnamed.delete(call);
     const isAlone = !call.within && this.top.unfinished === 1 && call.began === this.top.began;

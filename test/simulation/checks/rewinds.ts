@@ -7,13 +7,14 @@ export interface Choice {
   retrySteps?: boolean;
 }
 
-/** Written apart from the engine's own rule, for handlers that have no step inside a step. */
+/** The rule for handlers that have no step inside a step. */
 function chosenIn(contents: Contents, { from }: Choice) {
   const ended = endedIn(contents);
   if (from === undefined) return ended.filter(({ error }) => error !== undefined);
   const uses = ended.filter(({ name }) => name === from);
   const last = uses.find(({ use = 0 }) => use === uses.length - 1);
-  return ended.filter((entry) => entry === last || entry.began > last?.position);
+  const placeOf = (entry?: Ended) => entry?.first ?? entry;
+  return ended.filter((entry) => entry === last || placeOf(entry).began > placeOf(last)?.position);
 }
 
 const idsOf = (entries: Ended[]) => entries.map(placeIdOf).sort().join();
