@@ -235,6 +235,9 @@ class Attempt implements RunningAttempt {
         const type = queue.schema ? "failed" : "dead";
         return { type, reason: "invalid", error: { message: asRefusal(error).message } };
       }
+      const call = this.#newCall();
+      const read = call.readJournal();
+      const contents = read instanceof Promise ? await this.#waitFor(read) : read;
       // Another job's handler may run between the end of a wait and this line, so check again here.
       for (
         let times: Reservation[] | undefined = [this.reservation];
@@ -249,9 +252,9 @@ class Attempt implements RunningAttempt {
       if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
       onStart();
-      const call = (this.#call = this.#newCall());
+      this.#call = call;
       this.#adoptRejection = (reason, promise) => call.adoptRejection(reason, promise);
-      const ended = await call.run({ payload, data });
+      const ended = await call.run({ payload, data }, contents);
       if ("type" in ended) return ended;
       const { value } = ended;
       if (value === undefined) return DONE;

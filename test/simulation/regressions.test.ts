@@ -88,6 +88,23 @@ test("a payload that storage withholds past the timeout costs no attempt", async
   expect(await jobOf(job)).toMatchObject({ state: "done", attempt: 1, errors: [] });
 });
 
+test("a journal's page that storage withholds past the timeout costs no attempt", async () => {
+  async function handler(job) {
+    for (const name of ["a", "b", "c"]) await job.step(name, () => LARGE.slice(INLINE_BYTES / 3));
+    await job.sleep("nap", 5);
+  }
+  const { clock, store, engine, jobOf } = setUp({ timeoutSeconds: 2, attempts: 1, handler });
+  const job = await send(engine, "work", {});
+  await clock.advance(1000);
+  expect((await jobOf(job)).journal.pages).toHaveLength(1);
+  const { get } = store.blobs;
+  const backAt = clock.now() + 20_000;
+  store.blobs.get = (name) =>
+    clock.now() < backAt ? Promise.reject(new StorageError("Down.")) : get(name);
+  await clock.advance(30_000);
+  expect(await jobOf(job)).toMatchObject({ state: "done", attempt: 1, errors: [] });
+});
+
 test("a wait before the handler does not shorten the handler's time", async () => {
   const handler = () => sleep(clock, 1500);
   const { clock, store, engine, jobOf } = setUp({ timeoutSeconds: 2, attempts: 1, handler });

@@ -4,6 +4,7 @@ import { quote } from "../../base/text.js";
 import type { Invocation } from "../../engine/engine.js";
 import { ChildFailed } from "../../model/child-failed.js";
 import type { Job } from "../../model/job.js";
+import type { Contents } from "../../model/journal.js";
 import type { Queue } from "../../model/queue.js";
 import type { AttemptResult } from "../../model/transitions.js";
 import type { Lease } from "../lease.js";
@@ -65,6 +66,10 @@ export class HandlerCall {
     return [...(this.#run?.runningSteps ?? [])][0]?.name;
   }
 
+  readJournal(): Contents | Promise<Contents> {
+    return this.#holder.writer.read();
+  }
+
   /** What follows from a value that `run` threw. */
   resultOf(thrown: unknown): AttemptResult {
     return resultOfFailure(this.#run, thrown);
@@ -92,14 +97,14 @@ export class HandlerCall {
   }
 
   /** Gives the handler's value, or the attempt's result if the run was cut off. Throws what failed the attempt. */
-  async run(first: Input): Promise<{ value: unknown } | AttemptResult> {
+  async run(first: Input, contents: Contents): Promise<{ value: unknown } | AttemptResult> {
     const { caller } = this;
     const { signal } = caller;
-    let run = await this.#runInEarnest(first);
+    let run = await this.#runInEarnest(first, contents);
     while (this.#cutOff === "added") {
       this.#hasProbed = true;
       for (const { id } of run.changes.answered ?? []) this.#added.add(id);
-      run = await this.#runInEarnest(await caller.readInput());
+      run = await this.#runInEarnest(await caller.readInput(), await this.readJournal());
     }
     const cutOff = this.#cutOff;
     // A handler may catch a step's own failure, but not an abort.
@@ -128,11 +133,10 @@ export class HandlerCall {
     return run.handlerEnd as { value: unknown };
   }
 
-  async #runInEarnest(input: Input): Promise<Replay> {
+  async #runInEarnest(input: Input, contents: Contents): Promise<Replay> {
     const { caller } = this;
-    const read = this.#holder.writer.read();
     const run: Replay = new Replay(this.#holder, {
-      contents: read instanceof Promise ? await read : read,
+      contents,
       added: this.#added,
       onThrow: (error) => {
         // If a step now hangs until the timeout, this error is still the cause to report.
@@ -164,7 +168,7 @@ export class HandlerCall {
     if (doubtful.length === 0 || signal.aborted) return;
     this.#hasProbed = true;
     const options: ReplayOptions = {
-      contents: await this.#holder.writer.read(),
+      contents: await this.readJournal(),
       added: this.#added,
       judge: new Judge(run.top, count, doubtful, run.hasThrown ? run.handlerEnd?.turnStart : count),
     };
