@@ -29,8 +29,10 @@ export class Debounces {
       world.count("debounced send merged");
       check(old.state === "queued" && old.runs === 0, "no send merges into a job that has started");
       check(job.debounce.until === old.debounce.until, "a merge keeps the first send's deadline");
+      // One that was claimed and given back unstarted has been put off by that, and not by this send.
+      const isPutOff = old.lastResult === "released" && job.runAt === old.runAt;
       return check(
-        job.runAt <= Math.max(job.debounce.until, world.now + world.skewMs),
+        isPutOff || job.runAt <= Math.max(job.debounce.until, world.now + world.skewMs),
         "a job is due by its deadline",
       );
     }
