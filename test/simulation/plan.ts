@@ -208,10 +208,10 @@ const SCENARIOS = {
 
 const scenario = weighted(
   {
-    none: 15,
+    none: 19,
     idle: 2,
     family: 2,
-    journal: 2,
+    journal: 1,
     moves: 1,
     turns: 1,
     backlog: 2,

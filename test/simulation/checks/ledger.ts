@@ -84,6 +84,8 @@ export interface Run {
   shutDown?: boolean;
   /** The verdict that its holder stored. */
   recorded?: string;
+  /** Whether it met a fault and a shutdown, which leaves no time to repeat a write. */
+  isStoppedInFault?: boolean;
   stepFailed?: boolean;
   /** The steps that it started and did not await. */
   owes?: string[];

@@ -5,8 +5,9 @@ import type { World } from "../model/world.js";
 import { keyOf, type Journals } from "./journals.js";
 import type { Entry, Life, Run } from "./ledger.js";
 
-/** Whether the run ended with no crash, timeout, cancel or lost lease. */
-const endedWell = (run: Run) => run.recorded && run.recorded !== "interrupted" && !run.timedOut;
+/** Whether the run ended with no crash, timeout, cancel or lost lease, and with no storage fault in a shutdown. */
+const endedWell = (run: Run) =>
+  run.recorded && run.recorded !== "interrupted" && !run.timedOut && !run.isStoppedInFault;
 
 export class Steps {
   /** Each time that a step's work was done. */
@@ -64,6 +65,8 @@ export class Steps {
   recorded(run: Run) {
     const { world } = this;
     const { job } = run.entry;
+    run.isStoppedInFault ??=
+      run.recorded === "stopped" && run.instance.stalledUntil > run.claimedAt;
     if (!endedWell(run)) return;
     const worked = this.#works.filter((work) => work.run === run).map(({ step }) => step);
     const owed = (run.owes ?? []).map((name) => ({ name }));
