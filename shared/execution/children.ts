@@ -13,7 +13,7 @@ import { submitBatch } from "../enqueue/submit.js";
 import type { ChildOutcome } from "../model/api.js";
 import { isHeardOf, newTally, type Report, type Tally } from "../model/family.js";
 import { orderIn } from "../model/ids.js";
-import { hasEnded, type Job, type Snapshot } from "../model/job.js";
+import { hasEnded, type Job } from "../model/job.js";
 import type { Begun, Wait } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import { redrive } from "../model/transitions.js";
@@ -221,7 +221,7 @@ export async function redriveChildren(engine: Engine, family: Family): Promise<v
     const place = { position, isOnly: !!status };
     // A job that the item only shares is not this parent's to redrive, but may have been mended.
     if (!isChildIn(found.job, family)) {
-      const { job } = found as Snapshot;
+      const job: Job = found.job;
       return job.state === "done" ? reportsOf(queue, { ...job, round: round + 1 }, place) : [];
     }
     const known = await settleDebts(engine, queue, found);
