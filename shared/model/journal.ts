@@ -31,7 +31,10 @@ export interface Begun extends Place {
   serial?: number;
   /** Set once a run has gone on without calling it. No later run needs to. */
   isLeftOut?: boolean;
-  /** Set if it is not known whether it was inside a step, nor which of two like kinds it is. */
+  /**
+   * Set if it was migrated from an older format. That did not say whether it was inside a step, nor
+   * tell a send from a step, or `job` from `jobs`.
+   */
   isVague?: boolean;
 }
 
@@ -47,7 +50,7 @@ export interface Outcome {
   /** The message of a failure. Children have one unless they are all done. */
   error?: string;
   threw?: boolean;
-  /** Set if the error was a `PermanentError`. */
+  /** Set if the error was a `PermanentError`, on an entry that `isVague` and so lacks its classes. */
   isPermanent?: boolean;
   /** Set if the step has used its own attempts. */
   isExhausted?: boolean;
@@ -56,7 +59,7 @@ export interface Outcome {
   /** The number of the event that the wait took, and whether it then lost a race. */
   event?: number;
   gaveBack?: boolean;
-  /** For a wait that was closed, whether a sleep beat it. */
+  /** Set if a wait for an event reached its timeout, or if a sleep beat a wait in `job.race`. */
   timedOut?: boolean;
   /** Set on a wait that `job.race` closed. */
   isClosed?: boolean;

@@ -248,3 +248,12 @@ it("a test app's deploy replaces the code and keeps the jobs", async () => {
   expect(await app.redrive(renamed, { all: true, acceptChanges: true })).toBe(1);
   expect((await app.wait(renamed, id)).state).toBe("done");
 });
+
+it("a step inside a removed step does not stand in for one with its name after a wait", async () => {
+  const call = (job, name) => job.step(name, () => job.step("request", () => name));
+  const rest = (job) => job.sleep("nap", 60).then(() => call(job, "ship"));
+  const order = await start((job) => call(job, "quote").then(() => rest(job)));
+  await order.after(5);
+  order.deploy(rest);
+  expect((await order.end()).result).toBe("ship");
+});

@@ -219,3 +219,14 @@ describe("job.race", () => {
     expect([job.reason, lastError(job)]).toEqual(["permanent", expect.stringContaining(word)]);
   });
 });
+
+it("job.race refuses a wait that an earlier race has closed, which could never end", async () => {
+  const order = await start(async (job) => {
+    const late = job.sleep("deadline", 100);
+    while ((await job.race({ file: job.waitForEvent("file"), late })).name === "file");
+  });
+  await order.event("file", 1, "first");
+  const job = await order.end();
+  expect(job.state).toBe("dead");
+  expect(lastError(job)).toContain('"late", which an earlier race has closed');
+});

@@ -44,6 +44,30 @@ describe("a redrive with retrySteps", () => {
     ]);
   });
 
+  it("does not repeat a step that the handler tried again until it succeeded", async () => {
+    const order = await dead(
+      async (job, step) => {
+        await step("charge").catch(() => step("charge"));
+        await step("mail").catch(() => {});
+        await job.sleep("month", 5);
+        await step("mail");
+      },
+      { fails: { charge: 1, mail: 1 } },
+    );
+    const job = await order.again({ retrySteps: true });
+    expect([job.state, order.triedAgain()]).toEqual(["done", ["mail"]]);
+  });
+
+  it("does not give a step the value of one with its name inside a step of the catch", async () => {
+    const tries = [() => Promise.reject(new Error("No carrier.")), () => "shipped"];
+    const order = await dead((job) =>
+      job
+        .step("ship", () => job.step("request", tries.shift()))
+        .catch(() => job.step("refund", () => job.step("request", () => "refunded"))),
+    );
+    expect((await order.again({ retrySteps: true })).result).toBe("shipped");
+  });
+
   it("goes on by the other branch, though the steps of the catch are left out", async () => {
     const order = await dead(
       async (job, step) => {

@@ -381,3 +381,35 @@ describe("a step inside a step", () => {
     ]);
   });
 });
+
+describe("a step that has failed starts no more steps inside it", () => {
+  it.each(["step", "await"])("after its timeout, in the middle of a slow %s", async (slow) => {
+    const order = await start(
+      async (job, step) => {
+        const work = async () => {
+          await (slow === "step" ? step("label") : order.site.pause(10));
+          void step("mail");
+          await step("ship");
+        };
+        await job.step("send", work, { timeoutSeconds: 5 }).catch(() => step("refund"));
+      },
+      { takes: { label: 10 } },
+    );
+    expect((await order.after(30)).state).toBe("done");
+    expect(order.tried.filter((name) => name !== "label")).toEqual(["refund"]);
+  });
+
+  it("in a branch that goes on beside its next try", async () => {
+    const order = await start(
+      (job, step) =>
+        job.step("all", () => Promise.all([step("a"), step("b").then(() => step("c"))]), {
+          attempts: 2,
+        }),
+      { fails: { a: 1 }, takes: { b: 3, c: 5 } },
+    );
+    expect([(await order.end()).result, order.did]).toEqual([
+      ["a", "c"],
+      ["b", "a", "c"],
+    ]);
+  });
+});

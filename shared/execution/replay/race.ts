@@ -32,6 +32,10 @@ export function race(replay: Replay, waits: Record<string, unknown>): Promise<un
         `takes only what job.sleep, waitForEvent, run and runMany return, and ${quote(name)} is not that. ${advice}`,
       );
     }
+    if (call.race && call.givenAt !== undefined && call.ended?.isClosed) {
+      const advice = "Call it anew for each race. To share a deadline, sleep until the same Date.";
+      return refuse(`cannot wait for ${quote(name)}, which an earlier race has closed. ${advice}`);
+    }
     rivals.push({ name, call, promise: wait as WatchedPromise<unknown> });
   }
   if (rivals.length === 0) return refuse("needs an object with at least one wait.");

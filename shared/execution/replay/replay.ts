@@ -138,6 +138,11 @@ export class Replay extends Run implements CallListener {
     if (isWait) this.#promised.set(promise, call);
     if (!this.#unlisten && !this.#isOver) this.#listen();
     try {
+      if (step?.failure) {
+        // The step has reported this error, so it need not be awaited a second time.
+        promise.markUsed();
+        throw step.failure.error;
+      }
       // A `catch` must not take the end of the attempt for the failure of its step.
       if (isWait && this.top.isCutShort && !this.#isOver) this.cutOff ??= STOPPED;
       if (this.cutOff) return (this.poke(), promise);

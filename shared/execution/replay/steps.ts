@@ -8,8 +8,8 @@ import { digest, quote } from "../../base/text.js";
 import { chosenBackoff } from "../../engine/resolve-queue.js";
 import type { StepContext, StepOptions } from "../../model/definition.js";
 import type { Job } from "../../model/job.js";
-import { begunOf, endedIn, hasOutcome, idOf, outersOf, patch } from "../../model/journal.js";
-import { scopeOf, type Contents, type Ended } from "../../model/journal.js";
+import { begunOf, endedIn, firstOf, hasOutcome, idOf, outersOf } from "../../model/journal.js";
+import { patch, scopeOf, waitTypeOf, type Contents, type Ended } from "../../model/journal.js";
 import { aFunction, Seconds } from "../../model/settings.js";
 import { decodeValue, encodeValue } from "../../model/step-values.js";
 import { withError } from "../../model/transitions.js";
@@ -45,6 +45,8 @@ class StepScope {
   #turns: Turns<Call> | undefined;
   /** The steps inside it that are under way. */
   readonly running = new Set<Promise<void>>();
+  /** Set once it has failed or timed out. Its function may still be running, but starts no more steps. */
+  failure: TriedInVain | undefined;
 
   constructor(
     readonly run: Run,
@@ -71,8 +73,9 @@ class StepScope {
 export class Steps {
   /** The scopes of the steps that have had steps inside them. */
   readonly scopes: StepScope[] = [];
-  /** By name, the successes that were stored before this run, and by scope the ids of inner ones. */
+  /** By name, the stored successes that a deployment may have moved. */
   #byName: Map<string, Ended[]> | undefined;
+  /** By scope, the stored outcomes of the steps inside steps. */
   #inner: Map<string | undefined, Ended[]> | undefined;
 
   constructor(
@@ -174,7 +177,10 @@ export class Steps {
     const attempt = (wait?.tries ?? 0) + 1;
     const scope = new StepScope(run, call, (within) => this.#storedIn(within));
     const outcome = await this.#try(scope, work, attempt);
-    if ("error" in outcome) return this.#fail(scope, outcome, work, request, attempt);
+    if ("error" in outcome) {
+      scope.failure = outcome;
+      return this.#fail(scope, outcome, work, request, attempt);
+    }
     // Its function may have taken the end of the attempt for the failure of a step inside it.
     if (scope.hasInner && scope.turns.isCutShort) run.signal.throwIfAborted();
     const { text, encoding } = encodeValue(outcome.value);
@@ -198,16 +204,21 @@ export class Steps {
   #takeMoved(call: Call): Ended | undefined {
     const { top } = this.run;
     if (call.use) return undefined;
-    this.#byName ??= groupBy(
-      endedIn(this.contents).filter(({ threw, use }) => !threw && !use),
-      ({ name }) => name,
-    );
+    this.#byName ??= groupBy(movableIn(this.contents), ({ name }) => name);
     const named = this.#byName.get(call.name) ?? [];
+    // After a wait, another step may have one of that name inside it.
+    const isNewUse = ({ within, position }: Ended): boolean =>
+      !!within &&
+      !!call.within &&
+      top.calls.some(
+        (other) => waitTypeOf(other) && position < other.began && other.began < call.began,
+      );
     const at = named.findIndex(
       (entry) =>
         entry.within !== call.within &&
         isSameKind(entry, call) &&
-        !top.lastOf.has(outersOf(entry)[0] ?? entry.name),
+        !top.lastOf.has(outersOf(entry)[0] ?? entry.name) &&
+        !isNewUse(entry),
     );
     const [moved] = at < 0 ? [] : named.splice(at, 1);
     if (moved) top.uncalled.delete(moved);
@@ -231,7 +242,7 @@ export class Steps {
             `The step ${quote(call.name)} timed out after ${timeoutSeconds} s.`,
             "TimeoutError",
           );
-          resolve({ error, isTimeout: true });
+          resolve((scope.failure = { error, isTimeout: true }));
           timeout.abort(error);
         });
         Promise.resolve(runInStep(scope, () => perform(call, context))).then(
@@ -319,6 +330,19 @@ export class Steps {
         failures.findLast(({ failure }) => failure.error === error)?.failure.isHistory || undefined,
     };
   }
+}
+
+/**
+ * The successes that a deployment may have moved. Those after a failure that a redrive has run again
+ * may be what the handler did about it, and so belong to another branch.
+ */
+function movableIn(contents: Contents): Ended[] {
+  let retriedAt = Infinity;
+  for (const entry of contents.entries.values())
+    retriedAt = Math.min(retriedAt, (entry.first ?? firstOf(entry))?.position ?? Infinity);
+  return endedIn(contents).filter(
+    ({ threw, use, position }) => !threw && !use && position < retriedAt,
+  );
 }
 
 interface TriedInVain {
