@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import path from "node:path";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 import { buildPage } from "./dashboard/build.js";
 import { quickSpreads } from "./test/support/quick-spreads.js";
 
@@ -52,11 +53,20 @@ const quickEngine = {
       : undefined,
 };
 
+/** The simulation starts first and gives way to other tests, so that no core idles while they wait. */
+class SimulationFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rank = ({ moduleId }) => (moduleId.endsWith("/simulation.test.ts") ? 0 : 1);
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
+
 export default defineConfig({
   plugins: [dashboard, quickEngine],
   test: {
     // Most tests wait on other processes, so more workers than cores finish sooner.
     maxWorkers: Math.max(4, availableParallelism() - 1),
+    sequence: { sequencer: SimulationFirst },
     testTimeout: 120_000,
     hookTimeout: 120_000,
     // The files of one worker share their modules, to load the engine and the Azure SDKs once.

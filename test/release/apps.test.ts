@@ -4,10 +4,11 @@ import { cp, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 import { QueueClient } from "@azure/storage-queue";
+import { publint } from "publint";
 import { glob } from "tinyglobby";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { attempt, copyWithout, serve, sh } from "../package/helpers.js";
-import { lendDependencies, once, useInstalls } from "../package/installs.js";
+import { lendDependencies, once, useInstalls } from "./installs.js";
 import { openAccount } from "../support/account.js";
 import { apiAt } from "../support/api.js";
 import { fixture, root, startHost } from "../support/host.js";
@@ -36,6 +37,36 @@ async function expectToRunDeployed(dir: string, queue: string) {
   const variables = { QUAYSIDE_URL: host.url, QUAYSIDE_KEY: "secret" };
   expect(await sh(dir, "npm run smoke", variables)).toContain(`ok      the trigger of ${queue}`);
 }
+
+describe("the tarball", () => {
+  test("holds only what users need, and passes publint", async () => {
+    const pkgDir = path.join(await installed(), "node_modules/quayside");
+    const files = await glob("**", { cwd: pkgDir, dot: true, ignore: ["node_modules"] });
+    expect([...new Set(files.map((file) => file.split("/")[0]))].sort().join(" ")).toBe(
+      ".funcignore CHANGELOG.md LICENSE README.md azure.yaml dist docs host.json infra package.json template",
+    );
+    expect(files.filter((file) => /stale|tsbuildinfo|local\.settings/.test(file))).toEqual([]);
+    expect((await publint({ pkgDir, pack: false, level: "warning" })).messages).toEqual([]);
+  });
+
+  test("has entry points that load and then leave the process free to end", async () => {
+    const dir = await installed();
+    const source = `
+      import { register } from "quayside";
+      import { createClient } from "quayside/client";
+      import { createMemoryQueue } from "quayside/memory";
+      console.log(typeof register, typeof createClient, typeof createMemoryQueue);`;
+    await writeFile(path.join(dir, "load.js"), source);
+    expect((await attempt(dir, "node load.js")).output).toBe("function function function\n");
+  });
+
+  test("brings no Azurite, and dev says what to install", async () => {
+    const command = "npx quayside dev node_modules/quayside --port 0 --no-build --no-watch";
+    const { code, output } = await attempt(await installed(), command);
+    expect(code).toBe(1);
+    expect(output).toContain("npm install --save-dev azurite");
+  });
+});
 
 describe("an app made by init", () => {
   test("has its own copy of Quayside, and passes its test", async () => {
@@ -110,7 +141,7 @@ test("installed from git into an existing app, it leaves the app's own functions
   const repository = await clone("repository");
   // npm installs every development dependency before it builds. These large ones serve only tests.
   const unused =
-    /azurite|vega|playwright|vitest|eslint|prettier|axe|selfsigned|cloudevents|^@(action-validator|octokit|opentelemetry|readme)\//;
+    /azurite|vega|playwright|vitest|eslint|prettier|axe|selfsigned|cloudevents|publint|tsx|^@(action-validator|kusto|octokit|opentelemetry|readme)\//;
   const manifest = JSON.parse(await readFile(path.join(repository, "package.json"), "utf8"));
   for (const name in manifest.devDependencies) {
     if (unused.test(name)) delete manifest.devDependencies[name];

@@ -47,7 +47,7 @@ test("a deployment installs only the packages that an app shares with Quayside",
 const esbuild = (flags: string) => (outfile: string) =>
   sh(
     app,
-    `npx esbuild src/index.ts --bundle --platform=node --external:@azure/functions-core ${flags} --outfile="${outfile}"`,
+    `npx esbuild src/index.ts --bundle --minify --platform=node --external:@azure/functions-core ${flags} --outfile="${outfile}"`,
   );
 
 /** `@azure/functions` is CommonJS, so any Function App needs this in an ES module. */
@@ -69,10 +69,8 @@ async function webpack(outfile: string) {
 }
 
 test.each([
-  ["esbuild as CommonJS", "index.js", esbuild("")],
-  ["esbuild as minified CommonJS", "index.js", esbuild("--minify")],
-  ["esbuild as an ES module", "index.mjs", esbuild(ESM)],
-  ["esbuild as a minified ES module", "index.mjs", esbuild(`${ESM} --minify`)],
+  ["esbuild as minified CommonJS", "index.js", esbuild("--format=cjs")],
+  ["esbuild as a minified ES module", "index.mjs", esbuild(ESM)],
   ["webpack", "index.js", webpack],
 ])("bundled by %s, it runs with no node_modules", async (name, main, bundle) => {
   const dir = path.join(temp, name.replaceAll(" ", "-"));

@@ -1,7 +1,7 @@
 /** Runs many schedules on all cores. Bundled code is several times faster than a test runner's. */
 import { execFile } from "node:child_process";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
-import { availableParallelism, tmpdir } from "node:os";
+import { availableParallelism, constants, getPriority, setPriority, tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
@@ -12,8 +12,16 @@ import type { Tally } from "./share.js";
 /** Less time goes to collecting garbage and to the stacks of expected errors. */
 const FLAGS = ["--max-semi-space-size=64", "--single-threaded-gc", "--stack-trace-limit=4"];
 
-/** Runs the schedules whose seeds are `first` and the `count - 1` that follow it. */
-export async function runSeeds(first: number, count: number, processes = availableParallelism()) {
+/**
+ * Runs the schedules whose seeds are `first` and the `count - 1` that follow it. With `givesWay`,
+ * other processes get the cores first.
+ */
+export async function runSeeds(
+  first: number,
+  count: number,
+  processes = availableParallelism(),
+  { givesWay = false } = {},
+) {
   const folder = await mkdtemp(join(tmpdir(), "quayside-simulation-"));
   try {
     const outfile = join(folder, "share.cjs");
@@ -31,8 +39,13 @@ export async function runSeeds(first: number, count: number, processes = availab
 
     const shares = Array.from({ length: processes }, async (_, i) => {
       const share = JSON.stringify([first + i, first + count, processes]);
-      const { stdout } = await promisify(execFile)(process.execPath, [...FLAGS, outfile, share]);
-      return JSON.parse(stdout) as Tally;
+      const run = promisify(execFile)(process.execPath, [...FLAGS, outfile, share]);
+      if (givesWay)
+        setPriority(
+          run.child.pid!,
+          Math.max(getPriority(), constants.priority.PRIORITY_BELOW_NORMAL),
+        );
+      return JSON.parse((await run).stdout) as Tally;
     });
     const total: Tally = { passed: 0, seen: {}, failures: [], fingerprints: {} };
     for (const { passed, seen, failures, fingerprints } of await Promise.all(shares)) {

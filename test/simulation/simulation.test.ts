@@ -15,6 +15,9 @@ const EVENTS = [
   ...["exhausted", "permanent", "interrupted", "poisoned"].map((reason) => `dead ${reason}`),
   ...["failed", "requeued", "postponed", "released"].map((verdict) => `verdict: ${verdict}`),
   ...["lease expired", "timed out", "step replayed", "follow-up", "handed over"],
+  ...["order shipped", "order refunded", "refund repeated", "step tried again", "step exhausted"],
+  ...["message taken", "page turned", "page replaced", "race won by a child", "race won by a sleep"],
+  ...["child cancelled by a race", "redrive with from", "redrive with retrySteps"],
   ...["redriven", "discarded", "removed by retention", "resubmitted after removal"],
   ...["duplicate submit", "payload in a blob", "fan-out", "queue deleted", "schedule ticked"],
   ...["concurrency reached", "rate reached", "follower started", "paused", "full transaction"],
@@ -47,7 +50,9 @@ const EVENTS = [
 ];
 
 let tally;
-beforeAll(async () => void (tally = await runSeeds(0, SCHEDULES)), 1_800_000);
+beforeAll(async () => {
+  tally = await runSeeds(0, SCHEDULES, undefined, { givesWay: true });
+}, 3_600_000);
 
 test(`the promises hold in ${SCHEDULES} schedules`, () => {
   expect(tally.failures).toEqual([]);

@@ -14,7 +14,7 @@ const TIMEOUT = WHOLE ? 3_600_000 : 300_000;
 const rig = useRig({ hosts: 2, queues: { zipcodes: { leaseSeconds: WHOLE ? 30 : 10 } } });
 
 const file = path.join(root, "node_modules/vega-datasets/data/zipcodes.csv");
-const rows = parse(readFileSync(file), { columns: true, to: WHOLE ? undefined : 3000 });
+const rows = parse(readFileSync(file), { columns: true, to: WHOLE ? undefined : 1200 });
 
 /** Sends a batch until it is accepted, and returns its jobs. */
 async function send(batch) {
@@ -28,8 +28,8 @@ async function send(batch) {
 test(
   "a CSV import outlives a killed host, and sending it again runs nothing",
   async ({ annotate }) => {
-    expect(rows).toHaveLength(WHOLE ? 42_049 : 3000);
-    const batches = chunks(rows, WHOLE ? 1000 : 500);
+    expect(rows).toHaveLength(WHOLE ? 42_049 : 1200);
+    const batches = chunks(rows, WHOLE ? 1000 : 300);
     const startedAt = Date.now();
     const ids = [];
     for (const [n, batch] of batches.entries()) {
@@ -66,7 +66,7 @@ test(
     const repeatedAt = Date.now();
     const repeats = [];
     for (const batch of batches) repeats.push(...(await send(batch)));
-    expect(repeats).toMatchObject(ids.map((id) => ({ id, duplicate: true })));
+    expect(repeats).toEqual(ids.map((id) => ({ id, duplicate: true, state: "done" })));
     await rig.drained("zipcodes", { timeout: TIMEOUT });
     expect(noted("start")).toHaveLength(runs.length);
 

@@ -145,9 +145,12 @@ describe("a source under messageEncoding base64", () => {
 
     test("keeps plain text, which the host poisons, with the reason", async () => {
       await (await rig.storageQueue("verbatim")).sendMessage('{"n":1}');
-      await until(async () => (await rig.depth("verbatim-poison")) > 0, { interval: 300 });
-      await rig.api.sweep();
-      const job = await until(async () => (await rig.list("verbatim", "dead"))[0]);
+      // Another test's sweep may take the message from the poison queue before this one sees it.
+      const rescued = async () => {
+        if ((await rig.depth("verbatim-poison")) > 0) await rig.api.sweep();
+        return (await rig.list("verbatim", "dead"))[0];
+      };
+      const job = await until(rescued, { interval: 1000 });
       expect([job.reason, messages(job)[0]]).toEqual(["poisoned", expect.stringMatching(/base64/)]);
       expect((await payloadOf(rig, job)).text).toBe('{"n":1}');
     });

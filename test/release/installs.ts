@@ -4,7 +4,7 @@ import { parse } from "jsonc-parser";
 import { afterAll } from "vitest";
 import { tempFolder } from "../support/folder.js";
 import { root } from "../support/host.js";
-import { copyWithout, sh } from "./helpers.js";
+import { copyWithout, sh } from "../package/helpers.js";
 
 export function once<T>(make: () => Promise<T>) {
   let made: Promise<T> | undefined;
