@@ -32,8 +32,8 @@ const adapter = {
 
 /** The folders of shared/. Each may import only those before it, and the last three not each other. */
 const LAYERS = [
-  ...["base", "storage", "model", "engine", "records", "notify", "enqueue", "scheduler"],
-  ...["execution", "features", "operations", "app"],
+  ...["base", "storage", "model", "engine", "records", "notify", "enqueue", "outbox"],
+  ...["scheduler", "execution", "features", "operations", "app"],
 ];
 const ENTRY_POINTS = ["http", "memory", "client"];
 const later = (folder) => {

@@ -5,7 +5,6 @@ import { all } from "../base/tasks.js";
 import { toText } from "../base/text.js";
 import { stateOf, type Engine, type Invocation } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
-import { checkWaits } from "../execution/resume.js";
 import { SHORT_WAIT_MS } from "../execution/run-job.js";
 import { runJobs, runParked } from "../execution/runner.js";
 import { runSchedules } from "../features/schedules/run.js";
@@ -19,10 +18,11 @@ import { shardOf } from "../model/ids.js";
 import { isRunnable, type Candidate } from "../model/job.js";
 import { decodeWakeUp, TAKE, unpackEntry, type WakeUp } from "../model/messages.js";
 import { parksJobs, type Queue } from "../model/queue.js";
-import { sendPack, wake, wakeQueueName } from "../notify/wake.js";
+import { sendPack, wake, wakeQueueName, type PackTask } from "../notify/wake.js";
 import { continueSweep } from "../operations/sweep/sweep.js";
+import { tend } from "../outbox/tend.js";
 import { findQueue, readQueue } from "../records/queue-records.js";
-import { readJob, readJobs } from "../records/rows.js";
+import { readJobs } from "../records/rows.js";
 import { wakeParked } from "../scheduler/wake-parked.js";
 import type { MessageQueue } from "../storage/store.js";
 
@@ -37,14 +37,13 @@ export async function handleWakeUp(
   log: Log,
 ): Promise<void> {
   if (await putBackUnlessOurs(engine, wakeQueue(engine, queue), message)) return;
-  const decoded = decodeWakeUp(toText(message.bytes));
+  const decoded = decodeWakeUp(toText(message.bytes), upgradeWakeUp);
   if (decoded.kind === "unreadable") return keepUnreadable(engine, queue, message, log);
   if (decoded.kind === "newer")
     return wakeQueue(engine, queue).send(decoded.text, SEND_BACK_SECONDS);
   await outwaitOldCode(engine);
   if (engine.stopping) return wakeQueue(engine, queue).send(decoded.text, 1);
-  const wakeUp = upgradeWakeUp(decoded.wakeUp, decoded.format);
-  await invoke(engine, log, (invocation) => perform(invocation, wakeUp));
+  await invoke(engine, log, (invocation) => perform(invocation, decoded.wakeUp));
 }
 
 /** The host gave up on a wake-up. That means storage failed, not the job, so it goes back. */
@@ -54,7 +53,7 @@ export async function handlePoisonedWakeUp(
   message: HostMessage,
   log: Log,
 ): Promise<void> {
-  const decoded = decodeWakeUp(toText(message.bytes));
+  const decoded = decodeWakeUp(toText(message.bytes), upgradeWakeUp);
   // This asks nothing of the table, which may be what is down.
   if (decoded.kind !== "unreadable")
     return wakeQueue(engine, queue).send(decoded.text, SEND_BACK_SECONDS);
@@ -69,7 +68,8 @@ async function perform(invocation: Invocation, wakeUp: WakeUp): Promise<void> {
   const { engine, log } = invocation;
   switch (wakeUp.task) {
     case "run":
-      return runPack(invocation, wakeUp);
+    case "look":
+      return handlePack(invocation, wakeUp);
     case "sweep":
       return continueSweep(engine, wakeUp.queue, log);
     case "schedules":
@@ -92,45 +92,40 @@ function isThin(pack: Candidate[]): boolean {
   return pack.length < (new Set(pack.map(({ id }) => shardOf(id))).size * PACK_JOBS) / 2;
 }
 
-async function runPack(invocation: Invocation, wakeUp: WakeUp & { task: "run" }): Promise<void> {
+async function handlePack(
+  invocation: Invocation,
+  wakeUp: WakeUp & { task: PackTask },
+): Promise<void> {
   const { engine } = invocation;
   const queue = await findQueue(engine, wakeUp.queue);
-  if (!queue?.handler) return;
-  const pack = wakeUp.jobs.map(unpackEntry);
+  if (!queue || (wakeUp.task === "run" && !queue.handler)) return;
+  const pack =
+    wakeUp.task === "run"
+      ? wakeUp.jobs.map(unpackEntry)
+      : wakeUp.ids.map((id): Candidate => ({ id }));
   // A sender whose clock is ahead of ours calls a job due before we would.
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
-  if (at - engine.clock.now() <= SHORT_WAIT_MS) {
-    await sleepUntil(engine.clock, at);
-    if (engine.host.gathers && !parksJobs(queue) && isThin(pack))
-      await stateOf(engine, queue).wakeUps.wait(engine.clock, pack.length);
-    const due = await all(
-      pack.map(async (job, i) => (wakeUp.jobs[i]?.reread ? ifDue(engine, queue, job) : job)),
-    );
-    return runJobs(invocation, queue, due.flat());
-  }
-  // A message can be delayed by a week at most. The jobs that still wait are sent on.
-  const rows = await all(pack.map(({ id }) => readJob(engine, queue, id)));
-  const waiting = rows.flatMap((known) =>
-    known &&
-    (known.job.isArmed || (isRunnable(known.job) && (known.job.runAt <= at || known.job.debounce)))
-      ? { id: known.job.id, known }
-      : [],
-  );
-  if (waiting.length > 0) await sendPack(engine, queue, waiting, at);
+  // A message can be delayed by a week at most.
+  if (at - engine.clock.now() > SHORT_WAIT_MS)
+    return sendPack(engine, queue, pack, at, wakeUp.task);
+  await sleepUntil(engine.clock, at);
+  if (engine.host.gathers && !parksJobs(queue) && isThin(pack))
+    await stateOf(engine, queue).wakeUps.wait(engine.clock, pack.length);
+  const due = wakeUp.task === "run" ? pack : await look(engine, queue, wakeUp.ids);
+  if (due.length > 0) await runJobs(invocation, queue, due);
 }
 
-/**
- * Gives a debounced or suspended job if it is due. The sends that put a debounced job off make no
- * wake-up, so its one wake-up follows it to its new time.
- */
-async function ifDue(engine: Engine, queue: Queue, { id }: Candidate): Promise<Candidate[]> {
-  const [found] = await readJobs(engine, queue, [id]);
-  const outcome = found?.job.isSuspended && (await checkWaits(engine, queue, found));
-  const known = outcome ? outcome.current : found;
-  if (!known) return [];
-  const { job } = known;
-  if (isRunnable(job) && job.runAt <= engine.clock.now()) return [{ id, known }];
-  if (outcome ? outcome.changed && known.job.isArmed : isRunnable(job))
-    await wake(engine, queue, { id, known });
-  return [];
+/** Tends the jobs, and gives those that this instance should now start. */
+async function look(engine: Engine, queue: Queue, ids: string[]): Promise<Candidate[]> {
+  const starts = !!queue.handler;
+  const looks = (await readJobs(engine, queue, ids)).map(async (found) => {
+    const known = (await tend(engine, queue, found, { starts })).current;
+    if (!starts || !known || !isRunnable(known.job)) return [];
+    const candidate = { id: known.job.id, known };
+    if (known.job.runAt <= engine.clock.now()) return [candidate];
+    // The sends that put a debounced job off make no wake-up, so its one wake-up follows it to its new time.
+    if (known.job.debounce) await wake(engine, queue, candidate);
+    return [];
+  });
+  return (await all(looks)).flat();
 }

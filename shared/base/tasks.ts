@@ -50,6 +50,18 @@ export function chunks<T>(items: readonly T[], size: number): T[][] {
   return parts;
 }
 
+/** Maps the items in rounds of `size`, which run side by side. No round begins after a failure. */
+export async function inRounds<T, Result>(
+  items: readonly T[],
+  size: number,
+  work: (item: T) => Promise<Result>,
+): Promise<Result[]> {
+  const results: Result[] = [];
+  for (const round of chunks(items, size))
+    results.push(...(await all(round.map((item) => work(item)))));
+  return results;
+}
+
 /** Node 20 has no `Map.groupBy`. */
 export function groupBy<T, Key>(items: Iterable<T>, keyOf: (item: T) => Key): Map<Key, T[]> {
   const groups = new Map<Key, T[]>();

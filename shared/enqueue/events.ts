@@ -70,8 +70,7 @@ export async function sendEvent(
   );
   // A repeat may follow a send that failed before its wake-up.
   const { job } = current;
-  const isNewlyArmed = job.isArmed && (duplicate || !known.job.isArmed);
-  if (isNewlyArmed || (isRunnable(job) && (duplicate || job.lastResult === "waiting")))
+  if (isRunnable(job) && (duplicate || job.lastResult === "waiting"))
     await wake(engine, queue, { id: job.id, known: current });
   return { duplicate };
 }

@@ -6,7 +6,7 @@ import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
-import { changeJob, followUps } from "../enqueue/follow-up.js";
+import { changeJob, workAfter } from "../outbox/tend.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
 import type { Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
@@ -79,7 +79,7 @@ export async function runAttempt(
   reportOutcome(invocation, queue, claimed.job, job);
   if (job?.holder === lease.holder) {
     const { changed, current } = outcome;
-    for (const work of followUps(engine, queue, { changed, current })) invocation.tasks.add(work);
+    for (const work of workAfter(engine, queue, { changed, current })) invocation.tasks.add(work);
   }
   if (job?.lastResult === "waiting" && job.holder === lease.holder) {
     const resume = (ms: number): Promise<unknown> =>

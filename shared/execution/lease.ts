@@ -164,7 +164,7 @@ export class Lease {
     const leaseEnd = engine.clock.now() + Math.ceil(queue.leaseSeconds * 1000);
     try {
       // The slot goes first, so it outlasts the lease. A cancelled job keeps it until it stops.
-      if (this.job.holdsSlot && !(await renewSlots(engine, queue, this.job, leaseEnd))) {
+      if (this.job.slotsIn && !(await renewSlots(engine, queue, this.job, leaseEnd))) {
         return this.#lose("expired");
       }
       if (!this.lost) await this.update({ leaseEnd });
@@ -174,7 +174,7 @@ export class Lease {
     }
     this.#timers.get("expire")?.();
     this.#end = leaseEnd;
-    if (!this.lost || this.job.holdsSlot) this.#scheduleRenewal();
+    if (!this.lost || this.job.slotsIn) this.#scheduleRenewal();
   }
 
   #after(name: string, ms: number, callback: () => void): void {

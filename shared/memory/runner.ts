@@ -8,7 +8,7 @@ import { jsonPayload } from "../base/payload.js";
 import { createEngine, stateOf } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
-import { changeJob } from "../enqueue/follow-up.js";
+import { changeJob } from "../outbox/tend.js";
 import { submit } from "../enqueue/submit.js";
 import { runAttempt } from "../execution/attempt.js";
 import { defineApp } from "../model/app.js";

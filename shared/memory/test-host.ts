@@ -7,9 +7,10 @@ import { all } from "../base/tasks.js";
 import { toBytes } from "../base/text.js";
 import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
-import { hasEnded, isRunnable, NEARLY_DUE_MS } from "../model/job.js";
-import { isForChildren } from "../model/journal.js";
-import { awaitedWaits, NEVER, sweepTimeOf } from "../model/waits.js";
+import { hasEnded, isRunnable } from "../model/job.js";
+import { owesWork } from "../model/outbox.js";
+import { NEARLY_DUE_MS, nextLook, wakeTimeOf } from "../model/timer.js";
+import { NEVER } from "../model/waits.js";
 import { wakeQueueName } from "../notify/wake.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import type { MemoryStore } from "../storage/memory.js";
@@ -137,18 +138,17 @@ export class TestHost {
     const id = (after ?? before)?.id ?? "";
     const runnable = this.runnable.get(queue.name) ?? new Set();
     this.runnable.set(queue.name, runnable);
-    const sweepAt = after && sweepTimeOf(after);
-    runnable[isRunnable(after) || sweepAt ? "add" : "delete"](id);
-    this.owing[after?.owedSince ? "add" : "delete"](id);
+    const lookAt = after && nextLook(after);
+    runnable[isRunnable(after) || (after?.isSuspended && lookAt) ? "add" : "delete"](id);
+    this.owing[after && owesWork(after) ? "add" : "delete"](id);
     this.running[after?.state === "running" ? "add" : "delete"](id);
 
     const now = this.clock.now();
     this.#sweepAfter(now);
-    if (sweepAt) this.#sweepAfter(sweepAt);
-    if (after?.isDistant) this.#sweepAfter(after.runAt - NEARLY_DUE_MS);
-    if (sweepAt && !awaitedWaits(after).every(isForChildren))
+    if (lookAt) this.#sweepAfter(lookAt);
+    if (after?.isDistant) this.#sweepAfter((wakeTimeOf(after) as number) - NEARLY_DUE_MS);
+    if (after?.isSuspended && after.runAt < NEVER)
       this.lastWaitEnd = Math.max(this.lastWaitEnd, after.runAt);
-    if (after?.expiresAt !== undefined) this.#sweepAfter(after.expiresAt);
     if (after && hasEnded(after))
       this.#sweepAfter(now + queue.retentionSeconds * 1000, { full: true });
     this.#notify();

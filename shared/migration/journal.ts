@@ -4,55 +4,28 @@
  */
 import { describeError } from "../base/describe-error.js";
 import { toText } from "../base/text.js";
-import type { ChildOutcome, WaitType } from "../model/api.js";
+import type { ChildOutcome } from "../model/api.js";
 import { failureOf } from "../model/child-failed.js";
 import type { Job } from "../model/job.js";
-import type { StoredJson } from "../model/stored-json.js";
 import { hasOutcome, withJournal, type Ended, type JobEvent, type Wait } from "../model/journal.js";
 import { decodeValue } from "../model/step-values.js";
 import type { Fields } from "../storage/store.js";
-
-interface OldStep {
-  name: string;
-  at: number;
-  value?: StoredJson;
-  encoding?: "devalue";
-  wait?: WaitType;
-  timedOut?: boolean;
-}
-
-/** Its value is the error. A `position` of 1.5 is between the second step and the third. */
-type OldFailure = Omit<OldStep, "at"> & { position: number; isPermanent?: boolean };
-
-type OldWait = Omit<Wait, "kind" | "began"> & { type: WaitType };
-
-export interface OldJob extends Job {
-  steps: OldStep[];
-  /** Set if the steps lie in the fields `steps0`, `steps1` and so on, as one line of JSON each. */
-  stepBytes?: number;
-  failedSteps?: OldFailure[];
-  leastCalls?: number;
-  waits?: OldWait[];
-  events?: Omit<JobEvent, "number">[];
-  waitingFor?: string[];
-  /** The waits whose child's failure the job died of. */
-  diedOf?: string[];
-}
+import type { OldFailure, OldJob, OldStep } from "./old-job.js";
 
 const STEP_FIELD_BYTES = 4096;
 
 export function upgradeJournal(old: OldJob, fields: Fields): Job {
   const { steps, stepBytes, failedSteps = [], leastCalls, waits = [], ...rest } = old;
-  const { events: oldEvents = [], waitingFor, diedOf = [], ...kept } = rest;
-  const job = { ...kept, sends: kept.sends?.map((send) => ({ ...send, serial: 0 })) };
+  const { events: oldEvents = [], waitingFor, diedOf = [], ...job } = rest;
   const events: JobEvent[] = oldEvents.map((event, number) => ({ ...event, number }));
   const entries = entriesOf(stepBytes ? readSteps(fields, stepBytes) : steps, failedSteps, old);
   if (entries.length + events.length + waits.length === 0) return job;
   const begun = { began: entries.length, lagMs: 0, serial: 0, isVague: true };
-  const open = waits.map(({ type, ...wait }): Wait => {
+  const open = waits.map(({ type, unsent, redrives, ...wait }): Wait => {
     const event = type === "event" ? events.find(({ name }) => name === wait.name) : undefined;
     const isAwaited = waitingFor?.includes(wait.name) || undefined;
-    return { ...begun, endedAt: event?.at, ...wait, kind: type, isAwaited };
+    const until = type === "jobs" ? undefined : wait.until;
+    return { ...begun, endedAt: event?.at, ...wait, kind: type, isAwaited, until };
   });
 
   const error = job.state === "dead" ? job.errors.at(-1) : undefined;
@@ -76,9 +49,8 @@ export function upgradeJournal(old: OldJob, fields: Fields): Job {
   for (const entry of waitingFor ? [] : entries.slice(lastWait + 1))
     entry.isLeftOut = !entry.threw || undefined;
 
-  const staleFields = stepBytes ? Object.keys(fields).filter((name) => /^steps\d/.test(name)) : [];
   return withJournal(
-    { ...job, isSuspended: waitingFor && true, staleFields },
+    { ...job, isSuspended: waitingFor && true },
     {
       lines: [...events, ...entries],
       waits: open,

@@ -15,7 +15,7 @@ const PAGE_JOBS = 100;
 
 /** Any write gives a job its row. */
 function decide(job: Job | undefined): Job | undefined {
-  return job && needsKeyRow(job) && !job.hasKeyRow ? job : undefined;
+  return job && needsKeyRow(job) && job.stale?.lacksKeyRow ? job : undefined;
 }
 
 /** Does the page of jobs that follows the key `after`. */

@@ -6,26 +6,53 @@ import { isTick, cronOf } from "../model/cron.js";
 import { errorPattern } from "../model/error-pattern.js";
 import { FORMAT, formatOf } from "../model/format.js";
 import type { Job } from "../model/job.js";
-import type { WakeUp } from "../model/messages.js";
+import { QUEUE_LEVEL } from "../model/limiter.js";
 import type { Schedule, ScheduleProgress } from "../model/schedule.js";
 import type { Fields } from "../storage/store.js";
-import { upgradeJournal, type OldJob } from "./journal.js";
+import { upgradeJournal } from "./journal.js";
+import type { OldJob } from "./old-job.js";
+import { timerKeysOf, withOutbox } from "./outbox.js";
 
-/** Up to format 2, two fields had other names, and there was no journal. */
+/** Up to format 2, a job had a field of its own for each part of its journal, outbox and lease. */
 export function upgradeJob(stored: Job, fields: Fields): Job {
   if (formatOf(fields) === FORMAT) return stored;
-  const { behind, verdict, ...job } = stored as OldJob & { behind?: boolean; verdict?: string };
-  return { ...upgradeJournal(job, fields), blocked: behind, lastResult: verdict };
+  const old = stored as OldJob;
+  const { behind, verdict, stoppingHolder, keyBusyUntil, holdsSlot, hasKeyRow, round, ...rest } =
+    old;
+  const { sends, handover, owedSince, movingTo, isArmed, ...kept } = rest;
+  const job: Job = {
+    ...upgradeJournal(kept, fields),
+    blocked: behind,
+    lastResult: old.state === "running" && stoppingHolder === old.holder ? "stopped" : verdict,
+    leaseEnd: old.leaseEnd ?? keyBusyUntil,
+    slotsIn: holdsSlot ? (old.slotsIn ?? [QUEUE_LEVEL]) : undefined,
+    parent: old.parent && { ...old.parent, round },
+    isDistant: old.waitingFor ? !isArmed || undefined : old.isDistant,
+    stale: {
+      fields: Object.keys(fields).filter((name) => /^steps\d/.test(name)),
+      timerKeys: timerKeysOf(old),
+      lacksKeyRow: !hasKeyRow,
+    },
+  };
+  return withOutbox(job, old);
+}
+
+interface OldWakeUp {
+  task: string;
+  queue: string;
+  at?: number;
+  /** `reread` marks a job that is debounced or suspended. */
+  jobs: { id: string; lane?: string; reread?: boolean; job?: Job }[];
 }
 
 /** A copy of a row only saves a read, so those in an earlier format are dropped. */
-export function upgradeWakeUp(wakeUp: WakeUp, format: number): WakeUp {
-  if (format === FORMAT || wakeUp.task !== "run") return wakeUp;
-  return {
-    ...wakeUp,
-    at: Math.max(wakeUp.at ?? 0, ...wakeUp.jobs.map(({ job }) => job?.runAt ?? 0)),
-    jobs: wakeUp.jobs.map(({ id, job, lane = job?.lane, reread }) => ({ id, lane, reread })),
-  };
+export function upgradeWakeUp(stored: unknown, format: number): unknown {
+  const { task, queue, at = 0, jobs } = stored as OldWakeUp;
+  if (format === FORMAT || task !== "run") return stored;
+  const pack = { queue, at: Math.max(at, ...jobs.map(({ job }) => job?.runAt ?? 0)) };
+  return jobs.some(({ reread }) => reread)
+    ? { ...pack, task: "look", ids: jobs.map(({ id }) => id) }
+    : { ...pack, task, jobs: jobs.map(({ id, job, lane = job?.lane }) => ({ id, lane })) };
 }
 
 /** In format 1, a dead job's index row has no pattern. */

@@ -19,6 +19,7 @@ import {
   type JobEvent,
   type Wait,
 } from "./journal.js";
+import { moveOf } from "./outbox.js";
 import { changeWaits, lookAgain, NEVER, reconsider } from "./waits.js";
 
 export type NewEvent = Omit<JobEvent, "number" | "at">;
@@ -61,11 +62,9 @@ export function checkEvent(
     const code = job.state === "done" ? "job_finished" : "job_cancelled";
     return new Refusal(code, `${about} is ${job.state}, so it takes no events.`);
   }
-  if (job.movingTo)
-    return new Refusal(
-      "queue_conflict",
-      `${about} is moving to the queue "${job.movingTo.queue}".`,
-    );
+  const move = moveOf(job);
+  if (move)
+    return new Refusal("queue_conflict", `${about} is moving to the queue "${move.queue}".`);
   if (isAnswer && hasTimedOut) {
     const detail = `The wait of the job ${job.id} for "${name}" has timed out.`;
     return new Refusal("wait_timed_out", detail);

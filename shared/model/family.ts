@@ -1,6 +1,6 @@
 /** What a parent is told of its children. It lies apart from both, so it outlasts a child's removal and a parent's move. */
 import type { ChildOutcome, Children, JobAddress, JobStatus } from "./api.js";
-import type { FamilyName } from "./job.js";
+import type { CallName } from "./outbox.js";
 import type { StoredJson } from "./stored-json.js";
 
 export type ChildState = keyof Children["counts"];
@@ -36,7 +36,7 @@ export interface Tally {
 const LETTERS = { unfinished: ".", done: "d", dead: "x", cancelled: "c", refused: "r" };
 
 export function newTally(
-  { wait: name, serial }: FamilyName,
+  { name, serial }: CallName,
   parent: JobAddress,
   count: number,
   now: number,

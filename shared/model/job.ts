@@ -1,5 +1,6 @@
 import type { JobAddress, JobDetail, JobState, Reason } from "./api.js";
 import type { Journal } from "./journal.js";
+import { moveOf, type Effect } from "./outbox.js";
 import type { BlobRef, StoredJson } from "./stored-json.js";
 
 /** What happened to a job besides its errors and steps. See history.ts. */
@@ -24,8 +25,10 @@ export interface Failure {
   omittedBefore?: number;
 }
 
-/** Names the children of one call among those of their parent. */
-export interface FamilyName {
+/** Names the children of one call among those of all parents. */
+export interface Family {
+  /** The parent's. */
+  incarnation: string;
   /** The name of the parent's wait. */
   wait: string;
   /** Missing for the first call of that name. */
@@ -33,8 +36,7 @@ export interface FamilyName {
 }
 
 /** What a child knows of its parent. The address may be stale, and the family's rows have the latest. */
-export interface ParentLink extends JobAddress, FamilyName {
-  incarnation: string;
+export interface ParentLink extends JobAddress, Family {
   /** The child's place in the list, and the later places that repeat its key and payload. */
   position: number;
   also?: number[];
@@ -42,21 +44,10 @@ export interface ParentLink extends JobAddress, FamilyName {
   isOnly?: boolean;
   /** The order keys that its ancestors keep while they wait. */
   orders?: string[];
-}
-
-/** The jobs of a `job.send` or `job.sendMany`, stored until every one of them has been sent. */
-export interface SendList {
-  /** The name of its step. */
-  name: string;
-  serial: number;
-  list: StoredJson;
-}
-
-export interface Destination {
-  queue: string;
-  storageName: string;
-  /** When the sweep finishes the move, if its mover has not. */
-  finishAt: number;
+  /** Rises with each redrive and move of the child, so that its parent can tell its latest report. */
+  round?: number;
+  /** Set if the child is dead, and its parent has gone on without it. It then blocks no order key. */
+  hasLeft?: boolean;
 }
 
 export interface Debounced {
@@ -110,9 +101,9 @@ export interface Job extends JobInput {
   runAt: number;
   /** Orders the jobs of a lane that have one `runAt`. */
   place?: number;
-  /** Set on a job with a lane that was queued for later, until a scheduler has seen it due. */
+  /** Set on a job with a lane if its last write came before its `runAt`. It is then filed by that time alone. */
   isDelayed?: boolean;
-  /** Set on a job that was queued for so much later that the sweep sends its wake-up. */
+  /** Set if its next wake-up is so far off that the sweep sends it. See timer.ts. */
   isDistant?: boolean;
   startedAt?: number;
   finishedAt?: number;
@@ -133,56 +124,36 @@ export interface Job extends JobInput {
 
   /** The lease's token. It outlasts the holder's result, so that a repeat can be recognised. */
   holder?: string;
-  /** The kind of result that `holder` gave. */
+  /** The kind of result that `holder` gave. A worker that shuts down gives `stopped` ahead, so that the end of the lease is no interruption. */
   lastResult?: string;
+  /** A job that is cancelled in its handler keeps this, and its order key, until the handler stops or the time has come. */
   leaseEnd?: number;
-  /** Set to `holder` when its worker shuts down. The end of the lease is then no interruption. */
-  stoppingHolder?: string;
-  /** Whether `holder` also names a slot, and at which levels if not only at the queue's. */
-  holdsSlot?: boolean;
+  /** The levels at which `holder` also names a slot. */
   slotsIn?: string[];
 
   /** The job's place among those of its order key. */
   sequence?: number;
   /** Set while an earlier job of the order key has not ended. */
   blocked?: boolean;
-  /** Set on a job cancelled in its handler, which keeps its order key until it stops or until then. */
-  keyBusyUntil?: number;
 
   /** Set on a job whose turn came while its group was being cancelled. Its claim cancels it. */
   cancelRequested?: boolean;
-  /** Set while the job is moved to another queue. Nothing else changes it meanwhile. */
-  movingTo?: Destination;
   /** Where a moved job came from. Its original may still be there, if the move was cut short. */
   movedFrom?: { queue: string; id: string };
 
   /** The fingerprint of a payload that an operator gave it. A submit of either payload is a repeat. */
   editedFingerprint?: string;
-  /** Whether it has a row under its key. See records/rows.ts. */
-  hasKeyRow?: boolean;
 
   history?: Note[];
   errors: Failure[];
   journal?: Journal;
-  sends?: SendList[];
+  outbox?: Effect[];
   isSuspended?: boolean;
-  /** Whether a wake-up has been sent for the first time that it waits for, which `runAt` holds. */
-  isArmed?: boolean;
   hasChildren?: boolean;
-  /** The children that it has gone on without, and that have yet to be told. */
-  leaving?: (FamilyName & { cancels?: boolean })[];
-  /** Set on a child that died after its parent had gone on without it. It blocks no order key while it is dead. */
-  isLeft?: boolean;
-  /** In a child, rises with each redrive and move, so that its parent can tell its latest report. */
-  round?: number;
-  /** Since when its parent has not been told of its state, or its children of its cancel or its leaving. */
-  owedSince?: number;
   /** JSON text. */
   progress?: string;
   result?: StoredJson;
   resultOmitted?: string;
-  /** A death that `deadLetterQueue` has yet to be told of. */
-  handover?: { at: number; reason: Reason; to?: string };
 
   /** The token of the last write, by which a writer knows its own work after a lost reply. */
   writer: string;
@@ -190,8 +161,8 @@ export interface Job extends JobInput {
   indexWriter: string;
   /** `<token>|<first size>` of the index row that it shares, in place of one of its own. */
   packRow?: string;
-  /** Fields of its row that are of no more use. The next write empties them. */
-  staleFields?: string[];
+  /** Set while its row is in an earlier format: what its next write must put right. */
+  stale?: { fields: string[]; timerKeys: string[]; lacksKeyRow: boolean };
 }
 
 /** A job as it stood under one ETag. */
@@ -230,39 +201,13 @@ export function hasEnded(job: Job): boolean {
 export function isRunnable(
   job: Job | undefined,
 ): job is Job & { state: "queued"; blocked: undefined } {
-  return job?.state === "queued" && !job.blocked && !job.movingTo && !job.isSuspended;
-}
-
-/** Whether a change to the job has left work to do elsewhere. Until that is done, the job stays as it is. */
-export function owesWork(job: Job): boolean {
-  return (job.handover ?? job.owedSince) !== undefined;
+  return job?.state === "queued" && !job.blocked && !job.isSuspended && !moveOf(job);
 }
 
 export function payloadSize({ payload }: Job): number {
   return payload instanceof Uint8Array ? payload.length : payload.size;
 }
 
-/**
- * The sweep sends a job's wake-up once its time is this near. Azure counts delayed messages as a
- * backlog, and would start instances for them.
- */
-export const NEARLY_DUE_MS = 120_000;
-
-/** A job that is due sooner than this gets its wake-up at once, since a sweep may have passed its time already. */
-export const DISTANT_MS = 300_000;
-
-export function dueAt(
-  { lane }: JobInput,
-  runAt: number,
-  now: number,
-): Pick<Job, "runAt" | "isDelayed" | "isDistant"> {
-  return {
-    runAt: Math.max(runAt, now),
-    isDelayed: (lane !== undefined && runAt > now) || undefined,
-    isDistant: runAt - now > DISTANT_MS || undefined,
-  };
-}
-
 export function requeue(job: Job, seconds: number, now: number): Job {
-  return { ...job, state: "queued", ...dueAt(job, now + Math.ceil(seconds * 1000), now) };
+  return { ...job, state: "queued", runAt: now + Math.max(0, Math.ceil(seconds * 1000)) };
 }

@@ -78,20 +78,16 @@ export type Ended = Entry & Outcome;
 
 /** A wait that has begun and not ended, or a step between two of its own tries. */
 export interface Wait extends Begun {
-  /** When a sleep ends, a wait for an event times out, or a step or children that found their queue full are tried again. */
+  /** When a sleep ends, a wait for an event times out, or a step is tried again. */
   until?: number;
   /** When an event came, or the children seemed all to have ended. The next run looks to be sure. */
   endedAt?: number;
   /** Set on those that the job was suspended for, until one of them ends. */
   isAwaited?: boolean;
-  /** The children that are yet to be sent: those of `list` from the position `from` on. */
-  unsent?: { queue: string; list: StoredJson; from: number; count: number; fullSince?: number };
   /** Set once the handler has gone on without these children, as when they lost a race. */
   isAbandoned?: boolean;
   /** Set if the children had ended, and the handler threw over them. */
   isReopened?: boolean;
-  /** Set by a redrive, which their dead ones must get too. */
-  redrives?: boolean;
   /** How many tries the step has used. */
   tries?: number;
 }

@@ -16,8 +16,6 @@ const PREFIX = "quayside:";
 const Entry = z.object({
   id: z.string().refine(isJobId),
   lane: z.string().regex(LANE_NAME).optional(),
-  /** The job is debounced or suspended, so only its row can say whether its time has come. */
-  reread: z.boolean().optional(),
   etag: z.string().optional(),
   job: z.custom<Job>((job) => Object(job) === job).optional(),
   payload: z.string().optional(),
@@ -34,6 +32,13 @@ const WakeUp = z.discriminatedUnion("task", [
     queue: z.string(),
     at: z.number().optional(),
     jobs: z.array(Entry),
+  }),
+  /** Tend these jobs at that time, and run those that are then due. */
+  z.object({
+    task: z.literal("look"),
+    queue: z.string(),
+    at: z.number().optional(),
+    ids: z.array(Entry.shape.id),
   }),
   /** Start the queue's parked jobs. `shard` and `after` continue an earlier message. */
   z.object({
@@ -71,12 +76,15 @@ function encode(wakeUp: WakeUp): string {
 }
 
 export type Decoded =
-  | { kind: "current"; wakeUp: WakeUp; format: number; text: string }
+  | { kind: "current"; wakeUp: WakeUp; text: string }
   | { kind: "newer"; text: string }
   | { kind: "unreadable" };
 
 /** Takes a message as either kind of host delivers it. `text` is the form to send again. */
-export function decodeWakeUp(message: string): Decoded {
+export function decodeWakeUp(
+  message: string,
+  upgrade: (stored: unknown, format: number) => unknown,
+): Decoded {
   try {
     const plain = message.startsWith(PREFIX) ? message : toText(fromBase64(message));
     const [head, digits] = /^quayside:(\d+):/.exec(plain) ?? [];
@@ -84,8 +92,8 @@ export function decodeWakeUp(message: string): Decoded {
     const text = plain === message ? toBase64(toBytes(plain)) : message;
     const format = Number(digits);
     if (format > FORMAT) return { kind: "newer", text };
-    const wakeUp = WakeUp.parse(JSON.parse(plain.slice(head.length)));
-    return { kind: "current", wakeUp, format, text };
+    const wakeUp = WakeUp.parse(upgrade(JSON.parse(plain.slice(head.length)), format));
+    return { kind: "current", wakeUp, text };
   } catch {
     return { kind: "unreadable" };
   }
@@ -94,8 +102,8 @@ export function decodeWakeUp(message: string): Decoded {
 /** What base64 leaves of a message, less the envelope and a full pack's entries without copies. */
 const COPY_BYTES = (LIMITS.messageBytes * 3) / 4 - 3200;
 
-function bareEntry(id: string, lane: string | undefined, reread?: true): Entry {
-  return { id, lane: lane === PLAIN_LANE ? undefined : lane, reread };
+function bareEntry(id: string, lane: string | undefined): Entry {
+  return { id, lane: lane === PLAIN_LANE ? undefined : lane };
 }
 
 /** Lists a pack, with copies of the rows whose payloads may fit in one message. */
@@ -104,7 +112,6 @@ export function packEntries(candidates: Candidate[]): Entry[] {
   return candidates.map(({ id, known, lane = known?.job.lane }) => {
     if (!known) return bareEntry(id, lane);
     const { etag, job } = known;
-    if (job.debounce ?? job.isSuspended) return bareEntry(id, lane, true);
     if (!(job.payload instanceof Uint8Array)) return { id, etag, job };
     const bytes = (job.payload.length * 4) / 3;
     if (bytes > room) return bareEntry(id, lane);

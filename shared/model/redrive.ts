@@ -11,7 +11,6 @@ import {
   patch,
   scopeOf,
   waitTypeOf,
-  withJournal,
   withLines,
   type Contents,
   type Ended,
@@ -19,7 +18,7 @@ import {
   type Line,
   type Wait,
 } from "./journal.js";
-import { withLeaving, withWaits } from "./waits.js";
+import { withLeaving, withoutWaits, withWaits } from "./waits.js";
 
 export interface Forgetting {
   /** The entries and the open waits that `from` forgets. */
@@ -119,7 +118,6 @@ function since(
 
 export function forget(job: Job, forgetting: Forgetting, now: number): Job {
   const { entries, waits, event, failures } = forgetting;
-  const ids = new Set(waits.map(idOf));
   const lines: Line[] = [
     ...patch(entries, { isForgotten: true, hasFailed: false }),
     // The next children of these names must not be taken for those that are cancelled here.
@@ -127,11 +125,9 @@ export function forget(job: Job, forgetting: Forgetting, now: number): Job {
   ];
   if (event !== undefined)
     lines.push({ numbers: [event], set: { setAside: "A redrive from its wait dropped it." } });
-  const kept = withJournal(withLines(job, lines), {
-    waits: journalOf(job).waits.filter((wait) => !ids.has(idOf(wait))),
-  });
+  const kept = withoutWaits(withLines(job, lines), ...waits);
   const failed = entries.filter(({ error }) => error !== undefined);
-  return retryFailures(withLeaving(kept, [...waits, ...failed], now, true), failures, now);
+  return retryFailures(withLeaving(kept, [...waits, ...failed], now, "cancel"), failures, now);
 }
 
 /** Has steps that failed run again, and waits for children that failed look at them again. */

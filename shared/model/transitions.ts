@@ -6,11 +6,9 @@ import { clip, utf8Length } from "../base/text.js";
 import type { Reason } from "./api.js";
 import { omit, withNote, withRunNote } from "./history.js";
 import {
-  dueAt,
   hasEnded,
   isRunnable,
   orderOf,
-  owesWork,
   requeue,
   type Debounced,
   type Failure,
@@ -18,9 +16,9 @@ import {
   type JobInput,
 } from "./job.js";
 import type { StoredJson } from "./stored-json.js";
-import { isForChildren, withJournal } from "./journal.js";
-import { QUEUE_LEVEL } from "./limiter.js";
-import { changeWaits, waitFor } from "./waits.js";
+import { withJournal } from "./journal.js";
+import { callNameOf, isOwed, moveOf, owesWork, withEffects, withoutEffects } from "./outbox.js";
+import { changeWaits, childWaits, waitFor } from "./waits.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -71,7 +69,7 @@ export interface Claim {
 export function create(input: JobInput, incarnation: string, runAt: number, now: number): Job {
   return {
     ...input,
-    ...dueAt(input, runAt, now),
+    runAt: Math.max(runAt, now),
     incarnation,
     createdAt: now,
     state: "queued",
@@ -85,10 +83,10 @@ export function create(input: JobInput, incarnation: string, runAt: number, now:
   };
 }
 
-/** Files a delayed job in its lane once it is due. */
+/** Any write files a delayed job in its lane once it is due. */
 export function joinLane(job: Job | undefined, now: number): Job | undefined {
   if (!isRunnable(job) || !job.isDelayed || job.runAt > now) return undefined;
-  return { ...job, isDelayed: undefined };
+  return job;
 }
 
 /** Whether a debounced send may still become this job. */
@@ -97,7 +95,7 @@ export function canMerge(job: Job | undefined): job is Job & { debounce: Debounc
     job?.state === "queued" &&
     !!job.debounce &&
     job.runs === 0 &&
-    !job.movingTo &&
+    !moveOf(job) &&
     !job.cancelRequested
   );
 }
@@ -116,9 +114,7 @@ export function merge(
     ...job,
     ...{ payload, contentType, lane, group, expiresAt, headers, routingKey, traceparent },
     // Past its deadline the job keeps its time, or each send would put it at the back of a backlog.
-    ...(job.runAt >= until
-      ? { isDelayed: (lane !== undefined && job.runAt > now) || undefined }
-      : dueAt(input, Math.min(runAt, until), now)),
+    runAt: job.runAt >= until ? job.runAt : Math.max(Math.min(runAt, until), now),
     debounce: { ...input.debounce, until },
   };
 }
@@ -133,8 +129,7 @@ export function claim(job: Job | undefined, lease: Claim, now: number): Job | un
       state: "running",
       holder: lease.holder,
       leaseEnd: lease.leaseEnd,
-      holdsSlot: lease.slotsIn && true,
-      slotsIn: lease.slotsIn?.join() === QUEUE_LEVEL ? undefined : lease.slotsIn,
+      slotsIn: lease.slotsIn,
       lastResult: undefined,
       startedAt: now,
       attempt: job.attempt + 1,
@@ -152,7 +147,7 @@ export function isHeldBy(job: Job | undefined, holder: string): job is Job & { s
 export interface LeaseUpdate {
   leaseEnd?: number;
   progress?: string;
-  /** Changes the job's journal or sends. */
+  /** Changes the job's journal or outbox. */
   edit?: (job: Job, now: number) => Job;
   /** The worker is shutting down. */
   stopping?: boolean;
@@ -167,8 +162,7 @@ export function updateLease(
   if (!isHeldBy(held, holder)) return undefined;
   const job = event.edit?.(held, now) ?? held;
   const { leaseEnd = job.leaseEnd, progress = job.progress } = event;
-  const stoppingHolder = event.stopping ? holder : job.stoppingHolder;
-  return { ...job, leaseEnd, progress, stoppingHolder };
+  return { ...job, leaseEnd, progress, lastResult: event.stopping ? "stopped" : job.lastResult };
 }
 
 export function settle(
@@ -183,14 +177,19 @@ export function settle(
   const job: Job = {
     ...held,
     leaseEnd: undefined,
-    stoppingHolder: undefined,
     lastResult: attemptResult.type,
   };
   switch (attemptResult.type) {
     case "done": {
       const { result, resultOmitted } = attemptResult;
       const ended = job.journal ? withJournal(job, { waits: [] }) : job;
-      return { ...ended, sends: undefined, state: "done", finishedAt: now, result, resultOmitted };
+      return {
+        ...withoutEffects(ended, (effect) => !isOwed(effect)),
+        state: "done",
+        finishedAt: now,
+        result,
+        resultOmitted,
+      };
     }
     case "dead":
       return die(job, attemptResult.reason, attemptResult.error, policy, now);
@@ -240,7 +239,7 @@ export const LEASE_EXPIRED: AttemptError = {
 export function interrupt(job: Job | undefined, policy: Policy, now: number): Job | undefined {
   if (job?.state !== "running" || (job.leaseEnd ?? 0) > now) return undefined;
   const attemptResult: AttemptResult =
-    job.stoppingHolder === job.holder
+    job.lastResult === "stopped"
       ? { type: "stopped" }
       : { type: "interrupted", error: LEASE_EXPIRED };
   const next = settle(job, job.holder ?? "", attemptResult, policy, now);
@@ -248,28 +247,23 @@ export function interrupt(job: Job | undefined, policy: Policy, now: number): Jo
 }
 
 export function cancel(job: Job | undefined, now: number): Job | undefined {
-  if (!job || hasEnded(job) || job.movingTo) return undefined;
+  if (!job || hasEnded(job) || moveOf(job)) return undefined;
   // A holder hears of a cancel at its next renewal, and gives up by the end of its lease.
-  const keyBusyUntil = orderOf(job) === undefined ? undefined : job.leaseEnd;
-  const ended = {
-    finishedAt: now,
-    leaseEnd: undefined,
-    cancelRequested: undefined,
-    isSuspended: undefined,
-    isArmed: undefined,
-  };
+  const leaseEnd = orderOf(job) === undefined ? undefined : job.leaseEnd;
+  const ended = { finishedAt: now, leaseEnd, cancelRequested: undefined, isSuspended: undefined };
   const noted = job.state === "running" ? withRunNote(job, "cancelled", now) : job;
-  return { ...noted, ...ended, state: "cancelled", keyBusyUntil };
+  return { ...noted, ...ended, state: "cancelled" };
 }
 
 /** Lets the next job of an order key follow one that was cancelled while it ran. */
 export function freeKey(job: Job | undefined, now: number): Job | undefined {
-  if (job?.keyBusyUntil === undefined || job.keyBusyUntil > now) return undefined;
-  return { ...job, keyBusyUntil: undefined };
+  if (job?.state !== "cancelled" || job.leaseEnd === undefined || job.leaseEnd > now)
+    return undefined;
+  return { ...job, leaseEnd: undefined };
 }
 
 export function canExpire(job: Job): job is Job & { expiresAt: number } {
-  return job.state === "queued" && job.runs === 0 && !job.movingTo && job.expiresAt !== undefined;
+  return job.state === "queued" && job.runs === 0 && !moveOf(job) && job.expiresAt !== undefined;
 }
 
 export function expire(job: Job | undefined, now: number): Job | undefined {
@@ -279,21 +273,26 @@ export function expire(job: Job | undefined, now: number): Job | undefined {
 
 /** Whether the job was already dead at `cutoff`, and neither owes work nor is being moved. */
 export function isDeadLetter(job: Job | undefined, cutoff: number): job is Job {
-  return (
-    job?.state === "dead" && (job.finishedAt ?? 0) <= cutoff && !owesWork(job) && !job.movingTo
-  );
+  return job?.state === "dead" && (job.finishedAt ?? 0) <= cutoff && !owesWork(job) && !moveOf(job);
 }
 
-/** Its dead children are redriven by its next run, and its steps get fresh tries. */
-export function redrive(job: Job | undefined, cutoff: number, now: number): Job | undefined {
-  if (!isDeadLetter(job, cutoff)) return undefined;
-  const fresh = { failures: 0, interruptions: 0, reason: undefined, finishedAt: undefined };
-  const redriven = changeWaits(withNote(job, { type: "redriven", at: now }), (wait) =>
-    isForChildren(wait)
-      ? !wait.isAbandoned && { redrives: true }
-      : wait.kind === "step" && { tries: 0, until: now },
+/** Its dead children are redriven by its next run, and its steps get fresh tries. `forget` first changes its journal. */
+export function redrive(
+  found: Job | undefined,
+  cutoff: number,
+  now: number,
+  forget = (job: Job): Job => job,
+): Job | undefined {
+  if (!isDeadLetter(found, cutoff)) return undefined;
+  const job = changeWaits(
+    withNote(forget(found), { type: "redriven", at: now }),
+    ({ kind }) => kind === "step" && { tries: 0, until: now },
   );
-  return requeue({ ...redriven, ...fresh }, 0, now);
+  const redrives = childWaits(job).flatMap((wait) =>
+    wait.isAbandoned ? [] : { type: "redrive" as const, ...callNameOf(wait) },
+  );
+  const fresh = { failures: 0, interruptions: 0, reason: undefined, finishedAt: undefined };
+  return requeue({ ...withEffects(job, redrives), ...fresh }, 0, now);
 }
 
 export function replacePayload(
@@ -317,10 +316,10 @@ export function die(
   policy: Policy,
   now: number,
 ): Job {
-  const to = policy.deadLetterQueue;
-  const handover = to === undefined ? undefined : { at: now, reason, to };
+  const queue = policy.deadLetterQueue;
   const noted = error.isNoted ? job : withError(job, error, now);
-  return { ...noted, state: "dead", reason, finishedAt: now, handover };
+  const dead: Job = { ...noted, state: "dead", reason, finishedAt: now };
+  return queue === undefined ? dead : withEffects(dead, [{ type: "copy", at: now, reason, queue }]);
 }
 
 const MESSAGE_CHARACTERS = 1000;

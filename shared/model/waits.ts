@@ -3,7 +3,7 @@
  * row. If the wait has not ended, the job is suspended. Whatever may have ended it resumes the job,
  * whose next run looks, and adds the wait's outcome to the journal.
  */
-import { hasEnded, NEARLY_DUE_MS, requeue, type FamilyName, type Job } from "./job.js";
+import { hasEnded, requeue, type Family, type Job } from "./job.js";
 import {
   idOf,
   isForChildren,
@@ -13,13 +13,15 @@ import {
   type Place,
   type Wait,
 } from "./journal.js";
+import { callNameOf, effectOf, isOfCall, moveOf, withEffects, withoutEffects } from "./outbox.js";
+import type { CallName, Effect } from "./outbox.js";
 
 /** The `runAt` of a job that waits for no time. */
 export const NEVER = 10 ** 15 - 1;
 
-/** Whether a run should look at the wait. The time of children is for a wake-up to act on. */
+/** Whether a run should look at the wait. */
 export function mayHaveEnded(wait: Wait, now: number): boolean {
-  return wait.endedAt !== undefined || (!isForChildren(wait) && (wait.until ?? NEVER) <= now);
+  return wait.endedAt !== undefined || (wait.until ?? NEVER) <= now;
 }
 
 function isAt(wait: Wait, place: Place): boolean {
@@ -30,20 +32,20 @@ export function waitOf(job: Job, place: Place): Wait | undefined {
   return journalOf(job).waits.find((wait) => isAt(wait, place));
 }
 
-export function familyNameOf({ name, serial }: Begun): FamilyName {
-  return { wait: name, serial: serial || undefined };
+export function familyOf({ incarnation }: Job, { name, serial }: CallName): Family {
+  return { incarnation, wait: name, serial: serial || undefined };
 }
 
-export function isSameFamily(a: FamilyName, b: FamilyName): boolean {
-  return a.wait === b.wait && a.serial === b.serial;
+export function isSameFamily(a: Family, b: Family): boolean {
+  return a.incarnation === b.incarnation && a.wait === b.wait && a.serial === b.serial;
 }
 
 export function childWaits(job: Job): Wait[] {
   return journalOf(job).waits.filter(isForChildren);
 }
 
-export function waitForFamily(job: Job, family: FamilyName): Wait | undefined {
-  return childWaits(job).find((wait) => isSameFamily(familyNameOf(wait), family));
+export function waitForFamily(job: Job, family: Family): Wait | undefined {
+  return childWaits(job).find((wait) => isSameFamily(familyOf(job, wait), family));
 }
 
 /** The waits of which the first to end resumes a suspended job. */
@@ -68,8 +70,16 @@ export function changeWait(job: Job, place: Place, change: Partial<Wait>): Job {
   return changeWaits(job, (wait) => isAt(wait, place) && change);
 }
 
-export function withoutWait(job: Job, place: Place): Job {
-  return withJournal(job, { waits: journalOf(job).waits.filter((wait) => !isAt(wait, place)) });
+/** What a run had yet to do for their children goes with them. */
+export function withoutWaits(job: Job, ...places: Place[]): Job {
+  const { waits } = journalOf(job);
+  const gone = new Set(waits.filter((wait) => places.some((place) => isAt(wait, place))));
+  const isGone = (effect: Effect): boolean =>
+    (effect.type === "children" || effect.type === "redrive") &&
+    [...gone].some((wait) => isForChildren(wait) && isOfCall(effect, wait));
+  return withJournal(withoutEffects(job, isGone), {
+    waits: waits.filter((wait) => !gone.has(wait)),
+  });
 }
 
 /** Each takes the place of any wait of the same call. */
@@ -98,17 +108,11 @@ function suspend(job: Job, now: number): Job {
   const runAt = Math.min(...waits.map(({ until = NEVER }) => until));
   // A step's back-off is no wait, so the job is queued as for any retry.
   if (waits.every(({ kind }) => kind === "step")) return resume(job, now, runAt);
-  return {
-    ...job,
-    state: "queued",
-    isSuspended: true,
-    runAt,
-    isArmed: runAt - now <= NEARLY_DUE_MS || undefined,
-  };
+  return { ...job, state: "queued", isSuspended: true, runAt };
 }
 
 export function resume(job: Job, now: number, at = now): Job {
-  return requeue({ ...job, isSuspended: undefined, isArmed: undefined }, (at - now) / 1000, now);
+  return requeue({ ...job, isSuspended: undefined }, (at - now) / 1000, now);
 }
 
 /** Resumes a job whose handler went on after the run `runs` had suspended it, and has its next run get that far. */
@@ -119,44 +123,55 @@ export function resumeUnblocked(
   now: number,
 ): Job | undefined {
   const isSame = job?.incarnation === incarnation && job.runs === runs;
-  if (!isSame || job.state !== "queued" || job.movingTo) return undefined;
+  if (!isSame || job.state !== "queued" || moveOf(job)) return undefined;
   return resume(withJournal(job, { goesOnMs }), now);
 }
 
 /** Resumes a suspended job whose wait has ended, or sets its time anew. Any other job stays as it is. */
 export function reconsider(job: Job, now: number): Job {
-  if (job.state !== "queued" || !job.isSuspended || job.movingTo) return job;
+  if (job.state !== "queued" || !job.isSuspended || moveOf(job)) return job;
   const next = suspend(job, now);
-  return next.isSuspended && next.runAt === job.runAt && next.isArmed === job.isArmed ? job : next;
+  return next.isSuspended && next.runAt === job.runAt ? job : next;
 }
 
-/** When the sweep must look at a suspended job: to send its wake-up, or in case that was lost. */
-export function sweepTimeOf({ isSuspended, runAt, isArmed, movingTo }: Job): number | undefined {
-  if (!isSuspended || runAt === NEVER || movingTo) return undefined;
-  return isArmed ? runAt : runAt - NEARLY_DUE_MS;
-}
-
-/** Notes that the job has gone on without these children, who must be told. With `cancels`, the unfinished ones are cancelled. */
-export function withLeaving(job: Job, calls: Begun[], now: number, cancels?: true): Job {
-  const added = calls.filter(isForChildren).map((call) => ({ ...familyNameOf(call), cancels }));
-  if (added.length === 0) return job;
-  return { ...job, leaving: [...(job.leaving ?? []), ...added], owedSince: now };
+/** Notes that the job has gone on without the children of these calls, who must be told, or else cancelled. */
+export function withLeaving(
+  job: Job,
+  calls: Begun[],
+  now: number,
+  type: "leave" | "cancel" = "leave",
+): Job {
+  const effects = calls
+    .filter(isForChildren)
+    .map((call) => ({ type, ...callNameOf(call), at: now }));
+  return withEffects(job, effects);
 }
 
 /** Has a dead child give up its order key, and its own dead children theirs, since its parent has gone on without it. */
-export function leave(job: Job | undefined, now: number): Job | undefined {
-  if (job?.state !== "dead" || job.isLeft || job.movingTo) return undefined;
-  return withLeaving({ ...job, isLeft: true, blocked: undefined }, childWaits(job), now);
+export function leave(job: Job, now: number): Job | undefined {
+  const { state, parent } = job;
+  if (state !== "dead" || !parent || parent.hasLeft || moveOf(job)) return undefined;
+  const left = { ...job, parent: { ...parent, hasLeft: true }, blocked: undefined };
+  return withLeaving(left, childWaits(job), now);
 }
 
-/** Notes what a change leaves the job owing to its parent or to its children. */
-export function withDebts(before: Job | undefined, after: Job, now: number): Job {
-  if (!before || hasEnded(before) === hasEnded(after)) return after;
-  const stopsChildren = after.state === "cancelled" && after.hasChildren;
-  if (!after.parent && !stopsChildren) return after;
-  return {
-    ...after,
-    owedSince: now,
-    round: hasEnded(after) ? after.round : (after.round ?? 0) + 1,
-  };
+/** Has a child tell its parent of its state. With `isNewRound`, that supersedes its earlier reports. */
+export function withReport(job: Job, now: number, isNewRound: boolean): Job {
+  const { state, parent } = job;
+  if (!parent) return job;
+  const round = isNewRound ? (parent.round ?? 0) + 1 : parent.round;
+  const report: Effect = { type: "report", at: now, state, round };
+  return withEffects({ ...job, parent: { ...parent, round } }, [report]);
+}
+
+/** A parent that was cancelled while it sent its children may store some for this long afterwards. */
+const SENDING_MS = 120_000;
+
+/** Adds what a job owes its parent and its children once it has ended, or been redriven. */
+export function withFamilyEffects(job: Job, now: number, isNewRound = !hasEnded(job)): Job {
+  const cancels = (job.state === "cancelled" ? childWaits(job) : []).map((wait): Effect => {
+    const repeatAt = effectOf(job, "children", wait) && now + SENDING_MS;
+    return { type: "cancel", ...callNameOf(wait), at: now, repeatAt };
+  });
+  return withEffects(withReport(job, now, isNewRound), cancels);
 }

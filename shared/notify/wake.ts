@@ -1,12 +1,13 @@
 /** Sending wake-ups. The table is the truth, so an extra or a lost one does no harm. */
 import type { Ticket } from "../base/batches.js";
 import { PACK_JOBS } from "../base/limits.js";
-import { all, chunks, groupBy } from "../base/tasks.js";
+import { chunks, groupBy, inRounds } from "../base/tasks.js";
 import { stateOf, type Engine } from "../engine/engine.js";
 import { shardOf } from "../model/ids.js";
-import { DISTANT_MS, type Candidate } from "../model/job.js";
+import { type Candidate, type Job } from "../model/job.js";
 import { encodeWakeUp, packEntries, TAKE, type WakeUp } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
+import { DISTANT_MS, punctualLook } from "../model/timer.js";
 import { LIMITS } from "../storage/store.js";
 import { notifyConsumers } from "./pull-notices.js";
 
@@ -32,15 +33,27 @@ export function sendWakeUp(
   return engine.store.queue(wakeQueueOf(engine, queue)).send(encodeWakeUp(wakeUp), seconds);
 }
 
-/** Sends one pack as it is. */
+/** A later send may put a debounced job off, so only its row can say whether its time has come. */
+function taskFor({ known }: Candidate): PackTask {
+  return known?.job.debounce ? "look" : "run";
+}
+
+export type PackTask = "run" | "look";
+
+/** Sends one pack as it is. Any instance can tend the jobs of a queue that has no handler. */
 export function sendPack(
   engine: Engine,
   queue: Queue,
   pack: Candidate[],
   at?: number,
+  task: PackTask = pack.map(taskFor).includes("look") ? "look" : "run",
 ): Promise<void> {
-  const wakeUp: WakeUp = { task: "run", queue: queue.name, at, jobs: packEntries(pack) };
-  return sendWakeUp(engine, queue, wakeUp, at === undefined ? 0 : at - engine.clock.now());
+  const wakeUp: WakeUp =
+    task === "run"
+      ? { task, queue: queue.name, at, jobs: packEntries(pack) }
+      : { task, queue: queue.name, at, ids: pack.map(({ id }) => id) };
+  const to = task === "run" || queue.handler ? queue : undefined;
+  return sendWakeUp(engine, to, wakeUp, at === undefined ? 0 : at - engine.clock.now());
 }
 
 /** Has a queue's scheduler look for the jobs that it may now start. */
@@ -58,6 +71,7 @@ interface Call {
   queue: Queue;
   candidate: Candidate;
   at: number | undefined;
+  task: PackTask;
 }
 
 /** Keeps the jobs of one shard together, since they are claimed in one transaction. */
@@ -76,21 +90,41 @@ function packsOf(tickets: Ticket<Call, void>[]): Ticket<Call, void>[][] {
 const PARALLEL_SENDS = 64;
 
 async function sendTogether(engine: Engine, tickets: Ticket<Call, void>[]): Promise<void> {
-  const packs = [...groupBy(tickets, ({ item }) => item.at).values()].flatMap(packsOf);
+  const packs = [...groupBy(tickets, ({ item }) => `${item.task} ${item.at}`).values()].flatMap(
+    packsOf,
+  );
   const send = async (pack: Ticket<Call, void>[]): Promise<void> => {
-    const { queue, at } = pack[0]?.item as Call;
+    const { queue, at, task } = pack[0]?.item as Call;
     await sendPack(
       engine,
       queue,
       pack.map(({ item }) => item.candidate),
       at,
+      task,
     );
     for (const ticket of pack) ticket.resolve();
   };
-  for (const round of chunks(packs, PARALLEL_SENDS)) await all(round.map(send));
+  await inRounds(packs, PARALLEL_SENDS, send);
 }
 
-/** Wakes a job when it is due, unless that is left to the sweep. Jobs woken at about the same moment share a message. */
+/** Sends a job's wake-up for a time, unless that is left to the sweep. Jobs woken at about the same moment share a message. */
+function wakeAt(
+  engine: Engine,
+  call: Call & { at: number },
+  job?: Job,
+  alone = false,
+): Promise<void> {
+  const { queue, candidate, task } = call;
+  const leftMs = call.at - engine.clock.now();
+  if (job?.isDistant && leftMs > DISTANT_MS) return Promise.resolve();
+  const at = leftMs > 0 ? call.at : undefined;
+  if (alone) return sendPack(engine, queue, [candidate], at, task);
+  return engine.batches.add<Call, void>(`wake ${queue.storageName}`, { ...call, at }, (tickets) =>
+    sendTogether(engine, tickets),
+  );
+}
+
+/** Has a job started when it is due. */
 export function wake(
   engine: Engine,
   queue: Queue,
@@ -99,13 +133,14 @@ export function wake(
 ): Promise<void> {
   stateOf(engine, queue).due.notice(candidate, engine.clock.now());
   if (queue.kind === "pull") return notifyConsumers(engine, queue);
-  const { runAt = 0, isDistant } = candidate.known?.job ?? {};
-  if (isDistant && runAt - engine.clock.now() > DISTANT_MS) return Promise.resolve();
-  const at = runAt > engine.clock.now() ? runAt : undefined;
-  if (alone) return sendPack(engine, queue, [candidate], at);
-  return engine.batches.add<Call, void>(
-    `wake ${queue.storageName}`,
-    { queue, candidate, at },
-    (tickets) => sendTogether(engine, tickets),
-  );
+  const job = candidate.known?.job;
+  const call = { queue, candidate, at: job?.runAt ?? 0, task: taskFor(candidate) };
+  return wakeAt(engine, call, job, alone);
+}
+
+/** Has a job tended at its next look. Gives the send, if there is one to make. */
+export function wakeToLook(engine: Engine, queue: Queue, job: Job): Promise<void>[] {
+  const at = punctualLook(job);
+  if (at === undefined) return [];
+  return [wakeAt(engine, { queue, candidate: { id: job.id }, at, task: "look" }, job)];
 }

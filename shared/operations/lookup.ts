@@ -6,7 +6,7 @@ import type { Payload } from "../base/payload.js";
 import { all, chunks } from "../base/tasks.js";
 import { quote, utf8Length } from "../base/text.js";
 import { jobTopic, type Engine } from "../engine/engine.js";
-import { changeJob } from "../enqueue/follow-up.js";
+import { changeJob } from "../outbox/tend.js";
 import type { ChildPage, JobDetail, JobPage, JobState } from "../model/api.js";
 import type { ChildState } from "../model/family.js";
 import { isJobId, keyedId, SHARDS, type Placement } from "../model/ids.js";

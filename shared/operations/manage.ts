@@ -4,14 +4,16 @@ import { Refusal } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import { changeJob, settleDebts } from "../enqueue/follow-up.js";
 import { Label, Time } from "../enqueue/new-job.js";
 import { isSuperseded } from "../enqueue/newer-sends.js";
 import type { BulkReply } from "../model/api.js";
 import { isJobId, SHARDS } from "../model/ids.js";
 import type { Job } from "../model/job.js";
+import { moveOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { cancel, isDeadLetter } from "../model/transitions.js";
+import { removeOriginal } from "../outbox/move.js";
+import { changeJob, tend, tenderOf } from "../outbox/tend.js";
 import { REMOVE, type Change } from "../records/commit.js";
 import { findParent, markDiscard } from "../records/family.js";
 import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
@@ -22,19 +24,15 @@ import { errorOf, groupRange, idOf, rangeUntil, readJobs } from "../records/rows
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 import { requireJob, unknownJob } from "./lookup.js";
-import { removeOriginal } from "./move-steps.js";
 
 export async function cancelJob(engine: Engine, queue: Queue, id: string): Promise<Job> {
   const known = await requireJob(engine, queue, id);
   const job = (await changeJob(engine, queue, { id, known, decide: cancel })).current?.job;
   if (!job) throw unknownJob(queue, id);
   if (job.state === "cancelled") return job;
-  if (job.movingTo) {
-    throw new Refusal(
-      "queue_conflict",
-      `The job ${id} is moving to the queue "${job.movingTo.queue}".`,
-    );
-  }
+  const move = moveOf(job);
+  if (move)
+    throw new Refusal("queue_conflict", `The job ${id} is moving to the queue "${move.queue}".`);
   throw new Refusal("job_finished", `The job ${id} is ${job.state}, so it cannot be cancelled.`);
 }
 
@@ -146,13 +144,13 @@ export async function manageJobs(
         skipped = (skipped ?? 0) + 1;
         return undefined;
       }
-      return known.job.state === "dead" ? settleDebts(engine, queue, known) : known;
+      return known.job.state === "dead" ? (await tend(engine, queue, known)).current : known;
     });
     const found = (await all(snapshots)).flatMap((known) => known ?? []);
     const chosen = found.filter(({ job }) => !(sparesHeads && isHead(job)));
     if (chosen.length < found.length) position.heads = "spared";
     if (action === "discard")
-      await all(chosen.map(({ job }) => removeOriginal(engine, queue, job)));
+      await all(chosen.map(({ job }) => removeOriginal(tenderOf(engine), queue, job)));
     // Blocked jobs go first, since cancelling their head would let the next one start.
     chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));
     const changes = chosen.map(async (known) => {

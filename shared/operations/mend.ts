@@ -4,7 +4,6 @@ import { MAX } from "../base/limits.js";
 import { PayloadChecks, type Payload } from "../base/payload.js";
 import { chunks } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import { settleDebts } from "../enqueue/follow-up.js";
 import { checkSizes, type JobRequest } from "../enqueue/new-job.js";
 import { submitBatch } from "../enqueue/submit.js";
 import type { BatchReply } from "../model/api.js";
@@ -12,6 +11,7 @@ import { hasEnded, payloadSize, type Job, type Snapshot } from "../model/job.js"
 import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { isDeadLetter, replacePayload } from "../model/transitions.js";
+import { tend } from "../outbox/tend.js";
 import { commitPayload } from "../records/replace-payload.js";
 import { readJobs } from "../records/rows.js";
 import { requirePayload, ROWS_AT_ONCE, unknownJob } from "./lookup.js";
@@ -40,7 +40,7 @@ export async function editPayload(
 ): Promise<Job> {
   const { incarnation, key } = found.job;
   // A `deadLetterQueue` must get the payload that died.
-  const known = await settleDebts(engine, queue, found);
+  const known = (await tend(engine, queue, found)).current;
   if (!known || !isDeadLetter(known.job, Infinity)) throw editRefusal(queue, found.job, known?.job);
   checkSizes(given, undefined);
   const checks = new PayloadChecks();

@@ -4,18 +4,18 @@ import { Refusal } from "../base/errors.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
-import { settleDebts } from "../enqueue/follow-up.js";
 import type { MoveReply } from "../model/api.js";
 import { SHARDS } from "../model/ids.js";
 import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
+import { canMove, finishMoves, isWanted, markJobs, readOrderKey } from "../outbox/move.js";
+import { tend, tenderOf } from "../outbox/tend.js";
 import { rangeAfter, scanShard } from "../records/indexes.js";
-import { headIdOf, isHead, isInOrder, ORDER_ROWS, readHead } from "../records/order-keys.js";
+import { headIdOf, isInOrder, ORDER_ROWS } from "../records/order-keys.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue, retiredQueue } from "../records/queues.js";
 import { blockedRange, idOf, indexRange, readJobs } from "../records/rows.js";
-import { canMove, finishMoves, markJobs } from "./move-steps.js";
 
 export const MoveRequest = z.strictObject({ to: QueueName, cursor: z.string().optional() });
 
@@ -107,7 +107,7 @@ class Move {
       target,
       movable.flatMap((known) => known ?? []),
     );
-    const count = await finishMoves(engine, source, marked);
+    const count = await finishMoves(tenderOf(engine), source, marked);
     this.reply.count += count;
     this.reply.skipped += jobs.length - count;
   }
@@ -142,7 +142,7 @@ class Move {
     const [first, ...rest] = (stop < 0 ? movable : movable.slice(0, stop)) as Snapshot[];
     const marked = await markJobs(engine, source, target, [first as Snapshot]);
     if (marked.length > 0) marked.push(...(await markJobs(engine, source, target, rest)));
-    const count = await finishMoves(engine, source, marked);
+    const count = await finishMoves(tenderOf(engine), source, marked);
     this.reply.count += count;
     if (count < marked.length) await this.#checkTarget();
     return undefined;
@@ -152,8 +152,10 @@ class Move {
   #movable(jobs: Snapshot[]): Promise<(Snapshot | undefined)[]> {
     const { engine, source, target } = this;
     const checks = jobs.map(async (found) => {
-      const known = await settleDebts(engine, source, found);
-      return known && (await canMove(engine, source, target, known.job)) ? known : undefined;
+      const known = (await tend(engine, source, found)).current;
+      return known && (await canMove(tenderOf(engine), source, target, known.job))
+        ? known
+        : undefined;
     });
     return all(checks);
   }
@@ -164,33 +166,4 @@ class Move {
     if ((await requireQueue(this.engine, name, readQueue)).storageName === storageName) return;
     throw new Refusal("queue_conflict", `The queue "${name}" was deleted during the move.`);
   }
-}
-
-function isWanted({ state }: Job): boolean {
-  return state !== "done" && state !== "cancelled";
-}
-
-/** The first jobs of a job's order key, in order. The head is read last, so that no job is missed. */
-async function readOrderKey(engine: Engine, queue: Queue, job: Job): Promise<Snapshot[]> {
-  const rows = await scanShard(engine, queue, job.id, blockedRange(job), PACK_JOBS);
-  const head = await readHead(engine, queue, job);
-  const blocked = await readJobs(
-    engine,
-    queue,
-    rows.map(idOf).filter((id) => id !== head?.job.id),
-  );
-  return [
-    ...(head && isHead(head.job) ? [head] : []),
-    ...blocked.filter((known) => isWanted(known.job)),
-  ].sort((a, b) => (a.job.sequence ?? 0) - (b.job.sequence ?? 0));
-}
-
-/** Finishes the move of a job whose mover stopped, and says whether it did. */
-export async function resumeMove(engine: Engine, source: Queue, known: Snapshot): Promise<boolean> {
-  const jobs = isInOrder(known.job) ? await readOrderKey(engine, source, known.job) : [known];
-  const marked = jobs.filter(({ job }) => job.movingTo);
-  // The marked jobs of an order key go together, with the first of them.
-  if (marked[0]?.job.id !== known.job.id) return false;
-  await finishMoves(engine, source, marked);
-  return true;
 }

@@ -3,9 +3,9 @@ import type { Ticket } from "../base/batches.js";
 import { all } from "../base/tasks.js";
 import { EVERY_JOB, jobTopic, token, type Engine, type JobChange } from "../engine/engine.js";
 import { partitionOf } from "../model/ids.js";
-import type { Candidate, Job, Snapshot } from "../model/job.js";
+import { hasEnded, type Candidate, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { withDebts } from "../model/waits.js";
+import { withFamilyEffects } from "../model/waits.js";
 import { ConflictError, type Operation, type StorageError } from "../storage/store.js";
 import { isMarked, markActive } from "./activity.js";
 import { retryable, WriteTries } from "./retry.js";
@@ -67,6 +67,16 @@ export function commit(engine: Engine, queue: Queue, change: Change): Promise<Ou
     : write(given ?? undefined, false);
 }
 
+/** The job that a decision stores. Whatever ends or redrives a job, its parent and children must hear of it. */
+function completed(
+  before: Job | undefined,
+  next: Job | typeof REMOVE,
+  now: number,
+): Job | undefined {
+  if (next === REMOVE) return undefined;
+  return before && hasEnded(before) !== hasEnded(next) ? withFamilyEffects(next, now) : next;
+}
+
 class ShardWriter {
   readonly #pending: Set<Pending>;
   #tries: WriteTries;
@@ -95,23 +105,17 @@ class ShardWriter {
 
   #plan(): { transaction: Transaction; members: Pending[]; unverified: Pending[] } {
     const [first] = this.#pending;
-    const transaction = new Transaction(this.engine, (first as Pending).item.queue);
+    const now = this.engine.clock.now();
+    const transaction = new Transaction(this.engine, (first as Pending).item.queue, now);
     const members: Pending[] = [];
     const unverified: Pending[] = [];
-    const now = this.engine.clock.now();
     for (const ticket of this.#pending) {
       const { known, fresh, decide, writer } = ticket.item;
       const next = decide(known?.job, now);
       if (next === undefined) {
         if (fresh) this.#resolve(ticket, { changed: false, current: known });
         else unverified.push(ticket);
-      } else if (
-        transaction.add(
-          known,
-          next === REMOVE ? undefined : withDebts(known?.job, next, now),
-          writer,
-        )
-      ) {
+      } else if (transaction.add(known, completed(known?.job, next, now), writer)) {
         members.push(ticket);
       } else break;
     }

@@ -8,12 +8,13 @@
  */
 import { all, chunks } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
-import { ageOf, withReports, type Report, type Tally } from "../model/family.js";
+import { ageOf, newTally, withReports, type Report, type Tally } from "../model/family.js";
 import { decodeRecord } from "../model/format.js";
 import { labelHash } from "../model/ids.js";
-import type { Job, ParentLink, Snapshot } from "../model/job.js";
+import type { Family, Job, ParentLink, Snapshot } from "../model/job.js";
+import { callNameOf, type CallName } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
-import { isSameFamily, waitForFamily } from "../model/waits.js";
+import { familyOf, isSameFamily, waitForFamily } from "../model/waits.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { skipConflict } from "../storage/store.js";
 import {
@@ -26,9 +27,6 @@ import {
 } from "./documents.js";
 import { findAnyQueue } from "./queue-records.js";
 import { readJob } from "./rows.js";
-
-/** Names one wait of one parent. */
-export type Family = Pick<ParentLink, "incarnation" | "wait" | "serial">;
 
 /** The JSON of one row's reports, in characters. With three bytes for each, that fits a row. */
 const ROW_CHARACTERS = 150_000;
@@ -50,8 +48,8 @@ export function familyKey(family: Family): string {
   return `${family.incarnation} ${hashOf(family)}`;
 }
 
-export function isChildIn(job: Job | undefined, family: Family): job is Job {
-  return job?.parent?.incarnation === family.incarnation && isSameFamily(job.parent, family);
+export function isChildIn(job: Job | undefined, family: Family): boolean {
+  return !!job?.parent && isSameFamily(job.parent, family);
 }
 
 export function readTally(engine: Engine, family: Family): Promise<Tally | undefined> {
@@ -80,6 +78,22 @@ export function editTally(
     const value = edit(tally);
     return { value, result: value };
   });
+}
+
+/** Makes the tally of a wait for `count` children if there is none, and has it name the parent where it is now. */
+export async function openTally(
+  engine: Engine,
+  queue: Queue,
+  job: Job,
+  wait: CallName,
+  count: number,
+): Promise<Tally> {
+  const parent = { queue: queue.name, id: job.id };
+  const made = newTally(callNameOf(wait), parent, count, engine.clock.now());
+  return (await editTally(engine, familyOf(job, wait), (tally = made) => ({
+    ...tally,
+    parent,
+  }))) as Tally;
 }
 
 /** Stores reports, and returns the tally that counts them. There is none once the parent has been removed. */
@@ -180,7 +194,8 @@ export function findParent(
     const isOver = !job || job.state === "done" || job.state === "cancelled";
     // Further up, a job may have made up for this one's failure.
     const above = job?.state === "dead" && job.parent && (await findParent(engine, job.parent));
-    const hasLeft = isOver || !!wait?.isAbandoned || (job.state === "dead" && !!job.isLeft);
+    const hasLeft =
+      isOver || !!wait?.isAbandoned || (job.state === "dead" && !!job.parent?.hasLeft);
     return { queue, id, waits: !!wait && !hasLeft && (!above || above.waits), hasLeft };
   });
 }

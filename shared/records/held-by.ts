@@ -3,6 +3,7 @@ import type { Engine } from "../engine/engine.js";
 import type { JobDetail } from "../model/api.js";
 import { orderOf, type Job } from "../model/job.js";
 import { slotsInUse } from "../model/limiter.js";
+import { moveOf } from "../model/outbox.js";
 import { hasLimits, type Queue } from "../model/queue.js";
 import { visitShard } from "./indexes.js";
 import { readQueueLimiter } from "./limiters.js";
@@ -62,7 +63,8 @@ async function heldBy(
   head: Job | undefined,
 ): Promise<JobDetail["heldBy"]> {
   if (job.state !== "queued") return undefined;
-  if (job.movingTo) return { reason: "move", queue: job.movingTo.queue };
+  const move = moveOf(job);
+  if (move) return { reason: "move", queue: move.queue };
   if (queue.kind === "retired") return { reason: "retired" };
   if (job.blocked) return { reason: "order", job: head && { id: head.id, state: head.state } };
   if (job.isSuspended) return { reason: "wait" };

@@ -1,14 +1,31 @@
-/** All the blobs of a job: those that its row names, and those that the pages of its journal do. */
-import { all, chunks } from "../base/tasks.js";
+/** All the blobs of a job: those that its row refers to, and those that the pages of its journal do. */
+import { inRounds } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
-import type { BlobRef } from "../model/stored-json.js";
-import { journalOf, withJournal, type Line } from "../model/journal.js";
+import { journalOf, type Line } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
+import type { BlobRef } from "../model/stored-json.js";
 import { readPage, skipMissing, writePage } from "./journal.js";
-import { blobsIn, blobsInRow, isBlob, putBlob } from "./values.js";
+import { blobsIn, blobsOf, isBlob, putBlob } from "./values.js";
 
 const PARALLEL_DELETES = 100;
+
+/** Visits them one at a time, and a page after the blobs in it, with its lines. Says whether every page was there. */
+async function walkBlobs(
+  engine: Engine,
+  job: Job,
+  visit: (blob: BlobRef, lines?: Line[]) => unknown,
+): Promise<boolean> {
+  let isWhole = true;
+  for (const blob of blobsOf(job)) {
+    const isPage = journalOf(job).pages?.includes(blob);
+    const lines = isPage ? await readPage(engine, blob).catch(skipMissing) : undefined;
+    if (isPage && !lines) isWhole = false;
+    for (const inner of blobsIn(lines ?? [])) await visit(inner);
+    await visit(blob, lines);
+  }
+  return isWhole;
+}
 
 /** `isWhole` is false if a page has gone, with the names that it held. */
 export async function readBlobNames(
@@ -16,54 +33,22 @@ export async function readBlobNames(
   job: Job,
 ): Promise<{ names: string[]; isWhole: boolean }> {
   const names: string[] = [];
-  let isWhole = true;
-  for (const page of journalOf(job).pages ?? []) {
-    const lines = await readPage(engine, page).catch(skipMissing);
-    isWhole &&= lines !== undefined;
-    names.push(...blobsIn(lines ?? []));
-  }
-  return { names: [...names, ...blobsInRow(job)], isWhole };
+  return { names, isWhole: await walkBlobs(engine, job, ({ blob }) => names.push(blob)) };
 }
 
 export async function deleteBlobs(engine: Engine, job: Job): Promise<void> {
-  for (const round of chunks((await readBlobNames(engine, job)).names, PARALLEL_DELETES))
-    await all(round.map((name) => engine.store.blobs.delete(name)));
+  const { names } = await readBlobNames(engine, job);
+  await inRounds(names, PARALLEL_DELETES, (name) => engine.store.blobs.delete(name));
 }
 
 /** The job with its own copies of its blobs, for another queue. A blob that is gone stays so. */
 export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): Promise<Job> {
-  const copy = async <T>(value: T | BlobRef): Promise<T | BlobRef> => {
-    if (!isBlob(value)) return value;
-    const bytes = await engine.store.blobs.get(value.blob);
-    return bytes ? putBlob(engine, queue, job.id, bytes) : value;
-  };
-  const copyLine = async (line: Line): Promise<Line> => {
-    if ("kind" in line) return { ...line, value: await copy(line.value) };
-    return "number" in line ? { ...line, data: await copy(line.data) } : line;
-  };
-  const copyPage = async (page: BlobRef): Promise<BlobRef> => {
-    const lines = await readPage(engine, page).catch(skipMissing);
-    return lines ? writePage(engine, queue, job.id, await inTurn(lines, copyLine)) : page;
-  };
-  const sends =
-    job.sends &&
-    (await inTurn(job.sends, async (send) => ({ ...send, list: await copy(send.list) })));
-  const copied = { ...job, payload: await copy(job.payload), sends };
-  if (!job.journal) return copied;
-  const { pages, lines, waits } = job.journal;
-  return withJournal(copied, {
-    pages: pages && (await inTurn(pages, copyPage)),
-    lines: await inTurn(lines, copyLine),
-    waits: await inTurn(waits, async ({ unsent, ...wait }) => ({
-      ...wait,
-      unsent: unsent && { ...unsent, list: await copy(unsent.list) },
-    })),
+  const { payload, ...rest } = job;
+  const copy = { ...structuredClone(rest), payload: isBlob(payload) ? { ...payload } : payload };
+  await walkBlobs(engine, copy, async (blob, lines) => {
+    const bytes = lines ? undefined : await engine.store.blobs.get(blob.blob);
+    if (bytes) Object.assign(blob, await putBlob(engine, queue, job.id, bytes));
+    if (lines) Object.assign(blob, await writePage(engine, queue, job.id, lines));
   });
-}
-
-/** One at a time, since each blob may have 32 MiB. */
-async function inTurn<T>(items: T[], copy: (item: T) => Promise<T>): Promise<T[]> {
-  const copies: T[] = [];
-  for (const item of items) copies.push(await copy(item));
-  return copies;
+  return copy;
 }

@@ -10,6 +10,7 @@ import type { Job } from "../model/job.js";
 import type { BlobRef } from "../model/stored-json.js";
 import { compact, contentsOf, journalOf, withJournal } from "../model/journal.js";
 import type { Contents, Line } from "../model/journal.js";
+import { moveOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { readJob } from "./rows.js";
 import { loadText, MissingBlobError, putBlob } from "./values.js";
@@ -107,7 +108,7 @@ export class JournalReader {
     const turned = compact(earlier.concat(lines));
     const page = await writePage(engine, queue, job.id, turned);
     const isTurnable = (found: Job): boolean =>
-      found.incarnation === job.incarnation && lastPageOf(found) === last?.blob && !found.movingTo;
+      found.incarnation === job.incarnation && lastPageOf(found) === last?.blob && !moveOf(found);
     const after = await write((found) =>
       isTurnable(found)
         ? withJournal(found, {

@@ -31,10 +31,8 @@ export const ORDER_OPERATIONS = 5;
  */
 export function isInOrder(job: Job | undefined): job is Job {
   if (!job || orderOf(job) === undefined) return false;
-  if (job.keyBusyUntil !== undefined) return true;
-  return job.state === "dead"
-    ? !job.debounce && !job.isLeft
-    : job.state !== "done" && job.state !== "cancelled";
+  if (job.state === "cancelled") return job.leaseEnd !== undefined;
+  return job.state === "dead" ? !job.debounce && !job.parent?.hasLeft : job.state !== "done";
 }
 
 export function isHead(job: Job | undefined): boolean {

@@ -50,9 +50,9 @@ export async function prepareRedrive(
   return (job, now) => {
     // Only a run adds entries.
     if (job?.incarnation !== known.incarnation || job.runs !== known.runs) return undefined;
-    if (!job.journal || !redrive(job, cutoff, now)) return redrive(job, cutoff, now);
-    const { leaving, owedSince, ...forgotten } = forget(job, forgetting, now);
-    const next = withJournal(forgotten, { acceptsChanges: acceptsChanges || undefined });
-    return { ...(redrive(next, cutoff, now) as Job), leaving, owedSince };
+    if (!job.journal) return redrive(job, cutoff, now);
+    return redrive(job, cutoff, now, (dead) =>
+      withJournal(forget(dead, forgetting, now), acceptsChanges ? { acceptsChanges } : {}),
+    );
   };
 }

@@ -29,7 +29,7 @@ export async function removeUnread(
     rangeUntil(state, cutoff),
     PAGE_ROWS,
   );
-  const owes = rows.length > 0 ? await readDebts(engine, queue, shard, cutoff) : () => false;
+  const owes = rows.length > 0 ? await readOwing(engine, queue, shard, cutoff) : () => false;
   const transactions: { operations: Operation[]; jobs: number }[] = [];
   const left: Row[] = [];
   for (const row of rows) {
@@ -60,8 +60,8 @@ export async function removeUnread(
   return { removed, left, hasMore: rows.length === PAGE_ROWS };
 }
 
-/** Says which jobs still owe their parent a report. Its timer row has the time at which the job ended. */
-async function readDebts(
+/** Says which jobs may have effects in their outbox. Their timer rows are no later than their end. */
+async function readOwing(
   engine: Engine,
   queue: Queue,
   shard: string,

@@ -4,7 +4,7 @@ import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { StorageError } from "../storage/store.js";
 import { commit, type Outcome } from "./commit.js";
-import { blobsInRow, storePayload } from "./values.js";
+import { blobsOf, storePayload } from "./values.js";
 
 const MOST_TRIES = 20;
 
@@ -54,5 +54,5 @@ export async function commitPayload(
 /** The blobs of these payloads that the job does not refer to. */
 function unusedBlobs(job: Job, payloads: Job["payload"][]): string[] {
   const names = payloads.flatMap((payload) => ("blob" in payload ? payload.blob : []));
-  return names.filter((name) => !blobsInRow(job).includes(name));
+  return names.filter((name) => !blobsOf(job).some(({ blob }) => blob === name));
 }

@@ -9,7 +9,7 @@
  *     waiting|<created>|<id>|<token>             or while it is suspended in a wait
  *     group|<group>|<id>                         its state, if it has a group
  *     key|<key>|<id>                             if it has a key, and an order key or a tenant, which are part of its id
- *     chore|<time>|<id>|<kind>                   a timer: to expire it, free its order key, end a wait, or finish owed work or a move
+ *     chore|<time>|<id>                          its timer, if it has a next look (see model/timer.ts)
  *     order|<order key>|...                      see order-keys.ts
  *     queue-count|...                            see index-counts.ts
  */
@@ -21,14 +21,14 @@ import { errorPattern } from "../model/error-pattern.js";
 import { decodeRecord, encodeRecord, FORMAT } from "../model/format.js";
 import { labelHash, partitionOf, type Placement } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/index-counts.js";
-import { orderOf, type Job, type Snapshot } from "../model/job.js";
+import { isRunnable, orderOf, type Job, type Snapshot } from "../model/job.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
+import { moveOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
-import { canExpire } from "../model/transitions.js";
-import { sweepTimeOf } from "../model/waits.js";
+import { distanceOf, nextLook } from "../model/timer.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
 import type { Fields, Operation, Row } from "../storage/store.js";
-import { blobsInRow } from "./values.js";
+import { blobsOf } from "./values.js";
 
 /** One job's part in a transaction. */
 export interface Write {
@@ -127,6 +127,10 @@ export function needsKeyRow({ key, orderKey, tenant }: Job): boolean {
   return key !== undefined && (orderKey ?? tenant) !== undefined;
 }
 
+function hasKeyRow(job: Job): boolean {
+  return needsKeyRow(job) && !job.stale?.lacksKeyRow;
+}
+
 /** The rows of the jobs that wait behind the head of this job's order key. */
 export function blockedRange(job: Placement): KeyRange {
   return prefixRange(`behind|${digest(orderOf(job) ?? "")}|`);
@@ -173,10 +177,10 @@ export function indexPlace(job: Job): string {
   if (job.state === "queued" && job.blocked) return blockedPlace(job);
   if (job.isSuspended) return prefixOf("waiting") + sortable(job.createdAt);
   // A job that is being moved is never due.
-  const runAt = job.movingTo ? LAST_TIME : job.runAt;
-  const time = job.state === "queued" ? runAt : (job.leaseEnd ?? job.finishedAt ?? 0);
+  const runAt = moveOf(job) ? LAST_TIME : job.runAt;
+  const time = job.state === "queued" ? runAt : (job.finishedAt ?? job.leaseEnd ?? 0);
   if (job.state !== "queued" || !job.lane) return `${job.state}|${timePart(job.state, time)}`;
-  const lane = job.isDelayed || job.movingTo ? DELAYED_LANE : job.lane;
+  const lane = job.isDelayed || moveOf(job) ? DELAYED_LANE : job.lane;
   return laneRange(lane).from + sortable(time) + String(job.place ?? 0).padStart(4, "0");
 }
 
@@ -185,17 +189,18 @@ export function indexPlace(job: Job): string {
  * it does when a move begins or is called off, and when it gains a row under its key, so that a removal
  * based on an older copy fails.
  */
-export function stamp(before: Job | undefined, after: Job, writer: string): Job {
-  const hasKeyRow = needsKeyRow(after) || undefined;
+export function stamp(before: Job | undefined, next: Job, writer: string, now: number): Job {
+  const after = { ...next, ...distanceOf(before, next, now), writer, stale: undefined };
   const stays =
     before?.state === after.state &&
     indexPlace(before) === indexPlace(after) &&
-    !before.movingTo === !after.movingTo &&
-    before.hasKeyRow === hasKeyRow;
+    !moveOf(before) === !moveOf(after) &&
+    hasKeyRow(before) === hasKeyRow(after);
   // After a lost reply one change may be written twice, and its second index row needs a token too.
-  const next = before?.indexWriter === writer ? `${writer}0` : writer;
-  const { indexWriter, packRow } = stays ? before : { indexWriter: next, packRow: undefined };
-  return { ...after, writer, indexWriter, packRow, hasKeyRow, staleFields: undefined };
+  const token = before?.indexWriter === writer ? `${writer}0` : writer;
+  after.indexWriter = stays ? before.indexWriter : token;
+  after.packRow = stays ? before.packRow : undefined;
+  return after;
 }
 
 export function ownIndexKey(job: Job): string {
@@ -205,14 +210,13 @@ export function ownIndexKey(job: Job): string {
 /** What an index row tells the sweep, to save it a read. Jobs share a row only if this is the same. */
 export function sweepFields(job: Job): Fields {
   // A job that has been interrupted may have crashed the worker that ran its pack, so it is woken alone.
-  if (job.state === "queued" && job.isDistant)
-    return { distant: job.interruptions > 0 ? "alone" : "yes" };
+  if (job.isDistant && isRunnable(job)) return { distant: job.interruptions > 0 ? "alone" : "yes" };
   if (job.state !== "done" && job.state !== "cancelled") return {};
-  if (job.hasChildren || job.movedFrom || job.keyBusyUntil || blobsInRow(job).length > 0) return {};
-  const { group, key = "", hasKeyRow } = job;
+  if (job.hasChildren || job.movedFrom || job.leaseEnd || blobsOf(job).length > 0) return {};
+  const { group, key = "" } = job;
   const others =
     (group === undefined ? "" : ` ${groupRange(group).from}`) +
-    (hasKeyRow ? ` ${keyRange(key).from}` : "");
+    (hasKeyRow(job) ? ` ${keyRange(key).from}` : "");
   // These are the starts of the keys that a removal must delete, each of which ends with the id.
   return { removal: JOB_ROWS.from + others };
 }
@@ -233,6 +237,13 @@ function indexFields(job: Job): Fields {
 
 type Pointer = [key: string, fields: Fields];
 
+function timerRows(job: Job): Pointer[] {
+  if (job.stale) return job.stale.timerKeys.map((key) => [key, {}]);
+  const at = nextLook(job);
+  const fields: Fields = job.isDistant && !isRunnable(job) ? { distant: "yes" } : {};
+  return at === undefined ? [] : [[`${prefixOf("timer")}${sortable(at)}|${job.id}`, fields]];
+}
+
 /** Every row that points at this job alone. */
 function pointerRows(job: Job | undefined): Pointer[] {
   const rows: Pointer[] = [];
@@ -242,14 +253,8 @@ function pointerRows(job: Job | undefined): Pointer[] {
   // After a move, a dead job can be blocked by earlier jobs. It is then in both indexes.
   if (state === "dead" && job.blocked) rows.push([blockedKey(job), { state }]);
   if (job.group !== undefined) rows.push([groupRange(job.group).from + id, { state }]);
-  if (job.hasKeyRow) rows.push([keyRange(job.key ?? "").from + id, {}]);
-  if (canExpire(job)) rows.push([`chore|${sortable(job.expiresAt)}|${id}|expiry`, {}]);
-  if (job.handover) rows.push([`chore|${sortable(job.handover.at)}|${id}|handover`, {}]);
-  if (job.owedSince) rows.push([`chore|${sortable(job.owedSince)}|${id}|owed`, {}]);
-  const sweepAt = sweepTimeOf(job);
-  if (sweepAt) rows.push([`chore|${sortable(sweepAt)}|${id}|wait`, {}]);
-  if (job.keyBusyUntil) rows.push([`chore|${sortable(job.keyBusyUntil)}|${id}|key`, {}]);
-  if (job.movingTo) rows.push([`chore|${sortable(job.movingTo.finishAt)}|${id}|move`, {}]);
+  if (hasKeyRow(job)) rows.push([keyRange(job.key ?? "").from + id, {}]);
+  rows.push(...timerRows(job));
   return rows;
 }
 
@@ -282,7 +287,7 @@ function jobOperation(before: Snapshot | undefined, after: Job | undefined): Ope
   const record: Partial<Job> = { ...after, packRow: undefined };
   if (inline) record.payload = undefined;
   const fields = encodeRecord(record, FORMAT);
-  for (const name of before?.job.staleFields ?? []) fields[name] = NONE;
+  for (const name of before?.job.stale?.fields ?? []) fields[name] = NONE;
   // `packRow` is a field of its own, since it is set after the rest has been encoded.
   if (after.packRow ?? before?.job.packRow) fields.packRow = after.packRow ?? NONE;
   // Updates merge, so they leave the payload in place unless it is replaced.

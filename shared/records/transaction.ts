@@ -12,11 +12,6 @@ import { SharedIndexRows } from "./shared-index-rows.js";
 const BYTES_BUDGET = LIMITS.transactionBytes / 2;
 const OPERATION_OVERHEAD_BYTES = 1024;
 
-function writeOf(before: Snapshot | undefined, after: Job | undefined, writer: string): Write {
-  const stamped = after && stamp(before?.job, after, writer);
-  return { before, after: stamped, operations: writeOperations(before, stamped) };
-}
-
 function jobOf({ before, after }: Write): Job {
   return (after ?? before?.job) as Job;
 }
@@ -41,13 +36,14 @@ export class Transaction {
   constructor(
     private readonly engine: Engine,
     private readonly queue: Queue,
+    private readonly now: number,
   ) {
     this.#sharedRows = new SharedIndexRows(engine, queue);
   }
 
   /** Returns the write, or `undefined` if it must wait for the next transaction. */
   add(before: Snapshot | undefined, after: Job | undefined, writer: string): Write | undefined {
-    const write = writeOf(before, after, writer);
+    const write = this.#writeOf(before, after, writer);
     const { id } = jobOf(write);
     const orderKey = orderOf(jobOf(write));
     const role = orderRole(before?.job, after);
@@ -104,6 +100,11 @@ export class Transaction {
     return etags;
   }
 
+  #writeOf(before: Snapshot | undefined, after: Job | undefined, writer: string): Write {
+    const stamped = after && stamp(before?.job, after, writer, this.now);
+    return { before, after: stamped, operations: writeOperations(before, stamped) };
+  }
+
   async #editOrderKey(orderKey: string, writes: Write[]): Promise<Operation[]> {
     const { engine, queue } = this;
     const role = this.#orderRoles.get(orderKey);
@@ -116,13 +117,13 @@ export class Transaction {
       const { placed, operations } = append(engine, writes.map(jobOf), tail);
       placed.forEach((job, i) => {
         const write = writes[i] as Write;
-        Object.assign(write, writeOf(write.before, job, job.writer));
+        Object.assign(write, this.#writeOf(write.before, job, job.writer));
       });
       return operations;
     }
     const head = writes[0] as Write;
     const { operations, promotion } = await advance(engine, queue, jobOf(head));
-    head.promotion = promotion && writeOf(promotion.before, promotion.after, token(engine));
+    head.promotion = promotion && this.#writeOf(promotion.before, promotion.after, token(engine));
     return operations;
   }
 }

@@ -11,6 +11,7 @@ import { token, type Engine } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import type { BlobRef, StoredJson } from "../model/stored-json.js";
 import { journalOf, type Line } from "../model/journal.js";
+import { listsOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS } from "../storage/store.js";
 
@@ -132,20 +133,19 @@ export function isBlob(value: unknown): value is BlobRef {
   return typeof value === "object" && value !== null && "blob" in value;
 }
 
-const namesOf = (values: unknown[]): string[] => values.filter(isBlob).map(({ blob }) => blob);
-
-export function blobsIn(lines: Line[]): string[] {
-  return namesOf(lines.map((line) => ("kind" in line ? line.value : "data" in line && line.data)));
+/** The blobs that some lines of a journal refer to. */
+export function blobsIn(lines: Line[]): BlobRef[] {
+  return lines
+    .map((line) => ("kind" in line ? line.value : "data" in line && line.data))
+    .filter(isBlob);
 }
 
-/** The pages among these may name further blobs. See job-blobs.ts. */
-export function blobsInRow(job: Job): string[] {
+/** The blobs that a job's row refers to. The pages among them may refer to more. See job-blobs.ts. */
+export function blobsOf(job: Job): BlobRef[] {
   const { pages = [], lines } = journalOf(job);
-  return [...blobsIn(lines), ...namesOf([job.payload, job.result, ...listsOf(job), ...pages])];
-}
-
-/** The lists of follow-ups and children that have not all been sent. */
-export function listsOf(job: Job): StoredJson[] {
-  const lists = [...(job.sends ?? []), ...journalOf(job).waits.map(({ unsent }) => unsent)];
-  return lists.flatMap((unsent) => unsent?.list ?? []);
+  return [
+    ...blobsIn(lines),
+    ...[job.payload, job.result, ...listsOf(job)].filter(isBlob),
+    ...pages,
+  ];
 }

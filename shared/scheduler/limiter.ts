@@ -13,7 +13,7 @@ import {
   type Grant,
   type LimiterRequest,
 } from "../model/limiter-rules.js";
-import { QUEUE_LEVEL, type Reservation } from "../model/limiter.js";
+import { type Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import { editLimiters, readQueueLimiter, readTenantLimiters } from "../records/limiters.js";
 import { STALL_MS } from "../storage/store.js";
@@ -62,7 +62,7 @@ export function releaseReservations(
 
 /** The slots of a running job that has some. */
 export function slotsOf({ holder = "", lane = PLAIN_LANE, slotsIn }: Job): Reservation {
-  return { holder, tenantId: tenantIdOf(lane), slotsIn: slotsIn ?? [QUEUE_LEVEL], madeAt: 0 };
+  return { holder, tenantId: tenantIdOf(lane), slotsIn, madeAt: 0 };
 }
 
 /** Says whether the job still has its slots. */

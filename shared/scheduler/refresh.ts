@@ -3,9 +3,9 @@ import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import { EVERY_RANK } from "../engine/due-jobs.js";
 import { stateOf, type Engine } from "../engine/engine.js";
-import { reclaimJob } from "../enqueue/follow-up.js";
 import { isLimited, parksJobs, type Queue } from "../model/queue.js";
 import { joinLane } from "../model/transitions.js";
+import { tend } from "../outbox/tend.js";
 import { commit } from "../records/commit.js";
 import { scanShards } from "../records/indexes.js";
 import { idOf, indexRange, readJobs, timeOf } from "../records/rows.js";
@@ -72,6 +72,7 @@ async function reclaimExpired(engine: Engine, queue: Queue): Promise<number> {
   const rows = (await scanShards(engine, queue, indexRange("running"), PAGE_JOBS)).flat();
   const now = engine.clock.now();
   const expired = rows.filter((row) => timeOf(row) <= now);
-  await all(expired.map((row) => reclaimJob(engine, queue, { id: idOf(row) })));
+  const jobs = await readJobs(engine, queue, expired.map(idOf));
+  await all(jobs.map((known) => tend(engine, queue, known)));
   return Math.min(...rows.map(timeOf).filter((end) => end > now));
 }

@@ -13,13 +13,13 @@ import { EVERY_RANK } from "../engine/due-jobs.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { DueJob } from "../engine/lane-list.js";
 import { QueueState } from "../engine/queue-state.js";
-import { followUp, reclaimJob } from "../enqueue/follow-up.js";
 import { isRunnable, payloadSize, type Snapshot } from "../model/job.js";
 import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import type { Grant } from "../model/limiter-rules.js";
 import { longestWaitMs, type Reservation } from "../model/limiter.js";
 import { isLimited, type Queue } from "../model/queue.js";
 import { interrupt, isHeldBy } from "../model/transitions.js";
+import { afterChange, tend } from "../outbox/tend.js";
 import { commit, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
@@ -124,8 +124,7 @@ async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<C
     .filter((job) => !isDue(job))
     .map(async (job) => {
       job.known = await readJob(engine, queue, job.id);
-      if (interrupt(job.known?.job, queue, engine.clock.now()))
-        await reclaimJob(engine, queue, job);
+      if (job.known?.job.state === "running") await tend(engine, queue, job.known);
     });
   await all(reads);
   const chosen = jobs.filter((job): job is Chosen => isDue(job));
@@ -245,7 +244,7 @@ async function claimJob(
   const claimed = isHeldBy(outcome.current?.job, holder);
   state.due.settle(chosen, claimed);
   if (claimed) return { known: outcome.current as Snapshot, reservation, bytes };
-  if (outcome.changed) await followUp(engine, queue, outcome);
+  if (outcome.changed) await afterChange(engine, queue, outcome);
   else if (isLimited(queue)) state.due.dropCopies(chosen.lane);
   return undefined;
 }

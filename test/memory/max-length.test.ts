@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { sleep } from "../../shared/base/clock.js";
-import { changeJob } from "../../shared/enqueue/follow-up.js";
+import { changeJob } from "../../shared/outbox/tend.js";
 import { requestOf } from "../../shared/enqueue/new-job.js";
 import { submitBatch } from "../../shared/enqueue/submit.js";
 import { cancel, claim, settle } from "../../shared/model/transitions.js";

@@ -22,7 +22,7 @@ function sent(fields) {
   });
   const text = encodeWakeUp({ task: "run", queue: "work", jobs: packEntries(pack) });
   expect(text.length).toBeLessThanOrEqual(LIMITS.messageBytes);
-  return { pack, received: decodeWakeUp(text).wakeUp.jobs.map(unpackEntry) };
+  return { pack, received: decodeWakeUp(text, (stored) => stored).wakeUp.jobs.map(unpackEntry) };
 }
 
 test("a wake-up carries a copy of every small row", () => {

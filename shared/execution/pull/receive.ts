@@ -81,7 +81,7 @@ async function poll(
     if (now >= deadline) break;
     const pauseMs = Math.min(NOTICE_EVERY_MS, deadline - now, retryAt - now);
     await engine.changes.next(queue.name, Math.max(1, pauseMs), ({ after }) => {
-      const isNews = isRunnable(after) || after?.holdsSlot === true;
+      const isNews = isRunnable(after) || !!after?.slotsIn;
       if (isNews) retryAt = 0;
       return isNews;
     });

@@ -2,7 +2,7 @@
 import { Refusal } from "../../base/errors.js";
 import { traced } from "../../base/tracing.js";
 import { stateOf, type Engine } from "../../engine/engine.js";
-import { followUp } from "../../enqueue/follow-up.js";
+import { afterChange } from "../../outbox/tend.js";
 import type { Job } from "../../model/job.js";
 import type { Queue } from "../../model/queue.js";
 import { isHeldBy, settle, updateLease, type AttemptResult } from "../../model/transitions.js";
@@ -68,11 +68,11 @@ async function recordResult(
   });
   const job = outcome.current?.job;
   if (job?.holder !== holder) throw superseded(id, job);
-  if (job.holdsSlot) {
+  if (job.slotsIn) {
     stateOf(engine, queue).released.push(slotsOf(job));
     await freeSlots(engine, queue);
   }
-  await followUp(engine, queue, outcome);
+  await afterChange(engine, queue, outcome);
   if (job.lastResult !== attemptResult.type) throw superseded(id, job);
   return job;
 }
@@ -100,7 +100,7 @@ export async function touchJob(
   const leaseEnd = engine.clock.now() + (leaseSeconds ? Math.ceil(leaseSeconds * 1000) : leaseMs);
   const known = await readJob(engine, queue, id);
   if (!isHeldBy(known?.job, holder)) throw superseded(id, known?.job);
-  if (known.job.holdsSlot && !(await renewSlots(engine, queue, known.job, leaseEnd))) {
+  if (known.job.slotsIn && !(await renewSlots(engine, queue, known.job, leaseEnd))) {
     throw new Refusal(
       "lease_lost",
       `The lease of the job ${id} ended, and its slot has been reused.`,

@@ -2,25 +2,29 @@
 import { PermanentError } from "../../base/errors.js";
 import { parseJson } from "../../base/json.js";
 import { clip, quote } from "../../base/text.js";
-import { cancelSome } from "../../enqueue/family.js";
-import { changeJob } from "../../enqueue/follow-up.js";
 import type { JobRequest } from "../../enqueue/new-job.js";
 import type { ChildOutcome } from "../../model/api.js";
 import { ChildFailed, failureOf } from "../../model/child-failed.js";
 import type { QueueTarget, SendItem } from "../../model/definition.js";
-import { isComplete, type Tally } from "../../model/family.js";
+import { isComplete } from "../../model/family.js";
 import type { Job } from "../../model/job.js";
 import type { Wait } from "../../model/journal.js";
 import { priorityOf } from "../../model/lanes.js";
+import { callNameOf, effectOf } from "../../model/outbox.js";
 import { untouchable } from "../../model/step-values.js";
-import { changeWait, waitOf } from "../../model/waits.js";
+import { changeWait, familyOf, waitOf } from "../../model/waits.js";
+import { drain } from "../../outbox/effects.js";
+import { cancelAll } from "../../outbox/stop-children.js";
+import { tenderOf } from "../../outbox/tend.js";
+import { collectOutcomes } from "../../records/child-outcomes.js";
+import { openTally } from "../../records/family.js";
 import { requireQueue } from "../../records/queues.js";
-import { cancelIfUnwanted, childList, collectOutcomes, familyOf } from "../children.js";
-import { openTally, redriveChildren, sendChildren } from "../children.js";
-import { nameOf, parseList } from "../send-list.js";
+import { readJob } from "../../records/rows.js";
 import type { Call, Ending, Request } from "./call.js";
 import { MESSAGE_CHARACTERS } from "./errors.js";
+import { childList, nameOf, parseList } from "./lists.js";
 import type { Replay } from "./replay.js";
+import type { Beginning } from "./waits.js";
 
 export function runChildren(
   replay: Replay,
@@ -33,7 +37,7 @@ export function runChildren(
   return replay.call(kind, name, (isStored) => {
     // The first list that was stored is the one that counts.
     let parsed = isStored ? undefined : parseList(name, target, items);
-    async function begin(call: Call): Promise<Partial<Wait>> {
+    async function begin(call: Call): Promise<Beginning> {
       const { queue, requests } = parsed as NonNullable<typeof parsed>;
       // The list may be large.
       parsed = undefined;
@@ -43,7 +47,16 @@ export function runChildren(
       );
       const list = await writer.storeList(await childList(destination, inherited, kind === "job"));
       call.serial = replay.nextSerial(name);
-      return { unsent: { queue, list, from: 0, count: requests.length } };
+      return {
+        effect: {
+          type: "children",
+          ...callNameOf(call),
+          queue,
+          list,
+          from: 0,
+          count: requests.length,
+        },
+      };
     }
     const request: Request = {
       start: (call) =>
@@ -96,24 +109,21 @@ async function follow(
   named: string,
   closing: Ending | undefined,
 ): Promise<Ending | undefined> {
-  const { unsent, redrives, endedAt } = wait;
-  if (!unsent && !redrives && !closing && endedAt === undefined) return undefined;
+  const { endedAt } = wait;
+  const unsent = effectOf(lease.job, "children", wait);
+  const effects = [unsent, effectOf(lease.job, "redrive", wait)].filter((one) => !!one);
+  if (effects.length === 0 && !closing && endedAt === undefined) return undefined;
   const family = familyOf(lease.job, wait);
-  const readTally = (): Promise<Tally> =>
-    writer.persist(() => openTally(engine, queue, lease.job, wait));
+  const tender = tenderOf(engine);
   try {
-    let rest: Partial<Wait> = {};
-    const before = unsent && (await readTally());
-    if (closing) {
-      while (!(await writer.persist(() => cancelSome(engine, family, changeJob))));
-      if (unsent) return closing;
-    } else if (unsent) {
-      rest = await writer.persist(() =>
-        sendChildren(engine, queue, lease.job, wait, unsent, named, before),
-      );
-    }
-    if (redrives && !closing) await writer.persist(() => redriveChildren(engine, family));
-    const tally = await readTally();
+    if (closing) await writer.persist(() => cancelAll(tender, family));
+    if (closing && unsent) return closing;
+    const drained = await writer.persist(() =>
+      drain(tender, queue, lease.job, closing ? [] : effects, named),
+    );
+    const tally = await writer.persist(() =>
+      openTally(engine, queue, lease.job, wait, unsent?.count ?? 0),
+    );
     const collected =
       isComplete(tally) && (await writer.persist(() => collectOutcomes(engine, family)));
     if (collected) {
@@ -123,19 +133,22 @@ async function follow(
       const value = await writer.store(collected.text);
       return { at: tally.at, value, error: error && clip(error, MESSAGE_CHARACTERS) };
     }
-    const edit = (job: Job): Job => {
+    const edit = (job: Job, now: number): Job => {
       // The last child may have ended since the tally was read.
       const latest = waitOf(job, wait)?.endedAt;
-      return changeWait(job, wait, {
-        ...rest,
-        redrives: undefined,
+      return changeWait(drained.edit(job, now), wait, {
         endedAt: latest === endedAt ? undefined : latest,
       });
     };
     await writer.save({ edit });
     return undefined;
   } catch (error) {
-    if (unsent) await cancelIfUnwanted(engine, queue, lease.job.id).catch(() => {});
+    // A cancel of this job may have come too early for some of its children.
+    const cancelLate = async (): Promise<void> => {
+      const found = await readJob(engine, queue, lease.job.id);
+      if (found?.job.state === "cancelled") await cancelAll(tender, family);
+    };
+    if (unsent) await cancelLate().catch(() => {});
     throw error;
   }
 }

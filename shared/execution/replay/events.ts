@@ -10,6 +10,7 @@ import { anyDate, EventName } from "../../model/settings.js";
 import { NEVER } from "../../model/waits.js";
 import type { Ending, Request } from "./call.js";
 import type { Replay } from "./replay.js";
+import type { Beginning } from "./waits.js";
 
 /** Seconds that are counted to a deadline are negative once it has passed. */
 const Seconds = z.number().max(MAX.seconds);
@@ -72,7 +73,7 @@ export function waitForEvent(
     if (!isStored && isSecond && !previous.hasLost && !previous.promise?.isAwaited)
       throw wronglyCalled(name, "Another wait for that event is still open.");
 
-    function begin(): Partial<Wait> {
+    function begin(): Beginning {
       if (previous?.hasLost) waits.inbox.giveBack(previous);
       return { until };
     }

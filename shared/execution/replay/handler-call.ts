@@ -128,7 +128,7 @@ export class HandlerCall {
     }
     for (const { name } of run.waits.blocking)
       this.#warn(`it ended before its wait ${quote(name)}, so no code after that wait will run`);
-    if (caller.lease.job.sends) await finishSends(this.#holder);
+    if (caller.lease.job.outbox) await finishSends(this.#holder);
     this.#hasSucceeded = true;
     return run.handlerEnd as { value: unknown };
   }

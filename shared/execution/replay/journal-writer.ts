@@ -6,10 +6,11 @@ import type { Job } from "../../model/job.js";
 import type { StoredJson } from "../../model/stored-json.js";
 import { begunOf, journalOf, withJournal, withLines } from "../../model/journal.js";
 import type { Begun, Contents, Line } from "../../model/journal.js";
+import { listsOf } from "../../model/outbox.js";
 import type { Queue } from "../../model/queue.js";
 import { bytesOf, JournalReader, roomForValue, ROW_LINE_BYTES } from "../../records/journal.js";
 import { persistUntilAborted } from "../../records/retry.js";
-import { INLINE_BYTES, listsOf, loadText, storeJson } from "../../records/values.js";
+import { INLINE_BYTES, loadText, storeJson } from "../../records/values.js";
 import type { Lease } from "../lease.js";
 
 export interface Write {

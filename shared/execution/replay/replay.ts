@@ -33,7 +33,8 @@ import {
   withJournal,
 } from "../../model/journal.js";
 import type { Begun, Contents, Ended, Kind, Wait } from "../../model/journal.js";
-import { withLeaving, withoutWait } from "../../model/waits.js";
+import { sendsOf } from "../../model/outbox.js";
+import { withLeaving, withoutWaits } from "../../model/waits.js";
 import { Call, type CallListener, type Request } from "./call.js";
 import { ChangedCode, isSameKind, otherKind } from "./changed-code.js";
 import type { Judge } from "./history.js";
@@ -236,7 +237,7 @@ export class Replay extends Run implements CallListener {
     if ("position" in stored) this.writer.note({ lines: patch([stored], { isForgotten: true }) });
     else
       this.writer.note({
-        edit: (job, now) => withLeaving(withoutWait(job, stored), [stored], now, true),
+        edit: (job, now) => withLeaving(withoutWaits(job, stored), [stored], now, "cancel"),
       });
     return undefined;
   }
@@ -250,7 +251,7 @@ export class Replay extends Run implements CallListener {
   /** Gives a send or a wait for children a number that no call of its name has had. */
   nextSerial(name: string): number {
     if (!this.#serials) {
-      const { sends = [] } = this.lease.job;
+      const sends = sendsOf(this.lease.job);
       const all = [...this.entries.values(), ...this.#openWaits.values(), ...sends];
       const numbered = all.filter(({ serial }) => serial !== undefined);
       this.#serials = new Map();

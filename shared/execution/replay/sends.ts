@@ -3,15 +3,19 @@
  * short, the next one sends the rest of that list, whatever items it is given.
  */
 import type { QueueTarget, SendItem } from "../../model/definition.js";
-import type { Job, SendList } from "../../model/job.js";
-import { checkList, sendList, UnsentList } from "../send-list.js";
+import type { Job } from "../../model/job.js";
+import { isOfCall, sendsOf, withEffects, withoutEffects } from "../../model/outbox.js";
+import type { CallName, Effect } from "../../model/outbox.js";
+import { drain } from "../../outbox/effects.js";
+import { sendFollowUps, UnsentList } from "../../outbox/send-list.js";
+import { tenderOf } from "../../outbox/tend.js";
 import type { Call } from "./call.js";
+import { checkList, nameOf } from "./lists.js";
 import type { Replay } from "./replay.js";
 import type { Holder } from "./run.js";
 
-function without(job: Job, { name, serial }: Pick<SendList, "name" | "serial">): Job {
-  const sends = job.sends?.filter((send) => send.name !== name || send.serial !== serial);
-  return { ...job, sends: sends?.length ? sends : undefined };
+function without(job: Job, call: CallName): Job {
+  return withoutEffects(job, (effect) => effect.type === "send" && isOfCall(effect, call));
 }
 
 /** `map` makes the handler's value of the jobs' ids. */
@@ -25,25 +29,24 @@ export function send(
   const { engine, lease, writer } = replay;
   return replay.call("send", name, (isStored) => {
     let serial = 0;
-    const stored = (): SendList | undefined => lease.job.sends?.find((one) => one.name === name);
+    const stored = (): Effect<"send"> | undefined =>
+      sendsOf(lease.job).find((one) => one.name === name);
     // The items are taken as they are now, though a mistake in them is the send's failure.
     const check =
       isStored || stored() ? undefined : deferred(() => checkList(engine, name, target, items));
+    async function store(): Promise<Effect<"send">> {
+      const checked = check ?? (() => checkList(engine, name, target, items));
+      const list = await writer.storeList(await writer.persist(checked()));
+      const effect: Effect<"send"> = { type: "send", name, serial, list };
+      await writer.save({ edit: (job) => withEffects(job, [effect]) });
+      return effect;
+    }
     async function perform(call: Call): Promise<string[]> {
       const earlier = stored();
-      const checked = check ?? (() => checkList(engine, name, target, items));
-      const text = earlier
-        ? ((await writer.load(earlier.list)) as string)
-        : await writer.persist(checked());
-      serial = call.serial = earlier?.serial ?? replay.nextSerial(name);
-      if (!earlier) {
-        const added = { name, serial, list: await writer.storeList(text) };
-        await writer.save({ edit: (job) => ({ ...job, sends: [...(job.sends ?? []), added] }) });
-      }
+      serial = call.serial = earlier ? (earlier.serial ?? 0) : replay.nextSerial(name);
+      const effect = earlier ?? (await store());
       try {
-        return await writer.persist(() =>
-          sendList(engine, lease.job, { name, serial }, text, target),
-        );
+        return await writer.persist(() => sendFollowUps(engine, lease.job, effect, nameOf(target)));
       } catch (error) {
         // With none of it sent, the handler is free to send something else, or nothing.
         if (!earlier && error instanceof UnsentList)
@@ -72,9 +75,6 @@ function deferred<T>(work: () => T): () => T {
 }
 
 /** Sends the rest of any list that was cut short, and that the handler has not sent again. */
-export async function finishSends({ engine, lease, writer }: Holder): Promise<void> {
-  for (const unsent of lease.job.sends ?? []) {
-    const text = (await writer.load(unsent.list)) as string;
-    await writer.persist(() => sendList(engine, lease.job, unsent, text, ""));
-  }
+export async function finishSends({ engine, queue, lease, writer }: Holder): Promise<void> {
+  await writer.persist(() => drain(tenderOf(engine), queue, lease.job, sendsOf(lease.job)));
 }

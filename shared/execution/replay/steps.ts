@@ -13,7 +13,7 @@ import { patch, scopeOf, waitTypeOf, type Contents, type Ended } from "../../mod
 import { aFunction, Seconds } from "../../model/settings.js";
 import { decodeValue, encodeValue } from "../../model/step-values.js";
 import { withError } from "../../model/transitions.js";
-import { waitOf, withoutWait, withWaits } from "../../model/waits.js";
+import { waitOf, withoutWaits, withWaits } from "../../model/waits.js";
 import { errorOf } from "../thrown.js";
 import type { Call, Request } from "./call.js";
 import { isSameKind } from "./changed-code.js";
@@ -186,7 +186,7 @@ export class Steps {
     const { text, encoding } = encodeValue(outcome.value);
     const value = await writer.store(text);
     const edit = (held: Job): Job => {
-      const job = wait ? withoutWait(held, call) : (work.onSuccess?.(held) ?? held);
+      const job = wait ? withoutWaits(held, call) : (work.onSuccess?.(held) ?? held);
       return call.known?.hasFailed ? { ...job, failures: 0 } : job;
     };
     await run.end(call, { at: at(), value, encoding }, request, { edit });
@@ -291,8 +291,8 @@ export class Steps {
       await writer.save({ ...write, edit: (job) => withWaits(noted(job), [wait]) });
       return this.#backOff(call, work, request, true);
     }
-    if (attempts !== undefined) write.edit = (job) => withoutWait(noted(job), call);
-    else if (waitOf(run.lease.job, call)) write.edit = (job) => withoutWait(job, call);
+    if (attempts !== undefined) write.edit = (job) => withoutWaits(noted(job), call);
+    else if (waitOf(run.lease.job, call)) write.edit = (job) => withoutWaits(job, call);
     const stored = await storeError(writer, error);
     const marks = { isExhausted: attempts !== undefined || undefined, isHistory: inner?.isHistory };
     await run.end(call, { ...stored, ...marks, at: engine.clock.now() }, { error }, write);

@@ -9,25 +9,32 @@ import { all } from "../../base/tasks.js";
 import type { Job } from "../../model/job.js";
 import { begunOf, idOf, isForChildren, journalOf, waitTypeOf } from "../../model/journal.js";
 import type { Begun, Contents, Ended, Wait } from "../../model/journal.js";
+import { effectOf, withEffects, type Effect } from "../../model/outbox.js";
 import {
   changeWaits,
   mayHaveEnded,
   NEVER,
   withLeaving,
-  withoutWait,
+  withoutWaits,
   withWaits,
 } from "../../model/waits.js";
 import { bytesOf } from "../../records/journal.js";
+import { isBlob } from "../../records/values.js";
 import type { Call, Ending, Request } from "./call.js";
 import { storeError } from "./errors.js";
 import { Inbox } from "./inbox.js";
 import type { Run } from "./run.js";
 
+export interface Beginning {
+  until?: number;
+  effect?: Effect<"children">;
+}
+
 /** What one kind of wait does. */
 export interface Waiter {
   request: Request;
-  /** Gives what is stored of a new wait. */
-  begin?: () => Partial<Wait> | Promise<Partial<Wait>>;
+  /** Gives what is stored of a new wait: its time, or the effect that sends its children. */
+  begin?: () => Beginning | Promise<Beginning>;
   /** Gives its outcome if it has ended. With `closing`, it has lost a race, and that is its outcome unless it must win. */
   look?: (wait: Wait, closing?: Ending) => Ending | undefined | Promise<Ending | undefined>;
   /** For a step, starts its next try, and whether the last was in this run. */
@@ -109,8 +116,9 @@ export class Waits {
   /** The calls that the job must be suspended for. Steps and children to send count even once the handler has returned. */
   awaited(hasReturned: boolean): Call[] {
     if (this.#open.size === 0) return [];
-    const stored = this.#stored();
-    const isOwed = (call: Call): boolean => call.kind === "step" || !!stored.get(call.id)?.unsent;
+    const isOwed = (call: Call): boolean =>
+      call.kind === "step" ||
+      (isForChildren(call) && !!effectOf(this.run.lease.job, "children", call));
     if (!hasReturned && this.blocking.length === 0) return [];
     return [...this.#open.keys()].filter((call) => isOwed(call) || (!hasReturned && call.isWanted));
   }
@@ -168,7 +176,7 @@ export class Waits {
       else if (retry && isDue && (!hasJustFailed || run.runningSteps.size > 0)) {
         this.#open.delete(call);
         retry();
-      } else if (!isDue && !isForChildren(call)) next = Math.min(next, wait.until ?? NEVER);
+      } else if (!isDue) next = Math.min(next, wait.until ?? NEVER);
     }
     if (next < NEVER) this.#cancelTimer = clock.after(next - now, () => run.poke());
     if (due.length === 0) return;
@@ -200,24 +208,26 @@ export class Waits {
       return (await all(results)).flatMap((result) => result ?? []);
     };
 
-    let room = MAX.openWaitBytes;
-    for (const wait of stored.values()) room -= bytesInRow(wait);
+    const effects: Effect[] = [];
+    let room = MAX.openWaitBytes - bytesOf([...stored.values()]) - stored.size * FLAG_BYTES;
+    for (const effect of run.lease.job.outbox ?? []) room -= bytesBesideList(effect);
     const added = await each(async (call, open) => {
       open.isAsked = true;
       if (stored.has(call.id)) return undefined;
-      const own = await open.begin?.();
-      const wait: Wait = { ...begunOf(call), ...own };
-      if ((room -= bytesInRow(wait)) < 0)
+      const { until, effect } = (await open.begin?.()) ?? {};
+      const wait: Wait = { ...begunOf(call), until };
+      if ((room -= bytesOf(wait) + FLAG_BYTES + (effect ? bytesBesideList(effect) : 0)) < 0)
         throw new PermanentError(
           `The waits that are open at once may take ${MAX.openWaitBytes} bytes. Use job.runMany for many children.`,
         );
       stored.set(call.id, wait);
+      if (effect) effects.push(effect);
       return wait;
     });
     run.hasWorked ||= added.length > 0;
-    const begin = { edit: (job: Job) => withWaits(job, added) };
+    const begin = { edit: (job: Job) => withEffects(withWaits(job, added), effects) };
     // Children are sent only once their list is stored.
-    const isBegun = added.some(({ unsent }) => unsent);
+    const isBegun = effects.length > 0;
     if (isBegun) await writer.save(begin);
 
     const hasEvents = calls.some(({ kind }) => kind === "event");
@@ -274,15 +284,14 @@ export class Waits {
 /** What the fields that are added to an open wait later may take. */
 const FLAG_BYTES = 40;
 
-/** The lists of children that lie in the row have a room of their own. */
-function bytesInRow({ unsent, ...wait }: Wait): number {
-  const counted = typeof unsent?.list === "string" ? { ...unsent, list: "" } : unsent;
-  return bytesOf({ ...wait, unsent: counted }) + FLAG_BYTES;
+/** The lists that lie in the row have a room of their own. */
+function bytesBesideList(effect: Effect): number {
+  return bytesOf("list" in effect && !isBlob(effect.list) ? { ...effect, list: "" } : effect);
 }
 
 function endWait(held: Job, call: Call, isProgress: boolean): Job {
   const job = changeWaits(
-    withoutWait(held, call),
+    withoutWaits(held, call),
     ({ isAwaited }) => isAwaited && { isAwaited: undefined },
   );
   return isProgress ? { ...job, failures: 0, interruptions: 0 } : job;

@@ -1,13 +1,16 @@
 /** Storage that nothing refers to any more. Each function says whether it has more to do. */
 import { all, chunks, groupBy } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
-import { cancelChildren, tellParent } from "../../enqueue/family.js";
-import { changeJob } from "../../enqueue/follow-up.js";
 import { decodeRecord } from "../../model/format.js";
 import { controlPartition, isJobId, partitionOf, SHARDS } from "../../model/ids.js";
-import { owesWork, type Job } from "../../model/job.js";
+import type { Job } from "../../model/job.js";
+import { moveOf, owesWork } from "../../model/outbox.js";
 import { storageNameOf, type Queue, type QueueRecord } from "../../model/queue.js";
 import { cancel } from "../../model/transitions.js";
+import { childWaits, familyOf } from "../../model/waits.js";
+import { tellParent } from "../../outbox/reports.js";
+import { cancelAll } from "../../outbox/stop-children.js";
+import { tenderOf } from "../../outbox/tend.js";
 import {
   APP_PARTITION,
   listDocuments,
@@ -112,8 +115,10 @@ async function purge(engine: Engine, deleted: QueueName): Promise<boolean> {
 async function leaveFamily(engine: Engine, queue: QueueName, job: Job): Promise<void> {
   const ended = cancel(job, engine.clock.now()) ?? job;
   if (ended !== job || owesWork(job)) {
-    await tellParent(engine, queue, ended, changeJob);
-    while (!(await cancelChildren(engine, queue, { ...ended, finishedAt: 0 }, changeJob)));
+    const tender = tenderOf(engine);
+    if (job.parent) await tellParent(tender, queue, ended);
+    const waits = ended.state === "cancelled" ? childWaits(job) : [];
+    await all(waits.map((wait) => cancelAll(tender, familyOf(job, wait))));
   }
-  if (job.hasChildren && !job.movingTo) await removeFamily(engine, job);
+  if (job.hasChildren && !moveOf(job)) await removeFamily(engine, job);
 }

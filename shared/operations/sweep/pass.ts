@@ -14,7 +14,7 @@ export interface Head {
 export interface SweepMemory {
   /** By shard and range. */
   heads: Partial<Record<string, Head>>;
-  /** By shard and lane: the key up to which distant jobs have their wake-ups. */
+  /** By shard and range: the key up to which distant jobs have their wake-ups. */
   woken: Partial<Record<string, string>>;
   /** The latest mark, and when a sweep first saw it. */
   mark?: { token: string; seenAt: number };

@@ -20,11 +20,10 @@ import { foldTallies, readCounts } from "../../records/index-counts.js";
 import { forgetIfEmpty } from "../../records/retired.js";
 import { LIMITS } from "../../storage/store.js";
 import { deleteIfUnused, isUnused, reopen } from "../delete.js";
-import { wakeDistant } from "./distant.js";
-import { fireTimers, reclaimLeases } from "./due.js";
 import { combine, NOTHING, type Pass, type Progress, type SweepMemory } from "./pass.js";
 import { removePastRetention } from "./retention.js";
 import { wakeStalled } from "./stalled.js";
+import { tendOverdue, wakeDistant } from "./timers.js";
 
 /** What one sweep did. Work beyond its share of time continues by message, and is not counted. */
 export interface SweepReport {
@@ -124,8 +123,8 @@ async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promis
     const shardsWith = await findShards(engine, queue);
     const pass: Pass = { engine, queue, memory, isIdle, shardsWith };
     const tasks = await all([
-      repeat(sweep, "interrupted", () => reclaimLeases(pass)),
-      repeat(sweep, "chores", () => fireTimers(pass)),
+      repeat(sweep, "interrupted", () => tendOverdue(pass, "running")),
+      repeat(sweep, "chores", () => tendOverdue(pass, "timer")),
       repeat(sweep, "chores", () => wakeDistant(pass)),
       repeat(sweep, "removed", () => removePastRetention(pass, "done")),
       repeat(sweep, "removed", () => removePastRetention(pass, "cancelled")),

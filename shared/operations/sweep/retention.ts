@@ -1,14 +1,15 @@
 /** Removes the done and cancelled jobs whose retention has ended. */
 import { all } from "../../base/tasks.js";
-import { changeJob } from "../../enqueue/follow-up.js";
-import { owesWork, type Job, type Snapshot } from "../../model/job.js";
+import type { Job, Snapshot } from "../../model/job.js";
+import { owesWork } from "../../model/outbox.js";
+import { removeOriginal } from "../../outbox/move.js";
+import { changeJob, tenderOf } from "../../outbox/tend.js";
 import { FULL_SWEEP_MS } from "../../records/activity.js";
 import { REMOVE } from "../../records/commit.js";
 import { removeFamily } from "../../records/family.js";
 import { scanShard } from "../../records/indexes.js";
 import { removeUnread } from "../../records/removal.js";
 import { idOf, rangeUntil, readJobs, timeOf } from "../../records/rows.js";
-import { removeOriginal } from "../move-steps.js";
 import { combine, NOTHING, type Pass, type Progress } from "./pass.js";
 
 type Ended = "done" | "cancelled";
@@ -44,14 +45,14 @@ async function removeFrom(
 ): Promise<Progress> {
   const { removed, left, hasMore } = await removeUnread(engine, queue, shard, state, cutoff);
   const decide = (job: Job | undefined): typeof REMOVE | undefined =>
-    job?.state === state && (job.finishedAt ?? 0) <= cutoff && !job.keyBusyUntil && !owesWork(job)
+    job?.state === state && (job.finishedAt ?? 0) <= cutoff && !job.leaseEnd && !owesWork(job)
       ? REMOVE
       : undefined;
   const remove = async (known: Snapshot): Promise<boolean> => {
     const { job } = known;
     // This goes first, since nothing would find these rows once the job has gone.
     if (job.hasChildren && decide(job)) await removeFamily(engine, job);
-    if (job.movedFrom) await removeOriginal(engine, queue, job);
+    if (job.movedFrom) await removeOriginal(tenderOf(engine), queue, job);
     return (await changeJob(engine, queue, { id: job.id, known, decide })).changed;
   };
   const jobs = await readJobs(engine, queue, left.slice(0, READ_JOBS).map(idOf));

@@ -1,7 +1,7 @@
 /** Wakes due jobs whose wake-up was lost: to a crash between commit and send, or a killed host. */
 import { all } from "../../base/tasks.js";
-import { NEARLY_DUE_MS } from "../../model/job.js";
 import { parksJobs } from "../../model/queue.js";
+import { NEARLY_DUE_MS } from "../../model/timer.js";
 import { sendTake, wake } from "../../notify/wake.js";
 import { scanShard } from "../../records/indexes.js";
 import { dueRanges, idOf, laneOf, timeOf } from "../../records/rows.js";

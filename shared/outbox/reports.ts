@@ -1,0 +1,133 @@
+/** How a parent learns the states of its children. records/family.ts stores the reports. */
+import { inRounds } from "../base/tasks.js";
+import { isComplete, type Report } from "../model/family.js";
+import { hasEnded, type Family, type Job, type ParentLink } from "../model/job.js";
+import type { Effect } from "../model/outbox.js";
+import type { Queue } from "../model/queue.js";
+import { redrive } from "../model/transitions.js";
+import {
+  changeWait,
+  familyOf,
+  leave,
+  lookAgain,
+  reconsider,
+  waitForFamily,
+} from "../model/waits.js";
+import type { Change } from "../records/commit.js";
+import {
+  addReports,
+  familyKey,
+  findParent,
+  isChildIn,
+  readParent,
+  readReports,
+} from "../records/family.js";
+import { rowStatus } from "../records/job-status.js";
+import { findAnyQueue } from "../records/queue-records.js";
+import { readJob } from "../records/rows.js";
+import type { Done, Tender } from "./tender.js";
+
+export const PARALLEL_CHANGES = 250;
+
+/** Where a job is in its parent's list. */
+export type ListPlace = Pick<ParentLink, "position" | "also" | "isOnly" | "round">;
+
+function isLone({ orderKey, hasChildren }: Job): boolean {
+  return orderKey === undefined && !hasChildren;
+}
+
+/** What a parent is told of a job, for each place that the job has in its list. */
+export function reportsOf(
+  queue: Pick<Queue, "name">,
+  job: Job,
+  { position, also = [], isOnly, round = 0 }: ListPlace,
+): Report[] {
+  const report = { ...stateOf(queue, job, isOnly), round, queue: queue.name, id: job.id };
+  return [position, ...also].map((position) => ({ ...report, position }));
+}
+
+function stateOf(
+  queue: Pick<Queue, "name">,
+  job: Job,
+  isOnly?: boolean,
+): Omit<Report, "position" | "round" | "queue"> {
+  const { state, result, resultOmitted, reason } = job;
+  if (state === "queued" || state === "running") return { state: "unfinished" };
+  if (state === "done") return { state, result, resultOmitted };
+  const cancelled = reason === "expired" ? "It expired before it started." : "It was cancelled.";
+  return {
+    state,
+    error: state === "dead" ? job.errors.at(-1)?.message : cancelled,
+    isLone: (state === "dead" && isLone(job)) || undefined,
+    job: isOnly ? { ...rowStatus(queue, job), progress: undefined } : undefined,
+  };
+}
+
+export async function tellParent(
+  tender: Tender,
+  queue: Pick<Queue, "name">,
+  job: Job,
+): Promise<Done> {
+  const parent = job.parent as ParentLink;
+  await report(tender, parent, reportsOf(queue, job, parent));
+  // This is read after the report is stored. A parent that leaves later finds the child by that.
+  const mayHoldUp = job.state === "dead" && !isLone(job);
+  return mayHoldUp && (await findParent(tender.engine, parent)).hasLeft ? { edit: leave } : {};
+}
+
+/** Reports that are made at the same time share their writes. The one that completes the tally resumes the parent. */
+export function report(
+  { engine, changeJob }: Tender,
+  family: Family,
+  reports: Report[],
+): Promise<void> {
+  const key = `report ${familyKey(family)}`;
+  return engine.batches.add<Report[], void>(key, reports, async (tickets) => {
+    const tally = await addReports(
+      engine,
+      family,
+      tickets.flatMap(({ item }) => item),
+    );
+    const parent = tally && isComplete(tally) ? await readParent(engine, family, tally) : undefined;
+    if (parent) {
+      const { queue, known } = parent;
+      const decide: Change["decide"] = (job, now) => {
+        const wait = job && waitForFamily(job, family);
+        if (!wait || (hasEnded(job) && job.state !== "dead")) return undefined;
+        return reconsider(changeWait(job, wait, lookAgain(wait, now)), now);
+      };
+      await changeJob(queue, { id: known.job.id, known, decide });
+    }
+    for (const { resolve } of tickets) resolve();
+  });
+}
+
+/** Redrives the children that are dead, and brings the tally up to their states. */
+export async function redriveChildren(
+  tender: Tender,
+  parent: Job,
+  effect: Effect<"redrive">,
+): Promise<Done> {
+  const { engine } = tender;
+  const family = familyOf(parent, effect);
+  const redriveOne = async (last: Report): Promise<void> => {
+    const { id = "", position, round } = last;
+    const queue = await findAnyQueue(engine, last.queue);
+    const found = await readJob(engine, queue, id);
+    const place = { position, isOnly: !!last.job };
+    let reports: Report[] = [];
+    if (found && isChildIn(found.job, family)) {
+      const known = (await tender.tend(queue, found)).current;
+      const decide: Change["decide"] = (job, now) => redrive(job, Infinity, now);
+      const job = (await tender.changeJob(queue, { id, known, decide })).current?.job;
+      if (job) reports = reportsOf(queue, job, { ...place, round: job.parent?.round });
+    } else if (found?.job.state === "done") {
+      // A job that the item only shares is not this parent's to redrive, but may have been mended.
+      reports = reportsOf(queue, found.job, { ...place, round: round + 1 });
+    }
+    if (reports.length > 0) await report(tender, family, reports);
+  };
+  const dead = (await readReports(engine, family)).filter(({ state }) => state === "dead");
+  await inRounds(dead, PARALLEL_CHANGES, redriveOne);
+  return {};
+}

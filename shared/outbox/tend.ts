@@ -1,0 +1,105 @@
+/**
+ * What follows a write to a job. The write itself records all that is left to do, in the job's outbox
+ * and its timer, so a crash at any point here only delays that until the sweep.
+ *
+ *     a write ──> afterChange ──┬──> a wake-up for the job's time, and for the next job of its order key
+ *                               └──> if it owes work ──> tend <── a wake-up, the sweep, an operator
+ *                                                         │
+ *                                     drain the outbox, advance the job, write, and send its wake-ups
+ */
+import { all } from "../base/tasks.js";
+import type { Engine } from "../engine/engine.js";
+import { isRunnable, type Job, type Snapshot } from "../model/job.js";
+import { isOwed, moveOf, owesWork } from "../model/outbox.js";
+import type { Queue } from "../model/queue.js";
+import { advance, dueEffects, punctualLook } from "../model/timer.js";
+import { wake, wakeToLook } from "../notify/wake.js";
+import { commit, type Change, type Outcome } from "../records/commit.js";
+import { removeFamily } from "../records/family.js";
+import { deleteBlobs } from "../records/job-blobs.js";
+import { drain } from "./effects.js";
+import type { Tender } from "./tender.js";
+
+export function tenderOf(engine: Engine): Tender {
+  return {
+    engine,
+    changeJob: (queue, change) => changeJob(engine, queue, change),
+    afterChange: (queue, outcome) => afterChange(engine, queue, outcome),
+    tend: (queue, known) => tend(engine, queue, known),
+  };
+}
+
+/** Commits a change, and does what follows from it. */
+export async function changeJob(engine: Engine, queue: Queue, change: Change): Promise<Outcome> {
+  const outcome = await commit(engine, queue, change);
+  if (outcome.changed) await afterChange(engine, queue, outcome);
+  return outcome;
+}
+
+export async function afterChange(engine: Engine, queue: Queue, outcome: Outcome): Promise<void> {
+  await all(workAfter(engine, queue, outcome));
+}
+
+/** Starts what follows from a change. For most there is nothing. */
+export function workAfter(engine: Engine, queue: Queue, outcome: Outcome): Promise<unknown>[] {
+  const { current, promoted, removed } = outcome;
+  const work: Promise<unknown>[] = [];
+  if (current && isRunnable(current.job)) work.push(wakeToRun(engine, queue, current));
+  if (current && owesWork(current.job)) work.push(tend(engine, queue, current));
+  else if (current) work.push(...wakeToLook(engine, queue, current.job));
+  if (promoted) work.push(wake(engine, queue, promoted));
+  if (removed) work.push(deleteBlobs(engine, removed));
+  // A job that has moved lives on in its copy.
+  if (removed?.hasChildren && !moveOf(removed)) work.push(removeFamily(engine, removed));
+  return work;
+}
+
+/** A retry gets a wake-up of its own, in case this job crashed the worker that ran its pack. */
+function wakeToRun(engine: Engine, queue: Queue, known: Snapshot): Promise<void> {
+  const { id, failures, interruptions } = known.job;
+  return wake(engine, queue, { id, known }, { alone: failures + interruptions > 0 });
+}
+
+/**
+ * Does what a job's row says is due. It is safe to repeat, so writers, wake-ups, the sweep and operators
+ * all call it. With `starts`, the caller starts the job if it has become due, so it gets no wake-up for that.
+ */
+export async function tend(
+  engine: Engine,
+  queue: Queue,
+  known: Snapshot,
+  { starts = false } = {},
+): Promise<Outcome> {
+  const { job: before } = known;
+  const effects = dueEffects(before, engine.clock.now());
+  const { edit, rests } = await drain(tenderOf(engine), queue, before, effects);
+  const decide = (found: Job | undefined, now: number): Job | undefined => {
+    const job = found && advance(edit(found, now), queue, now);
+    // A write puts today's timer row in the place of an earlier format's.
+    return job !== found || found?.stale?.timerKeys.length ? job : undefined;
+  };
+  const isIdle = effects.length === 0 && !decide(before, engine.clock.now());
+  const outcome: Outcome = isIdle
+    ? { changed: false, current: known }
+    : await commit(engine, queue, { id: before.id, known, decide });
+  const { changed, current, promoted } = outcome;
+  if (!changed || !current) return outcome;
+
+  const { job } = current;
+  const work: Promise<unknown>[] = promoted ? [wake(engine, queue, promoted)] : [];
+  const isStarted = starts && job.runAt <= engine.clock.now();
+  if (isRunnable(job) && !isRunnable(before) && !isStarted)
+    work.push(wakeToRun(engine, queue, current));
+  const left = new Set(rests.map((rest) => JSON.stringify(rest)));
+  const owesMore = job.outbox?.some(
+    (effect) => isOwed(effect) && !left.has(JSON.stringify(effect)),
+  );
+  if (owesMore) {
+    const [next] = await all([tend(engine, queue, current, { starts }), all(work)]);
+    return { ...next, changed };
+  }
+  if (before.stale || punctualLook(job) !== punctualLook(before))
+    work.push(...wakeToLook(engine, queue, job));
+  await all(work);
+  return outcome;
+}
