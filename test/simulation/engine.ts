@@ -9,7 +9,10 @@ export { sleep } from "../../shared/base/clock.js";
 export { createEngine, type Engine } from "../../shared/engine/engine.js";
 export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";
 export { decodeRecord } from "../../shared/model/format.js";
-export { hasEnded, NEARLY_DUE_MS, type Job, type StoredJson } from "../../shared/model/job.js";
+export { hasEnded, type Job } from "../../shared/model/job.js";
+export { effectOf, moveOf, owesWork } from "../../shared/model/outbox.js";
+export type { StoredJson } from "../../shared/model/stored-json.js";
+export { NEARLY_DUE_MS } from "../../shared/model/timer.js";
 export {
   contentsOf,
   endedIn,
@@ -31,7 +34,7 @@ export { decodeJob, idOf, readJob, timeOf } from "../../shared/records/rows.js";
 export { send, sendMany } from "../../shared/app/send.js";
 export { requestOf as submissionOf } from "../../shared/enqueue/new-job.js";
 export type { Accepted } from "../../shared/records/job-status.js";
-export { blobsIn, blobsInRow, INLINE_BYTES } from "../../shared/records/values.js";
+export { blobsIn, blobsOf, INLINE_BYTES } from "../../shared/records/values.js";
 export { createManualClock, settle } from "../../shared/base/manual-clock.js";
 export { openForConsumer } from "../../shared/execution/pull/access.js";
 export { receive } from "../../shared/execution/pull/receive.js";

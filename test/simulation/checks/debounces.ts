@@ -1,5 +1,5 @@
 /** A debounce key's jobs get the last payload, and take no send once they have started. */
-import type { Accepted, Job } from "../engine.js";
+import { moveOf, type Accepted, type Job } from "../engine.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { orderIn } from "./structure.js";
 
@@ -42,7 +42,7 @@ export class Debounces {
     const isOpen =
       last?.state === "queued" &&
       !last.startedAt &&
-      !last.movingTo &&
+      !moveOf(last) &&
       !last.cancelRequested &&
       !last.movedFrom;
     check(!isOpen || world.caller.late, "a send merges into the job that waits");

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import {
   blobsIn,
-  blobsInRow,
+  blobsOf,
   contentsOf,
   endedIn,
   hasOutcome,
@@ -57,7 +57,7 @@ export class Journals {
   }
 
   blobsOf(job: Job) {
-    return [...blobsInRow(job), ...blobsIn(this.#pagesOf(job))];
+    return [...blobsOf(job), ...blobsIn(this.#pagesOf(job))].map(({ blob }) => blob);
   }
 
   hasSucceeded(job: Job, step: Place) {

@@ -2,6 +2,8 @@
 import {
   decodeRecord,
   hasEnded,
+  moveOf,
+  owesWork,
   placeIdOf,
   storageNameOf,
   toText,
@@ -156,8 +158,7 @@ export class Ledger {
 
   unfinished() {
     return this.stored().filter(
-      ({ job }) =>
-        !hasEnded(job) || job.handover || job.owedSince || job.keyBusyUntil || job.movingTo,
+      ({ job }) => !hasEnded(job) || owesWork(job) || job.leaseEnd || moveOf(job),
     );
   }
 
@@ -171,7 +172,7 @@ export class Ledger {
     return new Promise<Entry | void>((resolve) => {
       this.world.clock.after(ms, resolve);
       this.#watchers.add((entry) => {
-        const reached = state === "moving" ? entry.job.movingTo : entry.job.state === state;
+        const reached = state === "moving" ? moveOf(entry.job) : entry.job.state === state;
         const fits = reached && entry.job.group === (group ?? entry.job.group);
         if (fits && entry.queue !== "side") resolve(entry);
       });
@@ -205,7 +206,8 @@ export class Ledger {
       // A job that resumes cannot be refused either.
       if (job?.isSuspended) entry.returned = true;
       if (job?.state === "running") this.#held(entry, deleted);
-      const run = job?.lastResult && old?.state === "running" && this.runs.get(job.id + job.holder);
+      const hasResult = job?.lastResult && job.state !== "running" && old?.state === "running";
+      const run = hasResult && this.runs.get(job.id + job.holder);
       if (run) run.recorded = job.lastResult;
       if (run && job.lastResult === "waiting") run.active = false;
       // A cancel may come between the end of a run at its wait and the write that says so.
@@ -216,9 +218,6 @@ export class Ledger {
       if (deleted) continue;
       if (run) this.steps.recorded(run);
       if (job?.cancelRequested) world.count("job stopped by its group's cancel");
-      const needsKeyRow = job?.key !== undefined && (job.orderKey ?? job.tenant) !== undefined;
-      const isFindable = job?.hasKeyRow || !needsKeyRow;
-      world.check(isFindable, "a job can be found by its key alone", entry.job.id);
       for (const watcher of this.#watchers) watcher(entry);
       checkTransition(this, entry, old, job);
       if (job) this.#checkBlobs(entry);
@@ -289,14 +288,7 @@ export class Ledger {
 
   #held(entry: Entry, deleted: boolean) {
     const { world } = this;
-    const {
-      id,
-      holder,
-      attempt,
-      leaseEnd,
-      holdsSlot,
-      slotsIn = holdsSlot && ["queue"],
-    } = entry.job;
+    const { id, holder, attempt, leaseEnd, slotsIn } = entry.job;
     const run = this.runs.get(id + holder);
     if (run) return void (run.leaseEnd = leaseEnd);
     const { instance } = world.caller;
@@ -400,11 +392,16 @@ export class Ledger {
 const queueOf = (storageName: string) => storageName.split(".")[0];
 
 function describe(job: Job, removed: boolean) {
-  const { state, reason, lastResult, holder, attempt, orderKey, sequence, blocked, handover } = job;
+  const { state, reason, lastResult, holder, attempt, orderKey, sequence, blocked } = job;
   const waits = job.journal?.waits.map(placeIdOf);
   const lastLine = job.journal && JSON.stringify(job.journal.lines.at(-1))?.slice(0, 90);
-  const marks = { waits, lastLine, movingTo: job.movingTo, cancelRequested: job.cancelRequested };
-  const shown = { reason, lastResult, holder, attempt, orderKey, sequence, blocked, handover };
+  const marks = {
+    waits,
+    lastLine,
+    outbox: job.outbox?.map(({ type }) => type),
+    cancelRequested: job.cancelRequested,
+  };
+  const shown = { reason, lastResult, holder, attempt, orderKey, sequence, blocked };
   const time = ((job.leaseEnd ?? job.runAt) - START) / 1000;
   return `${job.id.slice(0, 6)} ${removed ? "removed" : state} ${time} ${JSON.stringify({ ...shown, ...marks })}`;
 }

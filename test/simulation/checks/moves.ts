@@ -1,5 +1,5 @@
 /** A move puts a copy of a job in another queue, and then removes the original. */
-import { journalOf, type Job } from "../engine.js";
+import { journalOf, moveOf, type Job } from "../engine.js";
 import { renames } from "../plan.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { inLine, orderIn } from "./structure.js";
@@ -52,8 +52,7 @@ export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
 
 /** Once its copy exists, an original may only be promoted or removed. */
 export function checkOriginal(ledger: Ledger, old: Job, job?: Job) {
-  if (!job && old.movingTo?.finishAt < ledger.world.now)
-    ledger.world.count("abandoned move finished");
+  if (!job && moveOf(old)?.at < ledger.world.now) ledger.world.count("abandoned move finished");
   const stays = !job || job.state === old.state;
   ledger.world.check(stays, "a moved job lives on in one queue only", old.id);
 }

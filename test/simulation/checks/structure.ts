@@ -5,6 +5,7 @@ import {
   digest,
   entriesOf,
   idOf,
+  moveOf,
   timeOf,
   type Job,
   type Row,
@@ -41,16 +42,30 @@ export function orderIn({ tenant, orderKey, debounce }: Partial<Job>) {
 /** Whether later jobs of its order key must wait for this one. */
 export function inLine(job: Job) {
   if (!orderIn(job) || job.state === "done" || (job.debounce && job.state === "dead")) return false;
-  return job.state !== "cancelled" || job.keyBusyUntil !== undefined;
+  return job.state !== "cancelled" || job.leaseEnd !== undefined;
+}
+
+function expectedLook(job: Job) {
+  if (moveOf(job)) return moveOf(job).at;
+  const awaited = job.isSuspended ? job.journal.waits.filter(({ isAwaited }) => isAwaited) : [];
+  const effects = (job.outbox ?? []).filter(
+    ({ type, name }) => type !== "children" || awaited.some((wait) => wait.name === name),
+  );
+  const times = [
+    job.state === "queued" && job.runs === 0 && job.expiresAt,
+    job.state === "cancelled" && job.leaseEnd,
+    job.isSuspended && job.runAt,
+    ...effects.map(({ at }) => at),
+  ];
+  return Math.min(...times.filter(Boolean));
 }
 
 /** Written apart from the engine's own list of a job's rows, so that each checks the other. */
 function expectedPointers(job: Job) {
   const time =
-    { queued: job.movingTo ? NEVER : job.runAt, running: job.leaseEnd }[job.state] ??
-    job.finishedAt;
+    { queued: moveOf(job) ? NEVER : job.runAt, running: job.leaseEnd }[job.state] ?? job.finishedAt;
   const waits = job.blocked && inLine(job);
-  const lane = job.lane && (job.isDelayed || job.movingTo) ? "2" : (job.lane ?? "");
+  const lane = job.lane && (job.isDelayed || moveOf(job)) ? "2" : (job.lane ?? "");
   return [
     waits && `behind ${hashOf(orderIn(job))} ${job.sequence}`,
     job.isSuspended && !waits && `waiting ${job.createdAt}`,
@@ -58,20 +73,10 @@ function expectedPointers(job: Job) {
       (!waits || job.state === "dead") &&
       `${job.state}${job.state === "queued" ? lane : ""} ${time}`,
     job.group && `group ${hashOf(JSON.stringify(job.group))} ${job.state}`,
-    job.state === "queued" &&
-      job.runs === 0 &&
-      !job.movingTo &&
-      job.expiresAt &&
-      `chore ${job.expiresAt}`,
-    job.hasKeyRow && `key ${hashOf(JSON.stringify(job.key))}`,
-    job.owedSince && `chore ${job.owedSince}`,
-    job.isSuspended &&
-      !job.movingTo &&
-      job.runAt < NEVER &&
-      `chore ${job.runAt - (job.isArmed ? 0 : 120_000)}`,
-    job.handover && `chore ${job.handover.at}`,
-    job.movingTo && `chore ${job.movingTo.finishAt}`,
-    job.keyBusyUntil && `chore ${job.keyBusyUntil}`,
+    job.key !== undefined &&
+      (job.orderKey ?? job.tenant) !== undefined &&
+      `key ${hashOf(JSON.stringify(job.key))}`,
+    expectedLook(job) < NEVER && `chore ${expectedLook(job)}`,
   ].flatMap((pointer) => (pointer ? `${job.id} ${pointer}` : []));
 }
 

@@ -1,6 +1,6 @@
 /** Which writes to a job's row are allowed, and what must have happened before each. */
 import { isDeepStrictEqual } from "node:util";
-import { placeIdOf, toText, waitTypeOf, type Job, type StoredJson } from "../engine.js";
+import { effectOf, placeIdOf, toText, waitTypeOf, type Job, type StoredJson } from "../engine.js";
 import type { Entry, Ledger } from "./ledger.js";
 import { checkOriginal } from "./moves.js";
 
@@ -15,7 +15,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const parent = ledger.waits.parentOf(entry.job);
   const byParent = {
     cancel: parent?.state === "cancelled",
-    redrive: parent?.journal?.waits.some(({ redrives }) => redrives),
+    redrive: parent && effectOf(parent, "redrive"),
   };
   const hasLostRace = parent && ledger.journals.hasSucceeded(parent, { name: "late" });
   const asked = (action: string) =>
@@ -34,16 +34,20 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     world.count(old.state === "dead" ? "discarded" : "removed by retention");
     const retained = old.finishedAt + (settings?.retentionSeconds ?? 0) * 1000;
     check(old.state !== "queued" && old.state !== "running", "no unfinished job is lost");
-    if (old.state === "dead") check(asked("discard") && !old.handover, "a dead letter stays");
+    if (old.state === "dead")
+      check(asked("discard") && !effectOf(old, "copy"), "a dead letter stays");
     else check(retained <= latest, "only an ended job is removed, and only past its retention");
     return;
   }
   if (job.state !== old?.state) world.count([job.state, job.reason].join(" ").trim());
   if (job.state === "dead" && old?.state !== "dead") {
-    if (job.handover) entry.life.deaths++;
+    if (effectOf(job, "copy")) entry.life.deaths++;
     check(job.reason && job.errors.length > 0, "a dead letter explains itself");
     check(job.reason !== "diverged", "no job diverges under unchanged code");
-    check(!job.handover === !settings?.deadLetterQueue || unsure, "a death owes a hand-over");
+    check(
+      !effectOf(job, "copy") === !settings?.deadLetterQueue || unsure,
+      "a death owes a hand-over",
+    );
     if (world.plan.focus === "killer") {
       check(
         entry.text.includes("killer"),
@@ -60,7 +64,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     ),
     "what a submit decided never changes",
   );
-  if (old.handover && !job.handover) {
+  if (effectOf(old, "copy") && !effectOf(job, "copy")) {
     const copies = ledger.copies(
       ({ key, headers }) => headers?.["quayside-job"] && key.includes(job.incarnation),
     );

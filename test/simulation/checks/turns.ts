@@ -1,5 +1,5 @@
 /** Which job was claimed, among those that had waited long enough for every instance to know of them. */
-import type { Job } from "../engine.js";
+import { moveOf, type Job } from "../engine.js";
 import type { Entry, Ledger, Run } from "./ledger.js";
 
 /** The settings' cache, and then the time between two reads of the index. */
@@ -17,7 +17,7 @@ const BESIDE_CALLS = 20;
 const rankOf = ({ lane = "3" }: Job) => "130".indexOf(lane[0]);
 
 const isReady = ({ job }: Entry) =>
-  job.state === "queued" && !job.blocked && !job.isSuspended && !job.movingTo;
+  job.state === "queued" && !job.blocked && !job.isSuspended && !moveOf(job);
 
 /** A tenant's turn may go to a job that then proves to have expired, or must be put off. */
 const isFruitless = ({ job }: Entry) =>

@@ -61,9 +61,9 @@ export class Waits {
         id,
       );
     }
-    if (job.isSuspended && !job.isArmed && waits.some(({ kind }) => kind === "sleep"))
+    if (job.isSuspended && job.isDistant && waits.some(({ kind }) => kind === "sleep"))
       world.count("long sleep");
-    if (waits.some(({ unsent, until }) => unsent && until))
+    if (job.outbox?.some(({ type, at }) => type === "children" && at))
       world.count("children delayed by a full queue");
     if (job.parent)
       this.#endings.set(incarnation, (this.#endings.get(incarnation) ?? new Set()).add(job.state));
