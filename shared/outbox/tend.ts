@@ -10,7 +10,7 @@
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { isRunnable, type Job, type Snapshot } from "../model/job.js";
-import { isOwed, moveOf, owesWork } from "../model/outbox.js";
+import { isOwed, moveOf, owesWork, type Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { advance, dueEffects, punctualLook } from "../model/timer.js";
 import { wake, wakeToLook } from "../notify/wake.js";
@@ -45,7 +45,8 @@ export function workAfter(engine: Engine, queue: Queue, outcome: Outcome): Promi
   const { current, promoted, removed } = outcome;
   const work: Promise<unknown>[] = [];
   if (current && isRunnable(current.job)) work.push(wakeToRun(engine, queue, current));
-  if (current && owesWork(current.job)) work.push(tend(engine, queue, current));
+  if (current && owesWork(current.job))
+    work.push(tend(engine, queue, current, { lacksLook: true }));
   else if (current) work.push(...wakeToLook(engine, queue, current.job));
   if (promoted) work.push(wake(engine, queue, promoted));
   if (removed) work.push(deleteBlobs(engine, removed));
@@ -60,15 +61,19 @@ function wakeToRun(engine: Engine, queue: Queue, known: Snapshot): Promise<void>
   return wake(engine, queue, { id, known }, { alone: failures + interruptions > 0 });
 }
 
-/**
- * Does what a job's row says is due. It is safe to repeat, so writers, wake-ups, the sweep and operators
- * all call it. With `starts`, the caller starts the job if it has become due, so it gets no wake-up for that.
- */
+interface TendOptions {
+  /** The caller starts the job if it has become due, so it gets no wake-up for that. */
+  starts?: boolean;
+  /** No wake-up has been sent for the job's next look. */
+  lacksLook?: boolean;
+}
+
+/** Does what a job's row says is due. It is safe to repeat, so writers, wake-ups, the sweep and operators all call it. */
 export async function tend(
   engine: Engine,
   queue: Queue,
   known: Snapshot,
-  { starts = false } = {},
+  { starts, lacksLook }: TendOptions = {},
 ): Promise<Outcome> {
   const { job: before } = known;
   const effects = dueEffects(before, engine.clock.now());
@@ -83,22 +88,24 @@ export async function tend(
     ? { changed: false, current: known }
     : await commit(engine, queue, { id: before.id, known, decide });
   const { changed, current, promoted } = outcome;
-  if (!changed || !current) return outcome;
+  if (!current || !(changed || lacksLook)) return outcome;
 
   const { job } = current;
   const work: Promise<unknown>[] = promoted ? [wake(engine, queue, promoted)] : [];
   const isStarted = starts && job.runAt <= engine.clock.now();
-  if (isRunnable(job) && !isRunnable(before) && !isStarted)
+  if (changed && isRunnable(job) && !isRunnable(before) && !isStarted)
     work.push(wakeToRun(engine, queue, current));
   const left = new Set(rests.map((rest) => JSON.stringify(rest)));
-  const owesMore = job.outbox?.some(
-    (effect) => isOwed(effect) && !left.has(JSON.stringify(effect)),
-  );
-  if (owesMore) {
-    const [next] = await all([tend(engine, queue, current, { starts }), all(work)]);
+  const isNewlyOwed = (effect: Effect): boolean =>
+    isOwed(effect) && !left.has(JSON.stringify(effect));
+  if (changed && job.outbox?.some(isNewlyOwed)) {
+    const [next] = await all([
+      tend(engine, queue, current, { starts, lacksLook: true }),
+      all(work),
+    ]);
     return { ...next, changed };
   }
-  if (before.stale || punctualLook(job) !== punctualLook(before))
+  if (lacksLook || before.stale || punctualLook(job) !== punctualLook(before))
     work.push(...wakeToLook(engine, queue, job));
   await all(work);
   return outcome;
