@@ -4,7 +4,7 @@ import { PACK_JOBS } from "../base/limits.js";
 import { chunks, groupBy, inRounds } from "../base/tasks.js";
 import { stateOf, type Engine } from "../engine/engine.js";
 import { shardOf } from "../model/ids.js";
-import { type Candidate, type Job } from "../model/job.js";
+import { hasEnded, type Candidate, type Job } from "../model/job.js";
 import { encodeWakeUp, packEntries, TAKE, type WakeUp } from "../model/messages.js";
 import type { Queue } from "../model/queue.js";
 import { DISTANT_MS, punctualLook } from "../model/timer.js";
@@ -142,5 +142,10 @@ export function wake(
 export function wakeToLook(engine: Engine, queue: Queue, job: Job): Promise<void>[] {
   const at = punctualLook(job);
   if (at === undefined) return [];
+  // An ended job needs no handler, and the shared Storage queue keeps its trigger through a deployment.
+  if (hasEnded(job) && !job.isDistant) {
+    const wakeUp: WakeUp = { task: "look", queue: queue.name, at, ids: [job.id] };
+    return [sendWakeUp(engine, undefined, wakeUp, at - engine.clock.now())];
+  }
   return [wakeAt(engine, { queue, candidate: { id: job.id }, at, task: "look" }, job)];
 }
