@@ -92,7 +92,7 @@ describe("an idle queue", () => {
   });
 
   it.each([600, 3000, 20_000])(
-    "loses its first jobs within a minute of a retention of %i s, and the rest in a round",
+    "keeps its jobs for a retention of %i s, and at most as long again or 55 minutes more",
     async (seconds) => {
       const { app, send, status, minutes } = setUp(["work"], { retentionSeconds: seconds });
       app.listen();
@@ -100,11 +100,11 @@ describe("an idle queue", () => {
       await minutes(4);
       await send(7);
       const counts = [];
-      for (const count of [Math.ceil(seconds / 60) - 5, 2, Math.min(55, seconds / 60) + 1]) {
+      for (const count of [Math.ceil(seconds / 60) - 5, 5 + Math.min(55, seconds / 60)]) {
         await minutes(count);
         counts.push((await status()).counts.done);
       }
-      expect(counts).toEqual([12, 7, 0]);
+      expect(counts).toEqual([12, 0]);
     },
   );
 

@@ -26,8 +26,6 @@ export interface Pass {
   engine: Engine;
   queue: Queue;
   memory: SweepMemory;
-  /** Whether the queue may be skipped after this pass. If not, no task need find its `nextAt`. */
-  isIdle: boolean;
   /** The shards that may have rows in an index. */
   shardsWith: (index: IndexName) => string[];
 }

@@ -121,13 +121,12 @@ async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promis
   let progress: Progress;
   try {
     const shardsWith = await findShards(engine, queue);
-    const pass: Pass = { engine, queue, memory, isIdle, shardsWith };
+    const pass: Pass = { engine, queue, memory, shardsWith };
     const tasks = await all([
       repeat(sweep, "interrupted", () => tendOverdue(pass, "running")),
       repeat(sweep, "chores", () => tendOverdue(pass, "timer")),
       repeat(sweep, "chores", () => wakeDistant(pass)),
-      repeat(sweep, "removed", () => removePastRetention(pass, "done")),
-      repeat(sweep, "removed", () => removePastRetention(pass, "cancelled")),
+      repeat(sweep, "removed", () => removePastRetention(pass)),
       repeat(sweep, "woken", () => wakeStalled(pass)),
     ]);
     progress = combine(tasks);
