@@ -15,7 +15,7 @@ import { token, type Engine } from "../engine/engine.js";
 import { FORMAT, VersionError } from "../model/format.js";
 import type { Namespace } from "../model/namespace.js";
 import { sendWakeUp } from "../notify/wake.js";
-import { APP_PARTITION, editDocument, readDocument, type Address } from "../records/documents.js";
+import { APP_PARTITION, readDocument, updateDocument, type Address } from "../records/documents.js";
 import { prefixRange } from "../storage/scan.js";
 import { FENCE_SEEN_MS, fenceQueues, keepsTallies } from "./fence.js";
 
@@ -53,11 +53,10 @@ async function begin(engine: Engine): Promise<Namespace> {
     nextAt: 0,
   };
   // This reads the row again, since what the table holds may be another new instance's.
-  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored) => {
-    if (stored) return { result: stored };
+  const value = await updateDocument<Namespace>(engine, NAMESPACE, (stored) => {
+    if (stored) return stored;
     if (!isEmpty && engine.host.mayMigrate === false) throw mayNotMigrate(engine);
-    const value = isEmpty ? {} : { begunAt: engine.clock.now(), migration };
-    return { value, result: value };
+    return isEmpty ? {} : { begunAt: engine.clock.now(), migration };
   });
   if (isEmpty) await fenceQueues(engine);
   return value;
@@ -73,10 +72,10 @@ function mayNotMigrate({ app }: Engine): VersionError {
 async function fence(engine: Engine): Promise<Namespace> {
   await fenceQueues(engine);
   const fencedAt = engine.clock.now();
-  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored) => {
-    const value = { fencedAt, ...stored };
-    return { value, result: value };
-  });
+  const value = await updateDocument<Namespace>(engine, NAMESPACE, (stored) => ({
+    fencedAt,
+    ...stored,
+  }));
   // The timer may be with an old instance, or a minute away. It begins the pass if this fails.
   if (value.fencedAt === fencedAt)
     await sendWakeUp(engine, undefined, { task: "migrate" }).catch(() => {});

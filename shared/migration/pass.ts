@@ -22,7 +22,7 @@ import {
 import { storageNameOf, type Queue } from "../model/queue.js";
 import { sendTake, sendWakeUp } from "../notify/wake.js";
 import { markActive } from "../records/activity.js";
-import { editDocument } from "../records/documents.js";
+import { updateDocument } from "../records/documents.js";
 import { readCounts } from "../records/index-counts.js";
 import { scanShard } from "../records/indexes.js";
 import { listQueues, updateQueue } from "../records/queue-records.js";
@@ -93,9 +93,8 @@ async function edit(
   change: (stored: Namespace) => Migration | undefined,
 ): Promise<Namespace> {
   const readAt = engine.clock.now();
-  const value = await editDocument<Namespace, Namespace>(engine, NAMESPACE, (stored = {}) => {
-    const value = { ...stored, migration: change(stored) };
-    return { value, result: value };
+  const value = await updateDocument<Namespace>(engine, NAMESPACE, (stored = {}) => {
+    return { ...stored, migration: change(stored) };
   });
   engine.namespace = { value, readAt };
   return value;

@@ -9,7 +9,7 @@ import {
   type Tally,
 } from "../model/index-counts.js";
 import type { Queue } from "../model/queue.js";
-import { editDocument } from "../records/documents.js";
+import { updateDocument } from "../records/documents.js";
 import { NO_TOTALS, readCounts, totalsAddress, type Totals } from "../records/index-counts.js";
 import { visitShard } from "../records/indexes.js";
 import { indexOfRow, indexRange } from "../records/rows.js";
@@ -34,12 +34,9 @@ export function saveProgress(
   shard: string,
   change: Partial<ShardProgress>,
 ): Promise<ShardProgress> {
-  const address = totalsAddress(queue, shard);
-  return editDocument<ShardProgress, ShardProgress>(engine, address, (stored = NO_TOTALS) => {
-    const value =
-      stored.migratedBy && !("migratedBy" in change) ? stored : { ...stored, ...change };
-    return { value, result: value };
-  });
+  return updateDocument<ShardProgress>(engine, totalsAddress(queue, shard), (stored = NO_TOTALS) =>
+    stored.migratedBy && !("migratedBy" in change) ? stored : { ...stored, ...change },
+  );
 }
 
 /** All the indexes lie in these two ranges, in the order in which 0.2.0 counted them. */

@@ -96,7 +96,7 @@ export async function flushCounters(engine: Engine): Promise<void> {
   Object.assign(state, { histories: new Map(), requests: {} });
   const now = engine.clock.now();
 
-  const saves = [...histories].map(([name, history]) =>
+  const saves: Promise<unknown>[] = [...histories].map(([name, history]) =>
     updateDocument<History>(engine, historyAddress(name), (stored) =>
       merge(stored ?? noHistory(), history, now),
     ).catch(() => {

@@ -169,16 +169,27 @@ export function editDocument<T extends object, Result>(
   });
 }
 
-/** An edit with no result: it gives the next value, or nothing to leave the document alone. */
+/** Gives the next value, or nothing to leave the document alone. */
 export type Update<T> = (current: T | undefined) => T | undefined;
 
+/** An edit whose result is what `update` gave. */
+export function updateDocument<T extends object>(
+  engine: Engine,
+  at: Address,
+  update: (current: T | undefined) => T,
+): Promise<T>;
 export function updateDocument<T extends object>(
   engine: Engine,
   at: Address,
   update: Update<T>,
-): Promise<void> {
-  return editDocument<T, void>(engine, at, (current) => ({
-    value: update(current),
-    result: undefined,
-  }));
+): Promise<T | undefined>;
+export function updateDocument<T extends object>(
+  engine: Engine,
+  at: Address,
+  update: Update<T>,
+): Promise<T | undefined> {
+  return editDocument<T, T | undefined>(engine, at, (current) => {
+    const value = update(current);
+    return { value, result: value };
+  });
 }

@@ -19,7 +19,7 @@ import { prefixRange, scan } from "../storage/scan.js";
 import { skipConflict } from "../storage/store.js";
 import {
   APP_PARTITION,
-  editDocument,
+  updateDocument,
   listDocuments,
   putDocument,
   readDocument,
@@ -74,10 +74,7 @@ export function editTally(
   family: Family,
   edit: (tally: Tally | undefined) => Tally | undefined,
 ): Promise<Tally | undefined> {
-  return editDocument<Tally, Tally | undefined>(engine, tallyAddress(family), (tally) => {
-    const value = edit(tally);
-    return { value, result: value };
-  });
+  return updateDocument(engine, tallyAddress(family), edit);
 }
 
 /** Makes the tally of a wait for `count` children if there is none, and has it name the parent where it is now. */

@@ -129,9 +129,13 @@ export async function readCounts(
   return countsFrom(shard, rows);
 }
 
+export function readAllCounts(engine: Engine, queue: Queue): Promise<ShardCounts[]> {
+  return all(SHARDS.map((shard) => readCounts(engine, queue, shard)));
+}
+
 /** The jobs that count toward `maxLength`. One that is suspended does not, or it could keep its own children out. */
 export async function queueLength(engine: Engine, queue: Queue): Promise<number> {
-  const shards = await all(SHARDS.map((shard) => readCounts(engine, queue, shard)));
+  const shards = await readAllCounts(engine, queue);
   return shards.reduce(
     (sum, { counts: { queued = 0, blocked = 0, running = 0 } }) => sum + queued + blocked + running,
     0,

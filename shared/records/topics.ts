@@ -30,8 +30,8 @@ export function readTopic(engine: Engine, topic: string): Promise<TopicRecord | 
 }
 
 /** Has publishes read a queue's record afresh. It makes the topic if need be. */
-export function noteBinding(engine: Engine, topic: string, queue: string): Promise<void> {
-  return updateDocument<TopicRecord>(engine, addressOf(topic), (record) => ({
+export async function noteBinding(engine: Engine, topic: string, queue: string): Promise<void> {
+  await updateDocument<TopicRecord>(engine, addressOf(topic), (record) => ({
     queues: { ...record?.queues, [queue]: token(engine, 8) },
   }));
 }

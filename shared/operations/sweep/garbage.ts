@@ -1,5 +1,5 @@
 /** Storage that nothing refers to any more. Each function says whether it has more to do. */
-import { all, chunks, groupBy } from "../../base/tasks.js";
+import { all, groupBy, inRounds } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { decodeRecord } from "../../model/format.js";
 import { controlPartition, isJobId, partitionOf, SHARDS } from "../../model/ids.js";
@@ -54,7 +54,7 @@ export async function collectBlobs(engine: Engine): Promise<boolean> {
   };
   const old = items.filter(({ writtenAt }) => now - writtenAt > DAY_MS);
   const byJob = groupBy(old, ({ name }) => name.slice(0, name.lastIndexOf("/")));
-  for (const round of chunks([...byJob], PARALLEL_BLOBS)) await all(round.map(collect));
+  await inRounds([...byJob], PARALLEL_BLOBS, collect);
   await putDocument(engine, address, cursor === undefined ? { nextAt: now + DAY_MS } : { cursor });
   return cursor !== undefined;
 }
@@ -106,8 +106,7 @@ async function purge(engine: Engine, deleted: QueueName): Promise<boolean> {
     page = await blobs.list(prefix, page.cursor);
   }
   const { items } = page;
-  for (const round of chunks(items, PARALLEL_BLOBS))
-    await all(round.map(({ name }) => blobs.delete(name)));
+  await inRounds(items, PARALLEL_BLOBS, ({ name }) => blobs.delete(name));
   return items.length > 0;
 }
 

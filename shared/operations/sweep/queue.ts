@@ -4,7 +4,7 @@ import type { Engine } from "../../engine/engine.js";
 import { drainPoison } from "../../features/sources.js";
 import { openNamespace } from "../../migration/namespace.js";
 import { etagOf } from "../../model/etags.js";
-import { controlPartition, SHARDS } from "../../model/ids.js";
+import { controlPartition } from "../../model/ids.js";
 import type { Queue } from "../../model/queue.js";
 import { sendSweep } from "../../notify/wake.js";
 import {
@@ -16,7 +16,7 @@ import {
 } from "../../records/activity.js";
 import { putDocument, readDocument } from "../../records/documents.js";
 import { readFigures } from "../../records/figures.js";
-import { foldTallies, readCounts } from "../../records/index-counts.js";
+import { foldTallies, readAllCounts } from "../../records/index-counts.js";
 import { forgetIfEmpty } from "../../records/retired.js";
 import { LIMITS } from "../../storage/store.js";
 import { deleteIfUnused, isUnused, reopen } from "../delete.js";
@@ -98,7 +98,7 @@ async function repeat(
 /** Reads the queue's counts, to tell the tasks which indexes they can skip. */
 async function findShards(engine: Engine, queue: Queue): Promise<Pass["shardsWith"]> {
   const { migration } = await openNamespace(engine);
-  const shards = await all(SHARDS.map((shard) => readCounts(engine, queue, shard)));
+  const shards = await readAllCounts(engine, queue);
   await all(shards.map((counts) => foldTallies(engine, queue, counts)));
   // A count that a migration has yet to correct may be too low, and must not hide a job that needs recovery.
   const isInDoubt = migration?.isUncounted && migration.id !== queue.record.migratedBy;
