@@ -6,8 +6,9 @@ import { openNamespace } from "../migration/namespace.js";
 import type { JobPage, JobState } from "../model/api.js";
 import { isJobId, partitionOf, SHARDS, type Placement } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { rangeAfter, scanShard, scanShards } from "../records/indexes.js";
+import { rangeAfter, scanShards } from "../records/indexes.js";
 import { groupRange, idOf, JOB_ROWS, keyRange } from "../records/rows.js";
+import { readPage, type Position } from "../records/walk.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import { LIMITS, StorageError } from "../storage/store.js";
 import { findByKey, pageOf } from "./lookup.js";
@@ -126,20 +127,18 @@ export async function jobsInGroup(
   const range = groupRange(group);
   const ids: string[] = [];
   let after = cursor;
-  const shards = SHARDS.filter((shard) => shard >= cursor.charAt(0));
-  for (let reads = 0; shards.length > 0 && ids.length <= limit && reads < GROUP_READS; reads++) {
-    const size = state ? LIMITS.pageRows : limit + 1;
-    const rows = await scanShard(
-      engine,
-      queue,
-      shards[0] as string,
-      rangeAfter(range, range.from + after),
-      size,
-    );
+  const size = state ? LIMITS.pageRows : limit + 1;
+  // A job's id begins with its shard.
+  let position: Position | undefined = {
+    shard: SHARDS.indexOf(cursor[0] ?? "0"),
+    after: range.from + cursor,
+  };
+  for (let reads = 0; position && ids.length <= limit && reads < GROUP_READS; reads++) {
+    const { rows, next } = await readPage(engine, queue, [range], position, size);
     ids.push(...rows.filter(({ fields }) => fields.state === (state ?? fields.state)).map(idOf));
     after = rows.map(idOf).at(-1) ?? after;
-    if (rows.length < size) shards.shift();
+    position = next;
   }
   const page = await pageOfIds(engine, queue, ids, paging);
-  return { ...page, cursor: page.cursor ?? (shards.length > 0 ? after : undefined) };
+  return { ...page, cursor: page.cursor ?? (position ? after : undefined) };
 }

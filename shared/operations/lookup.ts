@@ -9,15 +9,16 @@ import { jobTopic, type Engine } from "../engine/engine.js";
 import { changeJob } from "../outbox/tend.js";
 import type { ChildPage, JobDetail, JobPage, JobState } from "../model/api.js";
 import type { ChildState } from "../model/family.js";
-import { isJobId, keyedId, SHARDS, type Placement } from "../model/ids.js";
+import { isJobId, keyedId, type Placement } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { expire } from "../model/transitions.js";
 import { readReports, readTallies } from "../records/family.js";
-import { mergeShards, rangeAfter, scanShard, scanShards } from "../records/indexes.js";
+import { mergeShards, rangeAfter, scanShards } from "../records/indexes.js";
 import { listedDetail } from "../records/job-status.js";
 import { groupRange, idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
 import { loadPayload, MissingBlobError } from "../records/values.js";
+import { readPage, type Position } from "../records/walk.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 
@@ -148,20 +149,11 @@ export async function* eachJob(
   { state, group }: { state: JobState; group?: string },
 ): AsyncGenerator<Job> {
   const ranges = group === undefined ? rangesOf(queue, state) : [groupRange(group)];
-  for (const [range, shard] of ranges.flatMap((range) =>
-    SHARDS.map((shard) => [range, shard] as const),
-  )) {
-    for (let rows: Row[] | undefined; !rows || rows.length === ROWS_AT_ONCE;) {
-      rows = await scanShard(
-        engine,
-        queue,
-        shard,
-        rangeAfter(range, rows?.at(-1)?.key),
-        ROWS_AT_ONCE,
-      );
-      const ids = rows.filter(({ fields }) => (fields.state ?? state) === state).map(idOf);
-      for (const { job } of await readJobs(engine, queue, ids)) if (job.state === state) yield job;
-    }
+  for (let position: Position | undefined = { shard: 0 }; position;) {
+    const { rows, next } = await readPage(engine, queue, ranges, position, ROWS_AT_ONCE);
+    const ids = rows.filter(({ fields }) => (fields.state ?? state) === state).map(idOf);
+    for (const { job } of await readJobs(engine, queue, ids)) if (job.state === state) yield job;
+    position = next;
   }
 }
 

@@ -7,7 +7,7 @@ import type { Engine } from "../engine/engine.js";
 import { Label, Time } from "../enqueue/new-job.js";
 import { isSuperseded } from "../enqueue/newer-sends.js";
 import type { BulkReply } from "../model/api.js";
-import { isJobId, SHARDS } from "../model/ids.js";
+import { isJobId } from "../model/ids.js";
 import type { Job } from "../model/job.js";
 import { moveOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
@@ -17,10 +17,10 @@ import { changeJob, tend, tenderOf } from "../outbox/tend.js";
 import { REMOVE, type Change } from "../records/commit.js";
 import { findParent, markDiscard } from "../records/family.js";
 import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
-import { rangeAfter, scanShard } from "../records/indexes.js";
 import { isHead } from "../records/order-keys.js";
 import { prepareRedrive } from "../records/redrive.js";
 import { errorOf, groupRange, idOf, rangeUntil, readJobs } from "../records/rows.js";
+import { decodeCursor, encodeCursor, readPage, type Position } from "../records/walk.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 import { requireJob, unknownJob } from "./lookup.js";
@@ -78,17 +78,13 @@ export const RedriveSelection = DeadSelection.safeExtend({
 export type Selection = z.infer<typeof RedriveSelection>;
 export type BulkAction = "redrive" | "discard" | "cancel";
 
-/** `cutoff` is the time of the first call. Jobs that died or arrived later are left alone. */
-interface Position {
-  cutoff: number;
-  shard: number;
-  after?: string;
-  /**
-   * Cancelling the head of an order key starts its next job, which may be on a later page. So heads
-   * are `spared` until the shard's last page, and are then `due` in a second pass over it.
-   */
-  heads?: "spared" | "due";
-}
+/**
+ * A cursor's note has two parts. The first is the time of the first call: jobs that died or arrived
+ * later are left alone. The second is about heads of order keys. Cancelling one starts its next job,
+ * which may be on a later page. So heads are `spared` until the shard's last page, and are then `due`
+ * in a second pass over it.
+ */
+const NOTE = /^(\d{1,14})(spared|due)?$/;
 
 function decisionOf(action: "discard" | "cancel", cutoff: number): Change["decide"] {
   if (action === "discard") return (job) => (isDeadLetter(job, cutoff) ? REMOVE : undefined);
@@ -131,12 +127,11 @@ export async function manageJobs(
   selection: Selection,
 ): Promise<BulkReply> {
   const startedAt = engine.clock.now();
-  const position = decodeCursor(selection.cursor) ?? { cutoff: startedAt, shard: 0 };
+  const resumed = selection.cursor === undefined ? undefined : decodeCursor(selection.cursor, NOTE);
+  const firstCallAt = Number(resumed?.note[0] ?? startedAt);
+  let heads = resumed?.note[1] ?? "";
   // Jobs named by id are taken as they are, whatever another instance's clock says.
-  const cutoff = Math.min(
-    selection.ids ? Infinity : position.cutoff,
-    selection.diedBefore ?? Infinity,
-  );
+  const cutoff = Math.min(selection.ids ? Infinity : firstCallAt, selection.diedBefore ?? Infinity);
   let skipped: number | undefined;
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
     const snapshots = (await readJobs(engine, queue, ids)).map(async (known) => {
@@ -148,7 +143,7 @@ export async function manageJobs(
     });
     const found = (await all(snapshots)).flatMap((known) => known ?? []);
     const chosen = found.filter(({ job }) => !(sparesHeads && isHead(job)));
-    if (chosen.length < found.length) position.heads = "spared";
+    if (chosen.length < found.length) heads = "spared";
     if (action === "discard")
       await all(chosen.map(({ job }) => removeOriginal(tenderOf(engine), queue, job)));
     // Blocked jobs go first, since cancelling their head would let the next one start.
@@ -172,44 +167,18 @@ export async function manageJobs(
   if (cancelledGroup && !selection.cursor)
     await beginGroupCancel(engine, queue, cancelledGroup, cutoff);
   let count = 0;
-  for (let seen = 0; position.shard < SHARDS.length;) {
-    if (seen >= SLICE_JOBS || (seen > 0 && engine.clock.now() - startedAt > SLICE_MS)) {
-      return { count, skipped, cursor: encodeCursor(position) };
-    }
-    const shard = SHARDS[position.shard] as string;
-    const rows = await scanShard(
-      engine,
-      queue,
-      shard,
-      rangeAfter(range, position.after),
-      PAGE_JOBS,
-    );
+  let position: Position | undefined = resumed?.position ?? { shard: 0 };
+  for (let seen = 0; position;) {
+    if (seen >= SLICE_JOBS || (seen > 0 && engine.clock.now() - startedAt > SLICE_MS))
+      return { count, skipped, cursor: encodeCursor(position, Math.floor(firstCallAt) + heads) };
+    const { rows, next } = await readPage(engine, queue, [range], position, PAGE_JOBS);
     const more = rows.length === PAGE_JOBS;
-    const sparesHeads = action === "cancel" && more && position.heads !== "due";
+    const sparesHeads = action === "cancel" && more && heads !== "due";
     count += await apply(rows.filter(chooses).map(idOf), sparesHeads);
     seen += rows.length;
-    position.after = more ? rows.at(-1)?.key : undefined;
-    if (more) continue;
-    position.heads = position.heads === "spared" ? "due" : undefined;
-    if (!position.heads) position.shard++;
+    if (!more) heads = heads === "spared" ? "due" : "";
+    position = !more && heads ? { shard: position.shard } : next;
   }
   if (cancelledGroup) await endGroupCancel(engine, queue, cancelledGroup, cutoff);
   return { count, skipped };
-}
-
-function encodeCursor({ cutoff, shard, after = "", heads }: Position): string {
-  return `${Math.floor(cutoff)}.${shard}.${after.replaceAll("|", "_")}.${heads ?? ""}`;
-}
-
-function decodeCursor(cursor: string | undefined): Position | undefined {
-  if (cursor === undefined) return undefined;
-  const [, cutoff, shard, after, heads] =
-    /^(\d{1,14})\.(\d{1,2})\.(\w{0,200})\.(spared|due)?$/.exec(cursor) ?? [];
-  if (!cutoff) throw new Refusal("invalid_request", "cursor: does not come from this route.");
-  return {
-    cutoff: Number(cutoff),
-    shard: Number(shard),
-    after: after?.replaceAll("_", "|") || undefined,
-    heads: heads as Position["heads"],
-  };
 }

@@ -5,17 +5,17 @@ import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { MoveReply } from "../model/api.js";
-import { SHARDS } from "../model/ids.js";
 import type { Job, Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import { canMove, finishMoves, isWanted, markJobs, readOrderKey } from "../outbox/move.js";
 import { tend, tenderOf } from "../outbox/tend.js";
-import { rangeAfter, scanShard } from "../records/indexes.js";
+import { scanShard } from "../records/indexes.js";
 import { headIdOf, isInOrder, ORDER_ROWS } from "../records/order-keys.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue, retiredQueue } from "../records/queues.js";
 import { blockedRange, idOf, indexRange, readJobs } from "../records/rows.js";
+import { decodeCursor, encodeCursor, rangeAt, readPage, type Position } from "../records/walk.js";
 
 export const MoveRequest = z.strictObject({ to: QueueName, cursor: z.string().optional() });
 
@@ -24,16 +24,13 @@ const SLICE_JOBS = 1000;
 const SLICE_MS = 3000;
 
 /**
- * The passes over each shard, with the rows of a page. Ordered jobs go by their keys. Running jobs
- * are counted before the others are taken, so one that ends meanwhile is not overlooked.
+ * Ordered jobs go by their keys. Running jobs are counted before the others are taken, so one that
+ * ends meanwhile is not overlooked.
  */
-const PASSES = [
-  { range: ORDER_ROWS, pageRows: 16 },
-  ...(["running", "waiting", "queued", "dead"] as const).map((index) => ({
-    range: indexRange(index),
-    pageRows: 3 * PACK_JOBS,
-  })),
-];
+const RANGES = [ORDER_ROWS, ...(["running", "waiting", "queued", "dead"] as const).map(indexRange)];
+
+const PAGE_ORDER_ROWS = 16;
+const PAGE_JOBS = 3 * PACK_JOBS;
 
 export async function moveJobs(
   engine: Engine,
@@ -43,17 +40,16 @@ export async function moveJobs(
   const target = await requireQueue(engine, to, readQueue);
   checkQueues(source, target);
   const move = new Move(engine, source, target);
-  let { step, after } = decodeCursor(cursor);
-  while (step < SHARDS.length * PASSES.length) {
-    if (move.isSpent)
-      return { ...move.reply, cursor: `${step}.${(after ?? "").replaceAll("|", "_")}` };
-    const shard = SHARDS[Math.floor(step / PASSES.length)] as string;
-    const { range, pageRows } = PASSES[step % PASSES.length] as (typeof PASSES)[number];
-    const rows = await scanShard(engine, source, shard, rangeAfter(range, after), pageRows);
-    if (range !== ORDER_ROWS) await move.unordered(rows.map(idOf));
+  let position: Position | undefined =
+    cursor === undefined ? { shard: 0 } : decodeCursor(cursor).position;
+  while (position) {
+    if (move.isSpent) return { ...move.reply, cursor: encodeCursor(position) };
+    const isOrdered = rangeAt(RANGES, position) === ORDER_ROWS;
+    const limit = isOrdered ? PAGE_ORDER_ROWS : PAGE_JOBS;
+    const { rows, next } = await readPage(engine, source, RANGES, position, limit);
+    if (!isOrdered) await move.unordered(rows.map(idOf));
     else if (!(await move.orderKeys(rows.flatMap((row) => headIdOf(row) ?? [])))) continue;
-    after = rows.length === pageRows ? rows.at(-1)?.key : undefined;
-    if (after === undefined) step++;
+    position = next;
   }
   return move.reply;
 }
@@ -71,12 +67,6 @@ function checkQueues(source: Queue, target: Queue): void {
   if (target.record.closing) {
     throw new Refusal("queue_closing", `The queue "${target.name}" is being deleted.`);
   }
-}
-
-function decodeCursor(cursor = "0."): { step: number; after?: string } {
-  const [, step, after] = /^(\d{1,2})\.(\w{0,200})$/.exec(cursor) ?? [];
-  if (!step) throw new Refusal("invalid_request", "cursor: does not come from this route.");
-  return { step: Number(step), after: after?.replaceAll("_", "|") || undefined };
 }
 
 class Move {
