@@ -25,8 +25,8 @@ import { markActive } from "../records/activity.js";
 import { updateDocument } from "../records/documents.js";
 import { readCounts } from "../records/index-counts.js";
 import { scanShard } from "../records/indexes.js";
-import { listQueues, updateQueue } from "../records/queue-records.js";
-import { repeatInventory } from "../records/retired.js";
+import { updateQueue } from "../records/queue-records.js";
+import { takeInventory } from "../records/retired.js";
 import { idOf, indexRange, JOB_ROWS } from "../records/rows.js";
 import { mendTopics } from "../records/topics.js";
 import { prefixRange, scan } from "../storage/scan.js";
@@ -34,6 +34,7 @@ import { fenceQueues, OLD_INSTANCES_MS } from "./fence.js";
 import { addKeyRows } from "./key-rows.js";
 import { NAMESPACE, openNamespace, outwaitOldCode } from "./namespace.js";
 import { recount, saveProgress, type ShardProgress } from "./recount.js";
+import { markUnmarked } from "./unmarked.js";
 
 const SLICE_MS = 10_000;
 
@@ -116,9 +117,9 @@ async function doSlice(slice: Slice): Promise<boolean> {
   if (round.after === undefined) {
     // Old code may have declared or bound a queue since the fence, or have had one with no record.
     await fenceQueues(engine);
-    await all([repeatInventory(engine, false), mendTopics(engine)]);
+    await all([markUnmarked(engine), mendTopics(engine)]);
   }
-  const queues = await listQueues(engine);
+  const { queues } = await takeInventory(engine);
   // An old instance may have died with wake-ups in hand, or sent them to the poison queue.
   if (round.after === undefined && migration.mustWake)
     for (const queue of queues) if (queue.handler) await sendTake(engine, queue);

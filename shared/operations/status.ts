@@ -6,7 +6,7 @@ import type { Counts, GroupStatus, JobState, QueueStatus } from "../model/api.js
 import type { Log } from "../model/host.js";
 import { JOB_STATES } from "../model/job-states.js";
 import { settingsOf, type Queue } from "../model/queue.js";
-import { listActivity, readActivity, type Activity } from "../records/activity.js";
+import { readActivity, type Activity } from "../records/activity.js";
 import { readFigures } from "../records/figures.js";
 import { visitRows } from "../records/indexes.js";
 import { forEachQueue } from "../records/queues.js";
@@ -52,9 +52,8 @@ export async function forEachStatus<T>(
 ): Promise<T[]> {
   await openNamespace(engine);
   const now = engine.clock.now();
-  const activityOf = await listActivity(engine);
-  return forEachQueue(engine, async (queue) =>
-    use(await statusOf(engine, queue, activityOf(queue), now), queue),
+  return forEachQueue(engine, async (queue, activity) =>
+    use(await statusOf(engine, queue, activity, now), queue),
   );
 }
 

@@ -5,7 +5,8 @@
  *     idle|<storage name>      what a sweep found after that mark had run out
  *
  * An instance writes jobs under its mark for half a minute, and then marks the queue again. So while
- * the `idle` row names the latest mark, no job has changed since that sweep.
+ * the `idle` row names the latest mark, no job has changed since that sweep. A mark stays for as long
+ * as its queue holds jobs, so the marks also show the queues that have left the code. See retired.ts.
  */
 import type { Ticket } from "../base/batches.js";
 import { all, chunks } from "../base/tasks.js";
@@ -65,13 +66,26 @@ export async function markActive(engine: Engine, queue: Queue): Promise<void> {
     await engine.batches.add<Queue, void>("mark", queue, (tickets) => writeMarks(engine, tickets));
 }
 
+function newMark(engine: Engine): Mark {
+  return { token: token(engine), until: engine.clock.now() + MARK_MS };
+}
+
+/** Marks storage that may belong to no queue. */
+export function markStorage(engine: Engine, storageName: string): Promise<void> {
+  return putDocument(
+    engine,
+    { partition: APP_PARTITION, key: ACTIVE + storageName },
+    newMark(engine),
+  );
+}
+
 async function writeMarks(engine: Engine, tickets: Ticket<Queue, void>[]): Promise<void> {
   const queues = new Map(tickets.map(({ item }) => [item.storageName, item]));
   const unmarked = [...queues.values()].filter((queue) => !isMarked(engine, queue));
   const write = async (part: Queue[]): Promise<void> => {
     for (const tries = new WriteTries(engine); ;) {
       const now = engine.clock.now();
-      const mark: Mark = { token: token(engine), until: now + MARK_MS };
+      const mark = newMark(engine);
       const fields = encodeRecord(mark);
       const operations = part.map(({ storageName }): Operation => {
         return { type: "upsert", key: ACTIVE + storageName, fields };
@@ -120,38 +134,35 @@ export async function readActivity(engine: Engine, queue: Queue): Promise<Activi
   return activityOf(mark, idle);
 }
 
-/** Reads every queue's activity at once, and returns a function that looks one up. */
-export async function listActivity(engine: Engine): Promise<(queue: Queue) => Activity> {
-  const list = async <T>(prefix: string): Promise<Map<string, T>> =>
-    new Map((await listDocuments<T>(engine, prefix)).map(({ name, value }) => [name, value]));
+export interface ListedActivity extends Activity {
+  etags: { mark?: string; idle?: string };
+}
+
+/** The activity of every storage name that has either row. */
+export async function listActivity(engine: Engine): Promise<Map<string, ListedActivity>> {
+  const list = async <T>(prefix: string): Promise<Map<string, { etag: string; value: T }>> =>
+    new Map((await listDocuments<T>(engine, prefix)).map((row) => [row.name, row]));
   const [marks, idles] = await all([list<Mark>(ACTIVE), list<Idle>(IDLE)]);
-  return ({ storageName }) => activityOf(marks.get(storageName), idles.get(storageName));
+  return new Map(
+    [...marks.keys(), ...idles.keys()].map((name) => {
+      const [mark, idle] = [marks.get(name), idles.get(name)];
+      const etags = { mark: mark?.etag, idle: idle?.etag };
+      return [name, { ...activityOf(mark?.value, idle?.value), etags }];
+    }),
+  );
 }
 
 export function noteIdle(engine: Engine, { storageName }: Queue, idle: Idle): Promise<void> {
   return putDocument(engine, { partition: APP_PARTITION, key: IDLE + storageName }, idle);
 }
 
-/** Deletes the rows of the queues that are not among `kept`, unless they may still be written to. `forget` goes first. */
+/** Deletes both rows, unless they have changed since they were listed. */
 export async function forgetActivity(
   engine: Engine,
-  kept: Set<string>,
-  forget: (storageName: string) => Promise<void>,
+  storageName: string,
+  { etags: { mark, idle } }: ListedActivity,
 ): Promise<void> {
-  const [marks, idles] = await all([
-    listDocuments<Mark>(engine, ACTIVE),
-    listDocuments(engine, IDLE),
-  ]);
-  for (const name of new Set([...marks, ...idles].map((row) => row.name))) {
-    if (kept.has(name)) continue;
-    const [mark, idle] = [
-      marks.find((row) => row.name === name),
-      idles.find((row) => row.name === name),
-    ];
-    if (mark && engine.clock.now() - mark.value.until < FULL_SWEEP_MS) continue;
-    await forget(name);
-    // The `idle` row goes first. Alone, one that names no mark would be taken as current.
-    if (idle) await engine.store.table.delete(APP_PARTITION, IDLE + name, idle.etag);
-    if (mark) await engine.store.table.delete(APP_PARTITION, ACTIVE + name, mark.etag);
-  }
+  // The `idle` row goes first. Alone, one that names no mark would be taken as current.
+  if (idle) await engine.store.table.delete(APP_PARTITION, IDLE + storageName, idle);
+  if (mark) await engine.store.table.delete(APP_PARTITION, ACTIVE + storageName, mark);
 }

@@ -64,14 +64,22 @@ export function unknownQueue(name: string): Refusal {
   return new Refusal("unknown_queue", `There is no queue named ${quote(name)}.`);
 }
 
-/** Every queue, by name, as read after this call. */
-export function listQueues(engine: Engine): Promise<Queue[]> {
+/** Every record, by its queue's name, as read after this call. */
+export function listRecords(engine: Engine): Promise<Map<string, QueueRecord>> {
   return engine.batches.share("queues", async () => {
     const stored = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
-    const records = new Map(stored.map(({ name, value }) => [name, value]));
-    const names = [...new Set([...engine.app.queues.keys(), ...records.keys()])];
-    return names.sort().flatMap((name) => resolveQueue(engine, name, records.get(name)) ?? []);
+    return new Map(stored.map(({ name, value }) => [name, value]));
   });
+}
+
+/** The queues of the code and of these records, in the order of their names. */
+export function queuesOf(engine: Engine, records: Map<string, QueueRecord>): Queue[] {
+  const names = [...new Set([...engine.app.queues.keys(), ...records.keys()])];
+  return names.sort().flatMap((name) => resolveQueue(engine, name, records.get(name)) ?? []);
+}
+
+export async function listQueues(engine: Engine): Promise<Queue[]> {
+  return queuesOf(engine, await listRecords(engine));
 }
 
 /** Changes a queue's record. This instance sees the change at once. */

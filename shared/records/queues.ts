@@ -1,19 +1,19 @@
 /** Finds queues of every kind, retired ones included. */
 import { sleep } from "../base/clock.js";
 import { Refusal } from "../base/errors.js";
-import { all, chunks } from "../base/tasks.js";
+import { inRounds } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
+import type { Activity } from "./activity.js";
 import {
   editQueue,
   findQueue,
-  listQueues,
   readQueue,
   SETTINGS_CACHE_MS,
   unknownQueue,
 } from "./queue-records.js";
-import { findRetired } from "./retired.js";
+import { findRetired, takeInventory, type Inventory } from "./retired.js";
 
 export function retiredQueue(name: string): Refusal {
   const detail = `The queue "${name}" is retired: it is no longer in the app's code, and takes no jobs.`;
@@ -33,14 +33,13 @@ const PARALLEL_QUEUES = 4;
 /** Works through every queue, a few at a time, since each may take dozens of reads. */
 export async function forEachQueue<T>(
   engine: Engine,
-  work: (queue: Queue) => Promise<T>,
+  work: (queue: Queue, activity: Activity) => Promise<T>,
+  inventory?: Inventory,
 ): Promise<T[]> {
-  const results: T[] = [];
-  await findRetired(engine);
-  for (const round of chunks(await listQueues(engine), PARALLEL_QUEUES)) {
-    results.push(...(await all(round.map(work))));
-  }
-  return results;
+  const { queues, activities } = inventory ?? (await takeInventory(engine));
+  return inRounds(queues, PARALLEL_QUEUES, (queue) =>
+    work(queue, activities.get(queue.storageName) ?? {}),
+  );
 }
 
 /** As `editQueue`, for a queue that must exist. Returns the queue as changed. */

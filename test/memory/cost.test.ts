@@ -67,7 +67,9 @@ describe("an idle queue", () => {
 
   it("takes under three table requests a minute, averaged over an hour", async () => {
     const { callsOf, minutes } = await withHistory();
-    expect((await callsOf(() => minutes(60))).length / 60 / names.length).toBeLessThan(3);
+    const calls = await callsOf(() => minutes(60));
+    expect(calls.length / 60 / names.length).toBeLessThan(3);
+    expect(calls.filter((call) => call.startsWith("nextPartition"))).toEqual([]);
   });
 
   it("is in the list, the metrics and the alerts' lines with no read of its shards", async () => {
@@ -76,7 +78,7 @@ describe("an idle queue", () => {
     let queues;
     const list = await callsOf(async () => ({ queues } = (await api.get("/manage/queues")).body));
     const metrics = await callsOf(() => api.get("/manage/metrics"));
-    expect([list.length, metrics.length]).toEqual([5, 4 + names.length]);
+    expect([list.length, metrics.length]).toEqual([4, 4 + names.length]);
     expect(queues[0].counts).toEqual({ queued: 2, running: 0, done: 40, dead: 2, cancelled: 0 });
     expect(app.logs.at(-1)).toContain('"queued":2,"dead":2');
   });

@@ -85,6 +85,17 @@ describe("a queue that leaves the code", () => {
     expect((await put("new")).body.detail).toContain("delete it first");
   });
 
+  it("shows as soon as an instance of the old code gives it a job, and not while it is empty", async () => {
+    const app = memoryApp({ queues: [idle("old")] });
+    const old = app.addInstance();
+    await app.api.sweep();
+    app.deploy({ queues: [] });
+    await app.api.sweep();
+    expect(await kindsOf(app)).toEqual([]);
+    await old.api.post("/queues/old/jobs", {});
+    expect(await kindsOf(app)).toEqual(["old retired"]);
+  });
+
   it("keeps its last recorded retention", async () => {
     const { app } = await renamed({ swept: true });
     await app.clock.advance(3_601_000);

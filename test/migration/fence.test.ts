@@ -21,6 +21,16 @@ const slow = ({ sleep, random }) => ({
 });
 
 describe.skipIf(!hasReleases()).each(VERSIONS)("an upgrade from %s", (version) => {
+  it("shows a queue that it has removed as retired, before the pass has begun", async () => {
+    const queues = [{ name: "work" }];
+    const world = createWorld(queues);
+    const old = world.start(version);
+    await world.until(old.api("POST", "/queues/work/jobs?delay=600", { name: "late" }));
+    old.kill();
+    queues.pop();
+    expect(await statusOf(world.start("today"))).toMatchObject({ kind: "retired" });
+  });
+
   it.each([1, 2])("under load runs each job once, one version at a time, run %i", async (seed) => {
     const queues = [
       { name: "work", source: { queue: "inbox" } },

@@ -6,10 +6,10 @@ import { openNamespace } from "../../migration/namespace.js";
 import { continueMigration, restartMigration } from "../../migration/pass.js";
 import type { Log } from "../../model/host.js";
 import { sendWakeUp } from "../../notify/wake.js";
-import { listActivity, readActivity } from "../../records/activity.js";
+import { readActivity } from "../../records/activity.js";
 import { readQueue } from "../../records/queue-records.js";
 import { forEachQueue } from "../../records/queues.js";
-import { repeatInventory } from "../../records/retired.js";
+import { forgetGone, takeInventory } from "../../records/retired.js";
 import { mendTopics } from "../../records/topics.js";
 import { collectBlobs, purgeDeletedQueues } from "./garbage.js";
 import { sweepQueue, type Sweep, type SweepReport } from "./queue.js";
@@ -31,10 +31,15 @@ export async function sweep(engine: Engine, log: Log, { full = false } = {}): Pr
     return Promise.allSettled([task]);
   };
   const sweepQueues = async (): Promise<void> => {
-    // In this order, a queue that is found is counted, and its counts then hide no job.
-    const counting = repeatInventory(engine, full).then(() => continueMigration(engine));
-    const [activityOf] = await all([listActivity(engine), settled(counting)]);
-    await forEachQueue(engine, (queue) => settled(sweepQueue(run, queue, activityOf(queue))));
+    // The migration goes first, so that the counts which it corrects hide no job.
+    await settled(continueMigration(engine));
+    const inventory = await takeInventory(engine);
+    tasks.add(forgetGone(engine, inventory));
+    await forEachQueue(
+      engine,
+      (queue, activity) => settled(sweepQueue(run, queue, activity)),
+      inventory,
+    );
   };
   tasks.add(runSchedules(engine));
   tasks.add(collectGarbage(run));
