@@ -18,6 +18,7 @@ import { sendWakeUp } from "../notify/wake.js";
 import { APP_PARTITION, readDocument, updateDocument, type Address } from "../records/documents.js";
 import { prefixRange } from "../storage/scan.js";
 import { FENCE_SEEN_MS, fenceQueues, keepsTallies } from "./fence.js";
+import { upgradeSchedules } from "./schedules.js";
 
 export const NAMESPACE: Address = { partition: APP_PARTITION, key: "namespace", format: FORMAT };
 
@@ -71,6 +72,7 @@ function mayNotMigrate({ app }: Engine): VersionError {
 
 async function fence(engine: Engine): Promise<Namespace> {
   await fenceQueues(engine);
+  await upgradeSchedules(engine);
   const fencedAt = engine.clock.now();
   const value = await updateDocument<Namespace>(engine, NAMESPACE, (stored) => ({
     fencedAt,

@@ -2,12 +2,10 @@
  * Pure functions that give what an earlier release stored in today's form, as it is read. A job's row
  * is stored in that form by its next write. Format 1 is that of 0.1.0, and format 2 that of 0.2.0.
  */
-import { isTick, cronOf } from "../model/cron.js";
 import { errorPattern } from "../model/error-pattern.js";
 import { FORMAT, formatOf } from "../model/format.js";
 import type { Job } from "../model/job.js";
 import { QUEUE_LEVEL } from "../model/limiter.js";
-import type { Schedule, ScheduleProgress } from "../model/schedule.js";
 import type { Fields } from "../storage/store.js";
 import { upgradeJournal } from "./journal.js";
 import type { OldJob } from "./old-job.js";
@@ -61,26 +59,4 @@ export function upgradeLastError(
   pattern = errorPattern(message),
 ): { message: string; pattern: string } {
   return { message, pattern };
-}
-
-/** About how long a deployment keeps an app down. */
-const DEPLOYMENT_MS = 5 * 60_000;
-
-/**
- * Format 1 has no timing, by which to tell a tick that was missed from one that an edit of the schedule
- * has made. The last tick, and a short downtime before `startedAt`, are the best evidence.
- */
-export function upgradeProgress(
-  stored: ScheduleProgress,
-  schedule: Schedule,
-  startedAt: number,
-): ScheduleProgress {
-  if (stored.timing !== undefined) return stored;
-  const { lastTick, handledUntil } = stored;
-  const isUnchanged = lastTick === undefined || isTick(cronOf(schedule), lastTick);
-  return {
-    lastTick,
-    handledUntil: Math.max(handledUntil, startedAt - DEPLOYMENT_MS),
-    timing: isUnchanged ? schedule : null,
-  };
 }

@@ -23,18 +23,7 @@ export const ScheduleOptions = z.strictObject({
 
 export type Timing = Pick<Schedule, "cron" | "timeZone">;
 
-/** How far a schedule in code has got. */
-export interface ScheduleProgress {
-  /** Every tick up to here has had its job, or has been passed over. */
-  handledUntil: number;
-  lastTick?: number;
-  /** The next tick under `timing`. Until then there is nothing to do. */
-  nextAt?: number;
-  /** The timing under which it last ran, or `null` once the schedule has left the code. */
-  timing: Timing | null;
-}
-
-export function isSameTiming(a: Timing, b: Timing | null | undefined): boolean {
+export function isSameTiming(a: Timing, b: Timing | undefined): boolean {
   return a.cron === b?.cron && a.timeZone === b.timeZone;
 }
 

@@ -1,46 +1,54 @@
 /**
- * The schedules that are made at run time, in the partition `schedules`. Each has two equal rows:
+ * The schedules, in the partition `schedules`. Each has two equal rows:
  *
- *     name|<name>                    by which it is found
+ *     name|<name> or code|<name>     by which it is found: made at run time, or defined in code
  *     due|<time>|<name>|<token>      by which its next tick is found, with no read of any other
  *
  * Every change deletes the `due` row that it read, so of two that race, one fails.
  */
 import { token, type Engine } from "../engine/engine.js";
-import { decodeRecord, encodeRecord } from "../model/format.js";
+import { decodeRecord, encodeRecord, FORMAT } from "../model/format.js";
 import { labelHash } from "../model/ids.js";
 import type { Schedule } from "../model/schedule.js";
 import { prefixRange, scan } from "../storage/scan.js";
 import type { Operation } from "../storage/store.js";
 import { readDocument } from "./documents.js";
 import { rangeAfter } from "./indexes.js";
+import { retryable, WriteTries } from "./retry.js";
 import { sortable } from "./rows.js";
 
 const PARTITION = "schedules";
 
 export interface StoredSchedule extends Omit<Schedule, "data"> {
-  /** The payload of each job, as JSON. */
-  json: string;
+  /** If so, the code has its data and `skipIfUnfinished`. */
+  inCode?: boolean;
+  /** Otherwise, this is the payload of each job, as JSON. */
+  json?: string;
   /** For a declared queue, its storage name. The schedule goes when that queue is deleted. */
   declared?: string;
+  /** The first tick that has not been dealt with, or `NEVER`. */
   nextAt: number;
+  /** The latest tick that made a job. */
   lastTick?: number;
   writer: string;
 }
 
-export const nameKey = (name: string): string => `name|${labelHash(name)}`;
+type ScheduleId = Pick<StoredSchedule, "name" | "inCode">;
+
+export const nameKey = ({ name, inCode }: ScheduleId): string =>
+  `${inCode ? "code" : "name"}|${labelHash(name)}`;
 
 export const dueKey = ({ nextAt, name, writer }: StoredSchedule): string =>
   `due|${sortable(nextAt)}|${labelHash(name)}|${writer}`;
 
-export function readSchedule(engine: Engine, name: string): Promise<StoredSchedule | undefined> {
-  return readDocument(engine, { partition: PARTITION, key: nameKey(name) });
+export function readSchedule(engine: Engine, id: ScheduleId): Promise<StoredSchedule | undefined> {
+  return readDocument(engine, { partition: PARTITION, key: nameKey(id) });
 }
 
 /** A page in the order of one kind of key. `after` is the key of the last on the page before. */
 export async function readSchedules(
   engine: Engine,
-  by: "name" | "due",
+  by: "name" | "code" | "due",
   limit: number,
   after?: string,
 ): Promise<StoredSchedule[]> {
@@ -58,15 +66,33 @@ export interface ScheduleChange {
 export async function writeSchedules(engine: Engine, changes: ScheduleChange[]): Promise<void> {
   const operations = changes.flatMap(({ before, after }): Operation[] => {
     const guard: Operation[] = before ? [{ type: "delete", key: dueKey(before) }] : [];
-    if (!after) return before ? [...guard, { type: "delete", key: nameKey(before.name) }] : [];
+    if (!after) return before ? [...guard, { type: "delete", key: nameKey(before) }] : [];
     const stored = { ...after, writer: token(engine) };
-    const fields = encodeRecord(stored);
+    const fields = encodeRecord(stored, FORMAT);
     const named: Operation = {
       type: before ? "upsert" : "insert",
-      key: nameKey(after.name),
+      key: nameKey(after),
       fields,
     };
     return [...guard, named, { type: "insert", key: dueKey(stored), fields }];
   });
   if (operations.length > 0) await engine.store.table.commit(PARTITION, operations);
+}
+
+/** `next` gives the new value, nothing to delete the schedule, or what it was given to leave it alone. */
+export async function editSchedule(
+  engine: Engine,
+  id: ScheduleId,
+  next: (before: StoredSchedule | undefined) => ScheduleChange["after"],
+): Promise<ScheduleChange> {
+  for (const tries = new WriteTries(engine); ;) {
+    const before = await readSchedule(engine, id);
+    const change = { before, after: next(before) };
+    try {
+      if (change.after !== before) await writeSchedules(engine, [change]);
+      return change;
+    } catch (error) {
+      await tries.after(retryable(error));
+    }
+  }
 }

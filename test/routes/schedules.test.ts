@@ -15,10 +15,35 @@ function newApp(schedules = [{ name: "coded", cron: "0 0 1 1 *", queue: "work" }
   return { ...app, ran, work, other, seconds: (count) => app.clock.advance(1000 * count) };
 }
 
-test("a schedule ticks on time with no sweep, is replaced, and is removed", async () => {
+test("a far tick has no wake-up until the sweep before it, and is on time", async () => {
+  const { api, work, store, ran, seconds } = newApp();
+  await work.schedule("far", { cron: "*/10 * * * *" });
+  const hidden = () => store.queue("quayside-quayside").messages();
+  expect(hidden()).toEqual([]);
+  await seconds(540);
+  await api.sweep();
+  expect(hidden()).toHaveLength(1);
+  await seconds(60.5);
+  expect(ran).toEqual([["00:10:00", {}]]);
+});
+
+test("one in code takes the place of one with its name, for as long as it is there", async () => {
+  const ran = [];
+  const work = defineQueue({ name: "work", handler: (job) => ran.push(job.data) });
+  const app = createTestApp({ queues: [work], now: "2031-01-01T00:30:00Z" });
+  await work.schedule("s", { cron: "0 * * * *", data: "made" });
+  for (const schedules of [[{ name: "s", cron: "5 * * * *", queue: work, data: "coded" }], []]) {
+    app.deploy({ queues: [work], schedules });
+    await app.advance(3600);
+  }
+  expect(ran).toEqual(["coded", "made"]);
+});
+
+test("a near tick is on time with no sweep, and its schedule is replaced and removed", async () => {
   const { work, ran, seconds } = newApp();
+  await seconds(540);
   await work.schedule("a/b %名", { cron: "*/10 * * * *", data: { n: 1 } });
-  await seconds(601);
+  await seconds(61);
   await work.schedule("a/b %名", { cron: "*/20 * * * * *", data: { n: 2 } });
   await seconds(41);
   await work.unschedule("a/b %名");

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { checked, Refusal } from "../../base/errors.js";
 import { MAX } from "../../base/limits.js";
 import { JSON_TYPE, PayloadChecks, strictText } from "../../base/payload.js";
-import { all, chunks } from "../../base/tasks.js";
+import { inRounds } from "../../base/tasks.js";
 import { isoTime, quote } from "../../base/text.js";
 import type { Engine } from "../../engine/engine.js";
 import { Label } from "../../enqueue/new-job.js";
@@ -19,18 +19,15 @@ import {
 import { NEVER } from "../../model/waits.js";
 import { findQueue } from "../../records/queue-records.js";
 import { retiredQueue } from "../../records/queues.js";
-import { retryable, WriteTries } from "../../records/retry.js";
 import {
+  editSchedule,
   nameKey,
   readSchedule,
   readSchedules,
-  writeSchedules,
-  type ScheduleChange,
   type StoredSchedule,
 } from "../../records/schedules.js";
-import { LIMITS } from "../../storage/store.js";
-import { lastTickInCode } from "./in-code.js";
-import { jobOfTick, wakeAtTick } from "./ticks.js";
+import { scheduleInCode } from "./in-code.js";
+import { isNear, jobOfTick, wakeAtTick } from "./ticks.js";
 
 const PAGE_SCHEDULES = 200;
 const PARALLEL_READS = 32;
@@ -38,36 +35,19 @@ const PARALLEL_READS = 32;
 const Named = z.object({ name: Label });
 
 function checkNotInCode(engine: Engine, name: string): void {
-  if (engine.app.schedules.some((schedule) => schedule.name === name))
+  if (scheduleInCode(engine, name))
     throw new Refusal(
       "schedule_conflict",
       `The schedule ${quote(name)} is defined in the app's code.`,
     );
 }
 
-/** Changes a schedule of `queue`, or of any queue if none is given. Returns the change that was made. */
-async function edit(
-  engine: Engine,
-  name: string,
-  queue: Queue | undefined,
-  next: (before: StoredSchedule | undefined) => ScheduleChange["after"],
-): Promise<ScheduleChange> {
-  const tries = new WriteTries(engine);
-  for (;;) {
-    const before = await readSchedule(engine, name);
-    if (queue && before && before.queue !== queue.name)
-      throw new Refusal(
-        "schedule_conflict",
-        `The schedule ${quote(name)} belongs to the queue "${before.queue}". To give it to another, delete it first.`,
-      );
-    const change = { before, after: next(before) };
-    try {
-      await writeSchedules(engine, [change]);
-      return change;
-    } catch (error) {
-      await tries.after(retryable(error));
-    }
-  }
+function checkOwner(stored: StoredSchedule | undefined, queue: Queue): void {
+  if (stored && stored.queue !== queue.name)
+    throw new Refusal(
+      "schedule_conflict",
+      `The schedule ${quote(stored.name)} belongs to the queue "${stored.queue}". To give it to another, delete it first.`,
+    );
 }
 
 /** Creates or replaces a schedule. One whose timing stays the same keeps a tick that is due. */
@@ -100,7 +80,8 @@ export async function putSchedule(
   await new PayloadChecks().check(payload, { schema: queue.schema });
 
   const declared = queue.kind === "code" ? undefined : queue.storageName;
-  const { before, after } = await edit(engine, name, queue, (before) => {
+  const { before, after } = await editSchedule(engine, { name }, (before) => {
+    checkOwner(before, queue);
     const keptAt = isSameTiming(options, before) ? before?.nextAt : undefined;
     const nextAt = keptAt ?? nextTick(cronOf(options), engine.clock.now()) ?? NEVER;
     return {
@@ -114,15 +95,13 @@ export async function putSchedule(
     };
   });
   const stored = after as StoredSchedule;
-  const { ticks } = engine;
-  ticks.nextAt = Math.min(ticks.nextAt, stored.nextAt);
-  const isInReach = stored.nextAt - engine.clock.now() <= 1000 * LIMITS.messageDelaySeconds;
-  const isWoken = ticks.wokenFor === stored.nextAt || before?.nextAt === stored.nextAt;
-  if (isInReach && !isWoken) await wakeAtTick(engine, stored.nextAt);
-  return { created: !before, status: await statusOf(engine, stored, stored) };
+  const { nextAt } = stored;
+  engine.ticks.nextAt = Math.min(engine.ticks.nextAt, nextAt);
+  if (nextAt !== before?.nextAt && isNear(engine, nextAt)) await wakeAtTick(engine, nextAt);
+  return { created: !before, status: await statusOf(engine, stored) };
 }
 
-/** Says whether there was such a schedule. */
+/** Removes a schedule of `queue`, or of any queue if none is given. Says whether there was one. */
 export async function removeSchedule(
   engine: Engine,
   name: string,
@@ -131,24 +110,34 @@ export async function removeSchedule(
   checked(Named, { name });
   let existed = false;
   // After a lost reply, the next try finds the schedule gone.
-  await edit(engine, name, queue, (before) => void (existed ||= !!before));
+  await editSchedule(engine, { name }, (before) => {
+    if (queue) checkOwner(before, queue);
+    existed ||= !!before;
+    return undefined;
+  });
   // A later deployment may have given a schedule in code the name of one that was stored.
   if (!existed) checkNotInCode(engine, name);
   return existed;
 }
 
+/** The code says when the next tick is, since its row may be missing or out of step until the next sweep. */
+async function statusInCode(engine: Engine, schedule: Schedule): Promise<ScheduleStatus> {
+  const inCode = { ...schedule, inCode: true };
+  const nextAt = nextTick(cronOf(schedule), engine.clock.now()) ?? NEVER;
+  const stored = await readSchedule(engine, inCode);
+  return statusOf(engine, { ...inCode, nextAt, lastTick: stored?.lastTick });
+}
+
 async function statusOf(
   engine: Engine,
-  schedule: Schedule,
-  stored?: StoredSchedule,
+  schedule: Omit<StoredSchedule, "writer">,
 ): Promise<ScheduleStatus> {
-  const { name, cron, timeZone = "UTC", skipIfUnfinished } = schedule;
-  const lastTick = stored ? stored.lastTick : await lastTickInCode(engine, schedule);
-  const nextAt = stored?.nextAt ?? nextTick(cronOf(schedule), engine.clock.now());
+  const { name, cron, timeZone = "UTC", inCode = false, skipIfUnfinished } = schedule;
+  const { lastTick, nextAt } = schedule;
   const queue = await findQueue(engine, schedule.queue);
   const job = queue && (await jobOfTick(engine, queue, name, lastTick));
   return {
-    ...{ name, cron, timeZone, queue: schedule.queue, inCode: !stored, skipIfUnfinished },
+    ...{ name, cron, timeZone, queue: schedule.queue, inCode, skipIfUnfinished },
     lastJob: job && {
       id: job.id,
       state: job.state,
@@ -165,10 +154,10 @@ export async function findSchedule(
   engine: Engine,
   name: string,
 ): Promise<ScheduleStatus | undefined> {
-  const inCode = engine.app.schedules.find((schedule) => schedule.name === name);
-  if (inCode) return statusOf(engine, inCode);
-  const stored = await readSchedule(engine, name);
-  return stored && statusOf(engine, stored, stored);
+  const inCode = scheduleInCode(engine, name);
+  if (inCode) return statusInCode(engine, inCode);
+  const stored = await readSchedule(engine, { name });
+  return stored && statusOf(engine, stored);
 }
 
 /** The first page begins with all the schedules in code. */
@@ -179,15 +168,13 @@ export async function listSchedules(
   const page = await readSchedules(engine, "name", PAGE_SCHEDULES + 1, cursor && `name|${cursor}`);
   const next =
     page.length > PAGE_SCHEDULES
-      ? nameKey((page.at(-2) as StoredSchedule).name).slice("name|".length)
+      ? nameKey(page.at(-2) as StoredSchedule).slice("name|".length)
       : undefined;
   const stored = page.slice(0, PAGE_SCHEDULES).sort((a, b) => (a.name < b.name ? -1 : 1));
-  const reads = [
-    ...(cursor ? [] : engine.app.schedules).map((schedule) => () => statusOf(engine, schedule)),
-    ...stored.map((schedule) => () => statusOf(engine, schedule, schedule)),
+  const inCode = cursor ? [] : engine.app.schedules;
+  const schedules = [
+    ...(await inRounds(inCode, PARALLEL_READS, (schedule) => statusInCode(engine, schedule))),
+    ...(await inRounds(stored, PARALLEL_READS, (schedule) => statusOf(engine, schedule))),
   ];
-  const schedules: ScheduleStatus[] = [];
-  for (const round of chunks(reads, PARALLEL_READS))
-    schedules.push(...(await all(round.map((read) => read()))));
   return { schedules, cursor: next };
 }

@@ -1,9 +1,22 @@
-/** Schedules: one job for each tick, whichever instances see it. The sweep runs them, and so does a wake-up at the next tick. */
+/**
+ * Schedules: one job for each tick, whichever instances see it. Each schedule is stored under the time
+ * of its next tick, whether it is in the app's code or was made at run time.
+ *
+ *     the code (in-code.ts) ──┐
+ *                             ├──▶ stored ── its time comes ──▶ the job of the latest tick is sent
+ *     a call (manage.ts) ─────┘      ▲                                         │
+ *                                    └────── it moves to its next tick ◀───────┘
+ *
+ * A job's key is made of the schedule's name and the tick. So a crash before the move, or a race between
+ * instances, only sends a duplicate. The sweep runs this each minute. A tick that comes before the next
+ * sweep gets a wake-up, which runs this too. The row `next-tick` says which tick last got one.
+ */
 import { sleepUntil } from "../../base/clock.js";
 import { jsonPayload } from "../../base/payload.js";
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { cronOf, latestTick, nextTick } from "../../model/cron.js";
+import { payloadOfSchedule } from "../../model/schedule.js";
 import { NEVER } from "../../model/waits.js";
 import { APP_PARTITION, editDocument } from "../../records/documents.js";
 import { findQueue } from "../../records/queue-records.js";
@@ -15,11 +28,8 @@ import {
   type StoredSchedule,
 } from "../../records/schedules.js";
 import { ConflictError, skipConflict } from "../../storage/store.js";
-import { runSchedulesInCode } from "./in-code.js";
-import { sendTick, wakeAtTick } from "./ticks.js";
-
-/** The sweep comes each minute. A tick before the next one is met by a delayed message. */
-const ARM_WITHIN_MS = 65_000;
+import { scheduleInCode, storeSchedulesInCode } from "./in-code.js";
+import { isNear, sendTick, wakeAtTick } from "./ticks.js";
 
 /** A wake-up comes early when its sender's clock is ahead, and no second one is sent. */
 const EARLY_MS = 500;
@@ -32,22 +42,22 @@ const SLICE_MS = 20_000;
 
 export async function runSchedules(engine: Engine): Promise<void> {
   const { clock } = engine;
-  const run = async (): Promise<number> =>
-    Math.min(...(await all([runSchedulesInCode(engine), runStored(engine)])));
-  let nextAt = await run();
-  if (nextAt - clock.now() < EARLY_MS) nextAt = await sleepUntil(clock, nextAt).then(run);
+  await storeSchedulesInCode(engine);
+  let nextAt = await runDue(engine);
+  if (nextAt - clock.now() < EARLY_MS)
+    nextAt = await sleepUntil(clock, nextAt).then(() => runDue(engine));
   engine.ticks.nextAt = nextAt;
-  if (nextAt - clock.now() > ARM_WITHIN_MS) return;
+  if (!isNear(engine, nextAt)) return;
   // One wake-up serves every schedule of that tick.
   const address = { partition: APP_PARTITION, key: "next-tick" };
   const isNew = await editDocument<{ at: number }, boolean>(engine, address, (armed) => {
     return { value: { at: nextAt }, result: armed?.at !== nextAt };
   });
-  if (isNew && engine.ticks.wokenFor !== nextAt) await wakeAtTick(engine, nextAt);
+  if (isNew) await wakeAtTick(engine, nextAt);
 }
 
-/** Makes the jobs of the run-time schedules that are due, and returns the time of the next tick. */
-async function runStored(engine: Engine): Promise<number> {
+/** Makes the jobs of the schedules that are due, and returns the time of the next tick. */
+async function runDue(engine: Engine): Promise<number> {
   const now = engine.clock.now();
   let nextAt = Infinity;
   for (let limit = 1, after: string | undefined; ; limit = PAGE_SCHEDULES) {
@@ -70,24 +80,27 @@ async function runStored(engine: Engine): Promise<number> {
   }
 }
 
-/** Gives nothing if the schedule must stay due, as when its queue is only in other instances' code. */
+/** Gives nothing if the schedule must stay due, as when it or its queue is only in other instances' code. */
 async function tick(
   engine: Engine,
   before: StoredSchedule,
   now: number,
 ): Promise<ScheduleChange | undefined> {
+  const coded = scheduleInCode(engine, before.name);
+  if (before.inCode && coded?.queue !== before.queue) return undefined;
   const queue = await findQueue(engine, before.queue);
   if (before.declared && before.declared !== queue?.storageName) return { before };
   if (!queue || queue.kind === "retired" || queue.record.closing) return undefined;
   const cron = cronOf(before);
-  // A schedule in code that has since been given this name takes its place.
-  const isHidden = engine.app.schedules.some(({ name }) => name === before.name);
   const times = {
     tick: latestTick(cron, before.nextAt, now) ?? before.nextAt,
     lastTick: before.lastTick,
   };
+  // A schedule in code takes the place of one that was made at run time with the same name.
+  const isHidden = coded && !before.inCode;
+  const payload = coded ? payloadOfSchedule(coded) : jsonPayload(before.json as string);
   const lastTick = isHidden
     ? before.lastTick
-    : await sendTick(engine, queue, before, jsonPayload(before.json), times);
+    : await sendTick(engine, queue, coded ?? before, payload, times);
   return { before, after: { ...before, lastTick, nextAt: nextTick(cron, now) ?? NEVER } };
 }

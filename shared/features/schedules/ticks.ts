@@ -11,6 +11,9 @@ import { PlainName } from "../../model/settings.js";
 import { sendWakeUp } from "../../notify/wake.js";
 import { readJobs } from "../../records/rows.js";
 
+/** The sweep comes each minute. A tick before the next one is met by a delayed message. */
+const WAKE_WITHIN_MS = 65_000;
+
 function keyOf(name: string, tick: number): string {
   return ownKeys.tick(
     PlainName.safeParse(name).success ? name : digest(JSON.stringify(name)),
@@ -49,8 +52,14 @@ export async function sendTick(
   return tick;
 }
 
+/** A tick that is not near is left to the sweep, since Azure counts a delayed message as a backlog. */
+export function isNear({ clock }: Engine, tick: number): boolean {
+  return tick - clock.now() <= WAKE_WITHIN_MS;
+}
+
 /** The delay is rounded up, since a message that comes before its tick finds nothing to do. */
 export async function wakeAtTick(engine: Engine, tick: number): Promise<void> {
+  if (engine.ticks.wokenFor === tick) return;
   const delayMs = 1000 * Math.ceil((tick - engine.clock.now()) / 1000);
   await sendWakeUp(engine, undefined, { task: "schedules" }, delayMs);
   engine.ticks.wokenFor = tick;
