@@ -1,5 +1,5 @@
 /** Lists a queue's jobs, and finds those that a person names by id, short id or key. */
-import { all, chunks } from "../../shared/base/tasks.js";
+import { inRounds } from "../../shared/base/tasks.js";
 import { QuaysideError } from "../../shared/client/error.js";
 import type { Transport } from "../../shared/client/transport.js";
 import type { Counts, GroupStatus, JobDetail, JobPage, JobState } from "../../shared/model/api.js";
@@ -137,17 +137,18 @@ export async function findNamed(
 ): Promise<{ jobs: JobDetail[]; isComplete: boolean }> {
   const found = new Map<string, JobDetail>();
   let isComplete = true;
-  for (const round of chunks([...new Set(names)], PARALLEL_LOOKUPS)) {
-    const jobs = await all(round.map((find) => onlyJob(transport, queue, { find })));
-    for (const [i, job] of jobs.entries()) {
-      if (job && states.includes(job.state)) {
-        found.set(job.id, job);
-        continue;
-      }
-      isComplete = false;
-      if (job) note(`Job ${job.id} is ${job.state}, not ${states.join(" or ")}.`);
-      else note(unknownJobs(queue, { find: round[i] }).message);
+  const unique = [...new Set(names)];
+  const jobs = await inRounds(unique, PARALLEL_LOOKUPS, (find) =>
+    onlyJob(transport, queue, { find }),
+  );
+  for (const [i, job] of jobs.entries()) {
+    if (job && states.includes(job.state)) {
+      found.set(job.id, job);
+      continue;
     }
+    isComplete = false;
+    if (job) note(`Job ${job.id} is ${job.state}, not ${states.join(" or ")}.`);
+    else note(unknownJobs(queue, { find: unique[i] }).message);
   }
   return { jobs: [...found.values()], isComplete };
 }

@@ -1,7 +1,7 @@
 /** Stores new jobs in one queue: checks their keys and its capacity, inserts them, and wakes them. */
 import { Refusal } from "../base/errors.js";
 import { PACK_JOBS } from "../base/limits.js";
-import { all, chunks, groupBy, Tasks } from "../base/tasks.js";
+import { all, chunks, groupBy, inRounds, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import { token, type Engine } from "../engine/engine.js";
@@ -221,7 +221,7 @@ export class Insert {
       stored.needsWakeUp = false;
     };
     const keys = [...groupBy(items, ({ newJob }) => orderOf(newJob.input)).values()];
-    for (const round of chunks(keys, DEBOUNCED_AT_ONCE)) await all(round.flat().map(store));
+    await inRounds(keys, DEBOUNCED_AT_ONCE, (sends) => all(sends.map(store)));
   }
 
   #record({ newJob, position }: Item, snapshot: Snapshot, duplicate: boolean): void {

@@ -6,7 +6,7 @@
  *
  * Reports are stored before the tally counts them, so a complete tally means that all are there.
  */
-import { all, chunks } from "../base/tasks.js";
+import { all, inRounds } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
 import { ageOf, newTally, withReports, type Report, type Tally } from "../model/family.js";
 import { decodeRecord } from "../model/format.js";
@@ -217,8 +217,7 @@ export async function removeFamily(
   let cursor: string | undefined;
   do {
     const page = await blobs.list(blobPrefix(incarnation), cursor);
-    for (const round of chunks(page.items, PAGE_ROWS))
-      await all(round.map(({ name }) => blobs.delete(name)));
+    await inRounds(page.items, PAGE_ROWS, ({ name }) => blobs.delete(name));
     cursor = page.cursor;
   } while (cursor !== undefined);
   const partition = partitionOf(incarnation);
