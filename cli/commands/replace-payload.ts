@@ -1,8 +1,9 @@
 /** Gives a dead letter the payload that a file holds. */
 import { readFile, stat } from "node:fs/promises";
 import { text as joined } from "node:stream/consumers";
+import { isTextType } from "../../shared/base/content-type.js";
 import { MAX } from "../../shared/base/limits.js";
-import { isTextType, looseText } from "../../shared/base/payload.js";
+import { looseText } from "../../shared/base/payload.js";
 import { asUtf8 } from "../../shared/base/strict-json.js";
 import { QuaysideError } from "../../shared/client/error.js";
 import { textBody, type Body, type Transport } from "../../shared/client/transport.js";

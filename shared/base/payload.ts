@@ -2,6 +2,7 @@
 import { normalizeEncoding, TextDecoder } from "@exodus/bytes/encoding-browser.js";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { canonicalJson } from "./canonical-json.js";
+import { charsetOf, isJsonType, isTextType } from "./content-type.js";
 import { describeError } from "./describe-error.js";
 import { describeIssues, Refusal } from "./errors.js";
 import { checkSyntaxInTurns, JsonReader, NEW_JSON, STORED_JSON, type JsonLimits } from "./json.js";
@@ -17,9 +18,6 @@ export interface Payload {
 export const JSON_TYPE = "application/json";
 export const TEXT_TYPE = "text/plain; charset=utf-8";
 export const BYTES_TYPE = "application/octet-stream";
-
-const JSON_TYPES = /^\s*(application\/json|text\/json|[^;]*\+json)\s*(;|$)/i;
-const TEXT_TYPES = /^\s*(text\/|application\/x-www-form-urlencoded\s*(;|$))/i;
 
 export function jsonPayload(text: string): Payload {
   return { bytes: toBytes(text), contentType: JSON_TYPE };
@@ -40,15 +38,11 @@ export function payloadOf(data: unknown, contentType?: string): Payload {
   return { bytes: toBytes(text), contentType: asUtf8(contentType ?? JSON_TYPE) };
 }
 
-function charsetOf({ contentType }: Payload): string {
-  return /;\s*charset="?([^\s";]+)/i.exec(contentType)?.[1] ?? "utf-8";
-}
-
 const strictUtf8 = new TextDecoder("utf-8", { fatal: true });
 
 /** The payload in its declared charset. Bytes that are not valid there are refused. */
 export function strictText(payload: Payload): string {
-  const charset = charsetOf(payload);
+  const charset = charsetOf(payload.contentType);
   try {
     const decoder = charset === "utf-8" ? strictUtf8 : new TextDecoder(charset, { fatal: true });
     return decoder.decode(payload.bytes);
@@ -61,22 +55,19 @@ export function strictText(payload: Payload): string {
 /** The payload as text, whatever its type. Bytes that are not text become U+FFFD. */
 export function looseText(payload: Payload): string {
   // Binary types often come with `charset=binary`, which names no encoding.
-  return new TextDecoder(normalizeEncoding(charsetOf(payload)) ?? "utf-8").decode(payload.bytes);
+  return new TextDecoder(normalizeEncoding(charsetOf(payload.contentType)) ?? "utf-8").decode(
+    payload.bytes,
+  );
 }
 
 function isJson(payload: Payload, schema: StandardSchemaV1 | undefined): boolean {
-  return schema !== undefined || JSON_TYPES.test(payload.contentType);
-}
-
-/** Whether payloads of this type are read as text or JSON, rather than kept as bytes. */
-export function isTextType(contentType: string): boolean {
-  return JSON_TYPES.test(contentType) || TEXT_TYPES.test(contentType);
+  return schema !== undefined || isJsonType(payload.contentType);
 }
 
 /** What a handler sees as `job.data`. Refuses a payload that is malformed or fails the schema. */
 export async function dataOf(payload: Payload, schema?: StandardSchemaV1): Promise<unknown> {
   if (!isJson(payload, schema)) {
-    return TEXT_TYPES.test(payload.contentType) ? strictText(payload) : payload.bytes;
+    return isTextType(payload.contentType) ? strictText(payload) : payload.bytes;
   }
   return parsed(new JsonReader(strictText(payload), STORED_JSON), schema);
 }

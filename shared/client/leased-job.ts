@@ -1,5 +1,6 @@
 import { parseJson } from "../base/bigint-json.js";
 import { isBranded } from "../base/brand.js";
+import { isJsonType, isTextType } from "../base/content-type.js";
 import { describeError } from "../base/describe-error.js";
 import { strictJson } from "../base/strict-json.js";
 import type { Priority, ReceivedJob } from "../model/api.js";
@@ -102,10 +103,8 @@ export class LeasedJob {
         return (text ??= decode(bytes, contentType));
       },
       get data() {
-        if (/^[^;]*[/+]json\s*(;|$)/i.test(contentType)) return (data ??= parseJson(this.text));
-        return /^(text\/|application\/x-www-form-urlencoded)/i.test(contentType)
-          ? this.text
-          : bytes;
+        if (isJsonType(contentType)) return (data ??= parseJson(this.text));
+        return isTextType(contentType) ? this.text : bytes;
       },
       finish: (result) => this.#settle(() => this.#finish(result)),
       requeue: (delaySeconds) => this.#settle(() => this.#store("requeue", { delaySeconds })),

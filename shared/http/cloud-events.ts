@@ -1,6 +1,7 @@
 /** Reads CloudEvents in the three modes of their HTTP binding, and Event Grid's own schema. */
 import { Base64 } from "js-base64";
 import { z } from "zod";
+import { isJsonType } from "../base/content-type.js";
 import { asRefusal, checked, Refusal } from "../base/errors.js";
 import { checkSyntaxInTurns, splitJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
@@ -149,7 +150,7 @@ function dataOf(members: Members, type: string | undefined): Payload | undefined
   if (data === undefined) return undefined;
   // Whatever its charset was, text that has passed through JSON is stored as UTF-8.
   const contentType = type?.replace(/(;\s*charset=)[^;]*/i, "$1utf-8");
-  if (contentType && /[/+]json\s*(;|$)/i.test(contentType)) return payloadOf(data, contentType);
+  if (contentType && isJsonType(contentType)) return payloadOf(data, contentType);
   const isText = contentType && data.startsWith('"') && data !== '""';
   return isText ? payloadOf(textOf(data), contentType) : jsonPayload(data);
 }

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
+import { isJsonType } from "../../../shared/base/content-type.js";
 import { asUtf8 } from "../../../shared/base/strict-json.js";
 import { textBody, type Body } from "../../../shared/client/transport.js";
 import type { JobDetail } from "../../../shared/model/api.js";
@@ -10,13 +11,7 @@ import { indented } from "../../parts/code.js";
 import { Dialog } from "../../parts/dialog.js";
 import { Field, Form, type Submit } from "../../parts/form.js";
 import { readNow } from "../../queries.js";
-import {
-  editedAt,
-  isJsonType,
-  payloadPath,
-  PREVIEW_BYTES,
-  usePayloadText,
-} from "./payload-text.js";
+import { editedAt, payloadPath, PREVIEW_BYTES, usePayloadText } from "./payload-text.js";
 
 /** Undoes what showing `original` in a text field did to it: marks for bidi controls, and LF for CRLF. */
 function bodyOf(typed: string, original: string, contentType: string): Body {

@@ -1,18 +1,14 @@
 /** Reads a job's payload as text. */
 import { useQuery } from "@tanstack/preact-query";
+import { charsetOf } from "../../../shared/base/content-type.js";
 import type { JobDetail } from "../../../shared/model/api.js";
 import { manage } from "../../api.js";
 import { ASIDE, usable, type Read } from "../../queries.js";
 
 export const PREVIEW_BYTES = 1024 * 1024;
-const CHARSET = /;\s*charset="?([^\s";]+)"?/i;
 
 export function payloadPath({ queue, id }: JobDetail): string[] {
   return ["queues", queue, "jobs", id, "payload"];
-}
-
-export function isJsonType(contentType: string): boolean {
-  return /[/+]json\s*(;|$)/i.test(contentType);
 }
 
 export function editedAt({ history }: JobDetail): string | undefined {
@@ -22,7 +18,7 @@ export function editedAt({ history }: JobDetail): string | undefined {
 /** Null for bytes that are not text in the declared charset. A cut may fall inside a character. */
 function textOf(bytes: Uint8Array, contentType: string, isCut: boolean): string | null {
   try {
-    const decoder = new TextDecoder(CHARSET.exec(contentType)?.[1], { fatal: true });
+    const decoder = new TextDecoder(charsetOf(contentType), { fatal: true });
     const text = decoder.decode(bytes, { stream: isCut });
     return text.includes("\0") ? null : text;
   } catch {

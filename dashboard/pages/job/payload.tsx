@@ -1,11 +1,12 @@
 import type { VNode } from "preact";
+import { isJsonType } from "../../../shared/base/content-type.js";
 import type { JobDetail } from "../../../shared/model/api.js";
 import { act } from "../../actions.js";
 import { manage } from "../../api.js";
 import { shortId, size } from "../../format.js";
 import { Card, Empty, Loaded } from "../../parts/basics.js";
 import { Code } from "../../parts/code.js";
-import { isJsonType, payloadPath, PREVIEW_BYTES, usePayloadText } from "./payload-text.js";
+import { payloadPath, PREVIEW_BYTES, usePayloadText } from "./payload-text.js";
 
 type Bytes = Uint8Array<ArrayBuffer>;
 
