@@ -72,6 +72,20 @@ test("after downtime only the latest missed tick runs, and a restart repeats non
   expect(await run.ticks()).toEqual(["01-01T11:00", "02-10T11:00"]);
 });
 
+test("an old instance that lacks a new schedule neither loses nor repeats a tick of it", async () => {
+  const queues = [defineQueue({ name: "ticks", handler() {} })];
+  const schedules = [{ name: "s", cron: "0 * * * *", queue: "ticks" }];
+  const { clock, engine, addInstance, api } = memoryApp({ queues, schedules }, "2031-01-01T10:10Z");
+  const old = addInstance({ queues }).engine;
+  await runSchedules(engine);
+  for (let hour = 0; hour < 2; hour++) {
+    await clock.advance(60 * MINUTE);
+    for (const instance of [old, engine, old, engine]) await runSchedules(instance);
+  }
+  const { jobs } = (await api.get("/manage/queues/ticks/jobs")).body;
+  expect(jobs.map((job) => job.headers["quayside-tick"].slice(11, 16))).toEqual(["11:00", "12:00"]);
+});
+
 test.each([
   [{ cron: "61 * * * *" }, /schedule "s".*minute/is],
   [{ cron: "* * * * *", timeZone: "Mars/Olympus" }, /schedule "s".*Mars\/Olympus/s],
