@@ -10,7 +10,7 @@ import { needsKey, ROLES, type Role } from "../shared/http/roles.js";
 import { defineApp, wrongApp, type AppOptions, type ScheduleList } from "../shared/model/app.js";
 import { logDepths } from "../shared/operations/status.js";
 import { sweep } from "../shared/operations/sweep/sweep.js";
-import { countOutcomes, countRequest } from "../shared/records/counters.js";
+import { countOutcomes, countRequest } from "../shared/records/activity.js";
 import { checkConnection, createAzureStore } from "../shared/storage/azure/index.js";
 import { readHost } from "./host-settings.js";
 import { registerHttpTriggers } from "./http-triggers.js";

@@ -1,7 +1,7 @@
 import { groupBy } from "../base/tasks.js";
 import { tell, type Engine } from "../engine/engine.js";
 import { sendSweep } from "../notify/wake.js";
-import { flushCounters } from "../records/counters.js";
+import { flushActivity } from "../records/activity.js";
 
 /** The host gives a worker this long to shut down. Handlers get most of it. */
 const SHUTDOWN_MS = 5000;
@@ -31,7 +31,7 @@ export async function shutDown(engine: Engine): Promise<void> {
       sendSweep(engine, queue, ms),
     );
   });
-  await within(engine, LAST_WRITES_MS, [...sweeps, flushCounters(engine)]);
+  await within(engine, LAST_WRITES_MS, [...sweeps, flushActivity(engine)]);
 }
 
 function within({ clock }: Engine, ms: number, work: Promise<unknown>[]): Promise<void> {

@@ -8,7 +8,7 @@ import { laneName, PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
 import type { Grant } from "../model/limiter-rules.js";
 import { LaneList, type DueJob, type Lane } from "./lane-list.js";
-import { TenantHolds } from "./tenant-holds.js";
+import { ParkedTenants } from "./parked-tenants.js";
 
 /** What a read of the index found. */
 export interface DueRead {
@@ -55,7 +55,7 @@ export class DueJobs {
   readAt = -Infinity;
   /** The jobs whose wake-up is still open. It sends them back itself if they are not claimed. */
   readonly awaited = new Set<string>();
-  readonly holds = new TenantHolds();
+  readonly parked = new ParkedTenants();
   readonly list: LaneList;
   /** The jobs that have left the list, and whose claims have yet to end. */
   readonly #taken = new Set<string>();
@@ -84,13 +84,13 @@ export class DueJobs {
 
   /** Whether there is nothing to start, to read or to come back for. */
   get isEmpty(): boolean {
-    const waits = this.more || this.#expected.size > 0 || this.holds.nextEnd < Infinity;
+    const waits = this.more || this.#expected.size > 0 || this.parked.nextEnd < Infinity;
     return !waits && this.list.lanes.length === 0;
   }
 
   /** Whether there may be jobs whose tenant is not at its limit. */
-  get hasUnheld(): boolean {
-    return this.more || this.list.lanes.some(({ tenantId }) => !this.holds.has(tenantId));
+  get hasUnparked(): boolean {
+    return this.more || this.list.lanes.some(({ tenantId }) => !this.parked.has(tenantId));
   }
 
   get hasUnread(): boolean {
@@ -112,8 +112,8 @@ export class DueJobs {
     for (const { id, known, lane = known?.job.lane ?? PLAIN_LANE } of hints) {
       this.#changed?.add(id);
       this.hasLanes ||= lane !== PLAIN_LANE;
-      // Whoever held the tenant up may have gone, and does not know of this job.
-      this.holds.lift([tenantIdOf(lane)]);
+      // Whoever parked the tenant may have gone, and does not know of this job.
+      this.parked.lift([tenantIdOf(lane)]);
       const present = this.list.job(id);
       const size = this.size + jobs.length;
       const isKept = known && (size < MOST_LARGE_COPIES || payloadSize(known.job) <= SMALL_BYTES);
@@ -133,9 +133,9 @@ export class DueJobs {
   }
 
   /** Takes note of what the limiters say about jobs that wait. */
-  learn({ backlog, holds, marked }: Pick<Grant, "backlog" | "holds" | "marked">): void {
+  learn({ backlog, parked, marked }: Pick<Grant, "backlog" | "parked" | "marked">): void {
     if (backlog) this.more = this.lacksWakeUps = true;
-    this.holds.add(holds);
+    this.parked.add(parked);
     for (const id of marked) this.#expected.add(id);
   }
 
@@ -148,7 +148,7 @@ export class DueJobs {
     // With several lanes the index is read by the clock, and a hint need not wait for that.
     const until = this.more && !this.hasLanes ? this.#completeUntil : Infinity;
     for (let rank = 0; rank < EVERY_RANK; rank++) {
-      let ring = this.list.ring(rank).filter(({ tenantId }) => !this.holds.has(tenantId));
+      let ring = this.list.ring(rank).filter(({ tenantId }) => !this.parked.has(tenantId));
       for (let round = 0; round < perLane && ring.length > 0; round++) {
         const before = jobs.length;
         for (const lane of ring) {
@@ -202,7 +202,7 @@ export class DueJobs {
     this.more = this.lacksWakeUps = this.#isExpired = false;
     this.#completeUntil = -Infinity;
     this.#expected.clear();
-    this.holds.clear();
+    this.parked.clear();
     this.#droppedRank = Math.min(this.#droppedRank, ...this.list.lanes.map(({ rank }) => rank));
     for (const lane of this.list.lanes) Object.assign(lane, { more: false, until: Infinity });
     return this.remove(chooses);
@@ -212,24 +212,24 @@ export class DueJobs {
   expire(): void {
     this.more = this.lacksWakeUps = this.#isExpired = true;
     this.#completeUntil = -Infinity;
-    this.holds.clear();
+    this.parked.clear();
   }
 
   get #rereadMs(): number {
     return Math.max(NEW_LANE_MS, MS_PER_LANE * this.#laneCount);
   }
 
-  /** When the index is read again while every lane is held, if it may have others. */
+  /** When the index is read again while every lane is parked, if it may have others. */
   get rereadAt(): number {
     return this.more ? this.readAt + Math.min(this.#rereadMs, 2 * NEW_LANE_MS) : Infinity;
   }
 
   /**
-   * Ends the holds whose time has come, and says how much of the index to read before the next
+   * Unparks the tenants whose time has come, and says how much of the index to read before the next
    * `take`: the lanes whose rank is below the number returned, so 0 for none. `isContended` says whether starting a job may make another wait.
    */
   planRead(now: number, isContended: boolean): number {
-    for (const id of this.holds.end(now)) this.#expected.add(id);
+    for (const id of this.parked.end(now)) this.#expected.add(id);
     for (const id of this.#expected) {
       if (PRIORITIES.some((_, rank) => this.list.hasLane(laneName(rank, id)))) continue;
       this.#expected.delete(id);

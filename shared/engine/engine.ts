@@ -3,7 +3,7 @@ import { systemClock, type Clock } from "../base/clock.js";
 import { Signals } from "../base/signals.js";
 import { Tasks } from "../base/tasks.js";
 import type { App } from "../model/app.js";
-import type { History, Sums } from "../model/counts.js";
+import type { History, Sums } from "../model/activity.js";
 import type { Handler } from "../model/definition.js";
 import type { HostSettings, Log } from "../model/host.js";
 import type { Job } from "../model/job.js";
@@ -65,7 +65,7 @@ export interface Engine extends EngineOptions {
   /** Tells a scheduler, and the wake-ups that wait for it, to look again. By `QueueState.id`. */
   readonly news: Signals<void>;
   /** What has been counted and not yet saved. `armed` is set until a flush has ended. */
-  readonly counters: {
+  readonly activity: {
     histories: Map<string, History>;
     requests: Sums;
     armed: boolean;
@@ -129,7 +129,7 @@ export function createEngine(options: EngineOptions): Engine {
     payloadBytes: 0,
     memoryWaits: new Map(),
     news: new Signals(clock),
-    counters: { histories: new Map(), requests: {}, armed: false, saving: Promise.resolve() },
+    activity: { histories: new Map(), requests: {}, armed: false, saving: Promise.resolve() },
     bindings: new Map(),
     removedSchedulesNoted: false,
     ticks: { nextAt: Infinity, wokenFor: 0 },
@@ -154,7 +154,7 @@ export function stateOf(engine: Engine, { name, storageName }: Queue): QueueStat
 export function forgetQueue(engine: Engine, storageName: string): void {
   engine.settings.delete(engine.queues.get(storageName)?.name ?? "");
   engine.queues.delete(storageName);
-  engine.counters.histories.delete(storageName);
+  engine.activity.histories.delete(storageName);
 }
 
 const entropy = new Uint32Array(1024);

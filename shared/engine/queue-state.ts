@@ -1,6 +1,6 @@
 import { PACK_JOBS } from "../base/limits.js";
 import type { ShardCauses } from "../model/causes.js";
-import type { Tally } from "../model/index-counts.js";
+import type { Counter } from "../model/counts.js";
 import type { Reservation } from "../model/limiter.js";
 import { DueJobs } from "./due-jobs.js";
 import { Gathering } from "./gathering.js";
@@ -21,7 +21,7 @@ export class QueueState {
   /** The ids left in the shared index rows that this instance wrote, by each row's prefix. */
   readonly sharedRows = new Map<string, string[]>();
   /** This instance's row of counts in each shard, by partition. */
-  readonly tallies = new Map<string, { key: string; etag: string; tally: Tally }>();
+  readonly counters = new Map<string, { key: string; etag: string; counter: Counter }>();
   /** When this instance last marked the queue as active. */
   markedAt = -Infinity;
   /** The dead letters by cause, as last read from each shard. */

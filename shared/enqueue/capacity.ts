@@ -1,13 +1,13 @@
 /**
  * Keeps a queue within its `maxLength`, across all instances. Jobs that have been let in but may not
- * be stored yet are listed as holds, in one document of the queue's control partition. A submit:
+ * be stored yet are listed as bookings, in one document of the queue's control partition. A submit:
  *
- * 1. Reads the holds, and then the queue's length. If the queue is full, it is refused.
- * 2. Adds a hold for as many of its jobs as fit beside the length, the holds that it read, and any
+ * 1. Reads the bookings, and then the queue's length. If the queue is full, it is refused.
+ * 2. Adds a booking for as many of its jobs as fit beside the length, the bookings that it read, and any
  *    that have been added since. Every other job is in one of the three.
- * 3. Stores its jobs, and drops its hold.
+ * 3. Stores its jobs, and drops its booking.
  *
- * A job that has just been stored is both in the length and in a hold. So a submit that only holds
+ * A job that has just been stored is both in the length and in a booking. So a submit that only bookings
  * keep out waits for them to be dropped, and counts again.
  */
 import type { Ticket } from "../base/batches.js";
@@ -17,19 +17,19 @@ import { openNamespace } from "../migration/namespace.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
 import { readDocument, updateDocument, type Address } from "../records/documents.js";
-import { queueLength } from "../records/index-counts.js";
+import { queueLength } from "../records/counters.js";
 import { StorageError } from "../storage/store.js";
 
-/** How long a submit waits for other holds, and how long a hold is worth waiting for. */
+/** How long a submit waits for other bookings, and how long a booking is worth waiting for. */
 const WAIT_MS = 5000;
 const FIRST_PAUSE_MS = 25;
 const LONGEST_PAUSE_MS = 400;
-/** How long after its hold a submit may begin a write. */
+/** How long after its booking a submit may begin a write. */
 const STORE_MS = 60_000;
-/** When the hold of a submit that crashed ends. Its last write has landed or failed by then. */
-const HOLD_MS = 2 * STORE_MS;
+/** When the booking of a submit that crashed ends. Its last write has landed or failed by then. */
+const BOOKING_MS = 2 * STORE_MS;
 
-interface Hold {
+interface Booking {
   id: string;
   jobs: number;
   at: number;
@@ -37,13 +37,14 @@ interface Hold {
   failed?: boolean;
 }
 
-interface Holds {
-  holds: Hold[];
-  /** The running total of the jobs in all holds that were ever added. */
+interface Bookings {
+  /** The bookings, under their stored name. */
+  holds: Booking[];
+  /** The running total of the jobs in all bookings that were ever added. */
   total: number;
 }
 
-const NO_HOLDS: Holds = { holds: [], total: 0 };
+const NO_BOOKINGS: Bookings = { holds: [], total: 0 };
 
 export interface Capacity {
   /** How many of the jobs fit, from the first on. */
@@ -60,15 +61,15 @@ const REFUSED: Capacity = { jobs: 0, until: 0, release: () => Promise.resolve() 
 
 const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0);
 
-const unexpired = (holds: Hold[], now: number): Hold[] =>
-  holds.filter(({ at }) => now < at + HOLD_MS);
+const unexpired = (bookings: Booking[], now: number): Booking[] =>
+  bookings.filter(({ at }) => now < at + BOOKING_MS);
 
 function addressOf(queue: Queue): Address {
   return { partition: controlPartition(queue), key: "holds" };
 }
 
-/** Emitted on `engine.changes` when this instance drops a hold. */
-const dropTopic = (queue: Queue): string => `holds ${queue.storageName}`;
+/** Emitted on `engine.changes` when this instance drops a booking. */
+const dropTopic = (queue: Queue): string => `bookings ${queue.storageName}`;
 
 export function queueFull({ name, maxLength }: Queue): Refusal {
   return new Refusal(
@@ -77,7 +78,7 @@ export function queueFull({ name, maxLength }: Queue): Refusal {
   );
 }
 
-/** Asks for capacity for `jobs` new jobs. Submits that ask at the same time share one hold. */
+/** Asks for capacity for `jobs` new jobs. Submits that ask at the same time share one booking. */
 export function reserveCapacity(engine: Engine, queue: Queue, jobs: number): Promise<Capacity> {
   return engine.batches.add<number, Capacity>(`capacity ${queue.storageName}`, jobs, (requests) =>
     serve(engine, queue, requests),
@@ -109,7 +110,7 @@ async function admit(
   mayWait: boolean,
 ): Promise<Request[]> {
   const startedAt = engine.clock.now();
-  const seen = (await readDocument<Holds>(engine, addressOf(queue))) ?? NO_HOLDS;
+  const seen = (await readDocument<Bookings>(engine, addressOf(queue))) ?? NO_BOOKINGS;
   // A count that a migration has yet to put right must refuse nothing.
   const { migration } = await openNamespace(engine);
   const length = migration?.isPartial ? 0 : await queueLength(engine, queue);
@@ -118,26 +119,30 @@ async function admit(
     for (const { resolve } of requests) resolve(REFUSED);
     return [];
   }
-  const held = sum(unexpired(seen.holds, startedAt).map(({ jobs }) => jobs));
+  const booked = sum(unexpired(seen.holds, startedAt).map(({ jobs }) => jobs));
   const isBusy = seen.holds.some(({ at, failed }) => !failed && startedAt < at + WAIT_MS);
   const id = token(engine);
   const at = engine.clock.now();
   let shares: number[] = [];
-  await updateDocument<Holds>(engine, addressOf(queue), ({ holds, total } = NO_HOLDS) => {
-    // After a lost reply, the hold may be there already.
-    if (holds.some((hold) => hold.id === id)) return undefined;
-    const since = total - seen.total;
-    shares = divide(free - held - since, requests, mayWait && (isBusy || since > 0));
-    const jobs = sum(shares);
-    const value = { holds: [...unexpired(holds, at), { id, jobs, at }], total: total + jobs };
-    return jobs > 0 ? value : undefined;
-  });
+  await updateDocument<Bookings>(
+    engine,
+    addressOf(queue),
+    ({ holds: bookings, total } = NO_BOOKINGS) => {
+      // After a lost reply, the booking may be there already.
+      if (bookings.some((booking) => booking.id === id)) return undefined;
+      const since = total - seen.total;
+      shares = divide(free - booked - since, requests, mayWait && (isBusy || since > 0));
+      const jobs = sum(shares);
+      const value = { holds: [...unexpired(bookings, at), { id, jobs, at }], total: total + jobs };
+      return jobs > 0 ? value : undefined;
+    },
+  );
 
-  let holders = shares.filter((jobs) => jobs > 0).length;
+  let bookers = shares.filter((jobs) => jobs > 0).length;
   let unclear = 0;
   const release = async (jobs: number): Promise<void> => {
     unclear += jobs;
-    if (--holders === 0) await dropHold(engine, queue, id, unclear);
+    if (--bookers === 0) await dropBooking(engine, queue, id, unclear);
   };
   shares.forEach((jobs, i) => {
     requests[i]?.resolve(jobs > 0 ? { jobs, until: at + STORE_MS, release } : REFUSED);
@@ -157,14 +162,19 @@ function divide(free: number, requests: Request[], wait: boolean): number[] {
   return shares;
 }
 
-/** Jobs whose write is `unclear` stay held until the hold expires. So do all, if this write fails. */
-async function dropHold(engine: Engine, queue: Queue, id: string, unclear: number): Promise<void> {
-  const rest = (hold: Hold): Hold[] => {
-    if (hold.id !== id) return [hold];
-    return unclear > 0 ? [{ ...hold, jobs: unclear, failed: true }] : [];
+/** Jobs whose write is `unclear` stay booked until the booking expires. So do all, if this write fails. */
+async function dropBooking(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  unclear: number,
+): Promise<void> {
+  const rest = (booking: Booking): Booking[] => {
+    if (booking.id !== id) return [booking];
+    return unclear > 0 ? [{ ...booking, jobs: unclear, failed: true }] : [];
   };
   try {
-    await updateDocument<Holds>(
+    await updateDocument<Bookings>(
       engine,
       addressOf(queue),
       (stored) => stored && { ...stored, holds: stored.holds.flatMap(rest) },

@@ -135,13 +135,13 @@ export async function newJob(
     ...traceOf(engine, origin, givenKey),
   };
   const labels = { orderKey, tenant, debounce };
-  // A hand-over adds a few headers to those that a sender was allowed.
+  // A dead letter's copy adds a few headers to those that a sender was allowed.
   checkSizes(payload, options.unrefusable ? undefined : headers);
 
   const { checks = new PayloadChecks() } = options;
   let { dead } = options;
   if (!dead && !options.checked) {
-    // What can be neither refused nor mended is in storage already, as a hand-over's payload is.
+    // What can be neither refused nor mended is in storage already, as a dead letter's payload is.
     const limits = options.unrefusable && options.keepInvalid ? STORED_JSON : NEW_JSON;
     try {
       await checks.check(payload, { schema: queue.schema, limits, hasKey: key !== undefined });

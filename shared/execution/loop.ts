@@ -83,7 +83,7 @@ class Loop {
         let againAt = runner ? await this.#startJobs() : await this.#leave();
         if (state.calls.size > 0)
           await callQueues(engine, this.queue, (other) => runCalled(invocation, other));
-        if (againAt !== undefined || this.#holdsUpOthers())
+        if (againAt !== undefined || this.#keepsOthersWaiting())
           againAt = await this.#callSuccessor(againAt);
         if (state.hasNews) continue;
         if (againAt === undefined) return;
@@ -127,25 +127,29 @@ class Loop {
     const wakeThis = (): void => wakeScheduler(invocation, queue, state);
     for (const claim of taken.claims)
       invocation.tasks.add(runJob(invocation, queue, state, claim, wakeThis));
-    const { heldBy = max > 0 || due.isEmpty ? undefined : "workers", retryAt, waitMs = 0 } = taken;
-    if (!heldBy && !due.isEmpty) return now;
+    const {
+      stoppedBy = max > 0 || due.isEmpty ? undefined : "workers",
+      retryAt,
+      waitMs = 0,
+    } = taken;
+    if (!stoppedBy && !due.isEmpty) return now;
     // Ended jobs go back first, since the reply may tell of a backlog. With none, a place that others
     // keep for this queue is given up if it cannot use it.
     const withdraws = state.released.length === 0;
-    if (!withdraws || (state.isAwaited && heldBy !== "limiter" && heldBy !== "index")) {
-      due.learn(await releaseReservations(engine, queue, { more: due.hasUnheld, withdraws }));
+    if (!withdraws || (state.isAwaited && stoppedBy !== "limiter" && stoppedBy !== "index")) {
+      due.learn(await releaseReservations(engine, queue, { more: due.hasUnparked, withdraws }));
       return now;
     }
-    if (!heldBy) {
+    if (!stoppedBy) {
       due.lacksWakeUps = false;
       return pollAt;
     }
-    if (heldBy === "index") return retryAt;
-    if (heldBy === "workers" || heldBy === "memory") return this.#callForHelp();
+    if (stoppedBy === "index") return retryAt;
+    if (stoppedBy === "workers" || stoppedBy === "memory") return this.#callForHelp();
     if (retryAt !== undefined) {
       if (retryAt - engine.clock.now() <= waitMs) return retryAt;
       await this.#callBack(retryAt - waitMs + 1000);
-    } else if (heldBy !== "pause" && (standsBy || state.activeJobs > 0)) {
+    } else if (stoppedBy !== "pause" && (standsBy || state.activeJobs > 0)) {
       return pollAt ?? Infinity;
     }
     return this.#park();
@@ -223,7 +227,7 @@ class Loop {
   }
 
   /** Whether other jobs may be waiting for the jobs that run here to end. */
-  #holdsUpOthers(): boolean {
+  #keepsOthersWaiting(): boolean {
     return this.state.orderedJobs > 0 || (this.#leftBacklog && this.state.activeJobs > 0);
   }
 
@@ -235,7 +239,7 @@ class Loop {
     if (engine.stopping) return undefined;
     // One that only stands by sends for nobody, or two instances would keep each other awake.
     const isWorking = state.activeJobs > 0 || state.isAwaited || now >= state.standbyUntil;
-    if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#holdsUpOthers()))
+    if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#keepsOthersWaiting()))
       return againAt;
     const everyMs = spareMs(engine, queue) / CALLS_PER_WINDOW;
     // The time counts from the last call, even if an earlier runner made it.

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { appActivity } from "../operations/app-activity.js";
 import { PROMETHEUS_TYPE, prometheusText } from "../operations/prometheus.js";
-import { activityOf } from "../records/counters.js";
+import { activityOf } from "../records/activity.js";
 import { requireQueue } from "../records/queues.js";
 import { json } from "./replies.js";
 import { route, type Route } from "./route.js";

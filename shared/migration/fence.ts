@@ -41,8 +41,8 @@ export async function fenceQueues(engine: Engine): Promise<void> {
   }
 }
 
-/** Whether 0.2.0 has run here, which only it shows by a row named `inventory`. Version 0.1.0 keeps no tallies. */
-export async function keepsTallies(engine: Engine): Promise<boolean> {
+/** Whether 0.2.0 has run here, which only it shows by a row named `inventory`. Version 0.1.0 keeps no counters. */
+export async function keepsCounters(engine: Engine): Promise<boolean> {
   return (await engine.store.table.get(APP_PARTITION, "inventory")) !== undefined;
 }
 

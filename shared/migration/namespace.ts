@@ -17,7 +17,7 @@ import type { Namespace } from "../model/namespace.js";
 import { sendWakeUp } from "../notify/wake.js";
 import { APP_PARTITION, readDocument, updateDocument, type Address } from "../records/documents.js";
 import { prefixRange } from "../storage/scan.js";
-import { FENCE_SEEN_MS, fenceQueues, keepsTallies } from "./fence.js";
+import { FENCE_SEEN_MS, fenceQueues, keepsCounters } from "./fence.js";
 import { upgradeSchedules } from "./schedules.js";
 
 export const NAMESPACE: Address = { partition: APP_PARTITION, key: "namespace", format: FORMAT };
@@ -45,7 +45,7 @@ async function open(engine: Engine): Promise<Namespace> {
 async function begin(engine: Engine): Promise<Namespace> {
   const { from, to } = prefixRange("");
   const isEmpty = (await engine.store.table.nextPartition(from, to)) === undefined;
-  const isUncounted = !isEmpty && !(await keepsTallies(engine));
+  const isUncounted = !isEmpty && !(await keepsCounters(engine));
   const migration = {
     id: token(engine),
     isUncounted,

@@ -21,9 +21,9 @@ import {
 } from "../model/namespace.js";
 import { storageNameOf, type Queue } from "../model/queue.js";
 import { sendTake, sendWakeUp } from "../notify/wake.js";
-import { markActive } from "../records/activity.js";
+import { markActive } from "../records/idle.js";
 import { updateDocument } from "../records/documents.js";
-import { readCounts } from "../records/index-counts.js";
+import { readCounts } from "../records/counters.js";
 import { scanShard } from "../records/indexes.js";
 import { updateQueue } from "../records/queue-records.js";
 import { takeInventory } from "../records/retired.js";
@@ -150,7 +150,7 @@ async function migrateShard(
   queue: Queue,
   shard: string,
 ): Promise<ShardState | undefined> {
-  // Tallies that have been kept will do until the final count.
+  // Counters that have been kept will do until the final count.
   if (!isQuiet && !migration.isUncounted) return "usable";
   const [row] = await scan(engine.store.table, partitionOf(queue, shard), prefixRange(""), 1);
   if (!row) return isQuiet ? "migrated" : "usable";
@@ -163,14 +163,14 @@ async function migrateShard(
   const count = { round: round.id, isFinal: isQuiet && !isHeld };
   while (!progress.migratedBy) {
     const { counted, keysAfter, wasWrong, corrections } = progress;
-    const lacksTallies = migration.isUncounted || wasWrong || keysAfter !== undefined;
+    const lacksCounters = migration.isUncounted || wasWrong || keysAfter !== undefined;
     if (counted?.round !== count.round) progress = await recount(engine, queue, shard, count);
     // An old holder will spoil the count. And a write to a job would keep it from ending or promoting that.
-    else if (isHeld && lacksTallies) return "partial";
+    else if (isHeld && lacksCounters) return "partial";
     else if (keysAfter !== undefined) progress = await addKeyRows(engine, queue, shard, keysAfter);
     else {
-      // Tallies that have been kept throughout stand, unless a count has shown them wrong.
-      if (!counted.isFinal || (lacksTallies && !counted.isExact)) return "usable";
+      // Counters that have been kept throughout stand, unless a count has shown them wrong.
+      if (!counted.isFinal || (lacksCounters && !counted.isExact)) return "usable";
       progress = await saveProgress(engine, queue, shard, {
         corrections,
         migratedBy: migration.id,

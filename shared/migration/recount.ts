@@ -1,23 +1,23 @@
-/** Counts a shard from its indexes, and corrects its totals for the jobs that were written with no tally. */
+/** Counts a shard from its indexes, and corrects its totals for the jobs that were written with no counter. */
 import type { Engine } from "../engine/engine.js";
 import {
   addCounts,
   addOne,
-  addTallies,
+  addCounters,
   INDEXES,
   type ByIndex,
-  type Tally,
-} from "../model/index-counts.js";
+  type Counter,
+} from "../model/counts.js";
 import type { Queue } from "../model/queue.js";
 import { updateDocument } from "../records/documents.js";
-import { NO_TOTALS, readCounts, totalsAddress, type Totals } from "../records/index-counts.js";
+import { NO_TOTALS, readCounts, totalsAddress, type Totals } from "../records/counters.js";
 import { visitShard } from "../records/indexes.js";
 import { indexOfRow, indexRange } from "../records/rows.js";
 
 /** A shard's totals also hold how far its migration has got. 0.2.0 may have left `recount` and `keysAfter`. */
 export interface ShardProgress extends Totals {
-  /** A count that is under way: the tally at its start, what it has seen, and where it goes on. */
-  recount?: { start: Tally; seen: ByIndex; from: string; isFinal?: boolean };
+  /** A count that is under way: the counter at its start, what it has seen, and where it goes on. */
+  recount?: { start: Counter; seen: ByIndex; from: string; isFinal?: boolean };
   /** The last count. It is final if old code had stopped before it and it found no error, and exact if no job changed during it. */
   counted?: { round: string; isFinal: boolean; isExact: boolean };
   wasWrong?: boolean;
@@ -57,7 +57,7 @@ export async function recount(
 ): Promise<ShardProgress> {
   const before = await readCounts(engine, queue, shard);
   const totals: ShardProgress = before.totals;
-  const count = totals.recount ?? { start: before.tally, seen: {}, from: "", isFinal };
+  const count = totals.recount ?? { start: before.counter, seen: {}, from: "", isFinal };
   const { start, seen } = count;
   const first = RANGES.findIndex(({ from, to }) => from <= count.from && count.from < to);
   for (const [i, range] of RANGES.entries()) {
@@ -76,7 +76,11 @@ export async function recount(
   const corrections = { ...totals.corrections };
   const errors = addCounts(found, corrections, -1);
   // The count may or may not have seen each row that entered or left meanwhile.
-  const { entered, left } = addTallies((await readCounts(engine, queue, shard)).tally, start, -1);
+  const { entered, left } = addCounters(
+    (await readCounts(engine, queue, shard)).counter,
+    start,
+    -1,
+  );
   const wrong = INDEXES.filter((index) => {
     const error = errors[index] ?? 0;
     return error > (entered[index] ?? 0) || -error > (left[index] ?? 0);

@@ -2,7 +2,7 @@
 import { all, inRounds } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { partitionOf, SHARDS } from "../model/ids.js";
-import { listActivity, markStorage } from "../records/activity.js";
+import { listIdleness, markStorage } from "../records/idle.js";
 import { prefixRange } from "../storage/scan.js";
 import { openNamespace } from "./namespace.js";
 
@@ -22,7 +22,7 @@ async function storageNamesIn(engine: Engine, shard: string): Promise<string[]> 
 
 export async function markUnmarked(engine: Engine): Promise<void> {
   const stored = new Set((await all(SHARDS.map((shard) => storageNamesIn(engine, shard)))).flat());
-  const activities = await listActivity(engine);
+  const activities = await listIdleness(engine);
   const unmarked = [...stored].filter((name) => !activities.get(name)?.mark);
   await inRounds(unmarked, PARALLEL_MARKS, (name) => markStorage(engine, name));
 }

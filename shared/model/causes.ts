@@ -14,7 +14,7 @@ export interface ShardCauses {
   count: number;
   newestKey: string;
   isPartial: boolean;
-  /** The shard's tally of dead letters when they were read. */
+  /** The shard's counter of dead letters when they were read. */
   entered: number;
   left: number;
 }

@@ -1,13 +1,55 @@
-/** What the app counts for its metrics and plots. */
+/** How many jobs each index of a shard holds. records/counters.ts says how that is stored. */
+import type { Job } from "./job.js";
 
-export type Sums = Partial<Record<string, number>>;
+/** A job is counted in exactly one of these, apart from `timer`, which counts rows. */
+export const INDEXES = [
+  "queued",
+  "blocked",
+  "waiting",
+  "running",
+  "done",
+  "dead",
+  "cancelled",
+  "timer",
+] as const;
 
-/** The steps that each plot is made of. */
-export const RANGES = { hour: { stepMs: 60_000, steps: 60 }, day: { stepMs: 900_000, steps: 96 } };
+export type IndexName = (typeof INDEXES)[number];
 
-export type PlotRange = keyof typeof RANGES;
+/** An index that is left out has none. */
+export type ByIndex = Partial<Record<IndexName, number>>;
 
-/** A queue's outcomes: in all, and by the number of each recent step. */
-export type History = { totals: Sums } & Record<PlotRange, Record<string, Sums>>;
+/** Running totals of the rows that have entered and left each index. A row that gets a new key does both. */
+export interface Counter {
+  entered: ByIndex;
+  left: ByIndex;
+}
 
-export const noHistory = (): History => ({ totals: {}, hour: {}, day: {} });
+export function indexOf({ state, blocked, isSuspended }: Job): IndexName {
+  if (state === "queued" && blocked) return "blocked";
+  return isSuspended ? "waiting" : state;
+}
+
+export function addOne(counts: ByIndex, index: IndexName): void {
+  counts[index] = (counts[index] ?? 0) + 1;
+}
+
+/** `a` plus `b`, or with a `sign` of -1, `a` less `b`. */
+export function addCounts(a: ByIndex, b: ByIndex, sign = 1): ByIndex {
+  const sums: ByIndex = {};
+  for (const index of INDEXES) {
+    const sum = (a[index] ?? 0) + sign * (b[index] ?? 0);
+    if (sum !== 0) sums[index] = sum;
+  }
+  return sums;
+}
+
+export function addCounters(a: Counter, b: Counter, sign = 1): Counter {
+  return { entered: addCounts(a.entered, b.entered, sign), left: addCounts(a.left, b.left, sign) };
+}
+
+/** What a queue's status says of its jobs. */
+export interface Figures {
+  counts: ByIndex;
+  /** The earliest `runAt` of a queued job. It may be in the future. */
+  firstRunAt?: number;
+}

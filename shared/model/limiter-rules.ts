@@ -54,7 +54,7 @@ export interface Grant {
     waitMs: number;
   };
   /** The tenants that are at their limits, each with the time to ask again, or `Infinity`. */
-  holds: Map<string, number>;
+  parked: Map<string, number>;
   /** Whether jobs were known to be waiting, before this request or because of it. */
   backlog: boolean;
   /** The tenants for which jobs were left waiting. The asker must now look for those. */
@@ -158,7 +158,7 @@ class Reserver {
   /** The levels that all of the queue's jobs are under. */
   readonly #wide: Level[];
   readonly #turns: SharedTurns | undefined;
-  readonly #holds = new Map<string, number>();
+  readonly #parked = new Map<string, number>();
   readonly #reservations: (Reservation | undefined)[] = [];
   #firstStart: number | undefined;
 
@@ -202,7 +202,7 @@ class Reserver {
             waitMs: longestWaitMs(stop?.freeAt ? stop.level.limits.rate : undefined),
           }
         : undefined,
-      holds: this.#holds,
+      parked: this.#parked,
       backlog: own.backlog === true,
       marked,
       isAwaited:
@@ -254,10 +254,10 @@ class Reserver {
   #reserve(holder: string, lane: string): Reservation | Denial | undefined {
     const { limiters, queue, request, now } = this;
     const [rank, tenantId] = [rankOf(lane), tenantIdOf(lane)];
-    if (this.#holds.has(tenantId)) return undefined;
+    if (this.#parked.has(tenantId)) return undefined;
     const group = limiters.tenants[groupOf(tenantId)];
     if (group && !group[tenantId] && Object.keys(group).length >= GROUP_TENANTS)
-      return void this.#holds.set(tenantId, now + KEPT_MS);
+      return void this.#parked.set(tenantId, now + KEPT_MS);
 
     const levels = levelsOf(limiters, queue, tenantId);
     const lateMs = lateMsOf(levels);
@@ -265,7 +265,7 @@ class Reserver {
     const answer =
       (full && { level: full }) ?? this.#giveWay(rank) ?? this.#timeFor(levels, lateMs);
     if ("level" in answer)
-      return answer.level.id === TENANT_LEVEL ? void this.#hold(tenantId, answer) : answer;
+      return answer.level.id === TENANT_LEVEL ? void this.#park(tenantId, answer) : answer;
     const { startAt } = answer;
 
     if (startAt !== undefined) reserveTime(levels, holder, startAt);
@@ -315,10 +315,10 @@ class Reserver {
     return { startAt };
   }
 
-  #hold(tenantId: string, { level: { limiter }, freeAt, retryAt = Infinity }: Denial): void {
+  #park(tenantId: string, { level: { limiter }, freeAt, retryAt = Infinity }: Denial): void {
     const { request, now } = this;
     const yields = hasTenantWaiter(limiter, request, now);
-    this.#holds.set(tenantId, yields ? Infinity : retryAt);
+    this.#parked.set(tenantId, yields ? Infinity : retryAt);
     if (!request.scheduler) return;
     limiter.backlog = true;
     if (freeAt !== undefined && !yields) limiter.waiter = { at: freeAt, by: request.scheduler.id };
@@ -372,23 +372,23 @@ class Reserver {
   }
 }
 
-/** The tenants that a request need not ask for now, as in `Grant.holds`. */
-export function tenantHolds(
+/** The tenants that a request need not ask for now, as in `Grant.parked`. */
+export function parkedTenants(
   groups: TenantGroup[],
   { perTenant: limits = {} }: QueueLimits,
   asker: Asker,
   now: number,
 ): Map<string, number> {
-  const holds = new Map<string, number>();
+  const parked = new Map<string, number>();
   for (const [id, limiter] of groups.flatMap((group) => Object.entries(group))) {
     // A scheduler must still ask once, to set `backlog`.
     if (asker.scheduler && !limiter.backlog) continue;
     const retryAt = askAt(nextFreeTime({ limits, limiter }), asker);
-    if (!hasFreeSlot({ limits, limiter }, now)) holds.set(id, Infinity);
+    if (!hasFreeSlot({ limits, limiter }, now)) parked.set(id, Infinity);
     else if (retryAt > now)
-      holds.set(id, hasTenantWaiter(limiter, asker, now) ? Infinity : retryAt);
+      parked.set(id, hasTenantWaiter(limiter, asker, now) ? Infinity : retryAt);
   }
-  return holds;
+  return parked;
 }
 
 /** The furthest that a job that has been claimed waits for a new time. */

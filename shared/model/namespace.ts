@@ -11,7 +11,7 @@ export interface Namespace {
 export interface Migration {
   /** A token, by which a shard says which pass has finished with it. */
   id: string;
-  /** Whether jobs may have been written with no tally, so that only an exact count will do. */
+  /** Whether jobs may have been written with no counter, so that only an exact count will do. */
   isUncounted?: boolean;
   /** Whether counts may be wrong, and a search by key may miss a job. */
   isPartial?: boolean;

@@ -1,7 +1,7 @@
 import type { Engine } from "../engine/engine.js";
 import type { Activity, AppActivity } from "../model/api.js";
-import { RANGES, type PlotRange } from "../model/counts.js";
-import { activityOf } from "../records/counters.js";
+import { RANGES, type PlotRange } from "../model/activity.js";
+import { activityOf } from "../records/activity.js";
 import { forEachQueue } from "../records/queues.js";
 
 type Outcome = "done" | "failed" | "dead";

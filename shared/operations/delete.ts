@@ -2,7 +2,7 @@
 import { sleep } from "../base/clock.js";
 import { Refusal } from "../base/errors.js";
 import { token, type Engine } from "../engine/engine.js";
-import type { IndexName } from "../model/index-counts.js";
+import type { IndexName } from "../model/counts.js";
 import type { Queue } from "../model/queue.js";
 import { APP_PARTITION, putDocument } from "../records/documents.js";
 import { scanShards } from "../records/indexes.js";

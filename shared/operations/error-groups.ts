@@ -7,7 +7,7 @@ import { addToGroups, type Cause, type ShardCauses } from "../model/causes.js";
 import { errorPattern } from "../model/error-pattern.js";
 import { SHARDS } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { readCounts } from "../records/index-counts.js";
+import { readCounts } from "../records/counters.js";
 import { visitRows, visitShard } from "../records/indexes.js";
 import { errorOf, idOf, indexRange, timeOf } from "../records/rows.js";
 import type { KeyRange } from "../storage/scan.js";
@@ -45,9 +45,9 @@ async function addRange(
 
 async function readShard(engine: Engine, queue: Queue, shard: string): Promise<ShardCauses> {
   const remembered = stateOf(engine, queue).causes;
-  const { tally, counts } = await readCounts(engine, queue, shard);
-  const { dead: entered = 0 } = tally.entered;
-  const { dead: left = 0 } = tally.left;
+  const { counter, counts } = await readCounts(engine, queue, shard);
+  const { dead: entered = 0 } = counter.entered;
+  const { dead: left = 0 } = counter.left;
   const whole = indexRange("dead");
   const known = remembered.get(shard);
   let found: ShardCauses | undefined;

@@ -8,7 +8,7 @@ import { quote, utf8Length } from "../base/text.js";
 import { jobTopic, type Engine } from "../engine/engine.js";
 import { changeJob } from "../outbox/tend.js";
 import type { ChildPage, JobDetail, JobPage, JobState } from "../model/api.js";
-import type { ChildState } from "../model/family.js";
+import type { ChildState } from "../model/tally.js";
 import { isJobId, keyedId, type Placement } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";

@@ -23,7 +23,7 @@ function editRefusal(queue: Queue, wanted: Job, job: Job | undefined): Refusal {
   if (job.state === "dead")
     return new Refusal(
       "queue_conflict",
-      `The job ${id} is being moved or handed over. Try again shortly.`,
+      `The job ${id} is being moved, or copied to its deadLetterQueue. Try again shortly.`,
     );
   return new Refusal(
     "job_not_dead",

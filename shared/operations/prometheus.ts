@@ -1,6 +1,6 @@
 /** Every figure is the whole app's, so it does not matter which instance a scrape reaches. */
 import type { Engine } from "../engine/engine.js";
-import { flushCounters, OUTCOMES, outcomeTotals, requestTotals } from "../records/counters.js";
+import { flushActivity, OUTCOMES, outcomeTotals, requestTotals } from "../records/activity.js";
 import { forEachStatus } from "./status.js";
 
 export const PROMETHEUS_TYPE = "text/plain; version=0.0.4; charset=utf-8";
@@ -13,7 +13,7 @@ function family(name: string, help: string, samples: [labels: string, value: num
 }
 
 export async function prometheusText(engine: Engine): Promise<string> {
-  await flushCounters(engine);
+  await flushActivity(engine);
   const queues = await forEachStatus(engine, async (status, queue) => ({
     label: `queue="${queue.name}"`,
     status,

@@ -6,17 +6,17 @@ import type { Counts, GroupStatus, JobState, QueueStatus } from "../model/api.js
 import type { Log } from "../model/host.js";
 import { JOB_STATES } from "../model/job-states.js";
 import { settingsOf, type Queue } from "../model/queue.js";
-import { readActivity, type Activity } from "../records/activity.js";
+import { readIdleness, type Idleness } from "../records/idle.js";
 import { readFigures } from "../records/figures.js";
 import { visitRows } from "../records/indexes.js";
 import { forEachQueue } from "../records/queues.js";
 import { groupRange } from "../records/rows.js";
 
-/** An idle queue's figures are those that the sweep last found. `now` is from before `activity` was read. */
+/** An idle queue's figures are those that the sweep last found. `now` is from before `idleness` was read. */
 async function statusOf(
   engine: Engine,
   queue: Queue,
-  { idle }: Activity,
+  { idle }: Idleness,
   now: number,
 ): Promise<QueueStatus> {
   const { migration } = await openNamespace(engine);
@@ -42,7 +42,7 @@ async function statusOf(
 
 export async function queueStatus(engine: Engine, queue: Queue): Promise<QueueStatus> {
   const now = engine.clock.now();
-  return statusOf(engine, queue, await readActivity(engine, queue), now);
+  return statusOf(engine, queue, await readIdleness(engine, queue), now);
 }
 
 /** Gives every queue and its status to `use`, a few at a time. */
@@ -52,8 +52,8 @@ export async function forEachStatus<T>(
 ): Promise<T[]> {
   await openNamespace(engine);
   const now = engine.clock.now();
-  return forEachQueue(engine, async (queue, activity) =>
-    use(await statusOf(engine, queue, activity, now), queue),
+  return forEachQueue(engine, async (queue, idleness) =>
+    use(await statusOf(engine, queue, idleness, now), queue),
   );
 }
 

@@ -1,6 +1,6 @@
 /** How a parent learns the states of its children. records/family.ts stores the reports. */
 import { inRounds } from "../base/tasks.js";
-import { isComplete, type Report } from "../model/family.js";
+import { isComplete, type Report } from "../model/tally.js";
 import { hasEnded, type Family, type Job, type ParentLink } from "../model/job.js";
 import type { Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";

@@ -4,7 +4,7 @@ import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobRequest } from "../enqueue/new-job.js";
 import { submitBatch } from "../enqueue/submit.js";
-import { isHeardOf, type Report } from "../model/family.js";
+import { isHeardOf, type Report } from "../model/tally.js";
 import { orderIn } from "../model/ids.js";
 import { hasEnded, type Family, type Job } from "../model/job.js";
 import { callNameOf, withEffects, type Effect } from "../model/outbox.js";

@@ -1,6 +1,6 @@
 /** What becomes of the children that their parent no longer waits for. */
 import { all, inRounds } from "../base/tasks.js";
-import type { Report } from "../model/family.js";
+import type { Report } from "../model/tally.js";
 import type { Family, Job } from "../model/job.js";
 import type { Effect } from "../model/outbox.js";
 import { cancel } from "../model/transitions.js";

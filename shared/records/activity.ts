@@ -1,168 +1,155 @@
 /**
- * Lets the sweep and status skip an idle queue. Each queue has two rows in the app's partition:
- *
- *     active|<storage name>    a mark, which an instance writes before it writes any job there
- *     idle|<storage name>      what a sweep found after that mark had run out
- *
- * An instance writes jobs under its mark for half a minute, and then marks the queue again. So while
- * the `idle` row names the latest mark, no job has changed since that sweep. A mark stays for as long
- * as its queue holds jobs, so the marks also show the queues that have left the code. See retired.ts.
+ * Counts outcomes and storage requests for the whole app. Each instance counts in memory and adds
+ * its share to one row now and then, so no job pays for a write. A crash loses the last share.
  */
-import type { Ticket } from "../base/batches.js";
-import { all, chunks } from "../base/tasks.js";
-import { stateOf, token, type Engine } from "../engine/engine.js";
-import { encodeRecord } from "../model/format.js";
-import type { Figures } from "../model/index-counts.js";
+import { all } from "../base/tasks.js";
+import { isoTime } from "../base/text.js";
+import { countOutcome } from "../base/tracing.js";
+import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
+import { openNamespace } from "../migration/namespace.js";
+import type { Activity } from "../model/api.js";
+import { noHistory, RANGES, type History, type PlotRange, type Sums } from "../model/activity.js";
+import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { LIMITS, type Operation } from "../storage/store.js";
-import { APP_PARTITION, listDocuments, putDocument, readDocument } from "./documents.js";
-import { retryable, WriteTries } from "./retry.js";
+import { APP_PARTITION, readDocument, updateDocument, type Address } from "./documents.js";
 
-const ACTIVE = "active|";
-const IDLE = "idle|";
+const FLUSH_EVERY_MS = 10_000;
 
-/** The document in a queue's control partition that one sweep leaves for the next. */
-export const SWEPT_KEY = "swept";
+export const OUTCOMES = ["done", "failed", "interrupted", "dead", "cancelled"] as const;
+type Outcome = (typeof OUTCOMES)[number];
 
-const MARK_MS = 30_000;
+const REQUESTS: Address = { partition: APP_PARTITION, key: "requests" };
 
-/** Azure gives up on a table request after this long, so no write lands later. */
-const LATEST_WRITE_MS = 30_000;
-
-/** The longest that a queue goes without a full look. Two more sweeps still fit in the hour. */
-export const FULL_SWEEP_MS = 55 * 60_000;
-
-interface Mark {
-  token: string;
-  /** By its writer's clock. */
-  until: number;
+function historyAddress(storageName: string): Address {
+  return { partition: controlPartition({ storageName }), key: "history" };
 }
 
-export interface Idle {
-  /** The token of the mark that had run out, or nothing if there was none. */
-  mark?: string;
-  /** Stands for the settings on which `nextAt` depends. */
-  settings: string;
-  /** When the sweep next has work here. */
-  nextAt: number;
-  figures: Figures;
+function add(a: Sums = {}, b: Sums = {}): Sums {
+  const sums = { ...a };
+  for (const [name, count = 0] of Object.entries(b)) sums[name] = (sums[name] ?? 0) + count;
+  return sums;
 }
 
-export interface Activity {
-  mark?: Mark;
-  /** Missing if a job may have changed since it was written. */
-  idle?: Idle;
-}
-
-/** Whether this instance may write the queue's jobs with no new mark. */
-export function isMarked(engine: Engine, queue: Queue): boolean {
-  const age = engine.clock.now() - stateOf(engine, queue).markedAt;
-  return age >= 0 && age < MARK_MS;
-}
-
-export async function markActive(engine: Engine, queue: Queue): Promise<void> {
-  // The process may have been frozen for so long that the new mark has run out too.
-  while (!isMarked(engine, queue))
-    await engine.batches.add<Queue, void>("mark", queue, (tickets) => writeMarks(engine, tickets));
-}
-
-function newMark(engine: Engine): Mark {
-  return { token: token(engine), until: engine.clock.now() + MARK_MS };
-}
-
-/** Marks storage that may belong to no queue. */
-export function markStorage(engine: Engine, storageName: string): Promise<void> {
-  return putDocument(
-    engine,
-    { partition: APP_PARTITION, key: ACTIVE + storageName },
-    newMark(engine),
-  );
-}
-
-async function writeMarks(engine: Engine, tickets: Ticket<Queue, void>[]): Promise<void> {
-  const queues = new Map(tickets.map(({ item }) => [item.storageName, item]));
-  const unmarked = [...queues.values()].filter((queue) => !isMarked(engine, queue));
-  const write = async (part: Queue[]): Promise<void> => {
-    for (const tries = new WriteTries(engine); ;) {
-      const now = engine.clock.now();
-      const mark = newMark(engine);
-      const fields = encodeRecord(mark);
-      const operations = part.map(({ storageName }): Operation => {
-        return { type: "upsert", key: ACTIVE + storageName, fields };
-      });
-      try {
-        await engine.store.table.commit(APP_PARTITION, operations);
-      } catch (error) {
-        const failure = retryable(error);
-        if ((await readMark(engine, part[0] as Queue))?.token !== mark.token) {
-          await tries.after(failure);
-          continue;
-        }
-      }
-      return part.forEach((queue) => (stateOf(engine, queue).markedAt = now));
-    }
+function merge(a: History, b: History, now: number): History {
+  const series = (range: PlotRange): Record<string, Sums> => {
+    const oldest = Math.floor(now / RANGES[range].stepMs) - RANGES[range].steps;
+    const steps = Object.keys({ ...a[range], ...b[range] }).filter((step) => Number(step) > oldest);
+    return Object.fromEntries(steps.map((step) => [step, add(a[range][step], b[range][step])]));
   };
-  await all(chunks(unmarked, LIMITS.transactionOperations).map(write));
-  for (const { resolve } of tickets) resolve();
+  return { totals: add(a.totals, b.totals), hour: series("hour"), day: series("day") };
 }
 
-function readMark(engine: Engine, { storageName }: Queue): Promise<Mark | undefined> {
-  return readDocument(engine, { partition: APP_PARTITION, key: ACTIVE + storageName });
+/** `failed` counts every attempt that failed, so a job's last attempt counts as `failed` and as `dead`. */
+function outcomesOf({ before, after }: JobChange): Outcome[] {
+  if (!after || before?.state === after.state) return [];
+  const outcomes: Outcome[] = [];
+  if (before && after.interruptions > before.interruptions) outcomes.push("interrupted");
+  else if (
+    before?.state === "running" &&
+    (after.state === "dead" || after.failures > before.failures)
+  ) {
+    outcomes.push("failed");
+  }
+  if (after.state !== "queued" && after.state !== "running") outcomes.push(after.state);
+  return outcomes;
 }
 
-/** The most by which the clocks of two sweeps are taken to differ. */
-const SWEEPS_APART_MS = 30_000;
-
-/**
- * Whether every write under the mark has landed, even if its writer's clock is a lease behind ours.
- * Under a long lease, `seenAt` shows that sooner: it is when a sweep first saw this mark.
- */
-export function hasRunOut(engine: Engine, queue: Queue, { until }: Mark, seenAt: number): boolean {
-  const endsAt = Math.min(until + queue.leaseSeconds * 1000, seenAt + MARK_MS + SWEEPS_APART_MS);
-  return engine.clock.now() >= endsAt + LATEST_WRITE_MS;
+export function countOutcomes(engine: Engine): void {
+  engine.changes.on(EVERY_JOB, (change) => {
+    const { name, storageName } = change.queue;
+    const { histories } = engine.activity;
+    for (const outcome of outcomesOf(change)) {
+      const history = histories.get(storageName) ?? noHistory();
+      histories.set(storageName, history);
+      const steps = (["hour", "day"] as const).map((range) => {
+        return (history[range][Math.floor(engine.clock.now() / RANGES[range].stepMs)] ??= {});
+      });
+      for (const sums of [history.totals, ...steps]) sums[outcome] = (sums[outcome] ?? 0) + 1;
+      countOutcome(name, outcome);
+      scheduleFlush(engine);
+    }
+  });
 }
 
-function activityOf(mark: Mark | undefined, idle: Idle | undefined): Activity {
-  return { mark, idle: idle?.mark === mark?.token ? idle : undefined };
+export function countRequest(engine: Engine, service: string): void {
+  const { requests } = engine.activity;
+  requests[service] = (requests[service] ?? 0) + 1;
+  scheduleFlush(engine);
 }
 
-export async function readActivity(engine: Engine, queue: Queue): Promise<Activity> {
-  const [mark, idle] = await all([
-    readMark(engine, queue),
-    readDocument<Idle>(engine, { partition: APP_PARTITION, key: IDLE + queue.storageName }),
-  ]);
-  return activityOf(mark, idle);
+function scheduleFlush(engine: Engine): void {
+  const state = engine.activity;
+  if (state.armed) return;
+  state.armed = true;
+  engine.clock.after(FLUSH_EVERY_MS, () => {
+    void flushActivity(engine).then(() => {
+      state.armed = false;
+      if (state.histories.size > 0) scheduleFlush(engine);
+    });
+  });
 }
 
-export interface ListedActivity extends Activity {
-  etags: { mark?: string; idle?: string };
-}
+/** Saves this instance's counts. What cannot be saved waits for the next time. */
+export async function flushActivity(engine: Engine): Promise<void> {
+  const state = engine.activity;
+  const { histories, requests } = state;
+  Object.assign(state, { histories: new Map(), requests: {} });
+  const now = engine.clock.now();
 
-/** The activity of every storage name that has either row. */
-export async function listActivity(engine: Engine): Promise<Map<string, ListedActivity>> {
-  const list = async <T>(prefix: string): Promise<Map<string, { etag: string; value: T }>> =>
-    new Map((await listDocuments<T>(engine, prefix)).map((row) => [row.name, row]));
-  const [marks, idles] = await all([list<Mark>(ACTIVE), list<Idle>(IDLE)]);
-  return new Map(
-    [...marks.keys(), ...idles.keys()].map((name) => {
-      const [mark, idle] = [marks.get(name), idles.get(name)];
-      const etags = { mark: mark?.etag, idle: idle?.etag };
-      return [name, { ...activityOf(mark?.value, idle?.value), etags }];
+  const saves: Promise<unknown>[] = [...histories].map(([name, history]) =>
+    updateDocument<History>(engine, historyAddress(name), (stored) =>
+      merge(stored ?? noHistory(), history, now),
+    ).catch(() => {
+      state.histories.set(name, merge(history, state.histories.get(name) ?? noHistory(), now));
     }),
   );
+  if (Object.keys(requests).length > 0) {
+    saves.push(
+      openNamespace(engine)
+        .then(() => updateDocument<Sums>(engine, REQUESTS, (stored) => add(stored, requests)))
+        .catch(() => {
+          state.requests = add(state.requests, requests);
+        }),
+    );
+  }
+  await (state.saving = all([state.saving, ...saves]).then(() => {}));
 }
 
-export function noteIdle(engine: Engine, { storageName }: Queue, idle: Idle): Promise<void> {
-  return putDocument(engine, { partition: APP_PARTITION, key: IDLE + storageName }, idle);
+async function readHistory(engine: Engine, { storageName }: Queue): Promise<History> {
+  return (await readDocument<History>(engine, historyAddress(storageName))) ?? noHistory();
 }
 
-/** Deletes both rows, unless they have changed since they were listed. */
-export async function forgetActivity(
+export async function outcomeTotals(engine: Engine, queue: Queue): Promise<Sums> {
+  return (await readHistory(engine, queue)).totals;
+}
+
+export async function requestTotals(engine: Engine): Promise<Sums> {
+  return (await readDocument<Sums>(engine, REQUESTS)) ?? {};
+}
+
+export async function activityOf(
   engine: Engine,
-  storageName: string,
-  { etags: { mark, idle } }: ListedActivity,
-): Promise<void> {
-  // The `idle` row goes first. Alone, one that names no mark would be taken as current.
-  if (idle) await engine.store.table.delete(APP_PARTITION, IDLE + storageName, idle);
-  if (mark) await engine.store.table.delete(APP_PARTITION, ACTIVE + storageName, mark);
+  queue: Queue,
+  range: PlotRange,
+  now = engine.clock.now(),
+): Promise<Activity> {
+  // Counts that are being saved are neither in memory nor surely in storage, so read between saves.
+  let saving: Promise<void>;
+  let stored: History;
+  do {
+    await (saving = engine.activity.saving);
+    stored = await readHistory(engine, queue);
+  } while (saving !== engine.activity.saving);
+  const history = merge(
+    stored,
+    engine.activity.histories.get(queue.storageName) ?? noHistory(),
+    now,
+  );
+  const { stepMs, steps } = RANGES[range];
+  const points = Array.from({ length: steps }, (_, i) => {
+    const step = Math.floor(now / stepMs) - steps + 1 + i;
+    const { done = 0, failed = 0, interrupted = 0, dead = 0 } = history[range][step] ?? {};
+    return { at: isoTime(step * stepMs), done, failed: failed + interrupted, dead };
+  });
+  return { stepSeconds: stepMs / 1000, points };
 }

@@ -3,7 +3,7 @@ import { MAX } from "../base/limits.js";
 import { utf8Length } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { ChildOutcome } from "../model/api.js";
-import type { Report } from "../model/family.js";
+import type { Report } from "../model/tally.js";
 import type { Family } from "../model/job.js";
 import { readReports } from "./family.js";
 import { loadText } from "./values.js";

@@ -7,7 +7,7 @@ import { hasEnded, type Candidate, type Job, type Snapshot } from "../model/job.
 import type { Queue } from "../model/queue.js";
 import { withFamilyEffects } from "../model/waits.js";
 import { ConflictError, type Operation, type StorageError } from "../storage/store.js";
-import { isMarked, markActive } from "./activity.js";
+import { isMarked, markActive } from "./idle.js";
 import { retryable, WriteTries } from "./retry.js";
 import { readJob, type Write } from "./rows.js";
 import { Transaction } from "./transaction.js";

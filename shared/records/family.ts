@@ -8,7 +8,7 @@
  */
 import { all, inRounds } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
-import { ageOf, newTally, withReports, type Report, type Tally } from "../model/family.js";
+import { ageOf, newTally, withReports, type Report, type Tally } from "../model/tally.js";
 import { decodeRecord } from "../model/format.js";
 import { labelHash } from "../model/ids.js";
 import type { Family, Job, ParentLink, Snapshot } from "../model/job.js";

@@ -2,11 +2,11 @@
 import { all, groupBy } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { SHARDS } from "../model/ids.js";
-import { addCounts, type ByIndex, type Figures } from "../model/index-counts.js";
+import { addCounts, type ByIndex, type Figures } from "../model/counts.js";
 import { PLAIN_LANE } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS, type Row } from "../storage/store.js";
-import { readCountsAndQueued } from "./index-counts.js";
+import { readCountsAndQueued } from "./counters.js";
 import { scanShard } from "./indexes.js";
 import { filedLane, idOf, indexRange, laneRange, readJobs, timeOf } from "./rows.js";
 

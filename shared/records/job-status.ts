@@ -4,7 +4,7 @@ import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
-import { childrenOf } from "../model/family.js";
+import { childrenOf } from "../model/tally.js";
 import { payloadSize, type Failure, type Job } from "../model/job.js";
 import type { StoredJson } from "../model/stored-json.js";
 import { contentsOf, journalOf, waitTypeOf, withJournal } from "../model/journal.js";

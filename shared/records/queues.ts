@@ -5,7 +5,7 @@ import { inRounds } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
-import type { Activity } from "./activity.js";
+import type { Idleness } from "./idle.js";
 import {
   editQueue,
   findQueue,
@@ -33,7 +33,7 @@ const PARALLEL_QUEUES = 4;
 /** Works through every queue, a few at a time, since each may take dozens of reads. */
 export async function forEachQueue<T>(
   engine: Engine,
-  work: (queue: Queue, activity: Activity) => Promise<T>,
+  work: (queue: Queue, idleness: Idleness) => Promise<T>,
   inventory?: Inventory,
 ): Promise<T[]> {
   const { queues, activities } = inventory ?? (await takeInventory(engine));

@@ -8,7 +8,7 @@ import { partitionOf } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
 import { scan } from "../storage/scan.js";
 import { LIMITS, skipConflict, type Operation, type Row } from "../storage/store.js";
-import { commitCounted } from "./index-counts.js";
+import { commitCounted } from "./counters.js";
 import { scanShard } from "./indexes.js";
 import { idOf, rangeUntil, rowsToRemove } from "./rows.js";
 import { entriesOf } from "./shared-index-rows.js";
@@ -54,7 +54,7 @@ export async function removeUnread(
         entered: {},
         left: { [state]: jobs },
       }).catch(skipConflict);
-    // A first conflict may be with our own tally. A second means that another sweep has been here.
+    // A first conflict may be with our own counter. A second means that another sweep has been here.
     if ((await commit()) ?? (await commit())) removed += jobs;
   }
   return { removed, left, hasMore: rows.length === PAGE_ROWS };

@@ -13,14 +13,14 @@ import { controlPartition, partitionOf, SHARDS } from "../model/ids.js";
 import { storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import { scan } from "../storage/scan.js";
 import {
-  forgetActivity,
+  forgetMarks,
   FULL_SWEEP_MS,
-  listActivity,
+  listIdleness,
   SWEPT_KEY,
-  type ListedActivity,
-} from "./activity.js";
+  type ListedIdleness,
+} from "./idle.js";
 import { APP_PARTITION, readDocument } from "./documents.js";
-import { removeCounts } from "./index-counts.js";
+import { removeCounts } from "./counters.js";
 import { DELETED_PREFIX, listQueues, listRecords, queuesOf, updateQueue } from "./queue-records.js";
 import { JOB_ROWS } from "./rows.js";
 
@@ -29,16 +29,16 @@ const PARALLEL_EDITS = 16;
 export interface Inventory {
   queues: Queue[];
   /** By storage name. */
-  activities: Map<string, ListedActivity>;
+  activities: Map<string, ListedIdleness>;
   /** Those of them that belong to no queue, and have no jobs to show. */
-  gone: Map<string, ListedActivity>;
+  gone: Map<string, ListedIdleness>;
 }
 
 /** Lists every queue. It retires those that have left the code, and stores the settings of those in it. */
 export async function takeInventory(engine: Engine): Promise<Inventory> {
   await ensureMarks(engine);
   // In this order, a queue that is declared meanwhile is not taken for one that has gone.
-  const activities = await listActivity(engine);
+  const activities = await listIdleness(engine);
   const records = await listRecords(engine);
   const queues = queuesOf(engine, records);
   const edits = new Map<string, (record: QueueRecord) => QueueRecord>();
@@ -101,13 +101,13 @@ export function findRetired(engine: Engine): Promise<void> {
 /** Deletes what is left of the queues that are gone, such as their counts, once no write can be under way. */
 export async function forgetGone(engine: Engine, { gone }: Inventory): Promise<void> {
   const { table } = engine.store;
-  for (const [storageName, activity] of gone) {
-    if (activity.mark && engine.clock.now() - activity.mark.until < FULL_SWEEP_MS) continue;
+  for (const [storageName, idleness] of gone) {
+    if (idleness.mark && engine.clock.now() - idleness.mark.until < FULL_SWEEP_MS) continue;
     const control = controlPartition({ storageName });
     const swept = await table.get(control, SWEPT_KEY);
     if (swept) await table.delete(control, SWEPT_KEY, swept.etag);
     await all(SHARDS.map((shard) => removeCounts(engine, { storageName }, shard)));
-    await forgetActivity(engine, storageName, activity);
+    await forgetMarks(engine, storageName, idleness);
   }
 }
 

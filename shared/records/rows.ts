@@ -11,7 +11,7 @@
  *     key|<key>|<id>                             if it has a key, and an order key or a tenant, which are part of its id
  *     chore|<time>|<id>                          its timer, if it has a next look (see model/timer.ts)
  *     order|<order key>|...                      see order-keys.ts
- *     queue-count|...                            see index-counts.ts
+ *     queue-count|...                            see counters.ts
  */
 import { all } from "../base/tasks.js";
 import { digest, toBytes, toText } from "../base/text.js";
@@ -20,7 +20,7 @@ import { upgradeJob, upgradeLastError } from "../migration/upgrade.js";
 import { errorPattern } from "../model/error-pattern.js";
 import { decodeRecord, encodeRecord, FORMAT } from "../model/format.js";
 import { labelHash, partitionOf, type Placement } from "../model/ids.js";
-import { INDEXES, type IndexName } from "../model/index-counts.js";
+import { INDEXES, type IndexName } from "../model/counts.js";
 import { isRunnable, orderOf, type Job, type Snapshot } from "../model/job.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
 import { moveOf } from "../model/outbox.js";

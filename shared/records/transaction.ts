@@ -3,7 +3,7 @@ import { token, type Engine } from "../engine/engine.js";
 import { orderOf, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { LIMITS, type Operation } from "../storage/store.js";
-import { commitCounted, tallyOf } from "./index-counts.js";
+import { commitCounted, counterOf } from "./counters.js";
 import { advance, append, ORDER_OPERATIONS, orderRole, readTail } from "./order-keys.js";
 import { stamp, writeOperations, type Write } from "./rows.js";
 import { SharedIndexRows } from "./shared-index-rows.js";
@@ -88,7 +88,7 @@ export class Transaction {
   async commit(operations: Operation[]): Promise<string[]> {
     const { engine, queue, writes } = this;
     const promotions = writes.flatMap((write) => write.promotion ?? []);
-    const change = tallyOf([...writes, ...promotions]);
+    const change = counterOf([...writes, ...promotions]);
     const etags = await commitCounted(
       engine,
       queue,

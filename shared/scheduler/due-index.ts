@@ -25,7 +25,7 @@ const SHORT_PAGE_JOBS = 16;
 
 /**
  * In each shard and priority, a read takes about this many lanes from the start, and as many from the
- * one whose turn it is. So its cost has a bound, however many tenants wait. Held lanes do not count.
+ * one whose turn it is. So its cost has a bound, however many tenants wait. Parked lanes do not count.
  */
 const RUN_LANES = 12;
 
@@ -68,7 +68,7 @@ class LaneReader {
   /** Reads a page, and goes on after the last lane that it has whole or that fills it. */
   async read(shard: string, { from, to }: KeyRange): Promise<void> {
     const { engine, queue } = this;
-    const { list, holds } = stateOf(engine, queue).due;
+    const { list, parked } = stateOf(engine, queue).due;
     const turnAt = (lane: string): string =>
       laneRange(laneName(rankOf(lane), list.turns[rankOf(lane)] ?? "")).to;
     /** The lanes read so far in each run. */
@@ -91,7 +91,7 @@ class LaneReader {
       if (last === DELAYED_LANE) continue;
 
       for (const lane of lanes)
-        if (!holds.has(tenantIdOf(lane)))
+        if (!parked.has(tenantIdOf(lane)))
           counts.set(runOf(lane), (counts.get(runOf(lane)) ?? 0) + 1);
       if ((counts.get(runOf(last)) ?? 0) < RUN_LANES) continue;
       // The lane without a tenant is the last of its priority, and is always read.

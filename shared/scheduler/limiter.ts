@@ -8,7 +8,7 @@ import {
   renew,
   reserve,
   reserveAgain,
-  tenantHolds,
+  parkedTenants,
   type Asker,
   type Grant,
   type LimiterRequest,
@@ -47,7 +47,7 @@ export async function askLimiter(
     throw error;
   });
   state.isAwaited = grant.isAwaited;
-  state.due.holds.lift(freed);
+  state.due.parked.lift(freed);
   return { ...grant, marked: [...marked] };
 }
 
@@ -89,10 +89,10 @@ export function clearBacklog(engine: Engine, queue: Queue): Promise<string[] | u
 }
 
 /** The tenants that are at their limits, each with the time to ask again. */
-export async function readHolds(engine: Engine, queue: Queue): Promise<Map<string, number>> {
+export async function readParked(engine: Engine, queue: Queue): Promise<Map<string, number>> {
   if (!queue.perTenant) return new Map();
   const tenants = await readTenantLimiters(engine, queue);
-  return tenantHolds(tenants, queue, askerOf(queue, stateOf(engine, queue)), engine.clock.now());
+  return parkedTenants(tenants, queue, askerOf(queue, stateOf(engine, queue)), engine.clock.now());
 }
 
 /** Whether jobs with these reservations may start at this very moment. */

@@ -31,7 +31,7 @@ const TURN_MS = 35_000;
  * is kept for it, or a stream of small payloads would keep a large one waiting for ever. A job
  * that is larger than a budget needs all of that budget, so it runs alone.
  */
-export function holdMemory(engine: Engine, state: QueueState, bytes: number): boolean {
+export function reserveMemory(engine: Engine, state: QueueState, bytes: number): boolean {
   if (bytes === 0) return true;
   const { memoryWaits } = engine;
   const now = engine.clock.now();

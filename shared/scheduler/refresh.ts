@@ -10,7 +10,7 @@ import { commit } from "../records/commit.js";
 import { scanShards } from "../records/indexes.js";
 import { idOf, indexRange, readJobs, timeOf } from "../records/rows.js";
 import { PAGE_JOBS, readDue, type IndexRead } from "./due-index.js";
-import { clearBacklog, readHolds } from "./limiter.js";
+import { clearBacklog, readParked } from "./limiter.js";
 
 /** An instance that has started a job this recently keeps to its own round of the tenants. */
 const OWN_TURNS_MS = 1000;
@@ -38,12 +38,12 @@ export function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise
 
 async function readLimiters(engine: Engine, queue: Queue): Promise<void> {
   const { due, startedAt } = stateOf(engine, queue);
-  // No backlog is marked for a pull queue, so it needs its limiters only for turns and holds.
+  // No backlog is marked for a pull queue, so it needs its limiters only for turns and parked tenants.
   const hasTurns = isLimited(queue) && (due.hasLanes || queue.perTenant !== undefined);
   if (queue.kind === "pull" && !hasTurns) return;
-  const [turns, holds] = await all([clearBacklog(engine, queue), readHolds(engine, queue)]);
+  const [turns, parked] = await all([clearBacklog(engine, queue), readParked(engine, queue)]);
   if (turns && engine.clock.now() - startedAt > OWN_TURNS_MS) due.list.turns = [...turns];
-  due.holds.replace(holds);
+  due.parked.replace(parked);
 }
 
 /** A delayed job is filed by its time alone. Once due, it is moved to its lane to wait its turn. */

@@ -24,7 +24,7 @@ import { commit, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { askLimiter } from "./limiter.js";
-import { freeMemory, holdMemory, weightOf } from "./memory.js";
+import { freeMemory, reserveMemory, weightOf } from "./memory.js";
 import { refreshDue } from "./refresh.js";
 import { claimApart } from "./suspects.js";
 
@@ -38,8 +38,8 @@ export interface Claimed {
 export interface Taken {
   /** One for each job chosen. It gives nothing if another instance was first. */
   claims: Promise<Claimed | undefined>[];
-  /** What holds back the next job, if one cannot start yet. With `tenants`, each is at its own limit. */
-  heldBy?: "limiter" | "tenants" | "memory" | "pause" | "index";
+  /** What stops the next job, if one cannot start yet. With `tenants`, each is at its own limit. */
+  stoppedBy?: "limiter" | "tenants" | "memory" | "pause" | "index";
   /** When that may have changed, where it is known, and the most of that wait to spend awake. */
   retryAt?: number;
   waitMs?: number;
@@ -60,15 +60,15 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   const { clock } = engine;
   const state = stateOf(engine, opened);
   const { due } = state;
-  if (opened.paused) return { claims: [], heldBy: "pause" };
+  if (opened.paused) return { claims: [], stoppedBy: "pause" };
   due.hasLanes ||= opened.record.hasLanes === true;
   const isPull = opened.kind === "pull";
   const ranks = due.planRead(clock.now(), isLimited(opened) || due.size >= options.max);
   // A tenant's page is short, and a read would list mostly the jobs that are being claimed here.
   if (!isPull && due.hasLanes && due.hasTaken && due.upcoming(1).unread)
-    return { claims: [], heldBy: "index", retryAt: clock.now() + INDEX_RETRY_MS };
+    return { claims: [], stoppedBy: "index", retryAt: clock.now() + INDEX_RETRY_MS };
   const nextAt = ranks > 0 ? await refreshDue(engine, opened, ranks) : Infinity;
-  due.holds.lift(state.released.map(({ tenantId }) => tenantId));
+  due.parked.lift(state.released.map(({ tenantId }) => tenantId));
   const ask =
     !isPull && isLimited(opened) ? Math.max(state.nextAsk, state.released.length + 1) : Infinity;
   const listed = due.take(Math.min(options.max, ask), mostOfOneTenant(opened));
@@ -86,31 +86,31 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   for (const job of listed) if (!kept.has(job)) due.settle(job, false);
   if (queue?.storageName !== opened.storageName || queue.paused) {
     due.putBack(chosen);
-    return { claims: [], heldBy: "pause" };
+    return { claims: [], stoppedBy: "pause" };
   }
   if (chosen.length > 0) return claimChosen(engine, queue, state, chosen, options);
   if (listed.length > 0) return { claims: [] };
 
   const { jobs, unread } = due.upcoming(1);
   if (jobs.length > 0) return { claims: [] };
-  if (!unread && due.holds.size > 0 && (due.size > 0 || !due.more) && !due.isEmpty) {
-    const retryAt = Math.min(due.holds.nextEnd, due.rereadAt, isPull ? nextAt : Infinity);
+  if (!unread && due.parked.size > 0 && (due.size > 0 || !due.more) && !due.isEmpty) {
+    const retryAt = Math.min(due.parked.nextEnd, due.rereadAt, isPull ? nextAt : Infinity);
     const waitMs = longestWaitMs(queue.perTenant?.rate);
     return {
       claims: [],
-      heldBy: "tenants",
+      stoppedBy: "tenants",
       retryAt: retryAt < Infinity ? retryAt : undefined,
       waitMs,
     };
   }
   if (ranks < EVERY_RANK) return { claims: [] };
   // The index may list only jobs that others are claiming.
-  const isStuck = due.hasUnheld || (isPull && due.hasTaken);
+  const isStuck = due.hasUnparked || (isPull && due.hasTaken);
   const retryAt = isStuck ? clock.now() + INDEX_RETRY_MS : nextAt;
-  return { claims: [], heldBy: isStuck ? "index" : undefined, retryAt };
+  return { claims: [], stoppedBy: isStuck ? "index" : undefined, retryAt };
 }
 
-/** One more than a tenant's limits can grant at once, so that a tenant with more is seen to be held. */
+/** One more than a tenant's limits can grant at once, so that a tenant with more is seen to be parked. */
 function mostOfOneTenant({ perTenant: { concurrency = Infinity, rate } = {} }: Queue): number {
   return 1 + Math.min(concurrency, rate ? Math.ceil(rate.limit / rate.perSeconds) : Infinity);
 }
@@ -133,8 +133,8 @@ async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<C
   return chosen;
 }
 
-/** Holds memory for as many of the first jobs as fit, and returns how much for each. */
-function holdMemoryFor(
+/** Reserves memory for as many of the first jobs as fit, and returns how much for each. */
+function reserveMemoryFor(
   engine: Engine,
   queue: Queue,
   chosen: Chosen[],
@@ -147,7 +147,7 @@ function holdMemoryFor(
     const weight = weightOf(queue, known.job);
     total += payloadSize(known.job);
     if (weights.length > 0 && total > maxBytes) break;
-    state.waitsForMemory = !holdMemory(engine, state, weight);
+    state.waitsForMemory = !reserveMemory(engine, state, weight);
     if (state.waitsForMemory) break;
     weights.push(weight);
   }
@@ -162,7 +162,7 @@ async function claimChosen(
   { maxBytes, leaseSeconds = queue.leaseSeconds }: TakeOptions,
 ): Promise<Taken> {
   const { due } = state;
-  const weights = holdMemoryFor(engine, queue, chosen, maxBytes);
+  const weights = reserveMemoryFor(engine, queue, chosen, maxBytes);
   const jobs = weights.map((_, i) => ({ holder: token(engine), lane: (chosen[i] as Chosen).lane }));
   // Leases that end together share an index row.
   const leaseEnd = engine.clock.now() + Math.ceil(leaseSeconds * 1000);
@@ -170,7 +170,7 @@ async function claimChosen(
   let grant: Grant | undefined;
   try {
     if (isLimited(queue)) {
-      const more = weights.length < chosen.length || due.hasUnheld;
+      const more = weights.length < chosen.length || due.hasUnparked;
       const lanes = [...due.list.lanes.map(({ name }) => name), ...jobs.map(({ lane }) => lane)];
       const hasTurns = new Set(lanes).size > 1;
       grant = await askLimiter(engine, queue, { jobs, more, hasTurns, leaseEnd });
@@ -207,9 +207,9 @@ async function claimChosen(
       leaseEnd,
     );
   });
-  if (!grant?.stop) return { claims, heldBy: state.waitsForMemory ? "memory" : undefined };
+  if (!grant?.stop) return { claims, stoppedBy: state.waitsForMemory ? "memory" : undefined };
   const { retryAt = queue.kind === "pull" ? grant.slotEndsAt : undefined, waitMs } = grant.stop;
-  return { claims, heldBy: "limiter", retryAt, waitMs };
+  return { claims, stoppedBy: "limiter", retryAt, waitMs };
 }
 
 /** A job that turns out to have expired, or to have outlived its lease, is dealt with on the way. */

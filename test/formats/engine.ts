@@ -8,5 +8,5 @@ export { handleSourceMessage } from "../../shared/features/sources.js";
 export { serverFor } from "../../shared/http/index.js";
 export { defineApp } from "../../shared/model/app.js";
 export { sweep } from "../../shared/operations/sweep/sweep.js";
-export { countOutcomes } from "../../shared/records/counters.js";
+export { countOutcomes } from "../../shared/records/activity.js";
 export { ConflictError, StorageError } from "../../shared/storage/store.js";

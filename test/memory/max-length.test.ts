@@ -6,7 +6,7 @@ import { requestOf } from "../../shared/enqueue/new-job.js";
 import { submitBatch } from "../../shared/enqueue/submit.js";
 import { cancel, claim, settle } from "../../shared/model/transitions.js";
 import { sweep } from "../../shared/operations/sweep/sweep.js";
-import { queueLength } from "../../shared/records/index-counts.js";
+import { queueLength } from "../../shared/records/counters.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { decodeJob } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";

@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { sleep } from "../../shared/base/clock.js";
-import { countOutcomes } from "../../shared/records/counters.js";
+import { countOutcomes } from "../../shared/records/activity.js";
 import { memoryApp } from "../support/memory-app.js";
 
 test("a queue's activity is whole while its counts are being saved", async () => {

@@ -228,7 +228,7 @@ test("a moved job keeps its lease when its original is removed", async () => {
   expect(await jobOf(job)).toMatchObject({ state: "done", attempt: 1, interruptions: 0 });
 });
 
-test("a hand-over that is owed is made after its queue has left the code", async () => {
+test("a copy that is owed is made after its queue has left the code", async () => {
   const { clock, store, log, addInstance, deliverTo } = setUp();
   const handed = defineQueue({ name: "side", handler() {} });
   const handler = () => Promise.reject(new Error("No."));

@@ -4,7 +4,7 @@ import { buffer } from "node:stream/consumers";
 import { beforeEach, onTestFinished } from "vitest";
 import { systemClock } from "../../shared/base/clock.js";
 import { needsKey } from "../../shared/http/roles.js";
-import { countOutcomes } from "../../shared/records/counters.js";
+import { countOutcomes } from "../../shared/records/activity.js";
 import { listen } from "./listen.js";
 import { memoryApp } from "./memory-app.js";
 import { messagingCalls } from "./messaging.js";

@@ -19,7 +19,7 @@ test("a wake-up has its tenant asked for again, even if its job is in the list a
   const due = new DueJobs("0");
   const job = { id: "a", lane: laneFor("normal", "acme") };
   due.add([job], 0);
-  due.holds.add(new Map([[tenantIdOf(job.lane), Infinity]]));
+  due.parked.add(new Map([[tenantIdOf(job.lane), Infinity]]));
   expect(due.upcoming(1).jobs).toEqual([]);
   due.add([job], 0);
   expect(due.upcoming(1).jobs).toMatchObject([job]);

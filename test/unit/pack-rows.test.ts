@@ -45,7 +45,7 @@ test("a pack's whole life writes its jobs' rows and little else", async () => {
 test("a conflict on a shard's counts has no job read again", async () => {
   const { store, engine, queue, ids, changeCopies } = await stored(64);
   const copies = await Promise.all(ids.map((id) => readJob(engine, queue, id)));
-  for (const tally of stateOf(engine, queue).tallies.values()) tally.etag = "stale";
+  for (const counter of stateOf(engine, queue).counters.values()) counter.etag = "stale";
   const get = vi.spyOn(store.table, "get");
   await changeCopies(engine, copies, start);
   expect(get.mock.calls.filter(([, key]) => key.startsWith("job|"))).toEqual([]);

@@ -102,22 +102,22 @@ async function takeJobs(
     // With several lanes, `take` itself decides when the list is too old.
     const isOld = !due.hasLanes && engine.clock.now() - due.readAt > LIST_FRESH_MS;
     // A later round goes on past the tenants that were just found to be at their limits.
-    const goesOn = !isFirst && due.holds.size > 0 && !due.isEmpty;
+    const goesOn = !isFirst && due.parked.size > 0 && !due.isEmpty;
     if (!goesOn && (isOld || due.upcoming(max).jobs.length < max)) due.expire();
-    const { claims, heldBy, retryAt } = await take(engine, queue, {
+    const { claims, stoppedBy, retryAt } = await take(engine, queue, {
       max,
       leaseSeconds,
       maxBytes: MAX.bytes,
     });
     const jobs = await handOut(engine, queue, claims, leaseSeconds);
     const now = engine.clock.now();
-    if (heldBy === "memory" && jobs.length === 0 && now < patientUntil) {
+    if (stoppedBy === "memory" && jobs.length === 0 && now < patientUntil) {
       await sleep(engine.clock, NOTICE_EVERY_MS);
       continue;
     }
-    if (heldBy === "limiter" || heldBy === "tenants")
+    if (stoppedBy === "limiter" || stoppedBy === "tenants")
       return { jobs, retryAt: Math.min(retryAt ?? Infinity, now + LIMITER_EVERY_MS) };
-    if (heldBy || jobs.length > 0) return { jobs, retryAt: retryAt ?? now + NOTICE_EVERY_MS };
+    if (stoppedBy || jobs.length > 0) return { jobs, retryAt: retryAt ?? now + NOTICE_EVERY_MS };
     // With no `retryAt`, others claimed every job that was chosen, so the loop tries again at once.
     if (retryAt !== undefined) return { jobs, retryAt };
   }

@@ -6,7 +6,7 @@ import type { JobRequest } from "../../enqueue/new-job.js";
 import type { ChildOutcome } from "../../model/api.js";
 import { ChildFailed, failureOf } from "../../model/child-failed.js";
 import type { QueueTarget, SendItem } from "../../model/definition.js";
-import { isComplete } from "../../model/family.js";
+import { isComplete } from "../../model/tally.js";
 import type { Job } from "../../model/job.js";
 import type { Wait } from "../../model/journal.js";
 import { priorityOf } from "../../model/lanes.js";

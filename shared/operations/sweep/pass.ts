@@ -1,6 +1,6 @@
 /** What the tasks of one queue's sweep share. */
 import type { Engine } from "../../engine/engine.js";
-import type { IndexName } from "../../model/index-counts.js";
+import type { IndexName } from "../../model/counts.js";
 import type { Queue } from "../../model/queue.js";
 
 /** The first due job of a range in one shard, as the last sweep saw it. */

@@ -12,11 +12,11 @@ import {
   hasRunOut,
   noteIdle,
   SWEPT_KEY,
-  type Activity,
-} from "../../records/activity.js";
+  type Idleness,
+} from "../../records/idle.js";
 import { putDocument, readDocument } from "../../records/documents.js";
 import { readFigures } from "../../records/figures.js";
-import { foldTallies, readAllCounts } from "../../records/index-counts.js";
+import { foldCounters, readAllCounts } from "../../records/counters.js";
 import { forgetIfEmpty } from "../../records/retired.js";
 import { LIMITS } from "../../storage/store.js";
 import { deleteIfUnused, isUnused, reopen } from "../delete.js";
@@ -52,17 +52,17 @@ function settingsTag({ kind, paused, retentionSeconds, record }: Queue): string 
   return etagOf([kind, paused, retentionSeconds, record.revision]);
 }
 
-function hasJobWork({ engine, isFull }: Sweep, queue: Queue, { idle }: Activity): boolean {
+function hasJobWork({ engine, isFull }: Sweep, queue: Queue, { idle }: Idleness): boolean {
   if (isFull || idle?.settings !== settingsTag(queue)) return true;
   const waitMs = idle.nextAt - engine.clock.now();
   // A longer wait than any sweep sets means that the clock which set it was wrong.
   return waitMs <= 0 || waitMs > FULL_SWEEP_MS + queue.leaseSeconds * 1000;
 }
 
-export async function sweepQueue(sweep: Sweep, queue: Queue, activity: Activity): Promise<void> {
+export async function sweepQueue(sweep: Sweep, queue: Queue, idleness: Idleness): Promise<void> {
   const { engine } = sweep;
   const { name, source, record } = queue;
-  const hasWork = hasJobWork(sweep, queue, activity);
+  const hasWork = hasJobWork(sweep, queue, idleness);
   const isLate = engine.clock.now() >= sweep.deadline && !sweep.isFull;
   if (isLate && (hasWork || source || record.closing || isUnused(queue, engine.clock.now())))
     return sendSweep(engine, name);
@@ -76,7 +76,7 @@ export async function sweepQueue(sweep: Sweep, queue: Queue, activity: Activity)
   };
   const { more } = combine(
     await all([
-      hasWork ? sweepJobs(sweep, queue, activity) : Promise.resolve(NOTHING),
+      hasWork ? sweepJobs(sweep, queue, idleness) : Promise.resolve(NOTHING),
       repeat(sweep, "poisoned", drain),
     ]),
   );
@@ -99,14 +99,14 @@ async function repeat(
 async function findShards(engine: Engine, queue: Queue): Promise<Pass["shardsWith"]> {
   const { migration } = await openNamespace(engine);
   const shards = await readAllCounts(engine, queue);
-  await all(shards.map((counts) => foldTallies(engine, queue, counts)));
+  await all(shards.map((counts) => foldCounters(engine, queue, counts)));
   // A count that a migration has yet to correct may be too low, and must not hide a job that needs recovery.
   const isInDoubt = migration?.isUncounted && migration.id !== queue.record.migratedBy;
   return (index) =>
     shards.flatMap(({ shard, counts }) => (isInDoubt || counts[index] ? shard : []));
 }
 
-async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Activity): Promise<Progress> {
+async function sweepJobs(sweep: Sweep, queue: Queue, { mark }: Idleness): Promise<Progress> {
   const { engine } = sweep;
   const startedAt = engine.clock.now();
   const address = { partition: controlPartition(queue), key: SWEPT_KEY };

@@ -6,7 +6,7 @@ import { openNamespace } from "../../migration/namespace.js";
 import { continueMigration, restartMigration } from "../../migration/pass.js";
 import type { Log } from "../../model/host.js";
 import { sendWakeUp } from "../../notify/wake.js";
-import { readActivity } from "../../records/activity.js";
+import { readIdleness } from "../../records/idle.js";
 import { readQueue } from "../../records/queue-records.js";
 import { forEachQueue } from "../../records/queues.js";
 import { forgetGone, takeInventory } from "../../records/retired.js";
@@ -37,7 +37,7 @@ export async function sweep(engine: Engine, log: Log, { full = false } = {}): Pr
     tasks.add(forgetGone(engine, inventory));
     await forEachQueue(
       engine,
-      (queue, activity) => settled(sweepQueue(run, queue, activity)),
+      (queue, idleness) => settled(sweepQueue(run, queue, idleness)),
       inventory,
     );
   };
@@ -58,9 +58,9 @@ export async function continueSweep(
   if (name === undefined) return collectGarbage(begin(engine));
   const queue = await readQueue(engine, name);
   if (!queue) return;
-  const activity = await readActivity(engine, queue);
+  const idleness = await readIdleness(engine, queue);
   const run = begin(engine);
-  await sweepQueue(run, queue, activity);
+  await sweepQueue(run, queue, idleness);
   logReport(log, run.report);
 }
 

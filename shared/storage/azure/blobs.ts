@@ -7,7 +7,7 @@ import {
 import type { Blobs } from "../store.js";
 import { ignoring } from "./failure.js";
 import { creatingOn, type Link } from "./link.js";
-import type { Attempt, Send } from "./requests.js";
+import type { RequestContext, Send } from "./requests.js";
 
 const MISSING = "ContainerNotFound";
 const PAGE_BLOBS = 1000;
@@ -34,8 +34,8 @@ export function openBlobs(link: Link, containerName: string): Blobs {
       .catch(ignoring("ContainerAlreadyExists")),
   );
 
-  const probe: Send<unknown> = (attempt) =>
-    download(container.getBlockBlobClient("probe"), attempt);
+  const probe: Send<unknown> = (context) =>
+    download(container.getBlockBlobClient("probe"), context);
 
   async function putInBlocks(blob: BlockBlobClient, bytes: Uint8Array): Promise<void> {
     const ids: string[] = [];
@@ -70,7 +70,7 @@ export function openBlobs(link: Link, containerName: string): Blobs {
     },
     get: (name) =>
       requests
-        .retrying("get", (attempt) => download(container.getBlockBlobClient(name), attempt))
+        .retrying("get", (context) => download(container.getBlockBlobClient(name), context))
         .catch(ignoring(MISSING, "BlobNotFound")),
     async delete(name) {
       await requests
@@ -96,8 +96,8 @@ export function openBlobs(link: Link, containerName: string): Blobs {
   };
 }
 
-async function download(blob: BlockBlobClient, attempt: Attempt): Promise<Uint8Array> {
-  const { abortSignal, progress } = attempt;
+async function download(blob: BlockBlobClient, context: RequestContext): Promise<Uint8Array> {
+  const { abortSignal, progress } = context;
   // With no retries of its own, the SDK's stream fails if it ends short of the length.
   const reply = await blob.download(0, undefined, { abortSignal, maxRetryRequests: 0 });
   const bytes = new Uint8Array(reply.contentLength ?? 0);

@@ -6,13 +6,13 @@ import { describe, failureOf, isThrottled, isTransient, isTurnedAway } from "./f
 export type RequestListener = (service: Service, operation: string) => void;
 
 /** What a request is given by its call. */
-export interface Attempt {
+export interface RequestContext {
   abortSignal: AbortSignal;
   /** Restarts the deadline, for an answer that arrives in pieces. */
   progress: () => void;
 }
 
-export type Send<T> = (attempt: Attempt) => Promise<T>;
+export type Send<T> = (context: RequestContext) => Promise<T>;
 
 interface Call {
   /** The tick of its last sign of life. */
@@ -86,7 +86,7 @@ export class Requests {
   #run<T>(operation: string, send: Send<T>, pauses: number[], probe?: Send<unknown>): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       const controller = new AbortController();
-      const attempt = { abortSignal: controller.signal, progress: () => this.#answered(call) };
+      const context = { abortSignal: controller.signal, progress: () => this.#answered(call) };
       const call: Call = {
         aliveAt: this.#ticks,
         isQuery: operation === "list",
@@ -99,7 +99,7 @@ export class Requests {
       };
       // Started through a promise, a call that has waited is still in its own caller's trace.
       void new Promise<void>((start) => (call.start = start))
-        .then(() => this.#attempts(operation, send, attempt, pauses, this.#heardAt(call)))
+        .then(() => this.#attempts(operation, send, context, pauses, this.#heardAt(call)))
         .then(resolve, reject)
         .then(() => this.#release(call));
       this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
@@ -112,18 +112,18 @@ export class Requests {
   async #attempts<T>(
     operation: string,
     send: Send<T>,
-    attempt: Attempt,
+    context: RequestContext,
     pauses: number[],
     since: number,
   ): Promise<T> {
     /** The failure of the latest try that may have taken effect. */
     let unclear: unknown;
     for (let failures = 0, throttles = 0; ;) {
-      attempt.abortSignal.throwIfAborted();
+      context.abortSignal.throwIfAborted();
       try {
         this.onRequest?.(this.endpoint.service, operation);
-        const result = await send(attempt);
-        attempt.progress();
+        const result = await send(context);
+        context.progress();
         return result;
       } catch (error) {
         let pause: number | undefined;
@@ -135,7 +135,7 @@ export class Requests {
         else {
           // A refusal such as 404 is the answer of a healthy service.
           const { status = 0 } = failureOf(error);
-          if (status) attempt.progress();
+          if (status) context.progress();
           const isOnce = pauses.length === 0;
           if (!(isOnce && unclear && CONDITION_FAILED.includes(status))) throw error;
           throw new UnclearConflictError(

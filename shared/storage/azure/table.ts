@@ -63,14 +63,14 @@ export function openTable(link: Link, table: string): Table {
     const [only] = operations;
     if (only && operations.length === 1) {
       const send = sending(wire.writeRequest(table, partition, only));
-      return requests.once(only.type, async (attempt) => [
-        wire.writtenEtag(only, (await send(attempt)).headers.get("etag")),
+      return requests.once(only.type, async (context) => [
+        wire.writtenEtag(only, (await send(context)).headers.get("etag")),
       ]);
     }
     const writes = operations.map((operation) => wire.writeRequest(table, partition, operation));
     const send = sending(wire.transactionRequest(serviceUrl, writes));
-    return requests.once("transaction", async (attempt) =>
-      wire.readTransaction(text(await send(attempt)), operations),
+    return requests.once("transaction", async (context) =>
+      wire.readTransaction(text(await send(context)), operations),
     );
   }
 

@@ -44,10 +44,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     if (effectOf(job, "copy")) entry.life.deaths++;
     check(job.reason && job.errors.length > 0, "a dead letter explains itself");
     check(job.reason !== "diverged", "no job diverges under unchanged code");
-    check(
-      !effectOf(job, "copy") === !settings?.deadLetterQueue || unsure,
-      "a death owes a hand-over",
-    );
+    check(!effectOf(job, "copy") === !settings?.deadLetterQueue || unsure, "a death owes a copy");
     if (world.plan.focus === "killer") {
       check(
         entry.text.includes("killer"),
@@ -70,8 +67,8 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     );
     const exact = copies.every(({ text }) => text === entry.text);
     if (unsure && copies.length < entry.life.deaths) entry.life.deaths--;
-    check(copies.length === entry.life.deaths && exact, "each death is handed over once");
-    world.count("handed over");
+    check(copies.length === entry.life.deaths && exact, "each death is copied once");
+    world.count("copied");
   }
 
   const move = `${old.state} to ${job.state}`;
