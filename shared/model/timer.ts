@@ -64,15 +64,13 @@ function earliest(times: (number | undefined)[]): number | undefined {
   return first;
 }
 
-/** The effects that no run of the handler is needed for. A job that is being moved has only its move. */
+/** The effects whose time counts. That of children does only while the job waits for them, and a job that is being moved has only its move. */
 function timedEffects(job: Job): Effect[] {
   if (!job.outbox) return [];
   const move = moveOf(job);
   if (move) return [move];
   const awaited = new Set(awaitedWaits(job).map(({ name }) => name));
-  return job.outbox.filter(
-    (effect) => isOwed(effect) || (effect.type === "children" && awaited.has(effect.name)),
-  );
+  return job.outbox.filter((effect) => effect.type !== "children" || awaited.has(effect.name));
 }
 
 /** What is owed is due whatever the clock says, since its writer's may be ahead. */
