@@ -1,13 +1,13 @@
 /** Prints one job: its fields, its history, and its errors in full. */
 import { stringifyJson } from "../../shared/base/bigint-json.js";
-import {
-  nameOfChildren,
-  splitErrors,
-  stepsThatDidNotFail,
-} from "../../shared/client/operator-words.js";
+import { nameOfChildren } from "../../shared/client/operator-words.js";
+import { pastOf, tellFailure, type Marks } from "../../shared/client/timeline-words.js";
 import type { JobDetail, JobError } from "../../shared/model/api.js";
-import { count, duration, number, oneLine, print, printTable, quoted } from "./output.js";
+import { duration, oneLine, print, printTable, quoted } from "./output.js";
 import { describeChildren, describeHold } from "./waits.js";
+
+/** The history has a line for each start, and so leaves out how long a run took. */
+const MARKS: Marks<string> = { name: quoted, queue: String, duration, after: () => "" };
 
 export function printJob(job: JobDetail): void {
   const { errors, children = [], parent, parentWentOn } = job;
@@ -44,7 +44,8 @@ export function printJob(job: JobDetail): void {
   for (const [at, what] of historyOf(job)) print(`  ${at}  ${what}`);
   // The history has every failure. Of those that are alike, only the latest is shown in full.
   for (const [trace, error] of new Map(errors.map((error) => [traceOf(error), error]))) {
-    print(`\n${describeFailure(error)} at ${error.at}\n${trace.replace(/^/gm, "  ")}`);
+    const title = tellFailure(error, MARKS).title.join("");
+    print(`\n${title} at ${error.at}\n${trace.replace(/^/gm, "  ")}`);
   }
 }
 
@@ -54,80 +55,21 @@ function traceOf({ message, stack }: JobError): string {
   return stack?.includes(message) ? stack : [message, stack].filter(Boolean).join("\n");
 }
 
-function describeFailure({ attempt, step, try: nth }: JobError): string {
-  // A message that is invalid or poisoned becomes a dead letter without an attempt.
-  if (attempt === 0) return "Refused";
-  if (nth !== undefined) return `Try ${nth} of the step ${quoted(step ?? "")} failed`;
-  return `Attempt ${attempt} failed${step === undefined ? "" : ` in the step ${quoted(step)}`}`;
-}
-
-function nameOf({ name, wait }: Pick<JobDetail["steps"][number], "name" | "wait">): string {
-  return `The ${wait ? "wait" : "step"} ${quoted(name)}`;
-}
-
-function describeStep(step: JobDetail["steps"][number]): string {
-  const { within, timedOut, closed } = step;
-  const end = closed ? "was closed, as another won its race" : timedOut ? "timed out" : "ended";
-  return `${nameOf(step)}${within === undefined ? "" : ` inside ${quoted(within)}`} ${end}`;
-}
-
-function describeEvent(event: NonNullable<JobDetail["events"]>[number]): string {
-  const { name, key, taken, setAside } = event;
-  const got = `Got the event ${quoted(name)}${key === undefined ? "" : ` with the key ${quoted(key)}`}`;
-  if (setAside !== undefined) return `${got}, which was set aside: ${oneLine(setAside)}`;
-  return taken ? got : `${got}, which no wait has taken`;
-}
-
-function describeNote({
-  type,
-  seconds = 0,
-  queue,
-  times = 1,
-}: JobDetail["history"][number]): string {
-  const what = {
-    postponed: `Postponed by its handler for ${duration(seconds)}`,
-    stopped: "Stopped by a shutdown",
-    cancelled: "Cancelled while it ran",
-    redriven: "Redriven",
-    edited: "Payload edited",
-    moved: `Moved here from ${queue}`,
-  }[type];
-  return times > 1 ? `${what}, ${number(times)} times in a row` : what;
-}
-
-/** Oldest first. A producer's key is shown no steps, events or notes. */
+/** Oldest first. */
 function historyOf(job: JobDetail): Entry[] {
-  const { errors, failedSteps = [], events = [], history = [], startedAt, finishedAt } = job;
-  const gap = (at: string, omitted: number | undefined, noun: string): Entry[] =>
-    omitted ? [[at, `(${count(omitted, noun)} not kept)`]] : [];
-  const failure = (error: JobError): Entry[] => [
-    ...gap(error.at, error.omittedBefore, "earlier error"),
-    [error.at, `${describeFailure(error)}: ${oneLine(error.message, 100)}`],
-  ];
-  const { tries, attempts } = splitErrors(job);
+  const { errors, history = [], startedAt, finishedAt } = job;
   const starts = new Set(
     [...errors, ...history, { startedAt }].flatMap((run) => run.startedAt ?? []),
   );
-  const notes = (chosen: typeof history): Entry[] =>
-    chosen.flatMap((entry): Entry[] => [
-      ...gap(entry.at, entry.omittedBefore, "earlier change"),
-      [entry.at, describeNote(entry)],
-    ]);
-  // Entries of one millisecond keep this order: what leads to a run, the run, and how it ended.
   const entries: Entry[] = [
     [job.createdAt, job.rerunOf ? `Created as a rerun of ${job.rerunOf}` : "Created"],
-    ...notes(history.filter(({ attempt }) => attempt === undefined)),
-    ...[...starts].map((at): Entry => [at, "Started"]),
-    ...events.map((event): Entry => [event.at, describeEvent(event)]),
-    ...tries.flatMap(failure),
-    ...failedSteps.map((step): Entry => [
-      step.at,
-      `${nameOf(step)} failed, and the handler went on: ${oneLine(step.error, 100)}`,
-    ]),
-    ...stepsThatDidNotFail(job).map((step): Entry => [step.at, describeStep(step)]),
-    ...attempts.flatMap(failure),
-    ...notes(history.filter(({ attempt }) => attempt !== undefined)),
   ];
+  for (const { at, tell } of pastOf(job, MARKS, [...starts])) {
+    const { title, message, remark, gap } = tell();
+    if (gap) entries.push([at, `(${gap})`]);
+    const more = message === undefined ? remark && `. ${remark}` : `: ${oneLine(message, 100)}`;
+    entries.push([at, title.join("") + (more ?? "")]);
+  }
   if (finishedAt) entries.push([finishedAt, `Ended as ${job.state}`]);
   return entries.sort(([a], [b]) => Date.parse(a) - Date.parse(b));
 }

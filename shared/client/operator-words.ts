@@ -1,5 +1,5 @@
 /** What the command line and the dashboard both say about a job's journal and its redrives. */
-import type { Children, JobDetail, JobError, JobStatus, RedrivePlan } from "../model/api.js";
+import type { Children, JobStatus, RedrivePlan } from "../model/api.js";
 
 /** The option of a redrive that a dead letter needs, when fresh attempts alone do not mend it. */
 export type WayOn = "acceptChanges" | "retrySteps";
@@ -70,23 +70,6 @@ export function shortPlan({ steps }: RedrivePlan): {
 export function kindOf({ wait }: Planned): string {
   const waits = { sleep: "sleep", event: "wait for the event", jobs: "wait for the children" };
   return wait ? waits[wait] : "step";
-}
-
-/** A job's `steps`, without the waits for children that its `failedSteps` list too. */
-export function stepsThatDidNotFail({
-  steps = [],
-  failedSteps = [],
-}: JobDetail): JobDetail["steps"] {
-  const failed = new Set(failedSteps.flatMap(({ name, at, wait }) => (wait ? at + name : [])));
-  return steps.filter(({ name, at, wait }) => !(wait && failed.has(at + name)));
-}
-
-/** Within one millisecond, a step's failed tries come before the steps' ends, and failed attempts after. */
-export function splitErrors({ errors }: JobStatus): Record<"tries" | "attempts", JobError[]> {
-  return {
-    tries: errors.filter((error) => error.try !== undefined),
-    attempts: errors.filter((error) => error.try === undefined),
-  };
 }
 
 /** Tells apart the children of a name that was used again, as in "parts (use 2)". */

@@ -39,15 +39,15 @@ it("tells a job's whole history, and gives the command that retries its failed s
   expect(status.out).toMatch(/^version +2$/m);
   expect(status.out.match(/(?<=^ {2}2031\S+ {2}).*/gm)).toEqual(
     expect.arrayContaining([
-      'The step "card" inside "charge" ended',
-      expect.stringMatching(/^Got the event "approval", which was set aside: .*by/),
-      'Got the event "approval" with the key "søknad-1"',
-      'The wait "deadline" was closed, as another won its race',
-      'Try 1 of the step "ship" failed: The carrier is down.',
-      'The step "ship" failed, and the handler went on: The carrier is down.',
+      'Step "card" stored inside "charge"',
+      expect.stringMatching(/^Event "approval" set aside: .*by/),
+      'Event "approval" with the key "søknad-1" received',
+      'Sleep "deadline" closed. Another wait won its race.',
+      'Try 1 of step "ship" failed: The carrier is down.',
+      'Step "ship" failed, and the handler went on: The carrier is down.',
     ]),
   );
-  expect(status.out).toMatch(/Try 2 of the step "ship" failed: [^]*and the handler went on: /);
+  expect(status.out).toMatch(/Try 2 of step "ship" failed: [^]*and the handler went on: /);
   expect((await quayside("redrive sagas A-1")).err).toContain("may need --retry-steps");
 
   deploy(saga(effects));

@@ -192,7 +192,7 @@ it("says why a job waits", async () => {
   const { out } = await quayside("status work first");
   expect(out).toMatch(/^waitingFor +work to be resumed$/m);
   expect(out).toMatch(/^jobsBehind +1$/m);
-  expect(out).toContain("Postponed by its handler for 60 s");
+  expect(out).toContain("Attempt 1 asked to run again in 60 s");
 });
 
 describe("redrive --payload", () => {
@@ -215,11 +215,11 @@ describe("redrive --payload", () => {
     const { out } = await quayside("status work A-1");
     expect(out.match(/(?<=^ {2}2031\S+ {2})(?!Started).*/gm)).toEqual([
       "Created",
-      'The step "charge" ended',
-      'Attempt 1 failed in the step "mail": no address',
+      'Step "charge" stored',
+      'Attempt 1 failed in step "mail": no address',
       "Payload edited",
       "Redriven",
-      'The step "mail" ended',
+      'Step "mail" stored',
       "Ended as done",
     ]);
     expect(await mend('{"to":"x"}')).toMatchObject(failure(1, "is done, not dead."));

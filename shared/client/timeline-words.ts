@@ -1,0 +1,137 @@
+/** What has happened to a job, in the words that the command line and the dashboard both use. */
+import type { JobDetail, JobError } from "../model/api.js";
+import { kindOf } from "./operator-words.js";
+
+/** How a reader shows the parts of a title that are not plain words. */
+export interface Marks<Mark> {
+  /** A name or a key that a user chose. */
+  name(text: string): Mark;
+  queue(name: string): Mark;
+  duration(seconds: number): string;
+  /** How long a run took, as in " after 3 s". */
+  after(start: string | undefined, end: string): string;
+}
+
+/** One thing that happened. */
+export interface Told<Mark> {
+  tone: "step" | "failed" | "noted";
+  title: (string | Mark)[];
+  /** What went wrong. */
+  message?: string;
+  /** A sentence that says more. */
+  remark?: string;
+  /** Says what was dropped from the history just before this. */
+  gap?: string;
+  step?: Step;
+  event?: Event;
+  error?: JobError;
+}
+
+/** A job may have 20,000, so each is put into words only when it is shown. */
+export interface Past<Mark> {
+  at: string;
+  /** That of its step, wait or event. */
+  name: string;
+  tell: () => Told<Mark>;
+}
+
+type Step = JobDetail["steps"][number];
+type FailedStep = NonNullable<JobDetail["failedSteps"]>[number];
+type Event = NonNullable<JobDetail["events"]>[number];
+type Note = JobDetail["history"][number];
+
+/** Oldest first, with an entry for each time in `starts`. A producer's key is shown no steps, events or notes. */
+export function pastOf<Mark>(
+  job: JobDetail,
+  marks: Marks<Mark>,
+  starts: string[] = [],
+): Past<Mark>[] {
+  const { errors, steps = [], failedSteps = [], events = [], history = [] } = job;
+  const each = <T extends { at: string; name?: string; step?: string }>(
+    entries: T[],
+    tell: (entry: T, marks: Marks<Mark>) => Told<Mark>,
+  ): Past<Mark>[] =>
+    entries.map((entry) => {
+      return { at: entry.at, name: entry.name ?? entry.step ?? "", tell: () => tell(entry, marks) };
+    });
+  // A wait for children that failed is among the steps too.
+  const failed = new Set(failedSteps.flatMap(({ name, at, wait }) => (wait ? at + name : [])));
+  const ended = steps.filter(({ name, at, wait }) => !(wait && failed.has(at + name)));
+  const tries = errors.filter((error) => error.try !== undefined);
+  const attempts = errors.filter((error) => error.try === undefined);
+  const changes = history.filter(({ attempt }) => attempt === undefined);
+  const stops = history.filter(({ attempt }) => attempt !== undefined);
+  const started = starts.map((at) => ({ at }));
+  // Entries of one millisecond keep this order: what leads to a run, the run, and how it ended.
+  return [
+    ...each(changes, tellNote),
+    ...each(started, () => ({ tone: "noted", title: ["Started"] })),
+    ...each(events, tellEvent),
+    ...each(tries, tellFailure),
+    ...each(failedSteps, tellFailedStep),
+    ...each(ended, tellStep),
+    ...each(attempts, tellFailure),
+    ...each(stops, tellNote),
+  ].sort((a, b) => Date.parse(a.at) - Date.parse(b.at));
+}
+
+/** As in "Wait for the event `approval`". */
+function nameOf<Mark>(step: Pick<Step, "name" | "wait">, marks: Marks<Mark>): (string | Mark)[] {
+  return [`${kindOf(step).replace(/^./, (first) => first.toUpperCase())} `, marks.name(step.name)];
+}
+
+function tellStep<Mark>(step: Step, marks: Marks<Mark>): Told<Mark> {
+  const { within, wait, timedOut, closed } = step;
+  const name = nameOf(step, marks);
+  if (closed)
+    return { tone: "noted", title: [...name, " closed"], remark: "Another wait won its race." };
+  const end = timedOut ? " timed out" : wait ? " ended" : " stored";
+  const inside = within === undefined ? [] : [" inside ", marks.name(within)];
+  return { tone: "step", title: [...name, end, ...inside], step };
+}
+
+function tellFailedStep<Mark>(step: FailedStep, marks: Marks<Mark>): Told<Mark> {
+  const title = [...nameOf(step, marks), " failed, and the handler went on"];
+  return { tone: "failed", title, message: step.error };
+}
+
+function tellEvent<Mark>(event: Event, marks: Marks<Mark>): Told<Mark> {
+  const { name, key, taken, setAside } = event;
+  const keyed = key === undefined ? [] : [" with the key ", marks.name(key)];
+  const subject = ["Event ", marks.name(name), ...keyed];
+  if (setAside !== undefined)
+    return { tone: "failed", title: [...subject, " set aside"], message: setAside, event };
+  const remark = taken ? undefined : "No wait has taken it.";
+  return { tone: "step", title: [...subject, " received"], remark, event };
+}
+
+export function tellFailure<Mark>(error: JobError, marks: Marks<Mark>): Told<Mark> {
+  const { attempt, at, startedAt, message, step, try: nth } = error;
+  // A message that is invalid or poisoned becomes a dead letter without an attempt.
+  const what = attempt > 0 ? `Attempt ${attempt} failed${marks.after(startedAt, at)}` : "Refused";
+  const title =
+    nth === undefined
+      ? [what, ...(step === undefined ? [] : [" in step ", marks.name(step)])]
+      : [`Try ${nth} of step `, marks.name(step ?? ""), " failed"];
+  return { tone: "failed", title, message, gap: gapOf(error, "error"), error };
+}
+
+function tellNote<Mark>(note: Note, marks: Marks<Mark>): Told<Mark> {
+  const { type, at, attempt, startedAt, seconds = 0, queue = "", times = 1 } = note;
+  const title = {
+    postponed: [`Attempt ${attempt} asked to run again in ${marks.duration(seconds)}`],
+    stopped: [`Attempt ${attempt} was stopped by a shutdown${marks.after(startedAt, at)}`],
+    cancelled: [`Attempt ${attempt} was told to stop${marks.after(startedAt, at)}`],
+    redriven: ["Redriven"],
+    edited: ["Payload edited"],
+    moved: ["Moved from ", marks.queue(queue)],
+  }[type];
+  const remark =
+    times > 1 ? `${times.toLocaleString("en")} times in a row. This was the last.` : undefined;
+  return { tone: "noted", title, remark, gap: gapOf(note, "change") };
+}
+
+function gapOf({ omittedBefore: count }: JobError | Note, noun: string): string | undefined {
+  if (!count) return undefined;
+  return `${count.toLocaleString("en")} earlier ${noun}${count === 1 ? "" : "s"} not kept`;
+}
