@@ -10,7 +10,6 @@ import {
   journalOf,
   patch,
   scopeOf,
-  waitTypeOf,
   withLines,
   type Contents,
   type Ended,
@@ -52,18 +51,14 @@ export function forgettingOf(
   return { ...chosen, failures: failures.filter((entry) => !mended.has(entry)) };
 }
 
-/**
- * The failures of steps that the handler then tried again until they succeeded, so that their work is
- * done. After a wait, the same name may be the next round of a loop instead.
- */
+/** The failures of steps that the handler then tried again until they succeeded, so that their work is done. */
 function mendedIn(ended: Ended[]): Set<Ended> {
   const mended = new Set<Ended>();
   const tries = new Map<string, Ended[]>();
   for (const entry of ended.toSorted((a, b) => a.position - b.position)) {
     const key = idOf({ ...entry, use: 0 });
     const failed = tries.get(key) ?? [];
-    if (waitTypeOf(entry)) tries.clear();
-    else if (entry.threw) tries.set(key, [...failed, entry]);
+    if (entry.threw) tries.set(key, [...failed, entry]);
     else
       for (const failure of failed.filter(({ use = 0 }) => use < (entry.use ?? 0)))
         mended.add(failure);

@@ -257,3 +257,30 @@ it("a step inside a removed step does not stand in for one with its name after a
   order.deploy(rest);
   expect((await order.end()).result).toBe("ship");
 });
+
+describe("a name that is used more than once", () => {
+  it.for([
+    ["gains an earlier use", "~nap mail ?ok ship", "mail ~nap mail ?ok ship"],
+    ["loses its first use", "mail ~nap mail ?ok ship", "~nap mail ?ok ship"],
+  ])("makes the job diverge if it %s", async ([, before, after]) => {
+    const order = await start(code(before));
+    await order.after(100);
+    order.tried.splice(0);
+    order.deploy(code(after));
+    await order.event("ok");
+    expectDiverged(await order.end(), "mail");
+    expect(order.tried).toEqual([]);
+  });
+
+  it.for([
+    ["a step", "mail ~nap new mail ?ok ship", "new ship"],
+    ["a sleep", "~new mail ~nap mail ?ok ship", "ship"],
+  ])("lets the job go on if %s is added", async ([, after, expected]) => {
+    const order = await start(code("mail ~nap mail ?ok ship"));
+    await order.after(100);
+    order.tried.splice(0);
+    order.deploy(code(after));
+    await order.event("ok");
+    expect([(await order.end()).state, order.tried.join(" ")]).toEqual(["done", expected]);
+  });
+});

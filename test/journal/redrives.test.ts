@@ -48,11 +48,11 @@ describe("a redrive with retrySteps", () => {
     const order = await dead(
       async (job, step) => {
         await step("charge").catch(() => step("charge"));
+        await step("ship").catch(() => job.sleep("pause", 5).then(() => step("ship")));
         await step("mail").catch(() => {});
-        await job.sleep("month", 5);
-        await step("mail");
+        await step("note");
       },
-      { fails: { charge: 1, mail: 1 } },
+      { fails: { charge: 1, ship: 1, mail: 1 } },
     );
     const job = await order.again({ retrySteps: true });
     expect([job.state, order.triedAgain()]).toEqual(["done", ["mail"]]);

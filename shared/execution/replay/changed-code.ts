@@ -10,7 +10,14 @@
  */
 import { inThisContext, watchRejections } from "../../base/scope.js";
 import { quote } from "../../base/text.js";
-import { idOf, journalOf, patch, waitTypeOf, withJournal } from "../../model/journal.js";
+import {
+  hasOutcome,
+  idOf,
+  journalOf,
+  patch,
+  waitTypeOf,
+  withJournal,
+} from "../../model/journal.js";
 import type { Begun, Ended, Kind, Wait } from "../../model/journal.js";
 import type { AttemptResult } from "../../model/transitions.js";
 import { changeWaits } from "../../model/waits.js";
@@ -89,6 +96,31 @@ export class ChangedCode {
   onStored(stored: Begun): void {
     if (!this.answered)
       this.#reached = Math.max(this.#reached, isEnded(stored) ? stored.position : Infinity);
+  }
+
+  /**
+   * The uses of a name are told apart only by their count. So if a name has several, and one of them has
+   * moved past a wait, some call would get the outcome of another. A plain `await` can move a call too.
+   */
+  checkUse(call: Call): AttemptResult | undefined {
+    const { known, previous, name, use = 0, turns } = call;
+    if (this.acceptsChanges || turns !== this.run.top) return undefined;
+    const isRepeated = !!previous || this.run.isStored({ name, use: use + 1 });
+    const hasMoved = (previous && this.#hasMoved(previous)) || (known && this.#hasMoved(call));
+    if (!isRepeated || !hasMoved) return undefined;
+    return diverged(
+      `The handler calls ${describeCall(call)} at another point than before, so its uses cannot be told apart.`,
+    );
+  }
+
+  #hasMoved({ known, lagMs, waitsEnded }: Call): boolean {
+    if (!hasOutcome(known) || known.isAdded || known.isVague) return false;
+    if ((lagMs ?? known.lagMs) !== undefined) return false;
+    const [before, after] = [waitsEnded - 1, waitsEnded].map((at) => {
+      const wait = this.run.waitsGiven[at];
+      return wait?.isAdded ? undefined : wait?.ended?.position;
+    });
+    return (before ?? -1) > known.position || (after ?? Infinity) < known.began;
   }
 
   /** Decides on a call that has neither an outcome nor an open wait. */

@@ -192,7 +192,8 @@ export class Replay extends Run implements CallListener {
     if (!stored) this.count++;
     if (!stored && !known) this.#wentOn();
     if (!turns.isInTurn) call.lagMs = this.engine.clock.now() - this.startedAt;
-    call.waitsEnded = this.waitsEnded;
+    call.waitsEnded = this.waitsGiven.length;
+    if (!this.options.judge && (this.cutOff = this.changes.checkUse(call))) return;
     this.#lastCalls.set(call.name, call);
     turns.note(call, stored);
     if (stored) {
@@ -222,7 +223,7 @@ export class Replay extends Run implements CallListener {
       );
     }
     const last = this.#lastCalls.get(name);
-    if (!last || last.waitsEnded < this.waitsEnded) return;
+    if (!last || last.waitsEnded < this.waitsGiven.length) return;
     if (last.failure && last.givenAt !== undefined) return;
     for (let turns: Turns<Call> | undefined = last.turns; turns; turns = turns.outer)
       if (turns.hasFailed) return;

@@ -4,7 +4,7 @@
  */
 import type { Engine } from "../../engine/engine.js";
 import { begunOf, firstOf, hasOutcome, idOf, journalOf, waitTypeOf } from "../../model/journal.js";
-import type { Begun, Contents, Ended, Entry, Kind, Outcome } from "../../model/journal.js";
+import type { Begun, Contents, Ended, Entry, Kind, Outcome, Place } from "../../model/journal.js";
 import type { Queue } from "../../model/queue.js";
 import type { AttemptResult } from "../../model/transitions.js";
 import { StorageError } from "../../storage/store.js";
@@ -39,6 +39,8 @@ export abstract class Run implements Holder {
   readonly top: Turns<Call>;
   /** The stored outcomes that the handler is expected to ask for, in their order. */
   readonly path: Ended[] = [];
+  /** The waits that have given the handler their outcome, stored ones included, in that order. */
+  readonly waitsGiven: Call[] = [];
   /** The steps whose functions are running. */
   readonly runningSteps = new Set<Call>();
   /** The position of the next outcome. */
@@ -53,8 +55,6 @@ export abstract class Run implements Holder {
   protected readonly entries: Map<string, Entry>;
   /** How many steps and waits the job has. */
   protected count: number;
-  /** How many waits have given the handler their outcome, stored ones included. */
-  protected waitsEnded = 0;
   protected cutOff: CutOff;
   protected cancelEnd: (() => void) | undefined;
   #busy = 0;
@@ -96,6 +96,10 @@ export abstract class Run implements Holder {
 
   /** How long these entries may take to be called, in milliseconds. */
   protected abstract patienceFor(entries: Begun[]): number;
+
+  isStored(place: Place): boolean {
+    return hasOutcome(this.entries.get(idOf(place)));
+  }
 
   get isBusy(): boolean {
     return this.#busy > 0;
@@ -252,7 +256,8 @@ export abstract class Run implements Holder {
   }
 
   #give(call: Call, result: Result): void {
-    if (waitTypeOf(call) && !("isClosed" in result) && !call.ended?.threw) this.waitsEnded++;
+    if (waitTypeOf(call) && !("isClosed" in result) && !call.ended?.threw)
+      this.waitsGiven.push(call);
     if (call.failure && "error" in result) call.failure.error = result.error;
     call.settle(result);
     this.cancelEnd?.();
