@@ -6,7 +6,7 @@ import { sleep } from "../../shared/base/clock.js";
 import { settle } from "../../shared/base/manual-clock.js";
 import type { QueueState } from "../../shared/engine/queue-state.js";
 import { BodyBudget } from "../../shared/http/body-budget.js";
-import { holdMemory } from "../../shared/scheduler/memory.js";
+import { reserveMemory } from "../../shared/scheduler/memory.js";
 import { memoryApp } from "../support/memory-app.js";
 
 const MIB = 1024 * 1024;
@@ -29,7 +29,7 @@ test.for([
     const { engine } = appOf(size, []);
     function fill() {
       const state = { payloadBytes: 0 } as QueueState;
-      while (holdMemory(engine, state, MIB));
+      while (reserveMemory(engine, state, MIB));
       return state.payloadBytes / MIB;
     }
     expect([fill(), fill()]).toEqual([queue, jobs - queue]);

@@ -6,7 +6,7 @@ import {
   type Kind,
   type Outcome,
 } from "../../model/journal.js";
-import type { Result, Turns } from "./turns.js";
+import type { Result, Playback } from "./playback.js";
 import { WatchedPromise, type Watcher } from "./watched-promise.js";
 
 /** How a wait has ended. */
@@ -53,7 +53,7 @@ export class Call implements Begun, Watcher {
   race?: { promise: WatchedPromise<unknown>; onEnd: () => void };
   /** Set if it was wrongly made, and so has failed without an entry. */
   isRefused?: boolean;
-  /** Once it has had its turn, how many calls had been made before that. */
+  /** Once it has been given its outcome, how many calls had been made before that. */
   givenAt: number | undefined;
   /** Set if it threw, or its children are not all done. */
   failure?: { error?: unknown; isHistory?: boolean; hasDeadChildren?: boolean };
@@ -61,15 +61,15 @@ export class Call implements Begun, Watcher {
   constructor(
     readonly kind: Kind,
     readonly name: string,
-    readonly turns: Turns<Call>,
+    readonly playback: Playback<Call>,
     /** The use of its name before this one. */
     readonly previous: Call | undefined,
     private readonly listener: CallListener,
   ) {
     this.use = previous && (previous.use ?? 0) + 1;
-    this.within = turns.within;
+    this.within = playback.within;
     this.id = idOf(this);
-    this.began = turns.began;
+    this.began = playback.began;
     this.firstUse = previous?.ended?.threw ? previous.firstUse : (this.use ?? 0);
   }
 
@@ -97,7 +97,7 @@ export class Call implements Begun, Watcher {
     this.listener.onFailure(error, promise);
   }
 
-  awaitTurn(): Promise<unknown> {
-    return this.turns.again(this.ended?.position ?? -1);
+  awaitDelivery(): Promise<unknown> {
+    return this.playback.again(this.ended?.position ?? -1);
   }
 }

@@ -103,8 +103,8 @@ export class ChangedCode {
    * moved past a wait, some call would get the outcome of another. A plain `await` can move a call too.
    */
   checkUse(call: Call): AttemptResult | undefined {
-    const { known, previous, name, use = 0, turns } = call;
-    if (this.acceptsChanges || turns !== this.run.top) return undefined;
+    const { known, previous, name, use = 0, playback } = call;
+    if (this.acceptsChanges || playback !== this.run.top) return undefined;
     const isRepeated = !!previous || this.run.isStored({ name, use: use + 1 });
     const hasMoved = (previous && this.#hasMoved(previous)) || (known && this.#hasMoved(call));
     if (!isRepeated || !hasMoved) return undefined;
@@ -167,7 +167,7 @@ export class ChangedCode {
     return this.#hasWaited ? this.#missing() : this.#missing().filter(isFailure);
   }
 
-  /** No entry that is stored holds such a call back, in this run or a later one. */
+  /** No entry that is stored defers such a call, in this run or a later one. */
   #startAhead(call: Call, start: () => void): void {
     Object.assign(call, { isAdded: true, began: this.run.nextPosition, lagMs: undefined });
     start();
@@ -232,7 +232,7 @@ export class ChangedCode {
     const answered = this.answered as Call[];
     const last = this.#stoppedAt.length > 0 ? this.#stoppedAt : [this.#last];
     const isBeforeLast = last.some((entry) => entry && top.uncalled.has(entry));
-    if (answered.length > 0 && !isBeforeLast && !this.#early.has(call) && !top.isHeld) return;
+    if (answered.length > 0 && !isBeforeLast && !this.#early.has(call) && !top.isDeferring) return;
     answered.push(call);
     this.run.answer(call);
   }
@@ -243,7 +243,7 @@ export class ChangedCode {
     if (!left) return "added";
     // With nothing else to wait for, the handler is in a plain `await`.
     const isStuck = run.hasHandlerEnded || run.top.unfinished > 0;
-    if (!isStuck || run.top.isHeld || !run.top.hasWaited(run.patienceForLag(left)))
+    if (!isStuck || run.top.isDeferring || !run.top.hasWaited(run.patienceForLag(left)))
       return undefined;
     return diverged(
       `The handler would start ${describeCall(call as Call)} without calling ${describeCall(left)}, which is part of what this job has done.`,

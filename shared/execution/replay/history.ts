@@ -2,7 +2,7 @@
  * Which failures are history: those that the handler has gone on from, those that a race passed over,
  * and those that were under way beside either. When an attempt fails, the others are forgotten.
  *
- * A call that is made in the turn of a failure, with nothing else under way, is made because of it.
+ * A call that is made on the delivery of a failure, with nothing else under way, is made because of it.
  * Any other later call may be a sibling's. So the handler is probed: it runs again with those failures
  * withheld, and a failure is history if the calls are not made without it. No outcome comes sooner than
  * it did in the run, or it might lead to a call in the place of a failure that it had lost a race to. Only
@@ -10,11 +10,11 @@
  */
 import type { Ended } from "../../model/journal.js";
 import type { Call } from "./call.js";
-import type { Turns } from "./turns.js";
+import type { Playback } from "./playback.js";
 
 export type Failed = Call & { ended: Ended; failure: NonNullable<Call["failure"]> };
 
-export function failuresIn({ calls }: Turns<Call>): Failed[] {
+export function failuresIn({ calls }: Playback<Call>): Failed[] {
   return calls.filter((call): call is Failed => !!call.failure && !!call.ended);
 }
 
@@ -39,24 +39,24 @@ function spread(failures: Failed[]): void {
  * Marks the failures that are surely history, and returns those in doubt. Only the first `count` calls
  * matter, since the later ones were made after the code around them had thrown.
  */
-export function findDoubtful(turns: Turns<Call>, count: number): Failed[] {
-  const failures = failuresIn(turns);
+export function findDoubtful(playback: Playback<Call>, count: number): Failed[] {
+  const failures = failuresIn(playback);
   spread(failures);
   return failures.filter(({ failure, givenAt = count }) => !failure.isHistory && givenAt < count);
 }
 
 /** When in doubt a step stays failed, which is loud and can be mended. */
-export function markHistory(turns: Turns<Call>, calls: Failed[]): void {
+export function markHistory(playback: Playback<Call>, calls: Failed[]): void {
   for (const { failure } of calls) failure.isHistory = true;
-  spread(failuresIn(turns));
+  spread(failuresIn(playback));
 }
 
-/** Steers the probe. `run` is the turns of the run that is judged. */
+/** Steers the probe. `run` is the playback of the run that is judged. */
 export class Judge {
   readonly #doubtful: Map<string, Failed>;
   readonly #withheld = new Map<Failed, () => void>();
   readonly #made = new Set<string>();
-  /** By id, how many calls the run had made when a call had its turn. */
+  /** By id, how many calls the run had made when a call was given its outcome. */
   readonly #givenAt: Map<string, number | undefined>;
   /** By that number, the outcomes that wait for the probe to make as many. */
   readonly #early: (() => void)[][] = [];
@@ -64,10 +64,10 @@ export class Judge {
   #next = 0;
 
   constructor(
-    private readonly run: Turns<Call>,
+    private readonly run: Playback<Call>,
     private readonly count: number,
     doubtful: Failed[],
-    /** How many calls came before the turn in which the handler threw, if it did. */
+    /** How many calls came before the delivery on which the handler threw, if it did. */
     private readonly beforeThrow = count,
   ) {
     this.#doubtful = new Map(doubtful.map((call) => [call.id, call]));
@@ -89,11 +89,11 @@ export class Judge {
   }
 
   /** Has the probe get further, and says whether it is over. */
-  isOver(probe: Turns<Call>, patienceFor: (call: Call) => number): boolean {
+  isOver(probe: Playback<Call>, patienceFor: (call: Call) => number): boolean {
     const { run, count } = this;
     if (this.#next === count) return true;
     if (!probe.hasWaited(patienceFor(run.calls[this.#next] as Call))) return false;
-    if (probe.isHeld) return (probe.release(), false);
+    if (probe.isDeferring) return (probe.release(), false);
     const latest = [...this.#withheld.keys()]
       .filter(({ givenAt = count }) => givenAt <= this.#next)
       .sort((a, b) => a.ended.position - b.ended.position)

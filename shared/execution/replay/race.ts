@@ -17,7 +17,7 @@ export function race(replay: Replay, waits: Record<string, unknown>): Promise<un
   const promise = new WatchedPromise<unknown>({
     onUse: () => rivals.forEach(({ call }) => call.onUse()),
     onFailure: (error, failed) => replay.onFailure(error, failed),
-    awaitTurn: () => replay.top.again(winner?.ended?.position ?? -1),
+    awaitDelivery: () => replay.top.again(winner?.ended?.position ?? -1),
   });
   const rivals: Rival[] = [];
   const refuse = (why: string): Promise<unknown> => {

@@ -3,14 +3,14 @@
  *
  * The handler always runs from the top. Each call of a step, a send or a wait is looked up by its name,
  * and by how often that name has been used. If the journal has its outcome, the handler is given that,
- * in the stored order. If not, the call is done, and its outcome is stored and then given in its turn.
+ * in the stored order. If not, the call is done, and its outcome is stored and then given likewise.
  * A wait that has not ended gives nothing, so no `catch` can swallow it. Once the handler can get no
  * further without such a wait, the run ends and the job is suspended. So every run takes one path,
  * and goes on from where the last one stopped.
  *
  *                  has an outcome
- *     a call ──┬────────────────────────────────────────────────────┬──> its turn ──> the handler
- *              │ has none                                           │    (turns.ts)
+ *     a call ──┬────────────────────────────────────────────────────┬──> delivery ──> the handler
+ *              │ has none                                           │ (playback.ts)
  *              └──> may it start? ──> run it (steps.ts, sends.ts) ──┤
  *                 (changed-code.ts)   or wait (waits.ts) ───────────┘ stored first (journal-writer.ts)
  *                        │                  │
@@ -40,7 +40,7 @@ import { ChangedCode, isSameKind, otherKind } from "./changed-code.js";
 import type { Judge } from "./history.js";
 import { DEFAULT_PATIENCE_SECONDS, Run, STOPPED, type CutOff, type Holder } from "./run.js";
 import { Steps } from "./steps.js";
-import type { Turns } from "./turns.js";
+import type { Playback } from "./playback.js";
 import { Waits } from "./waits.js";
 import { WatchedPromise } from "./watched-promise.js";
 
@@ -133,8 +133,8 @@ export class Replay extends Run implements CallListener {
   call(kind: Kind, name: string, prepare: (isStored: boolean) => Request): Promise<unknown> {
     const isWait = !!waitTypeOf({ kind });
     const step = this.steps.current;
-    const turns = step && !isWait ? step.turns : this.top;
-    const call = new Call(kind, name, turns, turns.lastOf.get(name), this);
+    const playback = step && !isWait ? step.playback : this.top;
+    const call = new Call(kind, name, playback, playback.lastOf.get(name), this);
     const promise = call.promise as WatchedPromise<unknown>;
     if (isWait) this.#promised.set(promise, call);
     if (!this.#unlisten && !this.#isOver) this.#listen();
@@ -150,7 +150,7 @@ export class Replay extends Run implements CallListener {
       if (this.#isOver)
         return (this.options.onLate?.(call, isWait ? undefined : prepare(false)), promise);
       if (step && isWait) throw insideStep(name);
-      if (!isWait && this.signal.aborted) turns.cutShort();
+      if (!isWait && this.signal.aborted) playback.cutShort();
       if (!isWait) this.signal.throwIfAborted();
       this.#make(call, prepare);
     } catch (error) {
@@ -172,7 +172,7 @@ export class Replay extends Run implements CallListener {
   }
 
   #make(call: Call, prepare: (isStored: boolean) => Request): void {
-    const { turns, id } = call;
+    const { playback, id } = call;
     const known = (call.known = this.entries.get(id));
     const wait = this.#openWaits.get(id);
     let stored: Ended | Wait | undefined = hasOutcome(known) ? known : wait;
@@ -182,7 +182,7 @@ export class Replay extends Run implements CallListener {
     if (!known && !wait) this.#checkName(call.name);
     if (stored && !isSameKind(stored, call)) {
       if (!this.changes.acceptsChanges) return void (this.cutOff = otherKind(stored, call));
-      stored = this.#replace(stored, turns);
+      stored = this.#replace(stored, playback);
     }
     if (!stored && this.count >= MAX.steps)
       throw (this.#tooMany ??= new PermanentError(
@@ -191,11 +191,11 @@ export class Replay extends Run implements CallListener {
     const request = prepare(!!stored);
     if (!stored) this.count++;
     if (!stored && !known) this.#wentOn();
-    if (!turns.isInTurn) call.lagMs = this.engine.clock.now() - this.startedAt;
+    if (!playback.isDelivering) call.lagMs = this.engine.clock.now() - this.startedAt;
     call.waitsEnded = this.waitsGiven.length;
     if (!this.options.judge && (this.cutOff = this.changes.checkUse(call))) return;
     this.#lastCalls.set(call.name, call);
-    turns.note(call, stored);
+    playback.note(call, stored);
     if (stored) {
       ({
         began: call.began,
@@ -225,16 +225,20 @@ export class Replay extends Run implements CallListener {
     const last = this.#lastCalls.get(name);
     if (!last || last.waitsEnded < this.waitsGiven.length) return;
     if (last.failure && last.givenAt !== undefined) return;
-    for (let turns: Turns<Call> | undefined = last.turns; turns; turns = turns.outer)
-      if (turns.hasFailed) return;
+    for (
+      let playback: Playback<Call> | undefined = last.playback;
+      playback;
+      playback = playback.outer
+    )
+      if (playback.hasFailed) return;
     const rule =
       "A name may be used again only after a wait has ended, or after its step has failed.";
     throw new PermanentError(`The step name ${quote(name)} is used twice. ${rule}`);
   }
 
   /** Forgets an entry or an open wait whose name is now that of another kind of call. */
-  #replace(stored: Ended | Wait, turns: Turns<Call>): undefined {
-    turns.uncalled.delete(stored);
+  #replace(stored: Ended | Wait, playback: Playback<Call>): undefined {
+    playback.uncalled.delete(stored);
     if ("position" in stored) this.writer.note({ lines: patch([stored], { isForgotten: true }) });
     else
       this.writer.note({
@@ -286,7 +290,7 @@ export class Replay extends Run implements CallListener {
   protected onRest(): void {
     const { top, changes, waits, signal } = this;
     if (this.#isOver || !top.isResting) return;
-    if (signal.aborted && (this.isProbe || changes.isPending || top.isHeld))
+    if (signal.aborted && (this.isProbe || changes.isPending || top.isDeferring))
       this.cutOff ??= STOPPED;
     if (this.cutOff || (this.hasThrown && !this.isProbe)) return this.#endIfIdle(this.cutOff);
     if (this.options.judge) return this.#judge(this.options.judge);
@@ -294,8 +298,9 @@ export class Replay extends Run implements CallListener {
       this.cutOff = changes.decide();
       return this.cutOff || !changes.isPending ? this.poke() : undefined;
     }
-    if (top.isHeld) return;
-    if (!top.outwait(waits.holders())) return signal.aborted ? this.#endIfIdle(STOPPED) : undefined;
+    if (top.isDeferring) return;
+    if (!top.outwait(waits.predecessors()))
+      return signal.aborted ? this.#endIfIdle(STOPPED) : undefined;
     waits.look();
     if (this.isBusy) return;
     const awaited = waits.awaited(this.hasHandlerEnded);

@@ -1,5 +1,5 @@
 /**
- * What the parts of one run share: its turns, the work that it has under way, and the way from a call's
+ * What the parts of one run share: its playback, the work that it has under way, and the way from a call's
  * outcome to the journal and on to the handler. replay.ts decides what each call does, and when the run ends.
  */
 import type { Engine } from "../../engine/engine.js";
@@ -12,7 +12,7 @@ import type { Lease } from "../lease.js";
 import type { Call, Request } from "./call.js";
 import { readError } from "./errors.js";
 import type { JournalWriter, Write } from "./journal-writer.js";
-import { Turns, type Result, type TurnsOptions } from "./turns.js";
+import { Playback, type Result, type PlaybackOptions } from "./playback.js";
 
 /** What the runs of one attempt share. */
 export interface Holder {
@@ -36,7 +36,7 @@ export abstract class Run implements Holder {
   readonly signal: AbortSignal;
   readonly writer: JournalWriter;
   readonly startedAt: number;
-  readonly top: Turns<Call>;
+  readonly top: Playback<Call>;
   /** The stored outcomes that the handler is expected to ask for, in their order. */
   readonly path: Ended[] = [];
   /** The waits that have given the handler their outcome, stored ones included, in that order. */
@@ -45,7 +45,7 @@ export abstract class Run implements Holder {
   readonly runningSteps = new Set<Call>();
   /** The position of the next outcome. */
   nextPosition = 0;
-  /** How the handler ended, and how many calls it had made by then and before its last turn. */
+  /** How the handler ended, and how many calls it had made by then and before the last delivery. */
   handlerEnd:
     (({ value: unknown } | { error: unknown }) & { calls: number; turnStart: number }) | undefined;
   /** Whether it has run a step, or begun or ended a wait. */
@@ -75,7 +75,7 @@ export abstract class Run implements Holder {
     const open = waits.filter(
       (wait) => waitTypeOf(wait) && !wait.isLeftOut && !hasOutcome(entries.get(idOf(wait))),
     );
-    this.top = new Turns(this.#turnsOptions(), this.path, open);
+    this.top = new Playback(this.#playbackOptions(), this.path, open);
   }
 
   /** What a probe returns, throws or logs counts for nothing. */
@@ -88,7 +88,7 @@ export abstract class Run implements Holder {
     prepare: (isStored: boolean) => Request,
   ): Promise<unknown>;
 
-  /** Called once an outcome is stored, before its turn. */
+  /** Called once an outcome is stored, before its delivery. */
   protected abstract onEnd(call: Call, entry: Ended): void;
 
   /** Called when the handler has got as far as it can. */
@@ -137,14 +137,21 @@ export abstract class Run implements Holder {
     this.top.run();
   }
 
-  /** The turns of the steps inside a step. */
-  innerTurns(outer: Call, within: string, stored: Ended[]): Turns<Call> {
-    const turns = new Turns(this.#turnsOptions(), stored, [], outer.began, within, outer.turns);
-    turns.run();
-    return turns;
+  /** The playback of the steps inside a step. */
+  innerPlayback(outer: Call, within: string, stored: Ended[]): Playback<Call> {
+    const playback = new Playback(
+      this.#playbackOptions(),
+      stored,
+      [],
+      outer.began,
+      within,
+      outer.playback,
+    );
+    playback.run();
+    return playback;
   }
 
-  #turnsOptions(): TurnsOptions {
+  #playbackOptions(): PlaybackOptions {
     return {
       clock: this.engine.clock,
       onRest: () => this.onRest(),
@@ -179,11 +186,11 @@ export abstract class Run implements Holder {
     // A `catch` must not take the end of the attempt for the end of its wait.
     if (waitTypeOf(call) && this.signal.aborted) this.cutOff ??= STOPPED;
     else if (!call.ended) call.promise?.fail(error);
-    if (this.signal.aborted) call.turns.cutShort();
+    if (this.signal.aborted) call.playback.cutShort();
   }
 
   /**
-   * Stores a call's outcome, and gives it in its turn. `give` is the result, or how to read it. A
+   * Stores a call's outcome, and delivers it in its order. `give` is the result, or how to read it. A
    * failure that nothing is under way beside is stored only once the handler goes on.
    */
   async end(
@@ -221,7 +228,7 @@ export abstract class Run implements Holder {
     if (entry.error !== undefined) call.failure = { isHistory: entry.isHistory };
     const { position, began, lagMs } = entry;
     const result = "read" in give ? this.#read(call, entry, give) : give;
-    call.turns.add({
+    call.playback.add({
       position,
       began,
       lagMs,

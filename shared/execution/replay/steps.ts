@@ -21,7 +21,7 @@ import { storeError } from "./errors.js";
 import { failuresIn, findDoubtful, markHistory, type Failed } from "./history.js";
 import type { Write } from "./journal-writer.js";
 import type { Run } from "./run.js";
-import type { Turns } from "./turns.js";
+import type { Playback } from "./playback.js";
 import type { Waits } from "./waits.js";
 
 const Options = z.strictObject({
@@ -42,7 +42,7 @@ export interface Work {
 
 /** One run of a step's function. */
 class StepScope {
-  #turns: Turns<Call> | undefined;
+  #playback: Playback<Call> | undefined;
   /** The steps inside it that are under way. */
   readonly running = new Set<Promise<void>>();
   /** Set once it has failed or timed out. Its function may still be running, but starts no more steps. */
@@ -60,13 +60,13 @@ class StepScope {
   }
 
   get hasInner(): boolean {
-    return !!this.#turns;
+    return !!this.#playback;
   }
 
-  get turns(): Turns<Call> {
+  get playback(): Playback<Call> {
     const { run, call } = this;
     const within = scopeOf(call, call.firstUse);
-    return (this.#turns ??= run.innerTurns(call, within, this.storedIn(within)));
+    return (this.#playback ??= run.innerPlayback(call, within, this.storedIn(within)));
   }
 }
 
@@ -141,7 +141,9 @@ export class Steps {
       endedIn(this.contents).filter((entry) => entry.within),
       (entry) => entry.within,
     );
-    const now = this.scopes.flatMap(({ turns }) => (turns.within === within ? turns.calls : []));
+    const now = this.scopes.flatMap(({ playback }) =>
+      playback.within === within ? playback.calls : [],
+    );
     const ids = new Set([...(this.#inner.get(within) ?? []), ...now].map(idOf));
     const entries = [...ids].map((id) => this.contents.entries.get(id)).filter(hasOutcome);
     return entries.sort((a, b) => a.position - b.position);
@@ -182,7 +184,7 @@ export class Steps {
       return this.#fail(scope, outcome, work, request, attempt);
     }
     // Its function may have taken the end of the attempt for the failure of a step inside it.
-    if (scope.hasInner && scope.turns.isCutShort) run.signal.throwIfAborted();
+    if (scope.hasInner && scope.playback.isCutShort) run.signal.throwIfAborted();
     const { text, encoding } = encodeValue(outcome.value);
     const value = await writer.store(text);
     const edit = (held: Job): Job => {
@@ -303,16 +305,16 @@ export class Steps {
    * them. A probe runs no step's function, so any later call counts as going on.
    */
   async #judgeInner(
-    { turns, running }: StepScope,
+    { playback, running }: StepScope,
     error: unknown,
     isTimeout = false,
   ): Promise<Required<Pick<Write, "lines">> & { isHistory?: true }> {
-    const count = turns.calls.length;
+    const count = playback.calls.length;
     // Otherwise the step's next try might run them a second time meanwhile.
     if (!isTimeout) for (const work of running) await work;
-    turns.hasFailed = true;
-    markHistory(turns, findDoubtful(turns, count));
-    const failures = failuresIn(turns);
+    playback.hasFailed = true;
+    markHistory(playback, findDoubtful(playback, count));
+    const failures = failuresIn(playback);
     const entriesOf = (isHistory: boolean): Ended[] =>
       failures.flatMap(({ failure, ended }: Failed) =>
         !!failure.isHistory === isHistory ? ended : [],

@@ -124,7 +124,7 @@ export class Waits {
   }
 
   /** What the handler may be on its way to, and must reach before a wait ends or the job is suspended. */
-  holders(): Begun[] {
+  predecessors(): Begun[] {
     const { top } = this.run;
     const calls =
       top.uncalled.size > 0 ? [...this.#open.keys()].filter(({ isAdded }) => !isAdded) : [];
@@ -132,7 +132,7 @@ export class Waits {
     const began = Math.min(...calls.map((call) => call.began));
     const { lagMs } = calls.find((call) => call.lagMs !== undefined) ?? {};
     const waits = [...top.uncalled].filter((one) => !("position" in one) && top.isExpected(one));
-    return [...top.holdersOf({ began, lagMs }), ...waits];
+    return [...top.predecessorsOf({ began, lagMs }), ...waits];
   }
 
   /** Stores which children the handler has gone on without, if that has changed. */

@@ -14,8 +14,8 @@ interface Use {
 export interface Watcher {
   onUse(): void;
   onFailure(error: unknown, promise: WatchedPromise<unknown>): void;
-  /** Resolves when the promises that settled before this one have had their turns. */
-  awaitTurn(): Promise<unknown>;
+  /** Resolves when the promises that settled before this one have been delivered. */
+  awaitDelivery(): Promise<unknown>;
 }
 
 /** The callbacks that some watched promise has called. */
@@ -147,7 +147,7 @@ export class WatchedPromise<T> extends Promise<T> {
     const observe = (): Promise<A | B> => this.observe(noted(onValue), noted(onError));
     // Among promises that have settled already, a race would go to the first in its list.
     const outcome =
-      isCombined && this.#isSettled ? this.#watcher.awaitTurn().then(observe) : observe();
+      isCombined && this.#isSettled ? this.#watcher.awaitDelivery().then(observe) : observe();
     outcome.then(
       (value) => next.resolve(value),
       (error: unknown) => next.fail(error),

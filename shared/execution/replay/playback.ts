@@ -1,11 +1,11 @@
 /**
  * Gives a handler its outcomes one at a time, in the order in which they were stored. Before each, the
  * handler gets as far as it can. So a race has the same winner in every run. The steps inside a step
- * have turns of their own.
+ * have a playback of their own.
  *
- * An outcome is held back while the handler may be on its way, through a plain `await`, to an entry
+ * An outcome is deferred while the handler may be on its way, through a plain `await`, to an entry
  * that ended before it. That is so if the two were under way together, or if this call came after a
- * plain `await` itself. An entry that is not called in time holds nothing back any more.
+ * plain `await` itself. An entry that is not called in time defers nothing any more.
  */
 import Heap from "tinyqueue";
 import type { Clock } from "../../base/clock.js";
@@ -15,7 +15,7 @@ import type { Begun, Ended } from "../../model/journal.js";
 /** What a call gives the handler. A wait that was closed gives nothing, and never settles. */
 export type Result = { value: unknown } | { error: unknown } | { isClosed: true };
 
-/** What the turns know of a call. See call.ts. */
+/** What a playback knows of a call. See call.ts. */
 interface Taker {
   name: string;
   givenAt: number | undefined;
@@ -23,33 +23,33 @@ interface Taker {
   failure?: { isHistory?: boolean };
 }
 
-interface Turn<Call> extends Pick<Begun, "began" | "lagMs"> {
+interface Delivery<Call> extends Pick<Begun, "began" | "lagMs"> {
   position: number;
-  /** Missing for a turn that gives nothing new. */
+  /** Missing for a delivery that gives nothing new. */
   call?: Call;
   result: Result | Promise<Result>;
   give: (result: Result) => void;
 }
 
-export interface TurnsOptions {
+export interface PlaybackOptions {
   clock: Clock;
   /** How long these entries may take to be called, in milliseconds. */
-  patienceFor: (holders: Begun[]) => number;
+  patienceFor: (predecessors: Begun[]) => number;
   /** Called when there is nothing to give, or nothing that may be given yet. */
   onRest: () => void;
 }
 
-export class Turns<Call extends Taker> {
+export class Playback<Call extends Taker> {
   /** The calls that have been made, in their order, and the last of each name. */
   readonly calls: Call[] = [];
   readonly lastOf = new Map<string, Call>();
   /** The stored entries and open waits that have not been called. */
   readonly uncalled: Set<Begun>;
   /** Set while the handler runs on from its start or from an outcome, with no plain `await` between. */
-  isInTurn = true;
-  /** In the turn of a failure that nothing else was under way beside, that call. */
+  isDelivering = true;
+  /** During the delivery of a failure that nothing else was under way beside, that call. */
   loneFailure: Call | undefined;
-  /** How many calls had been made when the latest turn began. */
+  /** How many calls had been made when the latest delivery began. */
   turnStart = 0;
   /** Set from a failure that is not stored as history, until the handler has only one call under way. */
   isAfterFailure = false;
@@ -57,7 +57,7 @@ export class Turns<Call extends Taker> {
   hasFailed = false;
   /** Set once an abort has kept one of these calls from its work, or a step inside one. */
   isCutShort = false;
-  readonly #ready = new Heap<Turn<Call>>([], (a, b) => a.position - b.position);
+  readonly #ready = new Heap<Delivery<Call>>([], (a, b) => a.position - b.position);
   readonly #givenUp = new Set<Begun>();
   /** The entries of `stored` before this one have been called. */
   #first = 0;
@@ -68,27 +68,27 @@ export class Turns<Call extends Taker> {
   #cancelTimer: (() => void) | undefined;
 
   constructor(
-    private readonly options: TurnsOptions,
+    private readonly options: PlaybackOptions,
     private readonly stored: Ended[],
     waits: Begun[],
     /** The `began` of a call that is made now. */
     public began = 0,
     readonly within?: string,
-    readonly outer?: Turns<Call>,
+    readonly outer?: Playback<Call>,
   ) {
     this.uncalled = new Set([...stored, ...waits]);
   }
 
-  /** Whether it has nothing to give for now, and whether that is because an outcome is held back. */
+  /** Whether it has nothing to give for now, and whether that is because an outcome is deferred. */
   get isResting(): boolean {
     return !this.#isRunning;
   }
 
-  get isHeld(): boolean {
+  get isDeferring(): boolean {
     return this.#ready.length > 0;
   }
 
-  /** How many calls have not had their turn. */
+  /** How many calls have not been given their outcome. */
   get unfinished(): number {
     return this.calls.length - this.#given;
   }
@@ -106,12 +106,12 @@ export class Turns<Call extends Taker> {
     this.outer?.cutShort();
   }
 
-  add(turn: Turn<Call>): void {
-    this.#ready.push(turn);
+  add(delivery: Delivery<Call>): void {
+    this.#ready.push(delivery);
     this.run();
   }
 
-  /** Resolves in a turn at this position, which has been given already. */
+  /** Resolves in a delivery at this position, which has been given already. */
   again(position: number): Promise<unknown> {
     if (this.#isStopped) return Promise.resolve();
     return new Promise((give) =>
@@ -135,35 +135,35 @@ export class Turns<Call extends Taker> {
   async #giveAll(): Promise<void> {
     for (await Promise.resolve(); ;) {
       await afterMicrotasks();
-      this.isInTurn = false;
+      this.isDelivering = false;
       this.loneFailure = undefined;
-      const turn = this.#ready.peek();
-      if (!turn || this.#isStopped || !this.outwait(this.holdersOf(turn))) break;
-      if (turn.result instanceof Promise) {
+      const delivery = this.#ready.peek();
+      if (!delivery || this.#isStopped || !this.outwait(this.predecessorsOf(delivery))) break;
+      if (delivery.result instanceof Promise) {
         // An earlier outcome may be called meanwhile.
-        turn.result = await turn.result;
+        delivery.result = await delivery.result;
         continue;
       }
       this.#ready.pop();
-      if (turn.call) this.#beginTurn(turn.call, turn.position);
-      turn.give(turn.result);
+      if (delivery.call) this.#beginDelivery(delivery.call, delivery.position);
+      delivery.give(delivery.result);
     }
     this.#isRunning = false;
     if (!this.#isStopped) this.options.onRest();
   }
 
-  #beginTurn(call: Call, position: number): void {
+  #beginDelivery(call: Call, position: number): void {
     call.givenAt = this.turnStart = this.calls.length;
     if (call.failure && !call.ended?.isHistory) this.isAfterFailure = true;
     this.#given++;
     this.#waitingSince = undefined;
     this.began = Math.max(this.began, position + 1);
-    this.isInTurn = true;
+    this.isDelivering = true;
     if (call.failure && this.unfinished === 0) this.loneFailure = call;
   }
 
-  /** The entries that hold back the outcome of a call, which is a new one unless it has a position. */
-  holdersOf({
+  /** The entries that defer the outcome of a call, which is a new one unless it has a position. */
+  predecessorsOf({
     began,
     lagMs,
     position = Infinity,
@@ -171,14 +171,14 @@ export class Turns<Call extends Taker> {
     const { stored, uncalled } = this;
     while (this.#first < stored.length && !uncalled.has(stored[this.#first] as Ended))
       this.#first++;
-    const holders: Begun[] = [];
+    const predecessors: Begun[] = [];
     for (let i = this.#first; (stored[i]?.position ?? Infinity) < position; i++) {
       const entry = stored[i] as Ended;
       const mayBeInner = entry.isVague && entry.kind === "step";
       if (!mayBeInner && (lagMs !== undefined || entry.position >= began) && this.isExpected(entry))
-        holders.push(entry);
+        predecessors.push(entry);
     }
-    return holders;
+    return predecessors;
   }
 
   /** Whether the handler may yet be on its way to this entry. */
@@ -193,10 +193,10 @@ export class Turns<Call extends Taker> {
     return true;
   }
 
-  /** Stops waiting for the entries that hold back the next outcome. */
+  /** Stops waiting for the entries that defer the next outcome. */
   release(): void {
-    const turn = this.#ready.peek();
-    if (turn) this.outwait(this.holdersOf(turn), 0);
+    const delivery = this.#ready.peek();
+    if (delivery) this.outwait(this.predecessorsOf(delivery), 0);
     this.run();
   }
 
