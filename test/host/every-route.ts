@@ -92,6 +92,7 @@ async function useEveryRoute(call, routes: string[]) {
   await fail();
   await call(200, "GET /manage/queues/work/errors?search=no");
   await call(200, `PUT /manage/queues/work/jobs/${id}/payload`, PAYLOADS[2]);
+  await call(200, `GET /manage/queues/work/jobs/${id}/redrive-plan`);
   await call(200, "POST /manage/queues/work/redrive", { ids: [id] });
   await call(200, "POST /consume/work/finish", { ...(await receive()), result: PAYLOADS[3] });
   await call(200, `GET /queues/work/jobs/${id}?${QUERY}`);
@@ -125,7 +126,11 @@ async function useEveryRoute(call, routes: string[]) {
   const later = (await call(202, "POST /queues/echo/jobs?key=later&delay=3600", {})).body;
   await call(202, `POST /queues/echo/jobs/${later.id}/events/a`, PAYLOADS[3]);
   await call(202, `POST /manage/queues/echo/jobs/${later.id}/events/b`);
+  await call(202, "POST /queues/echo/jobs/by-key/events/c?jobKey=later");
+  await call(202, "POST /manage/queues/echo/jobs/by-key/events/d?jobKey=later");
   await call(200, `GET /manage/queues/echo/jobs/${later.id}/children?name=none`);
+  await call(200, "GET /queues/echo/jobs/by-key?jobKey=later");
+  await call(200, "DELETE /queues/echo/jobs/by-key?jobKey=later");
   await call(200, "GET /manage/limits");
   await call(200, "PATCH /manage/limits/provider", { concurrency: 2 });
   await call(200, "GET /manage/limits/provider");

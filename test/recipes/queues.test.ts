@@ -191,13 +191,13 @@ describe("approval with a refund", () => {
     expect(called()).toEqual(["charge", "askForApproval", "ship"]);
   });
 
-  it.each([
-    ["a no", ({ decide }) => decide("A-1", false, "Ann")],
-    ["an answer of the wrong shape", ({ orders }) => orders.sendEvent({ key: "A-1" }, "decision")],
-  ])("refunds the charge after %s", async (_, answer) => {
+  it("refuses an answer of the wrong shape, and refunds the charge after a no", async () => {
     const started = await start();
     await started.app.advance(60);
-    await answer(started);
+    await expect(started.orders.sendEvent({ key: "A-1" }, "decision")).rejects.toMatchObject({
+      code: "schema_failed",
+    });
+    await started.decide("A-1", false, "Ann");
     expect((await started.ended()).result).toBe("refunded");
     expect(started.called()).toEqual(["charge", "askForApproval", "refund"]);
     expect(started.refund.mock.calls[0][0]).toBe("charge-1");

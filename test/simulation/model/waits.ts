@@ -20,7 +20,7 @@ export async function inWait<T>(run: Run, wait: () => Promise<T>) {
 export async function doWait(ledger: Ledger, job: JobContext, run: Run, extra: string) {
   const { world, waits } = ledger;
   // A long sleep gets its wake-up from the sweep, which a schedule without faults does not have.
-  const seconds = world.pick(world.calm ? [0, 2] : [0, 2, 2, 150]);
+  const seconds = world.pick(world.calm ? [0, 2] : [0, 2, 2, 320]);
   const event = () => job.waitForEvent(EVENT, { timeoutSeconds: TIMEOUT_SECONDS });
   const queue = world.pick([job.queue, job.queue, "side", ...(world.plan.pull ? ["pull"] : [])]);
   const child = (n: number) =>
