@@ -18,6 +18,7 @@ import { shardOf } from "../model/ids.js";
 import { isRunnable, type Candidate } from "../model/job.js";
 import { decodeWakeUp, TAKE, unpackEntry, type WakeUp } from "../model/messages.js";
 import { parksJobs, type Queue } from "../model/queue.js";
+import { wakeTimeOf } from "../model/timer.js";
 import { sendPack, wake, wakeQueueName, type PackTask } from "../notify/wake.js";
 import { continueSweep } from "../operations/sweep/sweep.js";
 import { tend } from "../outbox/tend.js";
@@ -105,14 +106,33 @@ async function handlePack(
       : wakeUp.ids.map((id): Candidate => ({ id }));
   // A sender whose clock is ahead of ours calls a job due before we would.
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
-  // A message can be delayed by a week at most.
-  if (at - engine.clock.now() > SHORT_WAIT_MS)
-    return sendPack(engine, queue, pack, at, wakeUp.task);
+  if (at - engine.clock.now() > SHORT_WAIT_MS) return sendOn(engine, queue, pack, at, wakeUp.task);
   await sleepUntil(engine.clock, at);
   if (engine.host.gathers && !parksJobs(queue) && isThin(pack))
     await stateOf(engine, queue).wakeUps.wait(engine.clock, pack.length);
   const due = wakeUp.task === "run" ? pack : await look(engine, queue, wakeUp.ids);
   if (due.length > 0) await runJobs(invocation, queue, due);
+}
+
+/** A message can be delayed by a week at most. The jobs that still wait for it get another. */
+async function sendOn(
+  engine: Engine,
+  queue: Queue,
+  pack: Candidate[],
+  at: number,
+  task: PackTask,
+): Promise<void> {
+  const found = await readJobs(
+    engine,
+    queue,
+    pack.map(({ id }) => id),
+  );
+  const waiting = found.flatMap((known) => {
+    const { id, debounce } = known.job;
+    const wakeAt = wakeTimeOf(known.job);
+    return wakeAt !== undefined && (wakeAt <= at || debounce) ? { id, known } : [];
+  });
+  if (waiting.length > 0) await sendPack(engine, queue, waiting, at, task);
 }
 
 /** Tends the jobs, and gives those that this instance should now start. */

@@ -6,6 +6,7 @@ import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { MoveReply } from "../model/api.js";
 import type { Job, Snapshot } from "../model/job.js";
+import { owesWork } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import { canMove, finishMoves, isWanted, markJobs, readOrderKey } from "../outbox/move.js";
@@ -142,7 +143,7 @@ class Move {
   #movable(jobs: Snapshot[]): Promise<(Snapshot | undefined)[]> {
     const { engine, source, target } = this;
     const checks = jobs.map(async (found) => {
-      const known = (await tend(engine, source, found)).current;
+      const known = owesWork(found.job) ? (await tend(engine, source, found)).current : found;
       return known && (await canMove(tenderOf(engine), source, target, known.job))
         ? known
         : undefined;

@@ -7,7 +7,7 @@ import { submitBatch } from "../enqueue/submit.js";
 import { isHeardOf, type Report } from "../model/tally.js";
 import { orderIn } from "../model/ids.js";
 import { hasEnded, type Family, type Job } from "../model/job.js";
-import { callNameOf, withEffects, type Effect } from "../model/outbox.js";
+import { callNameOf, effectOf, withEffects, type Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { familyOf, resume } from "../model/waits.js";
 import { addReports, isChildIn, openTally, readTally } from "../records/family.js";
@@ -33,14 +33,23 @@ export async function sendChildren(
   effect: Effect<"children">,
   named: string | undefined,
 ): Promise<Done> {
+  const done = await orRefusal(() => sendSome(tender, queue, parent, effect, named));
+  if (!(done instanceof Refusal)) return done;
+  if (named !== undefined) throw done;
+  // The children's queue has gone or is retired. The handler may name another, or else fails with the reason.
+  const edit: Done["edit"] = (job, now) => (job.isSuspended ? resume(job, now) : job);
+  return { rest: { ...effect, at: undefined }, edit };
+}
+
+async function sendSome(
+  tender: Tender,
+  queue: Queue,
+  parent: Job,
+  effect: Effect<"children">,
+  named: string | undefined,
+): Promise<Done> {
   const { engine } = tender;
-  const list = await orRefusal(() => openList(engine, parent, effect, named));
-  if (list instanceof Refusal) {
-    if (named !== undefined) throw list;
-    // The children's queue has gone. The handler may name another, or else fails with the reason.
-    const edit: Done["edit"] = (job, now) => (job.isSuspended ? resume(job, now) : job);
-    return { rest: { ...effect, at: undefined }, edit };
-  }
+  const list = await openList(engine, parent, effect, named);
   const { target, isOnly } = list;
   const family = familyOf(parent, effect);
   const isRun = named !== undefined;
@@ -68,11 +77,12 @@ export async function sendChildren(
       : { ...request, parent: { ...link, ...(places[position] as ListPlace) } };
   };
 
-  // A cancel of the parent may have come too early for some of these.
-  const edit: Done["edit"] = (job, now) =>
-    job.state === "cancelled"
-      ? withEffects(job, [{ type: "cancel", ...callNameOf(effect), at: now }])
-      : job;
+  // A cancel of the parent may have come too early for some of these. Its repeat stays, for any other sender.
+  const edit: Done["edit"] = (job, now) => {
+    if (job.state !== "cancelled") return job;
+    const repeatAt = effectOf(job, "cancel", effect)?.repeatAt;
+    return withEffects(job, [{ type: "cancel", ...callNameOf(effect), at: now, repeatAt }]);
+  };
   for (let size = target.maxLength ? FIRST_SLICE : SLICE; unsent.length > 0; size *= 4) {
     const positions = unsent.splice(0, Math.min(size, SLICE));
     const { jobs } = await submitBatch(engine, target, positions.map(requestAt));

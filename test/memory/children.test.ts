@@ -6,6 +6,9 @@ import {
   defineQueue,
   PermanentError,
 } from "../../shared/memory/index.js";
+import { tend } from "../../shared/outbox/tend.js";
+import { findQueue } from "../../shared/records/queue-records.js";
+import { readJob } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { items, range } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
@@ -192,6 +195,27 @@ describe("a parent", () => {
     await work.cancel(id);
     await app.advance(5);
     expect((await app.status(work)).counts).toMatchObject({ queued: 0, running: 0, done: 0 });
+  });
+
+  it("that is cancelled while a wake-up and the sweep both send its children cancels them all", async () => {
+    const { parents, app } = family(
+      (job, kids) => job.runMany("all", kids, items(3)),
+      { maxLength: 1 },
+      withRoutes,
+    );
+    await app.api.patch("/manage/queues/kids", { paused: true });
+    const { id } = await parents.send({});
+    await app.advance(1);
+    await app.clock.advance(5000);
+    const queue = await findQueue(app.engine, "parents");
+    const read = await readJob(app.engine, queue, id);
+    await parents.cancel(id);
+    // Both have read the parent before the cancel. The first makes room for the second.
+    await app.until(tend(app.engine, queue, read));
+    await app.until(tend(app.engine, queue, read));
+    await app.clock.advance(120_000);
+    await app.until(app.api.sweep());
+    expect(await app.api.counts("kids")).toMatchObject({ queued: 0 });
   });
 
   it("is told by a pull consumer, and when its child's queue is deleted", async () => {

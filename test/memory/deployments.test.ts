@@ -96,6 +96,20 @@ describe("a queue that leaves the code", () => {
     expect(await kindsOf(app)).toEqual(["old retired"]);
   });
 
+  it("lets a parent whose children found it full go on, and send them to the renamed queue", async () => {
+    const parent = (name) =>
+      defineQueue({ name: "parent", handler: (job) => job.runMany("fan", name, items(3)) });
+    const [before, after] = [recording("old", { maxLength: 1 }), recording("new")];
+    const first = parent("old");
+    const app = memoryApp({ queues: [first, before.queue] });
+    await app.api.patch("/manage/queues/old", { paused: true });
+    await first.send({});
+    await app.advance(1);
+    app.deploy({ queues: [parent("new"), after.queue] });
+    await app.advance(6);
+    expect([app.failures, after.ran.sort()]).toEqual([[], [1, 2]]);
+  });
+
   it("keeps its last recorded retention", async () => {
     const { app } = await renamed({ swept: true });
     await app.clock.advance(3_601_000);
@@ -301,6 +315,46 @@ describe("a move", () => {
       }
     },
   );
+
+  it("that is repeated when the sweep is about to take over counts each job as moved", async () => {
+    const { app, from, pause } = await paused();
+    await pause();
+    await from.sendMany([{ data: 0 }, ...[1, 2].map((data) => ({ data, orderKey: "k" }))]);
+    const { commit } = app.store.table;
+    app.store.table.commit = (partition, ...write) =>
+      partition.endsWith("|onto")
+        ? Promise.reject(new StorageError("down"))
+        : commit(partition, ...write);
+    await app.until(app.api.post("/manage/queues/from/move", { to: "onto" }));
+    app.store.table.commit = commit;
+    await app.clock.advance(61_000);
+    expect(await move(app, "from", "onto")).toEqual({ count: 3, skipped: 0 });
+  });
+
+  it("takes the jobs behind one that has expired", async () => {
+    const { app, from, ran, pause } = await paused();
+    await pause();
+    await from.send(1, { orderKey: "k", expiresAt: new Date(app.clock.now() + 1000) });
+    await from.send(2, { orderKey: "k" });
+    await app.clock.advance(2000);
+    expect((await move(app, "from", "onto")).skipped).toBe(0);
+    await app.advance(1);
+    expect(ran).toEqual([2]);
+  });
+
+  it("of a waiting job behind the target's own leaves no wake-up that is resent for ever", async () => {
+    const handler = (job) => job.data === "waits" && job.waitForEvent("go");
+    const { app, from, onto, pause } = await paused({ handler });
+    await from.send("waits", { orderKey: "k" });
+    await app.advance(1);
+    await pause();
+    await onto.send("first", { orderKey: "k" });
+    await move(app, "from", "onto");
+    await app.advance(1);
+    await app.clock.advance(8 * 86_400_000);
+    await app.advance(1);
+    expect(app.store.queue("quayside-onto").messages()).toEqual([]);
+  });
 
   it("names what stands in its way", async () => {
     const { app, pause } = await paused();
