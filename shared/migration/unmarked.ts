@@ -22,8 +22,8 @@ async function storageNamesIn(engine: Engine, shard: string): Promise<string[]> 
 
 export async function markUnmarked(engine: Engine): Promise<void> {
   const stored = new Set((await all(SHARDS.map((shard) => storageNamesIn(engine, shard)))).flat());
-  const activities = await listIdleness(engine);
-  const unmarked = [...stored].filter((name) => !activities.get(name)?.mark);
+  const idleness = await listIdleness(engine);
+  const unmarked = [...stored].filter((name) => !idleness.get(name)?.mark);
   await inRounds(unmarked, PARALLEL_MARKS, (name) => markStorage(engine, name));
 }
 

@@ -36,9 +36,9 @@ export async function forEachQueue<T>(
   work: (queue: Queue, idleness: Idleness) => Promise<T>,
   inventory?: Inventory,
 ): Promise<T[]> {
-  const { queues, activities } = inventory ?? (await takeInventory(engine));
+  const { queues, idleness } = inventory ?? (await takeInventory(engine));
   return inRounds(queues, PARALLEL_QUEUES, (queue) =>
-    work(queue, activities.get(queue.storageName) ?? {}),
+    work(queue, idleness.get(queue.storageName) ?? {}),
   );
 }
 

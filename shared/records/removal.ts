@@ -60,7 +60,7 @@ export async function removeUnread(
   return { removed, left, hasMore: rows.length === PAGE_ROWS };
 }
 
-/** Says which jobs may have effects in their outbox. Their timer rows are no later than their end. */
+/** Says which jobs may still owe their parent a report. Their timer rows are no later than their end. */
 async function readOwing(
   engine: Engine,
   queue: Queue,

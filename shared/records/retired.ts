@@ -29,7 +29,7 @@ const PARALLEL_EDITS = 16;
 export interface Inventory {
   queues: Queue[];
   /** By storage name. */
-  activities: Map<string, ListedIdleness>;
+  idleness: Map<string, ListedIdleness>;
   /** Those of them that belong to no queue, and have no jobs to show. */
   gone: Map<string, ListedIdleness>;
 }
@@ -38,12 +38,12 @@ export interface Inventory {
 export async function takeInventory(engine: Engine): Promise<Inventory> {
   await ensureMarks(engine);
   // In this order, a queue that is declared meanwhile is not taken for one that has gone.
-  const activities = await listIdleness(engine);
+  const idleness = await listIdleness(engine);
   const records = await listRecords(engine);
   const queues = queuesOf(engine, records);
   const edits = new Map<string, (record: QueueRecord) => QueueRecord>();
   const storageOf = (name: string): string => storageNameOf(name, records.get(name) ?? {});
-  const gone = new Map(activities);
+  const gone = new Map(idleness);
   for (const { name, kind, record, storageName } of queues) {
     // These jobs were listed under another name. Their own is free again, so they go back to it.
     if (record.storage && storageOf(record.storage) === record.storage)
@@ -84,7 +84,7 @@ export async function takeInventory(engine: Engine): Promise<Inventory> {
   await inRounds(changes, PARALLEL_EDITS, ([name, edit]) =>
     updateQueue(engine, name, (record = {}) => edit(record)),
   );
-  return { queues: changes.length > 0 ? await listQueues(engine) : queues, activities, gone };
+  return { queues: changes.length > 0 ? await listQueues(engine) : queues, idleness, gone };
 }
 
 /** Takes the inventory for a request that names an unknown queue, once in an instance's life. */

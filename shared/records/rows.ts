@@ -203,7 +203,7 @@ export function stamp(before: Job | undefined, next: Job, writer: string, now: n
   return after;
 }
 
-export function ownIndexKey(job: Job): string {
+function ownIndexKey(job: Job): string {
   return `${indexPlace(job)}|${job.id}|${job.indexWriter}`;
 }
 
