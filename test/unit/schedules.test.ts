@@ -1,4 +1,4 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { runSchedules } from "../../shared/features/schedules/run.js";
 import { listJobs } from "../../shared/operations/lookup.js";
@@ -70,6 +70,26 @@ test("after downtime only the latest missed tick runs, and a restart repeats non
   await run.downFor(40 * 24 * 60);
   await run.runFor(10);
   expect(await run.ticks()).toEqual(["01-01T11:00", "02-10T11:00"]);
+});
+
+test("a schedule whose job cannot be stored holds up no other, and catches up later", async () => {
+  const queues = ["broken", "sound"].map((name) => defineQueue({ name, handler() {} }));
+  const schedules = queues.map(({ name }) => ({ name, cron: "0 * * * *", queue: name }));
+  const { clock, engine, api } = memoryApp({ queues, schedules }, "2031-01-01T10:10Z");
+  const count = async (queue) => (await api.get(`/manage/queues/${queue}/jobs`)).body.jobs.length;
+  await runSchedules(engine);
+  await clock.advance(60 * MINUTE);
+  const { table } = engine.store;
+  const commit = table.commit.bind(table);
+  const spy = vi.spyOn(table, "commit").mockImplementation(async (partition, ...rest) => {
+    if (partition.includes("broken")) throw new Error("Refused.");
+    return commit(partition, ...rest);
+  });
+  await expect(runSchedules(engine)).rejects.toThrow("Refused.");
+  expect([await count("broken"), await count("sound")]).toEqual([0, 1]);
+  spy.mockRestore();
+  await runSchedules(engine);
+  expect([await count("broken"), await count("sound")]).toEqual([1, 1]);
 });
 
 test("an old instance that lacks a new schedule neither loses nor repeats a tick of it", async () => {

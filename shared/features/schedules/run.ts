@@ -43,12 +43,17 @@ const SLICE_MS = 20_000;
 export async function runSchedules(engine: Engine): Promise<void> {
   const { clock } = engine;
   await storeSchedulesInCode(engine);
-  let nextAt = await runDue(engine);
+  const failures: unknown[] = [];
+  let nextAt = await runDue(engine, failures);
   if (nextAt - clock.now() < EARLY_MS)
-    nextAt = await sleepUntil(clock, nextAt).then(() => runDue(engine));
+    nextAt = await sleepUntil(clock, nextAt).then(() => runDue(engine, failures));
   engine.ticks.nextAt = nextAt;
-  if (!isNear(engine, nextAt)) return;
-  // One wake-up serves every schedule of that tick.
+  if (isNear(engine, nextAt)) await wakeOnce(engine, nextAt);
+  if (failures.length > 0) throw failures[0];
+}
+
+/** One wake-up serves every schedule of a tick. */
+async function wakeOnce(engine: Engine, nextAt: number): Promise<void> {
   const address = { partition: APP_PARTITION, key: "next-tick" };
   const isNew = await editDocument<{ at: number }, boolean>(engine, address, (armed) => {
     return { value: { at: nextAt }, result: armed?.at !== nextAt };
@@ -56,17 +61,21 @@ export async function runSchedules(engine: Engine): Promise<void> {
   if (isNew) await wakeAtTick(engine, nextAt);
 }
 
-/** Makes the jobs of the schedules that are due, and returns the time of the next tick. */
-async function runDue(engine: Engine): Promise<number> {
+/**
+ * Makes the jobs of the schedules that are due, and returns the time of the next tick. A schedule whose
+ * job cannot be sent stays due and holds up no other. Its error is added to `failures`.
+ */
+async function runDue(engine: Engine, failures: unknown[]): Promise<number> {
   const now = engine.clock.now();
   let nextAt = Infinity;
   for (let limit = 1, after: string | undefined; ; limit = PAGE_SCHEDULES) {
     if (engine.clock.now() - now > SLICE_MS) return engine.clock.now();
     const page = await readSchedules(engine, "due", limit, after);
     const due = page.filter((schedule) => schedule.nextAt <= now);
-    const changes = (await all(due.map((schedule) => tick(engine, schedule, now)))).flatMap(
-      (change) => change ?? [],
+    const ticks = due.map((schedule) =>
+      tick(engine, schedule, now).catch((error: unknown) => void failures.push(error)),
     );
+    const changes = (await all(ticks)).flatMap((change) => change ?? []);
     try {
       await writeSchedules(engine, changes);
     } catch (error) {
