@@ -1,6 +1,10 @@
-/** `npm run bench` runs every section, and `npm run bench -- batch flow` those named. */
+/**
+ * `npm run bench` runs every section, and `npm run bench -- batch flow` those named. What follows a
+ * name after colons is given to its section.
+ */
 import os from "node:os";
 import { bill } from "./bill.js";
+import { cluster } from "./cluster.js";
 import { busyQueue, delayed, idleQueues, life, loneJob } from "./cost.js";
 import { flow } from "./flow.js";
 import { journal } from "./journal.js";
@@ -12,7 +16,7 @@ import { debounce, perTenant, priorities, sharing, tenants } from "./turns.js";
 import { upgrade } from "./upgrade.js";
 import { children, schedules, waits } from "./waits.js";
 
-const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
+const SECTIONS: Record<string, [title: string, run: (...choices: string[]) => Promise<void>]> = {
   singles: ["1,000 single POSTs, 24 at a time, until all are done", singles],
   batch: ["A batch of 2,000", batch],
   scale: ["20,000 jobs against 2,000", scale],
@@ -26,6 +30,7 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
   ],
   sharing: ["Two queues under one rate of 20 a second, on three instances", sharing],
   debounce: ["1,000 debounced sends to 10 keys, on three instances", debounce],
+  cluster: ["1, 10 and 40 instances of each function, in memory", cluster],
   children: ["A parent and its children", children],
   waits: ["Events, steps, and 10,000 jobs that wait", waits],
   journal: ["Steps and loops, on one warm instance and on a cold one for each run", journal],
@@ -44,15 +49,16 @@ const SECTIONS: Record<string, [title: string, run: () => Promise<void>]> = {
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
-const unknown = names.find((name) => !Object.hasOwn(SECTIONS, name));
+const chosen = names.map((name) => name.split(":") as [string, ...string[]]);
+const unknown = chosen.find(([name]) => !Object.hasOwn(SECTIONS, name))?.[0];
 if (unknown)
   throw new Error(`No section "${unknown}". There are: ${Object.keys(SECTIONS).join(", ")}.`);
 
 console.log(
   `Node ${process.version}, ${os.availableParallelism()} ${os.arch()} cores, load ${os.loadavg()[0]}`,
 );
-for (const name of names) {
+for (const [name, ...choices] of chosen) {
   const [title, run] = SECTIONS[name]!;
   console.log(`\n${title}`);
-  await run();
+  await run(...choices);
 }
