@@ -166,10 +166,10 @@ class ShardWriter {
       members.forEach(({ item }, i) => (item.unclear = writes[i]));
     }
     const before = this.#pending.size;
-    await this.#reread(suspects);
-    if (error instanceof ConflictError || this.#pending.size === before) {
-      await this.#tries.after(error);
-    }
+    await this.#tries.after(error, async () => {
+      await this.#reread(suspects);
+      return this.#pending.size < before;
+    });
   }
 
   /** Our token on the row means that a write with no clear reply did land. */

@@ -4,7 +4,7 @@ import { all, groupBy } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
 import { decodeRecord, encodeRecord } from "../model/format.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import type { ConflictError, Operation, Row, StorageError } from "../storage/store.js";
+import type { Operation, Row } from "../storage/store.js";
 import { retryable, WriteTries } from "./retry.js";
 
 export interface Address {
@@ -90,9 +90,8 @@ async function applyEdits<T extends object>(
         return () => reject(error);
       }
     });
-    const failure = await writeChanges(engine, listed, `${writer}-${round}`);
-    if (!failure) return replies.forEach((reply) => reply());
-    await tries.after(failure);
+    if (await writeChanges(engine, listed, `${writer}-${round}`, tries))
+      return replies.forEach((reply) => reply());
   }
 }
 
@@ -115,12 +114,13 @@ async function readRows(engine: Engine, documents: Document<unknown>[]): Promise
   await all(reads);
 }
 
-/** Writes one partition after another. At a failure it reads all the rows again, and returns the error. */
+/** Writes one partition after another. If one fails, it reads all the rows again and returns false. */
 async function writeChanges(
   engine: Engine,
   documents: Document<object>[],
   writer: string,
-): Promise<ConflictError | StorageError | undefined> {
+  tries: WriteTries,
+): Promise<boolean> {
   const changed = documents.filter(({ value, stored }) => JSON.stringify(value) !== stored);
   const commits = [...groupBy(changed, ({ partition }) => partition)].map(([partition, part]) => {
     const operations = part.map(({ key, format, row, value }): Operation => {
@@ -135,12 +135,14 @@ async function writeChanges(
     try {
       await engine.store.table.commit(partition, operations);
     } catch (error) {
-      const failure = retryable(error);
-      await readRows(engine, documents);
-      if (!part.some(({ row }) => row?.fields.writer === writer)) return failure;
+      const hasLanded = await tries.after(retryable(error), async () => {
+        await readRows(engine, documents);
+        return part.some(({ row }) => row?.fields.writer === writer);
+      });
+      if (!hasLanded) return false;
     }
   }
-  return undefined;
+  return true;
 }
 
 /**

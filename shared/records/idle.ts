@@ -93,11 +93,9 @@ async function writeMarks(engine: Engine, tickets: Ticket<Queue, void>[]): Promi
       try {
         await engine.store.table.commit(APP_PARTITION, operations);
       } catch (error) {
-        const failure = retryable(error);
-        if ((await readMark(engine, part[0] as Queue))?.token !== mark.token) {
-          await tries.after(failure);
-          continue;
-        }
+        const isStored = async (): Promise<boolean> =>
+          (await readMark(engine, part[0] as Queue))?.token === mark.token;
+        if (!(await tries.after(retryable(error), isStored))) continue;
       }
       return part.forEach((queue) => (stateOf(engine, queue).markedAt = now));
     }

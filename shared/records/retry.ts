@@ -10,10 +10,19 @@ import {
 const MOST_CONFLICTS = 60;
 const MOST_UNCLEAR_REPLIES = 4;
 
+/** So many conflicts are usually due to stale copies, and not to a crowd of writers. */
+const UNPAUSED_CONFLICTS = 2;
+/** The longest pause doubles with each further conflict, until a crowd's tries seldom overlap. */
+const FIRST_PAUSE_MS = 20;
+const LONGEST_PAUSE_MS = 500;
+
 /** With a write and a read of 4 s each still to come, this keeps a refusal within 10 s. */
 const UNCLEAR_PATIENCE_MS = 1500;
 
-/** Paces the tries of one conditional write, and gives up when they lead nowhere. */
+/**
+ * Paces the tries of one conditional write, and gives up when they lead nowhere. The order is always
+ * fail, pause, read, write. A row that was read before the pause would be stale by the end of it.
+ */
 export class WriteTries {
   conflicts = 0;
   #unclear = 0;
@@ -23,18 +32,29 @@ export class WriteTries {
     this.#startedAt = engine.clock.now();
   }
 
-  /** Waits before the next try, or throws. Call it once the write is known not to have landed. */
-  async after(error: ConflictError | StorageError): Promise<void> {
+  /**
+   * Pauses after a failed write, and then calls `reread`, which says whether the write landed after
+   * all. Returns its answer, or throws if the write did not land and there should be no other try.
+   */
+  async after(
+    error: ConflictError | StorageError,
+    reread?: () => Promise<boolean>,
+  ): Promise<boolean> {
     const { clock, random } = this.engine;
-    if (error instanceof ConflictError || error instanceof UnclearConflictError) {
-      if (++this.conflicts > MOST_CONFLICTS) throw new StorageError("A row is too contended.");
-      if (this.conflicts > 3) await sleep(clock, random() * Math.min(5 * this.conflicts, 100));
-      return;
-    }
-    const late = clock.now() - this.#startedAt > UNCLEAR_PATIENCE_MS;
-    if (late || ++this.#unclear >= MOST_UNCLEAR_REPLIES) throw error;
-    await sleep(clock, random() * 50 * this.#unclear);
+    const isConflict = error instanceof ConflictError || error instanceof UnclearConflictError;
+    const longestMs = isConflict ? longestPause(++this.conflicts) : 50 * this.#unclear++;
+    if (longestMs > 0) await sleep(clock, random() * longestMs);
+    if (await reread?.()) return true;
+    if (this.conflicts > MOST_CONFLICTS) throw new StorageError("A row is too contended.");
+    const isLate = clock.now() - this.#startedAt > UNCLEAR_PATIENCE_MS;
+    if (!isConflict && (isLate || this.#unclear >= MOST_UNCLEAR_REPLIES)) throw error;
+    return false;
   }
+}
+
+function longestPause(conflicts: number): number {
+  const doublings = conflicts - UNPAUSED_CONFLICTS - 1;
+  return doublings < 0 ? 0 : Math.min(FIRST_PAUSE_MS * 2 ** doublings, LONGEST_PAUSE_MS);
 }
 
 /** Returns the error of a write that is worth another try, and throws any other. */
