@@ -8,6 +8,8 @@ const blobs = container("archive");
 export const archive = defineQueue({
   name: "archive",
   example: { hello: "world" },
+  // A caller who waits at least this long has the job run within its request.
+  timeoutSeconds: 10,
   async handler(job) {
     // Every attempt has the same idempotency key, so a repeat writes the same blob again.
     const name = job.idempotencyKey;

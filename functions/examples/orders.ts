@@ -25,6 +25,7 @@ export const shipments = defineQueue({
   name: "shipments",
   schema: z.object({ order: z.string() }),
   example: { order: "A-1001" },
+  timeoutSeconds: 10,
   handler: ({ data, idempotencyKey }) => record(idempotencyKey, "shipment", data),
 });
 
@@ -37,6 +38,7 @@ export const orders = defineQueue({
   name: "orders",
   schema: Order,
   example: { id: "A-1001", items: [{ sku: "rope", quantity: 2, cents: 1250 }], card: "flaky" },
+  timeoutSeconds: 10,
   attempts: ATTEMPTS,
   backoffSeconds: 1,
   async handler({ data: order, attempt, idempotencyKey, step, waitForEvent, run }) {

@@ -124,6 +124,7 @@ export function defineQueue(options: QueueOptions): QueueDefinition {
     sendEvent: async (...values) => calls().sendEvent(...values),
     get: async (...values) => calls().get(...values),
     wait: async (...values) => calls().wait(...values),
+    run: async (...values) => calls().run(...values),
     cancel: async (...values) => calls().cancel(...values),
     list: (...values) => calls().list(...values),
     schedule: async (...values) => calls().schedule(...values),

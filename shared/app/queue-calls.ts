@@ -1,17 +1,20 @@
 /** What the app's own code can do with a queue's definition, with no HTTP and no key. */
 import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
+import { createScope } from "../base/scope.js";
 import type { Engine } from "../engine/engine.js";
 import { sendEvent } from "../enqueue/events.js";
-import { Label } from "../enqueue/new-job.js";
+import { Label, requestOf } from "../enqueue/new-job.js";
 import { putSchedule, removeSchedule } from "../features/schedules/manage.js";
+import type { JobStatus } from "../model/api.js";
 import type { JobRef, QueueDefinition } from "../model/definition.js";
 import { JOB_STATES } from "../model/job-states.js";
-import { hasEnded, type Snapshot } from "../model/job.js";
+import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { Seconds } from "../model/settings.js";
 import { eachJob, waitForEnd } from "../operations/lookup.js";
 import { cancelJob } from "../operations/manage.js";
+import { submitAndRun } from "../operations/run.js";
 import { jobStatus } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { toJson } from "../records/values.js";
@@ -25,10 +28,18 @@ const Selection = z.strictObject({ state: z.enum(JOB_STATES), group: Label.optio
 
 export function queueCalls(engine: Engine, name: string): QueueCalls {
   const open = (): Promise<Queue> => requireQueue(engine, name);
+  /** A job that `run` starts sees nothing of its caller's context, which may be another job's. */
+  const scope = createScope();
 
   async function find(job: JobRef): Promise<[Queue, Snapshot]> {
     const queue = await open();
     return [queue, await requireJobRef(engine, queue, job)];
+  }
+
+  function endedStatus(queue: Queue, job: Job, seconds: number): Promise<JobStatus> {
+    if (hasEnded(job)) return jobStatus(engine, queue, job);
+    const message = `The job ${job.id} is still ${job.state} after ${seconds} s.`;
+    throw new DOMException(message, "TimeoutError");
   }
 
   return {
@@ -49,12 +60,15 @@ export function queueCalls(engine: Engine, name: string): QueueCalls {
     async wait(job, { timeoutSeconds } = {}) {
       const seconds = checked(Seconds.optional(), timeoutSeconds) ?? Infinity;
       const [queue, known] = await find(job);
-      const latest = await waitForEnd(engine, queue, known.job, seconds);
-      if (hasEnded(latest)) return jobStatus(engine, queue, latest);
-      throw new DOMException(
-        `The job ${latest.id} is still ${latest.state} after ${seconds} s.`,
-        "TimeoutError",
-      );
+      return endedStatus(queue, await waitForEnd(engine, queue, known.job, seconds), seconds);
+    },
+    async run(data, { timeoutSeconds, ...options } = {}) {
+      const seconds = checked(Seconds.optional(), timeoutSeconds) ?? Infinity;
+      const request = requestOf({ ...options, data });
+      const queue = await open();
+      const caller = { engine, log: console };
+      const { follow } = await scope(() => submitAndRun(caller, queue, request, seconds));
+      return endedStatus(queue, await follow(), seconds);
     },
     async cancel(job) {
       const [queue, known] = await find(job);

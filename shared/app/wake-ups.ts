@@ -5,6 +5,7 @@ import { all } from "../base/tasks.js";
 import { toText } from "../base/text.js";
 import { stateOf, type Engine, type Invocation } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
+import { AtOnce } from "../execution/at-once.js";
 import { SHORT_WAIT_MS } from "../execution/run-job.js";
 import { runJobs, runParked } from "../execution/runner.js";
 import { runSchedules } from "../features/schedules/run.js";
@@ -44,7 +45,11 @@ export async function handleWakeUp(
     return wakeQueue(engine, queue).send(decoded.text, SEND_BACK_SECONDS);
   await outwaitOldCode(engine);
   if (engine.stopping) return wakeQueue(engine, queue).send(decoded.text, 1);
-  await invoke(engine, log, (invocation) => perform(invocation, decoded.wakeUp));
+  const work = (invocation: Invocation): Promise<void> => {
+    if (engine.host.startsAtOnce !== false) invocation.starter = new AtOnce(invocation);
+    return perform(invocation, decoded.wakeUp);
+  };
+  await invoke(engine, log, work, { wakeQueue: wakeQueueName(engine.app.namespace, queue) });
 }
 
 /** The host gave up on a wake-up. That means storage failed, not the job, so it goes back. */

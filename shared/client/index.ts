@@ -25,11 +25,11 @@ import {
 } from "./send.js";
 import { Subscription, type SubscribeOptions } from "./subscription.js";
 import { createTransport, type ClientOptions } from "./transport.js";
-import { wait, type WaitOptions } from "./wait.js";
+import { run, wait, type RunOptions, type WaitOptions } from "./wait.js";
 
 export type { BatchReply, Debounce, EventReply, JobStatus, Priority, PublishReply, SubmitReply };
 export type { BatchItem, PublishOptions, SendEventOptions, SendManyOptions, SendOptions };
-export type { ClientOptions, Handler, SubscribeOptions, Subscription, WaitOptions };
+export type { ClientOptions, Handler, RunOptions, SubscribeOptions, Subscription, WaitOptions };
 export type { EventSchemas, InputOf, JobRef, ProgressOf, QueueRef, ResultOf };
 export type { JobOptions } from "./batch.js";
 export type { DeliveredJob } from "./leased-job.js";
@@ -66,6 +66,13 @@ export interface Client {
     queue: Queue,
     job: JobRef,
     options?: WaitOptions,
+  ): Promise<JobStatus<ResultOf<Queue>, ProgressOf<Queue>>>;
+
+  /** Sends a job and waits for it. If its queue's timeout is 60 s or less and fits in `timeoutSeconds`, it starts at once. */
+  run<Queue extends QueueRef>(
+    queue: Queue,
+    data: InputOf<Queue>,
+    options?: RunOptions,
   ): Promise<JobStatus<ResultOf<Queue>, ProgressOf<Queue>>>;
 
   /** Fails with status 409 if the job is already done or dead. */
@@ -110,6 +117,7 @@ export function createClient(options: ClientOptions): Client {
     get: async (queue, job, { signal } = {}) =>
       transport({ method: "GET", ...jobAddress(nameOf(queue), job), signal }),
     wait: (queue, job, options = {}) => wait(transport, nameOf(queue), job, options),
+    run: (queue, data, options = {}) => run(transport, nameOf(queue), data, options),
     cancel: async (queue, job, { signal } = {}) =>
       transport({ method: "DELETE", ...jobAddress(nameOf(queue), job), signal }),
     sendEvent: (queue, job, name, ...[data, options = {}]) =>

@@ -15,7 +15,7 @@ import {
 import { QuaysideError } from "./error.js";
 import { jobAddress, type JobRef } from "./job-address.js";
 import { postEvent } from "./post-event.js";
-import { textBody, type ApiRequest, type Body, type Transport } from "./transport.js";
+import { held, textBody, type ApiRequest, type Body, type Transport } from "./transport.js";
 
 export interface SendOptions extends JobOptions {
   /**
@@ -51,16 +51,18 @@ export interface SendEventOptions extends EventOptions {
 /** Azure's front ends refuse a query string past 4,096 characters. */
 const MAX_QUERY_LENGTH = 4000;
 
+/** With `holdSeconds`, the reply waits that long at most for the job to end. */
 export function send<Result, Progress>(
   transport: Transport,
   queue: string,
   data: unknown,
   options: SendOptions,
+  holdSeconds = 0,
 ): Promise<SubmitReply<Result, Progress>> {
   return withKey(options, async (key) => {
     const request = submission(["queues", queue, "jobs"], data, { ...options, key });
     if (queryLength(request) <= MAX_QUERY_LENGTH || options.contentType || isBytes(data)) {
-      return transport<SubmitReply<Result, Progress>>(request);
+      return transport<SubmitReply<Result, Progress>>(held(request, holdSeconds));
     }
     // Long keys in other scripts do not fit in a URL, but do in a batch.
     const { signal } = options;

@@ -60,6 +60,13 @@ export function textBody(text: string, contentType = "application/json"): Body {
   return { bytes: new TextEncoder().encode(text), contentType };
 }
 
+/** Asks the server to hold the request until its job has ended. `Prefer: wait` takes whole seconds. */
+export function held(request: ApiRequest, seconds: number): ApiRequest {
+  const holdSeconds = Math.floor(seconds);
+  const headers = { ...request.headers, prefer: `wait=${holdSeconds}` };
+  return holdSeconds > 0 ? { ...request, headers, holdSeconds } : request;
+}
+
 export function createTransport(options: ClientOptions): Transport {
   const root = apiRoot(options);
   const key = options.key?.trim();

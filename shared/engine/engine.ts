@@ -9,8 +9,10 @@ import type { HostSettings, Log } from "../model/host.js";
 import type { Job } from "../model/job.js";
 import type { Namespace } from "../model/namespace.js";
 import type { Queue } from "../model/queue.js";
+import type { KnownFamily } from "../model/tally.js";
 import type { Store } from "../storage/store.js";
 import { QueueState } from "./queue-state.js";
+import type { Starter } from "./starter.js";
 
 /** A committed change to a job. `before` is missing for an insert, and `after` for a removal. */
 export interface JobChange {
@@ -58,11 +60,13 @@ export interface Engine extends EngineOptions {
   readonly attempts: Set<RunningAttempt>;
   /** The jobs here that have been interrupted before, by holder, from their claim to their outcome. */
   readonly interrupted: Map<string, { isLastChance: boolean }>;
+  /** By `familyKey`. See records/known-family.ts. */
+  readonly families: Map<string, KnownFamily>;
   /** About how much memory the large payloads of running jobs take. */
   payloadBytes: number;
   /** The queues that wait for others to free memory, first come first, and what each needs. */
   readonly memoryWaits: Map<QueueState, { bytes: number; until: number }>;
-  /** Tells a scheduler, and the wake-ups that wait for it, to look again. By `QueueState.id`. */
+  /** Tells a scheduler, and the wake-ups that wait for it, to look again, by `QueueState.id`. And so a parent that stays, by `familyKey`. */
   readonly news: Signals<void>;
   /** What has been counted and not yet saved. `armed` is set until a flush has ended. */
   readonly activity: {
@@ -92,6 +96,12 @@ export interface Invocation {
   log: Log;
   startedAt: number;
   tasks: Tasks;
+  /** The Storage queue whose message it holds. */
+  wakeQueue?: string;
+  /** Set if a caller waits for it. It then runs one job at most, and is never a runner. */
+  isRequest?: boolean;
+  /** Starts what its jobs make due. Without one, those get wake-ups. */
+  starter?: Starter;
 }
 
 /** An attempt, as the rest of its instance sees it. */
@@ -126,6 +136,7 @@ export function createEngine(options: EngineOptions): Engine {
     runners: new Map(),
     attempts: new Set(),
     interrupted: new Map(),
+    families: new Map(),
     payloadBytes: 0,
     memoryWaits: new Map(),
     news: new Signals(clock),

@@ -7,8 +7,9 @@ export async function invoke(
   engine: Engine,
   log: Log,
   work: (invocation: Invocation) => Promise<void>,
+  cause: Pick<Invocation, "wakeQueue" | "isRequest"> = {},
 ): Promise<void> {
-  const invocation = { engine, log, startedAt: engine.clock.now(), tasks: new Tasks() };
+  const invocation = { ...cause, engine, log, startedAt: engine.clock.now(), tasks: new Tasks() };
   engine.invocations.add(invocation);
   // The task is counted before it begins, so the invocation is open from its first line.
   invocation.tasks.add(Promise.resolve(invocation).then(work));
@@ -28,8 +29,9 @@ export function spareMs(engine: Engine, queue: Queue): number {
 }
 
 /** How much longer the invocation may start jobs. */
-export function windowMs({ engine, startedAt, tasks }: Invocation, queue: Queue): number {
-  return engine.stopping || tasks.failed || !tasks.running
+export function windowMs(invocation: Invocation, queue: Queue): number {
+  const { engine, startedAt, tasks, isRequest } = invocation;
+  return engine.stopping || isRequest || tasks.failed || !tasks.running
     ? 0
     : startedAt + spareMs(engine, queue) - engine.clock.now();
 }

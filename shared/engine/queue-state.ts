@@ -28,6 +28,8 @@ export class QueueState {
   readonly causes = new Map<string, ShardCauses>();
 
   readonly wakeUps = new Gathering();
+  /** Whether storage had due jobs when this instance last asked, before it started one at once. */
+  backlog: { exists: boolean; seenAt: number } | undefined;
 
   readonly due: DueJobs;
   /** When a job last got its turn here. */

@@ -1,10 +1,11 @@
-/** Stores new jobs in one queue: checks their keys and its capacity, inserts them, and wakes them. */
+/** Stores new jobs in one queue: checks their keys and its capacity, inserts them, and starts or wakes them. */
 import { Refusal } from "../base/errors.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks, groupBy, inRounds, Tasks } from "../base/tasks.js";
 import { quote } from "../base/text.js";
 import { traced } from "../base/tracing.js";
 import { token, type Engine } from "../engine/engine.js";
+import type { Starter } from "../engine/starter.js";
 import { shardOf } from "../model/ids.js";
 import {
   hasEnded,
@@ -15,7 +16,7 @@ import {
   type Snapshot,
 } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
-import { create, die } from "../model/transitions.js";
+import { claim, create, die } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
 import { commit } from "../records/commit.js";
 import type { Accepted } from "../records/job-status.js";
@@ -54,6 +55,8 @@ export class Insert {
   /** The jobs whose write has begun and not succeeded. Storage may apply it even after a failure. */
   #unclear = 0;
   readonly #wakeUps = new Tasks();
+  /** Set once it has admitted the jobs that are due. */
+  #starter: Starter | undefined;
 
   constructor(
     private readonly engine: Engine,
@@ -135,6 +138,7 @@ export class Insert {
     for (const { newJob } of this.#items) newJob.input.traceparent ??= traceparent;
     if (this.#items.some(({ newJob }) => newJob.input.lane))
       await noteLanes(this.engine, this.queue);
+    await this.#askStarter();
     await this.#byPack(
       this.#items.filter((item) => !isDebounced(item)),
       (pack) => this.#insert(pack),
@@ -152,6 +156,19 @@ export class Insert {
         throw error;
     }
     return this.results as SubmitResult[];
+  }
+
+  async #askStarter(): Promise<void> {
+    const { starter } = this.options;
+    if (!starter) return;
+    const ids = this.#items
+      .filter((item) => this.#isDue(item))
+      .map(({ newJob }) => newJob.input.id);
+    if (ids.length > 0 && (await starter.admits(this.queue, ids))) this.#starter = starter;
+  }
+
+  #isDue({ newJob: { input, runAt, dead }, dueAt = runAt }: Item): boolean {
+    return !dead && !input.debounce && dueAt <= this.engine.clock.now();
   }
 
   /** Gives back the capacity that `check` reserved. It is safe to repeat. */
@@ -188,6 +205,9 @@ export class Insert {
       const { input, runAt, dead } = item.newJob;
       // After a lost reply, the job that we then find is ours if it has one of these incarnations.
       const tried: string[] = [];
+      // Only `take` knows of memory, and only the write finds a job's place in its order key.
+      const isPlain = this.#isDue(item) && !blobs.has(item) && orderOf(input) === undefined;
+      const worker = isPlain ? this.#starter?.keepWorker(queue) : undefined;
       const decide = (existing: Job | undefined, now: number): Job | undefined => {
         if (existing || now > (this.#capacity?.until ?? Infinity)) return undefined;
         const incarnation = token(engine, 32);
@@ -197,10 +217,16 @@ export class Insert {
         job.runAt = item.dueAt ?? job.runAt;
         job.place = item.place;
         const unordered = { orderKey: undefined, debounce: undefined };
-        return dead ? die({ ...job, ...unordered }, dead.reason, dead, queue, now) : job;
+        if (dead) return die({ ...job, ...unordered }, dead.reason, dead, queue, now);
+        return worker ? asClaimed(queue, job, worker.holder, now) : job;
       };
       this.#unclear++;
-      const { current } = await commit(engine, queue, { id: input.id, known: null, decide });
+      let current: Snapshot | undefined;
+      try {
+        ({ current } = await commit(engine, queue, { id: input.id, known: null, decide }));
+      } finally {
+        worker?.use(current);
+      }
       if (!current) throw new StorageError(`Storing jobs in "${queue.name}" took too long.`);
       this.#unclear--;
       this.#record(item, current, !tried.includes(current.job.incarnation));
@@ -224,14 +250,18 @@ export class Insert {
     await inRounds(keys, DEBOUNCED_AT_ONCE, (sends) => all(sends.map(store)));
   }
 
-  #record({ newJob, position }: Item, snapshot: Snapshot, duplicate: boolean): void {
+  #record(item: Item, snapshot: Snapshot, duplicate: boolean): void {
+    const { newJob, position } = item;
     const { engine, queue } = this;
     const { job } = snapshot;
     const refusal = duplicate && keyClash(newJob, job, this.options);
     this.results[position] = refusal || { queue, job, duplicate };
     // A duplicate may be the repeat of a submit that failed before its wake-up.
     if (refusal || !isRunnable(job) || job.runs > 0) return;
-    this.#wakeUps.add(wake(engine, queue, { id: job.id, known: snapshot }));
+    const starter = !duplicate && this.#isDue(item) ? this.#starter : undefined;
+    this.#wakeUps.add(
+      starter?.start(queue, snapshot) ?? wake(engine, queue, { id: job.id, known: snapshot }),
+    );
   }
 
   /** A delete waits for cached settings to expire. If the queue is open now, it will see these jobs. */
@@ -242,6 +272,13 @@ export class Insert {
       throw new StorageError(`The queue "${name}" began to close during the submit.`);
     }
   }
+}
+
+/** A job that has expired already stays queued, so that it ends as any other does. */
+function asClaimed({ leaseSeconds, version }: Queue, job: Job, holder: string, now: number): Job {
+  const leaseEnd = now + Math.ceil(leaseSeconds * 1000);
+  const claimed = claim(job, { holder, leaseEnd, version }, now);
+  return claimed?.state === "running" ? claimed : job;
 }
 
 function keyClash(

@@ -6,6 +6,7 @@ import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
 import { utf8Length } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
+import type { Starter } from "../engine/starter.js";
 import type { Reason } from "../model/api.js";
 import type { SendItem } from "../model/definition.js";
 import { keyedId, orderIn, randomId } from "../model/ids.js";
@@ -82,6 +83,8 @@ export interface SubmitOptions {
   dead?: Death;
   /** Shared by the jobs of one request. */
   checks?: PayloadChecks;
+  /** Starts the new jobs on this instance, if it can. */
+  starter?: Starter;
 }
 
 export interface Death {

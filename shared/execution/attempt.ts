@@ -20,7 +20,7 @@ import type { Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
 import { Lease } from "./lease.js";
 import type { Input } from "./replay/context.js";
-import { HandlerCall } from "./replay/handler-call.js";
+import { HandlerCall, type Caller } from "./replay/handler-call.js";
 import { reportOutcome } from "./report.js";
 import { resultOfThrow } from "./thrown.js";
 
@@ -79,7 +79,8 @@ export async function runAttempt(
   reportOutcome(invocation, queue, claimed.job, job);
   if (job?.holder === lease.holder) {
     const { changed, current } = outcome;
-    for (const work of workAfter(engine, queue, { changed, current })) invocation.tasks.add(work);
+    for (const work of workAfter(engine, queue, { changed, current }, invocation.starter))
+      invocation.tasks.add(work);
   }
   if (job?.lastResult === "waiting" && job.holder === lease.holder) {
     const resume = (ms: number): Promise<unknown> =>
@@ -194,10 +195,12 @@ class Attempt implements RunningAttempt {
       const arm = (at: number): (() => void) =>
         clock.after(at - clock.now(), () => (at < end ? (cancel = arm(end)) : timeOut()));
       let cancel = arm(latestEnd - marginMs);
-      const onStart = (): void => {
-        end = Math.min(clock.now() + timeoutSeconds * 1000, latestEnd);
+      const restart = (afterMs: number): boolean => {
+        const next = clock.now() + afterMs + timeoutSeconds * 1000;
+        if (next <= latestEnd || afterMs === 0) end = Math.min(next, latestEnd);
+        return next <= latestEnd;
       };
-      void this.#scope(() => this.#handle(onStart)).then((attemptResult) => {
+      void this.#scope(() => this.#handle(restart)).then((attemptResult) => {
         cancel();
         resolve(timeout ?? attemptResult);
       });
@@ -220,7 +223,7 @@ class Attempt implements RunningAttempt {
     return value;
   }
 
-  async #handle(onStart: () => void): Promise<AttemptResult> {
+  async #handle(restartTimeout: Caller["restartTimeout"]): Promise<AttemptResult> {
     const { invocation, queue, lease } = this;
     const { engine } = invocation;
     const { signal } = this.#abort;
@@ -235,7 +238,7 @@ class Attempt implements RunningAttempt {
         const type = queue.schema ? "failed" : "dead";
         return { type, reason: "invalid", error: { message: asRefusal(error).message } };
       }
-      const call = this.#newCall();
+      const call = this.#newCall(restartTimeout);
       const read = call.readJournal();
       const contents = read instanceof Promise ? await this.#waitFor(read) : read;
       // Another job's handler may run between the end of a wait and this line, so check again here.
@@ -251,7 +254,7 @@ class Attempt implements RunningAttempt {
       // A worker that froze since its claim may have been superseded, and the job may be done.
       if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
       started = true;
-      onStart();
+      restartTimeout(0);
       this.#call = call;
       this.#adoptRejection = (reason, promise) => call.adoptRejection(reason, promise);
       const ended = await call.run({ payload, data }, contents);
@@ -271,7 +274,7 @@ class Attempt implements RunningAttempt {
     return this.#persist(() => loadPayload(this.invocation.engine, this.lease.job));
   }
 
-  #newCall(): HandlerCall {
+  #newCall(restartTimeout: Caller["restartTimeout"]): HandlerCall {
     return new HandlerCall(this.invocation, this.queue, {
       lease: this.lease,
       signal: this.#abort.signal,
@@ -279,6 +282,7 @@ class Attempt implements RunningAttempt {
         const payload = await this.#loadPayload();
         return { payload, data: await dataOf(payload, this.queue.schema) };
       },
+      restartTimeout,
       isShuttingDown: () => this.#shuttingDown,
       onOutcome: (result) => (this.#onTimeout = result),
       onWentOn: (ms) => {

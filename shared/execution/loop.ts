@@ -236,7 +236,7 @@ class Loop {
     const { queue, state } = this;
     const engine = this.#engine;
     const now = engine.clock.now();
-    if (engine.stopping) return undefined;
+    if (engine.stopping || this.invocation.isRequest) return undefined;
     // One that only stands by sends for nobody, or two instances would keep each other awake.
     const isWorking = state.activeJobs > 0 || state.isAwaited || now >= state.standbyUntil;
     if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#keepsOthersWaiting()))

@@ -7,7 +7,7 @@ import { route as matchingQueues } from "../enqueue/bindings.js";
 import { sendEvent } from "../enqueue/events.js";
 import { Label, Priority, type JobRequest } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
-import { outcomesOf, submit, submitBatch } from "../enqueue/submit.js";
+import { outcomesOf, submitBatch } from "../enqueue/submit.js";
 import type { BatchReply, GroupStatus } from "../model/api.js";
 import { hasEnded } from "../model/job.js";
 import { RoutingKey } from "../model/patterns.js";
@@ -15,6 +15,7 @@ import type { Queue } from "../model/queue.js";
 import { Seconds } from "../model/settings.js";
 import { requireJob, waitForEnd } from "../operations/lookup.js";
 import { cancelJob } from "../operations/manage.js";
+import { submitAndRun, type Submitted } from "../operations/run.js";
 import { groupStatus } from "../operations/status.js";
 import { briefReply, rowStatus, type Accepted } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
@@ -70,9 +71,13 @@ const PREFER_HEADER = {
 const PAYLOAD = "The payload, of any content type, or CloudEvents in any mode";
 
 /** It is a function apart so that the body is not kept in memory while the request waits. */
-async function submitBody(call: Call<JobParameters>, queue: Queue): Promise<Accepted | BatchReply> {
+async function submitBody(
+  call: Call<JobParameters>,
+  queue: Queue,
+  seconds: number,
+): Promise<Submitted | BatchReply> {
   const { content, options } = await readJobRequests(call, call.query);
-  if (!Array.isArray(content)) return (await submit(call.engine, [queue], content, options))[0];
+  if (!Array.isArray(content)) return submitAndRun(call, queue, content, seconds, options);
   const reply = await submitBatch(call.engine, queue, content, options);
   requireAllStored(outcomesOf(reply));
   return reply;
@@ -83,7 +88,11 @@ export const submitJob = route({
   path: "/queues/:queue/jobs",
   summary: "Submit a job",
   query: JobQuery,
-  headers: { ...KEY_HEADER, ...PREFER_HEADER, ...SEND_HEADER },
+  headers: {
+    ...KEY_HEADER,
+    Prefer: `${PREFER_HEADER.Prefer}. If the queue's timeout fits in that, the job starts at once`,
+    ...SEND_HEADER,
+  },
   body: PAYLOAD,
   replies: {
     200: ["The job ended within the wait", "SubmitReply"],
@@ -92,14 +101,13 @@ export const submitJob = route({
   async handle(call) {
     const { engine, request, base, param } = call;
     const queue = await requireQueue(engine, param("queue"));
-    const accepted = await submitBody(call, queue);
+    const seconds = preferredWait(request);
+    const accepted = await submitBody(call, queue, seconds);
     call.share.release();
     if ("jobs" in accepted) return json(202, accepted);
     const location = `${base}/queues/${queue.name}/jobs/${accepted.job.id}`;
-    const seconds = preferredWait(request);
     try {
-      const job =
-        seconds > 0 ? await waitForEnd(engine, queue, accepted.job, seconds) : accepted.job;
+      const job = await accepted.follow();
       const latest = { ...accepted, job };
       const reply = briefReply(latest) ?? (await shownSubmits(call, [latest]))[0];
       if (seconds > 0 && hasEnded(job)) return json(200, reply, { location });

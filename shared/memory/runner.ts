@@ -54,6 +54,7 @@ const NO_WAKE_UPS: MessageQueue = {
   send: () => Promise.resolve(),
   receive: () => Promise.resolve([]),
   delete: () => Promise.resolve(),
+  count: () => Promise.resolve(0),
 };
 
 const NO_LOG = { log() {}, warn() {} };

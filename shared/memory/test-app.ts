@@ -122,6 +122,8 @@ const HOST: HostSettings = {
   development: true,
   // While a handler runs, the clock keeps real time.
   patienceSeconds: 2,
+  // Its wake-ups take no time, and a test should meet the replay that any wait for children may bring.
+  startsAtOnce: false,
 };
 
 /** Also points each definition's methods at the new app. */
@@ -152,7 +154,9 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
       await driveUntil(() => isOver, { withinSeconds: MAX.seconds });
       return waiting;
     };
-    return { ...calls, wait };
+    const run: typeof calls.run = async (data, { timeoutSeconds, ...options } = {}) =>
+      wait((await calls.send(data, options)).id, { timeoutSeconds });
+    return { ...calls, wait, run };
   }
 
   bindQueues(engine, callsOf);

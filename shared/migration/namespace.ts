@@ -84,9 +84,13 @@ async function fence(engine: Engine): Promise<Namespace> {
   return value;
 }
 
-/** Waits until older code starts no more jobs, which is a moment after the fence. */
-export async function outwaitOldCode(engine: Engine): Promise<void> {
+/** How much longer older code may start jobs, which is until a moment after the fence. */
+export async function oldCodeMs(engine: Engine): Promise<number> {
   const { fencedAt = -Infinity } = await openNamespace(engine);
-  const waitMs = Math.min(fencedAt - engine.clock.now(), 0) + FENCE_SEEN_MS;
+  return Math.min(fencedAt - engine.clock.now(), 0) + FENCE_SEEN_MS;
+}
+
+export async function outwaitOldCode(engine: Engine): Promise<void> {
+  const waitMs = await oldCodeMs(engine);
   if (waitMs > 0) await sleep(engine.clock, waitMs);
 }

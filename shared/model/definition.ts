@@ -303,6 +303,11 @@ export interface QueueDefinition<
   get(job: JobRef): Promise<JobStatus<Result, Progress> | undefined>;
   /** Resolves once the job is done, dead or cancelled. Past `timeoutSeconds`, throws a `TimeoutError`. */
   wait(job: JobRef, options?: { timeoutSeconds?: number }): Promise<JobStatus<Result, Progress>>;
+  /** Sends a job and waits, as `wait` does. Unless `timeoutSeconds` is below the queue's, the job can start at once in this process. */
+  run(
+    data: Input,
+    options?: SendOptions & { timeoutSeconds?: number },
+  ): Promise<JobStatus<Result, Progress>>;
   cancel(job: JobRef): Promise<JobStatus<Result, Progress>>;
   list(selection: { state: JobState; group?: string }): AsyncIterable<JobStatus<Result, Progress>>;
   // `Data` is always `Input`. Without it, a typed queue would not count as a `QueueDefinition<unknown>`.

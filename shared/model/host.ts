@@ -12,6 +12,8 @@ export interface HostSettings {
   logsEveryRun?: boolean;
   /** Whether a stream of wake-ups may wait some milliseconds for each other. A clock that a test moves cannot. */
   gathers?: boolean;
+  /** Whether a trigger starts the jobs that it makes due, with no wake-up. Default: yes. */
+  startsAtOnce?: boolean;
   /** Whether this app may migrate the storage of an earlier version, which shuts that out. Default: yes. */
   mayMigrate?: boolean;
   /** How long a replay waits for the handler to make a call that an earlier run made. Default: 30. */

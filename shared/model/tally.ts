@@ -33,6 +33,14 @@ export interface Tally {
   cancelledUpTo?: number;
 }
 
+/** All that is stored of a family, as the one instance that has written it knows. */
+export interface KnownFamily {
+  tally: Tally;
+  etag?: string;
+  /** Each child's latest, by position. */
+  reports: Report[];
+}
+
 const LETTERS = { unfinished: ".", done: "d", dead: "x", cancelled: "c", refused: "r" };
 
 export function newTally(

@@ -131,9 +131,11 @@ export function wake(
   candidate: Candidate,
   { alone = false } = {},
 ): Promise<void> {
-  stateOf(engine, queue).due.notice(candidate, engine.clock.now());
+  const state = stateOf(engine, queue);
+  state.due.notice(candidate, engine.clock.now());
   if (queue.kind === "pull") return notifyConsumers(engine, queue);
   const job = candidate.known?.job;
+  if (!state.backlog?.exists && (job?.runAt ?? 0) <= engine.clock.now()) state.backlog = undefined;
   const call = { queue, candidate, at: job?.runAt ?? 0, task: taskFor(candidate) };
   return wakeAt(engine, call, job, alone);
 }

@@ -33,7 +33,7 @@ async function perform(
     case "children":
       return sendChildren(tender, queue, job, effect, named);
     case "send":
-      return sendFollowUps(tender.engine, job, effect, named).then(() => ({}));
+      return sendFollowUps(tender, job, effect, named).then(() => ({}));
     case "redrive":
       return redriveChildren(tender, job, effect);
   }

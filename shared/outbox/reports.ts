@@ -1,6 +1,7 @@
 /** How a parent learns the states of its children. records/family.ts stores the reports. */
 import { inRounds } from "../base/tasks.js";
-import { isComplete, type Report } from "../model/tally.js";
+import type { Engine } from "../engine/engine.js";
+import { isComplete, type Report, type Tally } from "../model/tally.js";
 import { hasEnded, type Family, type Job, type ParentLink } from "../model/job.js";
 import type { Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
@@ -23,11 +24,15 @@ import {
   readReports,
 } from "../records/family.js";
 import { rowStatus } from "../records/job-status.js";
+import { addKnownReports } from "../records/known-family.js";
 import { findAnyQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import type { Done, Tender } from "./tender.js";
 
 export const PARALLEL_CHANGES = 250;
+
+/** How long a parent that is running here is given to store the end of its wait. */
+const STORING_MS = 1000;
 
 /** Where a job is in its parent's list. */
 export type ListPlace = Pick<ParentLink, "position" | "also" | "isOnly" | "round">;
@@ -83,12 +88,11 @@ export function report(
 ): Promise<void> {
   const key = `report ${familyKey(family)}`;
   return engine.batches.add<Report[], void>(key, reports, async (tickets) => {
-    const tally = await addReports(
-      engine,
-      family,
-      tickets.flatMap(({ item }) => item),
-    );
-    const parent = tally && isComplete(tally) ? await readParent(engine, family, tally) : undefined;
+    const made = tickets.flatMap(({ item }) => item);
+    const tally =
+      (await addKnownReports(engine, family, made)) ?? (await addReports(engine, family, made));
+    const mustResume = tally && isComplete(tally) && !(await endsWaitHere(engine, family, tally));
+    const parent = mustResume ? await readParent(engine, family, tally) : undefined;
     if (parent) {
       const { queue, known } = parent;
       const decide: Change["decide"] = (job, now) => {
@@ -100,6 +104,17 @@ export function report(
     }
     for (const { resolve } of tickets) resolve();
   });
+}
+
+/** Whether a run of the parent here stores the end of its wait. It may have lost its lease, so only that write proves it. */
+async function endsWaitHere(engine: Engine, family: Family, tally: Tally): Promise<boolean> {
+  if (!engine.families.has(familyKey(family))) return false;
+  engine.news.emit(familyKey(family));
+  let isStored = false;
+  await engine.changes.next(tally.parent.queue, STORING_MS, ({ after }) => {
+    return (isStored = after?.incarnation === family.incarnation && !waitForFamily(after, family));
+  });
+  return isStored;
 }
 
 /** Redrives the children that are dead, and brings the tally up to their states. */

@@ -1,5 +1,6 @@
 /** Sends the children of one `job.run` or `job.runMany`, as far as their queue has capacity. */
 import { orRefusal, Refusal } from "../base/errors.js";
+import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobRequest } from "../enqueue/new-job.js";
@@ -11,6 +12,7 @@ import { callNameOf, effectOf, withEffects, type Effect } from "../model/outbox.
 import type { Queue } from "../model/queue.js";
 import { familyOf, resume } from "../model/waits.js";
 import { addReports, isChildIn, openTally, readTally } from "../records/family.js";
+import { openKnownFamily } from "../records/known-family.js";
 import { readJob } from "../records/rows.js";
 import { report, reportsOf, type ListPlace } from "./reports.js";
 import { openList, type OpenList } from "./send-list.js";
@@ -53,15 +55,24 @@ async function sendSome(
   const { target, isOnly } = list;
   const family = familyOf(parent, effect);
   const isRun = named !== undefined;
-  const tally = await (isRun
-    ? openTally(engine, queue, parent, effect, effect.count)
-    : readTally(engine, family));
-  const unsent = list.unsent.filter((position) => !tally || !isHeardOf(tally, position));
   const places = list.items.map((item, position): ListPlace => {
     return { position, also: typeof item === "object" ? item.also : undefined, isOnly };
   });
-  // A cancel finds the children by these reports, so they come first.
-  if (isRun) await addReports(engine, family, firstReports({ ...list, unsent }, places));
+  const isFew = effect.count <= PACK_JOBS;
+  let { unsent } = list;
+  // A cancel finds the children by their first reports, so those come first.
+  const isKnown =
+    isRun &&
+    isFew &&
+    (await openKnownFamily(engine, queue, parent, effect, firstReports(list, places)));
+  if (!isKnown) {
+    const tally = await (isRun
+      ? openTally(engine, queue, parent, effect, effect.count)
+      : readTally(engine, family));
+    unsent = unsent.filter((position) => !tally || !isHeardOf(tally, position));
+    if (isRun) await addReports(engine, family, firstReports({ ...list, unsent }, places));
+  }
+  const starter = isFew ? tender.starter : undefined;
 
   const waiting = [parent.parent?.orders ?? [], orderIn(queue, parent) ?? []].flat();
   const link = {
@@ -85,7 +96,7 @@ async function sendSome(
   };
   for (let size = target.maxLength ? FIRST_SLICE : SLICE; unsent.length > 0; size *= 4) {
     const positions = unsent.splice(0, Math.min(size, SLICE));
-    const { jobs } = await submitBatch(engine, target, positions.map(requestAt));
+    const { jobs } = await submitBatch(engine, target, positions.map(requestAt), { starter });
     const full = jobs.findIndex((item) => "error" in item && item.error.code === "queue_full");
     // No child will report for an item that was refused, or that has the key of another job.
     const reports = jobs.slice(0, full < 0 ? undefined : full).flatMap((item, i) => {

@@ -14,6 +14,7 @@ import type { Queue } from "../model/queue.js";
 import { requireQueue } from "../records/queues.js";
 import { readJobs } from "../records/rows.js";
 import { loadText } from "../records/values.js";
+import type { Tender } from "./tender.js";
 
 /** An item as it is kept until it has been sent. */
 export interface StoredItem {
@@ -108,7 +109,7 @@ export function throwPermanent(step: string, results: unknown[]): void {
 
 /** Returns the ids of the list's jobs. */
 export async function sendFollowUps(
-  engine: Engine,
+  { engine, starter }: Pick<Tender, "engine" | "starter">,
   sender: Job,
   effect: Effect<"send">,
   named: string | undefined,
@@ -120,7 +121,10 @@ export async function sendFollowUps(
     effect,
     named,
   );
-  const stored = await submitBatch(engine, target, unsent.map(takeRequest), { checked: true });
+  const stored = await submitBatch(engine, target, unsent.map(takeRequest), {
+    checked: true,
+    starter,
+  });
   const results: (string | Refusal)[] = items.map((_, i) => sent.get(i) ?? "");
   outcomesOf(stored).forEach((result, i) => (results[unsent[i] as number] = result));
   throwPermanent(step, results);

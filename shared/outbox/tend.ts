@@ -9,6 +9,7 @@
  */
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
+import type { Starter } from "../engine/starter.js";
 import { isRunnable, type Job, type Snapshot } from "../model/job.js";
 import { isOwed, moveOf, owesWork, type Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
@@ -20,19 +21,25 @@ import { deleteBlobs } from "../records/job-blobs.js";
 import { drain } from "./effects.js";
 import type { Tender } from "./tender.js";
 
-export function tenderOf(engine: Engine): Tender {
+export function tenderOf(engine: Engine, starter?: Starter): Tender {
   return {
     engine,
-    changeJob: (queue, change) => changeJob(engine, queue, change),
+    starter,
+    changeJob: (queue, change) => changeJob(engine, queue, change, starter),
     afterChange: (queue, outcome) => afterChange(engine, queue, outcome),
     tend: (queue, known) => tend(engine, queue, known),
   };
 }
 
 /** Commits a change, and does what follows from it. */
-export async function changeJob(engine: Engine, queue: Queue, change: Change): Promise<Outcome> {
+export async function changeJob(
+  engine: Engine,
+  queue: Queue,
+  change: Change,
+  starter?: Starter,
+): Promise<Outcome> {
   const outcome = await commit(engine, queue, change);
-  if (outcome.changed) await afterChange(engine, queue, outcome);
+  if (outcome.changed) await all(workAfter(engine, queue, outcome, starter));
   return outcome;
 }
 
@@ -41,12 +48,17 @@ export async function afterChange(engine: Engine, queue: Queue, outcome: Outcome
 }
 
 /** Starts what follows from a change. For most there is nothing. */
-export function workAfter(engine: Engine, queue: Queue, outcome: Outcome): Promise<unknown>[] {
+export function workAfter(
+  engine: Engine,
+  queue: Queue,
+  outcome: Outcome,
+  starter?: Starter,
+): Promise<unknown>[] {
   const { current, promoted, removed } = outcome;
   const work: Promise<unknown>[] = [];
-  if (current && isRunnable(current.job)) work.push(wakeToRun(engine, queue, current));
+  if (current && isRunnable(current.job)) work.push(wakeToRun(engine, queue, current, starter));
   if (current && owesWork(current.job))
-    work.push(tend(engine, queue, current, { lacksLook: true }));
+    work.push(tend(engine, queue, current, { lacksLook: true, starter }));
   else if (current) work.push(...wakeToLook(engine, queue, current.job));
   if (promoted) work.push(wake(engine, queue, promoted));
   if (removed) work.push(deleteBlobs(engine, removed));
@@ -55,9 +67,20 @@ export function workAfter(engine: Engine, queue: Queue, outcome: Outcome): Promi
   return work;
 }
 
-/** A retry gets a wake-up of its own, in case this job crashed the worker that ran its pack. */
-function wakeToRun(engine: Engine, queue: Queue, known: Snapshot): Promise<void> {
-  const { id, failures, interruptions } = known.job;
+/**
+ * A job whose wait has ended starts at once if it can. A retry gets a wake-up of its own, in case this
+ * job crashed the worker that ran its pack.
+ */
+async function wakeToRun(
+  engine: Engine,
+  queue: Queue,
+  known: Snapshot,
+  starter?: Starter,
+): Promise<void> {
+  const { id, failures, interruptions, lastResult, runAt } = known.job;
+  const isResumed = lastResult === "waiting" && runAt <= engine.clock.now() && interruptions === 0;
+  if (starter && isResumed && (await starter.admits(queue, [id])))
+    return starter.start(queue, known);
   return wake(engine, queue, { id, known }, { alone: failures + interruptions > 0 });
 }
 
@@ -66,6 +89,7 @@ interface TendOptions {
   starts?: boolean;
   /** No wake-up has been sent for the job's next look. */
   lacksLook?: boolean;
+  starter?: Starter;
 }
 
 /** Does what a job's row says is due. It is safe to repeat, so writers, wake-ups, the sweep and operators all call it. */
@@ -73,11 +97,11 @@ export async function tend(
   engine: Engine,
   queue: Queue,
   known: Snapshot,
-  { starts, lacksLook }: TendOptions = {},
+  { starts, lacksLook, starter }: TendOptions = {},
 ): Promise<Outcome> {
   const { job: before } = known;
   const effects = dueEffects(before, engine.clock.now());
-  const { edit, rests } = await drain(tenderOf(engine), queue, before, effects);
+  const { edit, rests } = await drain(tenderOf(engine, starter), queue, before, effects);
   const decide = (found: Job | undefined, now: number): Job | undefined => {
     const job = found && advance(edit(found, now), queue, now);
     // A write puts today's timer row in the place of an earlier format's.

@@ -3,7 +3,7 @@ import { MAX } from "../base/limits.js";
 import { utf8Length } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { ChildOutcome } from "../model/api.js";
-import type { Report } from "../model/tally.js";
+import type { KnownFamily, Report } from "../model/tally.js";
 import type { Family } from "../model/job.js";
 import { readReports } from "./family.js";
 import { loadText } from "./values.js";
@@ -12,6 +12,7 @@ import { loadText } from "./values.js";
 export async function collectOutcomes(
   engine: Engine,
   family: Family,
+  known?: KnownFamily,
 ): Promise<{ outcomes: ChildOutcome[]; text: string } | undefined> {
   let bytes = 0;
   const keep = (found: Report): Report => {
@@ -26,11 +27,8 @@ export async function collectOutcomes(
   };
   const outcomes: ChildOutcome[] = [];
   const texts: string[] = [];
-  for (const { state, id, error, resultOmitted, job, result } of await readReports(
-    engine,
-    family,
-    keep,
-  )) {
+  const reports = known?.reports.map(keep) ?? (await readReports(engine, family, keep));
+  for (const { state, id, error, resultOmitted, job, result } of reports) {
     if (state === "unfinished") return undefined;
     const rest = stringifyJson({ state, id, error, resultOmitted, job });
     const text = await loadText(engine, result);

@@ -29,7 +29,7 @@ import { findAnyQueue } from "./queue-records.js";
 import { readJob } from "./rows.js";
 
 /** The JSON of one row's reports, in characters. With three bytes for each, that fits a row. */
-const ROW_CHARACTERS = 150_000;
+export const ROW_CHARACTERS = 150_000;
 
 /** The rows of a page, each of which may have half a megabyte. */
 const PAGE_ROWS = 100;
@@ -39,7 +39,12 @@ const blobPrefix = (incarnation: string): string => `results/${incarnation}/`;
 const hashOf = ({ wait, serial }: Family): string => labelHash(wait) + (serial ? `.${serial}` : "");
 const reportPrefix = (family: Family): string => `report|${hashOf(family)}|`;
 
-function tallyAddress(family: Family): Address {
+export function newReportAddress(engine: Engine, family: Family): Address {
+  const key = reportPrefix(family) + new Date(engine.clock.now()).toISOString() + token(engine);
+  return { partition: partitionOf(family.incarnation), key };
+}
+
+export function tallyAddress(family: Family): Address {
   return { partition: partitionOf(family.incarnation), key: `tally|${hashOf(family)}` };
 }
 
@@ -111,11 +116,7 @@ export async function addReports(
     characters += length;
     rows.at(-1)?.push(report);
   }
-  const partition = partitionOf(family.incarnation);
-  const prefix = reportPrefix(family) + new Date(engine.clock.now()).toISOString();
-  await all(
-    rows.map((row) => putDocument(engine, { partition, key: prefix + token(engine) }, row)),
-  );
+  await all(rows.map((row) => putDocument(engine, newReportAddress(engine, family), row)));
   const tally = await editTally(
     engine,
     family,

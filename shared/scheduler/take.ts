@@ -50,6 +50,8 @@ export interface TakeOptions {
   /** The most bytes of payloads in all. The first job is taken whatever its size. */
   maxBytes?: number;
   leaseSeconds?: number;
+  /** Nothing is taken unless the next job has this id. */
+  only?: string;
 }
 
 const INDEX_RETRY_MS = 250;
@@ -72,6 +74,7 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   const ask =
     !isPull && isLimited(opened) ? Math.max(state.nextAsk, state.released.length + 1) : Infinity;
   const listed = due.take(Math.min(options.max, ask), mostOfOneTenant(opened));
+  if (options.only && listed[0]?.id !== options.only) return (due.putBack(listed), { claims: [] });
   let chosen: Chosen[];
   let queue: Queue | undefined;
   try {

@@ -103,6 +103,8 @@ export interface MessageQueue {
   receive(max: number, hideSeconds: number): Promise<Message[]>;
   /** A superseded receipt or a missing message is ignored. */
   delete(message: Message): Promise<void>;
+  /** At least as many as the queue holds, hidden ones included. */
+  count(): Promise<number>;
 }
 
 /** Azure's limits. Azurite ignores some; the memory store enforces them all. */

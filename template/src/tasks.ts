@@ -8,6 +8,8 @@ export const tasks = defineQueue({
   name: "tasks",
   schema: Task,
   example: { hello: "world" },
+  // The limit on one attempt. A caller who waits at least this long has the job run within its request.
+  timeoutSeconds: 10,
   async handler(job) {
     // A step that has succeeded is skipped when the job is retried or redriven.
     const fields = await job.step("count", () => Object.keys(job.data).length);

@@ -95,19 +95,15 @@ export async function startRig(startStorage = startAzurite) {
       return properties ? properties.approximateMessagesCount! : 0;
     },
 
-    /** The storage requests made during `work`, the bytes of their replies, and the bytes sent with them. */
+    /** The storage requests made during `work`, those that wrote or sent a message, and the bytes each way. */
     async metered(work: () => Promise<unknown>) {
       const before = await totals();
       await work();
       const after = await totals();
-      const [table, queue, blob, bytes, written] = [
-        "table",
-        "queue",
-        "blob",
-        "bytes",
-        "written",
-      ].map((name) => after[name]! - before[name]!) as [number, number, number, number, number];
-      return { table, queue, blob, bytes, written, requests: table + queue + blob };
+      const made = Object.fromEntries(
+        Object.entries(after).map(([name, total]) => [name, total - before[name]!]),
+      ) as Record<"table" | "queue" | "blob" | "bytes" | "written" | "writes" | "messages", number>;
+      return { ...made, requests: made.table + made.queue + made.blob };
     },
 
     /**

@@ -3,6 +3,7 @@
  * name after colons is given to its section.
  */
 import os from "node:os";
+import { atOnce } from "./at-once.js";
 import { bill } from "./bill.js";
 import { cluster } from "./cluster.js";
 import { busyQueue, delayed, idleQueues, life, loneJob } from "./cost.js";
@@ -31,6 +32,7 @@ const SECTIONS: Record<string, [title: string, run: (...choices: string[]) => Pr
   sharing: ["Two queues under one rate of 20 a second, on three instances", sharing],
   debounce: ["1,000 debounced sends to 10 keys, on three instances", debounce],
   cluster: ["1, 10 and 40 instances of each function, in memory", cluster],
+  "at-once": ["Jobs that start at once, on an idle app with default polling", atOnce],
   children: ["A parent and its children", children],
   waits: ["Events, steps, and 10,000 jobs that wait", waits],
   journal: ["Steps and loops, on one warm instance and on a cold one for each run", journal],

@@ -13,6 +13,8 @@ import { WatchedPromise, type Watcher } from "./watched-promise.js";
 export interface Ending extends Omit<Outcome, "position"> {
   /** What the handler is given, if that has been worked out already. */
   result?: Result;
+  /** Set if any later run would find the same outcome, even if this one did not store it. */
+  isFinal?: boolean;
 }
 
 /** What a kind of call does. */

@@ -24,6 +24,7 @@ import type { Call, Ending, Request } from "./call.js";
 import { MESSAGE_CHARACTERS } from "./errors.js";
 import { childList, nameOf, parseList } from "./lists.js";
 import type { Replay } from "./replay.js";
+import { sendAndStay } from "./stay.js";
 import type { Beginning } from "./waits.js";
 
 export function runChildren(
@@ -63,7 +64,7 @@ export function runChildren(
         replay.waits.add(call, {
           request,
           begin: () => begin(call),
-          look: (wait, closing) => follow(replay, wait, nameOf(target) ?? "", closing),
+          look: (wait, closing) => follow(replay, call, wait, nameOf(target) ?? "", closing),
         }),
       read: async ({ value }, call) =>
         valueOf(call, parseJson((await writer.load(value)) as string) as ChildOutcome[]),
@@ -104,11 +105,13 @@ function valueOf(call: Call, outcomes: ChildOutcome[]): unknown {
 
 /** Sends what is yet to be sent, and gives the wait's outcome if all the children have ended. `named` is the queue that the handler names. */
 async function follow(
-  { engine, queue, lease, writer }: Replay,
+  replay: Replay,
+  call: Call,
   wait: Wait,
   named: string,
   closing: Ending | undefined,
 ): Promise<Ending | undefined> {
+  const { engine, queue, lease, writer, top } = replay;
   const { endedAt } = wait;
   const unsent = effectOf(lease.job, "children", wait);
   const effects = [unsent, effectOf(lease.job, "redrive", wait)].filter((one) => !!one);
@@ -118,20 +121,25 @@ async function follow(
   try {
     if (closing) await writer.persist(() => cancelAll(tender, family));
     if (closing && unsent) return closing;
-    const drained = await writer.persist(() =>
-      drain(tender, queue, lease.job, closing ? [] : effects, named),
+    const isWaiting = (): boolean => call.isWanted && top.unfinished === 1;
+    const [drained, known] = await sendAndStay(replay, family, isWaiting, (starter) =>
+      writer.persist(() =>
+        drain({ ...tender, starter }, queue, lease.job, closing ? [] : effects, named),
+      ),
     );
-    const tally = await writer.persist(() =>
-      openTally(engine, queue, lease.job, wait, unsent?.count ?? 0),
-    );
+    const tally =
+      known?.tally ??
+      (await writer.persist(() => openTally(engine, queue, lease.job, wait, unsent?.count ?? 0)));
     const collected =
-      isComplete(tally) && (await writer.persist(() => collectOutcomes(engine, family)));
+      isComplete(tally) && (await writer.persist(() => collectOutcomes(engine, family, known)));
     if (collected) {
       const error = failureOf(wait.name, collected.outcomes);
       // Children that were done before their cancel have won.
       if (closing && error !== undefined) return closing;
       const value = await writer.store(collected.text);
-      return { at: tally.at, value, error: error && clip(error, MESSAGE_CHARACTERS) };
+      // The effect is still in the outbox, so a later run would look again.
+      const isFinal = !!known && error === undefined;
+      return { at: tally.at, value, error: error && clip(error, MESSAGE_CHARACTERS), isFinal };
     }
     const edit = (job: Job, now: number): Job => {
       // The last child may have ended since the tally was read.

@@ -25,6 +25,7 @@ export interface Caller {
   /** Gives the handler's input anew, since a run may have changed it. */
   readInput: () => Promise<Input>;
   isShuttingDown: () => boolean;
+  restartTimeout: Holder["restartTimeout"];
   /** Called as soon as it is known how the attempt will end, while steps or a probe may still be running. */
   onOutcome: (result: () => AttemptResult) => void;
   /** Called if the handler goes on after it was cut off at a wait, with how long after its start. */
@@ -50,13 +51,15 @@ export class HandlerCall {
     queue: Queue,
     private readonly caller: Caller,
   ) {
-    const { engine } = invocation;
-    const { lease, signal } = caller;
+    const { engine, starter } = invocation;
+    const { lease, signal, restartTimeout } = caller;
     this.#holder = {
       engine,
       queue,
       lease,
       signal,
+      starter,
+      restartTimeout,
       writer: new JournalWriter(engine, queue, lease, signal),
     };
   }

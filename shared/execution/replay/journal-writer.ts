@@ -45,7 +45,9 @@ export class JournalWriter {
   #notes: Write[] = [];
   #queue: Queued[] = [];
   #isWriting = false;
-  #savingFailure: Promise<void> | undefined;
+  /** Whether the notes have an outcome that the handler has been given. */
+  #isBehind = false;
+  #savingGiven: Promise<void> | undefined;
   #writes = 0;
   /** The bytes of the lists that are on their way into the row. */
   #listBytes = 0;
@@ -67,6 +69,7 @@ export class JournalWriter {
   /** The journal as the holder last saw it. It is at hand unless a page must be read. */
   read(): Contents | Promise<Contents> {
     const { lease } = this;
+    if (this.#isBehind) return this.save().then(() => this.read());
     const read = (): Promise<{ contents: Contents }> =>
       this.#reader.read(lease.job, () => lease.refresh());
     return this.#reader.peek(lease.job) ?? this.persist(read).then(({ contents }) => contents);
@@ -103,7 +106,14 @@ export class JournalWriter {
     this.#notes.push(write);
   }
 
+  /** As `note`, for an outcome that the handler is given now. It is stored before any step begins. */
+  noteGiven(write: Write): void {
+    this.note(write);
+    this.#isBehind = true;
+  }
+
   takeNotes(): Write[] {
+    this.#isBehind = false;
     return this.#notes.splice(0);
   }
 
@@ -124,11 +134,11 @@ export class JournalWriter {
     });
   }
 
-  /** Resolves once any failure that the handler has been given is stored, and with `names` the steps under way. Gives nothing if that is so now. */
-  saveFailure(names: boolean): Promise<void> | undefined {
-    if (this.failure || names)
-      this.#savingFailure = this.save().then(() => (this.#savingFailure = undefined));
-    return this.#savingFailure;
+  /** Resolves once all that the handler has been given is stored, and with `names` the steps under way. Gives nothing if that is so now. */
+  saveGiven(names: boolean): Promise<void> | undefined {
+    if (this.failure || this.#isBehind || names)
+      this.#savingGiven = this.save().then(() => (this.#savingGiven = undefined));
+    return this.#savingGiven;
   }
 
   async #writeAll(): Promise<void> {

@@ -3,13 +3,14 @@
  * outcome to the journal and on to the handler. replay.ts decides what each call does, and when the run ends.
  */
 import type { Engine } from "../../engine/engine.js";
+import type { Starter } from "../../engine/starter.js";
 import { begunOf, firstOf, hasOutcome, idOf, journalOf, waitTypeOf } from "../../model/journal.js";
-import type { Begun, Contents, Ended, Entry, Kind, Outcome, Place } from "../../model/journal.js";
+import type { Begun, Contents, Ended, Entry, Kind, Place } from "../../model/journal.js";
 import type { Queue } from "../../model/queue.js";
 import type { AttemptResult } from "../../model/transitions.js";
 import { StorageError } from "../../storage/store.js";
 import type { Lease } from "../lease.js";
-import type { Call, Request } from "./call.js";
+import type { Call, Ending, Request } from "./call.js";
 import { readError } from "./errors.js";
 import type { JournalWriter, Write } from "./journal-writer.js";
 import { Playback, type Result, type PlaybackOptions } from "./playback.js";
@@ -21,6 +22,9 @@ export interface Holder {
   lease: Lease;
   signal: AbortSignal;
   writer: JournalWriter;
+  starter: Starter | undefined;
+  /** Has the handler's timeout count from so long after now, and says whether the attempt has time for that. */
+  restartTimeout: (afterMs: number) => boolean;
 }
 
 /** How a run ends, unless that is with its handler. `added` asks for a run in earnest. */
@@ -35,6 +39,8 @@ export abstract class Run implements Holder {
   readonly lease: Lease;
   readonly signal: AbortSignal;
   readonly writer: JournalWriter;
+  readonly starter: Starter | undefined;
+  readonly restartTimeout: Holder["restartTimeout"];
   readonly startedAt: number;
   readonly top: Playback<Call>;
   /** The stored outcomes that the handler is expected to ask for, in their order. */
@@ -62,6 +68,7 @@ export abstract class Run implements Holder {
   constructor(holder: Holder, { entries }: Contents) {
     ({ engine: this.engine, queue: this.queue, lease: this.lease } = holder);
     ({ signal: this.signal, writer: this.writer } = holder);
+    ({ starter: this.starter, restartTimeout: this.restartTimeout } = holder);
     this.startedAt = this.engine.clock.now();
     const { waits } = journalOf(this.lease.job);
     this.entries = entries;
@@ -191,11 +198,11 @@ export abstract class Run implements Holder {
 
   /**
    * Stores a call's outcome, and delivers it in its order. `give` is the result, or how to read it. A
-   * failure that nothing is under way beside is stored only once the handler goes on.
+   * failure or a final outcome that nothing is under way beside is stored only once the handler goes on.
    */
   async end(
     call: Call,
-    outcome: Omit<Outcome, "position">,
+    { isFinal, ...outcome }: Omit<Ending, "result">,
     give: Result | Request,
     write: Write = {},
   ): Promise<void> {
@@ -207,6 +214,7 @@ export abstract class Run implements Holder {
     const isAlone = !call.within && this.top.unfinished === 1 && call.began === this.top.began;
     if (entry.threw && isAlone && call.isWanted && !write.lines?.length && !write.edit)
       writer.failure = whole;
+    else if (isFinal && isAlone) writer.noteGiven(whole);
     else {
       let isStored = true;
       await writer.save({ ...whole, onlyIf: (job) => (isStored = write.onlyIf?.(job) ?? true) });

@@ -46,7 +46,7 @@ export function send(
       serial = call.serial = earlier ? (earlier.serial ?? 0) : replay.nextSerial(name);
       const effect = earlier ?? (await store());
       try {
-        return await writer.persist(() => sendFollowUps(engine, lease.job, effect, nameOf(target)));
+        return await writer.persist(() => sendFollowUps(replay, lease.job, effect, nameOf(target)));
       } catch (error) {
         // With none of it sent, the handler is free to send something else, or nothing.
         if (!earlier && error instanceof UnsentList)

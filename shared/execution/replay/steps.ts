@@ -165,7 +165,7 @@ export class Steps {
   async #perform(call: Call, work: Work, request: Request): Promise<void> {
     const { run } = this;
     const { writer, engine, lease } = run;
-    const before = this.waits.saveAbandoned() ?? writer.saveFailure(this.#mustBeNamed(call));
+    const before = this.waits.saveAbandoned() ?? writer.saveGiven(this.#mustBeNamed(call));
     if (before) await before;
     const at = (): number => engine.clock.now();
     const moved = this.#takeMoved(call);

@@ -125,6 +125,7 @@ export function createAzureStore(options: AzureStoreOptions): Store {
           return useQueues((queue) => queue(name).receive(max, hideSeconds));
         },
         delete: (message) => useQueues((queue) => queue(name).delete(message)),
+        count: () => useQueues((queue) => queue(name).count()),
       };
     },
   };

@@ -53,6 +53,12 @@ export function openQueues(link: Link): (name: string) => MessageQueue {
           )
           .catch(ignoring(MISSING, "MessageNotFound", "PopReceiptMismatch"));
       },
+      async count() {
+        const reply = await requests.once("count", ({ abortSignal }) =>
+          client.getProperties({ abortSignal }).catch(ignoring(MISSING)),
+        );
+        return reply?.approximateMessagesCount ?? 0;
+      },
     };
   }
 

@@ -76,6 +76,7 @@ export function createMemoryQueue(
     async delete(message) {
       if (held(message)) messages.delete(message.id);
     },
+    count: async () => messages.size,
     messages: () => [...messages.values()],
     nextVisibleAt: () => earliest()?.visibleAt,
     setVisibleAt(message, visibleAt) {

@@ -129,6 +129,7 @@ export function faultyStore(instance: Instance): Store {
             return queue.send(text, delaySeconds + heldBack);
           }),
         receive: (max, hideSeconds) => call("read", () => queue.receive(max, hideSeconds)),
+        count: () => call("read", () => queue.count()),
         delete: (message) => call("write", () => queue.delete(message)),
       };
     },

@@ -24,9 +24,30 @@ const flows = defineQueue({
   },
 });
 
+const quick = defineQueue({ name: "quick", timeoutSeconds: 10, handler: ({ data }) => data });
+
+const firstLines = new Map();
+const inTurn = defineQueue({
+  name: "in-turn",
+  async handler(job) {
+    if (!firstLines.has(job.id)) firstLines.set(job.id, Date.now());
+    for (let n = 0; n < job.data.children; n++) await job.run(`child ${n}`, quick, n);
+    job.log(`took ${Date.now() - firstLines.get(job.id)} ms`);
+  },
+});
+
+const chain = defineQueue({
+  name: "chain",
+  async handler(job) {
+    const { left, began = Date.now() } = job.data;
+    if (left > 0) await job.send("next", "chain", { left: left - 1, began });
+    else job.log(`took ${Date.now() - began} ms`);
+  },
+});
+
 app.post("make-schedules", async (request) => {
   for (const { name, cron } of await request.json()) await noop.schedule(name, { cron });
   return {};
 });
 
-register({ queues: [noop, flows] });
+register({ queues: [noop, flows, quick, inTurn, chain] });
