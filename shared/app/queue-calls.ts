@@ -66,8 +66,12 @@ export function queueCalls(engine: Engine, name: string): QueueCalls {
       const seconds = checked(Seconds.optional(), timeoutSeconds) ?? Infinity;
       const request = requestOf({ ...options, data });
       const queue = await open();
-      const caller = { engine, log: console };
-      const { follow } = await scope(() => submitAndRun(caller, queue, request, seconds));
+      const { follow } = await submitAndRun(
+        { engine, log: console, scope },
+        queue,
+        request,
+        seconds,
+      );
       return endedStatus(queue, await follow(), seconds);
     },
     async cancel(job) {

@@ -29,10 +29,11 @@ import { runJob } from "./run-job.js";
 import { runJobs } from "./runner.js";
 
 export class AtOnce implements Starter {
-  /** The invocation's context, so that a job sees nothing of the handler that made it due. */
-  readonly #scope = createScope();
-
-  constructor(private readonly invocation: Invocation) {}
+  /** Jobs run in `scope`, so that they see nothing of the context of whatever made them due. */
+  constructor(
+    private readonly invocation: Invocation,
+    private readonly scope = createScope(),
+  ) {}
 
   async admits(queue: Queue, ids: string[]): Promise<boolean> {
     const { engine } = this.invocation;
@@ -81,7 +82,7 @@ export class AtOnce implements Starter {
       // The message that the host will deliver again does not name this job.
       if (runner.tasks.failed) await wake(engine, queue, candidate);
     };
-    runner.tasks.add(this.#scope(run));
+    runner.tasks.add(this.scope(run));
   }
 
   #hasRoom(queue: Queue, jobs: number): boolean {
@@ -105,7 +106,7 @@ export class AtOnce implements Starter {
     let give: (claimed: Claimed | undefined) => void = () => {};
     const claim = new Promise<Claimed | undefined>((resolve) => (give = resolve));
     const wakeLoop = (): void => wakeScheduler(invocation, queue, state);
-    invocation.tasks.add(this.#scope(() => runJob(invocation, queue, state, claim, wakeLoop)));
+    invocation.tasks.add(this.scope(() => runJob(invocation, queue, state, claim, wakeLoop)));
     return give;
   }
 

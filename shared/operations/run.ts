@@ -1,4 +1,5 @@
 /** A submit that waits for its job: `Prefer: wait`, and a definition's `run`. */
+import type { Scope } from "../base/scope.js";
 import type { Engine, Invocation } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
 import type { JobRequest, SubmitOptions } from "../enqueue/new-job.js";
@@ -20,34 +21,42 @@ export interface Submitted extends Accepted {
 /**
  * Stores a job, and starts it here if the caller's `seconds` outlast its handler's timeout. Nothing
  * protects work after a reply, so await `follow` first. Whatever the job makes due gets a wake-up.
+ * The job runs in `scope`, or else in the caller's context.
  */
 export async function submitAndRun(
-  { engine, log }: { engine: Engine; log: Log },
+  { engine, log, scope }: { engine: Engine; log: Log; scope?: Scope },
   queue: Queue,
   request: JobRequest,
   seconds: number,
   options?: SubmitOptions,
 ): Promise<Submitted> {
-  if (seconds < queue.timeoutSeconds) {
-    const [accepted] = await submit(engine, [queue], request, options);
-    return { ...accepted, follow: () => waitForEnd(engine, queue, accepted.job, seconds) };
-  }
   let running: Promise<void> | undefined;
   const [accepted] = await new Promise<readonly [Accepted]>((resolve, reject) => {
-    const store = async (invocation: Invocation): Promise<void> =>
-      resolve(
-        await submit(engine, [queue], request, { ...options, starter: new AtOnce(invocation) }),
-      );
-    (running = invoke(engine, log, store, { isRequest: true })).catch(reject);
+    if (seconds < queue.timeoutSeconds) return resolve(submit(engine, [queue], request, options));
+    const store = async (invocation: Invocation): Promise<void> => {
+      const starter = new AtOnce(invocation, scope);
+      resolve(await submit(engine, [queue], request, { ...options, starter }));
+    };
+    running = invoke(engine, log, store, { isRequest: true });
+    running.catch(reject);
   });
+  return { ...accepted, follow: follower(engine, accepted, seconds, running) };
+}
+
+/** It is a function apart so that the request's body is not kept in memory while the caller waits. */
+function follower(
+  engine: Engine,
+  { queue, job }: Accepted,
+  seconds: number,
+  running: Promise<void> | undefined,
+): Submitted["follow"] {
   const deadline = engine.clock.now() + 1000 * seconds;
-  async function follow(): Promise<Job> {
+  return async () => {
     await running?.catch((error: unknown) => {
       // The job is stored, and its lease covers an outcome that is not.
       if (!(error instanceof StorageError)) throw error;
     });
-    const { job } = (await readJob(engine, queue, accepted.job.id)) ?? accepted;
-    return waitForEnd(engine, queue, job, (deadline - engine.clock.now()) / 1000);
-  }
-  return { ...accepted, follow };
+    const latest = running && (await readJob(engine, queue, job.id));
+    return waitForEnd(engine, queue, latest?.job ?? job, (deadline - engine.clock.now()) / 1000);
+  };
 }

@@ -9,7 +9,7 @@ export { sleep } from "../../shared/base/clock.js";
 export { createEngine, type Engine } from "../../shared/engine/engine.js";
 export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";
 export { decodeRecord } from "../../shared/model/format.js";
-export { hasEnded, type Job } from "../../shared/model/job.js";
+export { hasEnded, isRunnable, type Job } from "../../shared/model/job.js";
 export { effectOf, moveOf, owesWork } from "../../shared/model/outbox.js";
 export type { StoredJson } from "../../shared/model/stored-json.js";
 export { NEARLY_DUE_MS } from "../../shared/model/timer.js";
@@ -28,6 +28,7 @@ export {
   type Place,
 } from "../../shared/model/journal.js";
 export { cancelJob, manageJobs } from "../../shared/operations/manage.js";
+export { submitAndRun } from "../../shared/operations/run.js";
 export { moveJobs } from "../../shared/operations/move.js";
 export { entriesOf } from "../../shared/records/shared-index-rows.js";
 export { decodeJob, idOf, readJob, timeOf } from "../../shared/records/rows.js";

@@ -71,6 +71,8 @@ const DETAILS = {
     /** Adds three jobs that end at the same moment, and so share index rows throughout. */
     triplets: oneIn(6),
   },
+  /** Sends a job and waits for it, as `Prefer: wait` does. Mostly its timeout `fits` in the wait. */
+  run: { item, fits: fc.constantFrom(true, true, true, false) },
   publish: { item },
   source: { job },
   cancel: { by: fc.constantFrom("id", "id", "group"), pick: fc.nat(20) },
@@ -119,6 +121,7 @@ const DETAILS = {
 
 const ACTIONS = {
   submit: 10,
+  run: 4,
   cancelLine: 1,
   burst: 3,
   event: 3,

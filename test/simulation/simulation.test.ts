@@ -50,6 +50,7 @@ const EVENTS = [
     `${name} rate reached`,
   ]),
   ...["lost wake-up", "killed worker", "distant job"].map((what) => `${what} in an idle queue`),
+  ...["job stored as claimed", "child stored as claimed", "job ran in a request"],
   "queue fell idle",
   ...["instant", "large"].map((job) => `${job} job on an instance at rest`),
   ...["verdict: stopped", "lease ended after a shutdown"],

@@ -16,6 +16,7 @@ import {
 } from "../engine.js";
 import type { Instance } from "../model/instance.js";
 import { START, type World } from "../model/world.js";
+import { checkNoBacklog } from "./at-once.js";
 import { Debounces } from "./debounces.js";
 import { GroupCancels } from "./groups.js";
 import { Journals } from "./journals.js";
@@ -272,6 +273,7 @@ export class Ledger {
     entries.push(entry);
     this.steps.inserted(entry);
     this.#checkLength(entry);
+    if (job.state === "running") checkNoBacklog(this, entry);
     return entry;
   }
 

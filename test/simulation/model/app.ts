@@ -10,7 +10,7 @@ import { WORKFLOWS } from "./workflows.js";
 import { START, type World } from "./world.js";
 
 export const LEASE_SECONDS = 6;
-const TIMEOUT_SECONDS = 15;
+export const TIMEOUT_SECONDS = 15;
 
 export const TICKS = [10, 30, 50].map((second) => START + second * 1000);
 export const SCHEDULE = { name: "tick", cron: "10,30,50 0 0 1 1 *", queue: "side" };
@@ -77,6 +77,7 @@ export function buildOf(ledger: Ledger, main: string): Build {
     async function handler(job: JobContext) {
       if (!instance.alive) return;
       const run = ledger.handlerStarts(instance, job);
+      job.log(run);
       job.signal.addEventListener("abort", () => {
         run.shutDown = run.active && instance.told;
         ledger.handlerStops(run);

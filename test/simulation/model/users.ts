@@ -1,10 +1,11 @@
 /** What producers and operators do, and what the answers that they get must mean. */
 import * as quayside from "../engine.js";
 import { hasNext, renames } from "../plan.js";
+import { requestLog } from "../checks/at-once.js";
 import type { Ledger } from "../checks/ledger.js";
 import type { Choice } from "../checks/rewinds.js";
 import { orderIn } from "../checks/structure.js";
-import { LEASE_SECONDS, scriptOf } from "./app.js";
+import { LEASE_SECONDS, scriptOf, TIMEOUT_SECONDS } from "./app.js";
 import { QUIET, SOURCE } from "./host.js";
 import { wakeIdleQueue } from "./idle.js";
 import { insist, request } from "./instance.js";
@@ -112,6 +113,24 @@ export class Users {
       places.set(orderKey, place);
     });
     return reply;
+  }
+
+  run({ name, queue, item: planned, fits }) {
+    const { world, ledger } = this;
+    const item = this.#item({ ...planned, debounce: undefined }, `${name}.0`);
+    return insist(world, 1 + world.upTo(2), async (engine, { main }) => {
+      const target = await quayside.requireQueue(engine, queue === "work" ? main : queue);
+      const log = requestLog(ledger, item.data, fits);
+      const seconds = fits ? TIMEOUT_SECONDS : 1;
+      const request = quayside.submissionOf(item);
+      try {
+        const submitted = await quayside.submitAndRun({ engine, log }, target, request, seconds);
+        ledger.accepted(submitted, item.data);
+        await submitted.follow();
+      } finally {
+        log.hasReplied = true;
+      }
+    });
   }
 
   async burst({ name, queue, jobs, gapMs, seconds, tenant }) {
