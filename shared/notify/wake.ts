@@ -40,7 +40,7 @@ function taskFor({ known }: Candidate): PackTask {
 
 export type PackTask = "run" | "look";
 
-/** Sends one pack as it is. Any instance can tend the jobs of a queue that has no handler. */
+/** Sends one pack as it is. Any instance can tend the jobs of a queue that has no handler here, but not start them. */
 export function sendPack(
   engine: Engine,
   queue: Queue,
@@ -52,7 +52,8 @@ export function sendPack(
     task === "run"
       ? { task, queue: queue.name, at, jobs: packEntries(pack) }
       : { task, queue: queue.name, at, ids: pack.map(({ id }) => id) };
-  const to = task === "run" || queue.handler ? queue : undefined;
+  const starts = task === "run" || pack.some(({ known }) => known?.job.debounce);
+  const to = starts || queue.handler ? queue : undefined;
   return sendWakeUp(engine, to, wakeUp, at === undefined ? 0 : at - engine.clock.now());
 }
 

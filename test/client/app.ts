@@ -22,8 +22,10 @@ const rows = defineQueue({
   },
 });
 
+const quick = defineQueue({ name: "quick", timeoutSeconds: 60, handler: (job) => job.data });
+
 const limits = [defineLimit({ name: "provider", concurrency: 10 })];
 
 /** Serves these queues, with a key required, for each test of a file. */
 export const useApp = (routePrefix = "") =>
-  useServedApp(() => ({ queues: [echo, rows], limits, routePrefix }), { key: KEY });
+  useServedApp(() => ({ queues: [echo, rows, quick], limits, routePrefix }), { key: KEY });

@@ -271,3 +271,23 @@ it("finds a job by its key and labels, and says what a batch's duplicate became"
   const { jobs } = await client.sendMany("echo", [{ data: { event: "go" }, ...job }]);
   expect(jobs).toEqual([{ id, duplicate: true, state: "done" }]);
 });
+
+describe("run", () => {
+  it("gives the ended job of one request, which waits as long as a server allows", async () => {
+    const asked = [];
+    const spy = (url, init) => (asked.push(init.headers.get("prefer")), fetch(url, init));
+    const job = await connect({ fetch: spy }).run("quick", 7, { group: "g" });
+    expect(job).toMatchObject({ state: "done", result: 7, group: "g" });
+    expect(asked).toEqual(["wait=60"]);
+  });
+
+  it("goes on waiting after an early reply, and fails past its timeout", async () => {
+    const impatient = (url, init) => {
+      if (init.method === "POST") init.headers.delete("prefer");
+      return fetch(url, init);
+    };
+    expect((await connect({ fetch: impatient }).run("echo", 7)).result).toBe(7);
+    const waiting = connect().run("echo", { event: "never" }, { timeoutSeconds: 0.05 });
+    await expectRefusal(waiting, "wait_timeout");
+  });
+});
