@@ -31,7 +31,8 @@ export async function shutDown(engine: Engine): Promise<void> {
       sendSweep(engine, queue, ms),
     );
   });
-  await within(engine, LAST_WRITES_MS, [...sweeps, flushActivity(engine)]);
+  const drops = [...engine.queues.values()].flatMap(({ block }) => block?.close?.() ?? []);
+  await within(engine, LAST_WRITES_MS, [...sweeps, ...drops, flushActivity(engine)]);
 }
 
 function within({ clock }: Engine, ms: number, work: Promise<unknown>[]): Promise<void> {

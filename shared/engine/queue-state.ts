@@ -1,4 +1,5 @@
 import { PACK_JOBS } from "../base/limits.js";
+import type { Block } from "../model/bookings.js";
 import type { ShardCauses } from "../model/causes.js";
 import type { Counter } from "../model/counts.js";
 import type { Reservation } from "../model/limiter.js";
@@ -22,6 +23,8 @@ export class QueueState {
   readonly sharedRows = new Map<string, string[]>();
   /** This instance's row of counts in each shard, by partition. */
   readonly counters = new Map<string, { key: string; etag: string; counter: Counter }>();
+  /** The places under `maxLength` that this instance last booked. */
+  block: Block | undefined;
   /** When this instance last marked the queue as active. */
   markedAt = -Infinity;
   /** The dead letters by cause, as last read from each shard. */

@@ -1,50 +1,40 @@
 /**
- * Keeps a queue within its `maxLength`, across all instances. Jobs that have been let in but may not
- * be stored yet are listed as bookings, in one document of the queue's control partition. A submit:
+ * Keeps a queue within its `maxLength`, across all instances. One document of the queue's control
+ * partition lists the bookings: the places that instances have taken for jobs that may not be stored yet.
  *
- * 1. Reads the bookings, and then the queue's length. If the queue is full, it is refused.
- * 2. Adds a booking for as many of its jobs as fit beside the length, the bookings that it read, and any
- *    that have been added since. Every other job is in one of the three.
- * 3. Stores its jobs, and drops its booking.
+ *     count    Read the bookings, and then the queue's length. Every job is in that length, in one of
+ *              those bookings, or in one that is added later.
+ *     book     Add a booking for the jobs that fit beside all three.
+ *     spend    Store the jobs.
+ *     drop     Remove the booking, and give back its unspent places.
  *
- * A job that has just been stored is both in the length and in a booking. So a submit that only bookings
- * keep out waits for them to be dropped, and counts again.
+ * Far from full, an instance books spare places too, and spends this block on the submits of the
+ * next two seconds with no request. A count reads a row for each instance and shard, so where those are
+ * many, one instance counts for all and stores what it found.
+ *
+ * Nearly full, there are no spare places, and only a count that began after a submit can refuse it. A
+ * booked place may be unspent, or in the length too. So a submit that only bookings keep out waits for
+ * them to be dropped, and for another count. model/bookings.ts has these rules.
  */
 import type { Ticket } from "../base/batches.js";
 import { Refusal } from "../base/errors.js";
-import { token, type Engine } from "../engine/engine.js";
+import { all } from "../base/tasks.js";
+import { stateOf, token, type Engine } from "../engine/engine.js";
 import { openNamespace } from "../migration/namespace.js";
+import { book, countOf, divide, drop, NO_BOOKINGS, STORE_MS } from "../model/bookings.js";
+import type { Answer, Ask, Block, Bookings, Count } from "../model/bookings.js";
 import { controlPartition } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
-import { readDocument, updateDocument, type Address } from "../records/documents.js";
 import { queueLength } from "../records/counters.js";
+import { editDocument, updateDocument, type Address } from "../records/documents.js";
 import { StorageError } from "../storage/store.js";
 
-/** How long a submit waits for other bookings, and how long a booking is worth waiting for. */
-const WAIT_MS = 5000;
 const FIRST_PAUSE_MS = 25;
 const LONGEST_PAUSE_MS = 400;
-/** How long after its booking a submit may begin a write. */
-const STORE_MS = 60_000;
-/** When the booking of a submit that crashed ends. Its last write has landed or failed by then. */
-const BOOKING_MS = 2 * STORE_MS;
-
-interface Booking {
-  id: string;
-  jobs: number;
-  at: number;
-  /** Set when its submit has failed, and storage may yet apply the writes. */
-  failed?: boolean;
-}
-
-interface Bookings {
-  /** The bookings, under their stored name. */
-  holds: Booking[];
-  /** The running total of the jobs in all bookings that were ever added. */
-  total: number;
-}
-
-const NO_BOOKINGS: Bookings = { holds: [], total: 0 };
+/** How long a block is spent for. The next submit then drops it and books another, in one write. */
+const SPEND_MS = 2000;
+/** When a block is dropped if no such submit comes. It is well within the time that others wait for it. */
+const DROP_MS = 3000;
 
 export interface Capacity {
   /** How many of the jobs fit, from the first on. */
@@ -58,11 +48,6 @@ export interface Capacity {
 type Request = Ticket<number, Capacity>;
 
 const REFUSED: Capacity = { jobs: 0, until: 0, release: () => Promise.resolve() };
-
-const sum = (counts: number[]): number => counts.reduce((total, count) => total + count, 0);
-
-const unexpired = (bookings: Booking[], now: number): Booking[] =>
-  bookings.filter(({ at }) => now < at + BOOKING_MS);
 
 function addressOf(queue: Queue): Address {
   return { partition: controlPartition(queue), key: "holds" };
@@ -86,99 +71,99 @@ export function reserveCapacity(engine: Engine, queue: Queue, jobs: number): Pro
 }
 
 async function serve(engine: Engine, queue: Queue, requests: Request[]): Promise<void> {
-  const deadline = engine.clock.now() + WAIT_MS;
-  let waiting = requests;
+  const askedAt = engine.clock.now();
+  const { block } = stateOf(engine, queue);
+  const isSpendable =
+    block?.close && block.maxLength === queue.maxLength && askedAt < block.at + SPEND_MS;
+  let waiting = isSpendable ? spend(engine, queue, block, requests) : requests;
   let dropped: boolean;
   const unlisten = engine.changes.on(dropTopic(queue), () => (dropped = true));
   try {
-    for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+    for (let ms = FIRST_PAUSE_MS; waiting.length > 0; ms = Math.min(2 * ms, LONGEST_PAUSE_MS)) {
       dropped = false;
-      waiting = await admit(engine, queue, waiting, engine.clock.now() < deadline);
-      if (waiting.length === 0) return;
-      if (!dropped) await engine.changes.next(dropTopic(queue), pauseMs, () => true);
+      waiting = await admit(engine, queue, waiting, askedAt);
+      if (waiting.length > 0 && !dropped)
+        await engine.changes.next(dropTopic(queue), ms * (0.5 + engine.random()));
     }
   } finally {
     unlisten();
   }
 }
 
-/** Counts once and answers the requests that it can, in order. Returns those that must wait. */
+/** Books a block in the place of the last, and answers the requests that it can. Returns those that must wait. */
 async function admit(
   engine: Engine,
   queue: Queue,
   requests: Request[],
-  mayWait: boolean,
+  askedAt: number,
 ): Promise<Request[]> {
-  const startedAt = engine.clock.now();
-  const seen = (await readDocument<Bookings>(engine, addressOf(queue))) ?? NO_BOOKINGS;
-  // A count that a migration has yet to put right must refuse nothing.
-  const { migration } = await openNamespace(engine);
-  const length = migration?.isPartial ? 0 : await queueLength(engine, queue);
-  const free = (queue.maxLength ?? Infinity) - length;
-  if (free <= 0) {
-    for (const { resolve } of requests) resolve(REFUSED);
-    return [];
-  }
-  const booked = sum(unexpired(seen.holds, startedAt).map(({ jobs }) => jobs));
-  const isBusy = seen.holds.some(({ at, failed }) => !failed && startedAt < at + WAIT_MS);
+  const state = stateOf(engine, queue);
+  const { maxLength = Infinity } = queue;
   const id = token(engine);
   const at = engine.clock.now();
-  let shares: number[] = [];
-  await updateDocument<Bookings>(
-    engine,
-    addressOf(queue),
-    ({ holds: bookings, total } = NO_BOOKINGS) => {
-      // After a lost reply, the booking may be there already.
-      if (bookings.some((booking) => booking.id === id)) return undefined;
-      const since = total - seen.total;
-      shares = divide(free - booked - since, requests, mayWait && (isBusy || since > 0));
-      const jobs = sum(shares);
-      const value = { holds: [...unexpired(bookings, at), { id, jobs, at }], total: total + jobs };
-      return jobs > 0 ? value : undefined;
-    },
-  );
+  const wanted = requests.map(({ item }) => item);
+  const ask: Ask = { id, maxLength, wanted, askedAt, allowsSpare: !engine.stopping };
+  const tryToBook = (counted?: Count): Promise<Answer> =>
+    editDocument<Bookings, Answer>(engine, addressOf(queue), (stored = NO_BOOKINGS) =>
+      book(stored, { ...ask, counted }, engine.clock.now()),
+    );
+  const [, first] = await all([state.block?.close?.() ?? Promise.resolve(), tryToBook()]);
+  const { places, isFinal } = first.countAfter
+    ? await tryToBook(await count(engine, queue, first.countAfter))
+    : first;
 
-  let bookers = shares.filter((jobs) => jobs > 0).length;
-  let unclear = 0;
-  const release = async (jobs: number): Promise<void> => {
-    unclear += jobs;
-    if (--bookers === 0) await dropBooking(engine, queue, id, unclear);
+  const block: Block = { id, at, maxLength, left: places, users: 0, unclear: 0 };
+  const waiting = spend(engine, queue, block, requests, isFinal);
+  state.block = block;
+  if (block.left > 0) keepOpen(engine, queue, block);
+  return waiting;
+}
+
+async function count(engine: Engine, queue: Queue, before: Bookings): Promise<Count> {
+  const at = engine.clock.now();
+  // A count that a migration has yet to put right must refuse nothing.
+  const { migration } = await openNamespace(engine);
+  const found = migration?.isPartial ? { length: 0, rows: 0 } : await queueLength(engine, queue);
+  return countOf(before, found, at);
+}
+
+/** Gives the block's places to the requests, in order. Returns those that have had no answer. */
+function spend(
+  engine: Engine,
+  queue: Queue,
+  block: Block,
+  requests: Request[],
+  isFinal = false,
+): Request[] {
+  const release = (unclear: number): Promise<void> => {
+    block.unclear += unclear;
+    block.users--;
+    return dropIfUnused(engine, queue, block);
   };
+  const wanted = requests.map(({ item }) => item);
+  const shares = divide(block.left, wanted, isFinal);
   shares.forEach((jobs, i) => {
-    requests[i]?.resolve(jobs > 0 ? { jobs, until: at + STORE_MS, release } : REFUSED);
+    block.left -= jobs;
+    if (jobs > 0) block.users++;
+    requests[i]?.resolve(jobs > 0 ? { jobs, until: block.at + STORE_MS, release } : REFUSED);
   });
   return requests.slice(shares.length);
 }
 
-/** Each request's share of `free`. With `wait`, the list ends at the first that does not fit whole. */
-function divide(free: number, requests: Request[], wait: boolean): number[] {
-  const shares: number[] = [];
-  let left = Math.max(0, free);
-  for (const { item: wanted } of requests) {
-    if (wait && wanted > left) break;
-    shares.push(Math.min(wanted, left));
-    left = Math.max(0, left - wanted);
-  }
-  return shares;
+function keepOpen(engine: Engine, queue: Queue, block: Block): void {
+  const cancel = engine.clock.after(DROP_MS, () => void block.close?.());
+  block.close = () => {
+    cancel();
+    block.close = undefined;
+    return dropIfUnused(engine, queue, block);
+  };
 }
 
-/** Jobs whose write is `unclear` stay booked until the booking expires. So do all, if this write fails. */
-async function dropBooking(
-  engine: Engine,
-  queue: Queue,
-  id: string,
-  unclear: number,
-): Promise<void> {
-  const rest = (booking: Booking): Booking[] => {
-    if (booking.id !== id) return [booking];
-    return unclear > 0 ? [{ ...booking, jobs: unclear, failed: true }] : [];
-  };
+/** If this write fails, the block's places stay booked until the booking expires. */
+async function dropIfUnused(engine: Engine, queue: Queue, block: Block): Promise<void> {
+  if (block.users > 0 || block.close) return;
   try {
-    await updateDocument<Bookings>(
-      engine,
-      addressOf(queue),
-      (stored) => stored && { ...stored, holds: stored.holds.flatMap(rest) },
-    );
+    await updateDocument<Bookings>(engine, addressOf(queue), (from) => from && drop(from, block));
   } catch (error) {
     if (!(error instanceof StorageError)) throw error;
   }

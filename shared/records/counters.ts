@@ -140,13 +140,20 @@ export function readAllCounts(engine: Engine, queue: Queue): Promise<ShardCounts
   return all(SHARDS.map((shard) => readCounts(engine, queue, shard)));
 }
 
-/** The jobs that count toward `maxLength`. One that is suspended does not, or it could keep its own children out. */
-export async function queueLength(engine: Engine, queue: Queue): Promise<number> {
+/**
+ * The jobs that count toward `maxLength`, and how many rows were read for that. A job that is
+ * suspended does not count, or it could keep its own children out.
+ */
+export async function queueLength(
+  engine: Engine,
+  queue: Queue,
+): Promise<{ length: number; rows: number }> {
   const shards = await readAllCounts(engine, queue);
-  return shards.reduce(
+  const length = shards.reduce(
     (sum, { counts: { queued = 0, blocked = 0, running = 0 } }) => sum + queued + blocked + running,
     0,
   );
+  return { length, rows: shards.flatMap(({ rows }) => rows).length };
 }
 
 const FIRST_ROWS = 200;

@@ -6,6 +6,7 @@ import { commit } from "../../shared/records/commit.js";
 import { updateDocument } from "../../shared/records/documents.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { ConflictError } from "../../shared/storage/store.js";
+import { flexCluster } from "../benchmark/cluster-rig.js";
 import { range } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
 import { seeded } from "../support/seeded.js";
@@ -79,4 +80,23 @@ describe.each(["document", "job", "order key"])("writes to one %s", (row) => {
     expect(app.clock.now() - startedAt).toBeGreaterThan(5000);
     expect(new Set(ages)).toEqual(new Set([0]));
   });
+});
+
+it.each([
+  [5000, 3, 100],
+  [1000, 40, 3000],
+])("%i children on %i instances do not delay their parent", async (count, size, mostMs) => {
+  const random = seeded(2);
+  const children = range(count).map(() => ({ data: { ms: Math.floor(mostMs * random()) } }));
+  let resumedAt;
+  async function handler(job) {
+    await job.runMany("all", "work", children);
+    resumedAt = cluster.now();
+  }
+  const cluster = flexCluster(size, { parent: { handler }, work: {} });
+  await cluster.finish(cluster.call("POST", "/queues/parent/jobs", {}));
+  await cluster.until(() => resumedAt !== undefined);
+  expect(cluster.failures).toEqual([]);
+  expect(cluster.runs).toHaveLength(count);
+  expect(resumedAt - Math.max(...cluster.runs.map(({ end }) => end))).toBeLessThan(3000);
 });

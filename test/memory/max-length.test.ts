@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
+import { shutDown } from "../../shared/app/shutdown.js";
 import { sleep } from "../../shared/base/clock.js";
 import { changeJob } from "../../shared/outbox/tend.js";
 import { requestOf } from "../../shared/enqueue/new-job.js";
@@ -10,6 +11,7 @@ import { queueLength } from "../../shared/records/counters.js";
 import { requireQueue } from "../../shared/records/queues.js";
 import { decodeJob } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
+import { flexCluster } from "../benchmark/cluster-rig.js";
 import { range, sum } from "../support/lists.js";
 import { memoryApp } from "../support/memory-app.js";
 import { seeded } from "../support/seeded.js";
@@ -101,7 +103,7 @@ describe("a flood from four instances", () => {
     await app.until(Promise.all(work));
     expect(most).toBe(10);
     const { engine, queue } = await instance();
-    expect(await queueLength(engine, queue)).toBe(unfinished().length);
+    expect((await queueLength(engine, queue)).length).toBe(unfinished().length);
   });
 });
 
@@ -134,6 +136,103 @@ describe("capacity", () => {
   it("leaves space in a transaction of grouped jobs that expire", async () => {
     const { send } = await (await setUp(100)).instance();
     expect(await send(120, { group: "g", expiresAt: "2040-01-01T00:00:00Z" })).toBe(100);
+  });
+});
+
+describe("far from full", () => {
+  /** An instance that has sent two jobs, and has spare places left. */
+  async function busy(instance, around?) {
+    const made = await instance(around);
+    await made.send(1);
+    await made.send(1);
+    return made;
+  }
+
+  it("a busy instance sends with no request for capacity", async () => {
+    const { send, calls } = await busy((await setUp(1000)).instance);
+    calls.length = 0;
+    expect(await send(1)).toBe(1);
+    expect(calls).toEqual(["commit", "commit"]);
+  });
+
+  it("a send waits for the spare places of an instance that has gone quiet", async () => {
+    const { app, instance } = await setUp(200);
+    const quiet = await busy(instance);
+    expect(await app.until((await instance()).send(200))).toBe(198);
+    expect(await quiet.send(1)).toBe(0);
+  });
+
+  it("a send that fits gets the spare places of an instance that stays busy", async () => {
+    const { app, instance, unfinished } = await setUp(200);
+    const { submit, change } = await busy(instance);
+    let isOver = false;
+    const trickle = async () => {
+      for (; !isOver; await sleep(app.clock, 900))
+        await change((await submit(1)).jobs[0].id, cancel);
+    };
+    const large = (await instance()).send(197).finally(() => (isOver = true));
+    await app.until(Promise.all([large, trickle()]));
+    expect(unfinished()).toHaveLength(199);
+  });
+
+  it("a crash keeps its block for two minutes", async () => {
+    const { app, instance } = await setUp(200);
+    let hasCrashed = false;
+    await busy(instance, (_method, _args, call) => (hasCrashed ? never() : call()));
+    hasCrashed = true;
+    const { send } = await instance();
+    expect(await app.until(send(200))).toBe(194);
+    await app.clock.advance(120_000);
+    expect(await send(200)).toBe(4);
+  });
+
+  it("a shutdown gives spare places back", async () => {
+    const { instance } = await setUp(200);
+    await shutDown((await busy(instance)).engine);
+    expect(await (await instance()).send(200)).toBe(198);
+  });
+
+  it("spare places go when maxLength is lowered", async () => {
+    const { queue, send } = await busy((await setUp(1000)).instance);
+    queue.maxLength = 3;
+    expect(await send(5)).toBe(1);
+  });
+
+  it("jobs that cannot be refused are noticed within seconds", async () => {
+    const { app, instance } = await setUp(200);
+    const { send } = await busy(instance);
+    await send(198, {}, { unrefusable: true });
+    await app.clock.advance(2000);
+    expect(await send(1)).toBe(0);
+  });
+});
+
+describe("on many instances", () => {
+  async function stream(size, options, count, perSecond, query = "") {
+    const cluster = flexCluster(size, { work: options });
+    const replies = await cluster.stream(count, perSecond, () =>
+      cluster.call("POST", `/queues/work/jobs${query}`, { ms: 50 }),
+    );
+    expect(cluster.failures).toEqual([]);
+    const accepted = replies.filter(({ status }) => status === 202).length;
+    return { accepted, ...cluster.takeUsage() };
+  }
+
+  it.each([
+    [8, 200, 400],
+    [40, 100, 1000],
+  ])("%i of them take %i sends a second at little cost", async (size, perSecond, count) => {
+    const without = await stream(size, {}, count, perSecond);
+    const bounded = await stream(size, { maxLength: 100_000 }, count, perSecond);
+    expect(bounded.accepted).toBe(count);
+    expect((bounded.requests - without.requests) / count).toBeLessThanOrEqual(1);
+    expect((bounded.scanned - without.scanned) / count).toBeLessThanOrEqual(2);
+  });
+
+  it("40 of them fill a queue exactly, and share their counts", async () => {
+    const { accepted, scanned } = await stream(40, { maxLength: 300 }, 600, 200, "?delay=3600");
+    expect(accepted).toBe(300);
+    expect(scanned / 600).toBeLessThan(40);
   });
 });
 
@@ -226,7 +325,7 @@ describe("storage requests", () => {
   it("are the same at a depth of 100 and of 10,000", async () => {
     const shallow = await requestsAt(100);
     const counts = Array(16).fill("list");
-    expect(shallow.refused).toEqual(["get", ...counts]);
+    expect(shallow.refused).toEqual(["get", "get", ...counts]);
     const holding = [...Array(4).fill("commit"), ...Array(3).fill("get")];
     expect(shallow.accepted).toEqual([...holding, ...counts]);
     expect(await requestsAt(10_000)).toEqual(shallow);
