@@ -234,20 +234,26 @@ export async function removeFamily(
 
 const DISCARDED_PREFIX = "discarded|";
 
+/** By this long after its mark, a discard has removed its job or never will. */
+const DISCARD_MS = 60 * 60_000;
+
 /**
  * Call this before a parent is discarded. A redrive may win instead, so the family's rows can only go
  * after the job has. The mark lets `collectFamilies` find them if a crash comes in between.
  */
 export function markDiscard(engine: Engine, { incarnation }: Job): Promise<void> {
-  return putDocument(engine, { partition: APP_PARTITION, key: DISCARDED_PREFIX + incarnation }, {});
+  const key = DISCARDED_PREFIX + incarnation;
+  return putDocument(engine, { partition: APP_PARTITION, key }, { at: engine.clock.now() });
 }
 
-/** Finishes the discards that were cut short, and deletes the marks of all. */
+/** Finishes the discards that were cut short, and deletes the marks of all that are over. */
 export async function collectFamilies(engine: Engine): Promise<void> {
-  for (const { name: incarnation, etag } of await listDocuments(engine, DISCARDED_PREFIX)) {
+  const marks = await listDocuments<{ at?: number }>(engine, DISCARDED_PREFIX);
+  for (const { name: incarnation, etag, value } of marks) {
     const [tally] = await readTallies(engine, { incarnation });
     if (!(await readParent(engine, { incarnation }, tally)))
       await removeFamily(engine, { incarnation });
+    else if (engine.clock.now() < (value.at ?? 0) + DISCARD_MS) continue;
     await engine.store.table.delete(APP_PARTITION, DISCARDED_PREFIX + incarnation, etag);
   }
 }

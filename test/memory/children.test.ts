@@ -7,6 +7,7 @@ import {
   PermanentError,
 } from "../../shared/memory/index.js";
 import { tend } from "../../shared/outbox/tend.js";
+import { collectFamilies } from "../../shared/records/family.js";
 import { findQueue } from "../../shared/records/queue-records.js";
 import { readJob } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
@@ -366,12 +367,18 @@ describe("a child", () => {
   });
 });
 
-it("a discard of a parent that is cut short is finished within a day", async () => {
+it("a discard of a parent that a sweep overtakes and a failure cuts short is finished within a day", async () => {
   const { parents, seen, app } = family((job, kids) => job.run("one", kids, 1), {}, withRoutes);
   seen.failing.add(1);
   await parents.send({});
   await app.advance(5);
 
+  const { commit } = app.store.table;
+  vi.spyOn(app.store.table, "commit").mockImplementation(async (partition, operations) => {
+    const etags = await commit.call(app.store.table, partition, operations);
+    if (operations[0].key.startsWith("discarded|")) await collectFamilies(app.engine);
+    return etags;
+  });
   const list = vi.spyOn(app.store.blobs, "list").mockRejectedValue(new StorageError("Down."));
   const { status } = await app.until(app.api.post("/manage/queues/parents/discard", { all: true }));
   list.mockRestore();
