@@ -202,6 +202,12 @@ const SCENARIOS = {
   },
   moves: { gapMs: fc.constantFrom(1000, 2500) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
+  crowd: {
+    size: fc.constantFrom(10, 40),
+    /** What the senders all need. */
+    crowded: fc.constantFrom("concurrency", "rate", "maxLength", "order key"),
+    calm: fc.boolean(),
+  },
   killer: {
     interruptions: fc.constantFrom(2, 3),
     neighbours: fc.integer({ min: 1, max: 5 }),
@@ -211,7 +217,7 @@ const SCENARIOS = {
 
 const scenario = weighted(
   {
-    none: 19,
+    none: 21,
     idle: 2,
     family: 2,
     journal: 1,
@@ -220,6 +226,7 @@ const scenario = weighted(
     backlog: 2,
     restarts: 2,
     maxLength: 1,
+    crowd: 1,
     killer: 1,
   },
   (type) =>
@@ -261,6 +268,11 @@ export const plans = fc.noBias(
     keyed: fc.tuple(job, job, job),
     actions: fc.array(action, { minLength: 1, maxLength: 14, size: "max" }),
     scenario,
+    /** With this, each function has so many instances of its own, as on Flex Consumption. */
+    cluster: fc.oneof(
+      { weight: 5, arbitrary: fc.constant(undefined) },
+      { weight: 1, arbitrary: fc.constantFrom(1, 10, 40) },
+    ),
   }),
 );
 

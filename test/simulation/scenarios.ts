@@ -20,6 +20,11 @@ const BACKLOG_JOBS = 96;
 /** With the host's usual timeout, only the engine's own bound stops an invocation after a minute. */
 const USUAL_TIMEOUT_SECONDS = 600;
 
+/** A call takes from 1 ms to 1 ms more than this, and so 10 ms on average. */
+const CLUSTER_LATENCY_MS = 18;
+
+const CROWD_SENDS = 40;
+
 const NO_LIMITS = { concurrency: undefined, rate: undefined };
 
 const itemOf = (script: string[], extra = "none") => ({ job: { script, extra } });
@@ -114,6 +119,25 @@ const SCENARIOS = {
     };
   },
 
+  /** Many instances are sent jobs at once, 200 sends a second, and all need the same row. */
+  crowd(plan: Plan, { size, crowded, calm }) {
+    const instant = itemOf([], "instant");
+    const { limit, items = [instant] } = {
+      concurrency: { limit: { concurrency: 8 } },
+      rate: { limit: { rate: { limit: 20, perSeconds: 1 } } },
+      // The first bookings have spare places, and the last sends find the queue full.
+      maxLength: { limit: { maxLength: 72 }, items: Array(2).fill({ ...instant, delay: 20 }) },
+      "order key": { items: [{ ...instant, orderKey: "a" }] },
+    }[crowded];
+    return {
+      ...quiet(plan),
+      cluster: size,
+      trouble: calm ? undefined : plan.trouble,
+      work: { ...plan.work, ...NO_LIMITS, ...limit },
+      actions: Array(CROWD_SENDS).fill({ type: "submit", afterMs: 5, items }),
+    };
+  },
+
   /** A queue falls idle before something goes wrong. */
   idle: (plan: Plan, { skewMs, ...details }) => ({
     ...quiet(plan),
@@ -190,6 +214,7 @@ const SCENARIOS = {
     return {
       ...quiet(plan),
       instances: 1,
+      cluster: undefined,
       trouble: { faults: [], chance: 0, skewMs: 0 },
       work: { ...plan.work, ...NO_LIMITS, concurrency, interruptions },
       actions: [{ type: "submit", afterMs: 0, items }],
@@ -199,5 +224,6 @@ const SCENARIOS = {
 
 export function schedulesOf(plan: Plan): Schedule[] {
   const focus = plan.scenario?.type;
-  return focus ? [plan, { ...SCENARIOS[focus](plan, plan.scenario), focus }] : [plan];
+  const all = focus ? [plan, { ...SCENARIOS[focus](plan, plan.scenario), focus }] : [plan];
+  return all.map((one) => (one.cluster ? { ...one, latencyMs: CLUSTER_LATENCY_MS } : one));
 }

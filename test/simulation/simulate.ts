@@ -6,7 +6,7 @@ import { Ledger } from "./checks/ledger.js";
 import { jobIn } from "./checks/structure.js";
 import { buildOf, SCHEDULE, TICKS } from "./model/app.js";
 import { consume } from "./model/consumer.js";
-import { isHeard, startHost } from "./model/host.js";
+import { functionsOf, isHeard, startHost } from "./model/host.js";
 import { Instance, request } from "./model/instance.js";
 import { emptyRetiredQueue, leftBehind } from "./model/mover.js";
 import { Users } from "./model/users.js";
@@ -59,12 +59,16 @@ async function runSchedule(plan: Schedule, trace?: (line: string) => void) {
   await phase(checkCounts(world, ledger));
   await phase(checkAttemptsAreOver(world));
   world.count(world.calm ? "schedule without faults" : "schedule with faults");
+  if (plan.cluster)
+    world.count(`cluster of ${plan.cluster} ${world.calm ? "without" : "with"} faults`);
   return world.seen;
 }
 
 function startInstances(world: World, prefix: string, build) {
-  for (let i = 0; i < world.plan.instances; i++) {
-    world.instances.push(new Instance(world, prefix + i, build));
+  const { cluster, instances } = world.plan;
+  for (const [role, count] of cluster ? functionsOf(build, cluster) : [[undefined, instances]]) {
+    for (let i = 0; i < count; i++)
+      world.instances.push(new Instance(world, prefix + i + (role ? `:${role}` : ""), build, role));
   }
 }
 

@@ -11,6 +11,7 @@ const EVENTS = [
   ...FAULTS,
   ...["clock skew", "worker crashed", "host killed", "redelivery", "poison move", "wake-up lost"],
   ...["schedule with faults", "schedule without faults"],
+  ...[1, 10, 40].flatMap((n) => [`cluster of ${n} with faults`, `cluster of ${n} without faults`]),
   ...["done", "cancelled", "cancelled expired", "queued to cancelled", "running to cancelled"],
   ...["exhausted", "permanent", "interrupted", "poisoned"].map((reason) => `dead ${reason}`),
   ...["failed", "requeued", "postponed", "released"].map((verdict) => `verdict: ${verdict}`),

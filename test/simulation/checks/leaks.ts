@@ -41,5 +41,6 @@ export async function checkWorkersAreFree({ world, runs, entries }: Ledger) {
 /** A shutdown sends for a sweep if it has attempts that do not end. */
 export async function checkAttemptsAreOver(world: World) {
   world.store.onSend((name) => world.check(false, "no attempt leaks", name));
-  await Promise.all(world.instances.map(({ engine }) => shutDown(engine)));
+  const started = world.instances.filter(({ hasStarted }) => hasStarted);
+  await Promise.all(started.map(({ engine }) => shutDown(engine)));
 }

@@ -87,6 +87,7 @@ export function buildOf(ledger: Ledger, main: string): Build {
         return await act(ledger, instance, job, run);
       } catch (error) {
         run.threw = true;
+        world.sees(error);
         throw error;
       } finally {
         ledger.handlerStops(run);

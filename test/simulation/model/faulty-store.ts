@@ -90,7 +90,8 @@ export function faultyStore(instance: Instance): Store {
         if (kind === "write" || fault !== "late write") return inject(fault, effect);
       }
     }
-    if (kind === "list" && world.random() < 0.97) return effect();
+    // Most lists take no time, which saves the simulation many steps.
+    if (kind === "list" && !plan.cluster && world.random() < 0.97) return effect();
     return travel(1 + world.upTo(plan.latencyMs), effect);
   }
 

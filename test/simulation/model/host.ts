@@ -1,17 +1,16 @@
 /** The Functions host's queue listeners: delivery, redelivery and moves to the poison queue. */
 import { deliverPoisoned, deliverSource, deliverWakeUp, toBytes, type Message } from "../engine.js";
-import { HOST, InstanceDied, request, type Instance } from "./instance.js";
+import { HOST, InstanceDied, request, type Build, type Instance } from "./instance.js";
 import type { World } from "./world.js";
 
 export const SOURCE = "inbox";
-export const QUIET = { log() {}, warn() {} };
 
 const HIDE_SECONDS = 600;
 const RETRY_MS = 2000;
 const MAX_DEQUEUE_COUNT = 5;
 
 /** The function that takes a Storage queue's messages, and the instances that have it. */
-function triggerOf(name: string) {
+function triggerOf(world: World, name: string) {
   if (name === SOURCE) {
     return {
       run:
@@ -25,20 +24,28 @@ function triggerOf(name: string) {
   const queue = subject === "quayside" ? undefined : subject;
   return {
     run: (message) => (engine) =>
-      (poison ? deliverPoisoned : deliverWakeUp)(engine, queue, message, QUIET),
+      (poison ? deliverPoisoned : deliverWakeUp)(engine, queue, message, world.hostLog),
     listens: ({ build }: Instance) => !queue || build.queues.includes(queue),
   };
 }
 
+/** An app's functions, and how many instances each has in a cluster of that size. */
+export function functionsOf({ queues }: Build, size: number): [role: string, count: number][] {
+  const wakeUps = ["quayside", ...queues].map((queue) => `quayside-${queue}`);
+  const scaled = ["http", SOURCE, ...wakeUps];
+  const single = ["sweep", ...wakeUps.map((name) => `${name}-poison`)];
+  return [...scaled, ...single].map((role) => [role, scaled.includes(role) ? size : 1]);
+}
+
 /** Nobody listens to the wake-ups of a queue that has left the code. */
 export function isHeard(world: World, name: string) {
-  const listens = triggerOf(name)?.listens;
+  const listens = triggerOf(world, name)?.listens;
   return !listens || world.instances.some(listens);
 }
 
 export function startHost(world: World) {
   function pollAfter(name: string, ms: number) {
-    if (!triggerOf(name)) return;
+    if (!triggerOf(world, name)) return;
     const idleMs = world.upTo(world.pick([20, HOST.pollingSeconds * 1000]));
     world.clock.after(ms + idleMs, () => world.spawn(poll(name)));
   }
@@ -58,8 +65,9 @@ export function startHost(world: World) {
     const { id, insertedAt, text, dequeueCount } = message;
     const hasPoisonQueue = !name.endsWith("-poison");
     if (dequeueCount <= MAX_DEQUEUE_COUNT) {
-      const { run, listens } = triggerOf(name);
-      const reply = await request(world, run({ id, insertedAt, bytes: toBytes(text) }), listens);
+      const { run, listens } = triggerOf(world, name);
+      const work = run({ id, insertedAt, bytes: toBytes(text) });
+      const reply = await request(world, work, listens, name);
       if (!reply) return;
       const { error, killed } = reply;
       const excused = !world.calm || error instanceof InstanceDied;

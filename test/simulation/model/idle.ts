@@ -26,7 +26,7 @@ export async function wakeIdleQueue(ledger: Ledger, users: Users, { mishap, gapM
   })();
   await world.sleep(2 * MINUTE_MS);
   const documentOf = (key: string) => decodeRecord(world.store.table.peek("app", key).fields);
-  const writer = world.pick(world.instances);
+  const writer = world.pick(world.instances.filter(({ role = "http" }) => role === "http"));
   const submit = async (name: string, script: string[], delay?: number) => {
     const data = scriptOf(name, { script, extra: script.length === 0 ? "instant" : "none" });
     await writer.invoke((engine) =>

@@ -33,8 +33,7 @@ export class InstanceDied extends Error {}
 
 /** One worker process, with a real engine. It may be wrong about the time, freeze or die. */
 export class Instance {
-  readonly engine: Engine;
-  readonly #app: App;
+  #engine?: Engine;
   readonly #host;
   readonly aheadMs: number;
   alive = true;
@@ -53,18 +52,28 @@ export class Instance {
     readonly world: World,
     readonly name: string,
     readonly build: Build,
+    /** The one function that it runs, in a cluster: "http", "sweep" or a Storage queue's name. */
+    public role?: string,
   ) {
     this.aheadMs = world.pick([0, world.skewMs, world.upTo(world.skewMs)]);
     if (this.aheadMs > 0) world.count("clock skew");
-    this.#app = build.appOf(this);
     this.#host = hostOf(world);
-    this.engine = createEngine({
-      app: this.#app,
+  }
+
+  /** It starts when it is first needed, and most instances of a large cluster never are. */
+  get engine() {
+    const { world } = this;
+    return (this.#engine ??= createEngine({
+      app: this.build.appOf(this),
       store: faultyStore(this),
       host: this.#host,
       random: world.random,
       clock: { now: () => world.now + this.aheadMs, after: (ms, run) => this.after(ms, run) },
-    });
+    }));
+  }
+
+  get hasStarted() {
+    return this.#engine !== undefined;
   }
 
   after(ms: number, callback: () => void) {
@@ -78,10 +87,11 @@ export class Instance {
     return () => cancel();
   }
 
-  /** Leaves each queue one worker, and memory for one large payload at a time. */
+  /** Gives it every function, one worker for each queue, and memory for one large payload at a time. */
   squeeze() {
+    this.role = undefined;
     this.#host.memoryMb = 0;
-    for (const { options } of this.#app.queues.values()) options.workers = 1;
+    for (const { options } of this.engine.app.queues.values()) options.workers = 1;
   }
 
   stall(ms: number) {
@@ -111,13 +121,13 @@ export class Instance {
     const { world } = this;
     if (!world.instances.includes(this)) return false;
     world.instances.splice(world.instances.indexOf(this), 1);
-    world.instances.push(new Instance(world, `${this.name}'`, this.build));
+    world.instances.push(new Instance(world, `${this.name}'`, this.build, this.role));
     return true;
   }
 
   /** It is given nothing more to do, and finishes what it has begun. */
   stop() {
-    this.engine.stopping = true;
+    if (this.hasStarted) this.engine.stopping = true;
     this.world.instances.splice(this.world.instances.indexOf(this), 1);
   }
 
@@ -134,6 +144,7 @@ export class Instance {
         const refusal = error instanceof Refusal ? error.code : undefined;
         const expected = refusal || error instanceof StorageError;
         world.check(expected, "only refusals and storage failures are thrown", error.stack);
+        world.sees(error);
         end({ error, refusal });
       };
       const cancelTimeout = world.clock.after(this.#host.timeoutSeconds * 1000, () => {
@@ -146,9 +157,16 @@ export class Instance {
   }
 }
 
-/** Calls some instance, as a load balancer would, out of those that `can` serve the call. */
-export function request<T>(world: World, work: Work<T>, can?: (instance: Instance) => boolean) {
-  return world.pick(can ? world.instances.filter(can) : world.instances)?.invoke(work);
+/** Calls some instance of a function, as a load balancer would, out of those that `can` serve the call. */
+export function request<T>(
+  world: World,
+  work: Work<T>,
+  can?: (instance: Instance) => boolean,
+  role = "http",
+) {
+  const serves = (instance: Instance) =>
+    (instance.role ?? role) === role && (!can || can(instance));
+  return world.pick(world.instances.filter(serves))?.invoke(work);
 }
 
 /** Repeats a request that met a failure, as a client would. */

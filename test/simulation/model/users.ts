@@ -6,7 +6,7 @@ import type { Ledger } from "../checks/ledger.js";
 import type { Choice } from "../checks/rewinds.js";
 import { orderIn } from "../checks/structure.js";
 import { LEASE_SECONDS, scriptOf, TIMEOUT_SECONDS } from "./app.js";
-import { QUIET, SOURCE } from "./host.js";
+import { SOURCE } from "./host.js";
 import { wakeIdleQueue } from "./idle.js";
 import { insist, request } from "./instance.js";
 import { moveJobs } from "./mover.js";
@@ -314,7 +314,8 @@ export class Users {
   }
 
   sweep() {
-    return request(this.world, (engine) => quayside.sweep(engine, QUIET));
+    const { world } = this;
+    return request(world, (engine) => quayside.sweep(engine, world.hostLog), undefined, "sweep");
   }
 
   async delete({ force }) {

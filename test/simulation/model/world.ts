@@ -105,6 +105,15 @@ export class World {
     this.log(() => this.violation.message);
   }
 
+  /** Takes an error or a warning that has reached a caller, a trigger, a handler or the log. */
+  sees(...problems: unknown[]) {
+    const isContended = this.calm && problems.join().includes("too contended");
+    this.check(!isContended, "without faults, no row is too contended");
+  }
+
+  /** The log that triggers give the engine. */
+  readonly hostLog = { log() {}, warn: (...values: unknown[]) => this.sees(...values) };
+
   /** Starts an actor. Whatever it throws is a failure. */
   spawn(actor: Promise<unknown>) {
     actor.catch((error) => (this.violation ??= error));
