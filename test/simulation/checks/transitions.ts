@@ -153,20 +153,24 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   check(own, "a superseded holder records nothing");
   if (job.state === "running") return checkProgress(ledger, old, job);
 
+  // The end of a wait may be stored with the verdict, and the counts then start again first.
+  const hasWaited = ledger.journals.onlyIn(job, old).some((ended) => waitTypeOf(ended));
+  const sinceWait = [job.attempt - old.attempt, job.failures, job.interruptions].join();
+  const costs = (cost: string) => spent === cost || (hasWaited && sinceWait === cost);
   world.count(`verdict: ${job.lastResult}`);
   if (run.timedOut) world.count("timed out");
   if (job.lastResult === "released") check(!run.startedAt, "only a job that never ran is released");
   if (run.shutDown || job.lastResult === "stopped") {
     check(run.instance.told, "only a shutdown stops a job");
-    check(job.state === "queued" && spent === "-1,0,0", "a shutdown costs a job nothing");
+    check(job.state === "queued" && costs("-1,0,0"), "a shutdown costs a job nothing");
   } else if (["released", "postponed", "waiting"].includes(job.lastResult)) {
-    check(spent === "-1,0,0", "waiting costs no attempt");
+    check(costs("-1,0,0"), "waiting costs no attempt");
   } else if (job.state !== "done" && entry.text) {
     check(run.threw || run.timedOut || isReplayed, "only a handler's own failure costs an attempt");
   }
   if (job.lastResult === "failed" || job.lastResult === "requeued") {
     const spentAll = job.failures === (world.settingsOf(queue)?.attempts ?? 15);
-    check(spent === "0,1,0" && spentAll === (job.state === "dead"), "a job gets all its attempts");
+    check(costs("0,1,0") && spentAll === (job.state === "dead"), "a job gets all its attempts");
   }
 }
 
