@@ -38,6 +38,18 @@ export function faultyStore(instance: Instance): Store {
     });
   }
 
+  let round: { at: number; end: Promise<void> } | undefined;
+
+  /** Reads that leave at one moment come back at one moment, which saves the simulation many steps. */
+  function together<T>(read: () => Promise<T>) {
+    if (round?.at !== world.now) {
+      const ms = 1 + world.upTo(plan.latencyMs);
+      round = { at: world.now, end: new Promise((resolve) => instance.after(ms, resolve)) };
+    }
+    const reply = read();
+    return round.end.then(() => reply);
+  }
+
   function refuse(ms = 1 + world.upTo(plan.latencyMs)) {
     instance.stall(ms + 500);
     return new Promise<never>((_, reject) =>
@@ -90,8 +102,7 @@ export function faultyStore(instance: Instance): Store {
         if (kind === "write" || fault !== "late write") return inject(fault, effect);
       }
     }
-    // Most lists take no time, which saves the simulation many steps.
-    if (kind === "list" && !plan.cluster && world.random() < 0.97) return effect();
+    if (kind === "list" && world.random() < 0.97) return plan.cluster ? together(effect) : effect();
     return travel(1 + world.upTo(plan.latencyMs), effect);
   }
 
