@@ -15,7 +15,7 @@ const MOST_SPARE = 100;
 const CHEAP_ROWS = 64;
 /** The rows that all instances' counts may scan in a second, when the queue is nearly full and when it is not. */
 const NEAR_ROWS_PER_SECOND = 5000;
-const FAR_ROWS_PER_SECOND = 100;
+const FAR_ROWS_PER_SECOND = 50;
 /** How long a count is used for. It misses the jobs that have since come in with no booking. */
 const SHORTEST_USE_MS = 1000;
 const LONGEST_USE_MS = 15_000;
