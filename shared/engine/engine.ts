@@ -66,7 +66,7 @@ export interface Engine extends EngineOptions {
   payloadBytes: number;
   /** The queues that wait for others to free memory, first come first, and what each needs. */
   readonly memoryWaits: Map<QueueState, { bytes: number; until: number }>;
-  /** Tells a scheduler, and the wake-ups that wait for it, to look again, by `QueueState.id`. And so a parent that stays, by `familyKey`. */
+  /** Says to look again: to a scheduler and its wake-ups by `QueueState.id`, and to a parent that stays by `familyKey`. */
   readonly news: Signals<void>;
   /** What has been counted and not yet saved. `armed` is set until a flush has ended. */
   readonly activity: {

@@ -227,6 +227,8 @@ class Attempt implements RunningAttempt {
     const { invocation, queue, lease } = this;
     const { engine } = invocation;
     const { signal } = this.#abort;
+    // A request that was slow to claim its job may find that it has since crashed a worker.
+    if (invocation.isRequest && lease.job.runs > 1) return NOT_NOW;
     let started = false;
     try {
       const payload = inlinePayload(lease.job) ?? (await this.#waitFor(this.#loadPayload()));

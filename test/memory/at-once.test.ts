@@ -6,6 +6,7 @@ import { createTestApp, defineQueue } from "../../shared/memory/index.js";
 import { memoryCluster } from "../support/memory-cluster.js";
 
 const WAIT = { prefer: "wait=10" };
+const SLOW = { rate: { limit: 1, perSeconds: 30 } };
 
 /** Each queue has its options, and notes its jobs' starts. The instance that serves `api` gets no wake-ups. */
 function setUp(options: Record<string, object>, instances = 1) {
@@ -77,6 +78,21 @@ describe("a submit that waits", () => {
     expect(body.state).toBe("done");
     expect(app.clock.now() - Date.parse(body.createdAt)).toBeGreaterThan(1000);
   });
+
+  it.for([SLOW, { perTenant: SLOW }])(
+    "answers on time if %j holds its job back, which then starts on time",
+    async (limits) => {
+      const { post, api, app, clock } = setUp({ work: limits });
+      const began = clock.now();
+      await post("work", 1, WAIT);
+      const { status, body } = await post("work", 2, WAIT);
+      expect(status).toBe(202);
+      expect(clock.now() - began).toBeLessThan(11_000);
+      expect((await app.until(api.ended("work", body.id))).state).toBe("done");
+      expect(clock.now() - began).toBeGreaterThanOrEqual(30_000);
+      expect(clock.now() - began).toBeLessThan(33_000);
+    },
+  );
 
   it("starts nothing in a paused queue", async () => {
     const { post, api, starts } = setUp({ work: {} });

@@ -154,6 +154,7 @@ export async function withoutSchema() {
   typeOf(progress!.at).is<string | undefined>(true);
   typeOf((await mails.get(id))!).is<Status>(true);
   typeOf(await mails.wait(id)).is<Status>(true);
+  typeOf(await mails.run(mail, { key: "a", timeoutSeconds: 5 })).is<Status>(true);
   typeOf(await mails.cancel(id)).is<Status>(true);
   for await (const job of mails.list({ state: "done" })) typeOf(job).is<Status>(true);
   // @ts-expect-error A field is missing.
@@ -171,6 +172,7 @@ export async function withoutSchema() {
     await client.send(ref, mail),
     await client.get(ref, id),
     await client.wait(mails, id),
+    await client.run(ref, mail, { timeoutSeconds: 5 }),
     await client.cancel(mails, id),
   ]) {
     typeOf(job.result!.sent).is<string>(true);

@@ -261,6 +261,14 @@ describe.each([
       expect(message.insertedAt).toBeLessThanOrEqual(Date.now());
     });
 
+    test("counts its messages, hidden ones included", async () => {
+      const queue = newQueue();
+      expect(await queue.count()).toBe(0);
+      await Promise.all([queue.send("a"), queue.send("b"), queue.send("later", 600)]);
+      await queue.receive(1, 600);
+      expect(await queue.count()).toBe(3);
+    });
+
     test("hands each message to one receiver", async () => {
       const queue = newQueue();
       await Promise.all([..."abcde"].map((text) => queue.send(text)));
