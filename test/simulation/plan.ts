@@ -208,6 +208,7 @@ const SCENARIOS = {
     crowded: fc.constantFrom("concurrency", "rate", "maxLength", "order key"),
     calm: fc.boolean(),
   },
+  atOnce: {},
   killer: {
     interruptions: fc.constantFrom(2, 3),
     neighbours: fc.integer({ min: 1, max: 5 }),
@@ -227,6 +228,7 @@ const scenario = weighted(
     restarts: 2,
     maxLength: 1,
     crowd: 1,
+    atOnce: 1,
     killer: 1,
   },
   (type) =>

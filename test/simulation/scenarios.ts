@@ -208,6 +208,27 @@ const SCENARIOS = {
     };
   },
 
+  /** Callers wait for jobs during a backlog and after it, under the plan's own faults. One repeats a job that kills its worker. */
+  atOnce(plan: Plan) {
+    const run = (afterMs: number, item: object) => ({ type: "run", afterMs, item, fits: true });
+    const flows = ["none", "child", "send", "children"].map((extra) => itemOf([], extra));
+    return {
+      ...quiet(plan),
+      instances: 3,
+      workers: 2,
+      trouble: plan.trouble,
+      work: { ...plan.work, ...NO_LIMITS },
+      keyed: [itemOf(["killer"]).job],
+      actions: [
+        { type: "submit", afterMs: 0, items: Array(10).fill(itemOf(["steady"])) },
+        ...[...flows, ...flows].map((item, i) => run(i < flows.length ? 700 : 4000, item)),
+        run(4000, { key: 0 }),
+        { type: "sweep", afterMs: 9000 },
+        ...Array(8).fill(run(400, { key: 0 })),
+      ],
+    };
+  },
+
   /** One job kills every worker that runs it, and nothing else goes wrong. */
   killer(plan: Plan, { interruptions, neighbours, concurrency }) {
     const items = [itemOf(["killer"]), ...Array(neighbours).fill(itemOf(Array(3).fill("slow")))];

@@ -17,7 +17,7 @@ export function checkNoBacklog(ledger: Ledger, { queue, storageName, job }: Entr
     .filter(({ insertedAt }) => insertedAt < since);
   const passed = ledger.stored().find((other) => {
     const hasWaited = isRunnable(other.job) && Math.max(other.job.runAt, other.changedAt) < since;
-    const isWoken = () => wakeUps.some(({ text }) => text.includes(other.job.id));
+    const isWoken = () => wakeUps.some(({ text }) => atob(text).includes(other.job.id));
     return other.storageName === storageName && hasWaited && isWoken();
   });
   world.check(!passed, "a job that starts at once passes no backlog", passed?.job.id);
