@@ -23,7 +23,7 @@ import { wakeTimeOf } from "../model/timer.js";
 import { sendPack, wake, wakeQueueName, type PackTask } from "../notify/wake.js";
 import { continueSweep } from "../operations/sweep/sweep.js";
 import { tend } from "../outbox/tend.js";
-import { findQueue, readQueue } from "../records/queue-records.js";
+import { findAnyQueue, readQueue } from "../records/queue-records.js";
 import { readJobs } from "../records/rows.js";
 import { wakeParked } from "../scheduler/wake-parked.js";
 import type { MessageQueue } from "../storage/store.js";
@@ -103,8 +103,8 @@ async function handlePack(
   wakeUp: WakeUp & { task: PackTask },
 ): Promise<void> {
   const { engine } = invocation;
-  const queue = await findQueue(engine, wakeUp.queue);
-  if (!queue || (wakeUp.task === "run" && !queue.handler)) return;
+  const queue = await findAnyQueue(engine, wakeUp.queue);
+  if (wakeUp.task === "run" && !queue.handler) return;
   const pack =
     wakeUp.task === "run"
       ? wakeUp.jobs.map(unpackEntry)

@@ -1,6 +1,8 @@
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
+import { findAnyQueue } from "../../shared/records/queue-records.js";
+import { readJob } from "../../shared/records/rows.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { logDepths } from "../../shared/operations/status.js";
 import { items, pagesOf, range, sum } from "../support/lists.js";
@@ -94,6 +96,19 @@ describe("a queue that leaves the code", () => {
     expect(await kindsOf(app)).toEqual([]);
     await old.api.post("/queues/old/jobs", {});
     expect(await kindsOf(app)).toEqual(["old retired"]);
+  });
+
+  it("has an ended job tended on time, before any sweep has found the queue", async () => {
+    const handler = () => new Promise(() => {});
+    const old = defineQueue({ name: "old", leaseSeconds: 10, handler });
+    const app = memoryApp({ queues: [old] });
+    const { id } = await old.send({}, { orderKey: "k" });
+    await app.advance(1);
+    await old.cancel(id);
+    app.deploy({ queues: [] });
+    await app.advance(9.6);
+    const { job } = await readJob(app.engine, await findAnyQueue(app.engine, "old"), id);
+    expect([job.state, job.leaseEnd]).toEqual(["cancelled", undefined]);
   });
 
   it("lets a parent whose children found it full go on, and send them to the renamed queue", async () => {

@@ -6,15 +6,21 @@ import { planOf, plans } from "./plan.js";
 import { runSeeds } from "./run.js";
 import { simulate } from "./simulate.js";
 
+const SHRINK_MS = 10_000;
+
 function whole(text: string) {
   if (/^\d+$/.test(text)) return Number(text);
   throw new InvalidArgumentError("It must be a whole number.");
 }
 
-/** Shrinks a failing plan to the least that still fails, and prints every write that it makes. */
+/** Shrinks a failing plan for as long as `SHRINK_MS` allows, and prints every write that it makes. */
 async function replay(seed: number) {
   const property = fc.asyncProperty(plans, async (plan) => void (await simulate(plan)));
-  const { counterexample } = await fc.check(property, { seed, numRuns: 1 });
+  const { counterexample } = await fc.check(property, {
+    seed,
+    numRuns: 1,
+    interruptAfterTimeLimit: SHRINK_MS,
+  });
   const plan = counterexample?.[0] ?? planOf(seed);
   console.log(JSON.stringify({ ...plan, actions: undefined }));
   await simulate(plan, console.log);

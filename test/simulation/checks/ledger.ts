@@ -207,7 +207,9 @@ export class Ledger {
       // A job that resumes cannot be refused either.
       if (job?.isSuspended) entry.returned = true;
       if (job?.state === "running") this.#held(entry, deleted);
-      const hasResult = job?.lastResult && job.state !== "running" && old?.state === "running";
+      // A worker that shuts down gives its result ahead, and a cancel leaves that as it is.
+      const hasLeftRun = old?.state === "running" && !["running", "cancelled"].includes(job?.state);
+      const hasResult = job?.lastResult && hasLeftRun;
       const run = hasResult && this.runs.get(job.id + job.holder);
       if (run) run.recorded = job.lastResult;
       if (run && job.lastResult === "waiting") run.active = false;
