@@ -26,7 +26,7 @@ const SWEEP_MS = 60_000;
 
 export interface Run {
   queue: string;
-  data: any;
+  data: { ms: number; sentAt: number };
   tenant: string | undefined;
   priority: string;
   start: number;
@@ -73,7 +73,7 @@ export function flexCluster(size: number, queues: Record<string, object>, code =
   /** Half of a storage call, which takes 10 ms on average. */
   const travel = () => sleep(clock, 3 + Math.floor(5 * random()));
 
-  const metered = (service, onReply = (_method, _reply) => {}) =>
+  const metered = (service, onReply?) =>
     new Proxy(service, {
       get:
         (target, method) =>
@@ -82,7 +82,7 @@ export function flexCluster(size: number, queues: Record<string, object>, code =
           await travel();
           try {
             const reply = await target[method](...values);
-            onReply(method, reply);
+            onReply?.(method, reply);
             return reply;
           } catch (error) {
             usage.conflicts++;
