@@ -15,7 +15,7 @@ import { cancel, isDeadLetter } from "../model/transitions.js";
 import { removeOriginal } from "../outbox/move.js";
 import { changeJob, tend, tenderOf } from "../outbox/tend.js";
 import { REMOVE, type Change } from "../records/commit.js";
-import { findParent, markDiscard } from "../records/family.js";
+import { findParent, markRemoval } from "../records/family.js";
 import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
 import { isHead } from "../records/order-keys.js";
 import { prepareRedrive } from "../records/redrive.js";
@@ -150,7 +150,7 @@ export async function manageJobs(
     chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));
     const changes = chosen.map(async (known) => {
       const { job } = known;
-      if (action === "discard" && job.hasChildren) await markDiscard(engine, job);
+      if (action === "discard" && job.hasChildren) await markRemoval(engine, job);
       const decide =
         action === "redrive"
           ? await prepareRedrive(engine, queue, job, selection, cutoff)

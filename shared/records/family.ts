@@ -234,14 +234,15 @@ export async function removeFamily(
 
 const DISCARDED_PREFIX = "discarded|";
 
-/** By this long after its mark, a discard has removed its job or never will. */
+/** By this long after its mark, a discard has removed its job or never will, and no late write will land. */
 const DISCARD_MS = 60 * 60_000;
 
 /**
  * Call this before a parent is discarded. A redrive may win instead, so the family's rows can only go
  * after the job has. The mark lets `collectFamilies` find them if a crash comes in between.
+ * It does the same for a row that storage writes late, after a parent with a short retention has gone.
  */
-export function markDiscard(engine: Engine, { incarnation }: Job): Promise<void> {
+export function markRemoval(engine: Engine, { incarnation }: Job): Promise<void> {
   const key = DISCARDED_PREFIX + incarnation;
   return putDocument(engine, { partition: APP_PARTITION, key }, { at: engine.clock.now() });
 }
@@ -253,7 +254,7 @@ export async function collectFamilies(engine: Engine): Promise<void> {
     const [tally] = await readTallies(engine, { incarnation });
     if (!(await readParent(engine, { incarnation }, tally)))
       await removeFamily(engine, { incarnation });
-    else if (engine.clock.now() < (value.at ?? 0) + DISCARD_MS) continue;
+    if (engine.clock.now() < (value.at ?? 0) + DISCARD_MS) continue;
     await engine.store.table.delete(APP_PARTITION, DISCARDED_PREFIX + incarnation, etag);
   }
 }

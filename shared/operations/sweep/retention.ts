@@ -5,7 +5,7 @@ import { owesWork } from "../../model/outbox.js";
 import { removeOriginal } from "../../outbox/move.js";
 import { changeJob, tenderOf } from "../../outbox/tend.js";
 import { REMOVE } from "../../records/commit.js";
-import { removeFamily } from "../../records/family.js";
+import { markRemoval, removeFamily } from "../../records/family.js";
 import { removeUnread } from "../../records/removal.js";
 import { idOf, readJobs } from "../../records/rows.js";
 import { combine, type Pass, type Progress } from "./pass.js";
@@ -14,6 +14,9 @@ const ENDED = ["done", "cancelled"] as const;
 
 /** The most jobs of a shard that one round reads. */
 const READ_JOBS = 100;
+
+/** How long after a parent has ended a write to its family may still land. */
+const LATE_WRITE_MS = 120_000;
 
 export async function removePastRetention(pass: Pass): Promise<Progress> {
   const shards = ENDED.flatMap((state) =>
@@ -38,7 +41,11 @@ async function removeFrom(
   const remove = async (known: Snapshot): Promise<boolean> => {
     const { job } = known;
     // This goes first, since nothing would find these rows once the job has gone.
-    if (job.hasChildren && decide(job)) await removeFamily(engine, job);
+    if (job.hasChildren && decide(job)) {
+      if (engine.clock.now() < (job.finishedAt ?? 0) + LATE_WRITE_MS)
+        await markRemoval(engine, job);
+      await removeFamily(engine, job);
+    }
     if (job.movedFrom) await removeOriginal(tenderOf(engine), queue, job);
     return (await changeJob(engine, queue, { id: job.id, known, decide })).changed;
   };
