@@ -10,7 +10,7 @@ import type { Job } from "../model/job.js";
 import type { Namespace } from "../model/namespace.js";
 import type { Queue } from "../model/queue.js";
 import type { KnownFamily } from "../model/tally.js";
-import type { Store } from "../storage/store.js";
+import type { Row, Store } from "../storage/store.js";
 import { QueueState } from "./queue-state.js";
 import type { Starter } from "./starter.js";
 
@@ -62,6 +62,8 @@ export interface Engine extends EngineOptions {
   readonly interrupted: Map<string, { isLastChance: boolean }>;
   /** By `familyKey`. See records/known-family.ts. */
   readonly families: Map<string, KnownFamily>;
+  /** The limiters' rows as this instance last saw them. See `Copies` in records/documents.ts. */
+  readonly limiterRows: Map<string, { row: Row | undefined; seenAt: number }>;
   /** About how much memory the large payloads of running jobs take. */
   payloadBytes: number;
   /** The queues that wait for others to free memory, first come first, and what each needs. */
@@ -137,6 +139,7 @@ export function createEngine(options: EngineOptions): Engine {
     attempts: new Set(),
     interrupted: new Map(),
     families: new Map(),
+    limiterRows: new Map(),
     payloadBytes: 0,
     memoryWaits: new Map(),
     news: new Signals(clock),

@@ -5,64 +5,45 @@ import { PRIORITIES } from "../model/priorities.js";
 
 export interface DueJob extends Candidate {
   lane: string;
-  runAt: number;
-  /** Whether it is known only from the index, and not from a wake-up. */
+  /** Its place in the lane. See `orderAt`. */
+  order: number;
+  /** Whether it is known from the index, and not from a wake-up. */
   isListed?: boolean;
 }
 
-export class Lane {
-  readonly rank: number;
-  readonly tenantId: string;
-  /** Oldest first. */
-  jobs: DueJob[] = [];
-  /** Whether the index has more of its due jobs. It then lacks none up to `until`. */
-  more = false;
-  until = Infinity;
-
-  constructor(readonly name: string) {
-    this.rank = rankOf(name);
-    this.tenantId = tenantIdOf(name);
-  }
-
-  /** Notes that the index has jobs that the list lacks, from `until` on. */
-  cut(until: number): void {
-    this.more = true;
-    this.until = Math.min(this.until, until);
-  }
+/** A lane's jobs go oldest first, after the resumed parents, whose order is below zero. */
+export function orderAt(runAt: number, isResumed: boolean | undefined): number {
+  return isResumed ? runAt - 10 ** 15 : runAt;
 }
 
-const MOST_IN_LANE = 2048;
+export interface Lane {
+  name: string;
+  rank: number;
+  tenantId: string;
+  jobs: DueJob[];
+  /** The shards in which the index has later jobs of the lane. */
+  unread: string[];
+}
 
 export class LaneList {
   /** For each rank, the tenant that had the last turn. */
   turns: string[];
-  readonly #lanes = new Map<string, Lane>();
-  readonly #jobs = new Map<string, DueJob>();
+  readonly lanes = new Map<string, Lane>();
+  readonly jobs = new Map<string, DueJob>();
+  /** How many of the jobs came from wake-ups. */
+  woken = 0;
 
   /** `firstTurn` is random, so that no tenant is always the first on a new instance. */
   constructor(firstTurn: string) {
     this.turns = PRIORITIES.map(() => firstTurn);
   }
 
-  get size(): number {
-    return this.#jobs.size;
-  }
-
-  get lanes(): Lane[] {
-    return [...this.#lanes.values()];
-  }
-
-  job(id: string): DueJob | undefined {
-    return this.#jobs.get(id);
-  }
-
-  hasLane(name: string): boolean {
-    return this.#lanes.has(name);
-  }
-
   lane(name: string): Lane {
-    let lane = this.#lanes.get(name);
-    if (!lane) this.#lanes.set(name, (lane = new Lane(name)));
+    let lane = this.lanes.get(name);
+    if (!lane) {
+      lane = { name, rank: rankOf(name), tenantId: tenantIdOf(name), jobs: [], unread: [] };
+      this.lanes.set(name, lane);
+    }
     return lane;
   }
 
@@ -70,53 +51,43 @@ export class LaneList {
   insert(jobs: DueJob[], { first = false } = {}): void {
     const changed = new Set<Lane>();
     for (const job of first ? jobs.toReversed() : jobs) {
-      if (this.#jobs.has(job.id)) continue;
+      if (this.jobs.has(job.id)) continue;
       const lane = this.lane(job.lane);
-      this.#jobs.set(job.id, job);
+      this.jobs.set(job.id, job);
+      this.woken += Number(!job.isListed);
       lane.jobs[first ? "unshift" : "push"](job);
       changed.add(lane);
     }
-    for (const lane of changed) {
-      // The sort is stable, so the jobs of one pack stay together and are claimed together.
-      lane.jobs.sort((a, b) => a.runAt - b.runAt);
-      this.shorten(lane, MOST_IN_LANE);
-    }
+    // The sort is stable, so the jobs of one pack stay together and are claimed together.
+    for (const lane of changed) lane.jobs.sort((a, b) => a.order - b.order);
   }
 
-  /** Returns the jobs that it leaves to the index. */
-  shorten(lane: Lane, length: number): DueJob[] {
-    const dropped = lane.jobs.splice(length);
-    for (const { id, runAt } of dropped) {
-      this.#jobs.delete(id);
-      lane.cut(runAt);
-    }
-    return dropped;
-  }
-
-  /** Removes and returns the chosen jobs. A lane goes with its last job, unless the index has more. */
-  remove(chooses: (job: DueJob) => boolean, lanes = this.lanes): DueJob[] {
-    const removed: DueJob[] = [];
-    for (const lane of lanes) {
-      lane.jobs = lane.jobs.filter((job) => !(chooses(job) && removed.push(job)));
-      if (lane.jobs.length === 0 && !lane.more) this.#lanes.delete(lane.name);
-    }
-    for (const { id } of removed) this.#jobs.delete(id);
-    return removed;
-  }
-
-  /** As `remove`, for one job near the front of its lane. */
+  /** A lane goes with its last job, unless the index has more. */
   delete(job: DueJob): void {
     const lane = this.lane(job.lane);
     lane.jobs.splice(lane.jobs.indexOf(job), 1);
-    this.#jobs.delete(job.id);
-    if (lane.jobs.length === 0 && !lane.more) this.#lanes.delete(lane.name);
+    this.jobs.delete(job.id);
+    this.woken -= Number(!job.isListed);
+    this.setUnread(lane, lane.unread);
+  }
+
+  setUnread(lane: Lane, shards: string[]): void {
+    lane.unread = shards;
+    if (lane.jobs.length + shards.length === 0) this.lanes.delete(lane.name);
+  }
+
+  /** Removes and returns the chosen jobs. */
+  remove(chooses: (job: DueJob) => boolean | undefined): DueJob[] {
+    const removed = [...this.lanes.values()].flatMap(({ jobs }) => jobs.filter(chooses));
+    for (const job of removed) this.delete(job);
+    return removed;
   }
 
   /** The lanes of one rank, from the one whose turn it is. */
   ring(rank: number): Lane[] {
     const last = this.turns[rank] as string;
     const hadTurn = ({ tenantId }: Lane): number => Number(tenantId <= last);
-    return this.lanes
+    return [...this.lanes.values()]
       .filter((lane) => lane.rank === rank)
       .sort((a, b) => hadTurn(a) - hadTurn(b) || (a.tenantId < b.tenantId ? -1 : 1));
   }

@@ -53,14 +53,15 @@ export class QueueState {
   readonly released: Reservation[] = [];
   /** How long it has lately taken from a reservation to the job's start. */
   leadMs = 0;
+  /** When the limiter last answered. */
+  askedAt = -Infinity;
   /** How many jobs to choose for the next request to the limiter. */
   nextAsk = 1;
-  /** Whether a message has asked this instance to be the one that waits for the rate. */
+  /** Whether this instance is the queue's leader, and whether a message has asked it to be. See model/lead.ts. */
+  leads = false;
   takesOver = false;
-  /** Whether the limiter names this instance as that one, or a shared limit keeps a place for the queue. */
-  isAwaited = false;
-  /** The other queues of the shared limit that this instance has yet to wake. */
-  readonly calls = new Set<string>();
+  /** The other queues of the shared limit that this instance has yet to wake. One that needs only a nudge is awake somewhere. */
+  readonly calls = new Map<string, "call" | "nudge">();
 
   /** The scheduler's loop, while it runs. `invocation` is the one that it runs under. */
   loop: { invocation: object; ended: Promise<void> } | undefined;
@@ -70,8 +71,6 @@ export class QueueState {
   standbyUntil = 0;
   /** When this instance last sent for a successor. */
   calledAt = -Infinity;
-  /** The time for which this instance last sent a delayed message to the scheduler. */
-  messageFor = 0;
 
   /** `id` is random. It names this instance's scheduler, and has it begin on a shard of its own. */
   constructor(

@@ -3,7 +3,7 @@
  * So the jobs of all wake-ups start under one invocation, the runner, and the others return. A
  * runner starts jobs for a minute at most. With a backlog it sends for a successor well before
  * then, since a message can take 30 s to find an instance. A successor that arrives on another
- * instance stands by there, and takes whatever this one leaves.
+ * instance takes over the lead. For the next jobs of order keys, it stands by until this one leaves them.
  */
 import type { Engine, Invocation } from "../engine/engine.js";
 import { spareMs, windowMs } from "../engine/invocation.js";

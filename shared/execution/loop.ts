@@ -1,24 +1,54 @@
-/** One loop for each queue calls `take`, and starts an attempt for each job that it gets. */
+/**
+ * One loop for each queue calls `take`, and starts an attempt for each job that it gets. What stopped
+ * the last `take` is the loop's state. News, such as a wake-up or the end of a job, ends any wait.
+ *
+ *     starting ──┬── no job is due ───────────> idle       gives up the lead after a moment, and ends
+ *        ^       ├── a limit ─────────────────> held       waits as the leader; or parks the jobs, and ends
+ *        │       ├── each tenant's own limit ─> held       the same
+ *        │       ├── another instance leads ──> following  drops its jobs, steps back, and ends
+ *        │       ├── workers or memory ───────> full       gives up the lead, and sends for help
+ *        │       ├── a pause ─────────────────> paused     parks the jobs, and ends
+ *        │       └── no runner has time left ─> leaving    hands on all that waits, and ends
+ *        └──────────── news, or the end of the wait
+ *
+ * Help, a successor and a far-off time all take the same message: "look at this queue".
+ * model/lead.ts says who leads, and choose-runner.ts under which invocation the loop runs.
+ */
+import { sleep } from "../base/clock.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all, chunks } from "../base/tasks.js";
 import { stateOf, tell, type Engine, type Invocation } from "../engine/engine.js";
 import { spareMs, windowMs } from "../engine/invocation.js";
 import { QueueState } from "../engine/queue-state.js";
 import { orderOf, type Candidate } from "../model/job.js";
+import { lookAtFor } from "../model/lead.js";
+import { longestWaitMs } from "../model/limiter.js";
 import { TAKE } from "../model/messages.js";
-import { parksJobs, type Queue } from "../model/queue.js";
+import { hasLimits, parksJobs, type Queue } from "../model/queue.js";
 import { sendPack, sendTake, sendWakeUp } from "../notify/wake.js";
 import { findQueue, readQueue } from "../records/queue-records.js";
 import { callQueues } from "../scheduler/call-queues.js";
-import { hasBacklog, releaseReservations } from "../scheduler/limiter.js";
-import { take, type Taken } from "../scheduler/take.js";
+import { PAGE_JOBS, readDue } from "../scheduler/due-index.js";
+import { askLimiter, clearBacklog } from "../scheduler/limiter.js";
+import { ARRIVALS_MS } from "../scheduler/refresh.js";
+import { stopOf, take, type Stop } from "../scheduler/take.js";
 import { CALLS_PER_WINDOW, offerToRun, runnerOf, WAKE_UP_SHARE } from "./choose-runner.js";
 import { runJob } from "./run-job.js";
 
 /** How often a queue with parked jobs and no free worker asks other instances for help. */
 const HELP_EVERY_MS = 2000;
 
+/** A leader that is held asks again after half the time since its last start, within these bounds. */
+const SHORTEST_POLL_MS = 100;
+const LONGEST_POLL_MS = 500;
+
+/** The longest that a follower pauses, so that its next wake-ups share a request. */
+const STEP_BACK_MS = 100;
+
 const STANDBY_POLL_MS = 1000;
+
+/** When to look again unless news comes first, or nothing to end the loop. */
+type Next = number | undefined;
 
 /** Smaller packs spread over more instances. */
 export async function sendBack(engine: Engine, queue: Queue, jobs: Candidate[]): Promise<void> {
@@ -26,14 +56,25 @@ export async function sendBack(engine: Engine, queue: Queue, jobs: Candidate[]):
   if (size > 0) await all(chunks(jobs, size).map((pack) => sendPack(engine, queue, pack)));
 }
 
-/** Starts the parked jobs of another queue whose turn at a shared limit has come, if it can run here. */
-function runCalled(invocation: Invocation, queue: Queue): boolean {
-  if (!queue.handler || windowMs(invocation, queue) <= 0) return false;
+/** Has this instance take the lead of a queue, and read its index. */
+export function takeOver(invocation: Invocation, queue: Queue, share: number): void {
   const state = stateOf(invocation.engine, queue);
-  if (state.due.size === 0) state.due.expire();
-  state.takesOver = state.isAwaited = true;
-  offerToRun(invocation, queue, WAKE_UP_SHARE);
+  state.due.expire();
+  state.due.parked.clear();
+  state.takesOver = true;
+  offerToRun(invocation, queue, share);
   wakeScheduler(invocation, queue, state);
+}
+
+/** The queues of a shared limit gather on one instance, where a slot passes between them with no wait. */
+function runCalled(invocation: Invocation, queue: Queue, isAwake: boolean): boolean {
+  const { engine } = invocation;
+  const state = stateOf(engine, queue);
+  // Late in its window, an instance leaves a queue with the successor that has it.
+  const leastMs = isAwake ? spareMs(engine, queue) / 2 : 0;
+  if (state.leads && isAwake) tell(engine, state);
+  else if (!queue.handler || windowMs(invocation, queue) <= leastMs) return false;
+  else if (!isAwake || !state.loop) takeOver(invocation, queue, WAKE_UP_SHARE);
   return true;
 }
 
@@ -57,8 +98,7 @@ export function wakeScheduler(caller: Invocation, queue: Queue, state: QueueStat
 class Loop {
   readonly #engine: Engine;
   #helpAt = 0;
-  /** Whether this instance has left jobs for others, and may free slots that they are waiting for. */
-  #leftBacklog = false;
+  #waitsForSlot = false;
 
   constructor(
     private readonly invocation: Invocation,
@@ -68,188 +108,238 @@ class Loop {
     this.#engine = invocation.engine;
   }
 
+  get #now(): number {
+    return this.#engine.clock.now();
+  }
+
   async run(): Promise<void> {
     const { invocation, state } = this;
     const engine = this.#engine;
     let next: Invocation | undefined;
     try {
       for (;;) {
-        state.hasNews = false;
-        if (!this.#follow(await findQueue(engine, this.queue.name))) return;
+        if (state.hasNews) state.hasNews = this.#waitsForSlot = false;
+        if (!(await this.#followSettings())) return;
         // The runner may have been another queue's invocation, which has since ended.
         offerToRun(invocation, this.queue, 1);
         const runner = runnerOf(engine, this.queue);
         if (runner && runner !== invocation) return void (next = runner);
-        let againAt = runner ? await this.#startJobs() : await this.#leave();
+        let againAt = runner ? await this.#after(await this.#starting()) : await this.#leaving();
         if (state.calls.size > 0)
-          await callQueues(engine, this.queue, (other) => runCalled(invocation, other));
-        if (againAt !== undefined || this.#keepsOthersWaiting())
-          againAt = await this.#callSuccessor(againAt);
+          await callQueues(engine, this.queue, (...call) => runCalled(invocation, ...call));
+        if (runner && this.#now < state.standbyUntil) againAt ??= this.#now + STANDBY_POLL_MS;
+        againAt = await this.#callSuccessor(againAt);
         if (state.hasNews) continue;
         if (againAt === undefined) return;
-        const waitMs = Math.min(
-          againAt - engine.clock.now(),
-          runner ? windowMs(runner, this.queue) : Infinity,
-        );
+        const leftMs = runner ? windowMs(runner, this.queue) : Infinity;
+        const waitMs = Math.min(againAt - this.#now, leftMs);
         if (waitMs > 0) await engine.news.next(state.id, waitMs, () => state.hasNews);
       }
     } catch (error) {
       // The host will deliver this invocation's own message again, but not the others' that it took on.
-      const retryAt = engine.clock.now() + HELP_EVERY_MS;
-      await (parksJobs(this.queue) ? this.#callBack(retryAt) : this.#leave()).catch(() => {});
+      const handOn = parksJobs(this.queue) ? this.#sendLook(HELP_EVERY_MS) : this.#leaving();
+      await handOn.catch(() => {});
       throw error;
     } finally {
       state.loop = undefined;
       if (next) wakeScheduler(next, this.queue, state);
+      else state.leads = false;
     }
   }
 
   /** Takes the latest settings, and says whether the queue is still there. */
-  #follow(latest: Queue | undefined): boolean {
+  async #followSettings(): Promise<boolean> {
+    const { state } = this;
+    const latest = await findQueue(this.#engine, this.queue.name);
     if (latest?.storageName !== this.queue.storageName) return false;
     this.queue = latest;
+    // The limits have been lifted. The message has the jobs that were left to this instance woken.
+    const isLifted = state.leads ? !hasLimits(latest) : state.due.usesIndex && !parksJobs(latest);
+    if (isLifted && (state.leads || !state.due.isEmpty)) await this.#sendLook();
+    if (isLifted) state.leads = false;
+    state.due.usesIndex = parksJobs(latest);
     return true;
   }
 
-  /** Starts what can start. Returns when to look again, unless news comes first, or nothing when idle. */
-  async #startJobs(): Promise<number | undefined> {
+  #sendLook(delayMs = 0): Promise<void> {
+    return sendTake(this.#engine, this.queue, delayMs);
+  }
+
+  async #starting(): Promise<Stop> {
     const { invocation, queue, state } = this;
     const engine = this.#engine;
     const { due } = state;
-    const now = engine.clock.now();
-    const standsBy = now < state.standbyUntil;
-    const pollAt = standsBy ? now + STANDBY_POLL_MS : undefined;
-    if (standsBy && due.isEmpty && !queue.paused && (await hasBacklog(engine, queue))) due.expire();
-
-    const max = queue.paused ? 1 : queue.workers - state.busyWorkers;
-    const taken: Taken =
-      max > 0 && !due.isEmpty ? await take(engine, queue, { max }) : { claims: [] };
+    if (queue.paused) return { stoppedBy: "pause" };
+    if (due.isEmpty && this.#now < state.standbyUntil) await this.#standBy();
+    if (due.isEmpty) return {};
+    const max = queue.workers - state.busyWorkers;
+    if (max <= 0) return { stoppedBy: "workers" };
+    // Until there is a slot, there is no need to choose a job for it.
+    if (this.#waitsForSlot && hasLimits(queue)) return stopOf(await askLimiter(engine, queue));
+    const taken = await take(engine, queue, { max });
     const wakeThis = (): void => wakeScheduler(invocation, queue, state);
     for (const claim of taken.claims)
       invocation.tasks.add(runJob(invocation, queue, state, claim, wakeThis));
-    const {
-      stoppedBy = max > 0 || due.isEmpty ? undefined : "workers",
-      retryAt,
-      waitMs = 0,
-    } = taken;
-    if (!stoppedBy && !due.isEmpty) return now;
-    // Ended jobs go back first, since the reply may tell of a backlog. With none, a place that others
-    // keep for this queue is given up if it cannot use it.
-    const withdraws = state.released.length === 0;
-    if (!withdraws || (state.isAwaited && stoppedBy !== "limiter" && stoppedBy !== "index")) {
-      due.learn(await releaseReservations(engine, queue, { more: due.hasUnparked, withdraws }));
-      return now;
-    }
-    if (!stoppedBy) {
-      due.lacksWakeUps = false;
-      return pollAt;
-    }
-    if (stoppedBy === "index") return retryAt;
-    if (stoppedBy === "workers" || stoppedBy === "memory") return this.#callForHelp();
-    if (retryAt !== undefined) {
-      if (retryAt - engine.clock.now() <= waitMs) return retryAt;
-      await this.#callBack(retryAt - waitMs + 1000);
-    } else if (stoppedBy !== "pause" && (standsBy || state.activeJobs > 0)) {
-      return pollAt ?? Infinity;
-    }
-    return this.#park();
+    return taken;
   }
 
-  /** Drops the due list, which the index also has. Whoever lifts the limit or frees a slot reads that. */
-  async #park(): Promise<undefined> {
+  /** Takes up the jobs that the instance which sent for a successor has left. */
+  async #standBy(): Promise<void> {
     const { queue, state } = this;
+    const engine = this.#engine;
+    if (hasLimits(queue)) await askLimiter(engine, queue);
+    else if (await clearBacklog(engine, queue))
+      state.due.add((await readDue(engine, queue, PAGE_JOBS)).jobs, this.#now);
+  }
+
+  async #after({ stoppedBy, retryAt }: Stop): Promise<Next> {
+    const { state } = this;
+    this.#waitsForSlot = stoppedBy === "limiter" && retryAt === undefined;
+    if (!stoppedBy && !state.due.isEmpty) return this.#now;
+    // The reservations that have ended go back with the next request, or else by themselves.
+    const asksAnyway = stoppedBy && stoppedBy !== "index" && stoppedBy !== "tenants";
+    if (state.released.length > 0 && !asksAnyway) return this.#report();
+    switch (stoppedBy) {
+      case undefined:
+        return this.#idle();
+      case "index":
+        return retryAt;
+      case "limiter":
+        return state.leads ? (retryAt ?? this.#pollAt()) : this.#park();
+      case "tenants":
+        return this.#heldByTenants();
+      case "leader":
+        return this.#following();
+      case "workers":
+      case "memory":
+        return this.#full();
+      case "pause":
+        if (this.#isAwaited) await askLimiter(this.#engine, this.queue, { intent: "leaves" });
+        return this.#park();
+    }
+  }
+
+  /** Asks the limiter for no job, and goes on from its answer. */
+  async #report(asked: Parameters<typeof askLimiter>[2] = {}): Promise<Next> {
+    const stop = stopOf(await askLimiter(this.#engine, this.queue, asked));
+    return stop.stoppedBy ? this.#after(stop) : this.#now;
+  }
+
+  /** Whether others may be waiting for this instance to make a request. */
+  get #isAwaited(): boolean {
+    const { leads, takesOver, released } = this.state;
+    return leads || released.length > 0 || (takesOver && !!this.queue.sharedLimit);
+  }
+
+  #pollAt(): number {
+    const quietMs = (this.#now - this.state.startedAt) / 2;
+    return this.#now + Math.ceil(Math.min(Math.max(SHORTEST_POLL_MS, quietMs), LONGEST_POLL_MS));
+  }
+
+  /** A stream of jobs keeps its leader through a short lull, unless other queues may be waiting. */
+  async #idle(): Promise<Next> {
+    const { leads, startedAt, due } = this.state;
+    if (!leads) return undefined;
+    const restAt = Math.max(startedAt, due.read.at) + ARRIVALS_MS;
+    return this.#now < restAt && !this.queue.sharedLimit ? restAt : this.#report({ intent: "rests" });
+  }
+
+  async #heldByTenants(): Promise<Next> {
+    const { queue, state } = this;
+    const { parked, list } = state.due;
+    const times = [...list.lanes.values()].map(({ tenantId }) => parked.get(tenantId) ?? 0);
+    const retryAt = times.reduce((first, at) => Math.min(first, at), Infinity);
+    const waitMs = longestWaitMs(queue.perTenant?.rate);
+    const lookAt = times.includes(Infinity) ? undefined : lookAtFor(retryAt, waitMs, this.#now);
+    const asked = lookAt === undefined ? {} : ({ intent: "rests", lookAt } as const);
+    if (lookAt !== undefined || this.#now >= state.askedAt + ARRIVALS_MS) {
+      const stop = stopOf(await askLimiter(this.#engine, queue, asked));
+      if (stop.stoppedBy) return this.#after(stop);
+      if (state.due.more) return this.#now;
+      if (!state.leads && lookAt !== undefined) return this.#park();
+    }
+    return Math.min(retryAt, this.#pollAt());
+  }
+
+  async #following(): Promise<Next> {
+    const { state } = this;
+    state.due.clear();
+    // The limiter has not been told of the jobs that came during the request.
+    state.due.more = state.hasNews;
+    await sleep(this.#engine.clock, Math.floor(STEP_BACK_MS * this.#engine.random()));
+    return undefined;
+  }
+
+  async #full(): Promise<Next> {
+    const { queue, state } = this;
+    const callsForHelp = parksJobs(queue) && this.#now >= this.#helpAt;
+    if (this.#isAwaited || (callsForHelp && hasLimits(queue))) {
+      const { role } = await askLimiter(this.#engine, queue, { intent: "leaves" });
+      if (role === "follower" && parksJobs(queue)) return this.#following();
+    }
+    // A queue keeps its turn for memory by asking again.
+    if (!parksJobs(queue)) return state.waitsForMemory ? this.#now + HELP_EVERY_MS : Infinity;
+    if (callsForHelp) {
+      this.#helpAt = this.#now + HELP_EVERY_MS;
+      await this.#sendLook();
+    }
+    return this.#helpAt;
+  }
+
+  /** Drops the due list, which the index also has. Whoever lifts the limit or makes room reads that. */
+  async #park(): Promise<Next> {
+    const { queue, state } = this;
+    if (state.due.isEmpty) return undefined;
     // A change of settings sends a message of its own, but that may have come before these jobs did.
     const latest = await readQueue(this.#engine, queue.name);
     if (latest?.record.revision !== queue.record.revision || latest?.paused !== queue.paused)
       state.hasNews = true;
-    if (state.hasNews) return undefined;
-    state.due.clear();
-    state.isAwaited = false;
+    if (!state.hasNews) state.due.clear();
     return undefined;
   }
 
-  async #callBack(at: number): Promise<void> {
-    const { state } = this;
-    if (
-      state.messageFor > this.#engine.clock.now() + 1000 &&
-      Math.abs(state.messageFor - at) < HELP_EVERY_MS
-    )
-      return;
-    await sendTake(this.#engine, this.queue, at - this.#engine.clock.now());
-    state.messageFor = at;
-  }
-
-  async #callForHelp(): Promise<number> {
-    const now = this.#engine.clock.now();
-    // A queue keeps its turn for memory by asking again.
-    if (!parksJobs(this.queue)) return this.state.waitsForMemory ? now + HELP_EVERY_MS : Infinity;
-    // The first call waits a while, since a worker often comes free at once.
-    if (this.#helpAt > 0 && now >= this.#helpAt) await sendTake(this.#engine, this.queue);
-    if (now >= this.#helpAt) this.#helpAt = now + HELP_EVERY_MS;
-    return this.#helpAt;
-  }
-
-  /** No job may start here any more, so all that is waiting goes to another invocation. */
-  async #leave(): Promise<undefined> {
+  async #leaving(): Promise<Next> {
     const { queue, state } = this;
     const engine = this.#engine;
     const { due } = state;
-    const { lacksWakeUps } = due;
     const parks = parksJobs(queue);
-    // A job that only the index told of has a wake-up of its own, unless it was parked.
-    const more = parks ? !due.isEmpty : lacksWakeUps && due.hasUnread;
-    const jobs = due
-      .clear((id) => parks || !due.awaited.has(id))
-      .filter(({ isListed }) => parks || lacksWakeUps || !isListed);
-    const hadJobs = more || jobs.length > 0;
+    const hadJobs = !due.isEmpty;
+    // A successor that stands by for an order key watches the limiter's `backlog`.
+    const isOrdered = [...due.list.jobs.values()].some(({ known }) => orderOf(known?.job));
+    const asks = this.#isAwaited || (hadJobs && (hasLimits(queue) || isOrdered));
+    const grant = asks ? await askLimiter(engine, queue, { intent: "leaves" }) : undefined;
+    if (state.hasNews && grant?.role === "follower") return undefined;
+    const waits = !due.isEmpty || grant?.backlog;
+    const jobs = due.clear((id) => parks || !due.awaited.has(id));
+    const woken = jobs.filter(({ isListed }) => !isListed);
     try {
-      // This sets the limiter's `backlog` flag, which a successor on another instance polls.
-      const marks =
-        hadJobs && (parks || jobs.some(({ known }) => orderOf(known?.job) !== undefined));
-      const grant =
-        marks || state.isAwaited || state.released.length > 0
-          ? await releaseReservations(engine, queue, { more: marks, withdraws: true })
-          : undefined;
-      const backlog = !!grant && (grant.backlog || grant.marked.length > 0);
-      if (!parks) await sendBack(engine, queue, jobs);
-      if (parks ? hadJobs || backlog : more) {
-        if (this.invocation.tasks.failed) await this.#callBack(engine.clock.now() + HELP_EVERY_MS);
-        else await sendTake(engine, queue);
-      }
-      this.#leftBacklog ||= parks && !queue.paused && (hadJobs || backlog);
+      if (!parks) await sendBack(engine, queue, woken);
+      else if (waits && grant?.role !== "follower")
+        await this.#sendLook(this.invocation.tasks.failed ? HELP_EVERY_MS : 0);
     } catch (error) {
       due.putBack(jobs);
-      due.more ||= more;
-      due.lacksWakeUps ||= lacksWakeUps;
       throw error;
     }
     return undefined;
   }
 
-  /** Whether other jobs may be waiting for the jobs that run here to end. */
-  #keepsOthersWaiting(): boolean {
-    return this.state.orderedJobs > 0 || (this.#leftBacklog && this.state.activeJobs > 0);
-  }
-
-  /** Sends for a successor if it is time. Returns the earlier of `againAt` and the next such time. */
-  async #callSuccessor(againAt = Infinity): Promise<number | undefined> {
-    const { queue, state } = this;
+  /** Sends for a successor if jobs wait for this instance. Returns the earlier of `againAt` and the next such time. */
+  async #callSuccessor(againAt: Next): Promise<Next> {
+    const { queue, state, invocation } = this;
     const engine = this.#engine;
-    const now = engine.clock.now();
-    if (engine.stopping || this.invocation.isRequest) return undefined;
-    // One that only stands by sends for nobody, or two instances would keep each other awake.
-    const isWorking = state.activeJobs > 0 || state.isAwaited || now >= state.standbyUntil;
-    if (!isWorking || !((parksJobs(queue) && !state.due.isEmpty) || this.#keepsOthersWaiting()))
-      return againAt;
+    const isOrdered = state.orderedJobs > 0;
+    const keepsWaiting = isOrdered || state.leads || (parksJobs(queue) && !state.due.isEmpty);
+    if (!keepsWaiting || engine.stopping || invocation.isRequest) return againAt;
     const everyMs = spareMs(engine, queue) / CALLS_PER_WINDOW;
     // The time counts from the last call, even if an earlier runner made it.
-    const { startedAt } = this.invocation;
+    const { startedAt } = invocation;
     const callAt = (): number =>
       (state.calledAt > startedAt - 2 * everyMs ? state.calledAt : startedAt) + everyMs;
-    if (now >= callAt()) {
-      state.calledAt = now;
-      await sendWakeUp(engine, queue, { task: TAKE, queue: queue.name, successorOf: state.id });
+    if (this.#now >= callAt()) {
+      state.calledAt = this.#now;
+      const successorOf = isOrdered ? state.id : undefined;
+      await sendWakeUp(engine, queue, { task: TAKE, queue: queue.name, successorOf });
     }
-    return Math.min(againAt, callAt());
+    return Math.min(againAt ?? Infinity, callAt());
   }
 }

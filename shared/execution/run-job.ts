@@ -39,7 +39,8 @@ export async function runJob(
     claimed = await claim;
     engine.news.emit(state.id);
     // The scheduler lets the claims end before it reads on in a lane.
-    if (state.due.hasLanes && !state.due.hasTaken && state.due.upcoming(1).unread)
+    const readsIndex = queue.record.hasLanes ?? state.due.usesIndex;
+    if (readsIndex && !state.due.hasTaken && state.due.upcoming(1).unread)
       tell(engine, state);
     if (!claimed) return;
     state.attempts++;

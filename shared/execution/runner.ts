@@ -4,7 +4,7 @@ import { spareMs, windowMs } from "../engine/invocation.js";
 import type { Candidate } from "../model/job.js";
 import { parksJobs, type Queue } from "../model/queue.js";
 import { CALLS_PER_WINDOW, offerToRun, SUCCESSOR_SHARE, WAKE_UP_SHARE } from "./choose-runner.js";
-import { sendBack, wakeScheduler } from "./loop.js";
+import { sendBack, takeOver, wakeScheduler } from "./loop.js";
 
 /** How long a pack waits for slow handlers before the rest of it is offered to other instances. */
 const PATIENCE_MS = 1000;
@@ -54,15 +54,13 @@ export async function runJobs(
   if (!invocation.tasks.failed) await sendBack(engine, queue, left);
 }
 
-/** Starts parked jobs. `successorOf` is the scheduler that sent for a successor, if one did. */
+/** Looks at a queue. `successorOf` is set by a scheduler that runs jobs of order keys. */
 export function runParked(invocation: Invocation, queue: Queue, successorOf?: string): void {
   const { engine } = invocation;
   const state = stateOf(engine, queue);
-  if (successorOf === undefined) state.due.expire();
-  else if (successorOf !== state.id)
+  if (successorOf !== undefined && successorOf !== state.id)
     state.standbyUntil = engine.clock.now() + STANDBY_SHARE * spareMs(engine, queue);
-  state.takesOver = true;
-  state.isAwaited ||= successorOf === undefined && queue.sharedLimit !== undefined;
-  offerToRun(invocation, queue, successorOf === undefined ? WAKE_UP_SHARE : SUCCESSOR_SHARE);
+  if (parksJobs(queue)) return takeOver(invocation, queue, SUCCESSOR_SHARE);
+  offerToRun(invocation, queue, SUCCESSOR_SHARE);
   wakeScheduler(invocation, queue, state);
 }

@@ -101,6 +101,8 @@ export interface Job extends JobInput {
   runAt: number;
   /** Orders the jobs of a lane that have one `runAt`. */
   place?: number;
+  /** Set on a parent whose children have ended, until it is claimed. It goes before the rest of its lane. */
+  isResumed?: boolean;
   /** Set on a job with a lane if its last write came before its `runAt`. It is then filed by that time alone. */
   isDelayed?: boolean;
   /** Set if its next wake-up is so far off that the sweep sends it. See timer.ts. */

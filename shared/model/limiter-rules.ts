@@ -1,7 +1,7 @@
 /** Which jobs get a reservation, as functions of the limiters, a request and time. */
-import { rankOf, tenantIdOf } from "./lanes.js";
+import { PLAIN_LANE, rankOf, tenantIdOf } from "./lanes.js";
+import { follows, lead, lookAtFor, resign, type Scheduler } from "./lead.js";
 import {
-  groupOf,
   levelsOf,
   longestWaitMs,
   nextFreeTime,
@@ -10,65 +10,47 @@ import {
   slotsInUse,
   TENANT_LEVEL,
   type Level,
-  type Limiter,
   type Limiters,
   type QueueLimits,
   type Reservation,
-  type TenantGroup,
 } from "./limiter.js";
-import { recentStarts, recheckAt, SharedTurns } from "./shared-turns.js";
+import { ANSWER_MS, PULL_ANSWER_MS, recentStarts, SharedLine } from "./shared-line.js";
 
-export interface Asker {
-  /** How long it takes to get from a reservation to the job's start. */
-  leadMs: number;
-  /**
-   * A scheduler, which waits for the rate by itself. `takesOver` means that a message has asked it
-   * to. Without one the asker is a pull consumer, whose jobs all start with one reply.
-   */
-  scheduler?: { id: string; takesOver: boolean };
-}
-
-export interface LimiterRequest extends Asker {
+export interface LimiterRequest {
   /** The jobs that could start, in the order that they should, each with a new token. */
   jobs: { holder: string; lane: string }[];
-  /** Whether other jobs could start after these. */
-  more: boolean;
+  /** The rank of the job that could start after these, if there is one. */
+  nextRank?: number;
   /** Whether the due jobs are in several lanes. */
   hasTurns?: boolean;
-  /** The asker has no job to wait for, or cannot start one. */
-  withdraws?: boolean;
   leaseEnd: number;
   /** Reservations that have ended. One that still has its `startAt` was never used. */
   released: Reservation[];
   /** The slots of the asker's running jobs. They are in use even if a renewal is late. */
   held: string[];
+  /** How long it takes to get from a reservation to the job's start. */
+  leadMs: number;
+  /** Without one the asker is a pull consumer, whose jobs all start with one reply. */
+  scheduler?: Scheduler;
 }
 
 export interface Grant {
   /** By the position of each job. */
   reservations: (Reservation | undefined)[];
-  /** Set if the queue's or the shared limit turned a job away, and with it all later ones. */
-  stop?: {
-    /** When to ask again, if the asker is the one to do so, and the most of that wait to spend awake. */
-    retryAt?: number;
-    waitMs: number;
-  };
-  /** The tenants that are at their limits, each with the time to ask again, or `Infinity`. */
+  /** Set if the queue's or the shared limit lets no further job start. Under a rate, it says when to ask again. */
+  stop?: { retryAt?: number };
+  /** The tenants that are at their limits, each with the time to ask again, or `Infinity` for a slot. */
   parked: Map<string, number>;
-  /** Whether jobs were known to be waiting, before this request or because of it. */
-  backlog: boolean;
-  /** The tenants for which jobs were left waiting. The asker must now look for those. */
-  marked: string[];
-  /** Whether others count on the asker to ask again, or else to withdraw. */
-  isAwaited: boolean;
+  role?: "leader" | "follower";
+  /** The asker gets nothing until it has read the index, which may have jobs that go first. */
+  mustRead?: boolean;
+  /** The asker must send a message for this time. */
+  lookAt?: number;
   /** The other queues of the shared limit that the asker must wake. */
   calls: string[];
-  /** When the first slot in use would be free if its holder had died. */
-  slotEndsAt: number;
+  /** The other queue for which the asker has just freed a slot. */
+  next?: string;
 }
-
-/** How late the waiter may be before another scheduler takes its place. */
-const WAITER_GRACE_MS = 3000;
 
 /** A start may be reserved at most `AHEAD_MS`, plus `LEADS_AHEAD` times `leadMs`, ahead. */
 const AHEAD_MS = 350;
@@ -78,19 +60,18 @@ const LONGEST_LEAD_MS = 500;
 /** How often a queue asks while it is another's turn at a shared rate. */
 const TURN_POLL_MS = 100;
 
-/** The tenants that fit in one row. Past that, a newcomer waits for another's limiter to go. */
-const GROUP_TENANTS = 3000;
-
 /** A tenant's limiter outlasts its rate's interval by this, for clocks that are behind. */
 const KEPT_MS = 2000;
 
-function aheadMs({ leadMs }: Asker): number {
+const NORMAL_RANK = rankOf(PLAIN_LANE);
+
+function aheadMs(leadMs: number): number {
   return LEADS_AHEAD * Math.min(leadMs, LONGEST_LEAD_MS) + AHEAD_MS;
 }
 
 /** When to ask for a time that is now too far ahead. */
-function askAt(freeAt: number, asker: Asker): number {
-  return Math.ceil(freeAt - aheadMs(asker) + (AHEAD_MS * 2) / 3);
+function askAt(freeAt: number, leadMs: number): number {
+  return Math.ceil(freeAt - aheadMs(leadMs) + (AHEAD_MS * 2) / 3);
 }
 
 /** How late a job under these levels may start, or nothing if none has a rate. */
@@ -127,21 +108,10 @@ function returnTime(
   }
 }
 
-/** Whether another scheduler will come back for this tenant's next time. */
-function hasTenantWaiter({ waiter }: Limiter, { scheduler }: Asker, now: number): boolean {
-  return (
-    !!waiter && !!scheduler && !scheduler.takesOver && waiter.by !== scheduler.id && now < waiter.at
-  );
-}
-
 /** Why a job gets no reservation. */
 interface Denial {
   level: Level;
-  /** Under a rate, its next free time. */
-  freeAt?: number;
   retryAt?: number;
-  /** The shared limit is kept for other queues. */
-  givesWay?: boolean;
 }
 
 /** Takes back what has ended, and then serves the request's jobs in order. */
@@ -157,9 +127,8 @@ export function reserve(
 class Reserver {
   /** The levels that all of the queue's jobs are under. */
   readonly #wide: Level[];
-  readonly #turns: SharedTurns | undefined;
-  readonly #parked = new Map<string, number>();
-  readonly #reservations: (Reservation | undefined)[] = [];
+  readonly #line: SharedLine | undefined;
+  readonly #grant: Grant = { reservations: [], parked: new Map(), calls: [] };
   #firstStart: number | undefined;
 
   constructor(
@@ -170,57 +139,27 @@ class Reserver {
   ) {
     this.#wide = levelsOf(limiters, queue);
     const { limits } = this.#wide[0] as Level;
-    this.#turns = limiters.shared && new SharedTurns(limiters.shared, limits, queue.name, now);
+    this.#line = limiters.shared && new SharedLine(limiters.shared, limits, queue.name, now);
   }
 
   serve(): Grant {
-    const { jobs, more, scheduler, withdraws } = this.request;
-    const own = this.limiters.queue;
-    const marked = this.#release();
-    const yields = this.#hasOtherWaiter();
-    if (scheduler && !yields && (jobs.length > 0 || withdraws)) own.waiter = undefined;
-
-    let stop: Denial | undefined;
-    for (const { holder, lane } of yields ? [] : jobs) {
-      const outcome = this.#reserve(holder, lane);
-      if (outcome && "level" in outcome) stop = outcome;
-      else this.#reservations.push(outcome);
-      if (stop) break;
-    }
-    const isStopped = this.#reservations.length < jobs.length;
-    if (scheduler && (more || isStopped)) own.backlog = true;
-    if (scheduler && stop?.freeAt !== undefined) own.waiter = { at: stop.freeAt, by: scheduler.id };
-    if (yields && jobs[0]) this.#turns?.raise(rankOf(jobs[0].lane));
-    const calls = yields ? [] : this.#passTurn(stop);
+    const { scheduler } = this.request;
+    this.#release();
+    if (!scheduler) this.#serveConsumer();
+    else if (follows(this.limiters.queue, scheduler, this.now)) this.#follow(scheduler);
+    else this.#serveScheduler(scheduler);
     this.#dropUnusedTenants();
-    const ends = this.#wide.flatMap(({ limiter }) => Object.values(limiter.slots));
-    return {
-      reservations: this.#reservations,
-      stop: isStopped
-        ? {
-            retryAt: stop?.retryAt,
-            waitMs: longestWaitMs(stop?.freeAt ? stop.level.limits.rate : undefined),
-          }
-        : undefined,
-      parked: this.#parked,
-      backlog: own.backlog === true,
-      marked,
-      isAwaited:
-        !!scheduler && !yields && (own.waiter?.by === scheduler.id || !!this.#turns?.isListed),
-      calls,
-      slotEndsAt: ends.reduce((first, end) => Math.min(first, end), Infinity),
-    };
+    return this.#grant;
   }
 
-  /** Returns the tenants of this request whose `backlog` was set, and clears that. */
-  #release(): string[] {
+  #release(): void {
     const { limiters, queue, now } = this;
     const { jobs, released, held } = this.request;
     // An earlier try of this very request may have stored its slots and times.
     const dropped = new Set([...jobs, ...released].map(({ holder }) => holder));
     const kept = new Set(held);
-    const tenants = Object.values(limiters.tenants).flatMap((group) => Object.values(group));
-    for (const { slots } of [...this.#wide.map(({ limiter }) => limiter), ...tenants]) {
+    const wide = this.#wide.map(({ limiter }) => limiter);
+    for (const { slots } of [...wide, ...Object.values(limiters.tenants)]) {
       for (const [holder, end] of Object.entries(slots))
         if (dropped.has(holder) || (end <= now && !kept.has(holder))) delete slots[holder];
     }
@@ -229,65 +168,118 @@ class Reserver {
         returnTime([level], { holder, startAt: level.limiter.lastStart });
     }
     for (const ended of released) returnTime(levelsOf(limiters, queue, ended.tenantId), ended);
-    const ids = [...jobs.map(({ lane }) => tenantIdOf(lane)), ...released.map((r) => r.tenantId)];
-    return ids.filter((id) => {
-      const limiter = limiters.tenants[groupOf(id)]?.[id];
-      return limiter?.backlog && delete limiter.backlog;
-    });
   }
 
-  /** Whether another scheduler waits for the rate. It is left to that one, which has the oldest jobs. */
-  #hasOtherWaiter(): boolean {
+  /** The rank of the first job that this request has not dealt with. */
+  get #rank(): number | undefined {
+    const job = this.request.jobs[this.#grant.reservations.length];
+    return job ? rankOf(job.lane) : this.request.nextRank;
+  }
+
+  #serveConsumer(): void {
+    const { reservations } = this.#grant;
+    const stop = this.#reserveAll();
+    const rank = this.#rank;
+    if (stop) {
+      const ends = Object.values(stop.level.limiter.slots);
+      this.#grant.stop = { retryAt: stop.retryAt ?? Math.min(...ends) };
+    }
+    // A consumer that got a job may be busy with it for long.
+    if (rank !== undefined && this.#isShared(stop) && !reservations.some(Boolean)) {
+      const until = stop?.retryAt ? stop.retryAt + PULL_ANSWER_MS : this.#line?.own?.until;
+      this.#line?.wait({ rank, until, isPull: true });
+    } else if (this.request.jobs.length > 0) this.#line?.leave();
+    this.#callOthers();
+  }
+
+  /** The leader watches the queue's own slots, but must be told of jobs and of tenants' slots. */
+  #follow({ hasJobs, intent }: Scheduler): void {
+    const { jobs, released } = this.request;
+    this.#grant.role = "follower";
+    if (hasJobs || intent === "reads" || jobs.length > 0 || (this.queue.perTenant && released.length > 0))
+      this.limiters.queue.backlog = true;
+    const place = this.#line?.own;
+    if (place) place.rank = Math.min(place.rank, this.#rank ?? Infinity);
+  }
+
+  #serveScheduler(scheduler: Scheduler): void {
     const { now } = this;
-    const { scheduler } = this.request;
-    const { waiter } = this.limiters.queue;
-    if (!scheduler || !waiter || waiter.by === scheduler.id) return false;
-    if (now > waiter.at + WAITER_GRACE_MS || lateMsOf(this.#wide) === undefined) return false;
-    // A delayed message is on its way for a time that is far off, unless the rate has changed since.
-    const isFar = (level: Level): boolean =>
-      waiter.at === nextFreeTime(level) &&
-      waiter.at - now > longestWaitMs(level.limits.rate) + aheadMs({ leadMs: Infinity });
-    return !scheduler.takesOver || this.#wide.some(isFar);
+    const { intent, isListed, hasJobs, isContended } = scheduler;
+    const grant = this.#grant;
+    const own = this.limiters.queue;
+    // Another instance may have put the queue in the shared line for a job that this one has not seen.
+    const listedRank = this.#line?.own?.rank ?? Infinity;
+    const isOutranked = listedRank < (this.#rank ?? -Infinity);
+    const isBehind = own.backlog === true && (isOutranked || (!own.lead && !isListed));
+    let stop = isBehind ? undefined : this.#reserveAll();
+    let rank = this.#rank;
+    if (isBehind || intent === "reads") {
+      rank = Math.min(rank ?? Infinity, listedRank);
+      if (rank === Infinity) rank = NORMAL_RANK;
+    }
+    if (rank !== undefined && (intent === "starts" || intent === "rests")) {
+      const answer = stop ?? this.#decide(this.#wide, rank);
+      if ("level" in answer) stop = answer;
+      else grant.mustRead = isBehind;
+    }
+
+    const waitMs = longestWaitMs(stop?.level.limits.rate);
+    const farAt = stop?.retryAt && lookAtFor(stop.retryAt, waitMs, now);
+    const isInLine = rank !== undefined && intent !== "leaves" && (!stop || this.#isShared(stop));
+    const isAsleep = farAt || (stop && isInLine && this.#line?.staysAwake(rank as number) === false);
+    const mayGo = intent === "leaves" || (intent === "rests" && !own.backlog);
+    const hasCause = own.lead ?? (rank !== undefined || grant.parked.size > 0 || isContended);
+    if (hasCause && !isAsleep && !mayGo) {
+      lead(own, scheduler, stop?.retryAt ?? now);
+      grant.role = "leader";
+    } else {
+      grant.lookAt = resign(own, now, farAt ?? scheduler.lookAt);
+      if (stop ?? (hasJobs && intent !== "rests")) own.backlog = true;
+    }
+    grant.stop = stop && { retryAt: stop.retryAt };
+
+    const until = farAt ? (stop?.retryAt as number) + ANSWER_MS : own.lead?.until;
+    if (isInLine) this.#line?.wait({ rank: rank as number, until });
+    else this.#line?.leave();
+    this.#callOthers();
   }
 
-  /** Gives nothing if only the job's tenant is at its limit, since the next job may still start. */
-  #reserve(holder: string, lane: string): Reservation | Denial | undefined {
-    const { limiters, queue, request, now } = this;
-    const [rank, tenantId] = [rankOf(lane), tenantIdOf(lane)];
-    if (this.#parked.has(tenantId)) return undefined;
-    const group = limiters.tenants[groupOf(tenantId)];
-    if (group && !group[tenantId] && Object.keys(group).length >= GROUP_TENANTS)
-      return void this.#parked.set(tenantId, now + KEPT_MS);
+  #isShared(stop: Denial | undefined): boolean {
+    return !!stop && stop.level.limiter === this.limiters.shared;
+  }
 
-    const levels = levelsOf(limiters, queue, tenantId);
-    const lateMs = lateMsOf(levels);
+  #callOthers(): void {
+    if (!this.#line) return;
+    const hasRoom = !isFull(this.#wide[0] as Level);
+    this.#grant.calls = this.#line.call(hasRoom);
+    if (hasRoom && this.request.released.some(({ slotsIn }) => slotsIn))
+      this.#grant.next = this.#line.next;
+  }
+
+  /** Goes on past a job whose tenant is at its limit, and stops at any other denial. */
+  #reserveAll(): Denial | undefined {
+    const { limiters, queue } = this;
+    const { reservations, parked } = this.#grant;
+    for (const { holder, lane } of this.request.jobs) {
+      const tenantId = tenantIdOf(lane);
+      const levels = levelsOf(limiters, queue, tenantId);
+      const answer = parked.has(tenantId) ? undefined : this.#decide(levels, rankOf(lane));
+      if (answer && "level" in answer) {
+        if (answer.level.id !== TENANT_LEVEL) return answer;
+        parked.set(tenantId, answer.retryAt ?? Infinity);
+        reservations.push(undefined);
+      } else reservations.push(answer && this.#reserve(levels, holder, lane, answer.startAt));
+    }
+    return undefined;
+  }
+
+  #decide(levels: Level[], rank: number): { startAt?: number } | Denial {
     const full = levels.findLast(isFull);
-    const answer =
-      (full && { level: full }) ?? this.#giveWay(rank) ?? this.#timeFor(levels, lateMs);
-    if ("level" in answer)
-      return answer.level.id === TENANT_LEVEL ? void this.#park(tenantId, answer) : answer;
-    const { startAt } = answer;
-
-    if (startAt !== undefined) reserveTime(levels, holder, startAt);
-    this.#firstStart ??= startAt;
-    const slotted = levels.filter(({ limits }) => limits.concurrency !== undefined);
-    for (const { limiter } of slotted) limiter.slots[holder] = request.leaseEnd;
-    for (const { id, limiter } of levels) if (id === TENANT_LEVEL) limiter.waiter = undefined;
-    this.#countStart(rank, tenantId);
-    const slotsIn = slotted.length > 0 ? slotted.map(({ id }) => id) : undefined;
-    return { holder, tenantId, slotsIn, startAt, lateMs, madeAt: now };
-  }
-
-  #giveWay(rank: number): Denial | undefined {
-    const ahead = this.#turns?.ahead(rank) ?? [];
-    if (ahead.length === 0) return undefined;
-    const level = this.#wide[0] as Level;
-    // An equal's turn at a rate is soon over, and it would take too long to be called back.
-    const polls = level.limits.rate && ahead.every((other) => other.rank === rank);
-    if (!polls) return { level, givesWay: true };
-    const freeAt = Math.max(nextFreeTime(level), this.now + TURN_POLL_MS);
-    const retryAt = Math.max(askAt(freeAt, this.request), this.now + TURN_POLL_MS);
-    return { level, givesWay: true, freeAt, retryAt };
+    if (full) return { level: full };
+    if (!this.#line?.ahead(rank).length) return this.#timeFor(levels);
+    const level = levels[0] as Level;
+    const nextAt = askAt(nextFreeTime(level), this.request.leadMs);
+    return { level, retryAt: level.limits.rate && Math.max(nextAt, this.now + TURN_POLL_MS) };
   }
 
   /**
@@ -295,100 +287,56 @@ class Reserver {
    * time, the wider one's earlier times go unused. So while other jobs want those, this job is told
    * to come back later instead.
    */
-  #timeFor(levels: Level[], lateMs: number | undefined): { startAt?: number } | Denial {
+  #timeFor(levels: Level[]): { startAt?: number } | Denial {
+    const lateMs = lateMsOf(levels);
     if (lateMs === undefined) return {};
-    const { request, now } = this;
-    const together = request.scheduler ? undefined : this.#firstStart;
-    const latest = Math.min(now + aheadMs(request), (together ?? Infinity) + lateMs / 2);
-    let startAt = together ?? now + Math.min(request.leadMs, LONGEST_LEAD_MS) - lateMs / 2;
+    const { now } = this;
+    const { scheduler, leadMs, hasTurns } = this.request;
+    const together = scheduler ? undefined : this.#firstStart;
+    const latest = Math.min(now + aheadMs(leadMs), (together ?? Infinity) + lateMs / 2);
+    let startAt = together ?? now + Math.min(leadMs, LONGEST_LEAD_MS) - lateMs / 2;
     let maySkip = true;
     for (const level of levels) {
       const freeAt = nextFreeTime(level);
-      if (freeAt > startAt && !(maySkip && freeAt <= latest)) {
-        const retryAt = maySkip ? askAt(freeAt, request) : Math.ceil(now + freeAt - startAt);
-        return { level, freeAt, retryAt };
-      }
+      if (freeAt > startAt && !(maySkip && freeAt <= latest))
+        return {
+          level,
+          retryAt: maySkip ? askAt(freeAt, leadMs) : Math.ceil(now + freeAt - startAt),
+        };
       startAt = Math.max(startAt, freeAt);
-      const isWanted = level.id === QUEUE_LEVEL ? request.hasTurns : this.#turns?.hasOthers;
+      const isWanted = level.id === QUEUE_LEVEL ? hasTurns : this.#line?.hasOthers;
       if (level.limits.rate && isWanted) maySkip = false;
     }
     return { startAt };
   }
 
-  #park(tenantId: string, { level: { limiter }, freeAt, retryAt = Infinity }: Denial): void {
-    const { request, now } = this;
-    const yields = hasTenantWaiter(limiter, request, now);
-    this.#parked.set(tenantId, yields ? Infinity : retryAt);
-    if (!request.scheduler) return;
-    limiter.backlog = true;
-    if (freeAt !== undefined && !yields) limiter.waiter = { at: freeAt, by: request.scheduler.id };
-  }
-
-  #countStart(rank: number, tenantId: string): void {
+  #reserve(levels: Level[], holder: string, lane: string, startAt?: number): Reservation {
+    const { now } = this;
     const { shared, queue: own } = this.limiters;
-    const { concurrency, rate } = (this.#wide[0] as Level).limits;
-    // Under `perTenant` alone nobody waits for a turn, and instances would only contend for the row.
+    const tenantId = tenantIdOf(lane);
+    if (startAt !== undefined) reserveTime(levels, holder, startAt);
+    this.#firstStart ??= startAt;
+    const slotted = levels.filter(({ limits }) => limits.concurrency !== undefined);
+    for (const { limiter } of slotted) limiter.slots[holder] = this.request.leaseEnd;
+
+    const { concurrency, rate } = (levels[0] as Level).limits;
+    // Under `perTenant` alone nobody waits for a turn, and consumers would only contend for the row.
     if (this.request.hasTurns && (concurrency ?? rate))
-      own.turns = Object.assign(own.turns ?? ["", "", ""], { [rank]: tenantId });
-    this.#turns?.countStart(rank);
-    if (shared && rate) (shared.recent = recentStarts(shared, rate, this.now)).starts++;
-  }
-
-  /** Updates this queue's place among those that wait for a shared limit. Returns whom to wake. */
-  #passTurn(stop: Denial | undefined): string[] {
-    const turns = this.#turns;
-    if (!turns) return [];
-    const { jobs, more, scheduler, withdraws } = this.request;
-    const shared = this.#wide[0] as Level;
-    const last = jobs[this.#reservations.length] ?? jobs.at(-1);
-    const rank = last && rankOf(last.lane);
-    const hasStarted = this.#reservations.some(Boolean);
-    const waits = stop?.level.limiter === shared.limiter;
-    // A consumer that got a job may be busy with it for long.
-    if (rank !== undefined && waits && (scheduler || !hasStarted)) {
-      const best = hasStarted || stop.givesWay ? rank : turns.bestRank(rank);
-      turns.wait({ rank: best, comesAt: stop.retryAt, isPull: !scheduler || undefined });
-    } else if (rank !== undefined && scheduler && more && !stop) {
-      turns.wait({ rank, comesAt: this.now });
-    } else if (rank !== undefined || withdraws) turns.leave();
-
-    if (isFull(shared) || (waits && !stop.givesWay)) return [];
-    const calls = turns.call();
-    if (rank !== undefined && stop?.givesWay && stop.retryAt === undefined) {
-      const at = recheckAt(turns.ahead(rank));
-      if (at < Infinity) stop.retryAt = at;
-    }
-    return calls;
+      own.turns = Object.assign(own.turns ?? ["", "", ""], { [rankOf(lane)]: tenantId });
+    this.#line?.countStart();
+    if (shared && rate) (shared.recent = recentStarts(shared, rate, now)).starts++;
+    const slotsIn = slotted.length > 0 ? slotted.map(({ id }) => id) : undefined;
+    return { holder, tenantId, slotsIn, startAt, lateMs: lateMsOf(levels), madeAt: now };
   }
 
   #dropUnusedTenants(): void {
     const limits = this.queue.perTenant ?? {};
-    for (const group of Object.values(this.limiters.tenants)) {
-      for (const [id, limiter] of Object.entries(group)) {
-        const isPaced = nextFreeTime({ limits, limiter }) + KEPT_MS > this.now;
-        if (!isPaced && Object.keys(limiter.slots).length === 0) delete group[id];
-      }
+    const { tenants } = this.limiters;
+    for (const [id, limiter] of Object.entries(tenants)) {
+      const isPaced = nextFreeTime({ limits, limiter }) + KEPT_MS > this.now;
+      if (!isPaced && Object.keys(limiter.slots).length === 0) delete tenants[id];
     }
   }
-}
-
-/** The tenants that a request need not ask for now, as in `Grant.parked`. */
-export function parkedTenants(
-  groups: TenantGroup[],
-  { perTenant: limits = {} }: QueueLimits,
-  asker: Asker,
-  now: number,
-): Map<string, number> {
-  const parked = new Map<string, number>();
-  for (const [id, limiter] of groups.flatMap((group) => Object.entries(group))) {
-    // A scheduler must still ask once, to set `backlog`.
-    if (asker.scheduler && !limiter.backlog) continue;
-    const retryAt = askAt(nextFreeTime({ limits, limiter }), asker);
-    if (!hasFreeSlot({ limits, limiter }, now)) parked.set(id, Infinity);
-    else if (retryAt > now)
-      parked.set(id, hasTenantWaiter(limiter, asker, now) ? Infinity : retryAt);
-  }
-  return parked;
 }
 
 /** The furthest that a job that has been claimed waits for a new time. */

@@ -16,34 +16,32 @@ export interface Limiter {
   /** The latest reserved time, and who reserved it. */
   lastStart?: number;
   lastHolder?: string;
-  /** Set when a due job was left waiting, so that whoever frees a slot looks for it. */
-  backlog?: boolean;
-  /** The one scheduler that will come back for the rate's next free time, `at`. */
-  waiter?: { at: number; by: string };
 }
 
+/** See lead.ts for all but `turns`. */
 export interface QueueLimiter extends Limiter {
+  lead?: { by: string; until: number };
+  backlog?: boolean;
+  /** A delayed message will have the queue looked at by then. */
+  lookAt?: number;
   /** For each priority, the tenant that had the last turn. A scheduler that starts goes on from there. */
   turns?: string[];
 }
 
 /** A queue that has a job waiting for a shared limit. */
 export interface WaitingQueue {
+  name: string;
   /** The rank of that job's priority. */
   rank: number;
-  /** Rises with each start, so that queues of one rank can take turns. */
+  /** How many jobs it has started in its present turn. */
   starts: number;
-  /** When it will ask again by itself, if it will. */
-  comesAt?: number;
-  /** Set once it has been called. If it has not asked by then, it loses its place. */
-  calledUntil?: number;
+  /** Set if it will ask by itself, or has been called. If it has not asked by then, it loses its place. */
+  until?: number;
   isPull?: boolean;
-  /** Set while it does not wait and others do. It keeps its count, or it would never be a share ahead. */
-  isAway?: boolean;
 }
 
 export interface SharedLimiter extends Limiter {
-  queues?: Record<string, WaitingQueue>;
+  line?: WaitingQueue[];
   overrides?: LimitOverrides;
   /** The starts in the period that began `at`, and in the one before it. They are only shown. */
   recent?: { at: number; starts: number; before: number };
@@ -56,8 +54,7 @@ export type TenantGroup = Record<string, Limiter>;
 export interface Limiters {
   shared?: SharedLimiter;
   queue: QueueLimiter;
-  /** By `groupOf`. */
-  tenants: Record<string, TenantGroup>;
+  tenants: TenantGroup;
 }
 
 export interface SharedLimit extends Limits {
@@ -93,10 +90,6 @@ export interface Level {
 export const QUEUE_LEVEL = "queue";
 export const TENANT_LEVEL = "tenant";
 
-export function groupOf(tenantId: string): string {
-  return tenantId.charAt(0);
-}
-
 export function withOverrides(limit: Limits, { overrides }: SharedLimiter): Limits {
   return {
     concurrency: overrides?.concurrency ?? limit.concurrency,
@@ -114,7 +107,7 @@ export function levelsOf(limiters: Limiters, queue: QueueLimits, tenantId?: stri
     levels.unshift({ id: `shared ${sharedLimit.name}`, limits, limiter: shared });
   }
   if (perTenant && tenantId !== undefined) {
-    const limiter = ((tenants[groupOf(tenantId)] ??= {})[tenantId] ??= { slots: {} });
+    const limiter = (tenants[tenantId] ??= { slots: {} });
     levels.push({ id: TENANT_LEVEL, limits: perTenant, limiter });
   }
   return levels;

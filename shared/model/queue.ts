@@ -20,7 +20,7 @@ export interface QueueRecord {
   overrides?: Omit<Overrides, "retentionSeconds">;
   /** Changes whenever the limits may have. */
   revision?: string;
-  /** Set before the first job with a priority or a tenant is stored. Schedulers then watch for more. */
+  /** Set by the first job with a priority or a tenant, or the first resumed parent. Schedulers then watch for more. */
   hasLanes?: boolean;
   /** The shared limit that a declaration names, as it then was. It holds if it leaves the code. */
   lastLimit?: SharedLimit;

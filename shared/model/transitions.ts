@@ -131,6 +131,7 @@ export function claim(job: Job | undefined, lease: Claim, now: number): Job | un
       leaseEnd: lease.leaseEnd,
       slotsIn: lease.slotsIn,
       lastResult: undefined,
+      isResumed: undefined,
       startedAt: now,
       attempt: job.attempt + 1,
       runs: job.runs + 1,

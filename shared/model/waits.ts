@@ -104,7 +104,9 @@ export function waitFor(job: Job, ids: string[], now: number): Job {
 
 function suspend(job: Job, now: number): Job {
   const waits = awaitedWaits({ ...job, isSuspended: true });
-  if (waits.length === 0 || waits.some((wait) => mayHaveEnded(wait, now))) return resume(job, now);
+  const ended = waits.filter((wait) => mayHaveEnded(wait, now));
+  if (waits.length === 0 || ended.length > 0)
+    return resume({ ...job, isResumed: ended.some(isForChildren) || undefined }, now);
   const runAt = Math.min(...waits.map(({ until = NEVER }) => until));
   // A step's back-off is no wait, so the job is queued as for any retry.
   if (waits.every(({ kind }) => kind === "step")) return resume(job, now, runAt);

@@ -13,7 +13,7 @@ import {
 } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import type { LimitOverrides } from "../model/settings.js";
-import { recentStarts } from "../model/shared-turns.js";
+import { recentStarts, waitingQueues } from "../model/shared-line.js";
 import { sendTake } from "../notify/wake.js";
 import { editDocument, readDocument } from "../records/documents.js";
 import { sharedAddress } from "../records/limiters.js";
@@ -54,9 +54,7 @@ function startsInWindow(limiter: SharedLimiter, rate: Rate, now: number): number
 function statusOf({ limit, queues }: LimitInUse, limiter: SharedLimiter, now: number): LimitStatus {
   const { concurrency, rate } = withOverrides(limit, limiter);
   const names = queues.map(({ name }) => name);
-  const waiting = Object.entries(limiter.queues ?? {}).flatMap(
-    ([name, { isAway, calledUntil = now }]) => (isAway || calledUntil < now ? [] : name),
-  );
+  const waiting = waitingQueues(limiter, now).map(({ name }) => name);
   return {
     name: limit.name,
     etag: etagOf([concurrency, rate]),

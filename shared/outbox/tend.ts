@@ -18,6 +18,7 @@ import { wake, wakeToLook } from "../notify/wake.js";
 import { commit, type Change, type Outcome } from "../records/commit.js";
 import { removeFamily } from "../records/family.js";
 import { deleteBlobs } from "../records/job-blobs.js";
+import { noteLanes } from "../records/queue-records.js";
 import { drain } from "./effects.js";
 import type { Tender } from "./tender.js";
 
@@ -78,9 +79,11 @@ async function wakeToRun(
   starter?: Starter,
 ): Promise<void> {
   const { id, failures, interruptions, lastResult, runAt } = known.job;
-  const isResumed = lastResult === "waiting" && runAt <= engine.clock.now() && interruptions === 0;
-  if (starter && isResumed && (await starter.admits(queue, [id])))
+  const hasWaited = lastResult === "waiting" && runAt <= engine.clock.now() && interruptions === 0;
+  if (starter && hasWaited && (await starter.admits(queue, [id])))
     return starter.start(queue, known);
+  // Its wake-up may be stuck behind those of the jobs that it should go before.
+  if (known.job.isResumed) await noteLanes(engine, queue);
   return wake(engine, queue, { id, known }, { alone: failures + interruptions > 0 });
 }
 

@@ -1,10 +1,10 @@
 /** Small records other than jobs: settings, limits in use, and the sweep's memory. */
 import type { Flush, Ticket } from "../base/batches.js";
-import { all, groupBy } from "../base/tasks.js";
+import { all, chunks, groupBy } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
 import { decodeRecord, encodeRecord } from "../model/format.js";
 import { prefixRange, scan } from "../storage/scan.js";
-import type { Operation, Row } from "../storage/store.js";
+import { LIMITS, type Row } from "../storage/store.js";
 import { retryable, WriteTries } from "./retry.js";
 
 export interface Address {
@@ -12,6 +12,8 @@ export interface Address {
   key: string;
   /** See `encodeRecord`. */
   format?: number;
+  /** Set if many other rows may lie around it, so that it is never read as part of a range. */
+  isApart?: boolean;
 }
 
 /** The partition of the records that belong to the whole app. */
@@ -51,10 +53,22 @@ type Edits<T, Result> = (current: (T | undefined)[]) => {
 interface Request<T> {
   addresses: Address[];
   edit: Edits<T, unknown>;
+  copies?: Copies;
 }
+
+/** Rows that this instance has just read or written. While no other writes them, an edit needs no read. */
+export interface Copies {
+  rows: Engine["limiterRows"];
+  /** Whether this edit may begin from them. One that then changes nothing is tried again on a read. */
+  areUsed: boolean;
+}
+
+const COPY_MS = 500;
 
 interface Document<T> extends Address {
   row: Row | undefined;
+  /** When `row` was last known to be the stored one. */
+  seenAt: number;
   /** The JSON of the value as it is stored. */
   stored?: string;
   value?: T;
@@ -69,12 +83,18 @@ async function applyEdits<T extends object>(
 ): Promise<void> {
   const addresses = tickets.flatMap(({ item }) => item.addresses);
   const documents = new Map<string, Document<T>>(
-    addresses.map((at) => [nameOf(at), { ...at, row: undefined }]),
+    addresses.map((at) => [nameOf(at), { ...at, row: undefined, seenAt: 0 }]),
   );
   const listed = [...documents.values()];
   const writer = token(engine);
   const tries = new WriteTries(engine);
-  await readRows(engine, listed);
+  const copies = tickets[0]?.item.copies?.rows;
+  for (const [name, { seenAt }] of copies ?? [])
+    if (engine.clock.now() - seenAt > COPY_MS) copies?.delete(name);
+  const usesCopies =
+    tickets.every(({ item }) => item.copies?.areUsed) && listed.every((at) => copies?.has(nameOf(at)));
+  if (usesCopies) for (const at of listed) Object.assign(at, copies?.get(nameOf(at)));
+  else await readRows(engine, listed);
   for (let round = 0; ; round++) {
     for (const document of listed) {
       document.value = document.row && decodeRecord<T>(document.row.fields);
@@ -90,8 +110,12 @@ async function applyEdits<T extends object>(
         return () => reject(error);
       }
     });
-    if (await writeChanges(engine, listed, `${writer}-${round}`, tries))
+    const changed = listed.filter(({ value, stored }) => JSON.stringify(value) !== stored);
+    if (usesCopies && round === 0 && changed.length === 0) await readRows(engine, listed);
+    else if (await writeChanges(engine, listed, changed, `${writer}-${round}`, tries)) {
+      for (const { row, seenAt, ...at } of listed) copies?.set(nameOf(at), { row, seenAt });
       return replies.forEach((reply) => reply());
+    }
   }
 }
 
@@ -100,8 +124,10 @@ const RANGE_ROWS = 5;
 
 async function readRows(engine: Engine, documents: Document<unknown>[]): Promise<void> {
   const { table } = engine.store;
-  const reads = [...groupBy(documents, ({ partition }) => partition)].map(
-    async ([partition, part]) => {
+  for (const document of documents) document.seenAt = engine.clock.now();
+  const reads = [...groupBy(documents, (at) => (at.isApart ? at : at.partition)).values()].map(
+    async (part) => {
+      const { partition } = part[0] as Address;
       const keys = part.map(({ key }) => key).sort();
       const range = { from: keys[0] as string, to: prefixRange(keys.at(-1) as string).to };
       const rows =
@@ -118,22 +144,24 @@ async function readRows(engine: Engine, documents: Document<unknown>[]): Promise
 async function writeChanges(
   engine: Engine,
   documents: Document<object>[],
+  changed: Document<object>[],
   writer: string,
   tries: WriteTries,
 ): Promise<boolean> {
-  const changed = documents.filter(({ value, stored }) => JSON.stringify(value) !== stored);
-  const commits = [...groupBy(changed, ({ partition }) => partition)].map(([partition, part]) => {
-    const operations = part.map(({ key, format, row, value }): Operation => {
+  const parts = [...groupBy(changed, ({ partition }) => partition).values()];
+  for (const part of parts.flatMap((rows) => chunks(rows, LIMITS.transactionOperations))) {
+    const operations = part.map(({ key, format, row, value }) => {
       const fields = { ...encodeRecord(value as object, format), writer };
       return row
-        ? { type: "update", key, fields, etag: row.etag }
-        : { type: "insert", key, fields };
+        ? ({ type: "update", key, fields, etag: row.etag } as const)
+        : ({ type: "insert", key, fields } as const);
     });
-    return { partition, part, operations };
-  });
-  for (const { partition, part, operations } of commits) {
     try {
-      await engine.store.table.commit(partition, operations);
+      const seenAt = engine.clock.now();
+      const etags = await engine.store.table.commit((part[0] as Address).partition, operations);
+      operations.forEach(({ key, fields }, i) =>
+        Object.assign(part[i] as object, { row: { key, fields, etag: etags[i] }, seenAt }),
+      );
     } catch (error) {
       const hasLanded = await tries.after(retryable(error), async () => {
         await readRows(engine, documents);
@@ -146,7 +174,7 @@ async function writeChanges(
 }
 
 /**
- * Changes documents under their ETags. Those of one partition change together. After a lost reply
+ * Changes documents under their ETags. Those of one partition change together, up to a transaction's worth. After a lost reply
  * `edit` may meet values that already hold its own change, so applying it twice must be safe. Edits
  * that have the same first address share their reads and writes.
  */
@@ -154,10 +182,11 @@ export function editDocuments<T extends object, Result>(
   engine: Engine,
   addresses: Address[],
   edit: Edits<T, Result>,
+  copies?: Copies,
 ): Promise<Result> {
   const flush: Flush<Request<T>, unknown> = (tickets) => applyEdits(engine, tickets);
   const key = `edit ${nameOf(addresses[0] as Address)}`;
-  return engine.batches.add(key, { addresses, edit }, flush) as Promise<Result>;
+  return engine.batches.add(key, { addresses, edit, copies }, flush) as Promise<Result>;
 }
 
 export function editDocument<T extends object, Result>(

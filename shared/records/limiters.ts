@@ -3,23 +3,25 @@
  *
  *     gate              in a queue's control partition: the queue's own limiter
  *     gate|<group>      beside it: the limiters of a sixteenth of its tenants
+ *     paced|<group>     the same for a 4,096th, under a rate so slow that the tenants' limiters pile up
  *     gate              in the partition `limit|<name>`: a shared limit's
  */
 import type { Engine } from "../engine/engine.js";
-import { decodeRecord } from "../model/format.js";
 import { controlPartition } from "../model/ids.js";
 import {
-  groupOf,
+  pacing,
   type Limiters,
   type QueueLimiter,
   type SharedLimiter,
   type TenantGroup,
 } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
-import { prefixRange, scan } from "../storage/scan.js";
 import { editDocuments, readDocument, type Address } from "./documents.js";
 
 const KEY = "gate";
+
+/** A rate is slow if its starts are further apart than this. */
+const SLOW_MS = 10_000;
 
 function ownAddress(queue: Queue, key = KEY): Address {
   return { partition: controlPartition(queue), key };
@@ -33,10 +35,11 @@ export function readQueueLimiter(engine: Engine, queue: Queue): Promise<QueueLim
   return readDocument(engine, ownAddress(queue));
 }
 
-export async function readTenantLimiters(engine: Engine, queue: Queue): Promise<TenantGroup[]> {
-  const range = prefixRange(`${KEY}|`);
-  const rows = await scan(engine.store.table, controlPartition(queue), range, Infinity);
-  return rows.map(({ fields }) => decodeRecord<TenantGroup>(fields));
+/** Where a tenant's limiter may lie. A new one goes in the last of these rows. */
+function tenantKeys({ perTenant }: Queue, tenantId: string): string[] {
+  if (!perTenant) return [];
+  const isSlow = perTenant.rate && pacing(perTenant.rate).intervalMs > SLOW_MS;
+  return [`${KEY}|${tenantId.charAt(0)}`, ...(isSlow ? [`paced|${tenantId.slice(0, 3)}`] : [])];
 }
 
 /**
@@ -49,26 +52,31 @@ export function editLimiters<Result>(
   queue: Queue,
   tenantIds: string[],
   edit: (limiters: Limiters, now: number) => Result,
+  { usesCopies = false } = {},
 ): Promise<Result> {
-  const groups = queue.perTenant ? [...new Set(tenantIds.map(groupOf))] : [];
+  const keys = [...new Set(tenantIds.flatMap((id) => tenantKeys(queue, id)))];
   const sharedAt = queue.sharedLimit ? [sharedAddress(queue.sharedLimit.name)] : [];
   const addresses = [
     ...sharedAt,
     ownAddress(queue),
-    ...groups.map((group) => ownAddress(queue, `${KEY}|${group}`)),
+    ...keys.map((key) => ({ ...ownAddress(queue, key), isApart: !key.startsWith(KEY) })),
   ];
   return editDocuments<object, Result>(engine, addresses, (stored) => {
     const blank = (i: number): object => (i <= sharedAt.length ? { slots: {} } : {});
     const values = stored.map((value, i) => value ?? blank(i));
-    const [own, ...tenants] = values.slice(sharedAt.length);
-    const limiters: Limiters = {
-      shared: sharedAt.length > 0 ? (values[0] as SharedLimiter) : undefined,
-      queue: own as QueueLimiter,
-      tenants: Object.fromEntries(groups.map((group, i) => [group, tenants[i] as TenantGroup])),
-    };
-    const result = edit(limiters, engine.clock.now());
+    const [own, ...groups] = values.slice(sharedAt.length) as [QueueLimiter, ...TenantGroup[]];
+    const shared = sharedAt.length > 0 ? (values[0] as SharedLimiter) : undefined;
+    const tenants = Object.assign({}, ...groups) as TenantGroup;
+    const result = edit({ shared, queue: own, tenants }, engine.clock.now());
+
+    for (const group of groups) for (const id in group) if (!tenants[id]) delete group[id];
+    for (const id of tenantIds) {
+      const rows = tenantKeys(queue, id).map((key) => groups[keys.indexOf(key)] as TenantGroup);
+      const group = rows.find((row) => id in row) ?? rows.at(-1);
+      if (group && tenants[id]) group[id] = tenants[id];
+    }
     const isBlank = (value: object, i: number): boolean =>
       !stored[i] && JSON.stringify(value) === JSON.stringify(blank(i));
     return { values: values.map((value, i) => (isBlank(value, i) ? undefined : value)), result };
-  });
+  }, { rows: engine.limiterRows, areUsed: usesCopies });
 }

@@ -4,6 +4,7 @@
  *     job|<id>                                   the job
  *     <state>|<time>|<id>|<token>                its one index row, or else
  *     queued<lane>|<time>|<id>|<token>           the same for a priority or a tenant (see model/lanes.ts), or else
+ *     queued<lane>|-<time>|<id>|<token>          the same for a resumed parent, which so sorts first, or else
  *     <state>|<time>|pack|...                    one that it shares (see shared-index-rows.ts), or else
  *     behind|<order key>|<place>|<id>|<token>    while it is blocked by an earlier job of its order key,
  *     waiting|<created>|<id>|<token>             or while it is suspended in a wait
@@ -49,6 +50,7 @@ const STORED_NAMES: Partial<Record<IndexName, string>> = { blocked: "behind", ti
 
 const TIME_DIGITS = 15;
 const LAST_TIME = 10 ** TIME_DIGITS - 1;
+const RESUMED = "-";
 const NEWEST_FIRST = new Set<string>(["done", "dead", "cancelled"]);
 
 export function sortable(value: number): string {
@@ -144,8 +146,12 @@ export function idOf({ key }: Row): string {
 
 export function timeOf({ key }: Row): number {
   const [index = "", digits = ""] = key.split("|");
-  const time = Number(digits.slice(0, TIME_DIGITS));
+  const time = Number(digits.replace(RESUMED, "").slice(0, TIME_DIGITS));
   return NEWEST_FIRST.has(index) ? LAST_TIME - time : time;
+}
+
+export function isResumedRow({ key }: Row): boolean {
+  return key.includes(`|${RESUMED}`);
 }
 
 function errorFields({ errors }: Job): Fields {
@@ -179,9 +185,11 @@ export function indexPlace(job: Job): string {
   // A job that is being moved is never due.
   const runAt = moveOf(job) ? LAST_TIME : job.runAt;
   const time = job.state === "queued" ? runAt : (job.finishedAt ?? job.leaseEnd ?? 0);
-  if (job.state !== "queued" || !job.lane) return `${job.state}|${timePart(job.state, time)}`;
+  if (job.state !== "queued") return `${job.state}|${timePart(job.state, time)}`;
+  const place = (job.isResumed && !job.isDelayed && !moveOf(job) ? RESUMED : "") + sortable(time);
+  if (!job.lane) return prefixOf("queued") + place;
   const lane = job.isDelayed || moveOf(job) ? DELAYED_LANE : job.lane;
-  return laneRange(lane).from + sortable(time) + String(job.place ?? 0).padStart(4, "0");
+  return laneRange(lane).from + place + String(job.place ?? 0).padStart(4, "0");
 }
 
 /**

@@ -52,6 +52,7 @@ function mayShare(queue: Queue, job: Job): boolean {
     isLimited(queue) ||
     job.lane ||
     job.isSuspended ||
+    job.isResumed ||
     orderOf(job) !== undefined
   )
     return false;

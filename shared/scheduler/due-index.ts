@@ -2,7 +2,7 @@
 import { all } from "../base/tasks.js";
 import { EVERY_RANK, type DueRead } from "../engine/due-jobs.js";
 import { stateOf, type Engine } from "../engine/engine.js";
-import type { DueJob } from "../engine/lane-list.js";
+import { orderAt, type DueJob } from "../engine/lane-list.js";
 import { SHARDS } from "../model/ids.js";
 import {
   DELAYED_LANE,
@@ -14,13 +14,21 @@ import {
 } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { scanShard } from "../records/indexes.js";
-import { idOf, indexRange, filedLane, laneRange, laneStart, timeOf } from "../records/rows.js";
+import {
+  filedLane,
+  idOf,
+  indexRange,
+  isResumedRow,
+  laneRange,
+  laneStart,
+  timeOf,
+} from "../records/rows.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 
 export const PAGE_JOBS = 64;
 
-/** The page that follows a full lane. With several deep lanes, each needs only its first few jobs. */
+/** The most that follow a full lane. With several deep lanes, each needs only its first few jobs. */
 const SHORT_PAGE_JOBS = 16;
 
 /**
@@ -28,6 +36,9 @@ const SHORT_PAGE_JOBS = 16;
  * one whose turn it is. So its cost has a bound, however many tenants wait. Parked lanes do not count.
  */
 const RUN_LANES = 12;
+
+/** Ends the name of a stand-in for lanes that were skipped. It sorts after "|" and every digit, and so just before them. */
+export const GAP = "}";
 
 export interface IndexRead extends DueRead {
   /** The jobs of the delayed lane that have fallen due, and whether there may be more. */
@@ -37,25 +48,34 @@ export interface IndexRead extends DueRead {
   nextAt: number;
 }
 
-/** Reads the lanes whose rank is below `ranks`. */
+/** The lanes whose rank is below `ranks`. */
+export function rangeOfRanks(ranks: number): KeyRange {
+  const whole = indexRange("queued");
+  if (ranks === EVERY_RANK) return whole;
+  const to = ranks === 1 ? laneStart(laneName(1, "")) : whole.to;
+  return { from: laneStart(laneName(0, "")), to };
+}
+
 export async function readDue(
   engine: Engine,
   queue: Queue,
-  { ranks = EVERY_RANK, pageJobs = PAGE_JOBS } = {},
+  pageJobs: number,
+  range = indexRange("queued"),
+  shards: readonly string[] = SHARDS,
 ): Promise<IndexRead> {
-  const whole = indexRange("queued");
-  const from = ranks === EVERY_RANK ? whole.from : laneStart(laneName(0, ""));
-  const to = ranks === 1 ? laneStart(laneName(1, "")) : whole.to;
   const reader = new LaneReader(engine, queue, pageJobs);
-  await all(SHARDS.map((shard) => reader.read(shard, { from, to })));
+  await all(shards.map((shard) => reader.read(shard, range)));
   return reader.result();
 }
+
+const orderOfRow = (row: Row): number => orderAt(timeOf(row), isResumedRow(row));
 
 class LaneReader {
   readonly #now: number;
   readonly #rows: Row[] = [];
+  readonly #unread = new Map<string, string[]>();
+  /** For a lane that was cut short, the order up to which none of its jobs is missing. */
   readonly #cut = new Map<string, number>();
-  readonly #skipped: (KeyRange & { shard: string; gap: string })[] = [];
 
   constructor(
     private readonly engine: Engine,
@@ -65,16 +85,21 @@ class LaneReader {
     this.#now = engine.clock.now();
   }
 
+  #leave(lane: string, shard: string, order: number): void {
+    this.#unread.set(lane, [...(this.#unread.get(lane) ?? []), shard]);
+    this.#cut.set(lane, Math.min(order, this.#cut.get(lane) ?? order));
+  }
+
   /** Reads a page, and goes on after the last lane that it has whole or that fills it. */
   async read(shard: string, { from, to }: KeyRange): Promise<void> {
-    const { engine, queue } = this;
+    const { engine, queue, pageJobs } = this;
     const { list, parked } = stateOf(engine, queue).due;
     const turnAt = (lane: string): string =>
       laneRange(laneName(rankOf(lane), list.turns[rankOf(lane)] ?? "")).to;
     /** The lanes read so far in each run. */
     const counts = new Map<string, number>();
     const runOf = (lane: string): string => `${rankOf(lane)} ${laneStart(lane) < turnAt(lane)}`;
-    for (let size = this.pageJobs; from < to;) {
+    for (let size = pageJobs; from < to; ) {
       const page = await scanShard(engine, queue, shard, { from, to }, size);
       if (page.length < size) return void this.#rows.push(...page);
       const lanes = [...new Set(page.map(filedLane))];
@@ -82,10 +107,10 @@ class LaneReader {
       const unfinished = isFilled ? undefined : lanes.pop();
       this.#rows.push(...page.filter((row) => filedLane(row) !== unfinished));
       const last = lanes.at(-1) as string;
-      const time = timeOf(page.at(-1) as Row);
-      if (isFilled && time <= this.#now)
-        this.#cut.set(last, Math.min(time, this.#cut.get(last) ?? time));
-      size = isFilled && last !== DELAYED_LANE ? SHORT_PAGE_JOBS : this.pageJobs;
+      const order = orderOfRow(page.at(-1) as Row);
+      if (isFilled && order <= this.#now) this.#leave(last, shard, order);
+      if (lanes.length > 1) size = Math.max(pageJobs, Math.min(4 * size, PAGE_JOBS));
+      else size = isFilled && last !== DELAYED_LANE ? Math.min(pageJobs, SHORT_PAGE_JOBS) : pageJobs;
       from = laneRange(last).to;
       if (last === PLAIN_LANE) return;
       if (last === DELAYED_LANE) continue;
@@ -98,34 +123,27 @@ class LaneReader {
       const runEnd = laneStart(laneName(rankOf(last), NO_TENANT));
       const next = laneStart(last) < turnAt(last) && turnAt(last) < runEnd ? turnAt(last) : runEnd;
       if (next <= from) continue;
-      // The stand-in for the skipped lanes sorts just after `last`, since "}" follows "|" and every digit.
-      this.#skipped.push({ shard, from, to: next, gap: `${last}}` });
+      this.#leave(last + GAP, shard, 0);
       from = next;
     }
   }
 
   result(): IndexRead {
     const now = this.#now;
-    const cut = this.#cut;
-    const rows = this.#rows
-      .sort((a, b) => (a.key < b.key ? -1 : 1))
-      .map((row) => ({ id: idOf(row), lane: filedLane(row), runAt: timeOf(row) }));
-    const due = rows.filter(({ runAt }) => runAt <= now);
-    const hasMoreFallenDue = cut.delete(DELAYED_LANE);
-    const isRead = ({ lane, runAt }: DueJob): boolean => runAt <= (cut.get(lane) ?? now);
-    const isSkipped = ({ id, lane }: DueJob): boolean =>
-      this.#skipped.some(
-        ({ shard, from, to }) =>
-          id.startsWith(shard) && from <= laneStart(lane) && laneStart(lane) < to,
-      );
+    const unread = this.#unread;
+    const rows = this.#rows.sort((a, b) => (a.key < b.key ? -1 : 1));
+    const due = rows
+      .filter((row) => timeOf(row) <= now)
+      .map((row): DueJob => ({ id: idOf(row), lane: filedLane(row), order: orderOfRow(row) }));
+    const isRead = ({ lane, order }: DueJob): boolean => order <= (this.#cut.get(lane) ?? now);
+    for (const { id, lane } of due.filter((job) => !isRead(job)))
+      if (!unread.get(lane)?.includes(id.charAt(0))) unread.get(lane)?.push(id.charAt(0));
     return {
       jobs: due.filter((job) => job.lane !== DELAYED_LANE && isRead(job)),
-      cut,
-      gaps: this.#skipped.map(({ gap }) => gap),
-      covers: (job) => isRead(job) && !isSkipped(job) && !hasMoreFallenDue,
+      hasMoreFallenDue: unread.delete(DELAYED_LANE),
+      unread,
       fallenDue: due.flatMap(({ id, lane }) => (lane === DELAYED_LANE ? id : [])),
-      hasMoreFallenDue,
-      nextAt: rows.reduce((at, { runAt }) => (runAt > now ? Math.min(at, runAt) : at), Infinity),
+      nextAt: rows.map(timeOf).reduce((first, at) => (at > now && at < first ? at : first), Infinity),
     };
   }
 }

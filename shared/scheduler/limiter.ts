@@ -1,63 +1,87 @@
 /** Asks a queue's limiters for reservations, and keeps and returns those that were given. */
 import { sleepUntil } from "../base/clock.js";
 import { stateOf, type Engine } from "../engine/engine.js";
-import type { QueueState } from "../engine/queue-state.js";
 import type { Job } from "../model/job.js";
 import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
+import type { Scheduler } from "../model/lead.js";
 import {
   renew,
   reserve,
   reserveAgain,
-  parkedTenants,
-  type Asker,
   type Grant,
   type LimiterRequest,
 } from "../model/limiter-rules.js";
 import { type Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
-import { editLimiters, readQueueLimiter, readTenantLimiters } from "../records/limiters.js";
+import { sendTake } from "../notify/wake.js";
+import { editLimiters } from "../records/limiters.js";
 import { STALL_MS } from "../storage/store.js";
 
-function askerOf(queue: Queue, { id, takesOver, leadMs }: QueueState): Asker {
-  return { leadMs, scheduler: queue.kind === "pull" ? undefined : { id, takesOver } };
-}
+/** A request that needs more tries than this has met a crowd, which is better off with a leader. */
+const UNCONTENDED_TRIES = 2;
 
-/** Gives back the reservations that have ended on this instance, and asks for new ones. */
+/** An instance that has started a job this recently keeps to its own round of the tenants. */
+const OWN_TURNS_MS = 1000;
+
+type Asked = Partial<Pick<LimiterRequest, "jobs" | "nextRank" | "hasTurns" | "leaseEnd">> &
+  Partial<Pick<Scheduler, "intent" | "isListed" | "lookAt">> & {
+    /** The request is not the loop's, so it counts as another instance's, and one that will not lead. */
+    isAside?: boolean;
+  };
+
+/** Gives back the reservations that have ended on this instance, asks for any new ones, and notes the answer. */
 export async function askLimiter(
   engine: Engine,
   queue: Queue,
-  asked: Pick<LimiterRequest, "jobs" | "more" | "hasTurns" | "withdraws" | "leaseEnd">,
-): Promise<Grant> {
+  { jobs = [], leaseEnd = 0, intent = "starts", isListed, lookAt, ...asked }: Asked = {},
+): Promise<Grant & { backlog: boolean }> {
   const state = stateOf(engine, queue);
+  const { due, id, leadMs } = state;
   const released = state.released.splice(0);
-  const request = { ...asked, ...askerOf(queue, state), released, held: [...state.heldSlots] };
-  if (asked.jobs.length > 0) state.takesOver = false;
+  const { nextRank = due.nextRank, hasTurns } = asked;
+  const request = { jobs, nextRank, hasTurns, leaseEnd, released, leadMs };
+  const own: Scheduler = asked.isAside
+    ? { id: "", intent: "leaves" }
+    : { id, intent, isListed, lookAt, hasJobs: !due.isEmpty };
+  own.takesOver = state.takesOver && own.intent !== "leaves";
+  if (!asked.isAside) state.takesOver = false;
+  const held = [...state.heldSlots];
   const freed = released.map(({ tenantId }) => tenantId);
-  const tenantIds = [...asked.jobs.map(({ lane }) => tenantIdOf(lane)), ...freed];
-  const marked = new Set<string>();
+  const tenantIds = [...jobs.map(({ lane }) => tenantIdOf(lane)), ...freed];
+  // A leader is mostly the only writer. But what it has been told of may have changed any row.
+  const usesCopies = state.leads && intent === "starts";
+  if (intent === "reads" && queue.perTenant) engine.limiterRows.clear();
+  let tries = 0;
   const grant = await editLimiters(engine, queue, tenantIds, (limiters, now) => {
-    const tried = reserve(limiters, queue, request, now);
+    const isContended = ++tries > UNCONTENDED_TRIES;
+    const scheduler = queue.kind === "pull" ? undefined : { ...own, isContended };
+    const tried = reserve(limiters, queue, { ...request, held, scheduler }, now);
     // A try that seems to fail may yet be stored, and the next would then not report these again.
-    for (const name of tried.calls) state.calls.add(name);
-    for (const tenantId of tried.marked) marked.add(tenantId);
-    return tried;
-  }).catch((error: unknown) => {
+    for (const name of tried.calls) state.calls.set(name, "call");
+    return { ...tried, turns: limiters.queue.turns, backlog: limiters.queue.backlog === true };
+  }, { usesCopies }).catch((error: unknown) => {
     // Giving a reservation back twice is safe, and never giving it back blocks a slot for a lease.
     state.released.push(...released);
     throw error;
   });
-  state.isAwaited = grant.isAwaited;
-  state.due.parked.lift(freed);
-  return { ...grant, marked: [...marked] };
-}
 
-/** Gives back what has ended on this instance. `more` marks that jobs wait. */
-export function releaseReservations(
-  engine: Engine,
-  queue: Queue,
-  { more = false, withdraws = false } = {},
-): Promise<Grant> {
-  return askLimiter(engine, queue, { jobs: [], more, withdraws, leaseEnd: 0 });
+  if (asked.isAside) return grant;
+  const now = engine.clock.now();
+  const leads = grant.role === "leader";
+  // The wake-ups at hand are only a part of a new backlog.
+  const isNewBacklog = !state.leads && (grant.stop ?? nextRank) !== undefined;
+  if (leads && (grant.backlog || (isNewBacklog && !isListed && intent !== "reads")))
+    due.more = true;
+  if (grant.mustRead) due.expire();
+  if (intent === "reads" && grant.turns && now - state.startedAt > OWN_TURNS_MS)
+    due.list.turns = [...grant.turns];
+  state.leads = leads;
+  state.askedAt = now;
+  for (const [tenantId, until] of grant.parked) due.parked.set(tenantId, until);
+  due.unpark(freed.filter((tenantId) => !grant.parked.has(tenantId)));
+  if (grant.next && !state.calls.has(grant.next)) state.calls.set(grant.next, "nudge");
+  if (grant.lookAt !== undefined) await sendTake(engine, queue, grant.lookAt - now);
+  return grant;
 }
 
 /** The slots of a running job that has some. */
@@ -73,26 +97,13 @@ export function renewSlots(engine: Engine, queue: Queue, job: Job, end: number):
   );
 }
 
-export async function hasBacklog(engine: Engine, queue: Queue): Promise<boolean> {
-  return (await readQueueLimiter(engine, queue))?.backlog === true;
-}
-
-/**
- * Returns whose turns were last. The caller must then read the index: any job that was left waiting
- * before this is there to see.
- */
-export function clearBacklog(engine: Engine, queue: Queue): Promise<string[] | undefined> {
+/** For a queue that has no limits. The caller must then read the index, where any job that was left waiting is. */
+export function clearBacklog(engine: Engine, queue: Queue): Promise<boolean> {
   return editLimiters(engine, queue, [], ({ queue: own }) => {
-    delete own.backlog;
-    return own.turns;
+    const { backlog = false } = own;
+    own.backlog = own.lead = own.lookAt = undefined;
+    return backlog;
   });
-}
-
-/** The tenants that are at their limits, each with the time to ask again. */
-export async function readParked(engine: Engine, queue: Queue): Promise<Map<string, number>> {
-  if (!queue.perTenant) return new Map();
-  const tenants = await readTenantLimiters(engine, queue);
-  return parkedTenants(tenants, queue, askerOf(queue, stateOf(engine, queue)), engine.clock.now());
 }
 
 /** Whether jobs with these reservations may start at this very moment. */

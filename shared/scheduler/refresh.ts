@@ -1,22 +1,86 @@
-/** Brings an instance's list of due jobs up to date from storage. */
+/** Decides when an instance reads the `queued` index, and how much of it, and brings its list of due jobs up to date. */
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
-import { EVERY_RANK } from "../engine/due-jobs.js";
+import { EVERY_RANK, type DueJobs } from "../engine/due-jobs.js";
 import { stateOf, type Engine } from "../engine/engine.js";
-import { isLimited, parksJobs, type Queue } from "../model/queue.js";
+import { orderAt, type Lane } from "../engine/lane-list.js";
+import { rankOf } from "../model/lanes.js";
+import { hasLimits, type Queue } from "../model/queue.js";
 import { joinLane } from "../model/transitions.js";
 import { tend } from "../outbox/tend.js";
 import { commit } from "../records/commit.js";
 import { scanShards } from "../records/indexes.js";
-import { idOf, indexRange, readJobs, timeOf } from "../records/rows.js";
-import { PAGE_JOBS, readDue, type IndexRead } from "./due-index.js";
-import { clearBacklog, readParked } from "./limiter.js";
+import { idOf, indexRange, laneRange, readJobs, timeOf } from "../records/rows.js";
+import { GAP, PAGE_JOBS, rangeOfRanks, readDue, type IndexRead } from "./due-index.js";
 
-/** An instance that has started a job this recently keeps to its own round of the tenants. */
-const OWN_TURNS_MS = 1000;
+/** The least time between two reads for jobs that have arrived. */
+export const ARRIVALS_MS = 250;
+
+/** How soon a new lane is noticed. With many lanes, a new tenant's turn is further off anyway. */
+const NEW_LANE_MS = 1000;
+const MS_PER_LANE = 20;
+
+/** A job can reach the index this long after its `runAt`, as a large batch is being stored. */
+const STORING_MS = 1000;
+const STALE_MS = 60_000;
+
+/** After this many jobs in a row that others had taken, reading the index again is cheaper. */
+const MOST_MISSES = 8;
+
+/** The least that is read of a lane in a shard. Where every instance reads, that is all. */
+const FEW_JOBS = 4;
 
 /** The longest that one refresh spends on delayed jobs that have fallen due. */
 const FILING_MS = 1500;
+
+/** When the index may next be read for jobs that have arrived. */
+export function arrivalsAt({ read }: DueJobs): number {
+  return read.at + Math.min(Math.max(ARRIVALS_MS, 4 * read.lanes), 2 * NEW_LANE_MS);
+}
+
+/**
+ * What to read before the next start: one lane, or the lanes whose rank is below a number, so 0 for
+ * nothing. `mayBeOutrun` says whether jobs that this instance has not heard of may have to go first.
+ */
+export function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane | number {
+  const { read } = due;
+  const age = now - read.at;
+  const { jobs, unread } = due.upcoming(1);
+  const [first] = jobs;
+  if (unread?.name.endsWith(GAP)) {
+    // The turn has come to lanes that the last read skipped, so the next read begins with them.
+    due.list.hadTurn(unread.name);
+    return EVERY_RANK;
+  }
+  if (due.usesIndex) {
+    const hasMore = due.more || (!!first && due.list.lane(first.lane).unread.length > 0);
+    const wasStoring = !!first && first.order > read.at - STORING_MS && age > STORING_MS;
+    const isDoubtful = wasStoring || age > STALE_MS || read.missesInARow >= MOST_MISSES;
+    const isDue = first?.isListed ? isDoubtful : now >= arrivalsAt(due);
+    if (due.isExpired || unread || (hasMore && isDue)) return EVERY_RANK;
+  }
+  const next = first?.lane ?? unread?.name;
+  if (!mayBeOutrun || next === undefined) return unread ?? 0;
+  // A read costs about a request for each lane, so with many lanes it also waits for some starts.
+  if (age > Math.max(NEW_LANE_MS, MS_PER_LANE * read.lanes) && read.starts >= read.lanes / 4 - 2)
+    return EVERY_RANK;
+  return (now - due.probedAt > NEW_LANE_MS && rankOf(next)) || (unread ?? 0);
+}
+
+/** Reads about `wanted` jobs of a lane. The shard is any one, so that instances seldom choose the same jobs. */
+export function refreshLane(engine: Engine, queue: Queue, lane: Lane, wanted: number): Promise<void> {
+  const others = [...lane.unread];
+  const shards = others.splice(Math.floor(engine.random() * others.length), 1);
+  const pageJobs = Math.min(Math.max(wanted, FEW_JOBS), PAGE_JOBS);
+  return stateOf(engine, queue).due.refresh(
+    ({ name }) => name === lane.name,
+    async () => {
+      const { jobs, unread } = await readDue(engine, queue, pageJobs, laneRange(lane.name), shards);
+      const left = unread.size > 0 ? [...others, ...shards] : others;
+      return { jobs, unread: new Map(left.length > 0 ? [[lane.name, left]] : []) };
+    },
+  );
+}
 
 /** Reads the lanes below a rank. Returns when more will fall due with no wake-up to say so. */
 export function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise<number> {
@@ -24,43 +88,54 @@ export function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise
     const { due } = stateOf(engine, queue);
     // No trigger runs for a pull queue, so its consumers take back its expired leases.
     let nextAt = queue.kind === "pull" ? await reclaimExpired(engine, queue) : Infinity;
-    due.lacksWakeUps ||= queue.kind === "pull" || parksJobs(queue);
-    const hasWakeUps = !due.lacksWakeUps;
-    await due.refresh(engine.clock.now(), { ranks, hasWakeUps }, async () => {
-      if (ranks === EVERY_RANK && !hasWakeUps) await readLimiters(engine, queue);
-      const found = await readLanes(engine, queue, ranks);
+    const at = engine.clock.now();
+    const read = async (): Promise<IndexRead> => {
+      const found = await readLanes(engine, queue, ranks, pageSize(queue, due, at));
+      const lanes = new Set(found.jobs.map(({ lane }) => lane)).size;
+      if (ranks === EVERY_RANK) due.read = { at, lanes, starts: 0, missesInARow: 0 };
+      due.probedAt = at;
       nextAt = Math.min(nextAt, found.nextAt);
       return found;
-    });
+    };
+    try {
+      await due.refresh(({ rank }) => rank < ranks, read);
+    } catch (error) {
+      due.more = true;
+      throw error;
+    }
     return nextAt;
   });
 }
 
-async function readLimiters(engine: Engine, queue: Queue): Promise<void> {
-  const { due, startedAt } = stateOf(engine, queue);
-  // No backlog is marked for a pull queue, so it needs its limiters only for turns and parked tenants.
-  const hasTurns = isLimited(queue) && (due.hasLanes || queue.perTenant !== undefined);
-  if (queue.kind === "pull" && !hasTurns) return;
-  const [turns, parked] = await all([clearBacklog(engine, queue), readParked(engine, queue)]);
-  if (turns && engine.clock.now() - startedAt > OWN_TURNS_MS) due.list.turns = [...turns];
-  due.parked.replace(parked);
+/** A leader reads about twice what it has started since its last read. */
+function pageSize(queue: Queue, { usesIndex, read }: DueJobs, now: number): number {
+  // One receive may take more than a page of a single lane.
+  if (queue.kind === "pull") return queue.record.hasLanes ? MAX.receiveJobs : PAGE_JOBS;
+  if (!usesIndex) return FEW_JOBS;
+  if (!hasLimits(queue)) return PAGE_JOBS;
+  const starts = now - read.at > STALE_MS ? PAGE_JOBS / 4 : read.starts;
+  return Math.min(FEW_JOBS + 2 * starts, PAGE_JOBS);
 }
 
 /** A delayed job is filed by its time alone. Once due, it is moved to its lane to wait its turn. */
-async function readLanes(engine: Engine, queue: Queue, ranks: number): Promise<IndexRead> {
+async function readLanes(
+  engine: Engine,
+  queue: Queue,
+  ranks: number,
+  firstPageJobs: number,
+): Promise<IndexRead> {
   const until = engine.clock.now() + FILING_MS;
-  // One receive may take more than a page of a single lane.
-  const pageJobs = queue.kind === "pull" && queue.record.hasLanes ? MAX.receiveJobs : PAGE_JOBS;
-  for (;;) {
-    const found = await readDue(engine, queue, { ranks, pageJobs });
+  for (let pageJobs = firstPageJobs; ; pageJobs = Math.max(pageJobs, PAGE_JOBS)) {
+    const found = await readDue(engine, queue, pageJobs, rangeOfRanks(ranks));
     const moves = (await readJobs(engine, queue, found.fallenDue)).map((known) =>
       commit(engine, queue, { id: known.job.id, known, decide: joinLane }),
     );
     const moved = (await all(moves)).flatMap((outcome) => outcome.current ?? []);
     if (found.hasMoreFallenDue && moved.length > 0 && engine.clock.now() < until) continue;
     for (const known of moved) {
-      const { id, lane, runAt, state } = known.job;
-      if (state === "queued" && lane) found.jobs.push({ id, lane, runAt, known });
+      const { id, lane, runAt, state, isResumed } = known.job;
+      if (state === "queued" && lane && !found.unread.has(lane))
+        found.jobs.push({ id, lane, order: orderAt(runAt, isResumed), known });
     }
     stateOf(engine, queue).due.more ||= found.hasMoreFallenDue;
     return found;

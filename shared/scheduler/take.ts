@@ -7,6 +7,7 @@
  *
  * A queue without limits whose wake-ups carry their rows gets to the claim with no request at all.
  */
+import { sleep } from "../base/clock.js";
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import { EVERY_RANK } from "../engine/due-jobs.js";
@@ -14,10 +15,10 @@ import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { DueJob } from "../engine/lane-list.js";
 import { QueueState } from "../engine/queue-state.js";
 import { isRunnable, payloadSize, type Snapshot } from "../model/job.js";
-import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
+import { PLAIN_LANE, rankOf, tenantIdOf } from "../model/lanes.js";
 import type { Grant } from "../model/limiter-rules.js";
-import { longestWaitMs, type Reservation } from "../model/limiter.js";
-import { isLimited, type Queue } from "../model/queue.js";
+import type { Reservation } from "../model/limiter.js";
+import { hasLimits, type Queue } from "../model/queue.js";
 import { interrupt, isHeldBy } from "../model/transitions.js";
 import { afterChange, tend } from "../outbox/tend.js";
 import { commit, type Outcome } from "../records/commit.js";
@@ -25,7 +26,7 @@ import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { askLimiter } from "./limiter.js";
 import { freeMemory, reserveMemory, weightOf } from "./memory.js";
-import { refreshDue } from "./refresh.js";
+import { arrivalsAt, planRead, refreshDue, refreshLane } from "./refresh.js";
 import { claimApart } from "./suspects.js";
 
 /** A job that this instance holds. The caller frees its `bytes` and releases its reservation. */
@@ -35,14 +36,16 @@ export interface Claimed {
   bytes: number;
 }
 
-export interface Taken {
+export interface Stop {
+  /** What stops the next job, if one cannot start yet. With `tenants`, each is at its own limit. */
+  stoppedBy?: "limiter" | "tenants" | "leader" | "workers" | "memory" | "pause" | "index";
+  /** When that may have changed, where it is known. */
+  retryAt?: number;
+}
+
+export interface Taken extends Stop {
   /** One for each job chosen. It gives nothing if another instance was first. */
   claims: Promise<Claimed | undefined>[];
-  /** What stops the next job, if one cannot start yet. With `tenants`, each is at its own limit. */
-  stoppedBy?: "limiter" | "tenants" | "memory" | "pause" | "index";
-  /** When that may have changed, where it is known, and the most of that wait to spend awake. */
-  retryAt?: number;
-  waitMs?: number;
 }
 
 export interface TakeOptions {
@@ -50,29 +53,37 @@ export interface TakeOptions {
   /** The most bytes of payloads in all. The first job is taken whatever its size. */
   maxBytes?: number;
   leaseSeconds?: number;
-  /** Nothing is taken unless the next job has this id. */
+  /** Nothing is taken unless the next job has this id. The caller is no loop, so it never leads. */
   only?: string;
 }
 
 const INDEX_RETRY_MS = 250;
 
+/** A leader reads this many rows at a time, so that a slot that comes free seldom waits for one. */
+const READ_AHEAD = 8;
+
+/** The longest pause of an instance that has lost a job to another. */
+const STEP_BACK_MS = 100;
+
 type Chosen = DueJob & { known: Snapshot };
+
+export function stopOf({ role, stop }: Grant): Stop {
+  if (role === "follower") return { stoppedBy: "leader" };
+  return stop ? { stoppedBy: "limiter", retryAt: stop.retryAt } : {};
+}
 
 export async function take(engine: Engine, opened: Queue, options: TakeOptions): Promise<Taken> {
   const { clock } = engine;
   const state = stateOf(engine, opened);
   const { due } = state;
   if (opened.paused) return { claims: [], stoppedBy: "pause" };
-  due.hasLanes ||= opened.record.hasLanes === true;
   const isPull = opened.kind === "pull";
-  const ranks = due.planRead(clock.now(), isLimited(opened) || due.size >= options.max);
-  // A tenant's page is short, and a read would list mostly the jobs that are being claimed here.
-  if (!isPull && due.hasLanes && due.hasTaken && due.upcoming(1).unread)
-    return { claims: [], stoppedBy: "index", retryAt: clock.now() + INDEX_RETRY_MS };
-  const nextAt = ranks > 0 ? await refreshDue(engine, opened, ranks) : Infinity;
-  due.parked.lift(state.released.map(({ tenantId }) => tenantId));
+  for (const [id, until] of due.parked) if (until <= clock.now()) due.parked.delete(id);
+  const { nextAt, ...stop } = options.only ? {} : await readIfDue(engine, opened, options.max);
+  if (stop.stoppedBy) return { claims: [], ...stop };
+  due.unpark(state.released.map(({ tenantId }) => tenantId));
   const ask =
-    !isPull && isLimited(opened) ? Math.max(state.nextAsk, state.released.length + 1) : Infinity;
+    !isPull && hasLimits(opened) ? Math.max(state.nextAsk, state.released.length + 1) : Infinity;
   const listed = due.take(Math.min(options.max, ask), mostOfOneTenant(opened));
   if (options.only && listed[0]?.id !== options.only) return (due.putBack(listed), { claims: [] });
   let chosen: Chosen[];
@@ -86,31 +97,63 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
     throw error;
   }
   const kept = new Set<DueJob>(chosen);
-  for (const job of listed) if (!kept.has(job)) due.settle(job, false);
+  for (const job of listed) if (!kept.has(job)) due.settle(job, false, clock.now());
   if (queue?.storageName !== opened.storageName || queue.paused) {
     due.putBack(chosen);
     return { claims: [], stoppedBy: "pause" };
   }
   if (chosen.length > 0) return claimChosen(engine, queue, state, chosen, options);
-  if (listed.length > 0) return { claims: [] };
+  if (listed.length > 0 || due.nextRank !== undefined || due.isExpired) return { claims: [] };
 
-  const { jobs, unread } = due.upcoming(1);
-  if (jobs.length > 0) return { claims: [] };
-  if (!unread && due.parked.size > 0 && (due.size > 0 || !due.more) && !due.isEmpty) {
-    const retryAt = Math.min(due.parked.nextEnd, due.rereadAt, isPull ? nextAt : Infinity);
-    const waitMs = longestWaitMs(queue.perTenant?.rate);
-    return {
-      claims: [],
-      stoppedBy: "tenants",
-      retryAt: retryAt < Infinity ? retryAt : undefined,
-      waitMs,
-    };
+  if (due.more && due.usesIndex)
+    return { claims: [], stoppedBy: "index", retryAt: arrivalsAt(due) };
+  if (due.size > 0 && due.parked.size > 0) {
+    const retryAt = [...due.parked.values()].reduce((a, b) => Math.min(a, b), nextAt ?? Infinity);
+    return { claims: [], stoppedBy: "tenants", retryAt };
   }
-  if (ranks < EVERY_RANK) return { claims: [] };
-  // The index may list only jobs that others are claiming.
-  const isStuck = due.hasUnparked || (isPull && due.hasTaken);
-  const retryAt = isStuck ? clock.now() + INDEX_RETRY_MS : nextAt;
-  return { claims: [], stoppedBy: isStuck ? "index" : undefined, retryAt };
+  // The index may list only jobs that other consumers are claiming.
+  if (isPull && due.hasTaken)
+    return { claims: [], stoppedBy: "index", retryAt: clock.now() + INDEX_RETRY_MS };
+  return { claims: [], retryAt: nextAt };
+}
+
+/** Reads what `planRead` calls for. If that is the whole index, `nextAt` is when more will fall due. */
+async function readIfDue(
+  engine: Engine,
+  queue: Queue,
+  max: number,
+): Promise<Stop & { nextAt?: number }> {
+  const state = stateOf(engine, queue);
+  const { due } = state;
+  const now = engine.clock.now();
+  const isPull = queue.kind === "pull";
+  const hasLeader = hasLimits(queue) && !isPull;
+  // With no backlog under a limit, nothing waits that the wake-ups at hand could pass.
+  const mustWait = hasLeader ? due.size > due.list.woken || state.leads : due.size >= max;
+  const plan = planRead(due, now, !!queue.record.hasLanes && (mustWait || (isPull && hasLimits(queue))));
+  if (plan === 0) return {};
+  // A read would list mostly the jobs that are being claimed here.
+  if (!isPull && due.hasTaken && due.upcoming(1).unread)
+    return { stoppedBy: "index", retryAt: now + INDEX_RETRY_MS };
+  if (typeof plan === "object") {
+    if (now >= due.lostAt + STEP_BACK_MS) await refreshLane(engine, queue, plan, max);
+    else {
+      due.lostAt = -Infinity;
+      await sleep(engine.clock, Math.floor(STEP_BACK_MS * engine.random()));
+    }
+    return {};
+  }
+  if (plan < EVERY_RANK) return (await refreshDue(engine, queue, plan), {});
+
+  const hasNews = due.more;
+  if (hasNews) due.unpark();
+  // These are cleared before the read, so that one that is set during the read outlasts it.
+  due.more = due.isExpired = false;
+  if (hasLeader ? hasNews || !state.leads : hasLimits(queue) && queue.record.hasLanes) {
+    const stop = stopOf(await askLimiter(engine, queue, { intent: "reads" }));
+    if (stop.stoppedBy) return stop;
+  }
+  return { nextAt: await refreshDue(engine, queue, plan) };
 }
 
 /** One more than a tenant's limits can grant at once, so that a tenant with more is seen to be parked. */
@@ -123,9 +166,10 @@ async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<C
   // A copy that calls its job not due may be stale, so only a read may turn a job away.
   const isDue = ({ known }: DueJob): boolean =>
     isRunnable(known?.job) && known.job.runAt <= engine.clock.now();
-  const reads = jobs
-    .filter((job) => !isDue(job))
-    .map(async (job) => {
+  const { due, leads } = stateOf(engine, queue);
+  const unread = jobs.filter((job) => !isDue(job));
+  const ahead = leads && unread.length > 0 ? due.upcoming(READ_AHEAD).jobs : [];
+  const reads = [...unread, ...ahead.filter(({ known }) => !known)].map(async (job) => {
       job.known = await readJob(engine, queue, job.id);
       if (job.known?.job.state === "running") await tend(engine, queue, job.known);
     });
@@ -162,7 +206,7 @@ async function claimChosen(
   queue: Queue,
   state: QueueState,
   chosen: Chosen[],
-  { maxBytes, leaseSeconds = queue.leaseSeconds }: TakeOptions,
+  { maxBytes, only, leaseSeconds = queue.leaseSeconds }: TakeOptions,
 ): Promise<Taken> {
   const { due } = state;
   const weights = reserveMemoryFor(engine, queue, chosen, maxBytes);
@@ -172,16 +216,21 @@ async function claimChosen(
   let reservations: Grant["reservations"] = [];
   let grant: Grant | undefined;
   try {
-    if (isLimited(queue)) {
-      const more = weights.length < chosen.length || due.hasUnparked;
-      const lanes = [...due.list.lanes.map(({ name }) => name), ...jobs.map(({ lane }) => lane)];
-      const hasTurns = new Set(lanes).size > 1;
-      grant = await askLimiter(engine, queue, { jobs, more, hasTurns, leaseEnd });
+    if (hasLimits(queue)) {
+      const lanes = new Set([...due.list.lanes.keys(), ...jobs.map(({ lane }) => lane)]);
+      const next = chosen[jobs.length];
+      grant = await askLimiter(engine, queue, {
+        jobs,
+        leaseEnd,
+        nextRank: next && rankOf(next.lane),
+        hasTurns: lanes.size > 1,
+        isListed: chosen[0]?.isListed,
+        isAside: only !== undefined,
+      });
       ({ reservations } = grant);
-      due.learn(grant);
       // Asking for one more than was granted shows whether a backlog remains, and reads few rows in
       // vain. If all were granted, the next request is four times as large.
-      state.nextAsk = grant.stop
+      state.nextAsk = reservations.length < jobs.length || grant.stop
         ? reservations.length + 1
         : Math.min(4 * jobs.length, MAX.concurrency) || 1;
     } else {
@@ -210,9 +259,9 @@ async function claimChosen(
       leaseEnd,
     );
   });
-  if (!grant?.stop) return { claims, stoppedBy: state.waitsForMemory ? "memory" : undefined };
-  const { retryAt = queue.kind === "pull" ? grant.slotEndsAt : undefined, waitMs } = grant.stop;
-  return { claims, stoppedBy: "limiter", retryAt, waitMs };
+  const stop = grant && stopOf(grant);
+  if (stop?.stoppedBy) return { claims, ...stop };
+  return { claims, stoppedBy: state.waitsForMemory ? "memory" : undefined };
 }
 
 /** A job that turns out to have expired, or to have outlived its lease, is dealt with on the way. */
@@ -245,9 +294,9 @@ async function claimJob(
     }
   }
   const claimed = isHeldBy(outcome.current?.job, holder);
-  state.due.settle(chosen, claimed);
+  state.due.settle(chosen, claimed, engine.clock.now());
   if (claimed) return { known: outcome.current as Snapshot, reservation, bytes };
   if (outcome.changed) await afterChange(engine, queue, outcome);
-  else if (isLimited(queue)) state.due.dropCopies(chosen.lane);
+  else if (hasLimits(queue)) state.due.dropCopies(chosen.lane);
   return undefined;
 }

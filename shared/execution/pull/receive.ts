@@ -100,7 +100,7 @@ async function takeJobs(
   const patientUntil = engine.clock.now() + MEMORY_WAIT_MS;
   for (let isFirst = true; ; isFirst = false) {
     // With several lanes, `take` itself decides when the list is too old.
-    const isOld = !due.hasLanes && engine.clock.now() - due.readAt > LIST_FRESH_MS;
+    const isOld = !queue.record.hasLanes && engine.clock.now() - due.read.at > LIST_FRESH_MS;
     // A later round goes on past the tenants that were just found to be at their limits.
     const goesOn = !isFirst && due.parked.size > 0 && !due.isEmpty;
     if (!goesOn && (isOld || due.upcoming(max).jobs.length < max)) due.expire();
@@ -207,7 +207,7 @@ async function describe(engine: Engine, job: Job): Promise<PeekedJob> {
 
 /** The jobs that `receive` would give next, with the attempt that each would be on. */
 export async function peek(engine: Engine, queue: Queue, max: number): Promise<PeekedJob[]> {
-  const found = await readDue(engine, queue, { pageJobs: Math.max(2, max) });
+  const found = await readDue(engine, queue, Math.max(2, max));
   const now = engine.clock.now();
   const due = new DueJobs("");
   due.list.turns = stateOf(engine, queue).due.list.turns;

@@ -11,7 +11,7 @@ import { commit } from "../../records/commit.js";
 import { readJob } from "../../records/rows.js";
 import { storeResult } from "../../records/values.js";
 import { callQueues } from "../../scheduler/call-queues.js";
-import { releaseReservations, renewSlots, slotsOf } from "../../scheduler/limiter.js";
+import { askLimiter, renewSlots, slotsOf } from "../../scheduler/limiter.js";
 
 interface Receipt {
   id: string;
@@ -38,7 +38,7 @@ function superseded(id: string, job: Job | undefined): Refusal {
 
 /** Gives ended reservations back, and tells the long polls that may be waiting for a slot. */
 export async function freeSlots(engine: Engine, queue: Queue): Promise<void> {
-  await releaseReservations(engine, queue);
+  await askLimiter(engine, queue);
   await notifyConsumers(engine, queue);
   await callQueues(engine, queue);
 }

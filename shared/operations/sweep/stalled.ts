@@ -4,8 +4,8 @@ import { parksJobs } from "../../model/queue.js";
 import { NEARLY_DUE_MS } from "../../model/timer.js";
 import { sendTake, wake } from "../../notify/wake.js";
 import { scanShard } from "../../records/indexes.js";
+import { readQueueLimiter } from "../../records/limiters.js";
 import { dueRanges, idOf, laneOf, timeOf } from "../../records/rows.js";
-import { hasBacklog } from "../../scheduler/limiter.js";
 import { NOTHING, type Pass, type Progress, type SweepMemory } from "./pass.js";
 
 const JOBS_PER_SHARD = 256;
@@ -28,15 +28,18 @@ export async function wakeStalled({ engine, queue, memory, shardsWith }: Pass): 
   const due = firsts.filter(({ row }) => timeOf(row) <= now);
   // The queue is looked at each minute until these jobs have started.
   const progress = { ...NOTHING, nextAt: firsts.length > 0 ? 0 : Infinity };
+  const { revision } = queue.record;
+  const limiter = due.length > 0 ? await readQueueLimiter(engine, queue) : undefined;
   if (parksJobs(queue)) {
     if (due.length > 0) await sendTake(engine, queue);
-    return progress;
+    // Or else until the time for which a rate holds them all back.
+    const isHeld = limiter?.lookAt && !limiter.lead && due.length === firsts.length;
+    return isHeld ? { ...progress, nextAt: limiter.lookAt as number } : progress;
   }
 
-  const { revision } = queue.record;
   // Limits that have left the code, or were lifted by a request that then died, leave jobs parked.
-  if (due.length > 0 && (revision !== memory.revision || (await hasBacklog(engine, queue))))
-    await sendTake(engine, queue);
+  const wereParked = limiter?.backlog ?? limiter?.lead ?? limiter?.lookAt;
+  if (due.length > 0 && (revision !== memory.revision || wereParked)) await sendTake(engine, queue);
 
   const heads: SweepMemory["heads"] = {};
   const wakes = due.map(async ({ shard, name, row: { key }, range }) => {
