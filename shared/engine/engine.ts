@@ -64,6 +64,8 @@ export interface Engine extends EngineOptions {
   readonly families: Map<string, KnownFamily>;
   /** The limiters' rows as this instance last saw them. See `Copies` in records/documents.ts. */
   readonly limiterRows: Map<string, { row: Row | undefined; seenAt: number }>;
+  /** For each shared limit, the queue whose turn it last was. */
+  readonly turns: Map<string, string | undefined>;
   /** About how much memory the large payloads of running jobs take. */
   payloadBytes: number;
   /** The queues that wait for others to free memory, first come first, and what each needs. */
@@ -140,6 +142,7 @@ export function createEngine(options: EngineOptions): Engine {
     interrupted: new Map(),
     families: new Map(),
     limiterRows: new Map(),
+    turns: new Map(),
     payloadBytes: 0,
     memoryWaits: new Map(),
     news: new Signals(clock),

@@ -21,7 +21,7 @@ import { stateOf, tell, type Engine, type Invocation } from "../engine/engine.js
 import { spareMs, windowMs } from "../engine/invocation.js";
 import { QueueState } from "../engine/queue-state.js";
 import { orderOf, type Candidate } from "../model/job.js";
-import { lookAtFor } from "../model/lead.js";
+import { lookAtFor, RENEW_MS } from "../model/lead.js";
 import { longestWaitMs } from "../model/limiter.js";
 import { TAKE } from "../model/messages.js";
 import { hasLimits, parksJobs, type Queue } from "../model/queue.js";
@@ -59,7 +59,8 @@ export async function sendBack(engine: Engine, queue: Queue, jobs: Candidate[]):
 /** Has this instance take the lead of a queue, and read its index. */
 export function takeOver(invocation: Invocation, queue: Queue, share: number): void {
   const state = stateOf(invocation.engine, queue);
-  state.due.expire();
+  if (state.leads) state.due.more = true;
+  else state.due.expire();
   state.due.parked.clear();
   state.takesOver = true;
   offerToRun(invocation, queue, share);
@@ -232,7 +233,10 @@ class Loop {
   }
 
   #pollAt(): number {
-    const quietMs = (this.#now - this.state.startedAt) / 2;
+    const { startedAt, due, heldSlots } = this.state;
+    // No other instance has a slot to free, so the lead only has to be kept.
+    if (heldSlots.size >= (this.queue.concurrency ?? Infinity)) return this.#now + RENEW_MS;
+    const quietMs = (this.#now - Math.max(startedAt, due.read.at)) / 2;
     return this.#now + Math.ceil(Math.min(Math.max(SHORTEST_POLL_MS, quietMs), LONGEST_POLL_MS));
   }
 

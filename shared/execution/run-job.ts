@@ -4,6 +4,7 @@ import { QueueState } from "../engine/queue-state.js";
 import { orderOf, type Candidate } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { wake } from "../notify/wake.js";
+import { endReservation } from "../scheduler/limiter.js";
 import { freeMemory } from "../scheduler/memory.js";
 import type { Claimed } from "../scheduler/take.js";
 import { runAttempt } from "./attempt.js";
@@ -30,8 +31,9 @@ export async function runJob(
     state.busyWorkers--;
     if (claimed) state.attempts--;
     freeMemory(engine, state, claimed?.bytes ?? 0);
-    // Under a concurrency limit the next job waits for this one's slot, so the two go back together.
-    if (!claimed?.reservation.slotsIn && !state.due.isEmpty) wakeScheduler();
+    // The next job can take the slot while this one's outcome is stored.
+    const isHandedOn = claimed && endReservation(engine, queue, claimed.reservation);
+    if (!isHandedOn && (state.released.length > 0 || !state.due.isEmpty)) wakeScheduler();
   };
   let ordered = 0;
   let next: Candidate | undefined;
@@ -50,14 +52,10 @@ export async function runJob(
     ({ next } = await runAttempt(invocation, queue, claimed, freeWorker));
   } finally {
     freeWorker();
-    if (claimed && state.heldSlots.delete(claimed.reservation.holder)) {
-      state.released.push({ ...claimed.reservation, startAt: undefined });
-    }
     if (next) invocation.tasks.add(followOn(invocation, queue, state, next, wakeScheduler));
     state.activeJobs--;
     state.orderedJobs -= ordered;
-    const hasNews = state.released.length > 0 || !state.due.isEmpty;
-    if (hasNews || (state.loop && state.activeJobs === 0) || ordered) wakeScheduler();
+    if (ordered || (state.loop && state.activeJobs === 0)) wakeScheduler();
   }
 }
 

@@ -41,6 +41,9 @@ export interface Scheduler {
 /** A leader renews its lead when half of this is left. After a crash, another takes over once it has passed. */
 const LEAD_MS = 6000;
 
+/** A leader asks at least this often, unless it waits for a time. */
+export const RENEW_MS = LEAD_MS / 3;
+
 /** A message's delay is whole seconds, so it may come this early. */
 const EARLY_MS = 1000;
 

@@ -48,8 +48,8 @@ export interface Grant {
   lookAt?: number;
   /** The other queues of the shared limit that the asker must wake. */
   calls: string[];
-  /** The other queue for which the asker has just freed a slot. */
-  next?: string;
+  /** The queue whose turn it is at the shared limit, and whether that has a free slot. */
+  turn?: { queue: string | undefined; hasRoom: boolean };
 }
 
 /** A start may be reserved at most `AHEAD_MS`, plus `LEADS_AHEAD` times `leadMs`, ahead. */
@@ -252,8 +252,7 @@ class Reserver {
     if (!this.#line) return;
     const hasRoom = !isFull(this.#wide[0] as Level);
     this.#grant.calls = this.#line.call(hasRoom);
-    if (hasRoom && this.request.released.some(({ slotsIn }) => slotsIn))
-      this.#grant.next = this.#line.next;
+    this.#grant.turn = { queue: this.#line.first, hasRoom };
   }
 
   /** Goes on past a job whose tenant is at its limit, and stops at any other denial. */

@@ -76,10 +76,8 @@ export class SharedLine {
     if (this.own) this.#line.splice(this.#line.indexOf(this.own), 1);
   }
 
-  /** The other queue whose turn it is, if there is one. */
-  get next(): string | undefined {
-    const [first] = this.#inOrder();
-    return first?.name === this.name ? undefined : first?.name;
+  get first(): string | undefined {
+    return this.#inOrder()[0]?.name;
   }
 
   /** Notes that the queues which should be awake, and are not, have been called. Returns their names. */

@@ -3,7 +3,7 @@
  *
  *     gate              in a queue's control partition: the queue's own limiter
  *     gate|<group>      beside it: the limiters of a sixteenth of its tenants
- *     paced|<group>     the same for a 4,096th, under a rate so slow that the tenants' limiters pile up
+ *     paced|<group>     the same for a 65,536th, under a rate so slow that the tenants' limiters pile up
  *     gate              in the partition `limit|<name>`: a shared limit's
  */
 import type { Engine } from "../engine/engine.js";
@@ -39,7 +39,7 @@ export function readQueueLimiter(engine: Engine, queue: Queue): Promise<QueueLim
 function tenantKeys({ perTenant }: Queue, tenantId: string): string[] {
   if (!perTenant) return [];
   const isSlow = perTenant.rate && pacing(perTenant.rate).intervalMs > SLOW_MS;
-  return [`${KEY}|${tenantId.charAt(0)}`, ...(isSlow ? [`paced|${tenantId.slice(0, 3)}`] : [])];
+  return [`${KEY}|${tenantId.charAt(0)}`, ...(isSlow ? [`paced|${tenantId.slice(0, 4)}`] : [])];
 }
 
 /**

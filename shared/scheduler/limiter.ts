@@ -1,6 +1,6 @@
 /** Asks a queue's limiters for reservations, and keeps and returns those that were given. */
 import { sleepUntil } from "../base/clock.js";
-import { stateOf, type Engine } from "../engine/engine.js";
+import { stateOf, tell, type Engine } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import type { Scheduler } from "../model/lead.js";
@@ -79,9 +79,28 @@ export async function askLimiter(
   state.askedAt = now;
   for (const [tenantId, until] of grant.parked) due.parked.set(tenantId, until);
   due.unpark(freed.filter((tenantId) => !grant.parked.has(tenantId)));
-  if (grant.next && !state.calls.has(grant.next)) state.calls.set(grant.next, "nudge");
+  if (queue.sharedLimit) engine.turns.set(queue.sharedLimit.name, grant.turn?.queue);
+  const { queue: first = queue.name, hasRoom } = grant.turn ?? {};
+  if (first !== queue.name && hasRoom && released.some(({ slotsIn }) => slotsIn) && !state.calls.has(first))
+    state.calls.set(first, "nudge");
   if (grant.lookAt !== undefined) await sendTake(engine, queue, grant.lookAt - now);
   return grant;
+}
+
+/**
+ * Has the slots of a job whose handler has ended go back with the next request. If it had only a shared
+ * one, and the queue whose turn it is runs here, that queue's request takes it over, and this says so.
+ */
+export function endReservation(engine: Engine, queue: Queue, reservation: Reservation): boolean {
+  const own = stateOf(engine, queue);
+  if (!own.heldSlots.delete(reservation.holder)) return false;
+  const { sharedLimit, concurrency, perTenant } = queue;
+  const isOnlyShared = sharedLimit && !concurrency && !perTenant && reservation.slotsIn?.length === 1;
+  const turn = isOnlyShared && engine.turns.get(sharedLimit.name);
+  const next = [...engine.queues.values()].find(({ name, leads }) => leads && name === turn) ?? own;
+  next.released.push({ ...reservation, startAt: undefined });
+  if (next !== own) tell(engine, next);
+  return next !== own;
 }
 
 /** The slots of a running job that has some. */
