@@ -7,6 +7,8 @@
  * In any other queue the wake-ups are the source, and they spread its jobs over the instances. The
  * index only lends the jobs that should go before those at hand. Each still has its own wake-up.
  */
+import { groupBy } from "../base/tasks.js";
+import { shardOf } from "../model/ids.js";
 import { payloadSize, type Candidate } from "../model/job.js";
 import { PLAIN_LANE } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
@@ -170,7 +172,7 @@ export class DueJobs {
     const isLeft = [...list.lanes.values()].some(isWoken);
     if (!isLeft) this.lostAt = now;
     for (const job of lent) list.delete(job);
-    const shards = new Set([...lane.unread, ...lent.map((job) => job.id.charAt(0))]);
+    const shards = new Set([...lane.unread, ...lent.map((job) => shardOf(job.id))]);
     list.setUnread(list.lane(name), isLeft ? [] : [...shards]);
   }
 
@@ -186,7 +188,8 @@ export class DueJobs {
 
   /** As `remove`, and forgets what is known of the index and of the tenants' limits. */
   clear(chooses: (id: string) => boolean = () => true): DueJob[] {
-    this.more = this.isExpired = false;
+    this.usesIndex = this.more = this.isExpired = false;
+    if (this.list.lanes.size > 0) this.probedAt = -Infinity;
     this.parked.clear();
     for (const lane of this.list.lanes.values()) this.list.setUnread(lane, []);
     return this.remove(chooses);
@@ -210,7 +213,7 @@ export class DueJobs {
       .filter(({ id }) => !changed.has(id))
       .map((job) => ({ ...job, known: job.known ?? list.jobs.get(job.id)?.known, isListed: true }))
       // Within a millisecond the plain lane's index is in no order, so its jobs keep the order they came in.
-      .sort((a, b) => placeOf(a) - placeOf(b));
+      .sort((a, b) => a.order - b.order || placeOf(a) - placeOf(b));
     const isStale = (job: DueJob): boolean | undefined =>
       usesIndex ? !changed.has(job.id) || found.unread.has(job.lane) : job.isListed;
     for (const lane of [...list.lanes.values()].filter(covers)) {
@@ -220,7 +223,15 @@ export class DueJobs {
 
     // A lane keeps to the wake-ups that it has, since its older jobs are other instances'.
     const woken = new Set(usesIndex ? [] : list.lanes.keys());
-    list.insert(fresh.filter(({ lane, order }) => !woken.has(lane) || order < 0));
+    const lanes = groupBy(fresh, ({ lane }) => lane);
+    const longest = Math.max(2, Math.floor(MOST_JOBS / 2 / lanes.size));
+    for (const [name, jobs] of lanes) {
+      const kept = woken.has(name) ? jobs.filter(({ order }) => order < 0) : jobs;
+      list.insert(kept.slice(0, longest));
+      const left = jobs.flatMap(({ id }) => (list.jobs.has(id) ? [] : shardOf(id)));
+      if (left.length > 0)
+        found.unread.set(name, [...new Set([...(found.unread.get(name) ?? []), ...left])]);
+    }
     for (const [name, shards] of found.unread) {
       const isTaken = !list.lanes.has(name) && found.jobs.some(({ lane }) => lane === name);
       // A lane whose listed jobs are all being claimed must not keep the others waiting.

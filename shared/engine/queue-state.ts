@@ -67,7 +67,7 @@ export class QueueState {
   loop: { invocation: object; ended: Promise<void> } | undefined;
   /** Whether anything has happened since the loop last looked. */
   hasNews = false;
-  /** Until when this instance is ready to take over from another. */
+  /** Until when this instance is ready to take over from another, though it has no job to start. */
   standbyUntil = 0;
   /** When this instance last sent for a successor. */
   calledAt = -Infinity;

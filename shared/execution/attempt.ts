@@ -49,7 +49,7 @@ export async function runAttempt(
   invocation: Invocation,
   queue: Queue,
   { known: claimed, reservation }: Claimed,
-  onHandlerEnd: () => void = () => {},
+  onHandlerEnd: (attemptResult: AttemptResult) => void = () => {},
 ): Promise<{ attemptResult: AttemptResult; next: Candidate | undefined }> {
   const { engine } = invocation;
   const attempt = new Attempt(invocation, queue, claimed, reservation);
@@ -63,7 +63,7 @@ export async function runAttempt(
       errorType: "error" in ended ? ended.type : undefined,
     }),
   );
-  onHandlerEnd();
+  onHandlerEnd(attemptResult);
   const until = engine.clock.now() + spareMs(engine, queue) / 2;
   let outcome: Outcome;
   try {

@@ -45,7 +45,8 @@ const LONGEST_POLL_MS = 500;
 /** The longest that a follower pauses, so that its next wake-ups share a request. */
 const STEP_BACK_MS = 100;
 
-const STANDBY_POLL_MS = 1000;
+/** An instance that has filled its workers under a limit will soon be needed again. */
+const FULL_STANDBY_MS = 5000;
 
 /** When to look again unless news comes first, or nothing to end the loop. */
 type Next = number | undefined;
@@ -99,6 +100,7 @@ export function wakeScheduler(caller: Invocation, queue: Queue, state: QueueStat
 class Loop {
   readonly #engine: Engine;
   #helpAt = 0;
+  #helpMs = HELP_EVERY_MS / 16;
   #waitsForSlot = false;
 
   constructor(
@@ -128,7 +130,7 @@ class Loop {
         let againAt = runner ? await this.#after(await this.#starting()) : await this.#leaving();
         if (state.calls.size > 0)
           await callQueues(engine, this.queue, (...call) => runCalled(invocation, ...call));
-        if (runner && this.#now < state.standbyUntil) againAt ??= this.#now + STANDBY_POLL_MS;
+        if (runner && this.#now < state.standbyUntil) againAt ??= this.#pollAt();
         againAt = await this.#callSuccessor(againAt);
         if (state.hasNews) continue;
         if (againAt === undefined) return;
@@ -145,6 +147,7 @@ class Loop {
       state.loop = undefined;
       if (next) wakeScheduler(next, this.queue, state);
       else state.leads = false;
+      if (!next && state.due.isEmpty) state.due.clear();
     }
   }
 
@@ -184,7 +187,7 @@ class Loop {
     return taken;
   }
 
-  /** Takes up the jobs that the instance which sent for a successor has left. */
+  /** Takes up any jobs that another instance has left. */
   async #standBy(): Promise<void> {
     const { queue, state } = this;
     const engine = this.#engine;
@@ -269,13 +272,14 @@ class Loop {
     const { state } = this;
     state.due.clear();
     // The limiter has not been told of the jobs that came during the request.
-    state.due.more = state.hasNews;
+    if (state.hasNews) state.due.expire();
     await sleep(this.#engine.clock, Math.floor(STEP_BACK_MS * this.#engine.random()));
     return undefined;
   }
 
   async #full(): Promise<Next> {
     const { queue, state } = this;
+    if (state.leads) state.standbyUntil = Math.max(state.standbyUntil, this.#now + FULL_STANDBY_MS);
     const callsForHelp = parksJobs(queue) && this.#now >= this.#helpAt;
     if (this.#isAwaited || (callsForHelp && hasLimits(queue))) {
       const { role } = await askLimiter(this.#engine, queue, { intent: "leaves" });
@@ -284,7 +288,9 @@ class Loop {
     // A queue keeps its turn for memory by asking again.
     if (!parksJobs(queue)) return state.waitsForMemory ? this.#now + HELP_EVERY_MS : Infinity;
     if (callsForHelp) {
-      this.#helpAt = this.#now + HELP_EVERY_MS;
+      // The first calls come sooner, since they often land on this very instance.
+      this.#helpMs = Math.min(2 * this.#helpMs, HELP_EVERY_MS);
+      this.#helpAt = this.#now + this.#helpMs;
       await this.#sendLook();
     }
     return this.#helpAt;

@@ -3,6 +3,7 @@ import { tell, type Invocation } from "../engine/engine.js";
 import { QueueState } from "../engine/queue-state.js";
 import { orderOf, type Candidate } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
+import type { AttemptResult } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
 import { endReservation } from "../scheduler/limiter.js";
 import { freeMemory } from "../scheduler/memory.js";
@@ -25,15 +26,17 @@ export async function runJob(
   state.busyWorkers++;
   let claimed: Claimed | undefined;
   let hasWorker = true;
-  const freeWorker = (): void => {
-    if (!hasWorker) return;
-    hasWorker = false;
-    state.busyWorkers--;
-    if (claimed) state.attempts--;
-    freeMemory(engine, state, claimed?.bytes ?? 0);
-    // The next job can take the slot while this one's outcome is stored.
-    const isHandedOn = claimed && endReservation(engine, queue, claimed.reservation);
-    if (!isHandedOn && (state.released.length > 0 || !state.due.isEmpty)) wakeScheduler();
+  /** A handler that has ended frees its slot before its outcome is stored. One at a wait has not ended until then. */
+  const free = (attemptResult?: AttemptResult): void => {
+    if (hasWorker) {
+      hasWorker = false;
+      state.busyWorkers--;
+      if (claimed) state.attempts--;
+      freeMemory(engine, state, claimed?.bytes ?? 0);
+    }
+    const ended = attemptResult?.type === "waiting" ? undefined : claimed?.reservation;
+    if (ended && endReservation(engine, queue, ended)) return;
+    if (state.released.length > 0 || !state.due.isEmpty) wakeScheduler();
   };
   let ordered = 0;
   let next: Candidate | undefined;
@@ -49,9 +52,9 @@ export async function runJob(
     state.orderedJobs += ordered = Number(orderOf(claimed.known.job) !== undefined);
     if (claimed.reservation.slotsIn) state.heldSlots.add(claimed.reservation.holder);
     if (ordered && !state.loop) wakeScheduler();
-    ({ next } = await runAttempt(invocation, queue, claimed, freeWorker));
+    ({ next } = await runAttempt(invocation, queue, claimed, free));
   } finally {
-    freeWorker();
+    if (hasWorker || state.heldSlots.has(claimed?.reservation.holder ?? "")) free();
     if (next) invocation.tasks.add(followOn(invocation, queue, state, next, wakeScheduler));
     state.activeJobs--;
     state.orderedJobs -= ordered;

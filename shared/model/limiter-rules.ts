@@ -70,7 +70,7 @@ function aheadMs(leadMs: number): number {
 }
 
 /** When to ask for a time that is now too far ahead. */
-function askAt(freeAt: number, leadMs: number): number {
+export function askAt(freeAt: number, leadMs: number): number {
   return Math.ceil(freeAt - aheadMs(leadMs) + (AHEAD_MS * 2) / 3);
 }
 

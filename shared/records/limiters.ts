@@ -7,6 +7,7 @@
  *     gate              in the partition `limit|<name>`: a shared limit's
  */
 import type { Engine } from "../engine/engine.js";
+import { decodeRecord } from "../model/format.js";
 import { controlPartition } from "../model/ids.js";
 import {
   pacing,
@@ -16,9 +17,11 @@ import {
   type TenantGroup,
 } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
+import { prefixRange, scan } from "../storage/scan.js";
 import { editDocuments, readDocument, type Address } from "./documents.js";
 
 const KEY = "gate";
+const PACED = "paced|";
 
 /** A rate is slow if its starts are further apart than this. */
 const SLOW_MS = 10_000;
@@ -35,11 +38,21 @@ export function readQueueLimiter(engine: Engine, queue: Queue): Promise<QueueLim
   return readDocument(engine, ownAddress(queue));
 }
 
+function hasSlowRate({ perTenant }: Queue): boolean {
+  return !!perTenant?.rate && pacing(perTenant.rate).intervalMs > SLOW_MS;
+}
+
+/** The limiters that have piled up under a slow rate. */
+export async function readPacedTenants(engine: Engine, queue: Queue): Promise<TenantGroup> {
+  if (!hasSlowRate(queue)) return {};
+  const rows = await scan(engine.store.table, controlPartition(queue), prefixRange(PACED), Infinity);
+  return Object.fromEntries(rows.flatMap(({ fields }) => Object.entries(decodeRecord<TenantGroup>(fields))));
+}
+
 /** Where a tenant's limiter may lie. A new one goes in the last of these rows. */
-function tenantKeys({ perTenant }: Queue, tenantId: string): string[] {
-  if (!perTenant) return [];
-  const isSlow = perTenant.rate && pacing(perTenant.rate).intervalMs > SLOW_MS;
-  return [`${KEY}|${tenantId.charAt(0)}`, ...(isSlow ? [`paced|${tenantId.slice(0, 4)}`] : [])];
+function tenantKeys(queue: Queue, tenantId: string): string[] {
+  const paced = hasSlowRate(queue) ? [PACED + tenantId.slice(0, 4)] : [];
+  return queue.perTenant ? [`${KEY}|${tenantId.charAt(0)}`, ...paced] : [];
 }
 
 /**
@@ -59,7 +72,7 @@ export function editLimiters<Result>(
   const addresses = [
     ...sharedAt,
     ownAddress(queue),
-    ...keys.map((key) => ({ ...ownAddress(queue, key), isApart: !key.startsWith(KEY) })),
+    ...keys.map((key) => ({ ...ownAddress(queue, key), isApart: key.startsWith(PACED) })),
   ];
   return editDocuments<object, Result>(engine, addresses, (stored) => {
     const blank = (i: number): object => (i <= sharedAt.length ? { slots: {} } : {});

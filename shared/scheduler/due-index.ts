@@ -3,7 +3,7 @@ import { all } from "../base/tasks.js";
 import { EVERY_RANK, type DueRead } from "../engine/due-jobs.js";
 import { stateOf, type Engine } from "../engine/engine.js";
 import { orderAt, type DueJob } from "../engine/lane-list.js";
-import { SHARDS } from "../model/ids.js";
+import { shardOf, SHARDS } from "../model/ids.js";
 import {
   DELAYED_LANE,
   laneName,
@@ -137,7 +137,7 @@ class LaneReader {
       .map((row): DueJob => ({ id: idOf(row), lane: filedLane(row), order: orderOfRow(row) }));
     const isRead = ({ lane, order }: DueJob): boolean => order <= (this.#cut.get(lane) ?? now);
     for (const { id, lane } of due.filter((job) => !isRead(job)))
-      if (!unread.get(lane)?.includes(id.charAt(0))) unread.get(lane)?.push(id.charAt(0));
+      if (!unread.get(lane)?.includes(shardOf(id))) unread.get(lane)?.push(shardOf(id));
     return {
       jobs: due.filter((job) => job.lane !== DELAYED_LANE && isRead(job)),
       hasMoreFallenDue: unread.delete(DELAYED_LANE),

@@ -5,16 +5,17 @@ import type { Job } from "../model/job.js";
 import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import type { Scheduler } from "../model/lead.js";
 import {
+  askAt,
   renew,
   reserve,
   reserveAgain,
   type Grant,
   type LimiterRequest,
 } from "../model/limiter-rules.js";
-import { type Reservation } from "../model/limiter.js";
+import { nextFreeTime, type Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import { sendTake } from "../notify/wake.js";
-import { editLimiters } from "../records/limiters.js";
+import { editLimiters, readPacedTenants } from "../records/limiters.js";
 import { STALL_MS } from "../storage/store.js";
 
 /** A request that needs more tries than this has met a crowd, which is better off with a leader. */
@@ -114,6 +115,15 @@ export function renewSlots(engine: Engine, queue: Queue, job: Job, end: number):
   return editLimiters(engine, queue, [slots.tenantId], (limiters, now) =>
     renew(limiters, queue, slots, end, now),
   );
+}
+
+/** Parks the tenants that wait for a slow rate, which saves asking for each of them. */
+export async function parkPacedTenants(engine: Engine, queue: Queue): Promise<void> {
+  const { due, leadMs } = stateOf(engine, queue);
+  for (const [id, limiter] of Object.entries(await readPacedTenants(engine, queue))) {
+    const until = askAt(nextFreeTime({ limits: queue.perTenant ?? {}, limiter }), leadMs);
+    if (until > engine.clock.now()) due.parked.set(id, until);
+  }
 }
 
 /** For a queue that has no limits. The caller must then read the index, where any job that was left waiting is. */

@@ -67,12 +67,14 @@ export function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane 
   return (now - due.probedAt > NEW_LANE_MS && rankOf(next)) || (unread ?? 0);
 }
 
-/** Reads about `wanted` jobs of a lane. The shard is any one, so that instances seldom choose the same jobs. */
+/** Reads a lane's share of the `wanted` jobs. The shard is any one, so that instances seldom choose the same jobs. */
 export function refreshLane(engine: Engine, queue: Queue, lane: Lane, wanted: number): Promise<void> {
   const others = [...lane.unread];
   const shards = others.splice(Math.floor(engine.random() * others.length), 1);
-  const pageJobs = Math.min(Math.max(wanted, FEW_JOBS), PAGE_JOBS);
-  return stateOf(engine, queue).due.refresh(
+  const { due } = stateOf(engine, queue);
+  const share = Math.ceil(wanted / due.list.ring(lane.rank).length);
+  const pageJobs = Math.min(Math.max(share, FEW_JOBS), PAGE_JOBS);
+  return due.refresh(
     ({ name }) => name === lane.name,
     async () => {
       const { jobs, unread } = await readDue(engine, queue, pageJobs, laneRange(lane.name), shards);

@@ -24,7 +24,7 @@ import { afterChange, tend } from "../outbox/tend.js";
 import { commit, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
-import { askLimiter } from "./limiter.js";
+import { askLimiter, parkPacedTenants } from "./limiter.js";
 import { freeMemory, reserveMemory, weightOf } from "./memory.js";
 import { arrivalsAt, planRead, refreshDue, refreshLane } from "./refresh.js";
 import { claimApart } from "./suspects.js";
@@ -64,6 +64,8 @@ const READ_AHEAD = 8;
 
 /** The longest pause of an instance that has lost a job to another. */
 const STEP_BACK_MS = 100;
+
+const MANY_LANES = 64;
 
 type Chosen = DueJob & { known: Snapshot };
 
@@ -153,7 +155,9 @@ async function readIfDue(
     const stop = stopOf(await askLimiter(engine, queue, { intent: "reads" }));
     if (stop.stoppedBy) return stop;
   }
-  return { nextAt: await refreshDue(engine, queue, plan) };
+  const nextAt = await refreshDue(engine, queue, plan);
+  if (due.parked.size === 0 && due.read.lanes > MANY_LANES) await parkPacedTenants(engine, queue);
+  return { nextAt };
 }
 
 /** One more than a tenant's limits can grant at once, so that a tenant with more is seen to be parked. */

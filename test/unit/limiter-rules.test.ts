@@ -11,12 +11,11 @@ const holders = (count: number, prefix = "h") =>
   Array.from({ length: count }, (_, i) => `${prefix}${i}`);
 const asking = (names: string[], extra = {}) => ({
   jobs: names.map((holder) => ({ holder, lane: PLAIN_LANE })),
-  more: false,
   leaseEnd: 1000,
   released: [],
   held: [],
   leadMs: 0,
-  scheduler: { id: "owner", takesOver: false },
+  scheduler: { id: "owner", intent: "starts", isListed: true },
   ...extra,
 });
 
@@ -93,16 +92,40 @@ test("slots are held until their lease ends or while their job runs, and a repea
   expect(rivalsAt(1000, { held: ["h0"] })).toEqual(["r0"]);
 });
 
-test("one scheduler waits for the rate, and another takes over only when it is late or called", () => {
+test("one scheduler leads, and another takes over only when it is late or a message says so", () => {
+  const ask = (limiter: Limiter, id: string, now: number, more = {}) => {
+    const scheduler = { id, intent: "starts", ...more };
+    return reserve(limiter, { concurrency: 1 }, asking(holders(2, id), { scheduler }), now);
+  };
+  const first = ask({ slots: {} }, "owner", 0);
+  expect(first.grant.role).toBe("leader");
+
+  const { limiter, grant } = ask(first.limiter, "newcomer", 2000);
+  expect([grant.role, grant.reservations, limiter.backlog]).toEqual(["follower", [], true]);
+  expect(ask(limiter, "another", 2000).limiter).toEqual(limiter);
+
+  // The jobs of its wake-ups would pass those that the last leader had.
+  const takenOver = { role: "leader", reservations: [], mustRead: true };
+  expect(ask(limiter, "message", 2000, { takesOver: true }).grant).toMatchObject(takenOver);
+  expect(ask(first.limiter, "newcomer", limiter.lead.until).grant).toMatchObject(takenOver);
+});
+
+test("a leader does not rest while a follower's job has yet to be read", () => {
+  const rest = (limiter, intent) =>
+    reserve(limiter, { concurrency: 1 }, asking([], { scheduler: { id: "owner", intent } }), 0);
+  const told = { slots: {}, lead: { by: "owner", until: 6000 }, backlog: true };
+  expect(rest(told, "rests").grant.role).toBe("leader");
+  expect(rest(rest(told, "reads").limiter, "rests").limiter).toEqual({ slots: {} });
+});
+
+test("one message is sent for a start that is far off, however many instances are turned away", () => {
   const limits = { rate: { limit: 1, perSeconds: 3600 } };
-  const ask = (limiter: Limiter, id: string, now: number, takesOver = false) =>
-    reserve(limiter, limits, asking(holders(2, id), { scheduler: { id, takesOver } }), now);
-  const { limiter } = ask({ slots: {} }, "owner", 0);
-  const { at } = limiter.waiter;
-  expect(ask(limiter, "newcomer", at).grant).toMatchObject({ reservations: [], backlog: true });
-  expect(ask(limiter, "sweep", 1000, true).grant.stop.retryAt).toBeUndefined();
-  expect(ask(limiter, "message", at, true).grant.reservations).toHaveLength(1);
-  expect(ask(limiter, "newcomer", at + 3001).grant.reservations).toHaveLength(1);
+  const { limiter, grant } = reserve({ slots: {} }, limits, asking(holders(2)), 0);
+  expect(grant.role).toBeUndefined();
+  expect(Math.round(grant.lookAt / 60_000)).toBe(60);
+  const scheduler = { id: "sweep", intent: "starts", takesOver: true };
+  const again = reserve(limiter, limits, asking(holders(1, "r"), { scheduler }), 60_000);
+  expect([again.grant.lookAt, again.limiter]).toEqual([undefined, limiter]);
 });
 
 test("a job under three rates keeps each of them, however late it starts", () => {
