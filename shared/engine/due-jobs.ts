@@ -92,7 +92,8 @@ export class DueJobs {
       if (present?.isListed && !this.usesIndex) list.delete(present);
       // A job's later wake-up may be for another state of it, so neither copy is trusted.
       if (present && list.jobs.has(id)) present.known = undefined;
-      else if (this.usesIndex && (size >= MOST_JOBS || this.#mayPass(lane, order))) this.more = true;
+      else if (this.usesIndex && (size >= MOST_JOBS || this.#mayPass(lane, order)))
+        this.more = true;
       else {
         jobs.push({ id, lane, order, known: isKept ? known : undefined, isListed });
         this.#changed?.add(id);

@@ -31,7 +31,8 @@ import { callQueues } from "../scheduler/call-queues.js";
 import { PAGE_JOBS, readDue } from "../scheduler/due-index.js";
 import { askLimiter, clearBacklog } from "../scheduler/limiter.js";
 import { ARRIVALS_MS } from "../scheduler/refresh.js";
-import { stopOf, take, type Stop } from "../scheduler/take.js";
+import { stopOf, type Stop } from "../scheduler/stop.js";
+import { take } from "../scheduler/take.js";
 import { CALLS_PER_WINDOW, offerToRun, runnerOf, WAKE_UP_SHARE } from "./choose-runner.js";
 import { runJob } from "./run-job.js";
 
@@ -248,7 +249,9 @@ class Loop {
     const { leads, startedAt, due } = this.state;
     if (!leads) return undefined;
     const restAt = Math.max(startedAt, due.read.at) + ARRIVALS_MS;
-    return this.#now < restAt && !this.queue.sharedLimit ? restAt : this.#report({ intent: "rests" });
+    return this.#now < restAt && !this.queue.sharedLimit
+      ? restAt
+      : this.#report({ intent: "rests" });
   }
 
   async #heldByTenants(): Promise<Next> {

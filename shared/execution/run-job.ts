@@ -45,8 +45,7 @@ export async function runJob(
     engine.news.emit(state.id);
     // The scheduler lets the claims end before it reads on in a lane.
     const readsIndex = queue.record.hasLanes ?? state.due.usesIndex;
-    if (readsIndex && !state.due.hasTaken && state.due.upcoming(1).unread)
-      tell(engine, state);
+    if (readsIndex && !state.due.hasTaken && state.due.upcoming(1).unread) tell(engine, state);
     if (!claimed) return;
     state.attempts++;
     state.orderedJobs += ordered = Number(orderOf(claimed.known.job) !== undefined);

@@ -196,7 +196,12 @@ class Reserver {
   #follow({ hasJobs, intent }: Scheduler): void {
     const { jobs, released } = this.request;
     this.#grant.role = "follower";
-    if (hasJobs || intent === "reads" || jobs.length > 0 || (this.queue.perTenant && released.length > 0))
+    if (
+      hasJobs ||
+      intent === "reads" ||
+      jobs.length > 0 ||
+      (this.queue.perTenant && released.length > 0)
+    )
       this.limiters.queue.backlog = true;
     const place = this.#line?.own;
     if (place) place.rank = Math.min(place.rank, this.#rank ?? Infinity);
@@ -226,7 +231,8 @@ class Reserver {
     const waitMs = longestWaitMs(stop?.level.limits.rate);
     const farAt = stop?.retryAt && lookAtFor(stop.retryAt, waitMs, now);
     const isInLine = rank !== undefined && intent !== "leaves" && (!stop || this.#isShared(stop));
-    const isAsleep = farAt || (stop && isInLine && this.#line?.staysAwake(rank as number) === false);
+    const isAsleep =
+      farAt || (stop && isInLine && this.#line?.staysAwake(rank as number) === false);
     const mayGo = intent === "leaves" || (intent === "rests" && !own.backlog);
     const hasCause = own.lead ?? (rank !== undefined || grant.parked.size > 0 || isContended);
     if (hasCause && !isAsleep && !mayGo) {

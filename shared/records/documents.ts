@@ -92,7 +92,8 @@ async function applyEdits<T extends object>(
   for (const [name, { seenAt }] of copies ?? [])
     if (engine.clock.now() - seenAt > COPY_MS) copies?.delete(name);
   const usesCopies =
-    tickets.every(({ item }) => item.copies?.areUsed) && listed.every((at) => copies?.has(nameOf(at)));
+    tickets.every(({ item }) => item.copies?.areUsed) &&
+    listed.every((at) => copies?.has(nameOf(at)));
   if (usesCopies) for (const at of listed) Object.assign(at, copies?.get(nameOf(at)));
   else await readRows(engine, listed);
   for (let round = 0; ; round++) {

@@ -45,8 +45,15 @@ function hasSlowRate({ perTenant }: Queue): boolean {
 /** The limiters that have piled up under a slow rate. */
 export async function readPacedTenants(engine: Engine, queue: Queue): Promise<TenantGroup> {
   if (!hasSlowRate(queue)) return {};
-  const rows = await scan(engine.store.table, controlPartition(queue), prefixRange(PACED), Infinity);
-  return Object.fromEntries(rows.flatMap(({ fields }) => Object.entries(decodeRecord<TenantGroup>(fields))));
+  const rows = await scan(
+    engine.store.table,
+    controlPartition(queue),
+    prefixRange(PACED),
+    Infinity,
+  );
+  return Object.fromEntries(
+    rows.flatMap(({ fields }) => Object.entries(decodeRecord<TenantGroup>(fields))),
+  );
 }
 
 /** Where a tenant's limiter may lie. A new one goes in the last of these rows. */
@@ -74,22 +81,27 @@ export function editLimiters<Result>(
     ownAddress(queue),
     ...keys.map((key) => ({ ...ownAddress(queue, key), isApart: key.startsWith(PACED) })),
   ];
-  return editDocuments<object, Result>(engine, addresses, (stored) => {
-    const blank = (i: number): object => (i <= sharedAt.length ? { slots: {} } : {});
-    const values = stored.map((value, i) => value ?? blank(i));
-    const [own, ...groups] = values.slice(sharedAt.length) as [QueueLimiter, ...TenantGroup[]];
-    const shared = sharedAt.length > 0 ? (values[0] as SharedLimiter) : undefined;
-    const tenants = Object.assign({}, ...groups) as TenantGroup;
-    const result = edit({ shared, queue: own, tenants }, engine.clock.now());
+  return editDocuments<object, Result>(
+    engine,
+    addresses,
+    (stored) => {
+      const blank = (i: number): object => (i <= sharedAt.length ? { slots: {} } : {});
+      const values = stored.map((value, i) => value ?? blank(i));
+      const [own, ...groups] = values.slice(sharedAt.length) as [QueueLimiter, ...TenantGroup[]];
+      const shared = sharedAt.length > 0 ? (values[0] as SharedLimiter) : undefined;
+      const tenants = Object.assign({}, ...groups) as TenantGroup;
+      const result = edit({ shared, queue: own, tenants }, engine.clock.now());
 
-    for (const group of groups) for (const id in group) if (!tenants[id]) delete group[id];
-    for (const id of tenantIds) {
-      const rows = tenantKeys(queue, id).map((key) => groups[keys.indexOf(key)] as TenantGroup);
-      const group = rows.find((row) => id in row) ?? rows.at(-1);
-      if (group && tenants[id]) group[id] = tenants[id];
-    }
-    const isBlank = (value: object, i: number): boolean =>
-      !stored[i] && JSON.stringify(value) === JSON.stringify(blank(i));
-    return { values: values.map((value, i) => (isBlank(value, i) ? undefined : value)), result };
-  }, { rows: engine.limiterRows, areUsed: usesCopies });
+      for (const group of groups) for (const id in group) if (!tenants[id]) delete group[id];
+      for (const id of tenantIds) {
+        const rows = tenantKeys(queue, id).map((key) => groups[keys.indexOf(key)] as TenantGroup);
+        const group = rows.find((row) => id in row) ?? rows.at(-1);
+        if (group && tenants[id]) group[id] = tenants[id];
+      }
+      const isBlank = (value: object, i: number): boolean =>
+        !stored[i] && JSON.stringify(value) === JSON.stringify(blank(i));
+      return { values: values.map((value, i) => (isBlank(value, i) ? undefined : value)), result };
+    },
+    { rows: engine.limiterRows, areUsed: usesCopies },
+  );
 }

@@ -99,7 +99,7 @@ class LaneReader {
     /** The lanes read so far in each run. */
     const counts = new Map<string, number>();
     const runOf = (lane: string): string => `${rankOf(lane)} ${laneStart(lane) < turnAt(lane)}`;
-    for (let size = pageJobs; from < to; ) {
+    for (let size = pageJobs; from < to;) {
       const page = await scanShard(engine, queue, shard, { from, to }, size);
       if (page.length < size) return void this.#rows.push(...page);
       const lanes = [...new Set(page.map(filedLane))];
@@ -110,7 +110,8 @@ class LaneReader {
       const order = orderOfRow(page.at(-1) as Row);
       if (isFilled && order <= this.#now) this.#leave(last, shard, order);
       if (lanes.length > 1) size = Math.max(pageJobs, Math.min(4 * size, PAGE_JOBS));
-      else size = isFilled && last !== DELAYED_LANE ? Math.min(pageJobs, SHORT_PAGE_JOBS) : pageJobs;
+      else
+        size = isFilled && last !== DELAYED_LANE ? Math.min(pageJobs, SHORT_PAGE_JOBS) : pageJobs;
       from = laneRange(last).to;
       if (last === PLAIN_LANE) return;
       if (last === DELAYED_LANE) continue;
@@ -143,7 +144,9 @@ class LaneReader {
       hasMoreFallenDue: unread.delete(DELAYED_LANE),
       unread,
       fallenDue: due.flatMap(({ id, lane }) => (lane === DELAYED_LANE ? id : [])),
-      nextAt: rows.map(timeOf).reduce((first, at) => (at > now && at < first ? at : first), Infinity),
+      nextAt: rows
+        .map(timeOf)
+        .reduce((first, at) => (at > now && at < first ? at : first), Infinity),
     };
   }
 }

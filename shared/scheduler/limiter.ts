@@ -53,14 +53,20 @@ export async function askLimiter(
   const usesCopies = state.leads && intent === "starts";
   if (intent === "reads" && queue.perTenant) engine.limiterRows.clear();
   let tries = 0;
-  const grant = await editLimiters(engine, queue, tenantIds, (limiters, now) => {
-    const isContended = ++tries > UNCONTENDED_TRIES;
-    const scheduler = queue.kind === "pull" ? undefined : { ...own, isContended };
-    const tried = reserve(limiters, queue, { ...request, held, scheduler }, now);
-    // A try that seems to fail may yet be stored, and the next would then not report these again.
-    for (const name of tried.calls) state.calls.set(name, "call");
-    return { ...tried, turns: limiters.queue.turns, backlog: limiters.queue.backlog === true };
-  }, { usesCopies }).catch((error: unknown) => {
+  const grant = await editLimiters(
+    engine,
+    queue,
+    tenantIds,
+    (limiters, now) => {
+      const isContended = ++tries > UNCONTENDED_TRIES;
+      const scheduler = queue.kind === "pull" ? undefined : { ...own, isContended };
+      const tried = reserve(limiters, queue, { ...request, held, scheduler }, now);
+      // A try that seems to fail may yet be stored, and the next would then not report these again.
+      for (const name of tried.calls) state.calls.set(name, "call");
+      return { ...tried, turns: limiters.queue.turns, backlog: limiters.queue.backlog === true };
+    },
+    { usesCopies },
+  ).catch((error: unknown) => {
     // Giving a reservation back twice is safe, and never giving it back blocks a slot for a lease.
     state.released.push(...released);
     throw error;
@@ -82,7 +88,12 @@ export async function askLimiter(
   due.unpark(freed.filter((tenantId) => !grant.parked.has(tenantId)));
   if (queue.sharedLimit) engine.turns.set(queue.sharedLimit.name, grant.turn?.queue);
   const { queue: first = queue.name, hasRoom } = grant.turn ?? {};
-  if (first !== queue.name && hasRoom && released.some(({ slotsIn }) => slotsIn) && !state.calls.has(first))
+  if (
+    first !== queue.name &&
+    hasRoom &&
+    released.some(({ slotsIn }) => slotsIn) &&
+    !state.calls.has(first)
+  )
     state.calls.set(first, "nudge");
   if (grant.lookAt !== undefined) await sendTake(engine, queue, grant.lookAt - now);
   return grant;
@@ -96,7 +107,8 @@ export function endReservation(engine: Engine, queue: Queue, reservation: Reserv
   const own = stateOf(engine, queue);
   if (!own.heldSlots.delete(reservation.holder)) return false;
   const { sharedLimit, concurrency, perTenant } = queue;
-  const isOnlyShared = sharedLimit && !concurrency && !perTenant && reservation.slotsIn?.length === 1;
+  const isOnlyShared =
+    sharedLimit && !concurrency && !perTenant && reservation.slotsIn?.length === 1;
   const turn = isOnlyShared && engine.turns.get(sharedLimit.name);
   const next = [...engine.queues.values()].find(({ name, leads }) => leads && name === turn) ?? own;
   next.released.push({ ...reservation, startAt: undefined });

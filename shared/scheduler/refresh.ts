@@ -1,4 +1,5 @@
 /** Decides when an instance reads the `queued` index, and how much of it, and brings its list of due jobs up to date. */
+import { sleep } from "../base/clock.js";
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import { EVERY_RANK, type DueJobs } from "../engine/due-jobs.js";
@@ -12,6 +13,8 @@ import { commit } from "../records/commit.js";
 import { scanShards } from "../records/indexes.js";
 import { idOf, indexRange, laneRange, readJobs, timeOf } from "../records/rows.js";
 import { GAP, PAGE_JOBS, rangeOfRanks, readDue, type IndexRead } from "./due-index.js";
+import { askLimiter, parkPacedTenants } from "./limiter.js";
+import { stopOf, type Stop } from "./stop.js";
 
 /** The least time between two reads for jobs that have arrived. */
 export const ARRIVALS_MS = 250;
@@ -33,16 +36,69 @@ const FEW_JOBS = 4;
 /** The longest that one refresh spends on delayed jobs that have fallen due. */
 const FILING_MS = 1500;
 
+export const INDEX_RETRY_MS = 250;
+
+/** The longest pause of an instance that has lost a job to another. */
+const STEP_BACK_MS = 100;
+
+/** With more lanes than this, reading all the tenants' limiters is cheaper than asking for each. */
+const MANY_LANES = 64;
+
 /** When the index may next be read for jobs that have arrived. */
 export function arrivalsAt({ read }: DueJobs): number {
   return read.at + Math.min(Math.max(ARRIVALS_MS, 4 * read.lanes), 2 * NEW_LANE_MS);
+}
+
+/** Reads what `planRead` calls for. If that is the whole index, `nextAt` is when more will fall due. */
+export async function readIfDue(
+  engine: Engine,
+  queue: Queue,
+  max: number,
+): Promise<Stop & { nextAt?: number }> {
+  const state = stateOf(engine, queue);
+  const { due } = state;
+  const now = engine.clock.now();
+  const isPull = queue.kind === "pull";
+  const hasLeader = hasLimits(queue) && !isPull;
+  // With no backlog under a limit, nothing waits that the wake-ups at hand could pass.
+  const mustWait = hasLeader
+    ? due.size > due.list.woken || state.leads
+    : due.size >= max || hasLimits(queue);
+  const plan = planRead(due, now, !!queue.record.hasLanes && mustWait);
+  if (plan === 0) return {};
+  // A read would list mostly the jobs that are being claimed here.
+  if (!isPull && due.hasTaken && due.upcoming(1).unread)
+    return { stoppedBy: "index", retryAt: now + INDEX_RETRY_MS };
+  if (typeof plan === "object") {
+    if (now >= due.lostAt + STEP_BACK_MS) await refreshLane(engine, queue, plan, max);
+    else {
+      due.lostAt = -Infinity;
+      await sleep(engine.clock, Math.floor(STEP_BACK_MS * engine.random()));
+    }
+    return {};
+  }
+  if (plan < EVERY_RANK) return (await refreshDue(engine, queue, plan), {});
+
+  const hasNews = due.more;
+  // The news may be that another instance has freed a tenant's slot.
+  if (hasNews) due.unpark();
+  // These are cleared before the read, so that one that is set during the read outlasts it.
+  due.more = due.isExpired = false;
+  // A consumer asks only to learn whose turn it is.
+  if (hasLeader ? hasNews || !state.leads : hasLimits(queue) && queue.record.hasLanes) {
+    const stop = stopOf(await askLimiter(engine, queue, { intent: "reads" }));
+    if (stop.stoppedBy) return stop;
+  }
+  const nextAt = await refreshDue(engine, queue, plan);
+  if (due.parked.size === 0 && due.read.lanes > MANY_LANES) await parkPacedTenants(engine, queue);
+  return { nextAt };
 }
 
 /**
  * What to read before the next start: one lane, or the lanes whose rank is below a number, so 0 for
  * nothing. `mayBeOutrun` says whether jobs that this instance has not heard of may have to go first.
  */
-export function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane | number {
+function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane | number {
   const { read } = due;
   const age = now - read.at;
   const { jobs, unread } = due.upcoming(1);
@@ -68,7 +124,7 @@ export function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane 
 }
 
 /** Reads a lane's share of the `wanted` jobs. The shard is any one, so that instances seldom choose the same jobs. */
-export function refreshLane(engine: Engine, queue: Queue, lane: Lane, wanted: number): Promise<void> {
+function refreshLane(engine: Engine, queue: Queue, lane: Lane, wanted: number): Promise<void> {
   const others = [...lane.unread];
   const shards = others.splice(Math.floor(engine.random() * others.length), 1);
   const { due } = stateOf(engine, queue);
@@ -85,7 +141,7 @@ export function refreshLane(engine: Engine, queue: Queue, lane: Lane, wanted: nu
 }
 
 /** Reads the lanes below a rank. Returns when more will fall due with no wake-up to say so. */
-export function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise<number> {
+function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise<number> {
   return engine.batches.share(`due ${queue.storageName}`, async () => {
     const { due } = stateOf(engine, queue);
     // No trigger runs for a pull queue, so its consumers take back its expired leases.

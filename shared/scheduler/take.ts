@@ -1,16 +1,15 @@
 /**
  * Decides which jobs start, for triggers, pull consumers and the memory queue alike:
  *
- * 1. Choose due jobs that fit in memory: by priority, then tenants in turn, then oldest first.
- * 2. Ask the limiters for those jobs, if the queue has limits.
- * 3. Claim them, and give back what could not be claimed.
+ * 1. Read the index, if the list of due jobs calls for that.
+ * 2. Choose due jobs that fit in memory: by priority, then tenants in turn, then oldest first.
+ * 3. Ask the limiters for those jobs, if the queue has limits.
+ * 4. Claim them, and give back what could not be claimed.
  *
  * A queue without limits whose wake-ups carry their rows gets to the claim with no request at all.
  */
-import { sleep } from "../base/clock.js";
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
-import { EVERY_RANK } from "../engine/due-jobs.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { DueJob } from "../engine/lane-list.js";
 import { QueueState } from "../engine/queue-state.js";
@@ -24,9 +23,10 @@ import { afterChange, tend } from "../outbox/tend.js";
 import { commit, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
-import { askLimiter, parkPacedTenants } from "./limiter.js";
+import { askLimiter } from "./limiter.js";
 import { freeMemory, reserveMemory, weightOf } from "./memory.js";
-import { arrivalsAt, planRead, refreshDue, refreshLane } from "./refresh.js";
+import { arrivalsAt, INDEX_RETRY_MS, readIfDue } from "./refresh.js";
+import { stopOf, type Stop } from "./stop.js";
 import { claimApart } from "./suspects.js";
 
 /** A job that this instance holds. The caller frees its `bytes` and releases its reservation. */
@@ -34,13 +34,6 @@ export interface Claimed {
   known: Snapshot;
   reservation: Reservation;
   bytes: number;
-}
-
-export interface Stop {
-  /** What stops the next job, if one cannot start yet. With `tenants`, each is at its own limit. */
-  stoppedBy?: "limiter" | "tenants" | "leader" | "workers" | "memory" | "pause" | "index";
-  /** When that may have changed, where it is known. */
-  retryAt?: number;
 }
 
 export interface Taken extends Stop {
@@ -57,22 +50,10 @@ export interface TakeOptions {
   only?: string;
 }
 
-const INDEX_RETRY_MS = 250;
-
 /** A leader reads this many rows at a time, so that a slot that comes free seldom waits for one. */
 const READ_AHEAD = 8;
 
-/** The longest pause of an instance that has lost a job to another. */
-const STEP_BACK_MS = 100;
-
-const MANY_LANES = 64;
-
 type Chosen = DueJob & { known: Snapshot };
-
-export function stopOf({ role, stop }: Grant): Stop {
-  if (role === "follower") return { stoppedBy: "leader" };
-  return stop ? { stoppedBy: "limiter", retryAt: stop.retryAt } : {};
-}
 
 export async function take(engine: Engine, opened: Queue, options: TakeOptions): Promise<Taken> {
   const { clock } = engine;
@@ -119,47 +100,6 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   return { claims: [], retryAt: nextAt };
 }
 
-/** Reads what `planRead` calls for. If that is the whole index, `nextAt` is when more will fall due. */
-async function readIfDue(
-  engine: Engine,
-  queue: Queue,
-  max: number,
-): Promise<Stop & { nextAt?: number }> {
-  const state = stateOf(engine, queue);
-  const { due } = state;
-  const now = engine.clock.now();
-  const isPull = queue.kind === "pull";
-  const hasLeader = hasLimits(queue) && !isPull;
-  // With no backlog under a limit, nothing waits that the wake-ups at hand could pass.
-  const mustWait = hasLeader ? due.size > due.list.woken || state.leads : due.size >= max;
-  const plan = planRead(due, now, !!queue.record.hasLanes && (mustWait || (isPull && hasLimits(queue))));
-  if (plan === 0) return {};
-  // A read would list mostly the jobs that are being claimed here.
-  if (!isPull && due.hasTaken && due.upcoming(1).unread)
-    return { stoppedBy: "index", retryAt: now + INDEX_RETRY_MS };
-  if (typeof plan === "object") {
-    if (now >= due.lostAt + STEP_BACK_MS) await refreshLane(engine, queue, plan, max);
-    else {
-      due.lostAt = -Infinity;
-      await sleep(engine.clock, Math.floor(STEP_BACK_MS * engine.random()));
-    }
-    return {};
-  }
-  if (plan < EVERY_RANK) return (await refreshDue(engine, queue, plan), {});
-
-  const hasNews = due.more;
-  if (hasNews) due.unpark();
-  // These are cleared before the read, so that one that is set during the read outlasts it.
-  due.more = due.isExpired = false;
-  if (hasLeader ? hasNews || !state.leads : hasLimits(queue) && queue.record.hasLanes) {
-    const stop = stopOf(await askLimiter(engine, queue, { intent: "reads" }));
-    if (stop.stoppedBy) return stop;
-  }
-  const nextAt = await refreshDue(engine, queue, plan);
-  if (due.parked.size === 0 && due.read.lanes > MANY_LANES) await parkPacedTenants(engine, queue);
-  return { nextAt };
-}
-
 /** One more than a tenant's limits can grant at once, so that a tenant with more is seen to be parked. */
 function mostOfOneTenant({ perTenant: { concurrency = Infinity, rate } = {} }: Queue): number {
   return 1 + Math.min(concurrency, rate ? Math.ceil(rate.limit / rate.perSeconds) : Infinity);
@@ -174,9 +114,9 @@ async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<C
   const unread = jobs.filter((job) => !isDue(job));
   const ahead = leads && unread.length > 0 ? due.upcoming(READ_AHEAD).jobs : [];
   const reads = [...unread, ...ahead.filter(({ known }) => !known)].map(async (job) => {
-      job.known = await readJob(engine, queue, job.id);
-      if (job.known?.job.state === "running") await tend(engine, queue, job.known);
-    });
+    job.known = await readJob(engine, queue, job.id);
+    if (job.known?.job.state === "running") await tend(engine, queue, job.known);
+  });
   await all(reads);
   const chosen = jobs.filter((job): job is Chosen => isDue(job));
   // A hint may not have named its lane, and a job must count against its own tenant.
@@ -234,9 +174,10 @@ async function claimChosen(
       ({ reservations } = grant);
       // Asking for one more than was granted shows whether a backlog remains, and reads few rows in
       // vain. If all were granted, the next request is four times as large.
-      state.nextAsk = reservations.length < jobs.length || grant.stop
-        ? reservations.length + 1
-        : Math.min(4 * jobs.length, MAX.concurrency) || 1;
+      state.nextAsk =
+        reservations.length < jobs.length || grant.stop
+          ? reservations.length + 1
+          : Math.min(4 * jobs.length, MAX.concurrency) || 1;
     } else {
       reservations = jobs.map(({ holder, lane }) => ({
         holder,

@@ -189,6 +189,7 @@ export function flexCluster(size: number, queues: Record<string, object>, code =
     until,
     finish,
     now: clock.now,
+    sleep: (ms: number) => sleep(clock, ms),
     pass: (seconds: number) => finish(sleep(clock, 1000 * seconds)),
     /** Lets time pass until so many runs have ended. */
     untilEnded: (count: number, seconds?: number) => until(() => ended >= count, seconds),

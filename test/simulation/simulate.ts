@@ -182,10 +182,13 @@ async function cleanUp(world: World, users: Users) {
     await users.sweep();
     await users.override({ queue: "work", change: { retentionSeconds: 3600 } });
   }
+  const collector = world.store.table.peek("app", "collector");
+  const isMidPass = collector && quayside.decodeRecord(collector.fields).cursor !== undefined;
   await world.sleep(2 * DAY_MS);
   await users.sweep();
   // If a page goes while the collector reads it, that job's other blobs are left to the next day's pass.
-  if (!world.seen["page turned"]) return;
+  // So are all that lie before where a fault had stopped the collector.
+  if (!world.seen["page turned"] && !isMidPass) return;
   await world.sleep(DAY_MS + MINUTE_MS);
   await users.sweep();
 }
