@@ -5,8 +5,8 @@ import { flexCluster } from "../benchmark/cluster-rig.js";
 import { range, sum } from "../support/lists.js";
 import { mostAtOnce, spanOf } from "./working.js";
 
-const jobs = (count, ms, more = (_n) => ({})) =>
-  range(count).map((n) => ({ data: { ms: ms + (n % 5) }, ...more(n) }));
+const jobs = (count, ms, more?) =>
+  range(count).map((n) => ({ data: { ms: ms + (n % 5) }, ...more?.(n) }));
 
 async function started(size, queues) {
   const cluster = flexCluster(size, queues);
