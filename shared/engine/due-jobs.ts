@@ -75,6 +75,11 @@ export class DueJobs {
     return jobs[0] ? this.list.lane(jobs[0].lane).rank : unread?.rank;
   }
 
+  /** Whether the job is on its way from the list to a claim. */
+  isTaken(id: string): boolean {
+    return this.#taken.has(id);
+  }
+
   /** Whether the job is in the list, or on its way from there to a claim. */
   has(id: string): boolean {
     return this.list.jobs.has(id) || this.#taken.has(id);

@@ -44,5 +44,5 @@ async function readBacklog(engine: Engine, queue: Queue, own: Set<string>): Prom
   const { due } = stateOf(engine, queue);
   const ranges = dueRanges(queue, engine.clock.now());
   const rows = await all(ranges.map((range) => scanShards(engine, queue, range, own.size + 1)));
-  return rows.flat(2).some((row) => !own.has(idOf(row)) && !due.has(idOf(row)));
+  return rows.flat(2).some((row) => !own.has(idOf(row)) && !due.isTaken(idOf(row)));
 }
