@@ -141,7 +141,7 @@ async function readRows(engine: Engine, documents: Document<unknown>[]): Promise
   await all(reads);
 }
 
-/** Writes one partition after another. If one fails, it reads all the rows again and returns false. */
+/** Writes each partition's changes side by side. If one fails, it reads all the rows again and returns false. */
 async function writeChanges(
   engine: Engine,
   documents: Document<object>[],
@@ -149,29 +149,31 @@ async function writeChanges(
   writer: string,
   tries: WriteTries,
 ): Promise<boolean> {
-  const parts = [...groupBy(changed, ({ partition }) => partition).values()];
-  for (const part of parts.flatMap((rows) => chunks(rows, LIMITS.transactionOperations))) {
-    const operations = part.map(({ key, format, row, value }) => {
-      const fields = { ...encodeRecord(value as object, format), writer };
-      return row
-        ? ({ type: "update", key, fields, etag: row.etag } as const)
-        : ({ type: "insert", key, fields } as const);
+  const partitions = [...groupBy(changed, ({ partition }) => partition).values()];
+  const parts = partitions.flatMap((rows) => chunks(rows, LIMITS.transactionOperations));
+  try {
+    await all(parts.map((part) => writePart(engine, part, writer)));
+    return true;
+  } catch (error) {
+    return tries.after(retryable(error), async () => {
+      await readRows(engine, documents);
+      return parts.every((part) => part.some(({ row }) => row?.fields.writer === writer));
     });
-    try {
-      const seenAt = engine.clock.now();
-      const etags = await engine.store.table.commit((part[0] as Address).partition, operations);
-      operations.forEach(({ key, fields }, i) =>
-        Object.assign(part[i] as object, { row: { key, fields, etag: etags[i] }, seenAt }),
-      );
-    } catch (error) {
-      const hasLanded = await tries.after(retryable(error), async () => {
-        await readRows(engine, documents);
-        return part.some(({ row }) => row?.fields.writer === writer);
-      });
-      if (!hasLanded) return false;
-    }
   }
-  return true;
+}
+
+async function writePart(engine: Engine, part: Document<object>[], writer: string): Promise<void> {
+  const operations = part.map(({ key, format, row, value }) => {
+    const fields = { ...encodeRecord(value as object, format), writer };
+    return row
+      ? ({ type: "update", key, fields, etag: row.etag } as const)
+      : ({ type: "insert", key, fields } as const);
+  });
+  const seenAt = engine.clock.now();
+  const etags = await engine.store.table.commit((part[0] as Address).partition, operations);
+  operations.forEach(({ key, fields }, i) =>
+    Object.assign(part[i] as object, { row: { key, fields, etag: etags[i] }, seenAt }),
+  );
 }
 
 /**

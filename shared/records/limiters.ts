@@ -64,8 +64,8 @@ function tenantKeys(queue: Queue, tenantId: string): string[] {
 
 /**
  * Lets `edit` change the limiters of a queue and of some of its tenants. A shared limiter is written
- * first. If the others then fail, it is left with slots that nobody uses, until the next try or
- * their lease ends. That can waste a start, but never allows one too many.
+ * beside the others. If only one of the writes succeeds, it leaves slots that nobody uses, until the
+ * next try or their lease ends. That can waste a start, but never allows one too many.
  */
 export function editLimiters<Result>(
   engine: Engine,

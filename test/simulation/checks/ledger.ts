@@ -55,6 +55,7 @@ export interface Entry {
   /** The payload, unless a late insert brought the job back after its blob had gone with it. */
   text: string;
   changedAt: number;
+  changedBy: Instance;
   life: Life;
   /** What a move made of it. */
   copy?: Entry;
@@ -197,6 +198,7 @@ export class Ledger {
         ? this.entryOf(old.incarnation, queueOf(storageName))
         : this.#inserted(storageName, job);
       Object.assign(entry, { job: job ?? old, removed: !job, changedAt: world.now });
+      entry.changedBy = world.caller.instance;
       if (job?.debounce && job.debounce.sendId !== old?.debounce.sendId) {
         entry.text = this.#textOf(job) ?? "";
         if (!deleted) this.debounces.stored(entry, old);

@@ -19,6 +19,10 @@ const rankOf = ({ lane = "3" }: Job) => "130".indexOf(lane[0]);
 const isReady = ({ job }: Entry) =>
   job.state === "queued" && !job.blocked && !job.isSuspended && !moveOf(job);
 
+/** A writer that met a fault may never have sent the wake-up, and then the job waits for the sweep. */
+const mayBeUnheardOf = ({ queue, changedAt, changedBy }: Entry) =>
+  queue !== "pull" && (!changedBy.alive || changedBy.stalledUntil >= changedAt);
+
 /** A tenant's turn may go to a job that then proves to have expired, or must be put off. */
 const isFruitless = ({ job }: Entry) =>
   job.state === "cancelled" || (job.state === "queued" && job.interruptions > 0);
@@ -33,7 +37,9 @@ export function checkTurn(ledger: Ledger, run: Run) {
   // A fault can hold up one claim while a later one goes through.
   const isSteadySince = (time: number) => instance.stalledUntil < time - slackMs;
   const waitedSince = (time: number, other: Entry) =>
-    isReady(other) && Math.max(other.job.runAt, other.changedAt) < time - slackMs;
+    isReady(other) &&
+    !mayBeUnheardOf(other) &&
+    Math.max(other.job.runAt, other.changedAt) < time - slackMs;
   const isLimited = ledger.limits.alwaysSince(entry.queue, world.now - slackMs);
   const isContended = isLimited || entry.queue === "pull" || plan.workers === 1;
   if (!isContended || !isSteadySince(world.now) || world.caller.late) return;
