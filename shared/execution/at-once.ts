@@ -21,6 +21,7 @@ import { isHeldBy } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
 import { findQueue } from "../records/queue-records.js";
 import { passesBacklog } from "../scheduler/backlog.js";
+import { callQueues } from "../scheduler/call-queues.js";
 import { take, type Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
 import { runnerOf } from "./choose-runner.js";
@@ -120,6 +121,7 @@ export class AtOnce implements Starter {
     try {
       due.add([{ id, known }], engine.clock.now());
       claimed = await (await take(engine, queue, { max: 1, only: id })).claims[0];
+      await callQueues(engine, queue);
     } catch (error) {
       if (!(error instanceof StorageError)) throw error;
     } finally {

@@ -3,7 +3,7 @@
  *
  *     gate              in a queue's control partition: the queue's own limiter
  *     gate|<group>      beside it: the limiters of a sixteenth of its tenants
- *     paced|<group>     the same for a 65,536th, under a rate so slow that the tenants' limiters pile up
+ *     paced|<group>     the last starts of a 65,536th, under a rate so slow that they pile up
  *     gate              in the partition `limit|<name>`: a shared limit's
  */
 import type { Engine } from "../engine/engine.js";
@@ -56,10 +56,34 @@ export async function readPacedTenants(engine: Engine, queue: Queue): Promise<Te
   );
 }
 
-/** Where a tenant's limiter may lie. A new one goes in the last of these rows. */
-function tenantKeys(queue: Queue, tenantId: string): string[] {
-  const paced = hasSlowRate(queue) ? [PACED + tenantId.slice(0, 4)] : [];
-  return queue.perTenant ? [`${KEY}|${tenantId.charAt(0)}`, ...paced] : [];
+const groupKey = (tenantId: string): string => `${KEY}|${tenantId.charAt(0)}`;
+const pacedKey = (tenantId: string): string => PACED + tenantId.slice(0, 4);
+
+/** The rows of these tenants' limiters. A later row has the last word on a tenant. */
+function tenantKeys(queue: Queue, tenantIds: string[]): string[] {
+  const paced = hasSlowRate(queue) ? tenantIds.map(pacedKey) : [];
+  return queue.perTenant ? [...new Set([...paced, ...tenantIds.map(groupKey)])] : [];
+}
+
+function joinTenants(rows: TenantGroup[]): TenantGroup {
+  const tenants: TenantGroup = {};
+  for (const [id, part] of rows.flatMap((row) => Object.entries(row)))
+    tenants[id] = { ...tenants[id], ...part };
+  return tenants;
+}
+
+/** Slots always lie in the group's row, where they are still found if the rate changes. */
+function splitTenants(tenants: TenantGroup, keys: string[]): TenantGroup[] {
+  const rows = new Map<string, TenantGroup>(keys.map((key) => [key, {}]));
+  for (const [id, limiter] of Object.entries(tenants)) {
+    const { slots } = limiter;
+    const group = rows.get(groupKey(id)) as TenantGroup;
+    const paced = rows.get(pacedKey(id));
+    if (paced) paced[id] = { ...limiter, slots: {} };
+    if (!paced) group[id] = limiter;
+    else if (Object.keys(slots).length > 0) group[id] = { slots };
+  }
+  return [...rows.values()];
 }
 
 /**
@@ -74,7 +98,7 @@ export function editLimiters<Result>(
   edit: (limiters: Limiters, now: number) => Result,
   { usesCopies = false } = {},
 ): Promise<Result> {
-  const keys = [...new Set(tenantIds.flatMap((id) => tenantKeys(queue, id)))];
+  const keys = tenantKeys(queue, tenantIds);
   const sharedAt = queue.sharedLimit ? [sharedAddress(queue.sharedLimit.name)] : [];
   const addresses = [
     ...sharedAt,
@@ -89,15 +113,10 @@ export function editLimiters<Result>(
       const values = stored.map((value, i) => value ?? blank(i));
       const [own, ...groups] = values.slice(sharedAt.length) as [QueueLimiter, ...TenantGroup[]];
       const shared = sharedAt.length > 0 ? (values[0] as SharedLimiter) : undefined;
-      const tenants = Object.assign({}, ...groups) as TenantGroup;
+      const tenants = joinTenants(groups);
       const result = edit({ shared, queue: own, tenants }, engine.clock.now());
 
-      for (const group of groups) for (const id in group) if (!tenants[id]) delete group[id];
-      for (const id of tenantIds) {
-        const rows = tenantKeys(queue, id).map((key) => groups[keys.indexOf(key)] as TenantGroup);
-        const group = rows.find((row) => id in row) ?? rows.at(-1);
-        if (group && tenants[id]) group[id] = tenants[id];
-      }
+      values.splice(sharedAt.length + 1, keys.length, ...splitTenants(tenants, keys));
       const isBlank = (value: object, i: number): boolean =>
         !stored[i] && JSON.stringify(value) === JSON.stringify(blank(i));
       return { values: values.map((value, i) => (isBlank(value, i) ? undefined : value)), result };

@@ -12,7 +12,7 @@ import {
   type Grant,
   type LimiterRequest,
 } from "../model/limiter-rules.js";
-import { nextFreeTime, type Reservation } from "../model/limiter.js";
+import { nextFreeTime, type QueueLimiter, type Reservation } from "../model/limiter.js";
 import type { Queue } from "../model/queue.js";
 import { sendTake } from "../notify/wake.js";
 import { editLimiters, readPacedTenants } from "../records/limiters.js";
@@ -30,12 +30,14 @@ type Asked = Partial<Pick<LimiterRequest, "jobs" | "nextRank" | "hasTurns" | "le
     isAside?: boolean;
   };
 
+type Answer = Grant & Pick<QueueLimiter, "turns" | "backlog">;
+
 /** Gives back the reservations that have ended on this instance, asks for any new ones, and notes the answer. */
 export async function askLimiter(
   engine: Engine,
   queue: Queue,
   { jobs = [], leaseEnd = 0, intent = "starts", isListed, lookAt, ...asked }: Asked = {},
-): Promise<Grant & { backlog: boolean }> {
+): Promise<Answer> {
   const state = stateOf(engine, queue);
   const { due, id, leadMs } = state;
   const released = state.released.splice(0);
@@ -47,8 +49,10 @@ export async function askLimiter(
   own.takesOver = state.takesOver && own.intent !== "leaves";
   if (!asked.isAside) state.takesOver = false;
   const held = [...state.heldSlots];
-  const freed = released.map(({ tenantId }) => tenantId);
-  const tenantIds = [...jobs.map(({ lane }) => tenantIdOf(lane)), ...freed];
+  const tenantIds = [
+    ...jobs.map(({ lane }) => tenantIdOf(lane)),
+    ...released.map(({ tenantId }) => tenantId),
+  ];
   // A leader is mostly the only writer. But what it has been told of may have changed any row.
   const usesCopies = state.leads && intent === "starts";
   if (intent === "reads" && queue.perTenant) engine.limiterRows.clear();
@@ -63,7 +67,7 @@ export async function askLimiter(
       const tried = reserve(limiters, queue, { ...request, held, scheduler }, now);
       // A try that seems to fail may yet be stored, and the next would then not report these again.
       for (const name of tried.calls) state.calls.set(name, "call");
-      return { ...tried, turns: limiters.queue.turns, backlog: limiters.queue.backlog === true };
+      return { ...tried, turns: limiters.queue.turns, backlog: limiters.queue.backlog };
     },
     { usesCopies },
   ).catch((error: unknown) => {
@@ -72,7 +76,22 @@ export async function askLimiter(
     throw error;
   });
 
-  if (asked.isAside) return grant;
+  if (!asked.isAside) noteAnswer(engine, queue, { ...request, scheduler: own }, grant);
+  if (grant.lookAt !== undefined) await sendTake(engine, queue, grant.lookAt - engine.clock.now());
+  return grant;
+}
+
+/** Brings this instance's scheduler up to what the limiters have told it. */
+function noteAnswer(
+  engine: Engine,
+  queue: Queue,
+  request: Pick<LimiterRequest, "nextRank" | "released"> & { scheduler: Scheduler },
+  grant: Answer,
+): void {
+  const state = stateOf(engine, queue);
+  const { due } = state;
+  const { nextRank, released } = request;
+  const { intent, isListed } = request.scheduler;
   const now = engine.clock.now();
   const leads = grant.role === "leader";
   // The wake-ups at hand are only a part of a new backlog.
@@ -85,6 +104,7 @@ export async function askLimiter(
   state.leads = leads;
   state.askedAt = now;
   for (const [tenantId, until] of grant.parked) due.parked.set(tenantId, until);
+  const freed = released.map(({ tenantId }) => tenantId);
   due.unpark(freed.filter((tenantId) => !grant.parked.has(tenantId)));
   if (queue.sharedLimit) engine.turns.set(queue.sharedLimit.name, grant.turn?.queue);
   const { queue: first = queue.name, hasRoom } = grant.turn ?? {};
@@ -95,8 +115,6 @@ export async function askLimiter(
     !state.calls.has(first)
   )
     state.calls.set(first, "nudge");
-  if (grant.lookAt !== undefined) await sendTake(engine, queue, grant.lookAt - now);
-  return grant;
 }
 
 /**

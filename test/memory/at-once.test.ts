@@ -2,7 +2,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { describe, expect, it } from "vitest";
 import { sleep } from "../../shared/base/clock.js";
-import { createTestApp, defineQueue } from "../../shared/memory/index.js";
+import { createTestApp, defineLimit, defineQueue } from "../../shared/memory/index.js";
 import { memoryCluster } from "../support/memory-cluster.js";
 
 const WAIT = { prefer: "wait=10" };
@@ -93,6 +93,31 @@ describe("a submit that waits", () => {
       expect(clock.now() - began).toBeLessThan(33_000);
     },
   );
+
+  it("has the queue looked at in time if its job must wait for minutes", async () => {
+    const { post, clock, starts } = setUp({ work: { rate: { limit: 1, perSeconds: 600 } } });
+    await post("work", 1, WAIT);
+    await post("work", 2, WAIT);
+    await clock.advance(610_000);
+    expect(starts).toEqual([1, 2]);
+  });
+
+  it("wakes a queue that it finds asleep at the front of a shared limit's line", async () => {
+    const sharedLimit = defineLimit({ name: "shared", concurrency: 1 });
+    const handler = (_, { clock }) => sleep(clock, 60_000);
+    const queues = { slow: { sharedLimit, handler, timeoutSeconds: 100, leaseSeconds: 5 } };
+    for (const name of ["one", "two", "three", "work"]) queues[name] = { sharedLimit };
+    const { post, clock, starts, instances, replace } = setUp(queues);
+    for (const name of ["slow", "one", "two", "three"]) {
+      await post(name, name);
+      await clock.advance(1500);
+    }
+    // The first two queues of the line lose their places with their leader.
+    await replace(instances[0], { told: false });
+    await clock.advance(15_000);
+    expect((await post("work", "work", WAIT)).status).toBe(200);
+    expect(starts).toEqual(["slow", "three", "work"]);
+  });
 
   it("starts nothing in a paused queue", async () => {
     const { post, api, starts } = setUp({ work: {} });
@@ -240,6 +265,19 @@ describe("children and follow-ups", () => {
       expect((await setUp({ tree: { ...limits, handler } }).run("tree", 3)).result).toBe(8);
     },
   );
+
+  it("keeps a child that kills its worker away from a parent on its last chance", async () => {
+    const { post, api, app, clock, starts, instances, replace } = setUp({
+      parent: { interruptions: 1, leaseSeconds: 5, handler: inTurn },
+      child: { handler: () => new Promise(() => {}) },
+    });
+    const { id } = (await post("parent", 1)).body;
+    while (starts.length < 2) await clock.advance(10);
+    await replace(instances[0], { told: false });
+    await clock.advance(6000);
+    await app.until(api.sweep());
+    expect((await api.job("parent", id)).state).toBe("queued");
+  });
 
   it("runs a chain of follow-ups with no message", async () => {
     const handler = (job) => job.data > 0 && job.send("next", "chain", job.data - 1);

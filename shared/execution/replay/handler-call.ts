@@ -7,6 +7,7 @@ import type { Job } from "../../model/job.js";
 import type { Contents } from "../../model/journal.js";
 import type { Queue } from "../../model/queue.js";
 import type { AttemptResult } from "../../model/transitions.js";
+import { isOnLastChance } from "../../scheduler/suspects.js";
 import type { Lease } from "../lease.js";
 import type { Call, Request } from "./call.js";
 import { createContext, type Input } from "./context.js";
@@ -51,14 +52,14 @@ export class HandlerCall {
     queue: Queue,
     private readonly caller: Caller,
   ) {
-    const { engine, starter } = invocation;
+    const { engine } = invocation;
     const { lease, signal, restartTimeout } = caller;
     this.#holder = {
       engine,
       queue,
       lease,
       signal,
-      starter,
+      starter: isOnLastChance(queue, lease.job) ? undefined : invocation.starter,
       restartTimeout,
       writer: new JournalWriter(engine, queue, lease, signal),
     };

@@ -48,8 +48,9 @@ export interface Sweep {
 const ABANDONED_DELETE_MS = 60_000;
 
 /** A change to any of these may give the sweep work, with no job written. */
-function settingsTag({ kind, paused, retentionSeconds, record }: Queue): string {
-  return etagOf([kind, paused, retentionSeconds, record.revision]);
+function settingsTag(queue: Queue): string {
+  const { kind, paused, retentionSeconds, record, rate, perTenant, sharedLimit } = queue;
+  return etagOf([kind, paused, retentionSeconds, record.revision, rate, perTenant, sharedLimit]);
 }
 
 function hasJobWork({ engine, isFull }: Sweep, queue: Queue, { idle }: Idleness): boolean {
