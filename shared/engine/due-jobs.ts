@@ -30,6 +30,9 @@ const MOST_JOBS = 8192;
 const MOST_LARGE_COPIES = 64;
 const SMALL_BYTES = 1024;
 
+/** A tenant's slot can come free with no news: its lease ends, or it is given back during the request that is denied it. */
+const SLOT_RECHECK_MS = 2000;
+
 export class DueJobs {
   /** Whether the index is the source. */
   usesIndex = false;
@@ -46,6 +49,7 @@ export class DueJobs {
   readonly awaited = new Set<string>();
   /** The tenants that are at their own limits, each until a time, or until `Infinity` for a slot. Their lanes are passed over. */
   readonly parked = new Map<string, number>();
+  #recheckAt = -Infinity;
   readonly list: LaneList;
   /** The jobs that have left the list, and whose claims have yet to end. */
   readonly #taken = new Set<string>();
@@ -124,6 +128,14 @@ export class DueJobs {
   /** Has those of the tenants that wait for a slot asked for again. */
   unpark(tenantIds: Iterable<string> = this.parked.keys()): void {
     for (const id of tenantIds) if (this.parked.get(id) === Infinity) this.parked.delete(id);
+  }
+
+  /** Unparks the tenants whose time has come, and now and then all that wait for a slot. */
+  unparkDue(now: number): void {
+    for (const [id, until] of this.parked) if (until <= now) this.parked.delete(id);
+    if (now < this.#recheckAt) return;
+    this.#recheckAt = now + SLOT_RECHECK_MS;
+    this.unpark();
   }
 
   /**

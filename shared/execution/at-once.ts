@@ -15,13 +15,13 @@ import { windowMs } from "../engine/invocation.js";
 import type { KeptWorker, Starter } from "../engine/starter.js";
 import { oldCodeMs } from "../migration/namespace.js";
 import type { Snapshot } from "../model/job.js";
-import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
 import { parksJobs, type Queue } from "../model/queue.js";
 import { isHeldBy } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
 import { findQueue } from "../records/queue-records.js";
 import { passesBacklog } from "../scheduler/backlog.js";
 import { callQueues } from "../scheduler/call-queues.js";
+import { slotsOf } from "../scheduler/limiter.js";
 import { take, type Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
 import { runnerOf } from "./choose-runner.js";
@@ -38,7 +38,7 @@ export class AtOnce implements Starter {
 
   async admits(queue: Queue, ids: string[]): Promise<boolean> {
     const { engine } = this.invocation;
-    // More than one message would carry must spread over instances.
+    // Jobs that are too many for one message must spread over instances.
     if (ids.length > PACK_JOBS || !this.#hasRoom(queue, ids.length)) return false;
     try {
       if ((await oldCodeMs(engine)) > 0 || (await passesBacklog(engine, queue, ids))) return false;
@@ -62,8 +62,7 @@ export class AtOnce implements Starter {
       holder,
       use(known) {
         if (!isHeldBy(known?.job, holder)) return give(undefined);
-        const tenantId = tenantIdOf(known.job.lane ?? PLAIN_LANE);
-        give({ known, reservation: { holder, tenantId, madeAt: 0 }, bytes: 0 });
+        give({ known, reservation: slotsOf(known.job), bytes: 0 });
       },
     };
   }

@@ -28,6 +28,7 @@ export async function runJob(
   let hasWorker = true;
   /** A handler that has ended frees its slot before its outcome is stored. One at a wait has not ended until then. */
   const free = (attemptResult?: AttemptResult): void => {
+    const wasFull = state.busyWorkers >= queue.workers || state.waitsForMemory;
     if (hasWorker) {
       hasWorker = false;
       state.busyWorkers--;
@@ -35,7 +36,9 @@ export async function runJob(
       freeMemory(engine, state, claimed?.bytes ?? 0);
     }
     const ended = attemptResult?.type === "waiting" ? undefined : claimed?.reservation;
-    if (ended && endReservation(engine, queue, ended)) return;
+    const isHandedOn = ended && endReservation(engine, queue, ended);
+    // The slot has gone to another queue, so this one has news only if it lacked a worker or memory.
+    if (isHandedOn && !wasFull) return;
     if (state.released.length > 0 || !state.due.isEmpty) wakeScheduler();
   };
   let ordered = 0;

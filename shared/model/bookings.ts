@@ -1,7 +1,7 @@
 /** The rules by which places under `maxLength` are booked. enqueue/capacity.ts draws the protocol. */
 
 /** How long a submit waits for other bookings, and how long a booking is worth waiting for. */
-export const WAIT_MS = 5000;
+const WAIT_MS = 5000;
 /** How long after its booking a submit may begin a write. */
 export const STORE_MS = 60_000;
 /** When the booking of an instance that crashed ends. Its last write has landed or failed by then. */

@@ -134,7 +134,7 @@ export function endReservation(engine: Engine, queue: Queue, reservation: Reserv
   return next !== own;
 }
 
-/** The slots of a running job that has some. */
+/** The reservation of a running job, which names its slots if it has any. */
 export function slotsOf({ holder = "", lane = PLAIN_LANE, slotsIn }: Job): Reservation {
   return { holder, tenantId: tenantIdOf(lane), slotsIn, madeAt: 0 };
 }

@@ -61,7 +61,7 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   const { due } = state;
   if (opened.paused) return { claims: [], stoppedBy: "pause" };
   const isPull = opened.kind === "pull";
-  for (const [id, until] of due.parked) if (until <= clock.now()) due.parked.delete(id);
+  due.unparkDue(clock.now());
   const { nextAt, ...stop } = options.only ? {} : await readIfDue(engine, opened, options.max);
   if (stop.stoppedBy) return { claims: [], ...stop };
   due.unpark(state.released.map(({ tenantId }) => tenantId));
