@@ -138,6 +138,8 @@ export function faultyStore(instance: Instance): Store {
             );
             if (world.strikes("duplicate wake-up")) void queue.send(text, world.upTo(30));
             const heldBack = world.strikes("reordered wake-up") ? 1 + world.upTo(20) : 0;
+            const dueAt = world.now + 1000 * (delaySeconds + heldBack);
+            if (heldBack) world.lateWakeUps.push({ text, dueAt });
             return queue.send(text, delaySeconds + heldBack);
           }),
         receive: (max, hideSeconds) => call("read", () => queue.receive(max, hideSeconds)),

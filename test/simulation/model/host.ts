@@ -66,7 +66,12 @@ export function startHost(world: World) {
     const hasPoisonQueue = !name.endsWith("-poison");
     if (dequeueCount <= MAX_DEQUEUE_COUNT) {
       const { run, listens } = triggerOf(world, name);
-      const work = run({ id, insertedAt, bytes: toBytes(text) });
+      const work = (engine, build) => {
+        const receiver = world.instances.find((one) => one.hasStarted && one.engine === engine);
+        if (receiver?.cutOffUntil > world.now)
+          world.lateWakeUps.push({ text, dueAt: receiver.cutOffUntil + RETRY_MS });
+        return run({ id, insertedAt, bytes: toBytes(text) })(engine, build);
+      };
       const reply = await request(world, work, listens, name);
       if (!reply) return;
       const { error, killed } = reply;
