@@ -123,10 +123,18 @@ class Attempt implements RunningAttempt {
     claimed: Snapshot,
     private readonly reservation: Reservation,
   ) {
-    this.lease = new Lease(invocation.engine, queue, claimed, () => {
-      const cause = this.lease.lost === "cancelled" ? "was cancelled" : "lost its lease";
+    const stop = (cause: string): void =>
       this.#stop(new DOMException(`The job ${cause}.`, "AbortError"));
-    });
+    this.lease = new Lease(
+      invocation.engine,
+      queue,
+      claimed,
+      () => stop(this.lease.lost === "cancelled" ? "was cancelled" : "lost its lease"),
+      () => {
+        if (this.#call) void this.#call.windDown().then(() => stop("was cancelled"));
+        else stop("was cancelled");
+      },
+    );
   }
 
   get job(): Job {
@@ -268,6 +276,7 @@ class Attempt implements RunningAttempt {
     } catch (error) {
       if (!started && error instanceof StorageError) return NOT_STARTED;
       if (lease.lost || this.#shuttingDown) return lease.lost ? LOST : STOPPED;
+      if (lease.isCancelled) return STOPPED;
       return this.#call?.resultOf(error) ?? resultOfThrow(error);
     }
   }

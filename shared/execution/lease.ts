@@ -22,6 +22,8 @@ export class Lease {
   readonly holder: string;
   /** Why the job is no longer this holder's to run, once that is so. */
   lost: "cancelled" | "superseded" | "expired" | undefined;
+  /** Set once the job is to be cancelled, but stays this holder's until it has stopped, since it has steps to undo. */
+  isCancelled = false;
   #known: Snapshot;
   #end: number;
   /** The latest write, which the next must wait for. */
@@ -38,6 +40,7 @@ export class Lease {
     private readonly queue: Queue,
     claimed: Snapshot,
     private readonly onLost: () => void,
+    private readonly onCancel: () => void = () => {},
   ) {
     this.#known = claimed;
     this.holder = claimed.job.holder as string;
@@ -131,8 +134,11 @@ export class Lease {
   }
 
   #check(job: Job | undefined): void {
-    if (isHeldBy(job, this.holder)) return;
-    this.#lose(job?.state === "cancelled" ? "cancelled" : "superseded");
+    if (!isHeldBy(job, this.holder))
+      return this.#lose(job?.state === "cancelled" ? "cancelled" : "superseded");
+    if (!job.cancelRequested || this.isCancelled || this.#closed) return;
+    this.isCancelled = true;
+    this.onCancel();
   }
 
   #lose(cause: Lease["lost"]): void {

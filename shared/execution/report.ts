@@ -20,6 +20,9 @@ export function reportOutcome(
   const now = engine.clock.now();
   const subject = `${queue.name} ${claimed.id}`;
   const attempt = `attempt ${claimed.attempt}`;
+  if (after?.lastResult === "undone" && after.reason !== "undo_failed")
+    log.log(`${subject} has been undone`);
+  if (after?.state === "cancelled" && claimed.undo) return;
   if (after?.state === "cancelled") return log.log(`${subject} cancelled during ${attempt}`);
   if (!after || after.holder !== claimed.holder) {
     return log.warn(`${subject} lost its lease; the outcome of ${attempt} was not recorded`);
@@ -30,6 +33,8 @@ export function reportOutcome(
     const why = engine.host.development ? `: ${quote(after.resultOmitted, 200)}` : "";
     return log.warn(`${line}, with no result${why}`);
   }
+  if (after.undo?.state === "cancelled" && !claimed.undo)
+    return log.log(`${subject} cancelled during ${attempt}, and will be undone`);
   const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
   if (after.lastResult === "released") return;
   if (after.lastResult === "waiting")
@@ -43,6 +48,10 @@ export function reportOutcome(
   const cause = engine.host.development
     ? `: ${quote(after.errors.at(-1)?.message ?? "", 200)}`
     : "";
+  if (after.undo && !claimed.undo)
+    return log.warn(`${subject} will be undone, and then dead (${after.undo.reason})${cause}`);
+  if (after.undo?.givesUp && after.state !== "dead")
+    return log.warn(`${subject} gives up an undo after ${attempt}${cause}`);
   log.warn(
     after.state === "dead"
       ? `${subject} dead (${after.reason}) after ${attempt}${cause}`

@@ -1,6 +1,7 @@
 import { describeError } from "../base/describe-error.js";
 import { DelayedFailure, PermanentError, RetryAfter } from "../base/errors.js";
-import type { AttemptError, AttemptResult } from "../model/transitions.js";
+import type { AttemptError } from "../model/failures.js";
+import type { AttemptResult } from "../model/transitions.js";
 
 export function errorOf(thrown: unknown): AttemptError {
   return { message: describeError(thrown), stack: stackOf(thrown), thrown };

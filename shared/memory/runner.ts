@@ -35,6 +35,8 @@ export interface Entry<Message> {
   message: Message;
   /** Set by the first run. */
   id?: string;
+  /** What the handler threw, while its steps are being undone. */
+  cause?: { error: unknown };
 }
 
 export type RunOutcome<Result> =
@@ -107,17 +109,21 @@ export function createRunner<Message, Result>(
     const known = (await readJob(engine, queue, id)) as Snapshot;
     if (hasEnded(known.job)) await changeJob(engine, queue, { id, known, decide: () => REMOVE });
     if (known.job.state === "done") return { type: "done", result: result as Result };
-    return failure(known.job, attemptResult);
+    return failure(entry, known.job, attemptResult);
   };
 }
 
 function failure(
-  { state, attempt, runAt, errors }: Job,
+  entry: Entry<unknown>,
+  { state, reason, undo, attempt, runAt, errors }: Job,
   attemptResult: AttemptResult | undefined,
 ): RunOutcome<never> {
   const error = attemptResult && "error" in attemptResult ? attemptResult.error.thrown : undefined;
-  if (state === "dead") return { type: "dead", error };
-  if (attemptResult?.type !== "failed") return { type: "later", runAt };
+  const { error: cause } = undo ? (entry.cause ??= { error }) : { error };
+  if (reason === "undo_failed")
+    return { type: "dead", error: new Error(errors.at(-1)?.message, { cause }) };
+  if (state === "dead") return { type: "dead", error: cause };
+  if (undo || attemptResult?.type !== "failed") return { type: "later", runAt };
   const delaySeconds = (runAt - (errors.at(-1)?.at ?? runAt)) / 1000;
   return { type: "retry", error, attempt, runAt, delaySeconds };
 }

@@ -30,6 +30,7 @@ export const Reason = z.enum([
   "invalid",
   "poisoned",
   "diverged",
+  "undo_failed",
   "expired",
 ]);
 
@@ -120,6 +121,8 @@ export const JobError = object({
   try: count.optional(),
   /** Set if the handler threw a failure that it had gone on from, so that no retry can mend it. */
   fromHistory: z.boolean().optional(),
+  /** Set if the job was being undone. `step` is then the step whose undo failed. */
+  undo: z.boolean().optional(),
   /** How many errors were dropped from the history just before this one. */
   omittedBefore: count.optional(),
   /** For operators only. */
@@ -136,6 +139,8 @@ export const JobStatus = object({
   queue: text,
   key: text.optional(),
   state: JobState,
+  /** Set while its steps are being undone: the state that it will then end in. */
+  undoing: z.enum(["dead", "cancelled"]).optional(),
   /** The latest attempt to start; 0 before the first. */
   attempt: count,
   createdAt: time,
@@ -245,6 +250,20 @@ export const JobDetail = object({
   failedSteps: z
     .array(object({ name: text, at: time, error: text, wait: WaitType.optional() }))
     .optional(),
+  /** The steps that have an `undo`, in the order that those run. A done job has none. */
+  undos: z
+    .array(
+      object({
+        name: text,
+        /** `pending` would run if the job died or were cancelled, and `failed` was given up. */
+        state: z.enum(["pending", "done", "failed"]),
+        /** Set if the step itself has yet to end, which it does before its undo runs. */
+        underWay: z.boolean().optional(),
+        at: time.optional(),
+        error: text.optional(),
+      }),
+    )
+    .optional(),
   /** `data` is left out if it is large, or an early one among many. */
   events: z
     .array(
@@ -278,6 +297,10 @@ export interface RedriveOptions {
 export type RedrivePlan = z.infer<typeof RedrivePlan>;
 export const RedrivePlan = object({
   steps: z.array(object({ name: text, wait: WaitType.optional() })),
+  /** For a job that is dead as `undo_failed`, the undos that are left. Nothing else would run. */
+  undos: z.array(object({ name: text })).optional(),
+  /** Set if the job was undone, and so would get a new `idempotencyKey` and step keys. */
+  newKeys: z.boolean().optional(),
 });
 
 export interface SubmitReply<Result = unknown, Progress = unknown> extends JobStatus<

@@ -47,7 +47,7 @@ export interface JobContext<
   readonly attempt: number;
   /** The queue's `version` when this job first ran. Branch on it to change a handler safely. */
   readonly version: number;
-  /** Unique to this job, and the same in every attempt and redrive. Pass it downstream. */
+  /** Unique to this job, and the same in every attempt and redrive unless the job was undone. Pass it downstream. */
   readonly idempotencyKey: string;
   /** The headers of the event behind the job, with lower-case names. Never credentials. */
   readonly headers: Readonly<Record<string, string>>;
@@ -71,9 +71,13 @@ export interface JobContext<
     <T>(
       name: string,
       work: (step: StepContext) => T | Promise<T>,
-      options: StepOptions,
+      options: StepOptions<Uninferred<Stored<T>>>,
     ): Promise<Stored<T>>;
-    <T>(name: string, work: () => T | Promise<T>, options?: StepOptions): Promise<Stored<T>>;
+    <T>(
+      name: string,
+      work: () => T | Promise<T>,
+      options?: StepOptions<Uninferred<Stored<T>>>,
+    ): Promise<Stored<T>>;
   };
   /** Inside a step, a key for this use of it that is the same in every retry. Pass it downstream. */
   readonly stepKey: () => string;
@@ -121,16 +125,18 @@ export interface JobContext<
   ) => Promise<ChildOutcome<Result>[]>;
 }
 
-export interface StepOptions {
+export interface StepOptions<Value = unknown> {
   /** The step is retried by itself this often in all, and the handler sees only its last failure. */
   attempts?: number;
   /** The wait after a failed try. Default: the queue's. */
   backoffSeconds?: QueueOptions["backoffSeconds"];
   /** Aborts the step's `signal`, and fails that try. */
   timeoutSeconds?: number;
+  /** Runs if the step has succeeded, and the job is then about to end dead or cancelled. It is retried by the queue's rules. */
+  undo?: (value: Value, step: StepContext) => unknown;
 }
 
-/** What a step's function is given, if the step has options. */
+/** What an undo is given, and a step's function if the step has options. */
 export interface StepContext {
   /** Aborts at the step's timeout, and whenever the job's own signal does. */
   readonly signal: AbortSignal;

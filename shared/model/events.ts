@@ -42,7 +42,7 @@ export function checkEvent(
     : endedIn(contents).findLast((entry) => isFor(entry, name))?.timedOut;
   const taken = takenIn(contents);
   const isPending = ({ number }: JobEvent): boolean => !taken.has(number);
-  const isOver = hasEnded(job) && job.state !== "dead";
+  const isOver = (hasEnded(job) && job.state !== "dead") || job.undo?.state === "cancelled";
   const asksAgain = isAnswer && wait && !hasTimedOut && !isOver && !earlier.some(isPending);
   const isRepeat = earlier.some((other) => other.fingerprint === fingerprint);
   const about = `The job ${job.id}`;
@@ -59,8 +59,9 @@ export function checkEvent(
     return new Refusal("event_reused", detail);
   }
   if (isOver) {
-    const code = job.state === "done" ? "job_finished" : "job_cancelled";
-    return new Refusal(code, `${about} is ${job.state}, so it takes no events.`);
+    const state = job.state === "done" ? "done" : "cancelled";
+    const code = state === "done" ? "job_finished" : "job_cancelled";
+    return new Refusal(code, `${about} is ${state}, so it takes no events.`);
   }
   const move = moveOf(job);
   if (move)

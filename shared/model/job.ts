@@ -21,6 +21,8 @@ export interface Failure {
   try?: number;
   /** Set if the handler threw a failure that it had gone on from. */
   fromHistory?: boolean;
+  /** Set if the job was being undone. */
+  undo?: boolean;
   /** How many errors were dropped just before this one. */
   omittedBefore?: number;
 }
@@ -94,8 +96,10 @@ export interface JobInput {
  * - `done` and `cancelled`: only retention, which removes the job.
  */
 export interface Job extends JobInput {
-  /** Ids recur after a removal; this does not. Handlers see it as `idempotencyKey`. */
+  /** Ids recur after a removal; this does not. */
   incarnation: string;
+  /** Set by the redrive of a job that was undone. Until then, handlers see `incarnation` as this. */
+  idempotencyKey?: string;
   createdAt: number;
   state: JobState;
   runAt: number;
@@ -138,8 +142,21 @@ export interface Job extends JobInput {
   /** Set while an earlier job of the order key has not ended. */
   blocked?: boolean;
 
-  /** Set on a job whose turn came while its group was being cancelled. Its claim cancels it. */
+  /**
+   * Set on a job whose turn came while its group was being cancelled, so that its claim cancels it.
+   * Set too on a running job with steps to undo, whose holder must stop first.
+   */
   cancelRequested?: boolean;
+  /** Set from when it began to be undone, until a redrive starts it anew. See undo.ts. */
+  undo?: {
+    /** How it is to end. For `dead`, with this reason and error. */
+    state: "dead" | "cancelled";
+    reason?: Reason;
+    error?: Failure;
+    at: number;
+    /** Set once the next undo has used all its attempts. */
+    givesUp?: boolean;
+  };
   /** Where a moved job came from. Its original may still be there, if the move was cut short. */
   movedFrom?: { queue: string; id: string };
 
@@ -193,6 +210,10 @@ export function orderOf(
   return JSON.stringify(
     tenant === undefined && !debounce ? orderKey : [tenant, orderKey, debounce?.key],
   );
+}
+
+export function idempotencyKeyOf({ idempotencyKey, incarnation }: Job): string {
+  return idempotencyKey ?? incarnation;
 }
 
 export function hasEnded(job: Job): boolean {

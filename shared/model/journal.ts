@@ -63,6 +63,8 @@ export interface Outcome {
   timedOut?: boolean;
   /** Set on a wait that `job.race` closed. */
   isClosed?: boolean;
+  /** Set on the success of a step that has an `undo`. */
+  hasUndo?: boolean;
 }
 
 /** A call that has no outcome, or a forgotten one, runs when it is made again. */
@@ -70,6 +72,8 @@ export interface Entry extends Begun, Partial<Outcome> {
   isForgotten?: boolean;
   /** Set if it failed an attempt, so that its success counts as progress. */
   hasFailed?: boolean;
+  /** Set while a try of a step that has an `undo` has begun, and has no outcome. */
+  isUnderWay?: boolean;
   /** If a redrive had it run again after the handler had gone on from its failure, where it first stood. */
   first?: { began: number; position: number };
 }
@@ -120,6 +124,8 @@ export interface Journal {
   waits: Wait[];
   /** How many events the job has been sent. */
   events?: number;
+  /** Set if some step may have to be undone. */
+  hasUndos?: boolean;
   /** Set by a redrive, until a run has passed the stored entries: they are found by name alone. */
   acceptsChanges?: boolean;
   /** Set if the handler went on after its job was suspended: how long after the start of that run. */
@@ -239,6 +245,13 @@ function change<Item>(items: Map<unknown, Item>, key: unknown, set: Partial<Item
 export function compact(lines: Line[]): Line[] {
   const { entries, events, patches } = contentsOf(lines);
   return [...patches, ...events.values(), ...entries.values()];
+}
+
+/** The position of the next outcome. */
+export function nextPositionIn({ entries }: Contents): number {
+  let next = 0;
+  for (const { position = -1 } of entries.values()) next = Math.max(next, position + 1);
+  return next;
 }
 
 /** The entries that have an outcome, in the order of those. */

@@ -5,7 +5,7 @@
  *     effect      added when the job              does                                    done by
  *     report      ends, is redriven or is moved   tells its parent its state              whoever tends the job
  *     copy        dies                            sends `deadLetterQueue` its copy        whoever tends the job
- *     cancel      is cancelled, or forgets a wait cancels that wait's children            whoever tends the job
+ *     cancel      is stopped, or forgets a wait   cancels that wait's children            whoever tends the job
  *     leave       goes on without its children    frees the order keys of the dead ones   whoever tends the job
  *     move        is moved                        copies it to the other queue            the mover, or else at its time
  *     children    calls `run` or `runMany`        sends them, as far as there is room     its run, or else at its time

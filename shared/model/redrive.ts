@@ -1,4 +1,5 @@
-/** What a redrive's options make a job forget, so that it runs again. */
+/** What a redrive makes a job forget, so that it runs again: what its options name, and what was undone. */
+import { digest } from "../base/text.js";
 import type { RedriveOptions } from "./api.js";
 import type { Job } from "./job.js";
 import {
@@ -17,16 +18,19 @@ import {
   type Line,
   type Wait,
 } from "./journal.js";
+import { isOfUndo, undosIn, withUndosFlag } from "./undo.js";
 import { withLeaving, withoutWaits, withWaits } from "./waits.js";
 
 export interface Forgetting {
-  /** The entries and the open waits that `from` forgets. */
+  /** The entries and the open waits that `from` or an undo has it forget. */
   entries: Ended[];
   waits: Wait[];
   /** The event that the wait named by `from` took. */
   event?: number;
   /** The other failures, which `retrySteps` forgets. */
   failures: Ended[];
+  /** The steps that were undone. */
+  undone?: Ended[];
 }
 
 /** Gives nothing if the job has no entry of the name in `from`. */
@@ -35,8 +39,15 @@ export function forgettingOf(
   contents: Contents,
   { from, retrySteps }: RedriveOptions,
 ): Forgetting | undefined {
-  const chosen = from === undefined ? { entries: [], waits: [] } : since(job, contents, from);
-  if (!chosen) return undefined;
+  const undos = job.undo ? undosIn(contents) : [];
+  if (job.reason === "undo_failed") {
+    const entries = undos.flatMap(({ outcome }) => (outcome?.threw ? outcome : []));
+    return { entries, waits: [], failures: [] };
+  }
+  const named = from === undefined ? undefined : lastUse(job, contents, from);
+  if (from !== undefined && !named) return undefined;
+  const undone = undos.flatMap(({ step, outcome }) => (outcome ? (step as Ended) : []));
+  const chosen = since(job, contents, named, undone);
   const gone = new Set(chosen.entries);
   const ended = endedIn(contents);
   // A failure inside a step that has succeeded would never be reached.
@@ -48,7 +59,7 @@ export function forgettingOf(
     (entry) => retrySteps && entry.error !== undefined && !gone.has(entry) && !isSkipped(entry),
   );
   const mended = mendedIn(ended.filter((entry) => !gone.has(entry)));
-  return { ...chosen, failures: failures.filter((entry) => !mended.has(entry)) };
+  return { ...chosen, undone, failures: failures.filter((entry) => !mended.has(entry)) };
 }
 
 /** The failures of steps that the handler then tried again until they succeeded, so that their work is done. */
@@ -79,50 +90,72 @@ function isInAny(scopes: string[]): (entry: Entry) => boolean {
     [...within.matchAll(/\n/g)].some(({ index }) => all.has(within.slice(0, index + 1)));
 }
 
-/** The last use of a name with the steps inside and around it, and all that began after it ended. */
+function lastUse(job: Job, { entries }: Contents, name: string): Entry | undefined {
+  const uses: Entry[] = [...entries.values(), ...journalOf(job).waits].filter(
+    (entry: Entry) =>
+      entry.name === name && !isOfUndo(entry) && (!entry.isForgotten || entry.hasFailed),
+  );
+  return uses
+    .sort((a, b) => (a.within === b.within ? (a.use ?? 0) - (b.use ?? 0) : a.began - b.began))
+    .at(-1);
+}
+
+/** These calls with the steps inside and around them, and all that began after the first of them ended. */
 function since(
   job: Job,
   contents: Contents,
-  name: string,
-): Omit<Forgetting, "failures"> | undefined {
-  const open = journalOf(job).waits;
-  const uses: Entry[] = [...contents.entries.values(), ...open].filter(
-    (entry: Entry) => entry.name === name && (!entry.isForgotten || entry.hasFailed),
-  );
-  const last = uses
-    .sort((a, b) => (a.within === b.within ? (a.use ?? 0) - (b.use ?? 0) : a.began - b.began))
-    .at(-1);
-  if (!last) return undefined;
-  const endedAt = last.first?.position ?? (hasOutcome(last) ? last.position : Infinity);
+  named: Entry | undefined,
+  undone: Ended[],
+): Omit<Forgetting, "failures"> {
+  const calls = named ? [named, ...undone] : undone;
+  const ids = new Set(calls.map(idOf));
+  const endOf = (call: Entry): number =>
+    call.first?.position ?? (hasOutcome(call) ? call.position : Infinity);
+  const endedAt = Math.min(...calls.map(endOf));
   // The waits that were closed because it won their race must be open again.
   const placeOf = (call: Entry): number =>
     call.isClosed ? (call.position ?? 0) : (call.first ?? call).began;
-  const isChosen = (call: Entry): boolean => idOf(call) === idOf(last) || placeOf(call) > endedAt;
+  const isChosen = (call: Entry): boolean =>
+    ids.has(idOf(call)) || placeOf(call) > endedAt || isOfUndo(call);
   const chosen = [...contents.entries.values()].filter(isChosen);
   const isInside = isInAny(chosen.map((entry) => innerScope(contents, entry)));
   const isAround = (entry: Entry): boolean =>
-    !entry.threw && !!last.within?.startsWith(innerScope(contents, entry));
+    !entry.threw && !!named?.within?.startsWith(innerScope(contents, entry));
   return {
     entries: endedIn(contents).filter(
       (entry) => isChosen(entry) || isInside(entry) || isAround(entry),
     ),
-    waits: open.filter(isChosen),
-    event: hasOutcome(last) && !last.gaveBack ? last.event : undefined,
+    // The children of a job that was undone have been cancelled.
+    waits: journalOf(job).waits.filter(
+      (wait) => isChosen(wait) || (job.undo && isForChildren(wait)),
+    ),
+    event: hasOutcome(named) && !named.gaveBack ? named.event : undefined,
   };
 }
 
 export function forget(job: Job, forgetting: Forgetting, now: number): Job {
-  const { entries, waits, event, failures } = forgetting;
+  const { entries, waits, event, failures, undone = [] } = forgetting;
   const lines: Line[] = [
     ...patch(entries, { isForgotten: true, hasFailed: false }),
+    ...patch(undone, { hasUndo: false }),
     // The next children of these names must not be taken for those that are cancelled here.
     ...waits.filter(isForChildren).map((wait) => ({ ...begunOf(wait), isForgotten: true })),
   ];
   if (event !== undefined)
     lines.push({ numbers: [event], set: { setAside: "A redrive from its wait dropped it." } });
-  const kept = withoutWaits(withLines(job, lines), ...waits);
+  const kept = withoutWaits(withLines(afterUndo(job, undone), lines), ...waits);
   const failed = entries.filter(({ error }) => error !== undefined);
   return retryFailures(withLeaving(kept, [...waits, ...failed], now, "cancel"), failures, now);
+}
+
+/** The services that it called must not take the work of a job that was undone for a repeat. */
+function afterUndo(job: Job, undone: Ended[]): Job {
+  const { undo, reason, incarnation, runs } = job;
+  if (!undo) return job;
+  if (reason === "undo_failed") return { ...job, undo: { ...undo, givesUp: undefined } };
+  const idempotencyKey =
+    undone.length > 0 ? digest(`${incarnation} ${runs} redriven`) : job.idempotencyKey;
+  return { ...withUndosFlag(job, false), undo: undefined, idempotencyKey };
 }
 
 /** Has steps that failed run again, and waits for children that failed look at them again. */

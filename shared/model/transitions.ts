@@ -2,23 +2,23 @@
  * Every change of state, as a pure function of job, event and time. Each returns the next job, or
  * `undefined` when the event does not apply to this one.
  */
-import { clip, utf8Length } from "../base/text.js";
 import type { Reason } from "./api.js";
-import { omit, withNote, withRunNote } from "./history.js";
+import { withError, type AttemptError } from "./failures.js";
+import { withNote, withRunNote } from "./history.js";
 import {
   hasEnded,
   isRunnable,
   orderOf,
   requeue,
   type Debounced,
-  type Failure,
   type Job,
   type JobInput,
 } from "./job.js";
 import type { StoredJson } from "./stored-json.js";
 import { withJournal } from "./journal.js";
 import { callNameOf, isOwed, moveOf, owesWork, withEffects, withoutEffects } from "./outbox.js";
-import { changeWaits, childWaits, waitFor } from "./waits.js";
+import { beginUndo, giveUpUndo, withCauseLast } from "./undo.js";
+import { changeWaits, childWaits, waitFor, withCancels } from "./waits.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -29,16 +29,6 @@ export interface Policy {
   retrySeconds(failures: number): number;
   /** The wait after the nth expired lease. */
   resumeSeconds(interruptions: number): number;
-}
-
-export interface AttemptError extends Pick<
-  Failure,
-  "message" | "stack" | "step" | "try" | "fromHistory"
-> {
-  /** Set if it is among the job's errors already, as a step's last try is. */
-  isNoted?: boolean;
-  /** The value that was thrown. It is not stored. */
-  thrown?: unknown;
 }
 
 /** How a holder ends its run. */
@@ -55,6 +45,8 @@ export type AttemptResult =
   | { type: "waiting"; ids: string[] }
   /** The worker is shutting down. */
   | { type: "stopped" }
+  /** No undo remains to be run. `left` says which were given up, if any. */
+  | { type: "undone"; left?: AttemptError }
   /** The handler was never called. */
   | { type: "released"; seconds: number };
 
@@ -122,7 +114,7 @@ export function merge(
 /** Takes a due job, unless it has expired or is to be cancelled, which cancels it instead. */
 export function claim(job: Job | undefined, lease: Claim, now: number): Job | undefined {
   if (!isRunnable(job) || job.runAt > now) return undefined;
-  if (job.cancelRequested) return cancel(job, now);
+  if (job.cancelRequested && job.undo?.state !== "cancelled") return cancel(job, now);
   return (
     expire(job, now) ?? {
       ...job,
@@ -132,6 +124,7 @@ export function claim(job: Job | undefined, lease: Claim, now: number): Job | un
       slotsIn: lease.slotsIn,
       lastResult: undefined,
       isResumed: undefined,
+      cancelRequested: undefined,
       startedAt: now,
       attempt: job.attempt + 1,
       runs: job.runs + 1,
@@ -180,7 +173,19 @@ export function settle(
     leaseEnd: undefined,
     lastResult: attemptResult.type,
   };
+  if (job.cancelRequested) {
+    const stopped = withRunNote(job, "cancelled", now);
+    return job.journal?.hasUndos
+      ? beginUndo(pauseAttempt(stopped), now)
+      : endCancelled(stopped, now);
+  }
   switch (attemptResult.type) {
+    case "undone": {
+      const { left } = attemptResult;
+      if (left) return endDead(withError(job, left, now), "undo_failed", policy, now);
+      if (job.undo?.state === "cancelled") return endCancelled(job, now);
+      return endDead(withCauseLast(job), job.undo?.reason ?? "permanent", policy, now);
+    }
     case "done": {
       const { result, resultOmitted } = attemptResult;
       const ended = job.journal ? withJournal(job, { waits: [] }) : job;
@@ -247,13 +252,26 @@ export function interrupt(job: Job | undefined, policy: Policy, now: number): Jo
   return next && { ...next, holder: undefined, lastResult: undefined };
 }
 
+/** A job with steps to undo does not end yet. One that is being undone already will end cancelled. */
 export function cancel(job: Job | undefined, now: number): Job | undefined {
-  if (!job || hasEnded(job) || moveOf(job)) return undefined;
+  if (!job || hasEnded(job) || moveOf(job) || job.undo?.state === "cancelled") return undefined;
+  if (job.undo) return { ...job, undo: { ...job.undo, state: "cancelled" } };
+  if (job.journal?.hasUndos) {
+    if (job.state === "queued") return beginUndo(job, now);
+    return withCancels(
+      { ...job, undo: { state: "cancelled", at: now }, cancelRequested: true },
+      now,
+    );
+  }
   // A holder hears of a cancel at its next renewal, and gives up by the end of its lease.
   const leaseEnd = orderOf(job) === undefined ? undefined : job.leaseEnd;
-  const ended = { finishedAt: now, leaseEnd, cancelRequested: undefined, isSuspended: undefined };
   const noted = job.state === "running" ? withRunNote(job, "cancelled", now) : job;
-  return { ...noted, ...ended, state: "cancelled" };
+  return endCancelled({ ...noted, leaseEnd }, now);
+}
+
+export function endCancelled(job: Job, now: number): Job {
+  const ended = { finishedAt: now, cancelRequested: undefined, isSuspended: undefined };
+  return { ...job, ...ended, state: "cancelled" };
 }
 
 /** Lets the next job of an order key follow one that was cancelled while it ran. */
@@ -310,6 +328,7 @@ export function promote(job: Job, cancelRequested = job.cancelRequested): Job {
   return { ...job, blocked: undefined, cancelRequested };
 }
 
+/** A job with steps to undo does not end yet, and nor does one whose other undos have yet to run. */
 export function die(
   job: Job,
   reason: Reason,
@@ -317,35 +336,15 @@ export function die(
   policy: Policy,
   now: number,
 ): Job {
-  const queue = policy.deadLetterQueue;
   const noted = error.isNoted ? job : withError(job, error, now);
-  const dead: Job = { ...noted, state: "dead", reason, finishedAt: now };
-  return queue === undefined ? dead : withEffects(dead, [{ type: "copy", at: now, reason, queue }]);
+  const { undo, journal } = job;
+  if (undo && !undo.givesUp) return giveUpUndo(noted, undo, now);
+  if (!undo && journal?.hasUndos && reason !== "diverged")
+    return beginUndo(pauseAttempt(noted), now, { reason, error: noted.errors.at(-1) });
+  return endDead(noted, undo ? "undo_failed" : reason, policy, now);
 }
 
-const MESSAGE_CHARACTERS = 1000;
-const STACK_CHARACTERS = 2000;
-const HISTORY_BYTES = 48 * 1024;
-
-/** Adds to the history, which is bounded so that an outcome can always be stored. */
-export function withError(job: Job, error: AttemptError, now: number): Job {
-  const { message, stack, step, fromHistory } = error;
-  const failure: Failure = {
-    attempt: job.attempt,
-    at: now,
-    startedAt: job.startedAt,
-    message: clip(message, MESSAGE_CHARACTERS),
-    stack: stack && clip(stack, STACK_CHARACTERS),
-    step,
-    try: error.try,
-    fromHistory,
-  };
-  const errors = [...job.errors, failure];
-  // The first error and the latest ones tell the most, so cuts start at the second.
-  while (errors.length > 2 && utf8Length(JSON.stringify(errors)) > HISTORY_BYTES) {
-    const stacked = errors.findIndex((error, i) => i > 0 && error.stack && error !== failure);
-    if (stacked > 0) errors[stacked] = { ...(errors[stacked] as Failure), stack: undefined };
-    else omit(errors, 1);
-  }
-  return { ...job, errors };
+function endDead(job: Job, reason: Reason, { deadLetterQueue: queue }: Policy, now: number): Job {
+  const dead: Job = { ...job, state: "dead", reason, finishedAt: now };
+  return queue === undefined ? dead : withEffects(dead, [{ type: "copy", at: now, reason, queue }]);
 }

@@ -169,11 +169,17 @@ export function withReport(job: Job, now: number, isNewRound: boolean): Job {
 /** A parent that was cancelled while it sent its children may store some for this long afterwards. */
 const SENDING_MS = 120_000;
 
-/** Adds what a job owes its parent and its children once it has ended, or been redriven. */
-export function withFamilyEffects(job: Job, now: number, isNewRound = !hasEnded(job)): Job {
-  const cancels = (job.state === "cancelled" ? childWaits(job) : []).map((wait): Effect => {
+/** Has the job cancel the children that it waits for. */
+export function withCancels(job: Job, now: number): Job {
+  const cancels = childWaits(job).map((wait): Effect => {
     const repeatAt = effectOf(job, "children", wait) && now + SENDING_MS;
     return { type: "cancel", ...callNameOf(wait), at: now, repeatAt };
   });
-  return withEffects(withReport(job, now, isNewRound), cancels);
+  return withEffects(job, cancels);
+}
+
+/** Adds what a job owes its parent and its children once it has ended, or been redriven. */
+export function withFamilyEffects(job: Job, now: number, isNewRound = !hasEnded(job)): Job {
+  const reporting = withReport(job, now, isNewRound);
+  return job.state === "cancelled" && !job.undo ? withCancels(reporting, now) : reporting;
 }

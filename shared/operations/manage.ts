@@ -12,6 +12,7 @@ import type { Job } from "../model/job.js";
 import { moveOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { cancel, isDeadLetter } from "../model/transitions.js";
+import { undoingOf } from "../model/undo.js";
 import { removeOriginal } from "../outbox/move.js";
 import { changeJob, tend, tenderOf } from "../outbox/tend.js";
 import { REMOVE, type Change } from "../records/commit.js";
@@ -29,7 +30,7 @@ export async function cancelJob(engine: Engine, queue: Queue, id: string): Promi
   const known = await requireJob(engine, queue, id);
   const job = (await changeJob(engine, queue, { id, known, decide: cancel })).current?.job;
   if (!job) throw unknownJob(queue, id);
-  if (job.state === "cancelled") return job;
+  if (job.state === "cancelled" || undoingOf(job) === "cancelled") return job;
   const move = moveOf(job);
   if (move)
     throw new Refusal("queue_conflict", `The job ${id} is moving to the queue "${move.queue}".`);

@@ -51,7 +51,7 @@ function idIn(target: Queue, source: Queue, job: Job): string {
   return keyedId(target.name, key, job, { own });
 }
 
-/** Whether the job can go: it is not running, and no other job has its key in the target. */
+/** Whether the job can go: it is not running, the target can run its undos, and no other job has its key there. */
 export async function canMove(
   tender: Tender,
   source: Queue,
@@ -59,7 +59,7 @@ export async function canMove(
   job: Job,
 ): Promise<boolean> {
   if (moveOf(job)) return true;
-  if (!isMovable(job)) return false;
+  if (!isMovable(job) || (job.journal?.hasUndos && target.kind !== "code")) return false;
   await removeOriginal(tender, source, job);
   return !(await readJob(tender.engine, target, idIn(target, source, job)));
 }

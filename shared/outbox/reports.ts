@@ -5,7 +5,6 @@ import { isComplete, type Report, type Tally } from "../model/tally.js";
 import { hasEnded, type Family, type Job, type ParentLink } from "../model/job.js";
 import type { Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
-import { redrive } from "../model/transitions.js";
 import {
   changeWait,
   familyOf,
@@ -26,6 +25,7 @@ import {
 import { rowStatus } from "../records/job-status.js";
 import { addKnownReports } from "../records/known-family.js";
 import { findAnyQueue } from "../records/queue-records.js";
+import { prepareRedrive } from "../records/redrive.js";
 import { readJob } from "../records/rows.js";
 import type { Done, Tender } from "./tender.js";
 
@@ -133,8 +133,8 @@ export async function redriveChildren(
     let reports: Report[] = [];
     if (found && isChildIn(found.job, family)) {
       const known = (await tender.tend(queue, found)).current;
-      const decide: Change["decide"] = (job, now) => redrive(job, Infinity, now);
-      const job = (await tender.changeJob(queue, { id, known, decide })).current?.job;
+      const decide = known && (await prepareRedrive(engine, queue, known.job, {}, Infinity));
+      const job = decide && (await tender.changeJob(queue, { id, known, decide })).current?.job;
       if (job) reports = reportsOf(queue, job, { ...place, round: job.parent?.round });
     } else if (found?.job.state === "done") {
       // A job that the item only shares is not this parent's to redrive, but may have been mended.

@@ -90,7 +90,7 @@ async function sendSome(
 
   // A cancel of the parent may have come too early for some of these. Its repeat stays, for any other sender.
   const edit: Done["edit"] = (job, now) => {
-    if (job.state !== "cancelled") return job;
+    if (job.state !== "cancelled" && !job.undo) return job;
     const repeatAt = effectOf(job, "cancel", effect)?.repeatAt;
     return withEffects(job, [{ type: "cancel", ...callNameOf(effect), at: now, repeatAt }]);
   };

@@ -1,12 +1,12 @@
 /** What becomes of the children that their parent no longer waits for. */
 import { all, inRounds } from "../base/tasks.js";
-import type { Report } from "../model/tally.js";
-import type { Family, Job } from "../model/job.js";
+import { isComplete, type Report } from "../model/tally.js";
+import { hasEnded, type Family, type Job } from "../model/job.js";
 import type { Effect } from "../model/outbox.js";
 import { cancel } from "../model/transitions.js";
 import { childWaits, familyOf, leave } from "../model/waits.js";
 import type { Change } from "../records/commit.js";
-import { editTally, isChildIn, readReports, readTally } from "../records/family.js";
+import { editTally, isChildIn, readReports, readTallies, readTally } from "../records/family.js";
 import { findAnyQueue } from "../records/queue-records.js";
 import { PARALLEL_CHANGES } from "./reports.js";
 import type { Done, Tender } from "./tender.js";
@@ -79,4 +79,17 @@ async function cancelSome(tender: Tender, family: Family): Promise<boolean> {
 /** Cancels all the unfinished children of a wait, for a caller that cannot leave that to the outbox. */
 export async function cancelAll(tender: Tender, family: Family): Promise<void> {
   while (!(await cancelSome(tender, family)));
+}
+
+/** Cancels all the unfinished children of a job, and says whether they have ended. Some may first be undone. */
+export async function endChildren(tender: Tender, parent: Job): Promise<boolean> {
+  const { engine } = tender;
+  let haveEnded = true;
+  for (const tally of await readTallies(engine, parent)) {
+    if (isComplete(tally)) continue;
+    const family = familyOf(parent, tally);
+    const open = (await readReports(engine, family)).filter(({ state }) => state === "unfinished");
+    if (!(await changeChildren(tender, family, open, cancel)).every(hasEnded)) haveEnded = false;
+  }
+  return haveEnded;
 }

@@ -189,7 +189,7 @@ export function findParent(
     const job = (await readParent(engine, link, tally))?.known.job;
     const { queue, id } = tally?.parent ?? link;
     const wait = job && waitForFamily(job, link);
-    const isOver = !job || job.state === "done" || job.state === "cancelled";
+    const isOver = !job || job.state === "done" || job.state === "cancelled" || !!job.undo;
     // Further up, a job may have made up for this one's failure.
     const above = job?.state === "dead" && job.parent && (await findParent(engine, job.parent));
     const hasLeft =

@@ -10,10 +10,11 @@ import type { StoredJson } from "../model/stored-json.js";
 import { contentsOf, journalOf, waitTypeOf, withJournal } from "../model/journal.js";
 import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
+import { undoingOf } from "../model/undo.js";
 import { awaitedWaits, NEVER } from "../model/waits.js";
 import { findParent, readTallies } from "./family.js";
 import { blockedBy, holdUps, jobsBehind } from "./held-by.js";
-import { viewJournal } from "./journal-view.js";
+import { viewJournal, viewUndos } from "./journal-view.js";
 import { JournalReader, skipMissing } from "./journal.js";
 import { loadJson } from "./values.js";
 
@@ -39,6 +40,7 @@ export function rowStatus(queue: Pick<Queue, "name">, job: Job): JobStatus {
     queue: queue.name,
     key: job.key,
     state: job.state,
+    undoing: undoingOf(job),
     attempt: Math.max(job.attempt, job.pausedAttempt ?? 0),
     createdAt: isoTime(job.createdAt),
     runAt: hasTime ? isoTime(job.runAt) : undefined,
@@ -117,8 +119,10 @@ async function detailOf(
 ): Promise<Omit<JobDetail, keyof JobStatus> & Pick<JobDetail, "errors">> {
   // The pages are gone if the job has been removed since its row was read.
   const read = await new JournalReader(engine, queue).read(job).catch(skipMissing);
+  const contents = read?.contents ?? contentsOf(journalOf(job).lines);
   return {
-    ...viewJournal(read?.contents ?? contentsOf(journalOf(job).lines)),
+    ...viewJournal(contents),
+    undos: job.state === "done" ? undefined : viewUndos(contents),
     partial: read ? undefined : true,
     version: job.runs > 0 ? (job.version ?? 1) : undefined,
     errors: job.errors.map((failure) => ({ ...errorOf(failure), stack: failure.stack })),

@@ -5,6 +5,7 @@ import type { JobDetail } from "../model/api.js";
 import type { StoredJson } from "../model/stored-json.js";
 import { endedIn, outersOf, takenIn, waitTypeOf, type Contents } from "../model/journal.js";
 import { viewValue } from "../model/step-values.js";
+import { isOfUndo, undosIn } from "../model/undo.js";
 
 /** The values of steps, and as much of the data of events, that one reply shows. */
 const SHOWN_CHARACTERS = 1024 * 1024;
@@ -20,7 +21,7 @@ function shownOf(values: (StoredJson | undefined)[]): (string | undefined)[] {
 export function viewJournal(
   contents: Contents,
 ): Pick<JobDetail, "steps" | "failedSteps" | "events"> {
-  const ended = endedIn(contents);
+  const ended = endedIn(contents).filter((entry) => !isOfUndo(entry));
   const steps = ended.filter(({ threw }) => !threw);
   const values = shownOf(steps.map(({ value }) => value));
   const failedSteps = ended.flatMap(({ name, at, error, kind }) =>
@@ -56,6 +57,18 @@ export function viewJournal(
         setAside,
       })),
   };
+}
+
+export function viewUndos(contents: Contents): JobDetail["undos"] {
+  const undos = undosIn(contents);
+  if (undos.length === 0) return undefined;
+  return undos.map(({ step, outcome }) => ({
+    name: step.name,
+    state: !outcome ? "pending" : outcome.threw ? "failed" : "done",
+    underWay: step.isUnderWay,
+    at: isoTime(outcome?.at),
+    error: outcome?.error,
+  }));
 }
 
 function sizeOf(value: StoredJson | undefined): number | undefined {

@@ -1,4 +1,4 @@
-/** A redrive with options, which needs the job's whole journal. */
+/** A redrive. With options, or after an undo, it needs the job's whole journal. */
 import type { Engine } from "../engine/engine.js";
 import type { RedriveOptions, RedrivePlan } from "../model/api.js";
 import type { Job } from "../model/job.js";
@@ -6,6 +6,7 @@ import { waitTypeOf, withJournal } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import { forget, forgettingOf, type Forgetting } from "../model/redrive.js";
 import { redrive } from "../model/transitions.js";
+import { isOfUndo, undosIn } from "../model/undo.js";
 import type { Change } from "./commit.js";
 import { JournalReader } from "./journal.js";
 
@@ -15,7 +16,7 @@ async function readForgetting(
   known: Job,
   options: RedriveOptions,
 ): Promise<Forgetting | undefined> {
-  if (options.from === undefined && !options.retrySteps)
+  if (options.from === undefined && !options.retrySteps && !known.undo)
     return { entries: [], waits: [], failures: [] };
   const { job, contents } = await new JournalReader(engine, queue).read(known);
   return forgettingOf(job, contents, options);
@@ -30,9 +31,18 @@ export async function planRedrive(
 ): Promise<RedrivePlan | undefined> {
   const forgetting = await readForgetting(engine, queue, job, options);
   if (!forgetting) return undefined;
-  const { entries, failures, waits } = forgetting;
-  const calls = [...[...entries, ...failures].sort((a, b) => a.position - b.position), ...waits];
-  return { steps: calls.map((call) => ({ name: call.name, wait: waitTypeOf(call) })) };
+  if (job.reason === "undo_failed") {
+    const { contents } = await new JournalReader(engine, queue).read(job);
+    const left = undosIn(contents).filter(({ outcome }) => !outcome || outcome.threw);
+    return { steps: [], undos: left.map(({ step }) => ({ name: step.name })) };
+  }
+  const { entries, failures, waits, undone } = forgetting;
+  const ended = [...entries, ...failures].filter((entry) => !isOfUndo(entry));
+  const calls = [...ended.sort((a, b) => a.position - b.position), ...waits];
+  return {
+    steps: calls.map((call) => ({ name: call.name, wait: waitTypeOf(call) })),
+    newKeys: undone?.length ? true : undefined,
+  };
 }
 
 /** Gives the change that redrives this job, or nothing if it has no entry of the name in `from`. */

@@ -25,6 +25,9 @@ export interface Request {
   read: (entry: Ended, call: Call) => unknown;
   /** For a step or a send, does it without storing it. */
   unstored?: (call: Call) => Promise<unknown>;
+  /** For a step that has an `undo`, in a job that is being undone. Each stores its success, or throws. */
+  finish?: (call: Call) => Promise<void>;
+  undo?: (call: Call, entry: Entry) => Promise<void>;
 }
 
 /** What a call tells its run. */

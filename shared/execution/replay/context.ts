@@ -3,6 +3,7 @@ import { MAX } from "../../base/limits.js";
 import { looseText, type Payload } from "../../base/payload.js";
 import type { JobContext, StepContext, StepOptions, WaitOptions } from "../../model/definition.js";
 import type { Log } from "../../model/host.js";
+import { idempotencyKeyOf } from "../../model/job.js";
 import { priorityOf } from "../../model/lanes.js";
 import { toJson } from "../../records/values.js";
 import { runChildren } from "./child-waits.js";
@@ -37,7 +38,7 @@ export function createContext(
     tenant: job.tenant,
     attempt: job.attempt,
     version: job.version ?? 1,
-    idempotencyKey: job.incarnation,
+    idempotencyKey: idempotencyKeyOf(job),
     headers: { ...job.headers },
     routingKey: job.routingKey,
     data,

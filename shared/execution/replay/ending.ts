@@ -3,7 +3,8 @@ import { PermanentError, RetryAfter } from "../../base/errors.js";
 import { clip } from "../../base/text.js";
 import { begunOf, isForChildren, journalOf, patch, withJournal } from "../../model/journal.js";
 import { retryFailures } from "../../model/redrive.js";
-import type { AttemptError, AttemptResult } from "../../model/transitions.js";
+import type { AttemptError } from "../../model/failures.js";
+import type { AttemptResult } from "../../model/transitions.js";
 import { childWaits, withLeaving } from "../../model/waits.js";
 import { errorOf, resultOfThrow } from "../thrown.js";
 import type { Call } from "./call.js";
@@ -124,7 +125,9 @@ export function closingWrites(run: Replay, result: AttemptResult, isJudged: bool
   const unsaved = [...retried.filter(isUnsaved), ...(running ? [running] : [])];
   writes.push({
     lines: unsaved.flatMap((call) =>
-      call.known?.hasFailed ? [] : { ...begunOf(call), hasFailed: true },
+      call.known?.hasFailed
+        ? []
+        : { ...begunOf(call), hasFailed: true, isUnderWay: call.known?.isUnderWay },
     ),
     edit(job, now) {
       const entries = retried.filter((call) => !isUnsaved(call)).map(({ ended }) => ended);

@@ -17,6 +17,7 @@ import { applyWrites, JournalWriter } from "./journal-writer.js";
 import { Replay, type ReplayOptions } from "./replay.js";
 import type { CutOff, Holder } from "./run.js";
 import { finishSends } from "./sends.js";
+import { undoSteps } from "./undo.js";
 import { WatchedPromise } from "./watched-promise.js";
 
 /** What a call needs from its attempt. */
@@ -67,7 +68,7 @@ export class HandlerCall {
 
   /** A step whose function is running. */
   get runningStep(): string | undefined {
-    return [...(this.#run?.runningSteps ?? [])][0]?.name;
+    return [...((this.#run ?? this.#current)?.runningSteps ?? [])][0]?.name;
   }
 
   readJournal(): Contents | Promise<Contents> {
@@ -77,6 +78,11 @@ export class HandlerCall {
   /** What follows from a value that `run` threw. */
   resultOf(thrown: unknown): AttemptResult {
     return resultOfFailure(this.#run, thrown);
+  }
+
+  /** For a cancel: starts nothing more, and resolves once the steps that have an `undo` have ended. */
+  async windDown(): Promise<void> {
+    await this.#current?.windDown();
   }
 
   /** Ends the call, and gives the change to the job's journal that goes with the attempt's result. */
@@ -104,6 +110,7 @@ export class HandlerCall {
   async run(first: Input, contents: Contents): Promise<{ value: unknown } | AttemptResult> {
     const { caller } = this;
     const { signal } = caller;
+    if (caller.lease.job.undo) return this.#undo(first);
     let run = await this.#runInEarnest(first, contents);
     while (this.#cutOff === "added") {
       this.#hasProbed = true;
@@ -137,6 +144,15 @@ export class HandlerCall {
     return run.handlerEnd as { value: unknown };
   }
 
+  #undo(input: Input): Promise<AttemptResult> {
+    this.#hasProbed = true;
+    return undoSteps(this.#holder, (contents, collector) => {
+      const replay = new Replay(this.#holder, { contents, added: this.#added, collector });
+      void this.#start(replay, input);
+      return replay;
+    });
+  }
+
   async #runInEarnest(input: Input, contents: Contents): Promise<Replay> {
     const { caller } = this;
     const run: Replay = new Replay(this.#holder, {
@@ -158,7 +174,7 @@ export class HandlerCall {
   #start(replay: Replay, input: Input): Promise<CutOff> {
     const { handler, name } = this.#holder.queue;
     if (!handler) throw new Error(`The queue "${name}" cannot run here.`);
-    if (this.#isClosed) this.caller.signal.throwIfAborted();
+    if (this.#isClosed || this.caller.lease.isCancelled) this.caller.signal.throwIfAborted();
     this.#current = replay;
     const job = createContext(replay, this.invocation.log, input, () => (this.#heedsSignal = true));
     return replay.run(() => handler(job));

@@ -57,6 +57,8 @@ export class Playback<Call extends Taker> {
   hasFailed = false;
   /** Set once an abort has kept one of these calls from its work, or a step inside one. */
   isCutShort = false;
+  /** Set once the handler is to be given nothing more. */
+  isPaused = false;
   readonly #ready = new Heap<Delivery<Call>>([], (a, b) => a.position - b.position);
   readonly #givenUp = new Set<Begun>();
   /** The entries of `stored` before this one have been called. */
@@ -138,7 +140,8 @@ export class Playback<Call extends Taker> {
       this.isDelivering = false;
       this.loneFailure = undefined;
       const delivery = this.#ready.peek();
-      if (!delivery || this.#isStopped || !this.outwait(this.predecessorsOf(delivery))) break;
+      if (this.#isStopped || this.isPaused) break;
+      if (!delivery || !this.outwait(this.predecessorsOf(delivery))) break;
       if (delivery.result instanceof Promise) {
         // An earlier outcome may be called meanwhile.
         delivery.result = await delivery.result;

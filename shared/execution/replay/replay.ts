@@ -37,6 +37,7 @@ import { sendsOf } from "../../model/outbox.js";
 import { withLeaving, withoutWaits } from "../../model/waits.js";
 import { Call, type CallListener, type Request } from "./call.js";
 import { ChangedCode, isSameKind, otherKind } from "./changed-code.js";
+import type { Collector } from "./collector.js";
 import type { Judge } from "./history.js";
 import { DEFAULT_PATIENCE_SECONDS, Run, STOPPED, type CutOff, type Holder } from "./run.js";
 import { Steps } from "./steps.js";
@@ -50,6 +51,8 @@ export interface ReplayOptions {
   added: ReadonlySet<string>;
   /** Makes the run a probe that only replays. */
   judge?: Judge;
+  /** Makes it a run that only replays, to collect the undos. */
+  collector?: Collector;
   /** Called as soon as the handler throws, while its steps may still be running. */
   onThrow?: (error: unknown) => void;
   /** Called if the handler ends or makes a call after the run has ended. */
@@ -101,7 +104,7 @@ export class Replay extends Run implements CallListener {
         };
         if ("error" in outcome && !this.isProbe) this.options.onThrow?.(outcome.error);
         // Most handlers make no call.
-        if (this.#unlisten || this.options.judge) this.poke();
+        if (this.#unlisten || this.options.judge || this.isUndoing) this.poke();
         else this.stop();
       };
       new Promise((resolve) => resolve(handler())).then(
@@ -123,7 +126,18 @@ export class Replay extends Run implements CallListener {
   }
 
   get isProbe(): boolean {
+    if (this.isUndoing) return !this.steps.current;
     return !!(this.options.judge ?? this.changes.answered);
+  }
+
+  get isUndoing(): boolean {
+    return !!this.options.collector;
+  }
+
+  /** For a cancel. The run ends once its signal is aborted, which should wait for this. */
+  async windDown(): Promise<void> {
+    this.top.isPaused = true;
+    await this.steps.whenUndoableEnded();
   }
 
   callOf(promise: unknown): Call | undefined {
@@ -146,13 +160,15 @@ export class Replay extends Run implements CallListener {
       }
       // A `catch` must not take the end of the attempt for the failure of its step.
       if (isWait && this.top.isCutShort && !this.#isOver) this.cutOff ??= STOPPED;
-      if (this.cutOff) return (this.poke(), promise);
+      if (this.cutOff || (this.top.isPaused && !step)) return (this.poke(), promise);
       if (this.#isOver)
         return (this.options.onLate?.(call, isWait ? undefined : prepare(false)), promise);
       if (step && isWait) throw insideStep(name);
       if (!isWait && this.signal.aborted) playback.cutShort();
       if (!isWait) this.signal.throwIfAborted();
-      this.#make(call, prepare);
+      if (this.options.collector && !step)
+        this.#collect(call, prepare(true), this.options.collector);
+      else this.#make(call, prepare);
     } catch (error) {
       const isOverLimit = !isWait && !!this.#tooMany && error === this.#tooMany;
       // Very many steps may follow the first that is over the limit, so they share one plain promise.
@@ -213,6 +229,18 @@ export class Replay extends Run implements CallListener {
     else if (!stored && !call.within) this.changes.onNew(call, () => request.start(call));
     else if (!this.changes.answered) request.start(call);
     else if (call.isAdded) this.answer(call);
+  }
+
+  #collect(call: Call, request: Request, collector: Collector): void {
+    const found = (call.known = this.entries.get(call.id));
+    const known = found && isSameKind(found, call) ? found : undefined;
+    const wait = this.#openWaits.get(call.id);
+    this.top.note(call, hasOutcome(known) ? known : wait);
+    if (known?.kind === "step") collector.onStep(this, { call, request });
+    if (this.top.isPaused || known?.isUnderWay || (wait && !wait.isAdded)) return;
+    const give = (): void => this.deliver(call, known as Ended, request);
+    if (hasOutcome(known)) give();
+    else collector.onUnknown(this, call, known?.position === undefined ? undefined : give);
   }
 
   #checkName(name: string): void {
@@ -290,6 +318,8 @@ export class Replay extends Run implements CallListener {
   protected onRest(): void {
     const { top, changes, waits, signal } = this;
     if (this.#isOver || !top.isResting) return;
+    if (this.options.collector) return this.options.collector.onRest(this);
+    if (top.isPaused) return signal.aborted ? this.#endIfIdle(STOPPED) : undefined;
     if (signal.aborted && (this.isProbe || changes.isPending || top.isDeferring))
       this.cutOff ??= STOPPED;
     if (this.cutOff || (this.hasThrown && !this.isProbe)) return this.#endIfIdle(this.cutOff);

@@ -4,7 +4,15 @@
  */
 import type { Engine } from "../../engine/engine.js";
 import type { Starter } from "../../engine/starter.js";
-import { begunOf, firstOf, hasOutcome, idOf, journalOf, waitTypeOf } from "../../model/journal.js";
+import {
+  begunOf,
+  firstOf,
+  hasOutcome,
+  idOf,
+  journalOf,
+  nextPositionIn,
+  waitTypeOf,
+} from "../../model/journal.js";
 import type { Begun, Contents, Ended, Entry, Kind, Place } from "../../model/journal.js";
 import type { Queue } from "../../model/queue.js";
 import type { AttemptResult } from "../../model/transitions.js";
@@ -50,7 +58,7 @@ export abstract class Run implements Holder {
   /** The steps whose functions are running. */
   readonly runningSteps = new Set<Call>();
   /** The position of the next outcome. */
-  nextPosition = 0;
+  nextPosition: number;
   /** How the handler ended, and how many calls it had made by then and before the last delivery. */
   handlerEnd:
     (({ value: unknown } | { error: unknown }) & { calls: number; turnStart: number }) | undefined;
@@ -65,7 +73,8 @@ export abstract class Run implements Holder {
   protected cancelEnd: (() => void) | undefined;
   #busy = 0;
 
-  constructor(holder: Holder, { entries }: Contents) {
+  constructor(holder: Holder, contents: Contents) {
+    const { entries } = contents;
     ({ engine: this.engine, queue: this.queue, lease: this.lease } = holder);
     ({ signal: this.signal, writer: this.writer } = holder);
     ({ starter: this.starter, restartTimeout: this.restartTimeout } = holder);
@@ -73,8 +82,8 @@ export abstract class Run implements Holder {
     const { waits } = journalOf(this.lease.job);
     this.entries = entries;
     this.count = waits.length;
+    this.nextPosition = nextPositionIn(contents);
     for (const entry of entries.values()) {
-      this.nextPosition = Math.max(this.nextPosition, (entry.position ?? -1) + 1);
       if (!hasOutcome(entry)) continue;
       this.count++;
       if (!entry.within && !entry.isLeftOut) this.path.push(entry);
@@ -87,6 +96,9 @@ export abstract class Run implements Holder {
 
   /** What a probe returns, throws or logs counts for nothing. */
   abstract get isProbe(): boolean;
+
+  /** Whether the job is being undone. */
+  abstract get isUndoing(): boolean;
 
   /** Makes a call for the handler. `prepare` checks the arguments, and may throw. It is told whether the call has been made in earnest before. */
   abstract call(
@@ -174,7 +186,7 @@ export abstract class Run implements Holder {
   }
 
   /** How long the handler may take to make a call again, once it has been given all that came before. */
-  patienceForLag({ lagMs }: Begun): number {
+  patienceForLag({ lagMs }: Pick<Begun, "lagMs">): number {
     return lagMs === undefined ? 0 : this.patience(lagMs, false);
   }
 

@@ -7,27 +7,30 @@ import { groupBy } from "../../base/tasks.js";
 import { digest, quote } from "../../base/text.js";
 import { chosenBackoff } from "../../engine/resolve-queue.js";
 import type { StepContext, StepOptions } from "../../model/definition.js";
-import type { Job } from "../../model/job.js";
+import { withError } from "../../model/failures.js";
+import { idempotencyKeyOf, type Job } from "../../model/job.js";
 import { begunOf, endedIn, firstOf, hasOutcome, idOf, outersOf } from "../../model/journal.js";
 import { patch, scopeOf, waitTypeOf, type Contents, type Ended } from "../../model/journal.js";
 import { aFunction, Seconds } from "../../model/settings.js";
 import { decodeValue, encodeValue } from "../../model/step-values.js";
-import { withError } from "../../model/transitions.js";
+import { UNDO_SCOPE, withFreshAttempts } from "../../model/undo.js";
 import { waitOf, withoutWaits, withWaits } from "../../model/waits.js";
 import { errorOf } from "../thrown.js";
-import type { Call, Request } from "./call.js";
+import { Call, type CallListener, type Request } from "./call.js";
 import { isSameKind } from "./changed-code.js";
 import { storeError } from "./errors.js";
 import { failuresIn, findDoubtful, markHistory, type Failed } from "./history.js";
 import type { Write } from "./journal-writer.js";
 import type { Run } from "./run.js";
 import type { Playback } from "./playback.js";
+import { UndoMarks } from "./undo-marks.js";
 import type { Waits } from "./waits.js";
 
 const Options = z.strictObject({
   attempts: z.int().min(1).optional(),
   backoffSeconds: z.union([Seconds, aFunction()], "must be seconds or a function").optional(),
   timeoutSeconds: Seconds.positive().optional(),
+  undo: aFunction().optional(),
 });
 
 /** What a step or a send does. */
@@ -56,7 +59,7 @@ class StepScope {
   ) {}
 
   get key(): string {
-    return digest(this.run.lease.job.incarnation + scopeOf(this.call, this.call.firstUse));
+    return digest(idempotencyKeyOf(this.run.lease.job) + scopeOf(this.call, this.call.firstUse));
   }
 
   get hasInner(): boolean {
@@ -78,11 +81,24 @@ export class Steps {
   /** By scope, the stored outcomes of the steps inside steps. */
   #inner: Map<string | undefined, Ended[]> | undefined;
 
+  #marks: UndoMarks | undefined;
+
   constructor(
-    private readonly run: Run,
+    private readonly run: Run & CallListener,
     private readonly waits: Waits,
     private readonly contents: Contents,
   ) {}
+
+  /** Resolves once the steps under way that have an `undo` have ended. */
+  async whenUndoableEnded(): Promise<void> {
+    await this.#marks?.whenEnded();
+  }
+
+  /** Gives nothing unless the step has an `undo` that may yet be needed. */
+  #marksFor({ options }: Work): UndoMarks | undefined {
+    if (!options?.undo || this.run.isUndoing) return undefined;
+    return (this.#marks ??= new UndoMarks(this.run, this.contents));
+  }
 
   /** The step whose function is running this code, if there is one. */
   get current(): StepScope | undefined {
@@ -113,6 +129,10 @@ export class Steps {
       throw new PermanentError(
         `${wrong} A step inside a step takes no attempts. Give them to the outer one.`,
       );
+    if (this.current && options.undo)
+      throw new PermanentError(
+        `${wrong} A step inside a step takes no undo. Give it to the outer one.`,
+      );
   }
 
   request(work: Work): Request {
@@ -124,7 +144,9 @@ export class Steps {
         if (!call.within && waitOf(run.lease.job, call)) this.#backOff(call, work, request);
         else this.#begin(call, work, request);
       },
-      read: ({ name, value, encoding }) => {
+      read: (entry) => {
+        const { name, value, encoding } = entry;
+        this.#marksFor(work)?.noteAdded(entry);
         const decode = (text?: string): unknown =>
           map(decodeValue(name, { text, encoding }) as never);
         return typeof value === "object" ? run.writer.load(value).then(decode) : decode(value);
@@ -132,7 +154,27 @@ export class Steps {
       unstored: async (call) =>
         map((await work.perform(call, { signal: run.signal, attempt: 1 })) as never),
     };
+    const undo = work.options?.undo;
+    if (undo && run.isUndoing) {
+      request.finish = (call) =>
+        this.#perform(call, { ...work, onSuccess: withFreshAttempts }, request);
+      request.undo = async (call, entry) =>
+        this.#undo(call, undo, await request.read(entry as Ended, call));
+    }
     return request;
+  }
+
+  /** Runs an undo as a step of its own, which has the name of the one that it undoes. */
+  #undo(step: Call, undo: NonNullable<StepOptions["undo"]>, value: unknown): Promise<void> {
+    const { run } = this;
+    const playback = run.innerPlayback(step, UNDO_SCOPE, []);
+    const attempt = run.lease.job.failures + 1;
+    const work: Work = {
+      perform: async (_, { signal }) => void (await undo(value, { signal, attempt })),
+      onSuccess: withFreshAttempts,
+    };
+    const call = new Call("step", step.name, playback, step.previous, run);
+    return this.#perform(call, work, this.request(work));
   }
 
   /** The outcomes inside a step, from earlier runs of its function. */
@@ -160,20 +202,26 @@ export class Steps {
     if (!call.known) run.writer.unnamed.add(call);
     const running = run.track([call], this.#perform(call, work, request));
     outer?.running.add(running);
+    this.#marksFor(work)?.follow(running);
   }
 
   async #perform(call: Call, work: Work, request: Request): Promise<void> {
     const { run } = this;
     const { writer, engine, lease } = run;
     const before = this.waits.saveAbandoned() ?? writer.saveGiven(this.#mustBeNamed(call));
-    if (before) await before;
+    const marked = this.#marksFor(work)?.mark(call);
+    if (marked ?? before) {
+      const [mayStart = true] = await Promise.all([marked, before]);
+      if (!mayStart) return;
+    }
     const at = (): number => engine.clock.now();
-    const moved = this.#takeMoved(call);
+    const hasUndo = work.options?.undo && true;
+    const moved = run.isUndoing ? undefined : this.#takeMoved(call);
     if (moved) {
       const { value, encoding } = moved;
       call.serial = moved.serial;
-      const lines = patch([moved], { isForgotten: true, isLeftOut: true });
-      return run.end(call, { at: moved.at, value, encoding }, request, { lines });
+      const lines = patch([moved], { isForgotten: true, isLeftOut: true, hasUndo: false });
+      return run.end(call, { at: moved.at, value, encoding, hasUndo }, request, { lines });
     }
     const wait = call.within ? undefined : waitOf(lease.job, call);
     const attempt = (wait?.tries ?? 0) + 1;
@@ -188,10 +236,11 @@ export class Steps {
     const { text, encoding } = encodeValue(outcome.value);
     const value = await writer.store(text);
     const edit = (held: Job): Job => {
-      const job = wait ? withoutWaits(held, call) : (work.onSuccess?.(held) ?? held);
+      const ended = wait ? withoutWaits(held, call) : held;
+      const job = work.onSuccess?.(ended) ?? ended;
       return call.known?.hasFailed ? { ...job, failures: 0 } : job;
     };
-    await run.end(call, { at: at(), value, encoding }, request, { edit });
+    await run.end(call, { at: at(), value, encoding, hasUndo }, request, { edit });
   }
 
   /** A step that may begin because of a failure is stored first. A run that dies would leave no other sign of it. */
@@ -277,6 +326,11 @@ export class Steps {
     const { backoffSeconds, attempts = backoffSeconds === undefined ? undefined : queue.attempts } =
       work.options ?? {};
     const write: Write = { lines: inner?.lines };
+    if (run.isUndoing && (!call.within || call.within === UNDO_SCOPE)) {
+      await writer.save(write);
+      throw error;
+    }
+    const marks = this.#marksFor(work);
     const isPostponed = error instanceof RetryAfter;
     const at = engine.clock.now();
     const noted = (job: Job): Job =>
@@ -290,14 +344,17 @@ export class Steps {
           : (chosenBackoff(backoffSeconds, attempt) ?? queue.retrySeconds(attempt));
       const until = engine.clock.now() + Math.ceil(1000 * Math.min(seconds, MAX.seconds));
       const wait = { ...begunOf(call), tries: isPostponed ? attempt - 1 : attempt, until };
+      marks?.unmark(call);
       await writer.save({ ...write, edit: (job) => withWaits(noted(job), [wait]) });
       return this.#backOff(call, work, request, true);
     }
     if (attempts !== undefined) write.edit = (job) => withoutWaits(noted(job), call);
     else if (waitOf(run.lease.job, call)) write.edit = (job) => withoutWaits(job, call);
     const stored = await storeError(writer, error);
-    const marks = { isExhausted: attempts !== undefined || undefined, isHistory: inner?.isHistory };
-    await run.end(call, { ...stored, ...marks, at: engine.clock.now() }, { error }, write);
+    const flags = { isExhausted: attempts !== undefined || undefined, isHistory: inner?.isHistory };
+    // The failure itself may never be stored, and the step must not seem to be under way then.
+    marks?.unmark(call);
+    await run.end(call, { ...stored, ...flags, at: engine.clock.now() }, { error }, write);
   }
 
   /**
@@ -343,7 +400,7 @@ function movableIn(contents: Contents): Ended[] {
   for (const entry of contents.entries.values())
     retriedAt = Math.min(retriedAt, (entry.first ?? firstOf(entry))?.position ?? Infinity);
   return endedIn(contents).filter(
-    ({ threw, use, position }) => !threw && !use && position < retriedAt,
+    (entry) => !entry.threw && !entry.use && entry.position < retriedAt,
   );
 }
 

@@ -3,10 +3,10 @@ import { all, groupBy, inRounds } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { decodeRecord } from "../../model/format.js";
 import { controlPartition, isJobId, partitionOf, SHARDS } from "../../model/ids.js";
-import type { Job } from "../../model/job.js";
+import { hasEnded, type Job } from "../../model/job.js";
 import { moveOf, owesWork } from "../../model/outbox.js";
 import { storageNameOf, type Queue, type QueueRecord } from "../../model/queue.js";
-import { cancel } from "../../model/transitions.js";
+import { endCancelled } from "../../model/transitions.js";
 import { childWaits, familyOf } from "../../model/waits.js";
 import { tellParent } from "../../outbox/reports.js";
 import { cancelAll } from "../../outbox/stop-children.js";
@@ -112,7 +112,7 @@ async function purge(engine: Engine, deleted: QueueName): Promise<boolean> {
 
 /** A job that goes with its queue counts as cancelled, for its parent and for its children. */
 async function leaveFamily(engine: Engine, queue: QueueName, job: Job): Promise<void> {
-  const ended = cancel(job, engine.clock.now()) ?? job;
+  const ended = hasEnded(job) || moveOf(job) ? job : endCancelled(job, engine.clock.now());
   if (ended !== job || owesWork(job)) {
     const tender = tenderOf(engine);
     if (job.parent) await tellParent(tender, queue, ended);
