@@ -84,6 +84,8 @@ export function giveUpUndo(job: Job, undo: NonNullable<Job["undo"]>, now: number
 export function withCauseLast(job: Job): Job {
   const cause = job.undo?.error;
   if (!cause) return job;
-  const others = job.errors.filter(({ at, undo }) => undo ?? at !== cause.at);
+  const others = job.errors.filter(
+    ({ at, message }) => at !== cause.at || message !== cause.message,
+  );
   return { ...job, errors: [...others, cause] };
 }

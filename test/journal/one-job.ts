@@ -6,8 +6,8 @@ export const names = (entries = []) => entries.map(({ name }) => name);
 export const lastError = ({ errors }) => errors.at(-1)?.message;
 
 /**
- * Sends a job to `handler(job, step)`, and gives the means to drive it. `step(name, options?)` is a
- * `job.step` that gives its name. It takes `takes[name]` seconds, and fails `fails[name]` times, or
+ * Sends a job to `handler(job, step, act)`, and gives the means to drive it. `step(name, options?)` is a
+ * `job.step` of `act(name)`, which gives the name. That takes `takes[name]` seconds, and fails `fails[name]` times, or
  * once with each error if that is a list. A child gives its payload, unless that is in `broken`.
  */
 export async function start(
@@ -39,7 +39,7 @@ export async function start(
   const workOf = (code, more?) =>
     defineQueue({
       name: "work",
-      handler: (job) => code(job, (name, ...rest) => job.step(name, () => act(name), ...rest)),
+      handler: (job) => code(job, (name, ...rest) => job.step(name, () => act(name), ...rest), act),
       ...{ backoffSeconds: 1, ...options, ...more },
     });
   let work = workOf(handler);
