@@ -35,6 +35,8 @@ export class QueueState {
   backlog: { exists: boolean; seenAt: number } | undefined;
 
   readonly due: DueJobs;
+  /** The revision of the queue's settings under which this instance last chose jobs. */
+  revision: string | undefined;
   /** When a job last got its turn here. */
   startedAt = -Infinity;
   /** The jobs from their claim until their outcome is stored, and how many have an order key. */

@@ -11,6 +11,7 @@ import { hasEnded, type Family, type Job } from "../model/job.js";
 import { callNameOf, effectOf, withEffects, type Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { familyOf, resume } from "../model/waits.js";
+import { hasOnlyBlocked } from "../records/counters.js";
 import { addReports, isChildIn, openTally, readTally } from "../records/family.js";
 import { openKnownFamily } from "../records/known-family.js";
 import { readJob } from "../records/rows.js";
@@ -94,9 +95,17 @@ async function sendSome(
     const repeatAt = effectOf(job, "cancel", effect)?.repeatAt;
     return withEffects(job, [{ type: "cancel", ...callNameOf(effect), at: now, repeatAt }]);
   };
+  // The jobs that fill the queue may be behind this parent in its order key, and so wait for these children.
+  let unrefusable =
+    !!link.orders && effect.fullSince !== undefined && (await hasOnlyBlocked(engine, target));
   for (let size = target.maxLength ? FIRST_SLICE : SLICE; unsent.length > 0; size *= 4) {
-    const positions = unsent.splice(0, Math.min(size, SLICE));
-    const { jobs } = await submitBatch(engine, target, positions.map(requestAt), { starter });
+    const positions = unsent.splice(
+      0,
+      Math.min(size, SLICE, (unrefusable && target.maxLength) || SLICE),
+    );
+    const requests = positions.map(requestAt);
+    const { jobs } = await submitBatch(engine, target, requests, { starter, unrefusable });
+    unrefusable = false;
     const full = jobs.findIndex((item) => "error" in item && item.error.code === "queue_full");
     // No child will report for an item that was refused, or that has the key of another job.
     const reports = jobs.slice(0, full < 0 ? undefined : full).flatMap((item, i) => {

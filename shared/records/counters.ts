@@ -156,6 +156,12 @@ export async function queueLength(
   return { length, rows: shards.flatMap(({ rows }) => rows).length };
 }
 
+/** Whether none of the queue's jobs is running, or will without an earlier job of its order key. */
+export async function hasOnlyBlocked(engine: Engine, queue: Queue): Promise<boolean> {
+  const shards = await readAllCounts(engine, queue);
+  return shards.every(({ counts }) => !counts.queued && !counts.running);
+}
+
 const FIRST_ROWS = 200;
 
 /** As `readCounts`, with the first rows of the `queued` index, and whether it may have more. */

@@ -60,6 +60,9 @@ export async function readIfDue(
   const now = engine.clock.now();
   const isPull = queue.kind === "pull";
   const hasLeader = hasLimits(queue) && !isPull;
+  // A pause that has ended may have parked jobs that the limiter knows nothing of.
+  if (hasLeader && state.revision !== queue.record.revision) due.isExpired = true;
+  state.revision = queue.record.revision;
   // With no backlog under a limit, nothing waits that the wake-ups at hand could pass.
   const mustWait = hasLeader
     ? due.size > due.list.woken || state.leads

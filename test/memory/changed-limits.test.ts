@@ -47,3 +47,19 @@ it("keeps a tenant's slot when its slow rate is lifted", async () => {
   await app.advance(25);
   expect({ most, ended }).toEqual({ most: 1, ended: 2 });
 });
+
+it("lets no new job pass those that a pause has parked", async () => {
+  const ran = [];
+  const work = defineQueue({ name: "work", concurrency: 1, handler: (job) => ran.push(job.data) });
+  const app = memoryApp({ queues: [work] });
+  await app.api.patch("/manage/queues/work", { paused: true });
+  await work.send("high", { priority: "high" });
+  await app.advance(5);
+  await work.send("normal");
+  await app.api.patch("/manage/queues/work", { paused: false });
+  // The message that tells of the parked job is slow.
+  const queue = app.store.queue("quayside-work");
+  queue.setVisibleAt(queue.messages().at(-1), app.clock.now() + 2000);
+  await app.advance(5);
+  expect(ran).toEqual(["high", "normal"]);
+});

@@ -281,13 +281,18 @@ export class Ledger {
     return entry;
   }
 
-  #checkLength({ queue, storageName, job }: Entry) {
+  #checkLength(added: Entry) {
     const { world } = this;
+    const { queue, storageName, job } = added;
     const maxLength = world.settingsOf(queue)?.maxLength;
     if (maxLength === undefined) return;
-    const { length } = this.stored().filter(
+    const counted = this.stored().filter(
       (entry) => entry.storageName === storageName && !entry.returned && !hasEnded(entry.job),
     );
+    const { length } = counted;
+    // Blocked jobs must not keep out the children that they wait for.
+    if (length > maxLength && job.parent?.orders && counted.some((entry) => entry.job.blocked))
+      return void (added.returned = true);
     world.check(length <= maxLength, "no submit takes a queue past `maxLength`", job.id);
     if (length === maxLength) world.count("maxLength reached");
   }

@@ -8,9 +8,11 @@ export interface Choice {
 }
 
 /** The rule for handlers that have no step inside a step. */
-function chosenIn(contents: Contents, { from }: Choice) {
+function chosenIn(contents: Contents, { journal }: Job, { from }: Choice) {
   const ended = endedIn(contents);
   if (from === undefined) return ended.filter(({ error }) => error !== undefined);
+  // Nothing has ended after a wait that is still open.
+  if (journal?.waits.some(({ name }) => name === from)) return [];
   const uses = ended.filter(({ name }) => name === from);
   const last = uses.find(({ use = 0 }) => use === uses.length - 1);
   const placeOf = (entry?: Ended) => entry?.first ?? entry;
@@ -40,7 +42,7 @@ export class Rewinds {
     const { journals, paths } = this.ledger;
     const met = this.#asked.filter(
       ({ id, choice }) =>
-        id === job.id && idsOf(chosenIn(journals.of(old), choice)) === idsOf(forgotten),
+        id === job.id && idsOf(chosenIn(journals.of(old), old, choice)) === idsOf(forgotten),
     );
     for (const asked of met) asked.isMet = true;
     if (forgotten.some(({ name }) => name === "ship")) paths.reopened(life);

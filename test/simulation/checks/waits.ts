@@ -145,7 +145,8 @@ export class Waits {
     this.#lostRaces.add(incarnation);
     world.check(!wasDone, "a child that was done before its cancel wins its race", id);
     world.check(
-      children.every(({ job, copy }) => hasEnded(job) || copy),
+      // An operator may have redriven one that was dead when it lost.
+      children.every(({ job, copy }) => hasEnded(job) || copy || job.parent?.round),
       "the child that lost a race is cancelled",
       id,
     );
