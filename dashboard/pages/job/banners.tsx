@@ -15,6 +15,7 @@ const REASONS: Record<Reason, string> = {
   poisoned: "Its message was found on a poison queue.",
   diverged: WHY_STUCK.acceptChanges,
   expired: "It was cancelled because it had not started in time.",
+  undo_failed: "Some of its steps could not be undone. Mend the cause, then redrive it.",
 };
 
 /** The app counts the jobs behind another only this far. */
