@@ -106,3 +106,18 @@ it("names a wrong option or event", () => {
   expect(() => createMemoryQueue({})).toThrow("handler: must be a function");
   expect(() => createMemoryQueue(String).on("done", String)).toThrow('no event "done"');
 });
+
+it("undoes a message's steps before it reports the handler's error", async () => {
+  const events = [];
+  const boom = new Error("boom");
+  async function handler(message, job) {
+    await job.step("charge", () => message, { undo: (value) => events.push(["refund", value]) });
+    throw boom;
+  }
+  await createMemoryQueue(handler)
+    .on("retry", () => events.push("retry"))
+    .on("error", (error) => events.push(error))
+    .add("order")
+    .nextStop();
+  expect(events).toEqual([["refund", "order"], boom]);
+});

@@ -391,6 +391,14 @@ export const sagas = defineQueue({
     });
     typeOf(tried).is<number | true>(true);
     await job.step("list", (page = 1) => page);
+    await job.step("pay", async () => ({ at: new Date() }), {
+      undo: (payment, { signal }) => signal.aborted || typeOf(payment.at).is<Date>(true),
+    });
+    await job.step("pay", ({ attempt }) => attempt, {
+      undo: (value) => typeOf(value).is<number>(true),
+    });
+    // @ts-expect-error An undo gets the step's value.
+    await job.step("pay", () => 1, { undo: (id: string) => id });
     // @ts-expect-error Without options, the function is given nothing.
     await job.step("ship", ({ signal }: StepContext) => signal.aborted);
     // @ts-expect-error There is no such option.
