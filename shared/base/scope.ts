@@ -47,7 +47,7 @@ export function currentStep(): object | undefined {
 }
 
 /** Has a function run in the caller's context, whoever calls it. */
-export function inThisContext(work: () => void): () => void {
+export function inThisContext<Work extends (...values: never[]) => unknown>(work: Work): Work {
   return hooks ? hooks.AsyncResource.bind(work) : work;
 }
 

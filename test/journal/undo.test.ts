@@ -1,4 +1,5 @@
 /** Steps that are undone before their job ends dead or cancelled. */
+import { AsyncLocalStorage } from "node:async_hooks";
 import { describe, expect, it } from "vitest";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { lastError, names, start } from "./one-job.js";
@@ -91,6 +92,17 @@ describe("a job that is about to die", () => {
       [2, 1],
       ["unslow", "unquick"],
     ]);
+  });
+
+  it("runs an undo in the async context of its step", async () => {
+    const [tenant, seen] = [new AsyncLocalStorage(), []];
+    const order = await saga(async (job) => {
+      const undo = () => seen.push(tenant.getStore());
+      await tenant.run("acme", () => job.step("charge", () => {}, { undo }));
+      throw permanent();
+    });
+    await order.end();
+    expect(seen).toEqual(["acme"]);
   });
 
   it("is not undone if it has diverged", async () => {

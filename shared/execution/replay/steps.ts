@@ -4,25 +4,25 @@ import { DelayedFailure, describeIssues, PermanentError, RetryAfter } from "../.
 import { MAX } from "../../base/limits.js";
 import { currentStep, inThisContext, runInStep } from "../../base/scope.js";
 import { groupBy } from "../../base/tasks.js";
-import { digest, quote } from "../../base/text.js";
+import { quote } from "../../base/text.js";
 import { chosenBackoff } from "../../engine/resolve-queue.js";
 import type { StepContext, StepOptions } from "../../model/definition.js";
 import { withError } from "../../model/failures.js";
-import { idempotencyKeyOf, type Job } from "../../model/job.js";
-import { begunOf, endedIn, firstOf, hasOutcome, idOf, outersOf } from "../../model/journal.js";
-import { patch, scopeOf, waitTypeOf, type Contents, type Ended } from "../../model/journal.js";
+import type { Job } from "../../model/job.js";
+import { begunOf, endedIn, hasOutcome, idOf, patch } from "../../model/journal.js";
+import type { Contents, Ended, Entry } from "../../model/journal.js";
 import { aFunction, Seconds } from "../../model/settings.js";
 import { decodeValue, encodeValue } from "../../model/step-values.js";
 import { UNDO_SCOPE, withFreshAttempts } from "../../model/undo.js";
 import { waitOf, withoutWaits, withWaits } from "../../model/waits.js";
 import { errorOf } from "../thrown.js";
 import { Call, type CallListener, type Request } from "./call.js";
-import { isSameKind } from "./changed-code.js";
 import { storeError } from "./errors.js";
 import { failuresIn, findDoubtful, markHistory, type Failed } from "./history.js";
 import type { Write } from "./journal-writer.js";
+import { MovedSteps } from "./moved-steps.js";
 import type { Run } from "./run.js";
-import type { Playback } from "./playback.js";
+import { StepScope, type TriedInVain } from "./step-scope.js";
 import { UndoMarks } from "./undo-marks.js";
 import type { Waits } from "./waits.js";
 
@@ -43,44 +43,12 @@ export interface Work {
   map?: (value: never) => unknown;
 }
 
-/** One run of a step's function. */
-class StepScope {
-  #playback: Playback<Call> | undefined;
-  /** The steps inside it that are under way. */
-  readonly running = new Set<Promise<void>>();
-  /** Set once it has failed or timed out. Its function may still be running, but starts no more steps. */
-  failure: TriedInVain | undefined;
-
-  constructor(
-    readonly run: Run,
-    readonly call: Call,
-    /** Gives the outcomes that are stored inside a step. */
-    private readonly storedIn: (within: string) => Ended[],
-  ) {}
-
-  get key(): string {
-    return digest(idempotencyKeyOf(this.run.lease.job) + scopeOf(this.call, this.call.firstUse));
-  }
-
-  get hasInner(): boolean {
-    return !!this.#playback;
-  }
-
-  get playback(): Playback<Call> {
-    const { run, call } = this;
-    const within = scopeOf(call, call.firstUse);
-    return (this.#playback ??= run.innerPlayback(call, within, this.storedIn(within)));
-  }
-}
-
 export class Steps {
   /** The scopes of the steps that have had steps inside them. */
   readonly scopes: StepScope[] = [];
-  /** By name, the stored successes that a deployment may have moved. */
-  #byName: Map<string, Ended[]> | undefined;
   /** By scope, the stored outcomes of the steps inside steps. */
   #inner: Map<string | undefined, Ended[]> | undefined;
-
+  #moved: MovedSteps | undefined;
   #marks: UndoMarks | undefined;
 
   constructor(
@@ -156,10 +124,12 @@ export class Steps {
     };
     const undo = work.options?.undo;
     if (undo && run.isUndoing) {
-      request.finish = (call) =>
-        this.#perform(call, { ...work, onSuccess: withFreshAttempts }, request);
-      request.undo = async (call, entry) =>
-        this.#undo(call, undo, await request.read(entry as Ended, call));
+      request.finish = inThisContext((call: Call) =>
+        this.#perform(call, { ...work, onSuccess: withFreshAttempts }, request),
+      );
+      request.undo = inThisContext(async (call: Call, entry: Entry) =>
+        this.#undo(call, undo, await request.read(entry as Ended, call)),
+      );
     }
     return request;
   }
@@ -216,7 +186,9 @@ export class Steps {
     }
     const at = (): number => engine.clock.now();
     const hasUndo = work.options?.undo && true;
-    const moved = run.isUndoing ? undefined : this.#takeMoved(call);
+    const moved = run.isUndoing
+      ? undefined
+      : (this.#moved ??= new MovedSteps(run.top, this.contents)).take(call);
     if (moved) {
       const { value, encoding } = moved;
       call.serial = moved.serial;
@@ -249,31 +221,6 @@ export class Steps {
     if (!top.isAfterFailure || call.within) return false;
     if (top.unfinished === 1) top.isAfterFailure = false;
     return !call.known;
-  }
-
-  /** A step that a deployment has moved into another step or out of one keeps its value. */
-  #takeMoved(call: Call): Ended | undefined {
-    const { top } = this.run;
-    if (call.use) return undefined;
-    this.#byName ??= groupBy(movableIn(this.contents), ({ name }) => name);
-    const named = this.#byName.get(call.name) ?? [];
-    // After a wait, another step may have one of that name inside it.
-    const isNewUse = ({ within, position }: Ended): boolean =>
-      !!within &&
-      !!call.within &&
-      top.calls.some(
-        (other) => waitTypeOf(other) && position < other.began && other.began < call.began,
-      );
-    const at = named.findIndex(
-      (entry) =>
-        entry.within !== call.within &&
-        isSameKind(entry, call) &&
-        !top.lastOf.has(outersOf(entry)[0] ?? entry.name) &&
-        !isNewUse(entry),
-    );
-    const [moved] = at < 0 ? [] : named.splice(at, 1);
-    if (moved) top.uncalled.delete(moved);
-    return moved;
   }
 
   async #try(scope: StepScope, { perform, options }: Work, attempt: number): Promise<Tried> {
@@ -389,24 +336,6 @@ export class Steps {
         failures.findLast(({ failure }) => failure.error === error)?.failure.isHistory || undefined,
     };
   }
-}
-
-/**
- * The successes that a deployment may have moved. Those after a failure that a redrive has run again
- * may be what the handler did about it, and so belong to another branch.
- */
-function movableIn(contents: Contents): Ended[] {
-  let retriedAt = Infinity;
-  for (const entry of contents.entries.values())
-    retriedAt = Math.min(retriedAt, (entry.first ?? firstOf(entry))?.position ?? Infinity);
-  return endedIn(contents).filter(
-    (entry) => !entry.threw && !entry.use && entry.position < retriedAt,
-  );
-}
-
-interface TriedInVain {
-  error: unknown;
-  isTimeout?: boolean;
 }
 
 type Tried = { value: unknown } | TriedInVain;
