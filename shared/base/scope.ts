@@ -47,7 +47,9 @@ export function currentStep(): object | undefined {
 }
 
 /** Has a function run in the caller's context, whoever calls it. */
-export function inThisContext<Work extends (...values: never[]) => unknown>(work: Work): Work {
+export function inThisContext<Values extends unknown[], Result>(
+  work: (...values: Values) => Result,
+): (...values: Values) => Result {
   return hooks ? hooks.AsyncResource.bind(work) : work;
 }
 
