@@ -6,6 +6,12 @@ export { ChildFailed } from "../shared/model/child-failed.js";
 export type { JobRef, WaitOptions } from "../shared/model/definition.js";
 export type { RaceWinner, StepContext, StepOptions } from "../shared/model/definition.js";
 export type { EventOptions, EventSchemas } from "../shared/model/event-types.js";
+export type {
+  Middleware,
+  MiddlewareJob,
+  MiddlewareRun,
+  RunOutcome,
+} from "../shared/model/middleware.js";
 export { defineLimit } from "../shared/app/define-limit.js";
 export type { SharedLimit } from "../shared/model/limiter.js";
 export { defineQueue } from "../shared/app/define-queue.js";

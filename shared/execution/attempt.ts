@@ -8,9 +8,12 @@ import type { Invocation, RunningAttempt } from "../engine/engine.js";
 import { spareMs } from "../engine/invocation.js";
 import { changeJob, workAfter } from "../outbox/tend.js";
 import type { Candidate, Job, Snapshot } from "../model/job.js";
+import type { Contents } from "../model/journal.js";
 import type { Reservation } from "../model/limiter.js";
+import type { MiddlewareRun } from "../model/middleware.js";
 import type { Queue } from "../model/queue.js";
 import { LEASE_EXPIRED, type AttemptResult, type LeaseUpdate } from "../model/transitions.js";
+import { undoingOf } from "../model/undo.js";
 import { resumeUnblocked } from "../model/waits.js";
 import type { Outcome } from "../records/commit.js";
 import { persist, persistUntilAborted } from "../records/retry.js";
@@ -18,14 +21,18 @@ import { inlinePayload, loadPayload, storeResult } from "../records/values.js";
 import { isOnTime, waitForStart } from "../scheduler/limiter.js";
 import type { Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
+import { factsOf, type Input } from "./job-facts.js";
 import { Lease } from "./lease.js";
-import type { Input } from "./replay/context.js";
+import { MiddlewareChain, middlewareOf, outcomeOf } from "./middleware.js";
 import { HandlerCall, type Caller } from "./replay/handler-call.js";
 import { reportOutcome } from "./report.js";
 import { resultOfThrow } from "./thrown.js";
 
 /** How long a handler that timed out has to clean up before its worker goes to another job. */
 const GRACE_MS = 1000;
+
+/** How long its middleware then has to return. */
+const MIDDLEWARE_GRACE_MS = 5000;
 
 /** How long a storage failure is outwaited, to resume a job whose handler went on after its suspension. */
 const RESUME_MS = 60_000;
@@ -115,6 +122,9 @@ class Attempt implements RunningAttempt {
   #adoptRejection: HandlerCall["adoptRejection"] | undefined;
   #scope: Scope = (work) => work();
   #call: HandlerCall | undefined;
+  #chain: MiddlewareChain<AttemptResult> | undefined;
+  /** The result of its timeout, once that has come. */
+  #timedOut: AttemptResult | undefined;
   #shuttingDown = false;
 
   constructor(
@@ -154,9 +164,7 @@ class Attempt implements RunningAttempt {
     const { lease } = this;
     const { engine } = this.invocation;
     // It is made here, so that it starts within the attempt's span.
-    this.#scope = createScope(
-      (reason, promise) => this.#adoptRejection?.(reason, promise) ?? false,
-    );
+    this.#beginScope();
     try {
       engine.attempts.add(this);
       const attemptResult = await this.#withTimeout();
@@ -165,7 +173,7 @@ class Attempt implements RunningAttempt {
     } finally {
       engine.attempts.delete(this);
       // Thousands of attempts may be waiting for their outcomes to be stored.
-      this.#call = undefined;
+      this.#call = this.#chain = undefined;
       lease.close();
     }
   }
@@ -185,17 +193,23 @@ class Attempt implements RunningAttempt {
     const marginMs = spareMs(engine, this.queue) / 4;
     const latestEnd = clock.now() + timeoutSeconds * 1000 + marginMs;
     return new Promise((resolve) => {
-      let timeout: AttemptResult | undefined;
       const timeOut = (): void => {
         const step = this.#call?.runningStep;
-        const during = step === undefined ? "" : `, in the step ${quote(step)}`;
+        const inStep = step === undefined ? "" : `, in the step ${quote(step)}`;
+        const chain = this.#chain;
+        const during = chain?.isInMiddleware ? ", in a middleware" : inStep;
         const message = `Timed out after ${timeoutSeconds} s${during}.`;
         const thrown = new DOMException(message, "TimeoutError");
         const failed: AttemptResult = this.lease.lost
           ? LOST
           : { type: "failed", error: { message, thrown, step } };
-        const attemptResult = (timeout = this.#onTimeout?.() ?? failed);
-        cancel = clock.after(Math.min(GRACE_MS, marginMs), () => resolve(attemptResult));
+        const attemptResult = (this.#timedOut = this.#onTimeout?.() ?? failed);
+        const graceMs = Math.min(GRACE_MS, chain ? marginMs / 2 : marginMs);
+        cancel = clock.after(graceMs, () => {
+          if (!chain) return resolve(attemptResult);
+          const leftMs = Math.min(MIDDLEWARE_GRACE_MS, marginMs - graceMs);
+          cancel = chain.giveUp(attemptResult, clock, leftMs);
+        });
         this.#stop(thrown);
       };
       // One timer serves both bounds. It is set for the earliest end, and again if the end is later.
@@ -210,9 +224,16 @@ class Attempt implements RunningAttempt {
       };
       void this.#scope(() => this.#handle(restart)).then((attemptResult) => {
         cancel();
-        resolve(timeout ?? attemptResult);
+        resolve(this.#timedOut ?? attemptResult);
       });
     });
+  }
+
+  /** Has the attempt's scope start from the caller's context. */
+  #beginScope(): void {
+    this.#scope = createScope(
+      (reason, promise) => this.#adoptRejection?.(reason, promise) ?? false,
+    );
   }
 
   /** The signal's listeners are the handler's, so they run in its context. */
@@ -237,7 +258,6 @@ class Attempt implements RunningAttempt {
     const { signal } = this.#abort;
     // A request that was slow to claim its job may find that it has since crashed a worker.
     if (invocation.isRequest && lease.job.runs > 1) return NOT_NOW;
-    let started = false;
     try {
       const payload = inlinePayload(lease.job) ?? (await this.#waitFor(this.#loadPayload()));
       let data: unknown;
@@ -263,22 +283,68 @@ class Attempt implements RunningAttempt {
       }
       // A worker that froze since its claim may have been superseded, and the job may be done.
       if (signal.aborted || engine.stopping || engine.clock.now() >= lease.end) return NOT_NOW;
-      started = true;
       restartTimeout(0);
       this.#call = call;
       this.#adoptRejection = (reason, promise) => call.adoptRejection(reason, promise);
-      const ended = await call.run({ payload, data }, contents);
+      const input = { payload, data };
+      return this.#throughMiddleware(input, () => this.#callHandler(call, input, contents));
+    } catch (error) {
+      return error instanceof StorageError ? NOT_STARTED : this.#resultOf(error);
+    }
+  }
+
+  #throughMiddleware(input: Input, handle: () => Promise<AttemptResult>): Promise<AttemptResult> {
+    const { invocation, queue, lease } = this;
+    const middleware = middlewareOf(invocation.engine, queue);
+    if (middleware.length === 0) return handle();
+    const run: MiddlewareRun = {
+      queue: queue.name,
+      jobs: [
+        { ...factsOf(queue, lease.job, input), log: (...values) => invocation.log.log(...values) },
+      ],
+      signal: this.#abort.signal,
+      undoing: undoingOf(lease.job),
+    };
+    this.#chain = new MiddlewareChain(middleware, run, {
+      handle: async () => {
+        this.#beginScope();
+        const result = await handle();
+        // If a middleware now hangs, the handler's error is still the cause to report.
+        this.#onTimeout = "error" in result ? () => result : undefined;
+        return this.#timedOut ?? result;
+      },
+      outcomeOf: (result) => {
+        // A holder whose lease has only run out may yet have its result stored.
+        const isRefused = lease.isCancelled || (lease.lost && lease.lost !== "expired");
+        return outcomeOf(isRefused ? STOPPED : result);
+      },
+      resultOfThrow: (thrown, inner) => (inner?.type === "dead" ? inner : this.#resultOf(thrown)),
+    });
+    return this.#chain.run();
+  }
+
+  async #callHandler(call: HandlerCall, input: Input, contents: Contents): Promise<AttemptResult> {
+    const { invocation, queue, lease } = this;
+    try {
+      this.#abort.signal.throwIfAborted();
+      const ended = await call.run(input, contents);
       if ("type" in ended) return ended;
       const { value } = ended;
       if (value === undefined) return DONE;
-      const storing = this.#persist(() => storeResult(engine, queue, lease.job.id, value));
+      const storing = this.#persist(() =>
+        storeResult(invocation.engine, queue, lease.job.id, value),
+      );
       return { type: "done", ...(await this.#waitFor(storing, NOT_STORED)) };
     } catch (error) {
-      if (!started && error instanceof StorageError) return NOT_STARTED;
-      if (lease.lost || this.#shuttingDown) return lease.lost ? LOST : STOPPED;
-      if (lease.isCancelled) return STOPPED;
-      return this.#call?.resultOf(error) ?? resultOfThrow(error);
+      return this.#resultOf(error);
     }
+  }
+
+  #resultOf(thrown: unknown): AttemptResult {
+    const { lease } = this;
+    if (lease.lost) return LOST;
+    if (this.#shuttingDown || lease.isCancelled) return STOPPED;
+    return this.#call?.resultOf(thrown) ?? resultOfThrow(thrown);
   }
 
   #loadPayload(): Promise<Payload> {

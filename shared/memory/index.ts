@@ -6,6 +6,7 @@ export { ChildFailed } from "../model/child-failed.js";
 export type { JobRef, WaitOptions } from "../model/definition.js";
 export type { RaceWinner, StepContext, StepOptions } from "../model/definition.js";
 export type { EventOptions, EventSchemas } from "../model/event-types.js";
+export type { Middleware, MiddlewareJob, MiddlewareRun, RunOutcome } from "../model/middleware.js";
 export { defineLimit } from "../app/define-limit.js";
 export type { SharedLimit } from "../model/limiter.js";
 export { defineQueue } from "../app/define-queue.js";

@@ -8,9 +8,10 @@ import { checkTiming } from "./cron.js";
 import type { QueueDefinition, QueueOptions, QueueTypes, ScheduleData } from "./definition.js";
 import type { HostSettings } from "./host.js";
 import type { SharedLimit } from "./limiter.js";
+import type { Middleware } from "./middleware.js";
 import { Patterns } from "./patterns.js";
 import { payloadOfSchedule, ScheduleOptions, type Schedule } from "./schedule.js";
-import { PlainName, QueueName, SharedLimit as LimitOptions } from "./settings.js";
+import { aFunction, PlainName, QueueName, SharedLimit as LimitOptions } from "./settings.js";
 
 export interface Topic {
   name: string;
@@ -42,6 +43,8 @@ export interface AppOptions<Schedules extends ScheduleList = ScheduleList[number
   namespace?: string;
   topics?: { name: string; bindings?: WithQueue<Topic["bindings"][number]>[] }[];
   schedules?: EachChecked<Schedules>;
+  /** Wraps each run of the handlers of these queues. The first is the outermost. */
+  middleware?: readonly Middleware[];
 }
 
 export interface App {
@@ -50,6 +53,7 @@ export interface App {
   limits: ReadonlyMap<string, SharedLimit>;
   topics: ReadonlyMap<string, Topic>;
   schedules: readonly Schedule[];
+  middleware: readonly Middleware[];
   /** Rejects if a schedule's data fails a schema that can only be checked asynchronously. */
   checked: Promise<unknown>;
 }
@@ -93,6 +97,7 @@ const Options = z.strictObject({
   schedules: z
     .array(ScheduleOptions.extend({ name: PlainName, queue: QueueReference }))
     .default([]),
+  middleware: z.array(aFunction<Middleware>(), "must be a list of functions").default([]),
 });
 
 export function wrongApp(problem: string): Error {
@@ -117,6 +122,7 @@ export function defineApp(options: AppOptions, host: HostSettings): App {
     limits: limitsOf(data.queues, data.limits),
     topics: byName("topic", data.topics),
     schedules: [...byName("schedule", data.schedules).values()],
+    middleware: data.middleware,
     checked: Promise.resolve(),
   };
   for (const queue of app.queues.values()) checkQueue(app, queue, host);

@@ -1,51 +1,29 @@
 import { PermanentError } from "../../base/errors.js";
 import { MAX } from "../../base/limits.js";
-import { looseText, type Payload } from "../../base/payload.js";
+import { looseText } from "../../base/payload.js";
 import type { JobContext, StepContext, StepOptions, WaitOptions } from "../../model/definition.js";
 import type { Log } from "../../model/host.js";
-import { idempotencyKeyOf } from "../../model/job.js";
-import { priorityOf } from "../../model/lanes.js";
 import { toJson } from "../../records/values.js";
+import { factsOf, type Input } from "../job-facts.js";
 import { runChildren } from "./child-waits.js";
 import { sleep, waitForEvent } from "./events.js";
 import { race } from "./race.js";
 import type { Replay } from "./replay.js";
 import { send } from "./sends.js";
 
-/** A job's payload, and what its handler sees as `job.data`. */
-export interface Input {
-  payload: Payload;
-  data: unknown;
-}
-
 /** The `job` that a handler is given. */
 export function createContext(
   replay: Replay,
   log: Log,
-  { payload, data }: Input,
+  input: Input,
   onSignalRead: () => void,
 ): JobContext {
   const { engine, queue, lease, signal } = replay;
-  const { job } = lease;
   let text: string | undefined;
   return {
-    id: job.id,
-    queue: queue.name,
-    key: job.key,
-    orderKey: job.orderKey,
-    group: job.group,
-    priority: priorityOf(job),
-    tenant: job.tenant,
-    attempt: job.attempt,
-    version: job.version ?? 1,
-    idempotencyKey: idempotencyKeyOf(job),
-    headers: { ...job.headers },
-    routingKey: job.routingKey,
-    data,
-    bytes: payload.bytes,
-    contentType: payload.contentType,
+    ...factsOf(queue, lease.job, input),
     get text() {
-      return (text ??= looseText(payload));
+      return (text ??= looseText(input.payload));
     },
     get signal() {
       onSignalRead();

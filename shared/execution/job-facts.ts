@@ -1,0 +1,31 @@
+import type { Payload } from "../base/payload.js";
+import { idempotencyKeyOf, type Job } from "../model/job.js";
+import { priorityOf } from "../model/lanes.js";
+import type { JobFacts } from "../model/middleware.js";
+import type { Queue } from "../model/queue.js";
+
+/** A job's payload, and what its handler sees as `job.data`. */
+export interface Input {
+  payload: Payload;
+  data: unknown;
+}
+
+export function factsOf(queue: Queue, job: Job, { payload, data }: Input): JobFacts {
+  return {
+    id: job.id,
+    queue: queue.name,
+    key: job.key,
+    orderKey: job.orderKey,
+    group: job.group,
+    priority: priorityOf(job),
+    tenant: job.tenant,
+    attempt: job.attempt,
+    version: job.version ?? 1,
+    idempotencyKey: idempotencyKeyOf(job),
+    headers: { ...job.headers },
+    routingKey: job.routingKey,
+    data,
+    bytes: payload.bytes,
+    contentType: payload.contentType,
+  };
+}
