@@ -1,5 +1,6 @@
 /** How every action is run and reported. An action outlives the view that started it. */
 import { isOutage } from "../shared/client/error.js";
+import type { Outline } from "../shared/client/outline.js";
 import { refreshAfterAction } from "./queries.js";
 import { createStore } from "./store.js";
 
@@ -18,6 +19,7 @@ export interface Question {
   text: string;
   /** Text from a job, shown apart from our own. */
   quote?: string;
+  outline?: Outline;
   /** The label of the button that goes ahead. */
   verb: string;
   proceed: () => unknown;

@@ -1,12 +1,14 @@
 /** What an operator can do to jobs. */
 import { EFFECTS, whySkipped, type WayOn } from "../shared/client/operator-words.js";
+import { outlineCancel, outlineRedrive } from "../shared/client/outline.js";
+import { AFTER_UNDO, mayBeUndone } from "../shared/client/undo-words.js";
 import type {
   BatchReply,
   BulkReply,
-  JobAddress,
   JobDetail,
   JobStatus,
   RedriveOptions,
+  RedrivePlan,
 } from "../shared/model/api.js";
 import { act, question } from "./actions.js";
 import { manage } from "./api.js";
@@ -88,17 +90,36 @@ export function changeJobs(
   return act({ id, doing: `${doing} ${subjectOf(body)} in ${queue}`, run });
 }
 
-/** Asks first if the child's parent has gone on. That may have changed since the child was shown. */
-export function redriveChild(queue: string, id: string, selection: Selection): Promise<void> {
+/**
+ * Asks first if the job's parent has gone on, which may have changed since the job was shown. Asks
+ * too if the job was undone, unless `isPlanShown`.
+ */
+export function redriveJob(
+  job: JobDetail,
+  selection: Selection,
+  isPlanShown = false,
+): Promise<void> {
+  const { queue, id } = job;
   const proceed = (): Promise<void> => changeJobs("redrive", queue, selection);
+  const needsPlan = !isPlanShown && mayBeUndone(job);
+  if (!job.parent && !needsPlan) return proceed();
   const view = location.hash;
   async function run(): Promise<undefined> {
-    const { parentWentOn } = await readNow<JobStatus>(["queues", queue, "jobs", id]);
-    if (!parentWentOn) return void proceed();
+    const path = ["queues", queue, "jobs", id];
+    const wentOn = job.parent && (await readNow<JobStatus>(path)).parentWentOn;
+    const plan = needsPlan ? await readNow<RedrivePlan>([...path, "redrive-plan"]) : undefined;
+    const outline = plan?.undos || plan?.newKeys ? outlineRedrive(plan) : undefined;
+    if (!wentOn && !outline) return void proceed();
     if (location.hash !== view) return;
+    const aboutUndo = plan?.undos
+      ? "Only the undos that are left run, and the job then ends as it was going to."
+      : AFTER_UNDO;
     question.set({
-      title: "Redrive this job, though its parent has gone on?",
-      text: "The parent will not get its result, and may already have made up for its failure.",
+      title: wentOn ? "Redrive this job, though its parent has gone on?" : "Redrive this job?",
+      text: wentOn
+        ? "The parent will not get its result, and may already have made up for its failure."
+        : aboutUndo,
+      outline,
       verb: "Redrive",
       proceed,
     });
@@ -131,19 +152,23 @@ export function askToDiscard(
 ): void {
   question.set({
     title: `Discard ${what}?`,
-    text: `Payloads, errors and steps are deleted from ${queue}. This cannot be undone.`,
+    text: `Payloads, errors and steps are deleted from ${queue}. This cannot be taken back.`,
     quote: "error" in selection ? selection.error : undefined,
     verb: "Discard",
     proceed: () => changeJobs("discard", queue, selection, after),
   });
 }
 
-export function askToCancel({ queue, id }: JobAddress): void {
+export function askToCancel(job: JobDetail): void {
+  const outline = outlineCancel(job);
   question.set({
     title: "Cancel this job?",
-    text: "It will not run again, and a running handler is told to stop. This cannot be undone.",
+    text: outline
+      ? "It starts no more steps, and ends once its undos have run. This cannot be taken back."
+      : "It will not run again, and a running handler is told to stop. This cannot be taken back.",
+    outline,
     verb: "Cancel job",
-    proceed: () => changeJobs("cancel", queue, { ids: [id] }),
+    proceed: () => changeJobs("cancel", job.queue, { ids: [job.id] }),
   });
 }
 

@@ -1,10 +1,14 @@
 import type { Command } from "commander";
+import { outlineCancel } from "../../shared/client/outline.js";
 import type { Transport } from "../../shared/client/transport.js";
+import { UNDO_EFFECTS, undoStateOf } from "../../shared/client/undo-words.js";
+import type { JobDetail } from "../../shared/model/api.js";
 import { byIds, changeJobs } from "./bulk.js";
 import { confirm } from "./confirm.js";
-import { findNamed, groupCounts, requireJobs } from "./find.js";
+import { findNamed, groupCounts, readWhole, requireJobs } from "./find.js";
 import { count, note, print, printJson } from "./output.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
+import { describeOutline } from "./ways-on.js";
 
 interface CancelOptions extends RemoteOptions {
   group?: string;
@@ -26,6 +30,17 @@ export function addCancel(program: Command): void {
     );
 }
 
+/** Says which undos the cancel of each job will run, and whether there are any. */
+async function announce(transport: Transport, jobs: JobDetail[]): Promise<boolean> {
+  let hasUndos = false;
+  for (const job of jobs) {
+    const outline = outlineCancel(job.partial ? await readWhole(transport, job) : job);
+    if (outline) note(describeOutline(job.id, outline));
+    hasUndos ||= !!outline;
+  }
+  return hasUndos;
+}
+
 async function cancel(
   transport: Transport,
   retries: () => number,
@@ -35,19 +50,23 @@ async function cancel(
 ): Promise<number | void> {
   if (names.length > 0 === Boolean(group))
     throw new UsageError("Say what to cancel in one way: ids or --group.");
-  if (group) {
-    await requireJobs(transport, queue, { group });
-    const question = async (): Promise<string> => {
-      const { queued, running } = await groupCounts(transport, queue, group);
-      return `Cancel ${count(queued + running, "job")} in ${queue}?`;
-    };
-    if (!(await confirm(yes, question))) {
-      note("Nothing was cancelled.");
-      if (json) printJson({ count: 0 });
-      return EXIT.incomplete;
-    }
+  if (group) await requireJobs(transport, queue, { group });
+  const named = await findNamed(transport, queue, names, ["queued", "running"]);
+  const jobs = named.jobs.filter((job) => {
+    if (job.undoing === "cancelled") note(`Job ${job.id} is already ${undoStateOf(job)}.`);
+    return job.undoing !== "cancelled";
+  });
+  const hasUndos = await announce(transport, jobs);
+  if (group) note(UNDO_EFFECTS.cancel);
+  const question = async (): Promise<string> => {
+    const counts = group && (await groupCounts(transport, queue, group));
+    return `Cancel ${count(counts ? counts.queued + counts.running : jobs.length, "job")} in ${queue}?`;
+  };
+  if ((group || hasUndos) && !(await confirm(yes, question))) {
+    note("Nothing was cancelled.");
+    if (json) printJson({ count: 0 });
+    return EXIT.incomplete;
   }
-  const { jobs, isComplete } = await findNamed(transport, queue, names, ["queued", "running"]);
   const did = (changed: number): string => `Cancelled ${count(changed, "job")}`;
   const { count: total } = await changeJobs(transport, retries, {
     path: ["manage", "queues", queue, "cancel"],
@@ -57,6 +76,8 @@ async function cancel(
   });
   if (json) printJson({ count: total });
   else print(`${did(total)} in ${queue}.`);
+  if (hasUndos && total > 0)
+    note(`A job ends once its undos have run. See: quayside status ${queue} ID`);
   if (total < jobs.length) note(`${count(jobs.length - total, "job")} ended or moved meanwhile.`);
-  if (total < jobs.length || !isComplete) return EXIT.incomplete;
+  if (total < jobs.length || !named.isComplete) return EXIT.incomplete;
 }

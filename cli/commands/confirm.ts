@@ -10,7 +10,7 @@ export async function confirm(
   question: () => Promise<string>,
 ): Promise<boolean> {
   if (yes || !process.stdin.isTTY || !process.stderr.isTTY) return true;
-  process.stderr.write(`${printable(await question())} This cannot be undone. [y/N] `);
+  process.stderr.write(`${printable(await question())} This cannot be taken back. [y/N] `);
   const lines = createInterface({ input: process.stdin });
   try {
     for await (const line of lines) return /^y(es)?$/i.test(line.trim());

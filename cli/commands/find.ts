@@ -155,7 +155,11 @@ export async function findNamed(
 
 /** A list does not say whether a parent has gone on, so a child is read by itself. */
 export async function withParent(transport: Transport, listed: JobDetail): Promise<JobDetail> {
-  if (!listed.parent || listed.state === "done") return listed;
+  return !listed.parent || listed.state === "done" ? listed : readWhole(transport, listed);
+}
+
+/** Reads a listed job by itself, unless it has gone meanwhile. */
+export function readWhole(transport: Transport, listed: JobDetail): Promise<JobDetail> {
   return transport<JobDetail>({
     method: "GET",
     path: ["manage", "queues", listed.queue, "jobs", listed.id],

@@ -2,6 +2,7 @@
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import { nameOfChildren } from "../../shared/client/operator-words.js";
 import { pastOf, tellFailure, type Marks } from "../../shared/client/timeline-words.js";
+import { undosOf } from "../../shared/client/undo-words.js";
 import type { JobDetail, JobError } from "../../shared/model/api.js";
 import { duration, oneLine, print, printTable, quoted } from "./output.js";
 import { describeChildren, describeHold } from "./waits.js";
@@ -15,6 +16,7 @@ export function printJob(job: JobDetail): void {
     "errors",
     "steps",
     "failedSteps",
+    "undos",
     "events",
     "history",
     "children",
@@ -29,12 +31,14 @@ export function printJob(job: JobDetail): void {
       parent &&
       `${parent.queue} ${parent.id}${parentWentOn ? ", which has gone on without this job" : ""}`,
   };
+  const toUndo = undosOf(job, "pending").map(({ name }) => name);
   const text = (value: unknown): string =>
     oneLine(typeof value === "string" ? value : stringifyJson(value));
   printTable([
     ...Object.entries(fields).flatMap(([name, value]) =>
       value === undefined || shownElsewhere.includes(name) ? [] : [[name, text(value)]],
     ),
+    ...(toUndo.length > 0 ? [["pendingUndos", oneLine(toUndo.join(", "))]] : []),
     ...children.map((wait) => [
       "children",
       `${oneLine(nameOfChildren(wait))}: ${describeChildren(wait)}`,

@@ -1,6 +1,7 @@
 import { Option, type Command } from "commander";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import type { Transport } from "../../shared/client/transport.js";
+import { undoStateOf } from "../../shared/client/undo-words.js";
 import type { JobDetail, JobState } from "../../shared/model/api.js";
 import { JOB_STATES } from "../../shared/model/job-states.js";
 import { eachJob, firstJobs, requireJobs, withParent } from "./find.js";
@@ -83,6 +84,7 @@ async function list(transport: Transport, queue: string, options: ListOptions): 
     TENANT: (job) => job.tenant && oneLine(job.tenant, 40),
     STATE: (job) => (state ? undefined : job.state),
     REASON: (job) => job.reason,
+    UNDO: undoStateOf,
     ATTEMPT: (job) => String(job.attempt),
     CREATED: (job) => (job.finishedAt ? undefined : toSeconds(job.createdAt)),
     ENDED: (job) => toSeconds(job.finishedAt),

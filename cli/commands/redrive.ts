@@ -1,6 +1,8 @@
 import type { Command } from "commander";
 import { EFFECTS, wayOn, whySkipped, WHY_STUCK } from "../../shared/client/operator-words.js";
+import { outlineRedrive } from "../../shared/client/outline.js";
 import type { Transport } from "../../shared/client/transport.js";
+import { mayBeUndone, UNDO_EFFECTS } from "../../shared/client/undo-words.js";
 import type {
   JobDetail,
   QueueStatus,
@@ -10,11 +12,11 @@ import type {
 import { byIds, changeJobs } from "./bulk.js";
 import { confirm } from "./confirm.js";
 import { findCause } from "./errors.js";
-import { eachJob, findNamed, groupCounts, requireJobs, withParent } from "./find.js";
+import { eachJob, findNamed, firstJobs, groupCounts, requireJobs, withParent } from "./find.js";
 import { count, note, print, printJson, quoted } from "./output.js";
 import type { PayloadOptions } from "./replace-payload.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
-import { describePlan, FLAGS } from "./ways-on.js";
+import { describeOutline, FLAGS } from "./ways-on.js";
 
 interface SelectOptions extends RemoteOptions, PayloadOptions, RedriveOptions {
   cause?: string;
@@ -51,6 +53,9 @@ type Verb = keyof typeof VERBS;
 
 /** How many dead letters are read, to count those whose error holds a text. */
 const MOST_READ = 10_000;
+
+/** How many dead letters are read, to see whether a queue's jobs get undone. */
+const UNDO_SAMPLE = 50;
 
 /** Adds `redrive` and `discard`, which select dead letters in the same way. */
 export function addRedriveAndDiscard(program: Command): void {
@@ -141,26 +146,37 @@ async function select(
   };
 }
 
-/** Says what a redrive's options do. For one job, that is which steps will run again. */
+/**
+ * Says what a redrive does beyond giving fresh attempts. For one job, that is what will run. `asks`
+ * is set if it can do a job's work twice, or runs undos. `jobs` are those named, or a sample.
+ */
 async function announce(
   transport: Transport,
   jobs: JobDetail[],
+  byId: boolean,
   { acceptChanges, retrySteps, from }: RedriveOptions,
-): Promise<RedrivePlan | undefined> {
-  const [job, another] = jobs;
+): Promise<{ asks: boolean; plan?: RedrivePlan }> {
+  if (byId && jobs.length === 0) return { asks: false };
+  const job = byId && jobs.length === 1 ? jobs[0] : undefined;
   const plan =
-    job && !another && (retrySteps || from)
+    job && (retrySteps || from || mayBeUndone(job))
       ? await transport<RedrivePlan>({
           method: "GET",
           path: ["manage", "queues", job.queue, "jobs", job.id, "redrive-plan"],
           query: { from, retrySteps },
         })
       : undefined;
-  if (acceptChanges) note(EFFECTS.acceptChanges);
-  if (retrySteps) note(EFFECTS.retrySteps);
-  if (from) note(EFFECTS.from);
-  if (job && plan) note(describePlan(job.id, plan));
-  return plan;
+  const isUndone = plan ? Boolean(plan.undos ?? plan.newKeys) : jobs.some(mayBeUndone);
+  if (!plan?.undos) {
+    if (acceptChanges) note(EFFECTS.acceptChanges);
+    if (retrySteps) note(EFFECTS.retrySteps);
+    if (from) note(EFFECTS.from);
+  } else if (acceptChanges || retrySteps || from)
+    note("Its undo failed, so no step runs again, whatever the options.");
+  if (job && plan && (retrySteps || from || isUndone))
+    note(describeOutline(job.id, outlineRedrive(plan)));
+  else if (isUndone) note(UNDO_EFFECTS.redrive);
+  return { asks: Boolean(acceptChanges || retrySteps || from || isUndone), plan };
 }
 
 /** Replaces a named job's payload if that was asked for, and warns if its redrive may be in vain. */
@@ -200,12 +216,14 @@ async function apply(
   const { acceptChanges, retrySteps, from } = options;
   const byId = names.length > 0;
   const selected = byId ? undefined : await select(transport, status, options);
-  // These options can do a job's work twice, so they ask even about a job that was named.
-  const repeatsWork = Boolean(acceptChanges || retrySteps || from) && (!byId || jobs.length > 0);
-  const plan = repeatsWork ? await announce(transport, jobs, options) : undefined;
+  const sample = (): Promise<JobDetail[]> =>
+    firstJobs(transport, queue, { state: "dead", group: options.group }, UNDO_SAMPLE);
+  const { asks, plan } =
+    verb === "discard"
+      ? { asks: !byId }
+      : await announce(transport, byId ? jobs : await sample(), byId, options);
   const question = async (): Promise<string> =>
     `${VERBS[verb].ask} ${(await selected?.describe()) ?? letters(jobs.length)} in ${queue}?`;
-  const asks = verb === "discard" ? !byId : repeatsWork;
   if (asks && !(await confirm(options.yes, question))) {
     note(VERBS[verb].declined);
     if (options.json) printJson({ count: 0 });
@@ -227,7 +245,7 @@ async function apply(
     doing: VERBS[verb].doing,
     did,
   });
-  if (options.json) printJson({ count: total, skipped: skipped || undefined, steps: plan?.steps });
+  if (options.json) printJson({ count: total, skipped: skipped || undefined, ...plan });
   else print(`${did(total)} in ${queue}.`);
   if (skipped > 0) {
     const why = whySkipped({ byId, from: from && quoted(from) });

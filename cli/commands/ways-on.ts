@@ -1,13 +1,13 @@
-/** Words for the dead letters that need more than a plain redrive, and for what one would run again. */
+/** Words for the dead letters that need more than a plain redrive, and for what a cancel or a redrive will run. */
+import { EFFECTS, wayOn, WHY_STUCK, type WayOn } from "../../shared/client/operator-words.js";
+import type { Outline } from "../../shared/client/outline.js";
 import {
-  EFFECTS,
-  kindOf,
-  shortPlan,
-  wayOn,
-  WHY_STUCK,
-  type WayOn,
-} from "../../shared/client/operator-words.js";
-import type { JobStatus, RedrivePlan } from "../../shared/model/api.js";
+  AFTER_UNDO,
+  undosOf,
+  undoStateOf,
+  WHY_NOT_UNDONE,
+} from "../../shared/client/undo-words.js";
+import type { JobDetail } from "../../shared/model/api.js";
 import { number, quoted } from "./output.js";
 
 export const FLAGS: Record<WayOn, string> = {
@@ -16,10 +16,12 @@ export const FLAGS: Record<WayOn, string> = {
 };
 
 /** Why a job is stuck, and the commands that go on. `connection` is from `connectionArguments`. */
-export function describeWaysOn(job: JobStatus, connection: string): string | undefined {
-  const way = wayOn(job);
-  if (!way) return undefined;
+export function describeWaysOn(job: JobDetail, connection: string): string | undefined {
   const redrive = `  quayside redrive ${job.queue} ${job.id}${connection}`;
+  if (job.undoing) return `It is ${undoStateOf(job)}.`;
+  if (job.reason === "undo_failed") return `${WHY_NOT_UNDONE}\n${redrive}`;
+  const way = wayOn(job);
+  if (!way) return job.state === "dead" && undosOf(job, "done").length > 0 ? AFTER_UNDO : undefined;
   return [
     WHY_STUCK[way],
     "\nTo go on:",
@@ -31,15 +33,11 @@ export function describeWaysOn(job: JobStatus, connection: string): string | und
   ].join("\n");
 }
 
-export function describePlan(id: string, plan: RedrivePlan): string {
-  if (plan.steps.length === 0) return `Job ${id} has no stored step or wait that will run again.`;
-  const { shown, more } = shortPlan(plan);
+export function describeOutline(id: string, { how, items, more }: Outline): string {
+  if (items.length === 0) return `Job ${id} has no stored step or wait that will run again.`;
   return [
-    `In job ${id}, these will run again:`,
-    ...shown.map(
-      (step) =>
-        `  the ${kindOf(step)} ${quoted(step.name)}${step.times > 1 ? `, ${number(step.times)} times` : ""}`,
-    ),
+    `In job ${id}, these will run ${how}:`,
+    ...items.map(({ kind, name, remark }) => `  the ${kind} ${quoted(name)}${remark}`),
     ...(more > 0 ? [`  and ${number(more)} more`] : []),
   ].join("\n");
 }

@@ -38,8 +38,10 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
     meta: ASIDE,
   }).data?.kind;
   const retired = kind === "retired";
+  const isPastWaits = job?.undoing || job?.reason === "undo_failed";
   const takesEvents =
-    job?.waitingFor || ((state === "queued" || state === "dead") && kind === "code");
+    job?.waitingFor ||
+    ((state === "queued" || state === "dead") && kind === "code" && !isPastWaits);
   const isUnfinished = state === "queued" || state === "running";
   const [dialog, setDialog] = useState<"event" | "payload" | undefined>(undefined);
   const close = (): void => setDialog(undefined);
@@ -64,12 +66,12 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
             retired={retired}
             selection={{ ids: [id], diedBefore: job?.finishedAt }}
             what="this job"
-            childId={job?.parent && id}
+            job={job}
             afterDiscard={() => go(link("queues", queue, "dead"))}
           />
         )}
-        {isUnfinished && (
-          <button class="danger" onClick={() => askToCancel({ queue, id })}>
+        {job && isUnfinished && job.undoing !== "cancelled" && (
+          <button class="danger" onClick={() => askToCancel(job)}>
             Cancel job
           </button>
         )}

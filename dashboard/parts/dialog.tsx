@@ -1,6 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { question } from "../actions.js";
+import { OutlineList } from "./outline.js";
 
 interface DialogProps {
   title: string;
@@ -36,6 +37,7 @@ export function Confirmation(): VNode | null {
     <Dialog title={asked.title} close={close}>
       {asked.quote && <p class="quote">{asked.quote}</p>}
       <p>{asked.text}</p>
+      {asked.outline && <OutlineList outline={asked.outline} />}
       <div class="buttons">
         <button autofocus onClick={close}>
           Keep

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
-import { askToDiscard, changeJobs, redriveChild, type Selection } from "../job-actions.js";
+import type { JobDetail } from "../../shared/model/api.js";
+import { askToDiscard, changeJobs, redriveJob, type Selection } from "../job-actions.js";
 
 interface RemediesProps {
   queue: string;
@@ -8,18 +9,18 @@ interface RemediesProps {
   selection: Selection;
   /** Names the selection, such as "3 dead letters". */
   what: string;
-  /** The id of the one job selected, if it has a parent. */
-  childId?: string;
+  /** Set if one job is selected. */
+  job?: JobDetail;
   /** The buttons keep their place and the focus, but do nothing. */
   disabled?: boolean;
   afterDiscard?: () => void;
 }
 
-/** Redriving destroys nothing, so it takes one click. Discarding asks first. */
+/** Redriving destroys nothing, so it mostly takes one click. Discarding asks first. */
 export function Remedies(props: RemediesProps): VNode {
-  const { queue, retired, selection, what, childId, disabled, afterDiscard } = props;
+  const { queue, retired, selection, what, job, disabled, afterDiscard } = props;
   const redrive = (): unknown =>
-    childId ? redriveChild(queue, childId, selection) : changeJobs("redrive", queue, selection);
+    job ? redriveJob(job, selection) : changeJobs("redrive", queue, selection);
   const button = (verb: string, press: () => unknown, style?: string): VNode => (
     <button
       class={style}

@@ -75,7 +75,10 @@ export interface Client {
     options?: RunOptions,
   ): Promise<JobStatus<ResultOf<Queue>, ProgressOf<Queue>>>;
 
-  /** Fails with status 409 if the job is already done or dead. */
+  /**
+   * A job that has steps to undo is still `queued` or `running` in the reply, with `undoing`, and
+   * `wait` gives its end. Fails with status 409 if the job is already done or dead.
+   */
   cancel<Queue extends QueueRef>(
     queue: Queue,
     job: JobRef,

@@ -1,13 +1,21 @@
 /** What the command line and the dashboard both say about a job's journal and its redrives. */
-import type { Children, JobStatus, RedrivePlan } from "../model/api.js";
+import type { Children, JobDetail, JobStatus, RedrivePlan } from "../model/api.js";
+import { undosOf } from "./undo-words.js";
 
 /** The option of a redrive that a dead letter needs, when fresh attempts alone do not mend it. */
 export type WayOn = "acceptChanges" | "retrySteps";
 
-export function wayOn({ state, reason, errors }: JobStatus): WayOn | undefined {
-  if (state !== "dead") return undefined;
-  if (reason === "diverged") return "acceptChanges";
-  return errors.at(-1)?.fromHistory ? "retrySteps" : undefined;
+export function wayOn(job: JobStatus & Partial<JobDetail>): WayOn | undefined {
+  if (job.state !== "dead") return undefined;
+  if (job.reason === "diverged") return "acceptChanges";
+  return job.errors.at(-1)?.fromHistory && !forgetsFailures(job) ? "retrySteps" : undefined;
+}
+
+/** A plain redrive of a job that was undone forgets all that followed its earliest undone step. */
+function forgetsFailures(job: JobStatus & Partial<JobDetail>): boolean {
+  const undone = new Set(undosOf(job, "done").map(({ name }) => name));
+  const earliest = job.steps?.find(({ name }) => undone.has(name));
+  return !!earliest && !job.failedSteps?.some(({ at }) => at < earliest.at);
 }
 
 /** Why a job needs each way on. */
@@ -46,28 +54,8 @@ export function whySkipped({ byId, from }: { byId: boolean; from?: string }): st
     : `${lacking}, or ${passedOver}.`;
 }
 
-type Planned = RedrivePlan["steps"][number];
-
-const MOST_PLANNED = 20;
-
-/** A plan's first names, each once with its number of uses. `more` counts the entries left out. */
-export function shortPlan({ steps }: RedrivePlan): {
-  shown: (Planned & { times: number })[];
-  more: number;
-} {
-  const byName = new Map<string, Planned & { times: number }>();
-  let more = 0;
-  for (const step of steps) {
-    const known = byName.get(step.name);
-    if (known) known.times++;
-    else if (byName.size < MOST_PLANNED) byName.set(step.name, { ...step, times: 1 });
-    else more++;
-  }
-  return { shown: [...byName.values()], more };
-}
-
 /** What an entry of the journal is, in words that come before its name. */
-export function kindOf({ wait }: Planned): string {
+export function kindOf({ wait }: RedrivePlan["steps"][number]): string {
   const waits = { sleep: "sleep", event: "wait for the event", jobs: "wait for the children" };
   return wait ? waits[wait] : "step";
 }

@@ -1,6 +1,7 @@
 /** What has happened to a job, in the words that the command line and the dashboard both use. */
 import type { JobDetail, JobError } from "../model/api.js";
 import { kindOf } from "./operator-words.js";
+import type { Undo } from "./undo-words.js";
 
 /** How a reader shows the parts of a title that are not plain words. */
 export interface Marks<Mark> {
@@ -46,7 +47,7 @@ export function pastOf<Mark>(
   marks: Marks<Mark>,
   starts: string[] = [],
 ): Past<Mark>[] {
-  const { errors, steps = [], failedSteps = [], events = [], history = [] } = job;
+  const { errors, steps = [], failedSteps = [], events = [], history = [], undos = [] } = job;
   const each = <T extends { at: string; name?: string; step?: string }>(
     entries: T[],
     tell: (entry: T, marks: Marks<Mark>) => Told<Mark>,
@@ -57,8 +58,14 @@ export function pastOf<Mark>(
   // A wait for children that failed is among the steps too.
   const failed = new Set(failedSteps.flatMap(({ name, at, wait }) => (wait ? at + name : [])));
   const ended = steps.filter(({ name, at, wait }) => !(wait && failed.has(at + name)));
-  const tries = errors.filter((error) => error.try !== undefined);
-  const attempts = errors.filter((error) => error.try === undefined);
+  const tries = errors.filter((error) => error.try !== undefined && !error.undo);
+  const attempts = errors.filter((error) => error.try === undefined && !error.undo);
+  // The last error of a job that is dead as `undo_failed` only sums up its undos.
+  const undoTries = errors.filter(
+    (error) =>
+      error.undo && !(job.reason === "undo_failed" && error === errors.at(-1) && error.step),
+  );
+  const endedUndos = undos.flatMap(({ at, ...undo }) => (at ? { ...undo, at } : []));
   const changes = history.filter(({ attempt }) => attempt === undefined);
   const stops = history.filter(({ attempt }) => attempt !== undefined);
   const started = starts.map((at) => ({ at }));
@@ -72,6 +79,8 @@ export function pastOf<Mark>(
     ...each(ended, tellStep),
     ...each(attempts, tellFailure),
     ...each(stops, tellNote),
+    ...each(undoTries, tellFailure),
+    ...each(endedUndos, tellUndo),
   ].sort((a, b) => Date.parse(a.at) - Date.parse(b.at));
 }
 
@@ -95,6 +104,13 @@ function tellFailedStep<Mark>(step: FailedStep, marks: Marks<Mark>): Told<Mark> 
   return { tone: "failed", title, message: step.error };
 }
 
+function tellUndo<Mark>({ name, state, error }: Undo, marks: Marks<Mark>): Told<Mark> {
+  const step = nameOf({ name }, marks);
+  return state === "done"
+    ? { tone: "step", title: [...step, " undone"] }
+    : { tone: "failed", title: [...step, " could not be undone"], message: error };
+}
+
 function tellEvent<Mark>(event: Event, marks: Marks<Mark>): Told<Mark> {
   const { name, key, taken, setAside } = event;
   const keyed = key === undefined ? [] : [" with the key ", marks.name(key)];
@@ -106,14 +122,18 @@ function tellEvent<Mark>(event: Event, marks: Marks<Mark>): Told<Mark> {
 }
 
 export function tellFailure<Mark>(error: JobError, marks: Marks<Mark>): Told<Mark> {
-  const { attempt, at, startedAt, message, step, try: nth } = error;
+  const title = titleOfFailure(error, marks);
+  return { tone: "failed", title, message: error.message, gap: gapOf(error, "error"), error };
+}
+
+function titleOfFailure<Mark>(error: JobError, marks: Marks<Mark>): (string | Mark)[] {
+  const { attempt, at, startedAt, step, try: nth, undo } = error;
+  const inStep = step === undefined ? [] : [" in step ", marks.name(step)];
+  if (undo) return ["Undoing failed", ...inStep];
+  if (nth !== undefined) return [`Try ${nth} of step `, marks.name(step ?? ""), " failed"];
   // A message that is invalid or poisoned becomes a dead letter without an attempt.
   const what = attempt > 0 ? `Attempt ${attempt} failed${marks.after(startedAt, at)}` : "Refused";
-  const title =
-    nth === undefined
-      ? [what, ...(step === undefined ? [] : [" in step ", marks.name(step)])]
-      : [`Try ${nth} of step `, marks.name(step ?? ""), " failed"];
-  return { tone: "failed", title, message, gap: gapOf(error, "error"), error };
+  return [what, ...inStep];
 }
 
 function tellNote<Mark>(note: Note, marks: Marks<Mark>): Told<Mark> {

@@ -143,7 +143,7 @@ export const manageJobRoutes: Route[] = [
   route({
     method: "GET",
     path: "/manage/queues/:queue/jobs/:id/redrive-plan",
-    summary: "List the steps and waits that a redrive would run again",
+    summary: "List the steps, waits or undos that a redrive would run",
     query: z.object({
       from: z.string().min(1).optional().describe("The name of a step or a wait, as for a redrive"),
       retrySteps: BooleanParameter.optional().describe("As for a redrive"),
@@ -163,7 +163,7 @@ export const manageJobRoutes: Route[] = [
   })),
   bulk("redrive", "Run dead letters again, with fresh attempts", RedriveSelection),
   bulk("discard", "Delete dead letters", DeadSelection),
-  bulk("cancel", "Cancel unfinished jobs", CancelSelection),
+  bulk("cancel", "Cancel unfinished jobs, which first run their undos", CancelSelection),
   route({
     method: "POST",
     path: "/manage/queues/:queue/rerun",

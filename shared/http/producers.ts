@@ -165,7 +165,7 @@ const cancel = route({
   method: "DELETE",
   path: "/queues/:queue/jobs/:id",
   summary: "Cancel a job",
-  replies: { 200: ["The cancelled job", "Job"] },
+  replies: { 200: ["The job: cancelled, or with `undoing` until its steps are undone", "Job"] },
   async handle({ engine, param }) {
     const queue = await requireQueue(engine, param("queue"));
     return json(200, rowStatus(queue, await cancelJob(engine, queue, param("id"))));

@@ -89,6 +89,7 @@ export interface TestApp {
     state: JobState,
   ): Promise<TestJob<Result, Progress>[]>;
   status(queue: Target): Promise<QueueStatus>;
+  /** A job that has steps to undo ends only once it has run again, as in `wait` or `drain`. */
   cancel(queue: Target, id: string): Promise<void>;
   /** Returns how many dead jobs it chose. Default: all. */
   redrive(queue: Target, selection?: Selection & RedriveOptions): Promise<number>;

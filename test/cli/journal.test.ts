@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError } from "../../shared/base/errors.js";
-import { saga } from "../dashboard/app.js";
+import { checkout, saga } from "../dashboard/app.js";
 import { memoryApp } from "../support/memory-app.js";
 import { serve } from "../support/served-app.js";
 import { failure, runCommand, success } from "./run.js";
@@ -91,6 +91,69 @@ it("redrives from a wait, and says which jobs have none of that name", async () 
     expect.arrayContaining(["approval", "ship", "release"]),
   );
   expect((await api.job("sagas", id)).waitingFor).toEqual({ type: "event", name: "approval" });
+});
+
+const NO = { answer: (input) => input.end("n\n") };
+
+it("says what a cancel will undo, what could not be undone, and what a redrive has left to do", async () => {
+  const [effects, bank] = [[], { isDown: true }];
+  const { id, quayside, pass } = await setUp(checkout(effects, bank));
+  const undos =
+    'in this order:\n  the undo of the step "charge"\n  the undo of the step "reserve"\n';
+  expect((await quayside("status sagas A-1")).out).toMatch(/^pendingUndos +charge, reserve$/m);
+  expect(await quayside("cancel sagas A-1", NO)).toMatchObject(failure(1, `${undos}Cancel 1 job`));
+  await quayside("pause sagas");
+  expect(await quayside("cancel sagas A-1")).toMatchObject(failure(0, undos));
+  const undoing = "being undone, and will then be cancelled";
+  expect(await quayside("cancel sagas A-1")).toMatchObject(failure(0, `is already ${undoing}`));
+  expect((await quayside("jobs sagas")).out).toContain(undoing);
+  expect((await quayside("status sagas A-1")).out).toContain(`It is ${undoing}.`);
+
+  await quayside("resume sagas");
+  await pass(60);
+  const status = await quayside("status sagas A-1");
+  expect(status.out.match(/(?<=^ {2}2031\S+ {2}).*ndo.*/gm)).toEqual([
+    'Undoing failed in step "charge": The bank is <down>.',
+    'Undoing failed in step "charge": The bank is <down>.',
+    'Step "charge" could not be undone: The bank is <down>.',
+    'Step "reserve" undone',
+  ]);
+  expect(status.out).not.toContain("--from");
+  expect((await quayside("dead sagas")).out).toContain("not fully undone");
+  expect(await quayside("redrive sagas --all", NO)).toMatchObject(
+    failure(1, "undos that are left"),
+  );
+  bank.isDown = false;
+  expect(await runCommand(suggested(status))).toMatchObject({
+    err: `In job ${id}, these will run in this order:\n  the undo of the step "charge"\n`,
+  });
+  await pass(40);
+  expect(effects).toEqual(["reserve", "charge", "release", "refund"]);
+});
+
+it("says that a plain redrive starts an undone job again, though it threw a failure that it had gone on from", async () => {
+  const { id, api, quayside, pass } = await setUp(checkout([]));
+  await quayside(APPROVE);
+  await pass(60);
+  expect((await api.job("sagas", id)).errors.at(-1).fromHistory).toBe(true);
+  const { out } = await quayside("status sagas A-1");
+  expect(out).toContain("Its steps were undone");
+  expect(out).not.toContain("--retry-steps");
+  const redrive = await quayside("redrive sagas A-1 --json");
+  expect(redrive.err).toContain('run again, under new keys:\n  the step "reserve"\n');
+  expect(JSON.parse(redrive.out)).toMatchObject({ count: 1, newKeys: true });
+});
+
+it("says that a job that `send --wait` waits for is being undone, and that a group's cancel runs undos", async () => {
+  const { quayside } = await setUp(checkout([]));
+  const send = "send sagas --key-field id --group night";
+  const input = '{"id":"A-2"}';
+  await quayside(send, { input });
+  await quayside("pause sagas");
+  expect(await quayside("cancel sagas --group night")).toMatchObject(failure(0, "have undos runs"));
+  expect((await quayside(`${send} --wait --timeout 1`, { input })).err).toContain(
+    "is being undone",
+  );
 });
 
 it("lists each use of a name's children, and says that a record's earlier job is dead", async () => {

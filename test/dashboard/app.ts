@@ -103,6 +103,35 @@ export function saga(effects: string[], { charge = "charge", isCarrierDown = fal
   });
 }
 
+/**
+ * It reserves and charges, each with an undo, and waits for an approval. Then it tries to ship, and
+ * throws that failure after a further step. `bank.isDown` fails its refunds.
+ */
+export function checkout(effects: string[], bank = { isDown: false }) {
+  const doing = (effect: string) => () => void effects.push(effect);
+  function refund() {
+    if (bank.isDown) throw new Error("The bank is <down>.");
+    effects.push("refund");
+  }
+  return defineQueue({
+    name: "sagas",
+    attempts: 2,
+    backoffSeconds: 0,
+    events: { approval: z.any() },
+    async handler(job) {
+      await job.step("reserve", doing("reserve"), { undo: doing("release") });
+      await job.step("charge", doing("charge"), { undo: refund });
+      await job.waitForEvent("approval");
+      try {
+        await job.step("ship", () => Promise.reject(new Error("No carrier.")), { attempts: 1 });
+      } catch (error) {
+        await job.step("apologise", () => {});
+        throw error;
+      }
+    },
+  });
+}
+
 /** Deploys the usual code with this queue too. */
 export const deployWith = ({ restart }, queue) =>
   restart({ ...CODE, queues: [...CODE.queues, queue] });

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { range } from "../support/messaging.js";
 import { until } from "../support/wait.js";
-import { deployWith, saga } from "./app.js";
+import { checkout, deployWith, saga } from "./app.js";
 import {
   button,
   expectAccessible,
@@ -84,6 +84,63 @@ describeInBrowser("a job's journal in the dashboard", () => {
     await button(page.getByRole("dialog"), "Redrive").click();
     await noticeOf(page, "Redrove 1 job in sagas.");
     expect((await app.api.ended("sagas", id)).state).toBe("done");
+  });
+
+  test("says what a cancel will undo, what could not be undone, and what a redrive has left to do", async () => {
+    const [effects, bank] = [[], { isDown: true }];
+    const id = await waitingSaga(checkout(effects, bank));
+    await app.api.patch("/manage/queues/sagas", { paused: true });
+    const page = await app.open(`/queues/sagas/jobs/${id}`, PHONE);
+    const dialog = page.getByRole("dialog");
+    await button(page, "Cancel job").click();
+    expect(await dialog.getByRole("listitem").allTextContents()).toEqual([
+      "The undo of the step charge",
+      "The undo of the step reserve",
+    ]);
+    await expectAccessible(page);
+    await button(dialog, "Cancel job").click();
+    await page
+      .getByText("will then be cancelled. The step charge is next, and then 1 more.")
+      .waitFor();
+    expect(await button(page, /Cancel job|Send event/).count()).toBe(0);
+    await app.visit(page, "/queues/sagas/queued");
+    await page.getByText("Is being undone").waitFor();
+
+    await app.api.patch("/manage/queues/sagas", { paused: false });
+    await app.api.ended("sagas", id);
+    await app.visit(page, `/queues/sagas/jobs/${id}`);
+    await page.getByText("Some of its steps could not be undone").waitFor();
+    expect((await timelineOf(page)).slice(3)).toEqual([
+      "Undoing failed in step charge",
+      "Undoing failed in step charge",
+      "Step charge could not be undone",
+      "Step reserve undone",
+      "Became a dead letter",
+    ]);
+    expect(await button(page, "Redrive from a step").count()).toBe(0);
+    await button(page, "Redrive this job").click();
+    expect(await dialog.getByRole("listitem").textContent()).toBe("The undo of the step charge");
+    bank.isDown = false;
+    await button(dialog, "Redrive").click();
+    await until(async () => (await app.api.job("sagas", id)).state === "cancelled");
+    expect(effects).toEqual(["reserve", "charge", "release", "refund"]);
+  });
+
+  test("says in the list of dead letters which steps an undone job would run again", async () => {
+    const effects = [];
+    const id = await waitingSaga(checkout(effects));
+    await app.api.post(`/queues/sagas/jobs/${id}/events/approval`, {});
+    await app.api.ended("sagas", id);
+    const page = await app.open("/queues/sagas/dead");
+    const dialog = page.getByRole("dialog");
+    await groupRows(page).getByText("runs undone steps again under new keys").waitFor();
+    await page.getByText("Is undone").waitFor();
+    await button(page, /^Redrive job/).click();
+    await dialog.getByText("These would run again, under new keys:").waitFor();
+    expect(await dialog.getByRole("listitem").first().textContent()).toBe("The step reserve");
+    await button(dialog, "Redrive").click();
+    await until(() => effects.length >= 6);
+    expect(effects.slice(2, 6)).toEqual(["refund", "release", "reserve", "charge"]);
   });
 
   test("folds and searches 10,000 steps, and lists each use of a name's children", async () => {

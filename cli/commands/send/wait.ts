@@ -2,6 +2,7 @@ import type { Counts, GroupStatus, JobStatus } from "../../../shared/model/api.j
 import { QuaysideError } from "../../../shared/client/error.js";
 import { now, sleep } from "../../../shared/client/time.js";
 import type { Transport } from "../../../shared/client/transport.js";
+import { undoStateOf } from "../../../shared/client/undo-words.js";
 import { describeStates, note, withProgress } from "../output.js";
 import { describeChildren, describeWait } from "../waits.js";
 
@@ -25,7 +26,7 @@ export function describeCounts(counts: Counts): string {
 const NOTE_SECONDS = 15;
 const FIRST_SAMPLE_SECONDS = 3;
 
-/** Says what these jobs wait for, once for each wait's name. */
+/** Says what these jobs wait for, once for each wait's name, and which are being undone. */
 async function noteWaits(
   transport: Transport,
   queue: string,
@@ -38,6 +39,10 @@ async function noteWaits(
   for (const read of await Promise.allSettled(reads)) {
     if (read.status === "rejected") continue;
     const job = read.value;
+    if (job.undoing && !noted.has(job.id)) {
+      noted.add(job.id);
+      note(`Job ${job.id} is ${undoStateOf(job)}.`);
+    }
     const name = job.waitingFor?.name;
     if (name === undefined || noted.has(name)) continue;
     noted.add(name);
@@ -64,7 +69,7 @@ export function waitForGroup(
       const asked = now();
       const counts = await countGroup(transport, queue, group);
       const left = deadline - now();
-      if (counts.queued > 0 && (now() >= sampleAt || left <= 0)) {
+      if (unfinished(counts) > 0 && (now() >= sampleAt || left <= 0)) {
         sampleAt = now() + NOTE_SECONDS;
         await noteWaits(transport, queue, sampleIds, notedWaits);
       }

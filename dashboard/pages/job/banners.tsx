@@ -1,5 +1,11 @@
 import type { VNode } from "preact";
 import { wayOn, WHY_STUCK } from "../../../shared/client/operator-words.js";
+import {
+  AFTER_UNDO,
+  undosOf,
+  undoStateOf,
+  WHY_NOT_UNDONE,
+} from "../../../shared/client/undo-words.js";
 import type { JobDetail, Reason } from "../../../shared/model/api.js";
 import { number } from "../../format.js";
 import { Banner } from "../../parts/basics.js";
@@ -15,7 +21,7 @@ const REASONS: Record<Reason, string> = {
   poisoned: "Its message was found on a poison queue.",
   diverged: WHY_STUCK.acceptChanges,
   expired: "It was cancelled because it had not started in time.",
-  undo_failed: "Some of its steps could not be undone. Mend the cause, then redrive it.",
+  undo_failed: WHY_NOT_UNDONE,
 };
 
 /** The app counts the jobs behind another only this far. */
@@ -26,6 +32,8 @@ export function Banners({ job, retired }: { job: JobDetail; retired: boolean }):
   const { queue, state, reason, heldBy, parent, jobsBehind = 0 } = job;
   const isStuck = heldBy && ["retired", "order", "pause"].includes(heldBy.reason);
   const way = wayOn(job);
+  const isUndone = state === "dead" && reason !== "undo_failed" && undosOf(job, "done").length > 0;
+  const [next, ...later] = undosOf(job, "pending");
   return (
     <>
       {reason && (
@@ -40,6 +48,18 @@ export function Banners({ job, retired }: { job: JobDetail; retired: boolean }):
             </strong>
           )}
           {way ? WHY_STUCK[way] : REASONS[reason]}
+          {isUndone && ` ${AFTER_UNDO}`}
+        </Banner>
+      )}
+      {job.undoing && (
+        <Banner tone="warn">
+          It is {undoStateOf(job)}.{" "}
+          {next && (
+            <>
+              The step <code>{next.name}</code> is next
+              {later.length > 0 && `, and then ${number(later.length)} more`}.
+            </>
+          )}
         </Banner>
       )}
       {heldBy && (

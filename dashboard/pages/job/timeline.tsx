@@ -71,6 +71,17 @@ function presentOf(job: JobDetail): Moment {
   const at = job.finishedAt ?? job.runAt ?? startedAt ?? job.createdAt;
   if (job.heldBy && job.heldBy.reason !== "time")
     return { at: job.waitingFor && job.runAt, tone: state, title: <Wait job={job} /> };
+  if (job.undoing) {
+    const title =
+      state === "running" ? (
+        "Being undone"
+      ) : (
+        <>
+          Next undo due <Ago time={at} />
+        </>
+      );
+    return { at, tone: state, title };
+  }
   // An attempt that has not failed was only paused, and keeps its number.
   const isPaused = attempt > (job.errors.at(-1)?.attempt ?? 0);
   const titles = {

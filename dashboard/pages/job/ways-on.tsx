@@ -1,12 +1,13 @@
 /** The redrives of one job that change what it has stored. Each says first what would run again. */
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import { EFFECTS, kindOf, shortPlan, wayOn } from "../../../shared/client/operator-words.js";
+import { EFFECTS, kindOf, wayOn } from "../../../shared/client/operator-words.js";
+import { outlineRedrive } from "../../../shared/client/outline.js";
 import type { JobDetail, RedriveOptions, RedrivePlan } from "../../../shared/model/api.js";
-import { number } from "../../format.js";
-import { changeJobs, redriveChild, WAY_NAMES } from "../../job-actions.js";
+import { redriveJob, WAY_NAMES } from "../../job-actions.js";
 import { Dialog } from "../../parts/dialog.js";
 import { Field } from "../../parts/form.js";
+import { OutlineList } from "../../parts/outline.js";
 import { ASIDE, useRead } from "../../queries.js";
 
 type Way = keyof RedriveOptions;
@@ -22,7 +23,7 @@ export function WaysOn({ job }: { job: JobDetail }): VNode | null {
     from: hasFailed || job.steps.length > 0,
   };
   const ways = (Object.keys(offered) as Way[]).filter((way) => offered[way]);
-  if (ways.length === 0) return null;
+  if (ways.length === 0 || job.reason === "undo_failed") return null;
   return (
     <div class="buttons">
       {ways.map((way) => (
@@ -49,9 +50,7 @@ function Redrive({ job, way, close }: { job: JobDetail; way: Way; close: () => v
   function proceed(): void {
     const selection = { ids: [id], diedBefore: job.finishedAt, ...options };
     close();
-    void (job.parent
-      ? redriveChild(queue, id, selection)
-      : changeJobs("redrive", queue, selection));
+    void redriveJob(job, selection, true);
   }
   return (
     <Dialog title={WAY_NAMES[way]} close={close}>
@@ -61,7 +60,7 @@ function Redrive({ job, way, close }: { job: JobDetail; way: Way; close: () => v
       {needsPlan && (
         <div aria-live="polite">
           {plan.data ? (
-            <Plan plan={plan.data} />
+            <OutlineList outline={outlineRedrive(plan.data)} />
           ) : plan.error ? (
             <p class="banner bad" role="alert">
               What would run again could not be read. {plan.error.message}
@@ -103,24 +102,5 @@ function StepChoice({ job, choose }: { job: JobDetail; choose: (name: string) =>
         </select>
       )}
     </Field>
-  );
-}
-
-function Plan({ plan }: { plan: RedrivePlan }): VNode {
-  if (plan.steps.length === 0) return <p>No stored step or wait would run again.</p>;
-  const { shown, more } = shortPlan(plan);
-  return (
-    <>
-      <strong>These would run again:</strong>
-      <ul class="plan">
-        {shown.map((step) => (
-          <li>
-            The {kindOf(step)} <code>{step.name}</code>
-            {step.times > 1 && `, ${number(step.times)} times`}
-          </li>
-        ))}
-        {more > 0 && <li>And {number(more)} more</li>}
-      </ul>
-    </>
   );
 }

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { wayOn } from "../../../shared/client/operator-words.js";
+import { mayBeUndone, UNDO_EFFECTS } from "../../../shared/client/undo-words.js";
 import type { ErrorGroup, ErrorGroups, JobPage, QueueStatus } from "../../../shared/model/api.js";
 import { countOf, number, plural, shortId, STUCK_NAMES } from "../../format.js";
 import { askToGoOn, WAY_NAMES } from "../../job-actions.js";
@@ -19,7 +20,10 @@ interface CauseProps {
   disabled: boolean;
 }
 
-/** Offers the way on for a cause that needs one. A cause has no reason, so its latest job is read. */
+/**
+ * Offers the way on for a cause that needs one, or says what a redrive does after undos. A cause
+ * has no reason, so its latest job is read.
+ */
 function WayOnOfCause({ queue, group, asOf, disabled }: CauseProps): VNode | null {
   const { error, count, ids } = group;
   const latest = useRead<JobPage>(
@@ -33,7 +37,7 @@ function WayOnOfCause({ queue, group, asOf, disabled }: CauseProps): VNode | nul
     },
   ).data?.jobs[0];
   const way = latest && wayOn(latest);
-  if (!way) return null;
+  if (!way) return latest && mayBeUndone(latest) ? <small>{UNDO_EFFECTS.redrive}</small> : null;
   const ask = (): void =>
     askToGoOn(queue, { error, diedBefore: asOf }, plural(count, "dead letter"), way);
   return (

@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { wayOn } from "../../../shared/client/operator-words.js";
+import { undoStateOf } from "../../../shared/client/undo-words.js";
 import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/model/api.js";
 import { between, PRIORITY_NAMES, shortId, STATE_NAMES, STUCK_NAMES } from "../../format.js";
 import { Ago, Card, Empty, Loaded, None, StateBadge } from "../../parts/basics.js";
@@ -44,6 +45,7 @@ const identity: JobColumn = {
       )}
       {job.tenant && <small class="clipped">Tenant: {job.tenant}</small>}
       {job.orderKey && <small class="clipped">Order key: {job.orderKey}</small>}
+      {undoStateOf(job) && <small>Is {undoStateOf(job)}</small>}
       {job.heldBy && (
         <small>
           <Wait job={job} />
@@ -98,13 +100,13 @@ function remedies(retired: boolean): JobColumn {
   return {
     title: "Actions",
     kind: "actions",
-    cell: ({ queue, id, finishedAt, parent }, isGone) => (
+    cell: (job, isGone) => (
       <Remedies
-        queue={queue}
+        queue={job.queue}
         retired={retired}
-        selection={{ ids: [id], diedBefore: finishedAt }}
-        childId={parent && id}
-        what={`job ${shortId(id)}`}
+        selection={{ ids: [job.id], diedBefore: job.finishedAt }}
+        job={job}
+        what={`job ${shortId(job.id)}`}
         disabled={isGone}
       />
     ),
