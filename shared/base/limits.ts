@@ -23,6 +23,10 @@ export const MAX = {
   contentTypeCharacters: 256,
   headerBytes: 16 * 1024,
   progressBytes: 4096,
+  /** What a job keeps of its log. */
+  logLines: 200,
+  logBytes: 32 * 1024,
+  logLineCharacters: 4000,
   /** The steps and waits of one job. */
   steps: 10_000,
   /** The waits that are open at once lie in the job's row, and take about 100 bytes each. */

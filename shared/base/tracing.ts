@@ -16,9 +16,10 @@ import type {
   Histogram,
   Link,
   MeterProvider,
+  Span,
   SpanContext,
 } from "@opentelemetry/api";
-import { Refusal } from "./errors.js";
+import { Refusal, RetryAfter } from "./errors.js";
 
 const SCOPE = "quayside";
 const BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
@@ -105,22 +106,66 @@ export function traced<T>(
       observed = observe(result);
       return result;
     } catch (error) {
-      observed.errorType = error instanceof Refusal ? error.code : (error as Error).name;
+      observed.errorType = errorTypeOf(error);
       throw error;
     } finally {
       const { jobs = known ?? [], errorType } = observed;
       if (operation === "receive") span.addLinks(linksTo(jobs));
       if (jobs.length === 1) span.setAttribute("messaging.message.id", jobs[0]?.id ?? "");
       else span.setAttribute("messaging.batch.message_count", jobs.length);
-      // A message may quote the payload, so only the kind of an error is recorded.
       if (errorType) {
         attributes["error.type"] = errorType;
-        span.setAttribute("error.type", errorType).setStatus({ code: SpanStatusCode.ERROR });
+        markFailed(span, errorType);
       }
       span.end();
       record(operation, jobs.length, (performance.now() - startedAt) / 1000, attributes);
     }
   });
+}
+
+/** Runs a step or an undo in a span, if its run has one. `work` gives a failure rather than throws it. */
+export function tracedStep<Outcome extends object>(
+  step: { action: "step" | "undo"; name: string; queue: string; job: string },
+  signal: AbortSignal,
+  work: () => Promise<Outcome>,
+): Promise<Outcome> {
+  if (!trace.getActiveSpan()?.isRecording()) return work();
+  const attributes: Attributes = {
+    "messaging.destination.name": step.queue,
+    "messaging.message.id": step.job,
+    "quayside.step.name": step.name,
+  };
+  const name = `${step.action} ${step.name}`;
+  return trace.getTracer(SCOPE).startActiveSpan(name, { attributes }, async (span) => {
+    const end = (outcome: object): void => {
+      if (!span.isRecording()) return;
+      if ("error" in outcome && !(outcome.error instanceof RetryAfter))
+        markFailed(span, errorTypeOf(outcome.error));
+      span.end();
+    };
+    // A step that hangs would otherwise have no span. Node warns of many listeners on one signal.
+    const aborted = AbortSignal.any([signal]);
+    aborted.onabort = () => end({ error: signal.reason as unknown });
+    const outcome = await work();
+    aborted.onabort = null;
+    end(outcome);
+    return outcome;
+  });
+}
+
+/** A message may quote the payload, so only the kind of an error is recorded. */
+function markFailed(span: Span, errorType: string): void {
+  span.setAttribute("error.type", errorType).setStatus({ code: SpanStatusCode.ERROR });
+}
+
+/** Any value can be thrown, even one that throws when it is read. */
+function errorTypeOf(thrown: unknown): string {
+  try {
+    if (thrown instanceof Error) return thrown instanceof Refusal ? thrown.code : thrown.name;
+  } catch {
+    // It has no kind to tell.
+  }
+  return "_OTHER";
 }
 
 function linksTo(jobs: Observed["jobs"] = []): Link[] {

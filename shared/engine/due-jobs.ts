@@ -9,7 +9,7 @@
  */
 import { groupBy } from "../base/tasks.js";
 import { shardOf } from "../model/ids.js";
-import { payloadSize, type Candidate } from "../model/job.js";
+import { payloadSize, type Candidate, type Job } from "../model/job.js";
 import { PLAIN_LANE } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
 import { LaneList, orderAt, type DueJob, type Lane } from "./lane-list.js";
@@ -29,6 +29,11 @@ const MOST_JOBS = 8192;
 /** Past this many jobs, only the copies of small rows are kept. */
 const MOST_LARGE_COPIES = 64;
 const SMALL_BYTES = 1024;
+const SMALL_LOG_BYTES = 2048;
+
+function isSmall(job: Job): boolean {
+  return payloadSize(job) <= SMALL_BYTES && (job.log?.bytes ?? 0) <= SMALL_LOG_BYTES;
+}
 
 /** A tenant's slot can come free with no news: its lease ends, or it is given back during the request that is denied it. */
 const SLOT_RECHECK_MS = 2000;
@@ -95,7 +100,7 @@ export class DueJobs {
     const jobs: DueJob[] = [];
     for (const { id, known, lane = known?.job.lane ?? PLAIN_LANE } of hints) {
       const size = this.size + jobs.length;
-      const isKept = known && (size < MOST_LARGE_COPIES || payloadSize(known.job) <= SMALL_BYTES);
+      const isKept = known && (size < MOST_LARGE_COPIES || isSmall(known.job));
       const order = orderAt(known?.job.runAt ?? now, known?.job.isResumed);
       const present = list.jobs.get(id);
       if (present?.isListed && !this.usesIndex) list.delete(present);

@@ -46,7 +46,7 @@ export function resolveQueue(
       options.timeoutSeconds ?? Math.min(DEFAULT_TIMEOUT_SECONDS, 0.8 * engine.host.timeoutSeconds),
     leaseSeconds: options.leaseSeconds ?? 30,
     retentionSeconds: options.retentionSeconds ?? 604_800,
-    deadLetterQueue: deadLetterName(options),
+    deadLetterQueue: engine.app.deadLetterQueues.get(name) ?? deadLetterName(options),
     maxLength: options.maxLength,
     paused: overrides.paused ?? false,
     ...limits,

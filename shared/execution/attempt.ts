@@ -22,6 +22,7 @@ import { isOnTime, waitForStart } from "../scheduler/limiter.js";
 import type { Claimed } from "../scheduler/take.js";
 import { StorageError } from "../storage/store.js";
 import { factsOf, type Input } from "./job-facts.js";
+import { logOf } from "./job-log.js";
 import { Lease } from "./lease.js";
 import { MiddlewareChain, middlewareOf, outcomeOf } from "./middleware.js";
 import { HandlerCall, type Caller } from "./replay/handler-call.js";
@@ -299,9 +300,7 @@ class Attempt implements RunningAttempt {
     if (middleware.length === 0) return handle();
     const run: MiddlewareRun = {
       queue: queue.name,
-      jobs: [
-        { ...factsOf(queue, lease.job, input), log: (...values) => invocation.log.log(...values) },
-      ],
+      jobs: [{ ...factsOf(queue, lease.job, input), log: logOf(invocation.log, queue, lease) }],
       signal: this.#abort.signal,
       undoing: undoingOf(lease.job),
     };

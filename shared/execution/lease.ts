@@ -1,9 +1,11 @@
 import { jobTopic, type Engine } from "../engine/engine.js";
 import type { Job, Snapshot } from "../model/job.js";
 import { journalOf } from "../model/journal.js";
+import { withLogLine, type JobLog } from "../model/log.js";
 import type { Queue } from "../model/queue.js";
 import {
   isHeldBy,
+  keepLog,
   settle,
   updateLease,
   type AttemptResult,
@@ -30,6 +32,8 @@ export class Lease {
   #writing: Promise<unknown> | undefined;
   #progress: string | undefined;
   #progressAt = -Infinity;
+  /** The job's whole log, once this holder has added to it. So a write that is repeated repeats no line. */
+  #log: JobLog | undefined;
   #closed = false;
   #watcher: ((job: Job | undefined) => void) | undefined;
   readonly #timers = new Map<string, () => void>();
@@ -63,7 +67,7 @@ export class Lease {
   /** Writes to the running job, and says whether it is still this holder's. */
   async update(event: LeaseUpdate): Promise<boolean> {
     const { current } = await this.#write((job, now) =>
-      updateLease(job, this.holder, { ...event, progress: this.#progress }, now),
+      updateLease(job, this.holder, { ...event, progress: this.#progress, log: this.#log }, now),
     );
     this.#check(current?.job);
     return isHeldBy(current?.job, this.holder);
@@ -104,6 +108,16 @@ export class Lease {
     });
   }
 
+  /** Stored with the next write, which is a renewal at the latest. */
+  log(text: string): void {
+    const line = { at: this.engine.clock.now(), attempt: this.job.attempt, text };
+    this.#log = withLogLine(this.jobLog, line);
+  }
+
+  get jobLog(): JobLog | undefined {
+    return this.#log ?? this.job.log;
+  }
+
   /** Stops renewing. `settle` may follow. */
   close(): void {
     this.#closed = true;
@@ -114,12 +128,13 @@ export class Lease {
 
   settle(attemptResult: AttemptResult, edit?: LeaseUpdate["edit"]): Promise<Outcome> {
     return this.#write((job, now) => {
-      const progress = this.#progress;
+      const [progress, log] = [this.#progress, this.#log];
       const noted =
-        (progress ?? edit) === undefined
-          ? job
-          : updateLease(job, this.holder, { progress, edit }, now);
-      return settle(noted ?? job, this.holder, attemptResult, this.queue, now);
+        (progress ?? log ?? edit) === undefined
+          ? undefined
+          : (updateLease(job, this.holder, { progress, log, edit }, now) ??
+            keepLog(job, this.holder, log));
+      return settle(noted ?? job, this.holder, attemptResult, this.queue, now) ?? noted;
     });
   }
 

@@ -1,5 +1,4 @@
 /** Runs an app's real definitions in memory, under a clock that the test moves. */
-import { stringify } from "safe-stable-stringify";
 import type { z } from "zod";
 import { bindQueues } from "../app/define-queue.js";
 import { queueCalls, type QueueCalls } from "../app/queue-calls.js";
@@ -11,6 +10,7 @@ import type { Uninferred } from "../base/value-types.js";
 import { createEngine, jobTopic, type Engine } from "../engine/engine.js";
 import { requestOf } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";
+import { textOf } from "../execution/job-log.js";
 import type {
   JobDetail,
   JobState,
@@ -162,7 +162,7 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
 
   bindQueues(engine, callsOf);
   const logs: string[] = [];
-  const write = (...values: unknown[]): void => void logs.push(values.map(show).join(" "));
+  const write = (...values: unknown[]): void => void logs.push(textOf(values));
   const log = { log: write, warn: write };
   const host = new TestHost(engine, store, clock, log);
   const paused = new Set<string>();
@@ -281,10 +281,4 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
     },
   };
   return app;
-}
-
-function show(value: unknown): string {
-  return Object(value) === value && !(value instanceof Error)
-    ? (stringify(value) ?? "")
-    : String(value);
 }

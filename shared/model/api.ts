@@ -226,6 +226,10 @@ export const JobDetail = object({
       omittedBefore: count.optional(),
     }),
   ),
+  /** Its last 200 `job.log` lines, up to 32 KiB, oldest first. */
+  logs: z.array(object({ at: time, attempt: count, text })),
+  /** How many earlier lines were dropped. */
+  logsOmitted: count.optional(),
   routingKey: text.optional(),
   headers: headers.optional(),
   /** The queue's `version` when the job first ran. */

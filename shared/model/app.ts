@@ -45,6 +45,8 @@ export interface AppOptions<Schedules extends ScheduleList = ScheduleList[number
   schedules?: EachChecked<Schedules>;
   /** Wraps each run of the handlers of these queues. The first is the outermost. */
   middleware?: readonly Middleware[];
+  /** The `deadLetterQueue` of each of these queues that names none, except itself and those that it leads to. */
+  deadLetterQueue?: string | { readonly name: string };
 }
 
 export interface App {
@@ -54,6 +56,8 @@ export interface App {
   topics: ReadonlyMap<string, Topic>;
   schedules: readonly Schedule[];
   middleware: readonly Middleware[];
+  /** By the name of each queue in code that has one, be it its own or the app's. */
+  deadLetterQueues: ReadonlyMap<string, string>;
   /** Rejects if a schedule's data fails a schema that can only be checked asynchronously. */
   checked: Promise<unknown>;
 }
@@ -98,6 +102,7 @@ const Options = z.strictObject({
     .array(ScheduleOptions.extend({ name: PlainName, queue: QueueReference }))
     .default([]),
   middleware: z.array(aFunction<Middleware>(), "must be a list of functions").default([]),
+  deadLetterQueue: QueueReference.optional(),
 });
 
 export function wrongApp(problem: string): Error {
@@ -116,15 +121,18 @@ export function byName<T extends { name: string }>(kind: string, items: T[]): Ma
 export function defineApp(options: AppOptions, host: HostSettings): App {
   const { data, error } = Options.safeParse(options);
   if (error) throw wrongApp(describeIssues(error.issues));
+  const queues = byName("queue", data.queues);
   const app: App = {
     namespace: data.namespace,
-    queues: byName("queue", data.queues),
+    queues,
     limits: limitsOf(data.queues, data.limits),
     topics: byName("topic", data.topics),
     schedules: [...byName("schedule", data.schedules).values()],
     middleware: data.middleware,
+    deadLetterQueues: deadLetterQueuesOf(queues, data.deadLetterQueue),
     checked: Promise.resolve(),
   };
+  if (data.deadLetterQueue) requireDefined(app, data.deadLetterQueue, "The app's deadLetterQueue");
   for (const queue of app.queues.values()) checkQueue(app, queue, host);
   for (const { name, bindings } of app.topics.values()) {
     for (const { queue } of bindings) requireDefined(app, queue, `The topic "${name}"`);
@@ -134,6 +142,19 @@ export function defineApp(options: AppOptions, host: HostSettings): App {
   // Whoever starts the app awaits it, but may do so only later.
   app.checked.catch(() => {});
   return app;
+}
+
+/** The app's own and the queues that it leads to get no default, since that would lead back to them. */
+function deadLetterQueuesOf(queues: App["queues"], byDefault?: string): Map<string, string> {
+  const ownOf = (name: string): string | undefined => deadLetterName(queues.get(name)?.options);
+  const exempt = new Set<string>();
+  for (let next = byDefault; next && !exempt.has(next); next = ownOf(next)) exempt.add(next);
+  const targets = new Map<string, string>();
+  for (const name of queues.keys()) {
+    const target = ownOf(name) ?? (exempt.has(name) ? undefined : byDefault);
+    if (target) targets.set(name, target);
+  }
+  return targets;
 }
 
 /** One limit may be given many times, but a name cannot stand for two that differ. */

@@ -59,7 +59,7 @@ export interface JobContext<
   readonly contentType: string;
   /** Aborts on a timeout, a cancel, the loss of the lease, or a shutdown. */
   readonly signal: AbortSignal;
-  /** Writes to the invocation's log. */
+  /** Writes a line to the host's log, and to the job's own. A replay repeats no line. */
   readonly log: (...values: unknown[]) => void;
   /** Shows a small JSON value in the job's status. */
   progress(this: void, value: Progress): void;

@@ -1,5 +1,6 @@
 import type { JobAddress, JobDetail, JobState, Reason } from "./api.js";
 import type { Journal } from "./journal.js";
+import type { JobLog } from "./log.js";
 import { moveOf, type Effect } from "./outbox.js";
 import type { BlobRef, StoredJson } from "./stored-json.js";
 
@@ -165,6 +166,7 @@ export interface Job extends JobInput {
 
   history?: Note[];
   errors: Failure[];
+  log?: JobLog;
   journal?: Journal;
   outbox?: Effect[];
   isSuspended?: boolean;

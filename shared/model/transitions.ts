@@ -16,6 +16,7 @@ import {
 } from "./job.js";
 import type { StoredJson } from "./stored-json.js";
 import { withJournal } from "./journal.js";
+import type { JobLog } from "./log.js";
 import { callNameOf, isOwed, moveOf, owesWork, withEffects, withoutEffects } from "./outbox.js";
 import { beginUndo, giveUpUndo, withCauseLast } from "./undo.js";
 import { changeWaits, childWaits, waitFor, withCancels } from "./waits.js";
@@ -141,6 +142,7 @@ export function isHeldBy(job: Job | undefined, holder: string): job is Job & { s
 export interface LeaseUpdate {
   leaseEnd?: number;
   progress?: string;
+  log?: JobLog;
   /** Changes the job's journal or outbox. */
   edit?: (job: Job, now: number) => Job;
   /** The worker is shutting down. */
@@ -155,8 +157,15 @@ export function updateLease(
 ): Job | undefined {
   if (!isHeldBy(held, holder)) return undefined;
   const job = event.edit?.(held, now) ?? held;
-  const { leaseEnd = job.leaseEnd, progress = job.progress } = event;
-  return { ...job, leaseEnd, progress, lastResult: event.stopping ? "stopped" : job.lastResult };
+  const { leaseEnd = job.leaseEnd, progress = job.progress, log = job.log } = event;
+  const lastResult = event.stopping ? "stopped" : job.lastResult;
+  return { ...job, leaseEnd, progress, log, lastResult };
+}
+
+/** Keeps the last lines of a holder whose job was cancelled under it. */
+export function keepLog(job: Job | undefined, holder: string, log?: JobLog): Job | undefined {
+  const isNews = job?.state === "cancelled" && job.holder === holder && log;
+  return isNews && log.total !== job.log?.total ? { ...job, log } : undefined;
 }
 
 export function settle(
@@ -166,7 +175,7 @@ export function settle(
   policy: Policy,
   now: number,
 ): Job | undefined {
-  // The holder of a cancelled job records nothing, but it has stopped.
+  // The holder of a cancelled job records no outcome, but it has stopped.
   if (!isHeldBy(held, holder)) return held?.holder === holder ? freeKey(held, Infinity) : undefined;
   const job: Job = {
     ...held,

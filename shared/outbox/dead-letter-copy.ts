@@ -25,6 +25,8 @@ export async function copyDeadLetter(
   // If the target has gone, no copy is made. The dead letter stays in this queue either way.
   if (!target || target.kind === "retired") return {};
   const payload = await loadPayload(engine, job).catch(skipMissing);
+  // The job may be a copy itself, with another job's key in that header.
+  const { "quayside-key": _, ...headers } = job.headers ?? {};
   const jobRequest = {
     payload: payload ?? { bytes: new Uint8Array(), contentType: BYTES_TYPE },
     options: { priority: priorityOf(job), tenant: job.tenant },
@@ -32,7 +34,8 @@ export async function copyDeadLetter(
     routingKey: job.routingKey,
     traceparent: job.traceparent,
     headers: {
-      ...job.headers,
+      ...headers,
+      ...(job.key !== undefined && { "quayside-key": job.key }),
       "quayside-queue": queue.name,
       "quayside-job": id,
       "quayside-reason": effect.reason,

@@ -120,6 +120,7 @@ async function detailOf(
   // The pages are gone if the job has been removed since its row was read.
   const read = await new JournalReader(engine, queue).read(job).catch(skipMissing);
   const contents = read?.contents ?? contentsOf(journalOf(job).lines);
+  const { lines = [], total = 0 } = job.log ?? {};
   return {
     ...viewJournal(contents),
     undos: job.state === "done" ? undefined : viewUndos(contents),
@@ -134,6 +135,8 @@ async function detailOf(
       at: isoTime(note.at),
       startedAt: isoTime(note.startedAt),
     })),
+    logs: lines.map((line) => ({ ...line, at: isoTime(line.at) })),
+    logsOmitted: total - lines.length || undefined,
     routingKey: job.routingKey,
     headers: job.headers,
   };

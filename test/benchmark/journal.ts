@@ -89,6 +89,20 @@ async function plainJobs() {
   figure("each of 100 more steps: requests", (many - one) / 100, { most: BEFORE.eachStep });
 }
 
+async function extras() {
+  const requestsOf = appOf(async (job) => {
+    const { lines = 0, hasStep, hasUndo } = job.data;
+    for (const n of range(lines)) job.log("line", n);
+    if (hasStep) await job.step("charge", () => 1, hasUndo && { undo() {} });
+  });
+  await requestsOf({});
+  const more = async (plain, extra) =>
+    (await requestsOf({ ...plain, ...extra })) - (await requestsOf(plain));
+  figure("a job that logs ten lines: requests more", await more({}, { lines: 10 }), { most: 0 });
+  const forUndo = await more({ hasStep: true }, { hasUndo: true });
+  figure("a step whose undo never runs: requests more", forUndo, { most: 1 });
+}
+
 async function loop(title, { round, send = undefined }, isCold) {
   const handler = async (job) => {
     for (let n = 0; n < job.data.rounds; n++) await round(job);
@@ -123,6 +137,7 @@ async function longLoop() {
 
 export async function journal() {
   await plainJobs();
+  await extras();
   for (const [title, rounds] of Object.entries(LOOPS))
     for (const isCold of [false, true]) await loop(title, rounds, isCold);
   await longLoop();

@@ -93,7 +93,9 @@ test("a job with a payload in a blob runs by the managed identity alone", async 
 
 test("a job that succeeds logs only what its handler does", async () => {
   await produce("POST", "sizes/jobs", "x");
-  expect((await trigger("quayside_run_sizes")).lines).toEqual(["measuring"]);
+  expect((await trigger("quayside_run_sizes")).lines).toEqual([
+    expect.stringMatching(/^sizes \w+: measuring$/),
+  ]);
 });
 
 test("the worker learns the size of its instance from the settings", () => {

@@ -85,7 +85,7 @@ it("drains topics, follow-ups and dead-letter queues", async () => {
   await app.drain();
   expect(await app.list(mail, "done")).toMatchObject([{ result: "order.paid" }]);
   expect(await app.list("morgue", "done")).toMatchObject([{ result: { n: 1 } }]);
-  expect(app.logs).toContain('saw {"n":1}');
+  expect(app.logs).toContainEqual(expect.stringMatching(/^orders \w+: saw { n: 1 }$/));
   expect(await app.discard(orders)).toBe(1);
 });
 

@@ -2,19 +2,19 @@ import { PermanentError } from "../../base/errors.js";
 import { MAX } from "../../base/limits.js";
 import { looseText } from "../../base/payload.js";
 import type { JobContext, StepContext, StepOptions, WaitOptions } from "../../model/definition.js";
-import type { Log } from "../../model/host.js";
 import { toJson } from "../../records/values.js";
 import { factsOf, type Input } from "../job-facts.js";
 import { runChildren } from "./child-waits.js";
 import { sleep, waitForEvent } from "./events.js";
 import { race } from "./race.js";
 import type { Replay } from "./replay.js";
+import type { RunLog } from "./run-log.js";
 import { send } from "./sends.js";
 
 /** The `job` that a handler is given. */
 export function createContext(
   replay: Replay,
-  log: Log,
+  log: RunLog,
   input: Input,
   onSignalRead: () => void,
 ): JobContext {
@@ -29,7 +29,7 @@ export function createContext(
       onSignalRead();
       return signal;
     },
-    log: (...values) => (replay.isProbe ? undefined : log.log(...values)),
+    log: (...values) => log.write(values),
     progress(value) {
       if (replay.isProbe) return;
       // Progress is only a display, so a value that cannot be stored must not fail the job.

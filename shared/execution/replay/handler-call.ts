@@ -16,6 +16,7 @@ import { closingWrites, resultOfFailure } from "./ending.js";
 import { findDoubtful, Judge } from "./history.js";
 import { applyWrites, JournalWriter } from "./journal-writer.js";
 import { Replay, type ReplayOptions } from "./replay.js";
+import { RunLog } from "./run-log.js";
 import type { CutOff, Holder } from "./run.js";
 import { finishSends } from "./sends.js";
 import { undoSteps } from "./undo.js";
@@ -40,6 +41,8 @@ export class HandlerCall {
   /** The latest run that did not begin as a probe, and the run that is under way. */
   #run: Replay | undefined;
   #current: Replay | undefined;
+  /** That of `#run`. */
+  #log: RunLog | undefined;
   /** The ids of the calls that a probe has shown to be added. */
   readonly #added = new Set<string>();
   #cutOff: CutOff;
@@ -90,6 +93,7 @@ export class HandlerCall {
   close(result: AttemptResult): ((job: Job, now: number) => Job) | undefined {
     this.#isClosed = true;
     this.#current?.stop();
+    if (!["waiting", "stopped", "interrupted"].includes(result.type)) this.#log?.end();
     const writes = this.#run ? closingWrites(this.#run, result, this.#isJudged) : [];
     return writes.length > 0 ? (job, now) => applyWrites(job, writes, now) : undefined;
   }
@@ -177,7 +181,9 @@ export class HandlerCall {
     if (!handler) throw new Error(`The queue "${name}" cannot run here.`);
     if (this.#isClosed || this.caller.lease.isCancelled) this.caller.signal.throwIfAborted();
     this.#current = replay;
-    const job = createContext(replay, this.invocation.log, input, () => (this.#heedsSignal = true));
+    const log = new RunLog(replay, this.invocation.log);
+    if (replay === this.#run) this.#log = log;
+    const job = createContext(replay, log, input, () => (this.#heedsSignal = true));
     return replay.run(() => handler(job));
   }
 

@@ -49,6 +49,8 @@ export class Playback<Call extends Taker> {
   isDelivering = true;
   /** During the delivery of a failure that nothing else was under way beside, that call. */
   loneFailure: Call | undefined;
+  /** The call whose outcome was given last. */
+  lastGiven: Call | undefined;
   /** How many calls had been made when the latest delivery began. */
   turnStart = 0;
   /** Set from a failure that is not stored as history, until the handler has only one call under way. */
@@ -159,6 +161,7 @@ export class Playback<Call extends Taker> {
     call.givenAt = this.turnStart = this.calls.length;
     if (call.failure && !call.ended?.isHistory) this.isAfterFailure = true;
     this.#given++;
+    this.lastGiven = call;
     this.#waitingSince = undefined;
     this.began = Math.max(this.began, position + 1);
     this.isDelivering = true;

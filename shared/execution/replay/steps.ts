@@ -5,6 +5,7 @@ import { MAX } from "../../base/limits.js";
 import { currentStep, inThisContext, runInStep } from "../../base/scope.js";
 import { groupBy } from "../../base/tasks.js";
 import { quote } from "../../base/text.js";
+import { tracedStep } from "../../base/tracing.js";
 import { chosenBackoff } from "../../engine/resolve-queue.js";
 import type { StepContext, StepOptions } from "../../model/definition.js";
 import { withError } from "../../model/failures.js";
@@ -198,7 +199,9 @@ export class Steps {
     const wait = call.within ? undefined : waitOf(lease.job, call);
     const attempt = (wait?.tries ?? 0) + 1;
     const scope = new StepScope(run, call, (within) => this.#storedIn(within));
-    const outcome = await this.#try(scope, work, attempt);
+    const action = call.within === UNDO_SCOPE ? "undo" : "step";
+    const about = { action, name: call.name, queue: run.queue.name, job: lease.job.id } as const;
+    const outcome = await tracedStep(about, run.signal, () => this.#try(scope, work, attempt));
     if ("error" in outcome) {
       scope.failure = outcome;
       return this.#fail(scope, outcome, work, request, attempt);

@@ -39,7 +39,7 @@ export async function deliver(
     return { ...record, overrides: { ...record.overrides, paused: true } };
   });
   const notice = "The receiver answered 410 Gone, so the queue was paused.";
-  job.log(`${queue.name}: ${notice}`);
+  job.log(notice);
   job.progress(notice);
   // The job waits for the resume and keeps its attempts. By then every instance knows of the pause.
   throw new RetryAfter(SETTINGS_CACHE_MS / 1000);

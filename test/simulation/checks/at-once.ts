@@ -1,6 +1,6 @@
 /** What is asked of a job that starts at once, beyond what is asked of every job. */
 import { isRunnable } from "../engine.js";
-import type { Entry, Ledger, Run } from "./ledger.js";
+import type { Entry, Ledger } from "./ledger.js";
 
 /** How long an instance trusts that it saw no backlog. */
 const TRUSTED_MS = 500;
@@ -24,10 +24,11 @@ export function checkNoBacklog(ledger: Ledger, { queue, storageName, job }: Entr
 }
 
 /** The log of a request that sends `text` and waits. Each handler logs its run, which shows where it ran. */
-export function requestLog({ world }: Ledger, text: string, fits: boolean) {
+export function requestLog({ world, runs }: Ledger, text: string, fits: boolean) {
   const request = { hasReplied: false, warn() {}, log };
-  function log(run: Run | string) {
-    if (typeof run === "string") return;
+  function log(line: string) {
+    const run = runs.get(/: runs as (.+)/.exec(line)?.[1]);
+    if (!run) return;
     const { entry } = run;
     const { id, interruptions } = entry.job;
     world.count("job ran in a request");

@@ -77,7 +77,7 @@ export function buildOf(ledger: Ledger, main: string): Build {
     async function handler(job: JobContext) {
       if (!instance.alive) return;
       const run = ledger.handlerStarts(instance, job);
-      job.log(run);
+      job.log(`runs as ${job.id}${run.holder}`);
       job.signal.addEventListener("abort", () => {
         run.shutDown = run.active && instance.told;
         ledger.handlerStops(run);
