@@ -64,6 +64,21 @@ export class Lease {
     return this.#end;
   }
 
+  /** A worker that froze since its claim may have been superseded, and the job may be done. */
+  get hasRunOut(): boolean {
+    return this.engine.clock.now() >= this.#end;
+  }
+
+  /** Whether the holder's result is sure not to count. One whose lease has only run out may yet be stored. */
+  get isRefused(): boolean {
+    return this.isCancelled || (!!this.lost && this.lost !== "expired");
+  }
+
+  /** Notes a shutdown in the job's row, so that the end of the lease costs it nothing. It never rejects. */
+  async markStopping(): Promise<void> {
+    await this.update({ stopping: true }).catch(() => {});
+  }
+
   /** Writes to the running job, and says whether it is still this holder's. */
   async update(event: LeaseUpdate): Promise<boolean> {
     const { current } = await this.#write((job, now) =>
