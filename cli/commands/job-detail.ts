@@ -8,7 +8,13 @@ import { duration, oneLine, print, printTable, quoted } from "./output.js";
 import { describeChildren, describeHold } from "./waits.js";
 
 /** The history has a line for each start, and so leaves out how long a run took. */
-const MARKS: Marks<string> = { name: quoted, queue: String, duration, after: () => "" };
+const MARKS: Marks<string> = {
+  name: quoted,
+  queue: String,
+  line: (text) => `"${oneLine(text, Infinity)}"`,
+  duration,
+  after: () => "",
+};
 
 export function printJob(job: JobDetail): void {
   const { errors, children = [], parent, parentWentOn } = job;
@@ -19,6 +25,8 @@ export function printJob(job: JobDetail): void {
     "undos",
     "events",
     "history",
+    "logs",
+    "logsOmitted",
     "children",
     "heldBy",
     "parentWentOn",

@@ -8,6 +8,8 @@ export interface Marks<Mark> {
   /** A name or a key that a user chose. */
   name(text: string): Mark;
   queue(name: string): Mark;
+  /** A line of the job's log. */
+  line(text: string): Mark;
   duration(seconds: number): string;
   /** How long a run took, as in " after 3 s". */
   after(start: string | undefined, end: string): string;
@@ -15,7 +17,7 @@ export interface Marks<Mark> {
 
 /** One thing that happened. */
 export interface Told<Mark> {
-  tone: "step" | "failed" | "noted";
+  tone: "step" | "failed" | "noted" | "logged";
   title: (string | Mark)[];
   /** What went wrong. */
   message?: string;
@@ -41,13 +43,14 @@ type FailedStep = NonNullable<JobDetail["failedSteps"]>[number];
 type Event = NonNullable<JobDetail["events"]>[number];
 type Note = JobDetail["history"][number];
 
-/** Oldest first, with an entry for each time in `starts`. A producer's key is shown no steps, events or notes. */
+/** Oldest first, with an entry for each time in `starts`. A producer's key is shown no steps, events, notes or logs. */
 export function pastOf<Mark>(
   job: JobDetail,
   marks: Marks<Mark>,
   starts: string[] = [],
 ): Past<Mark>[] {
   const { errors, steps = [], failedSteps = [], events = [], history = [], undos = [] } = job;
+  const { logs = [], logsOmitted } = job;
   const each = <T extends { at: string; name?: string; step?: string }>(
     entries: T[],
     tell: (entry: T, marks: Marks<Mark>) => Told<Mark>,
@@ -74,6 +77,11 @@ export function pastOf<Mark>(
     ...each(changes, tellNote),
     ...each(started, () => ({ tone: "noted", title: ["Started"] })),
     ...each(events, tellEvent),
+    ...each(logs, (line) => ({
+      tone: "logged",
+      title: ["Logged ", marks.line(line.text)],
+      gap: gapOf(line === logs[0] ? logsOmitted : 0, "log line"),
+    })),
     ...each(tries, tellFailure),
     ...each(failedSteps, tellFailedStep),
     ...each(ended, tellStep),
@@ -123,7 +131,13 @@ function tellEvent<Mark>(event: Event, marks: Marks<Mark>): Told<Mark> {
 
 export function tellFailure<Mark>(error: JobError, marks: Marks<Mark>): Told<Mark> {
   const title = titleOfFailure(error, marks);
-  return { tone: "failed", title, message: error.message, gap: gapOf(error, "error"), error };
+  return {
+    tone: "failed",
+    title,
+    message: error.message,
+    gap: gapOf(error.omittedBefore, "error"),
+    error,
+  };
 }
 
 function titleOfFailure<Mark>(error: JobError, marks: Marks<Mark>): (string | Mark)[] {
@@ -148,10 +162,10 @@ function tellNote<Mark>(note: Note, marks: Marks<Mark>): Told<Mark> {
   }[type];
   const remark =
     times > 1 ? `${times.toLocaleString("en")} times in a row. This was the last.` : undefined;
-  return { tone: "noted", title, remark, gap: gapOf(note, "change") };
+  return { tone: "noted", title, remark, gap: gapOf(note.omittedBefore, "change") };
 }
 
-function gapOf({ omittedBefore: count }: JobError | Note, noun: string): string | undefined {
+function gapOf(count: number | undefined, noun: string): string | undefined {
   if (!count) return undefined;
   return `${count.toLocaleString("en")} earlier ${noun}${count === 1 ? "" : "s"} not kept`;
 }

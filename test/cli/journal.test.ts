@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError } from "../../shared/base/errors.js";
-import { checkout, saga } from "../dashboard/app.js";
+import { checkout, saga, talker } from "../dashboard/app.js";
 import { memoryApp } from "../support/memory-app.js";
 import { serve } from "../support/served-app.js";
 import { failure, runCommand, success } from "./run.js";
@@ -57,6 +57,18 @@ it("tells a job's whole history, and gives the command that retries its failed s
   });
   await pass(40);
   expect(effects).toEqual(["charge", "release", "ship"]);
+});
+
+it("shows a job's log in its history, a line each", async () => {
+  const { quayside } = await setUp(talker);
+  const { out } = await quayside("status sagas A-1");
+  const history = out.match(/(?<=^ {2}2031\S+ {2}).*/gm);
+  expect(history.slice(2, 4)).toEqual(["(1 earlier log line not kept)", 'Logged "line 1"']);
+  expect(history.slice(-2)).toEqual([
+    `Logged "<img src=x> \\u001b[2J ${"long".repeat(100)}"`,
+    'Step "charge" stored',
+  ]);
+  expect(out).not.toMatch(/^logs/m);
 });
 
 it("gives the command that accepts changes, which asks first at a terminal", async () => {

@@ -132,6 +132,16 @@ export function checkout(effects: string[], bank = { isDown: false }) {
   });
 }
 
+/** It logs more lines than a job keeps. The last is in a step, and has markup. */
+export const talker = defineQueue({
+  name: "sagas",
+  async handler(job) {
+    for (let n = 0; n < 200; n++) job.log("line", n);
+    await job.step("charge", () => job.log("<img src=x>\n\x1b[2J", "long".repeat(100)));
+    await job.waitForEvent("approval");
+  },
+});
+
 /** Deploys the usual code with this queue too. */
 export const deployWith = ({ restart }, queue) =>
   restart({ ...CODE, queues: [...CODE.queues, queue] });

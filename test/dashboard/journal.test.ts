@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { range } from "../support/messaging.js";
 import { until } from "../support/wait.js";
-import { checkout, deployWith, saga } from "./app.js";
+import { checkout, deployWith, saga, talker } from "./app.js";
 import {
   button,
   expectAccessible,
@@ -141,6 +141,21 @@ describeInBrowser("a job's journal in the dashboard", () => {
     await button(dialog, "Redrive").click();
     await until(() => effects.length >= 6);
     expect(effects.slice(2, 6)).toEqual(["refund", "release", "reserve", "charge"]);
+  });
+
+  test("shows a job's log lines as text, in their place, on a phone", async () => {
+    const page = await app.open(`/queues/sagas/jobs/${await waitingSaga(talker)}`, PHONE);
+    await page.getByText("Step charge stored").waitFor();
+    const timeline = await timelineOf(page);
+    expect(timeline.slice(1, 3)).toEqual(["1 earlier log line not kept", "Logged line 1"]);
+    expect(timeline.slice(-3, -1)).toEqual([
+      `Logged <img src=x>\n\x1b[2J ${"long".repeat(100)}`,
+      "Step charge stored",
+    ]);
+    expect(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth)).toBe(
+      true,
+    );
+    await expectAccessible(page);
   });
 
   test("folds and searches 10,000 steps, and lists each use of a name's children", async () => {

@@ -47,13 +47,14 @@ beforeAll(async () => {
   vi.spyOn(app.hook, "appTerminate").mockReturnValue(undefined as never);
   const sizes = defineQueue({
     name: "sizes",
-    handler: (job) => (job.log("measuring"), job.bytes.length),
+    handler: (job) => job.bytes.length,
   });
   const doomed = defineQueue({
     name: "doomed",
     handler: () => Promise.reject(new PermanentError("No.")),
   });
-  register({ queues: [sizes, doomed] });
+  const middleware = [({ jobs }, next) => (jobs[0].log("measuring"), next())];
+  register({ queues: [sizes, doomed], middleware });
 });
 
 /** Returns what the function replied, and the lines that it logged at the level Information. */

@@ -285,3 +285,34 @@ describe("debounce", () => {
     expect(writeToIndex.mock.calls.map(([{ text }]) => text)).toEqual(["old", "new", "new"]);
   });
 });
+
+describe("a connection round each run", () => {
+  it("is released at a wait and after a failure, which is reported in its job's scope", async () => {
+    let opened = 0;
+    const services = { connect: () => ++opened, release: nothing, capture: nothing };
+    const { connect, release, capture } = await serveServices(services);
+    connect.mockImplementationOnce(failing("The pool is empty."));
+    const { middleware, current } = load("./src/middleware.js");
+    const { createTestApp, defineQueue, PermanentError } = load("quayside/memory");
+    const seen = [];
+    const see = () => void seen.push(`${current().tenant} ${current().db.id}`);
+    const orders = defineQueue({
+      name: "orders",
+      async handler(job) {
+        await job.step("charge", see, { undo: see });
+        await job.sleep("nap", 3600);
+        see();
+        throw new PermanentError("No stock.");
+      },
+    });
+    const app = createTestApp({ queues: [orders], middleware });
+    const { id } = await app.run(orders, {}, { tenant: "acme" });
+    expect(seen).toEqual(["acme 1", "acme 2", "acme 3"]);
+    expect(release.mock.calls).toEqual([[1], [2], [3]]);
+    const scope = { queue: "orders", job: id };
+    expect(capture.mock.calls).toEqual([
+      ["Error: The pool is empty.", scope],
+      ["PermanentError: No stock.", scope],
+    ]);
+  });
+});

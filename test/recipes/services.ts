@@ -1,4 +1,5 @@
 /** The reader's own code, which the recipes import. Each call goes to the server of the test. */
+import { AsyncLocalStorage } from "node:async_hooks";
 import type { HttpRequest } from "@azure/functions";
 import { PermanentError } from "quayside";
 
@@ -42,3 +43,18 @@ export const signedInUser = (request: HttpRequest) => userOf(request.headers.get
 
 export const issueInvoice = service<[order: string], string>("issueInvoice");
 export const sendReceipt = service<[invoice: string, key: string]>("sendReceipt");
+
+export type Connection = { id: number; release: () => Promise<void> };
+export const pool = {
+  async connect(): Promise<Connection> {
+    const id = await service<[], number>("connect")();
+    return { id, release: () => service<[id: number]>("release")(id) };
+  },
+};
+
+const tags = new AsyncLocalStorage<object>();
+export const reporter = {
+  withScope: <T>(scope: object, work: () => T): T => tags.run(scope, work),
+  capture: (error: unknown) =>
+    service<[string, object?]>("capture")(String(error), tags.getStore()),
+};

@@ -25,6 +25,7 @@ const after = (start: string | undefined, end: string): string =>
 const MARKS: Marks<VNode> = {
   name: (text) => <code>{text}</code>,
   queue: (name) => <QueueLink name={name} />,
+  line: (text) => <samp>{text}</samp>,
   duration,
   after,
 };
