@@ -9,9 +9,10 @@ export { sleep } from "../../shared/base/clock.js";
 export { createEngine, type Engine } from "../../shared/engine/engine.js";
 export { PermanentError, Refusal, RetryAfter } from "../../shared/base/errors.js";
 export { decodeRecord } from "../../shared/model/format.js";
-export { hasEnded, isRunnable, type Job } from "../../shared/model/job.js";
+export { hasEnded, idempotencyKeyOf, isRunnable, type Job } from "../../shared/model/job.js";
 export { effectOf, moveOf, owesWork } from "../../shared/model/outbox.js";
 export type { StoredJson } from "../../shared/model/stored-json.js";
+export { undoPlaceOf } from "../../shared/model/undo.js";
 export { NEARLY_DUE_MS } from "../../shared/model/timer.js";
 export {
   contentsOf,

@@ -34,9 +34,11 @@ const STEP_EXTRAS = { parallel: 4, unawaited: 4, many: 6, rich: 4, unstorable: 2
 const WAITS = { sleep: 4, event: 5, contest: 3, child: 5, children: 3, rival: 2 };
 /** `model/workflows.ts` has these. Its loop is only in a scenario. */
 const WORKFLOWS = { saga: 2, tries: 2 };
+/** `model/undos.ts` has these. */
+const UNDOS = { undo: 2, "undo-sleep": 1, "undo-child": 1 };
 const job = fc.record({
   script: fc.array(weighted(MOVES, fc.constant), { maxLength: 3 }),
-  extra: weighted({ ...EXTRAS, ...STEP_EXTRAS, ...WAITS, ...WORKFLOWS }, fc.constant),
+  extra: weighted({ ...EXTRAS, ...STEP_EXTRAS, ...WAITS, ...WORKFLOWS, ...UNDOS }, fc.constant),
 });
 
 const item = fc.record({
@@ -200,6 +202,18 @@ const SCENARIOS = {
     script: fc.array(weighted(MOVES, fc.constant), { maxLength: 3 }),
     loopDies: fc.boolean(),
   },
+  undo: {
+    jobs: fc.array(
+      fc.record({
+        script: fc.array(weighted({ ...MOVES, permanent: 30 }, fc.constant), { maxLength: 3 }),
+        wait: fc.constantFrom("", "-sleep", "-event", "-child", "-children", "-rival"),
+        orderKey: maybe("a"),
+      }),
+      { minLength: 2, maxLength: 4 },
+    ),
+    gapsMs: fc.array(fc.nat(4000), { minLength: 3, maxLength: 3 }),
+    moves: oneIn(3),
+  },
   moves: { gapMs: fc.constantFrom(1000, 2500) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
   crowd: {
@@ -222,6 +236,7 @@ const scenario = weighted(
     idle: 2,
     family: 2,
     journal: 1,
+    undo: 2,
     moves: 1,
     turns: 1,
     backlog: 2,

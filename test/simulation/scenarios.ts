@@ -184,6 +184,36 @@ const SCENARIOS = {
     };
   },
 
+  /** Jobs with undos die, or are cancelled at any moment, and are redriven and moved, under the plan's own faults. */
+  undo(plan: Plan, { jobs, gapsMs, moves }) {
+    const items = jobs.map(({ script, wait, orderKey }) => ({
+      ...itemOf(script, `undo${wait}`),
+      orderKey,
+      group: orderKey && "g",
+    }));
+    const cancel = (afterMs: number, i: number) => ({
+      type: "cancel",
+      afterMs,
+      by: i < 2 ? "id" : "group",
+      pick: afterMs,
+    });
+    return {
+      ...plan,
+      work: { ...plan.work, retentionSeconds: 3600 },
+      actions: [
+        { type: "submit", afterMs: 0, items },
+        ...gapsMs.map(cancel),
+        ...(moves ? [{ type: "move", afterMs: 0 }] : []),
+        ...["work", "next", "work"].map((queue) => ({
+          type: "redrive",
+          queue,
+          by: "all",
+          afterMs: 8000,
+        })),
+      ],
+    };
+  },
+
   /** Jobs are moved, and a queue is deleted during submits, while instances often crash. */
   moves(plan: Plan, { gapMs }) {
     const ordered = (script) => ({ ...itemOf(script), orderKey: "a" });

@@ -72,12 +72,14 @@ export class Journals {
   }
 
   written(entry: Entry, old: Job) {
-    const { world, rewinds } = this.ledger;
+    const { world, rewinds, undos } = this.ledger;
     const { job, life } = entry;
     const check = (holds: unknown, promise: string) => world.check(holds, promise, job.id);
     const forgotten = this.onlyIn(old, job);
     const isRedrive = old.state === "dead" && job.state === "queued";
-    const isChosen = isRedrive && rewinds.redriven(entry, old, forgotten);
+    const isChosen =
+      isRedrive &&
+      (undos.redriven(entry, old, forgotten) || rewinds.redriven(entry, old, forgotten));
     const hasFailed = old.state === "running" && job.state !== "running" && job.holder;
     const mayRetry = ({ error, isHistory }: Ended) =>
       hasFailed && error !== undefined && !isHistory;

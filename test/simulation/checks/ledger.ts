@@ -2,6 +2,7 @@
 import {
   decodeRecord,
   hasEnded,
+  idempotencyKeyOf,
   moveOf,
   owesWork,
   placeIdOf,
@@ -30,6 +31,7 @@ import { inLine, jobIn, orderIn, Structure } from "./structure.js";
 import { checkTransition } from "./transitions.js";
 import { Tries } from "./tries.js";
 import { checkTurn } from "./turns.js";
+import { Undos } from "./undos.js";
 import { Waits } from "./waits.js";
 
 /** An invocation takes jobs for a minute, and the last of them may then wait for the rate. */
@@ -72,6 +74,8 @@ export interface Run {
   instance: Instance;
   attempt: number;
   claimedAt: number;
+  /** Its job's idempotency key when it was claimed. */
+  key: string;
   /** Those of its job when it was claimed. */
   rounds: Life["rounds"];
   /** The end of its lease, as claimed and as last renewed. */
@@ -82,6 +86,8 @@ export interface Run {
   stoppedAt?: number;
   active?: boolean;
   isInWait?: boolean;
+  /** Whether it was claimed to run its job's undos. */
+  isUndoing?: boolean;
   threw?: boolean;
   timedOut?: boolean;
   /** Whether a shutdown aborted its handler. */
@@ -109,6 +115,7 @@ export class Ledger {
   readonly tries: Tries;
   readonly messages = new Messages(this);
   readonly rewinds = new Rewinds(this);
+  readonly undos = new Undos(this);
   readonly debounces = new Debounces(this);
   readonly waits = new Waits(this);
   readonly groupCancels = new GroupCancels(this);
@@ -225,6 +232,7 @@ export class Ledger {
       if (job?.cancelRequested) world.count("job stopped by its group's cancel");
       for (const watcher of this.#watchers) watcher(entry);
       checkTransition(this, entry, old, job);
+      if (job && old && hasEnded(job) && !hasEnded(old)) this.undos.ended(entry);
       if (job) this.#checkBlobs(entry);
     }
     if (!deleted) this.#structure.check(world, partition, changes);
@@ -313,6 +321,8 @@ export class Ledger {
       slotsIn,
       claimedAt: world.now,
       rounds: entry.life.rounds,
+      key: idempotencyKeyOf(entry.job),
+      isUndoing: !!entry.job.undo,
     };
     this.runs.set(id + holder, claim);
     if (deleted) return;
@@ -355,10 +365,14 @@ export class Ledger {
 
   handlerStarts(instance: Instance, { id, queue, idempotencyKey, attempt, text }: JobContext) {
     const { world } = this;
-    const entry = this.entryOf(idempotencyKey, queue);
     const run = [...this.runs.values()].findLast(
-      (run) => run.entry === entry && run.instance === instance && run.attempt === attempt,
+      (run) =>
+        run.key === idempotencyKey &&
+        run.entry.queue === queue &&
+        run.instance === instance &&
+        run.attempt === attempt,
     );
+    const { entry } = run;
     // With clocks apart, a lease can be taken while its holder still thinks that it has time.
     const mayBeLate = world.skewMs > 0 && world.now + world.skewMs >= run?.leaseEnd;
     world.check(entry.job.state !== "done" || mayBeLate, "a done job never runs again", id);
@@ -411,6 +425,7 @@ function describe(job: Job, removed: boolean) {
     lastLine,
     outbox: job.outbox?.map(({ type }) => type),
     cancelRequested: job.cancelRequested,
+    undo: job.undo && job.undo.state + (job.undo.givesUp ? ", gives up" : ""),
   };
   const shown = { reason, lastResult, holder, attempt, orderKey, sequence, blocked };
   const time = ((job.leaseEnd ?? job.runAt) - START) / 1000;

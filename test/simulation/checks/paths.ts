@@ -5,7 +5,7 @@ import type { Life, Run } from "./ledger.js";
 const PROMISE = "a job takes one path";
 
 /** No engine can stop the work of a run that has yet to hear that its lease was taken. */
-const isSuperseded = ({ entry, holder }: Run) => entry.job.holder !== holder;
+export const isSuperseded = ({ entry, holder }: Run) => entry.job.holder !== holder;
 
 export class Paths {
   readonly #shipped = new Set<Life>();

@@ -1,7 +1,7 @@
 /** Which writes to a job's row are allowed, and what must have happened before each. */
 import { isDeepStrictEqual } from "node:util";
 import { effectOf, placeIdOf, toText, waitTypeOf, type Job, type StoredJson } from "../engine.js";
-import type { Entry, Ledger } from "./ledger.js";
+import type { Entry, Ledger, Run } from "./ledger.js";
 import { checkOriginal } from "./moves.js";
 
 const FIXED = ["id", "incarnation", "key", "orderKey", "tenant", "createdAt"];
@@ -14,7 +14,7 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const check = (holds: unknown, promise: string) => world.check(holds, promise, id);
   const parent = ledger.waits.parentOf(entry.job);
   const byParent = {
-    cancel: parent?.state === "cancelled",
+    cancel: parent?.state === "cancelled" || parent?.undo,
     redrive: parent && effectOf(parent, "redrive"),
   };
   const hasLostRace = parent && ledger.journals.hasSucceeded(parent, { name: "late" });
@@ -78,8 +78,14 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
     const { state, holder, leaseEnd, attempt, progress, errors } = of;
     return [state, holder, leaseEnd, attempt, progress, errors, ledger.journals.of(of).entries];
   };
+  if (job.undo?.state === "cancelled" && old.undo?.state !== "cancelled") {
+    world.count(`${old.state} job cancelled with steps to undo`);
+    check(asked("cancel") || hasLostRace, "no job is cancelled unasked");
+    if (old.state === "queued")
+      return check(job.state === "queued", "a cancel leaves the undos to a run");
+  }
   if (old.state === "running" && isDeepStrictEqual(holdersPart(old), holdersPart(job))) return;
-  if (old.state === "running" && job.state !== "cancelled") {
+  if (old.state === "running" && (job.state !== "cancelled" || old.undo)) {
     return checkHolderWrite(ledger, entry, old, spent);
   }
   if (move === "dead to queued") {
@@ -124,10 +130,14 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   const run = ledger.runs.get(old.id + old.holder);
   const textOf = (value: StoredJson) =>
     typeof value === "string" ? value : toText(world.store.blobs.peek(value.blob).bytes);
+  // The counts start again as a job begins to be undone, and as it gives up an undo.
+  const isUndoTurn =
+    old.cancelRequested || (job.undo && !old.undo) || (job.undo?.givesUp && !old.undo.givesUp);
 
   if (job.holder === undefined || job.lastResult === "interrupted") {
     world.count("lease expired");
     check(old.leaseEnd <= world.now + world.skewMs || job.lastResult, "a live lease is not taken");
+    if (isUndoTurn) return;
     if (run.instance.told && queue !== "pull") {
       world.count("lease ended after a shutdown");
       // If storage fails, the row may never say that its holder was shutting down.
@@ -159,7 +169,11 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   const costs = (cost: string) => spent === cost || (hasWaited && sinceWait === cost);
   world.count(`verdict: ${job.lastResult}`);
   if (run.timedOut) world.count("timed out");
-  if (job.lastResult === "released") check(!run.startedAt, "only a job that never ran is released");
+  if (job.lastResult === "released")
+    check(!run.startedAt || run.isUndoing, "only a job that never ran is released");
+  if (job.lastResult === "undone")
+    return check(run.isUndoing, "only a job that is ending is undone");
+  if (isUndoTurn) return checkUndoTurn(ledger, run, old);
   if (run.shutDown || job.lastResult === "stopped") {
     check(run.instance.told, "only a shutdown stops a job");
     check(job.state === "queued" && costs("-1,0,0"), "a shutdown costs a job nothing");
@@ -174,6 +188,20 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   }
 }
 
+/** A holder's verdict has its job begin to be undone, or give up an undo. */
+function checkUndoTurn({ world }: Ledger, { entry }: Run, old: Job) {
+  const { job, queue } = entry;
+  const check = (holds: unknown, promise: string) => world.check(holds, promise, job.id);
+  check(
+    job.failures + job.interruptions === 0 || old.cancelRequested,
+    "each undo has the queue's attempts to itself",
+  );
+  if (old.cancelRequested) return;
+  const wasLast =
+    job.lastResult === "failed" && old.failures + 1 === world.settingsOf(queue).attempts;
+  check(wasLast || job.lastResult === "dead", "a job gets all its attempts");
+}
+
 /** The counts start again when a wait ends, and that of failures also when a step that failed succeeds. */
 function checkProgress({ world, journals }: Ledger, old: Job, job: Job) {
   const ended = journals.onlyIn(job, old);
@@ -181,9 +209,18 @@ function checkProgress({ world, journals }: Ledger, old: Job, job: Job) {
   const hasRecovered = ended.some(
     (entry) => !entry.threw && journals.of(old).entries.get(placeIdOf(entry))?.hasFailed,
   );
+  // An undo that ends is progress too, and so is a step that was left under way.
+  const hasUndone =
+    old.undo &&
+    job.failures + job.interruptions === 0 &&
+    !isDeepStrictEqual(journals.of(old).entries, journals.of(job).entries);
   const isFree =
     job.attempt === old.attempt &&
     (job.failures === old.failures || (job.failures === 0 && (hasWaited || hasRecovered))) &&
     (job.interruptions === old.interruptions || (job.interruptions === 0 && hasWaited));
-  world.check(isFree, "a renewal costs nothing, and only progress clears a count", job.id);
+  world.check(
+    isFree || hasUndone,
+    "a renewal costs nothing, and only progress clears a count",
+    job.id,
+  );
 }

@@ -5,6 +5,7 @@ import { doExtra, PADDING, pause, valueOf } from "./extras.js";
 import type { Ledger, Run } from "../checks/ledger.js";
 import { SOURCE } from "./host.js";
 import { hostOf, type Build, type Instance } from "./instance.js";
+import { doUndoable } from "./undos.js";
 import { doWait, inWait } from "./waits.js";
 import { WORKFLOWS } from "./workflows.js";
 import { START, type World } from "./world.js";
@@ -36,6 +37,7 @@ async function act(ledger: Ledger, instance: Instance, job: JobContext, run: Run
   await doExtra(ledger, job, run, extra);
   await inWait(run, () => doWait(ledger, job, run, extra));
   await WORKFLOWS[extra]?.(ledger, job, run);
+  if (extra?.startsWith("undo")) await doUndoable(ledger, job, run, extra);
   await pause(instance, ms, extra === "deaf" ? undefined : job.signal);
   if (move === "kill" && !world.calm) instance.crash();
   if (move === "later") throw new RetryAfter(world.pick([0, 3]));

@@ -152,7 +152,8 @@ export class Users {
     const sends = ledger
       .stored()
       .filter(
-        ({ text, queue }) => / (event|contest) /.test(text) && queue !== "pull" && queue !== "side",
+        ({ text, queue }) =>
+          /[ -](event|contest) /.test(text) && queue !== "pull" && queue !== "side",
       )
       .map(async (entry) => {
         if (await sendTo(ledger, entry, EVENT, name)) ledger.waits.eventAccepted(entry, name);
@@ -292,8 +293,7 @@ export class Users {
     const reply = await insist(world, 2, async (engine) =>
       quayside.cancelJob(engine, await quayside.requireQueue(engine, action.queue), id),
     );
-    const state = reply.value && ledger.entryOf(reply.value.incarnation).job.state;
-    world.check(!state || state === "cancelled", "a cancel that was acknowledged is stored", id);
+    if (reply.value) ledger.undos.cancelled(ledger.entryOf(reply.value.incarnation));
     return reply;
   }
 

@@ -6,6 +6,10 @@ export const EVENT = "go";
 const TIMEOUT_SECONDS = 3;
 const TEXT = { contentType: "text/plain" };
 
+/** The extras of children, and of those whose parent has undos. */
+const CHILDREN = ["none", "none", "sleep", "large", "undo"];
+const UNDO_CHILDREN = ["none", "undo", "undo", "undo-sleep", "undo-child"];
+
 /** Tells the ledger that the run may be cut off here, and so never stop by itself. */
 export async function inWait<T>(run: Run, wait: () => Promise<T>) {
   run.isInWait = true;
@@ -23,8 +27,9 @@ export async function doWait(ledger: Ledger, job: JobContext, run: Run, extra: s
   const seconds = world.pick(world.calm ? [0, 2] : [0, 2, 2, 320]);
   const event = () => job.waitForEvent(EVENT, { timeoutSeconds: TIMEOUT_SECONDS });
   const queue = world.pick([job.queue, job.queue, "side", ...(world.plan.pull ? ["pull"] : [])]);
+  const extras = run.entry.text.includes(" undo") ? UNDO_CHILDREN : CHILDREN;
   const child = (n: number) =>
-    `child${run.holder}.${n} ${world.pick(["", "fail", "permanent", "slow"])} ${world.pick(["none", "none", "sleep", "large"])} `;
+    `child${run.holder}.${n} ${world.pick(["", "fail", "permanent", "slow"])} ${world.pick(extras)} `;
 
   switch (extra) {
     case "sleep":
