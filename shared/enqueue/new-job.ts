@@ -120,7 +120,7 @@ export async function newJob(
   checkCombination(chosen, options);
   if (parent && chosen.debounce)
     throw new Refusal("invalid_request", "A child job cannot have debounce.");
-  if (parent?.orders?.includes(orderIn(queue, chosen) ?? "")) {
+  if (parent?.orders?.includes(orderIn(queue, { ...chosen, debounce: undefined }) ?? "")) {
     const detail =
       "A child cannot have the orderKey of a job that waits for it, since it would never start.";
     throw new Refusal("invalid_request", detail);

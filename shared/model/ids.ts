@@ -58,12 +58,9 @@ function fixedShard(job: Placement): string | undefined {
   return order && digest(order).charAt(0);
 }
 
-/** Names a job's order key among those of all queues. */
-export function orderIn(
-  queue: Pick<Queue, "name">,
-  { orderKey, tenant }: Omit<Placement, "debounce">,
-): string | undefined {
-  const order = orderOf({ orderKey, tenant });
+/** Names a job's order key, or its debounce key, among those of all queues. */
+export function orderIn(queue: Pick<Queue, "name">, job: Placement): string | undefined {
+  const order = orderOf(job);
   return order && digest(queue.name + order);
 }
 

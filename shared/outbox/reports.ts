@@ -81,29 +81,32 @@ export async function tellParent(
 }
 
 /** Reports that are made at the same time share their writes. The one that completes the tally resumes the parent. */
-export function report(
+export async function report(
   { engine, changeJob }: Tender,
   family: Family,
   reports: Report[],
 ): Promise<void> {
-  const key = `report ${familyKey(family)}`;
-  return engine.batches.add<Report[], void>(key, reports, async (tickets) => {
-    const made = tickets.flatMap(({ item }) => item);
-    const tally =
-      (await addKnownReports(engine, family, made)) ?? (await addReports(engine, family, made));
-    const mustResume = tally && isComplete(tally) && !(await endsWaitHere(engine, family, tally));
-    const parent = mustResume ? await readParent(engine, family, tally) : undefined;
-    if (parent) {
-      const { queue, known } = parent;
-      const decide: Change["decide"] = (job, now) => {
-        const wait = job && waitForFamily(job, family);
-        if (!wait || (hasEnded(job) && job.state !== "dead")) return undefined;
-        return reconsider(changeWait(job, wait, lookAgain(wait, now)), now);
-      };
-      await changeJob(queue, { id: known.job.id, known, decide });
-    }
-    for (const { resolve } of tickets) resolve();
-  });
+  const decide: Change["decide"] = (job, now) => {
+    const wait = job && waitForFamily(job, family);
+    if (!wait || (hasEnded(job) && job.state !== "dead")) return undefined;
+    return reconsider(changeWait(job, wait, lookAgain(wait, now)), now);
+  };
+  const { resuming } = await engine.batches.add<Report[], { resuming?: Promise<unknown> }>(
+    `report ${familyKey(family)}`,
+    reports,
+    async (tickets) => {
+      const made = tickets.flatMap(({ item }) => item);
+      const tally =
+        (await addKnownReports(engine, family, made)) ?? (await addReports(engine, family, made));
+      const mustResume = tally && isComplete(tally) && !(await endsWaitHere(engine, family, tally));
+      const parent = mustResume ? await readParent(engine, family, tally) : undefined;
+      // The batch does not wait for this, since a parent that owes a cancel may have a child report again.
+      const resuming =
+        parent && changeJob(parent.queue, { id: parent.known.job.id, known: parent.known, decide });
+      for (const { resolve } of tickets) resolve({ resuming });
+    },
+  );
+  await resuming;
 }
 
 /** Whether a run of the parent here stores the end of its wait. It may have lost its lease, so only that write proves it. */

@@ -155,20 +155,23 @@ describe("job.runMany", () => {
     expect([seen.parentRuns, seen.kidRuns.length]).toEqual([2, 100]);
   });
 
-  it("is not kept from its children by the jobs behind it in its order key", async () => {
-    async function handler(job) {
-      if (job.data !== "parent") return;
-      await job.sleep("nap", 10);
-      await job.runMany("all", "work", items(5));
-    }
-    const work = defineQueue({ name: "work", maxLength: 2, handler });
-    const app = createTestApp({ queues: [work] });
-    await work.send("parent", { orderKey: "a" });
-    await app.advance(1);
-    for (const n of [1, 2]) await work.send(n, { orderKey: "a" });
-    await app.advance(60);
-    expect((await app.status(work)).counts.done).toBe(8);
-  });
+  it.each([{ orderKey: "a" }, { debounce: { key: "a", seconds: 0.5 } }])(
+    "is not kept from its children by a job behind it, with %j",
+    async (options) => {
+      async function handler(job) {
+        if (job.data !== "parent") return;
+        await job.sleep("nap", 10);
+        await job.runMany("all", "work", items(5));
+      }
+      const work = defineQueue({ name: "work", maxLength: 1, handler });
+      const app = createTestApp({ queues: [work] });
+      await work.send("parent", options);
+      await app.advance(2);
+      await work.send("follower", options);
+      await app.advance(120);
+      expect((await app.status(work)).counts.done).toBe(7);
+    },
+  );
 
   it("waits for a dead child that is redriven in time", async () => {
     const { parents, kids, seen, app } = family((job, kids) =>

@@ -13,6 +13,7 @@ import {
   manageJobs,
   moveJobs,
   overrideQueue,
+  PermanentError,
   purgeDeletedQueues,
   readJob,
   receive,
@@ -320,6 +321,45 @@ test("a child that has ended and been removed is not sent again by a parent that
     await Promise.all([sweep(second, log), clock.advance(60_000)]);
   expect(await jobOf(job)).toMatchObject({ state: "done", result: "1" });
   expect(runs).toBe(1);
+});
+
+test("a dead child's report does not wait for itself when its parent still owes a cancel", async () => {
+  const { clock, store, log, addInstance, deliverTo, jobOf } = setUp();
+  const side = defineQueue({
+    name: "side",
+    async handler(job) {
+      const undo = () => sleep(clock, 5000).then(() => Promise.reject(new PermanentError("No.")));
+      await job.step("book", () => {}, { undo });
+      await job.waitForEvent("never");
+    },
+  });
+  const work = defineQueue({
+    name: "work",
+    async handler(job) {
+      await job.step("charge", () => {}, { undo() {} });
+      await job.run("child", "side", {}, { orderKey: "a" });
+    },
+  });
+  const [first, second] = [0, 1].map(() => addInstance({ queues: [work, side] }).engine);
+  deliverTo(first);
+  // The parent's row never says that its child was sent, so its cancel is to be repeated.
+  const { commit } = store.table;
+  let isSent = false;
+  store.table.commit = (partition, operations) => {
+    if (isSent && partition.endsWith("|work")) return new Promise(() => {});
+    if (partition[1] === "|" && partition.endsWith("|side")) isSent = !!deliverTo(second);
+    return commit(partition, operations);
+  };
+  const job = await send(first, "work", {});
+  await clock.advance(5000);
+  store.table.commit = commit;
+  await Promise.all([
+    cancelJob(second, await requireQueue(second, "work"), job.id),
+    clock.advance(40_000),
+  ]);
+  expect(second.invocations.size).toBe(0);
+  await Promise.all([sweep(second, log), clock.advance(60_000)]);
+  expect(await jobOf(job)).toMatchObject({ state: "cancelled" });
 });
 
 /** One instance and no faults. It throws if a check fails. */
