@@ -213,6 +213,8 @@ const SCENARIOS = {
     ),
     gapsMs: fc.array(fc.nat(4000), { minLength: 3, maxLength: 3 }),
     moves: oneIn(3),
+    /** Children then find their queue full. */
+    maxLength: maybe(undefined, undefined, 4),
   },
   moves: { gapMs: fc.constantFrom(1000, 2500) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },

@@ -2,7 +2,7 @@
  * Some promises can only be judged when a schedule is set up for them. A plan with a `scenario`
  * gives such a schedule as well as its own.
  */
-import type { Plan } from "./plan.js";
+import { renames, type Plan } from "./plan.js";
 
 /** A plan, with what only a scenario sets. */
 export type Schedule = Omit<Plan, "work" | "pull" | "actions"> & {
@@ -185,7 +185,7 @@ const SCENARIOS = {
   },
 
   /** Jobs with undos die, or are cancelled at any moment, and are redriven and moved, under the plan's own faults. */
-  undo(plan: Plan, { jobs, gapsMs, moves }) {
+  undo(plan: Plan, { jobs, gapsMs, moves, maxLength }) {
     const items = jobs.map(({ script, wait, orderKey }) => ({
       ...itemOf(script, `undo${wait}`),
       orderKey,
@@ -199,7 +199,12 @@ const SCENARIOS = {
     });
     return {
       ...plan,
-      work: { ...plan.work, retentionSeconds: 3600 },
+      // Jobs from a move cannot be refused.
+      work: {
+        ...plan.work,
+        retentionSeconds: 3600,
+        maxLength: moves || renames(plan) ? undefined : maxLength,
+      },
       actions: [
         { type: "submit", afterMs: 0, items },
         ...gapsMs.map(cancel),

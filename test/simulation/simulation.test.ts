@@ -54,6 +54,11 @@ const EVENTS = [
   ...["job stored as claimed", "child stored as claimed", "job ran in a request"],
   "queue fell idle",
   ...["instant", "large"].map((job) => `${job} job on an instance at rest`),
+  ...["undone and dead", "undone and cancelled", "dead undo_failed", "undo tried again"],
+  ...["queued", "running"].map((state) => `${state} job cancelled with steps to undo`),
+  ...["step finished during a cancel", "step under way ran again before the undos"],
+  ...["undone after its child", "undone ahead of its followers", "moved job being undone"],
+  ...["failed undo redriven", "done under new keys"],
   ...["verdict: stopped", "lease ended after a shutdown"],
 ];
 

@@ -47,6 +47,7 @@ export function checkCopy(ledger: Ledger, original: Entry, copy: Entry) {
   if (orderKey !== undefined && copy.job.blocked) world.count(`moved ${state} follower`);
   if (copy.job.blocked && copy.job.isSuspended) world.count("moved follower in a wait");
   if (ledger.journals.of(copy.job).entries.size > 0) world.count("moved job with steps");
+  if (copy.job.undo && state === "queued") world.count("moved job being undone");
   if (copy.job.journal?.pages) world.count("moved job with a page");
 }
 

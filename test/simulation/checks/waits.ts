@@ -135,12 +135,13 @@ export class Waits {
     world.count(`race won by a ${winner === "rival" ? "child" : "sleep"}`);
     if (winner === "rival") return this.childrenGave(run, "rival", [{ state: "done", result }]);
     this.gave(run, "rival", winner);
-    const children = this.ledger
-      .stored()
-      .filter(({ job }) => job.parent?.incarnation === incarnation);
-    const wasDone = entries.some(
-      ({ job }) => job.parent?.incarnation === incarnation && job.state === "done",
+    // A redrive of a job that was undone runs the race again, with a new child.
+    const rivals = entries.filter(({ job }) => job.parent?.incarnation === incarnation);
+    const latest = rivals.filter(
+      ({ job }) => job.parent.serial === rivals.at(-1).job.parent.serial,
     );
+    const children = this.ledger.stored().filter((entry) => latest.includes(entry));
+    const wasDone = latest.some(({ job }) => job.state === "done");
     if (this.#lostRaces.has(incarnation)) return;
     this.#lostRaces.add(incarnation);
     world.check(!wasDone, "a child that was done before its cancel wins its race", id);
