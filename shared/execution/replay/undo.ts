@@ -41,6 +41,7 @@ export async function undoSteps(
     return { type: "released", seconds: Math.min(most, Math.max(least, soFar / 4)) };
   }
 
+  signal.throwIfAborted();
   const collector = new Collector(wanted);
   const run = replay(contents, collector);
   await collector.done;

@@ -88,6 +88,8 @@ export interface Run {
   isInWait?: boolean;
   /** Whether it was claimed to run its job's undos. */
   isUndoing?: boolean;
+  /** Whether it gives up an undo or ends its children first, and so calls its handler after its start. */
+  hasPrelude?: boolean;
   threw?: boolean;
   timedOut?: boolean;
   /** Whether a shutdown aborted its handler. */
@@ -307,7 +309,7 @@ export class Ledger {
 
   #held(entry: Entry, deleted: boolean) {
     const { world } = this;
-    const { id, holder, attempt, leaseEnd, slotsIn } = entry.job;
+    const { id, holder, attempt, leaseEnd, slotsIn, undo, hasChildren } = entry.job;
     const run = this.runs.get(id + holder);
     if (run) return void (run.leaseEnd = leaseEnd);
     const { instance } = world.caller;
@@ -322,7 +324,8 @@ export class Ledger {
       claimedAt: world.now,
       rounds: entry.life.rounds,
       key: idempotencyKeyOf(entry.job),
-      isUndoing: !!entry.job.undo,
+      isUndoing: !!undo,
+      hasPrelude: undo && (undo.givesUp || hasChildren),
     };
     this.runs.set(id + holder, claim);
     if (deleted) return;
@@ -345,9 +348,11 @@ export class Ledger {
     this.world.check(ended, "only a forced delete takes an unfinished or dead job", job.id);
   }
 
-  /** The job that last had this id, for a reply that gives only the id. */
-  latestJob(queue: string, id: string) {
-    const entry = this.entries.findLast((entry) => entry.queue === queue && entry.job.id === id);
+  /** The job that had this id at some time since a request began, for a reply that gives only the id. */
+  jobSince(beganAt: number, queue: string, id: string, text: string) {
+    const all = this.entries.filter((entry) => entry.queue === queue && entry.job.id === id);
+    const isMeant = (entry: Entry) => entry.text === text && entry.changedAt >= beganAt;
+    const entry = all.findLast(isMeant) ?? all.at(-1);
     this.world.check(entry, "an accepted job is stored", id);
     return entry.job;
   }

@@ -14,6 +14,9 @@ interface Settings {
   rate?: Rate;
 }
 
+/** The runs whose start a handler can time. */
+const timed = (runs: Run[]) => runs.filter(({ hasPrelude }) => !hasPrelude);
+
 export class Limits {
   readonly #history = new Map<string, Settings[]>();
   readonly #started: Run[] = [];
@@ -80,7 +83,7 @@ export class Limits {
     const peers = this.#started.filter(({ entry }) => entry.storageName === storageName);
     const settings = this.#since(queue, this.#horizon(run));
     world.check(!settings.every(({ paused }) => paused), "a paused queue starts nothing", job.id);
-    if (settings.every(({ rate }) => rate)) this.#checkRate(run, peers);
+    if (settings.every(({ rate }) => rate)) this.#checkRate(run, timed(peers));
     if (queue !== "side") this.#checkFixedLimits(run, peers);
     if (!this.#counts(run)) return;
 
@@ -118,7 +121,7 @@ export class Limits {
       if (running === concurrency) world.count(`${name} concurrency reached`);
       if (!rate) continue;
       const since = world.now - rate.perSeconds * 1000 + world.skewMs;
-      const starts = runs.filter(({ startedAt }) => startedAt > since).length;
+      const starts = timed(runs).filter(({ startedAt }) => startedAt > since).length;
       world.check(starts <= rate.limit, `no more jobs start than the ${name} limit allows`, id);
       if (starts === rate.limit) world.count(`${name} rate reached`);
     }

@@ -95,10 +95,14 @@ export class Users {
     const reply = await insist(world, 1 + world.upTo(2), async (engine, { main }) => {
       const target = await quayside.requireQueue(engine, queue === "work" ? main : queue);
       const { jobs } = await quayside.sendMany(engine, target.name, items);
-      return jobs.map(({ id, duplicate, error }) =>
+      return jobs.map(({ id, duplicate, error }, i) =>
         error
           ? new quayside.Refusal(error.code, error.detail)
-          : { job: ledger.latestJob(target.name, id), queue: target, duplicate },
+          : {
+              job: ledger.jobSince(beganAt, target.name, id, items[i].data),
+              queue: target,
+              duplicate,
+            },
       );
     });
     const places = new Map<string, number>();
