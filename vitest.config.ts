@@ -7,7 +7,7 @@ import { quickSpreads } from "./test/support/quick-spreads.js";
 
 /** The quick tests that need no build, emulator or browser. */
 const FAST = [
-  "test/{unit,routes,flow,journal}/**/*.test.ts",
+  "test/{unit,routes,flow,journal,batches}/**/*.test.ts",
   "test/memory/!(package|large-bodies|scheduler|turns).test.ts",
   "test/simulation/{regressions,sample}.test.ts",
   "test/{formats/recordings,migration/may-migrate}.test.ts",

@@ -16,6 +16,8 @@ export { defineLimit } from "../shared/app/define-limit.js";
 export type { SharedLimit } from "../shared/model/limiter.js";
 export { defineQueue } from "../shared/app/define-queue.js";
 export type { Handler, JobContext, Source } from "../shared/model/definition.js";
+export type { BatchContext, BatchHandler, BatchJob } from "../shared/model/batch-definition.js";
+export type { BatchOptions, BatchQueueOptions } from "../shared/model/batch-definition.js";
 export type { DefinedQueue, QueueDefinition, QueueOptions } from "../shared/model/definition.js";
 export type { Schedule } from "../shared/model/schedule.js";
 export { StorageError } from "../shared/storage/store.js";

@@ -1,9 +1,15 @@
 import { z } from "zod";
 import { describeIssues } from "../base/errors.js";
+import { MAX } from "../base/limits.js";
 import { processWide } from "../base/process-wide.js";
 import type { Json, Received } from "../base/value-types.js";
 import type { Engine } from "../engine/engine.js";
 import { QueueReference } from "../model/app.js";
+import {
+  NOT_WITH_BATCH,
+  type BatchQueueOptions,
+  type ResultOfEach,
+} from "../model/batch-definition.js";
 import type { DefinedQueue, QueueDefinition, QueueOptions } from "../model/definition.js";
 import type { EventSchemas } from "../model/event-types.js";
 import {
@@ -18,6 +24,7 @@ import {
 import { queueCalls, type QueueCalls } from "./queue-calls.js";
 
 const WHOLE_NUMBER = "must be a whole number from 1";
+const CALL_SIZE = `must be a whole number from 2 to ${MAX.callJobs}`;
 
 const Schema = z.custom((value) => Object(value) === value && "~standard" in (value as object), {
   error: "must be a Standard Schema, such as one from zod, Valibot or ArkType",
@@ -26,6 +33,15 @@ const Schema = z.custom((value) => Object(value) === value && "~standard" in (va
 const Options = CommonSettings.extend({
   name: QueueName,
   handler: aFunction(),
+  batch: z
+    .strictObject(
+      {
+        size: z.int(CALL_SIZE).min(2, CALL_SIZE).max(MAX.callJobs, CALL_SIZE),
+        seconds: Seconds.optional(),
+      },
+      { error: ({ code }) => (code === "invalid_type" ? "must be { size, seconds }" : undefined) },
+    )
+    .optional(),
   deadLetterQueue: QueueReference.optional(),
   sharedLimit: z
     .union([PlainName, SharedLimit], "must come from defineLimit(), or name one")
@@ -55,6 +71,10 @@ const Options = CommonSettings.extend({
       encoding: z.enum(["base64", "text"]).optional(),
     })
     .optional(),
+}).superRefine((options, context) => {
+  for (const [name, message] of Object.entries(NOT_WITH_BATCH))
+    if (options.batch && options[name as keyof typeof NOT_WITH_BATCH])
+      context.addIssue({ code: "custom", path: [name], message });
 });
 
 /** A definition may come from another copy of the package than the app that runs it. */
@@ -82,6 +102,14 @@ type NotInferred = [
   | void,
 ][0];
 
+/** Describes a queue whose handler takes many jobs in one call. */
+export function defineQueue<Data = unknown, Returned = unknown, Input = Data, Progress = unknown>(
+  options: BatchQueueOptions<Data, Returned, Input, Progress> & { schema: object },
+): DefinedQueue<Input, Json<ResultOfEach<Awaited<Returned>>>, Json<Progress>>;
+/** Without a schema, `handler(jobs: BatchJob<Data, Progress>[])` gives the types. */
+export function defineQueue<Data = unknown, Returned = unknown, Input = Data, Progress = unknown>(
+  options: BatchQueueOptions<Received<Data>, Returned, Input, Progress>,
+): DefinedQueue<Input, Json<ResultOfEach<Awaited<Returned>>>, Json<Progress>>;
 /** Describes a queue. Nothing runs or connects until it is passed to `register`. */
 export function defineQueue<
   Data = unknown,
@@ -105,7 +133,7 @@ export function defineQueue<
 >(
   options: QueueOptions<Received<Data>, Result, Input, Progress, Events>,
 ): DefinedQueue<Input, Json<Awaited<Result>>, Json<Progress>, Events>;
-export function defineQueue(options: QueueOptions): QueueDefinition {
+export function defineQueue(options: QueueOptions | BatchQueueOptions): QueueDefinition {
   const { error } = Options.safeParse(options);
   const name = (options as Partial<typeof options> | undefined)?.name ?? "";
   if (error)
@@ -118,7 +146,7 @@ export function defineQueue(options: QueueOptions): QueueDefinition {
   };
   const definition: QueueDefinition = {
     name,
-    options,
+    options: options as QueueOptions,
     send: async (...values) => calls().send(...values),
     sendMany: async (...values) => calls().sendMany(...values),
     sendEvent: async (...values) => calls().sendEvent(...values),

@@ -113,7 +113,7 @@ async function handlePack(
   const at = Math.max(wakeUp.at ?? 0, ...pack.map(({ known }) => known?.job.runAt ?? 0));
   if (at - engine.clock.now() > SHORT_WAIT_MS) return sendOn(engine, queue, pack, at, wakeUp.task);
   await sleepUntil(engine.clock, at);
-  if (engine.host.gathers && !parksJobs(queue) && isThin(pack))
+  if (engine.host.gathers && !parksJobs(queue) && !queue.batch && isThin(pack))
     await stateOf(engine, queue).wakeUps.wait(engine.clock, pack.length);
   const due = wakeUp.task === "run" ? pack : await look(engine, queue, wakeUp.ids);
   if (due.length > 0) await runJobs(invocation, queue, due);

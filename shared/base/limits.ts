@@ -39,6 +39,8 @@ export const MAX = {
   routingKeyBytes: 255,
   concurrency: 1000,
   receiveJobs: 100,
+  /** The jobs in one call of a batch handler. */
+  callJobs: 1000,
 } as const;
 
 /** The most jobs in one wake-up. Claiming them takes 96 of a transaction's 100 operations. */

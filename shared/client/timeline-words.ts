@@ -155,6 +155,7 @@ function tellNote<Mark>(note: Note, marks: Marks<Mark>): Told<Mark> {
   const title = {
     postponed: [`Attempt ${attempt} asked to run again in ${marks.duration(seconds)}`],
     stopped: [`Attempt ${attempt} was stopped by a shutdown${marks.after(startedAt, at)}`],
+    halved: [`Its batch failed${marks.after(startedAt, at)}, and is retried in halves`],
     cancelled: [`Attempt ${attempt} was told to stop${marks.after(startedAt, at)}`],
     redriven: ["Redriven"],
     edited: ["Payload edited"],
@@ -162,7 +163,13 @@ function tellNote<Mark>(note: Note, marks: Marks<Mark>): Told<Mark> {
   }[type];
   const remark =
     times > 1 ? `${times.toLocaleString("en")} times in a row. This was the last.` : undefined;
-  return { tone: "noted", title, remark, gap: gapOf(note.omittedBefore, "change") };
+  return {
+    tone: "noted",
+    title,
+    message: note.message,
+    remark,
+    gap: gapOf(note.omittedBefore, "change"),
+  };
 }
 
 function gapOf(count: number | undefined, noun: string): string | undefined {

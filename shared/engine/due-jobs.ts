@@ -95,7 +95,7 @@ export class DueJobs {
   }
 
   /** A job without a copy of its row counts as due since `now`. */
-  add(hints: Candidate[], now: number, isListed?: boolean): void {
+  add(hints: Candidate[], now: number, source: Pick<DueJob, "isListed" | "wokenAt"> = {}): void {
     const { list } = this;
     const jobs: DueJob[] = [];
     for (const { id, known, lane = known?.job.lane ?? PLAIN_LANE } of hints) {
@@ -109,7 +109,7 @@ export class DueJobs {
       else if (this.usesIndex && (size >= MOST_JOBS || this.#mayPass(lane, order)))
         this.more = true;
       else {
-        jobs.push({ id, lane, order, known: isKept ? known : undefined, isListed });
+        jobs.push({ id, lane, order, known: isKept ? known : undefined, ...source });
         this.#changed?.add(id);
       }
     }
@@ -127,7 +127,7 @@ export class DueJobs {
   notice(hint: Candidate, now: number): void {
     const { lane = PLAIN_LANE, runAt = Infinity } = hint.known?.job ?? {};
     if (this.size > 0 && runAt <= now && !this.list.lanes.has(lane))
-      this.add([hint], now, !this.usesIndex);
+      this.add([hint], now, { isListed: !this.usesIndex });
   }
 
   /** Has those of the tenants that wait for a slot asked for again. */
@@ -147,7 +147,11 @@ export class DueJobs {
    * The next jobs to start: by priority, then one from each lane in turn, and `perLane` at most from
    * each. They end early at a lane whose next job only the index has, and that is `unread`.
    */
-  upcoming(count: number, perLane = Infinity): { jobs: DueJob[]; unread?: Lane } {
+  upcoming(
+    count: number,
+    perLane = Infinity,
+    passesUnread = false,
+  ): { jobs: DueJob[]; unread?: Lane } {
     const jobs: DueJob[] = [];
     for (let rank = 0; rank < EVERY_RANK; rank++) {
       let ring = this.list.ring(rank).filter(({ tenantId }) => !this.parked.has(tenantId));
@@ -156,7 +160,7 @@ export class DueJobs {
           const job = lane.jobs[round];
           if (jobs.length === count) return { jobs };
           if (job) jobs.push(job);
-          else if (lane.unread.length > 0) return { jobs, unread: lane };
+          else if (lane.unread.length > 0 && !passesUnread) return { jobs, unread: lane };
         }
         ring = ring.filter((lane) => lane.jobs.length > round);
       }
@@ -164,9 +168,13 @@ export class DueJobs {
     return { jobs };
   }
 
-  /** Takes the `upcoming` jobs. End each with `putBack` or `settle`. */
-  take(count: number, perLane?: number): DueJob[] {
-    const { jobs } = this.upcoming(count, perLane);
+  /** Every job in the list, in the order of `upcoming`. */
+  inOrder(): DueJob[] {
+    return this.upcoming(Infinity, Infinity, true).jobs;
+  }
+
+  /** Takes jobs out of the list. End each with `putBack` or `settle`. */
+  take<Taken extends DueJob>(jobs: Taken[]): Taken[] {
     for (const job of jobs) {
       this.#taken.add(job.id);
       this.#changed?.add(job.id);
@@ -234,7 +242,10 @@ export class DueJobs {
       (lane === PLAIN_LANE ? places.get(id) : undefined) ?? places.size;
     const fresh = found.jobs
       .filter(({ id }) => !changed.has(id))
-      .map((job) => ({ ...job, known: job.known ?? list.jobs.get(job.id)?.known, isListed: true }))
+      .map((job) => {
+        const { known, wokenAt } = list.jobs.get(job.id) ?? {};
+        return { ...job, known: job.known ?? known, wokenAt, isListed: true };
+      })
       // Within a millisecond the plain lane's index is in no order, so its jobs keep the order they came in.
       .sort((a, b) => a.order - b.order || placeOf(a) - placeOf(b));
     const isStale = (job: DueJob): boolean | undefined =>

@@ -1,5 +1,5 @@
 /** Due jobs by lane, and the order in which the lanes take turns. */
-import type { Candidate } from "../model/job.js";
+import { isRunnable, type Candidate, type Snapshot } from "../model/job.js";
 import { rankOf, tenantIdOf } from "../model/lanes.js";
 import { PRIORITIES } from "../model/priorities.js";
 
@@ -9,6 +9,15 @@ export interface DueJob extends Candidate {
   order: number;
   /** Whether it is known from the index, and not from a wake-up. */
   isListed?: boolean;
+  /** When its wake-up came here, if it had one. */
+  wokenAt?: number;
+}
+
+export type ChosenJob = DueJob & { known: Snapshot };
+
+/** A copy that calls its job not due may be stale, so only a read may turn a job away. */
+export function isDue(job: DueJob, now: number): job is ChosenJob {
+  return isRunnable(job.known?.job) && job.known.job.runAt <= now;
 }
 
 /** A lane's jobs go oldest first, after the resumed parents, whose order is below zero. */

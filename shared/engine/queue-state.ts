@@ -5,6 +5,7 @@ import type { Counter } from "../model/counts.js";
 import type { Reservation } from "../model/limiter.js";
 import { DueJobs } from "./due-jobs.js";
 import { Gathering } from "./gathering.js";
+import { Halves } from "./halves.js";
 
 /** How long the state of a queue that this instance does not use is kept. */
 const UNUSED_MS = 60 * 60_000;
@@ -35,6 +36,7 @@ export class QueueState {
   backlog: { exists: boolean; seenAt: number } | undefined;
 
   readonly due: DueJobs;
+  readonly halves = new Halves();
   /** The revision of the queue's settings under which this instance last chose jobs. */
   revision: string | undefined;
   /** When a job last got its turn here. */

@@ -1,5 +1,6 @@
 import { MAX } from "../base/limits.js";
 import { deadLetterName } from "../model/app.js";
+import type { BatchQueueOptions } from "../model/batch-definition.js";
 import type { QueueOptions } from "../model/definition.js";
 import { hasLimits, storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
 import type { Engine } from "./engine.js";
@@ -19,11 +20,13 @@ export function resolveQueue(
     declaration ??
     (record.retired ? { retentionSeconds: Infinity, ...record.lastSettings } : undefined);
   if (!options) return undefined;
+  const batch = batchOf(options);
   const shared = options.sharedLimit;
   const limits = {
     concurrency: overrides.concurrency ?? options.concurrency,
     rate: overrides.rate ?? options.rate,
-    perTenant: overrides.perTenant ?? options.perTenant,
+    // An override may date from before the queue had a batch handler.
+    perTenant: batch ? undefined : (overrides.perTenant ?? options.perTenant),
     sharedLimit:
       typeof shared === "string" ? (engine.app.limits.get(shared) ?? record.lastLimit) : shared,
   };
@@ -34,7 +37,8 @@ export function resolveQueue(
     storageName: storageNameOf(name, record),
     kind,
     record,
-    handler: options.handler,
+    handler: batch ? () => {} : options.handler,
+    batch,
     schema: options.schema,
     events: options.events,
     version: options.version,
@@ -65,6 +69,11 @@ export function resolveQueue(
   };
   if (kind === "webhook") queue.handler = engine.webhooks?.handler(engine, queue);
   return queue;
+}
+
+function batchOf(options: object): Queue["batch"] {
+  const { batch, handler } = options as Partial<BatchQueueOptions>;
+  return batch && handler && { size: batch.size, seconds: batch.seconds ?? 1, handler };
 }
 
 /** A faulty back-off function must not keep an outcome from being stored, so it yields nothing. */

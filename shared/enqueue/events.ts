@@ -52,11 +52,9 @@ export async function sendEvent(
   key?: string,
 ): Promise<EventReply> {
   checked(z.object({ name: EventName, key: Label.optional() }), { name, key });
-  if (queue.kind === "pull" || queue.kind === "webhook")
-    throw new Refusal(
-      "invalid_request",
-      `The jobs of a ${queue.kind} queue cannot wait for events.`,
-    );
+  const kind = queue.batch ? "batch" : queue.kind;
+  if (kind === "pull" || kind === "webhook" || kind === "batch")
+    throw new Refusal("invalid_request", `The jobs of a ${kind} queue cannot wait for events.`);
   const payload = jsonPayload(json);
   if (payload.bytes.length > MAX.eventBytes)
     throw new Refusal("too_large", `An event's data may have ${MAX.eventBytes} bytes at most.`);

@@ -62,7 +62,7 @@ export class AtOnce implements Starter {
       holder,
       use(known) {
         if (!isHeldBy(known?.job, holder)) return give(undefined);
-        give({ known, reservation: slotsOf(known.job), bytes: 0 });
+        give({ jobs: [known], reservation: slotsOf(known.job), bytes: 0 });
       },
     };
   }
@@ -89,7 +89,8 @@ export class AtOnce implements Starter {
     const { invocation } = this;
     const { engine } = invocation;
     const hasTime = invocation.isRequest ? !engine.stopping : windowMs(invocation, queue) > 0;
-    if (!hasTime || !queue.handler || queue.paused) return false;
+    // The jobs of a batch handler wait for each other, and a wake-up is no slower than that.
+    if (!hasTime || !queue.handler || queue.batch || queue.paused) return false;
     return stateOf(engine, queue).busyWorkers + jobs <= queue.workers;
   }
 

@@ -32,7 +32,7 @@ const RESUME_MS = 60_000;
 export async function runAttempt(
   invocation: Invocation,
   queue: Queue,
-  { known: claimed, reservation }: Claimed,
+  { jobs: [claimed], reservation }: Claimed,
   onHandlerEnd: (attemptResult: AttemptResult) => void = () => {},
 ): Promise<{ attemptResult: AttemptResult; next: Candidate | undefined }> {
   const { engine } = invocation;

@@ -1,10 +1,13 @@
 import { asRefusal } from "../base/errors.js";
+import { MAX } from "../base/limits.js";
 import { dataOf, type Payload } from "../base/payload.js";
 import { idempotencyKeyOf, type Job } from "../model/job.js";
 import { priorityOf } from "../model/lanes.js";
 import type { JobFacts } from "../model/middleware.js";
 import type { Queue } from "../model/queue.js";
 import type { AttemptResult } from "../model/transitions.js";
+import { toJson } from "../records/values.js";
+import type { Lease } from "./lease.js";
 
 /** A job's payload, and what its handler sees as `job.data`. */
 export interface Input {
@@ -41,4 +44,10 @@ export function factsOf(queue: Queue, job: Job, { payload, data }: Input): JobFa
     bytes: payload.bytes,
     contentType: payload.contentType,
   };
+}
+
+/** Progress is only a display, so a value that cannot be stored must not fail the job. */
+export function showProgress(lease: Lease, value: unknown): void {
+  const { text = "null", fault } = toJson(value, "progress", MAX.progressBytes);
+  lease.progress(fault ? JSON.stringify(`The progress was left out: ${fault}`) : text);
 }

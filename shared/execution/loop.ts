@@ -5,6 +5,7 @@
  *     starting ──┬── no job is due ───────────> idle       gives up the lead after a moment, and ends
  *        ^       ├── a limit ─────────────────> held       waits as the leader; or parks the jobs, and ends
  *        │       ├── each tenant's own limit ─> held       the same
+ *        │       ├── a call is not full ──────> filling    waits for more jobs, or for its time
  *        │       ├── another instance leads ──> following  drops its jobs, steps back, and ends
  *        │       ├── workers or memory ───────> full       gives up the lead, and sends for help
  *        │       ├── a pause ─────────────────> paused     parks the jobs, and ends
@@ -201,6 +202,7 @@ class Loop {
     const { state } = this;
     this.#waitsForSlot = stoppedBy === "limiter" && retryAt === undefined;
     if (!stoppedBy && !state.due.isEmpty) return this.#now;
+    if (stoppedBy === "call") return this.#filling(retryAt as number);
     // The reservations that have ended go back with the next request, or else by themselves.
     const asksAnyway = stoppedBy && stoppedBy !== "index" && stoppedBy !== "tenants";
     if (state.released.length > 0 && !asksAnyway) return this.#report();
@@ -269,6 +271,14 @@ class Loop {
       if (!state.leads && lookAt !== undefined) return this.#park();
     }
     return Math.min(retryAt, this.#pollAt());
+  }
+
+  /** A leader goes on asking the limiter, which tells it of the jobs that others were woken for. */
+  async #filling(readyAt: number): Promise<Next> {
+    const { state } = this;
+    if (state.released.length > 0 || (state.leads && this.#now >= state.askedAt + ARRIVALS_MS))
+      return this.#report({ isFilling: true });
+    return state.leads ? Math.min(readyAt, this.#pollAt()) : readyAt;
   }
 
   async #following(): Promise<Next> {

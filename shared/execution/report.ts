@@ -1,5 +1,5 @@
 import { quote } from "../base/text.js";
-import type { Invocation } from "../engine/engine.js";
+import type { Engine, Invocation } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { awaitedWaits } from "../model/waits.js";
@@ -35,7 +35,7 @@ export function reportOutcome(
   }
   if (after.undo?.state === "cancelled" && !claimed.undo)
     return log.log(`${subject} cancelled during ${attempt}, and will be undone`);
-  const wait = `${Math.max(0, Math.round((after.runAt - now) / 100) / 10)} s`;
+  const wait = secondsOf(after.runAt - now);
   if (after.lastResult === "released") return;
   if (after.lastResult === "waiting")
     return logPlanned(
@@ -44,10 +44,7 @@ export function reportOutcome(
   if (after.lastResult === "stopped")
     return log.log(`${subject} stopped by a shutdown, and will run again`);
   if (after.lastResult === "postponed") return logPlanned(`${subject} postponed for ${wait}`);
-  // A message may quote the payload, so outside development it stays in the job's history.
-  const cause = engine.host.development
-    ? `: ${quote(after.errors.at(-1)?.message ?? "", 200)}`
-    : "";
+  const cause = causeOf(engine, after.errors.at(-1)?.message);
   if (after.undo && !claimed.undo)
     return log.warn(`${subject} will be undone, and then dead (${after.undo.reason})${cause}`);
   if (after.undo?.givesUp && after.state !== "dead")
@@ -57,4 +54,25 @@ export function reportOutcome(
       ? `${subject} dead (${after.reason}) after ${attempt}${cause}`
       : `${subject} ${after.lastResult} (${attempt}), retrying in ${wait}${cause}`,
   );
+}
+
+/** Logs one line for all the jobs of a batch handler's call that failed. */
+export function reportHalving(
+  { engine, log }: Invocation,
+  queue: Queue,
+  jobs: number,
+  waitMs: number,
+  message: string,
+): void {
+  const retry = `retrying in halves in ${secondsOf(waitMs)}`;
+  log.warn(`${queue.name}: a call of ${jobs} jobs failed, ${retry}${causeOf(engine, message)}`);
+}
+
+function secondsOf(ms: number): string {
+  return `${Math.max(0, Math.round(ms / 100) / 10)} s`;
+}
+
+/** A message may quote the payload, so outside development it stays in the job's history. */
+function causeOf({ host }: Engine, message = ""): string {
+  return host.development ? `: ${quote(message, 200)}` : "";
 }

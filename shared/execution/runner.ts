@@ -22,10 +22,13 @@ export async function runJobs(
   const state = stateOf(engine, queue);
   const { due } = state;
   const since = engine.clock.now();
-  due.add(hints, since);
+  due.add(hints, since, { wokenAt: since });
   offerToRun(invocation, queue, WAKE_UP_SHARE);
   wakeScheduler(invocation, queue, state);
-  if (parksJobs(queue)) return;
+  // A call may need more wake-ups than the host delivers at once, so the runner keeps the jobs for
+  // one call without their messages. If the worker dies, the sweep wakes them again.
+  const excess = (): number => (queue.batch && state.loop ? due.size - queue.batch.size : Infinity);
+  if (parksJobs(queue) || excess() <= 0) return;
 
   // The message stays undeleted until its jobs are claimed, or are in other messages.
   const waiting = new Set(hints.map(({ id }) => id));
@@ -40,7 +43,7 @@ export async function runJobs(
         // Until it may give up, one job that still waits is all that it needs to know of.
         else if (!isLate) break;
       }
-      if (waiting.size === 0) return;
+      if (waiting.size === 0 || excess() <= 0) return;
       const givesUp = isSlow && isLate && waiting.size > 1;
       if (givesUp || windowMs(invocation, queue) <= 0) break;
       if (offerToRun(invocation, queue, WAKE_UP_SHARE) || !state.loop)
@@ -49,7 +52,8 @@ export async function runJobs(
   } finally {
     for (const id of waiting) due.awaited.delete(id);
   }
-  const left = due.remove((id) => waiting.has(id));
+  let most = excess();
+  const left = due.remove((id) => waiting.has(id) && most-- > 0);
   // An invocation that has failed throws to the host, which then delivers its message again.
   if (!invocation.tasks.failed) await sendBack(engine, queue, left);
 }

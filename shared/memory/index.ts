@@ -11,6 +11,8 @@ export { defineLimit } from "../app/define-limit.js";
 export type { SharedLimit } from "../model/limiter.js";
 export { defineQueue } from "../app/define-queue.js";
 export type { Handler, JobContext } from "../model/definition.js";
+export type { BatchContext, BatchHandler, BatchJob } from "../model/batch-definition.js";
+export type { BatchOptions, BatchQueueOptions } from "../model/batch-definition.js";
 export type { DefinedQueue, QueueDefinition, QueueOptions } from "../model/definition.js";
 export type { Json, Stored, Unstorable } from "../base/value-types.js";
 export { createMemoryQueue } from "./queue.js";

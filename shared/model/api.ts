@@ -169,11 +169,15 @@ export const JobStatus = object({
   errors: z.array(JobError),
 });
 
-/** `postponed` is a `RetryAfter`, `stopped` a shutdown, and `cancelled` the cancel of a job that was running. */
+/**
+ * `postponed` is a `RetryAfter`, `stopped` a shutdown, and `cancelled` the cancel of a job that was running.
+ * `halved` is a failed call of a batch handler, which had other jobs too.
+ */
 export type HistoryType = z.infer<typeof HistoryType>;
 export const HistoryType = z.enum([
   "postponed",
   "stopped",
+  "halved",
   "cancelled",
   "redriven",
   "edited",
@@ -218,6 +222,8 @@ export const JobDetail = object({
       startedAt: time.optional(),
       /** The wait that a `RetryAfter` asked for. */
       seconds: z.number().optional(),
+      /** Why a call that was halved had failed. */
+      message: text.optional(),
       /** The queue that it was moved from. */
       queue: text.optional(),
       /** How often this happened in a row. The other fields are those of the last time. */
@@ -399,6 +405,8 @@ export const QueueSettings = object({
   ownLimits: object({ ...OwnLimits.shape, perTenant: SomeLimits.optional() }),
   /** The name of the limit that it shares with other queues. */
   sharedLimit: text.optional(),
+  /** Set if its handler takes many jobs in one call. Its limits then count calls. */
+  batch: object({ size: count, seconds: z.number() }).optional(),
   attempts: count,
   timeoutSeconds: z.number(),
   leaseSeconds: z.number(),

@@ -237,6 +237,8 @@ export interface QueueOptions<
   /** Any Standard Schema. It checks each submit, and types `job.data`. */
   schema?: StandardSchemaV1<Input, Data>;
   handler: Handler<Data, Result, Progress, Uninferred<Events>>;
+  /** With it, the handler takes many jobs. See `BatchQueueOptions`. */
+  batch?: undefined;
   /** A Standard Schema for each event's name. They check each send, and type both ends. */
   events?: Events;
   /** A whole number, which a job keeps from its first run as `job.version`. Default: 1. */

@@ -14,8 +14,9 @@ export function omit<T extends { omittedBefore?: number }>(items: T[], position:
 export function withNote(job: Job, note: Note): Job {
   const history = [...(job.history ?? [])];
   const last = history.at(-1);
-  // A handler may postpone itself without end, within one attempt.
-  if (note.type === "postponed" && last?.type === note.type && last.attempt === note.attempt)
+  // Within one attempt, a handler may postpone itself without end, and a call be halved many times.
+  const recurs = note.type === "postponed" || note.type === "halved";
+  if (recurs && last?.type === note.type && last.attempt === note.attempt)
     history[history.length - 1] = { ...last, ...note, times: (last.times ?? 1) + 1 };
   else history.push(note);
   if (history.length > MOST_NOTES) omit(history, 1);

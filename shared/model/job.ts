@@ -63,6 +63,24 @@ export interface Debounced {
   clients?: [client: string, number: number][];
 }
 
+/** The call of a batch handler that a job runs in. All its jobs have one holder. */
+export interface CallOfJob {
+  size: number;
+  isMerged?: boolean;
+}
+
+/** A call of a batch handler that failed as a whole. */
+export interface FailedCall {
+  holder: string;
+  /** How many of its jobs are to be retried. */
+  size: number;
+  /** How many halvings in a row have had a back-off. */
+  backOffs?: number;
+  /** Set if it lost its lease, and so may have crashed its worker. */
+  isLost?: boolean;
+  wasMerged?: boolean;
+}
+
 /** What a submit decides. Only a debounced send or an operator's edit changes it afterwards. Times are milliseconds since the epoch. */
 export interface JobInput {
   id: string;
@@ -137,6 +155,9 @@ export interface Job extends JobInput {
   leaseEnd?: number;
   /** The levels at which `holder` also names a slot. */
   slotsIn?: string[];
+  /** Under a batch handler: the call that it runs in, and the last one that failed. See halving.ts. */
+  call?: CallOfJob;
+  failedCall?: FailedCall;
 
   /** The job's place among those of its order key. */
   sequence?: number;

@@ -1,5 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Limits, QueueSettings, Rate } from "./api.js";
+import type { BatchHandler, BatchOptions } from "./batch-definition.js";
 import type { Handler, Source } from "./definition.js";
 import { etagOf } from "./etags.js";
 import type { SharedLimit } from "./limiter.js";
@@ -46,6 +47,8 @@ export interface Queue extends Policy {
   kind: QueueSettings["kind"];
   record: QueueRecord;
   handler?: Handler;
+  /** For a batch handler. The queue's `handler` then has no steps, and only gets the jobs that are being undone. */
+  batch?: Required<BatchOptions> & { handler: BatchHandler };
   schema?: StandardSchemaV1;
   events?: Record<string, StandardSchemaV1>;
   version?: number;
@@ -63,6 +66,17 @@ export interface Queue extends Policy {
   /** The limits without an operator's overrides. */
   ownLimits: QueueSettings["ownLimits"];
   workers: number;
+}
+
+export type BatchQueue = Queue & Required<Pick<Queue, "batch">>;
+
+export function isBatchQueue(queue: Queue): queue is BatchQueue {
+  return !!queue.batch;
+}
+
+/** The most jobs in one call of the queue's handler. */
+export function callSize({ batch }: Queue): number {
+  return batch?.size ?? 1;
 }
 
 export function hasLimits(
@@ -100,6 +114,7 @@ export function settingsOf(queue: Queue): QueueSettings {
     perTenant: queue.perTenant,
     ownLimits: queue.ownLimits,
     sharedLimit: queue.sharedLimit?.name,
+    batch: queue.batch && { size: queue.batch.size, seconds: queue.batch.seconds },
     attempts: queue.attempts,
     timeoutSeconds: queue.timeoutSeconds,
     leaseSeconds: queue.leaseSeconds,

@@ -4,12 +4,14 @@
  */
 import type { Reason } from "./api.js";
 import { withError, type AttemptError } from "./failures.js";
+import { afterOwnFailure, halve, type Halving } from "./halving.js";
 import { withNote, withRunNote } from "./history.js";
 import {
   hasEnded,
   isRunnable,
   orderOf,
   requeue,
+  type CallOfJob,
   type Debounced,
   type Job,
   type JobInput,
@@ -40,6 +42,8 @@ export type AttemptResult =
   | { type: "requeued"; error: AttemptError; retrySeconds: number; reason?: Reason }
   | { type: "dead"; error: AttemptError; reason: Reason }
   | { type: "interrupted"; error: AttemptError }
+  /** The call of a batch handler failed, and had other jobs too. */
+  | ({ type: "halved" } & Halving)
   /** The handler asked to run later. */
   | { type: "postponed"; seconds: number }
   /** The handler has got as far as the waits with these ids. */
@@ -55,6 +59,7 @@ export interface Claim {
   holder: string;
   leaseEnd: number;
   slotsIn?: string[];
+  call?: CallOfJob;
   /** The queue's. */
   version?: number;
 }
@@ -123,6 +128,7 @@ export function claim(job: Job | undefined, lease: Claim, now: number): Job | un
       holder: lease.holder,
       leaseEnd: lease.leaseEnd,
       slotsIn: lease.slotsIn,
+      call: lease.call,
       lastResult: undefined,
       isResumed: undefined,
       cancelRequested: undefined,
@@ -204,6 +210,7 @@ export function settle(
         finishedAt: now,
         result,
         resultOmitted,
+        failedCall: undefined,
       };
     }
     case "dead":
@@ -222,7 +229,12 @@ export function settle(
         attemptResult.seconds,
         now,
       );
+    case "halved":
+      return pauseAttempt(halve(job, attemptResult, now));
     case "interrupted": {
+      const { size = 1 } = job.call ?? {};
+      const { error } = attemptResult;
+      if (size > 1) return pauseAttempt(halve(job, { size, isLost: true, runAt: now, error }, now));
       const next = { ...job, interruptions: job.interruptions + 1 };
       if (next.interruptions >= policy.interruptions) {
         return die(next, "interrupted", attemptResult.error, policy, now);
@@ -232,7 +244,7 @@ export function settle(
     }
     case "failed":
     case "requeued": {
-      const next = { ...job, failures: job.failures + 1 };
+      const next = { ...afterOwnFailure(job), failures: job.failures + 1 };
       if (next.failures >= policy.attempts)
         return die(next, attemptResult.reason ?? "exhausted", attemptResult.error, policy, now);
       const seconds = attemptResult.retrySeconds ?? policy.retrySeconds(next.failures);
@@ -354,6 +366,6 @@ export function die(
 }
 
 function endDead(job: Job, reason: Reason, { deadLetterQueue: queue }: Policy, now: number): Job {
-  const dead: Job = { ...job, state: "dead", reason, finishedAt: now };
+  const dead: Job = { ...job, state: "dead", reason, finishedAt: now, failedCall: undefined };
   return queue === undefined ? dead : withEffects(dead, [{ type: "copy", at: now, reason, queue }]);
 }

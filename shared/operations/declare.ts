@@ -5,6 +5,7 @@ import { digest } from "../base/text.js";
 import { token, type Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
 import { planWebhook } from "../features/webhooks/secrets.js";
+import { NOT_WITH_BATCH } from "../model/batch-definition.js";
 import type { DeclareReply } from "../model/api.js";
 import { checkPrecondition, type Precondition } from "../model/etags.js";
 import { settingsOf, storageNameOf, type Queue, type QueueRecord } from "../model/queue.js";
@@ -147,6 +148,8 @@ export async function overrideQueue(
       revision,
       overrides: { ...record.overrides, ...change },
     };
+    if (change.perTenant && current.batch)
+      throw new Refusal("invalid_request", `perTenant: ${NOT_WITH_BATCH.perTenant}.`);
     if (retentionSeconds !== undefined) {
       if (current.kind !== "retired") {
         const detail =

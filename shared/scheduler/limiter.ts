@@ -28,6 +28,8 @@ type Asked = Partial<Pick<LimiterRequest, "jobs" | "nextRank" | "hasTurns" | "le
   Partial<Pick<Scheduler, "intent" | "isListed" | "lookAt">> & {
     /** The request is not the loop's, so it counts as another instance's, and one that will not lead. */
     isAside?: boolean;
+    /** The due jobs wait to fill a call, and so need no turn yet. */
+    isFilling?: boolean;
   };
 
 type Answer = Grant & Pick<QueueLimiter, "turns" | "backlog">;
@@ -41,7 +43,7 @@ export async function askLimiter(
   const state = stateOf(engine, queue);
   const { due, id, leadMs } = state;
   const released = state.released.splice(0);
-  const { nextRank = due.nextRank, hasTurns } = asked;
+  const { nextRank = asked.isFilling ? undefined : due.nextRank, hasTurns } = asked;
   const request = { jobs, nextRank, hasTurns, leaseEnd, released, leadMs };
   const own: Scheduler = asked.isAside
     ? { id: "", intent: "leaves" }

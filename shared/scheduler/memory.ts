@@ -14,13 +14,21 @@ const INSTANCE_BYTES = 384 * MIB;
 /** One queue leaves the others a third. The largest payload just fits in this, at 2,048 MB. */
 const QUEUE_BYTES = 256 * MIB;
 
-/** About how much memory a job takes while it runs. Small payloads are bounded by `workers`. */
+/** What a running job takes beside its payload: its row, its lease and its context. */
+const JOB_BYTES = 4096;
+
+/** The most that one queue's running jobs may take. */
+export function queueBytes({ host }: Engine): number {
+  return scaleToInstance(host, QUEUE_BYTES);
+}
+
+/** About how much memory a job takes while it runs. Small payloads are bounded by `workers`, unless that counts calls. */
 export function weightOf(queue: Queue, job: Job): number {
   const size = payloadSize(job);
-  if (size <= INLINE_BYTES) return 0;
+  if (size <= INLINE_BYTES && !queue.batch) return 0;
   // Beside the bytes there are the text and the parsed values, or the base64 of a reply.
   const isParsed = queue.schema || queue.kind === "pull" || /json|text/i.test(job.contentType);
-  return size * (isParsed ? 8 : 2);
+  return size * (isParsed ? 8 : 2) + (queue.batch ? JOB_BYTES : 0);
 }
 
 /** A queue keeps its turn this long after it last asked, since its message may be on its way back. */

@@ -5,8 +5,9 @@ import { all } from "../base/tasks.js";
 import { EVERY_RANK, type DueJobs } from "../engine/due-jobs.js";
 import { stateOf, type Engine } from "../engine/engine.js";
 import { orderAt, type Lane } from "../engine/lane-list.js";
+import { shardOf } from "../model/ids.js";
 import { rankOf } from "../model/lanes.js";
-import { hasLimits, type Queue } from "../model/queue.js";
+import { callSize, hasLimits, type Queue } from "../model/queue.js";
 import { joinLane } from "../model/transitions.js";
 import { tend } from "../outbox/tend.js";
 import { commit } from "../records/commit.js";
@@ -60,19 +61,21 @@ export async function readIfDue(
   const now = engine.clock.now();
   const isPull = queue.kind === "pull";
   const hasLeader = hasLimits(queue) && !isPull;
+  const perCall = callSize(queue);
   // A pause that has ended may have parked jobs that the limiter knows nothing of.
   if (hasLeader && state.revision !== queue.record.revision) due.isExpired = true;
   state.revision = queue.record.revision;
   // With no backlog under a limit, nothing waits that the wake-ups at hand could pass.
   const mustWait = hasLeader
     ? due.size > due.list.woken || state.leads
-    : due.size >= max || hasLimits(queue);
-  const plan = planRead(due, now, !!queue.record.hasLanes && mustWait);
+    : due.size >= max * perCall || hasLimits(queue);
+  const plan = planRead(due, now, perCall, !!queue.record.hasLanes && mustWait);
   if (plan === 0) return {};
   // A read would list mostly the jobs that are being claimed here.
-  if (!isPull && due.hasTaken && due.upcoming(1).unread)
+  if (!isPull && due.hasTaken && due.upcoming(perCall).unread)
     return { stoppedBy: "index", retryAt: now + INDEX_RETRY_MS };
   if (typeof plan === "object") {
+    if (queue.batch) return {};
     if (now >= due.lostAt + STEP_BACK_MS) await refreshLane(engine, queue, plan, max);
     else {
       due.lostAt = -Infinity;
@@ -101,12 +104,12 @@ export async function readIfDue(
  * What to read before the next start: one lane, or the lanes whose rank is below a number, so 0 for
  * nothing. `mayBeOutrun` says whether jobs that this instance has not heard of may have to go first.
  */
-function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane | number {
+function planRead(due: DueJobs, now: number, perCall: number, mayBeOutrun: boolean): Lane | number {
   const { read } = due;
   const age = now - read.at;
-  const { jobs, unread } = due.upcoming(1);
+  const { jobs, unread } = due.upcoming(perCall);
   const [first] = jobs;
-  if (unread?.name.endsWith(GAP)) {
+  if (!first && unread?.name.endsWith(GAP)) {
     // The turn has come to lanes that the last read skipped, so the next read begins with them.
     due.list.hadTurn(unread.name);
     return EVERY_RANK;
@@ -115,7 +118,7 @@ function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane | numbe
     const hasMore = due.more || (!!first && due.list.lane(first.lane).unread.length > 0);
     const wasStoring = !!first && first.order > read.at - STORING_MS && age > STORING_MS;
     const isDoubtful = wasStoring || age > STALE_MS || read.missesInARow >= MOST_MISSES;
-    const isDue = first?.isListed ? isDoubtful : now >= arrivalsAt(due);
+    const isDue = first?.isListed && jobs.length === perCall ? isDoubtful : now >= arrivalsAt(due);
     if (due.isExpired || unread || (hasMore && isDue)) return EVERY_RANK;
   }
   const next = first?.lane ?? unread?.name;
@@ -126,13 +129,26 @@ function planRead(due: DueJobs, now: number, mayBeOutrun: boolean): Lane | numbe
   return (now - due.probedAt > NEW_LANE_MS && rankOf(next)) || (unread ?? 0);
 }
 
-/** Reads a lane's share of the `wanted` jobs. The shard is any one, so that instances seldom choose the same jobs. */
-function refreshLane(engine: Engine, queue: Queue, lane: Lane, wanted: number): Promise<void> {
-  const others = [...lane.unread];
-  const shards = others.splice(Math.floor(engine.random() * others.length), 1);
+/** Reads the first lane of which a batch handler's next call lacks jobs. One shard may not fill a call. */
+export async function readFirstLane(engine: Engine, queue: Queue): Promise<void> {
+  const { unread: lane } = stateOf(engine, queue).due.upcoming(callSize(queue));
+  if (!lane || lane.name.endsWith(GAP)) return;
+  const shards = new Set([...lane.unread, ...lane.jobs.map(({ id }) => shardOf(id))]);
+  await refreshLane(engine, queue, lane, callSize(queue), [...shards]);
+}
+
+/** Reads a lane's share of the `wanted` jobs. The shard is any one unless given, so that instances seldom choose the same jobs. */
+function refreshLane(
+  engine: Engine,
+  queue: Queue,
+  lane: Lane,
+  wanted: number,
+  shards = [lane.unread[Math.floor(engine.random() * lane.unread.length)] as string],
+): Promise<void> {
+  const others = lane.unread.filter((shard) => !shards.includes(shard));
   const { due } = stateOf(engine, queue);
   const share = Math.ceil(wanted / due.list.ring(lane.rank).length);
-  const pageJobs = Math.min(Math.max(share, FEW_JOBS), PAGE_JOBS);
+  const pageJobs = Math.min(Math.max(share, FEW_JOBS), Math.max(PAGE_JOBS, callSize(queue)));
   return due.refresh(
     ({ name }) => name === lane.name,
     async () => {
@@ -173,6 +189,9 @@ function pageSize(queue: Queue, { usesIndex, read }: DueJobs, now: number): numb
   // One receive may take more than a page of a single lane.
   if (queue.kind === "pull") return queue.record.hasLanes ? MAX.receiveJobs : PAGE_JOBS;
   if (!usesIndex) return FEW_JOBS;
+  // A lane's jobs may all lie in one shard. Those of the plain lane are spread.
+  if (queue.batch)
+    return Math.max(PAGE_JOBS, Math.ceil(queue.batch.size / (queue.record.hasLanes ? 1 : 4)));
   if (!hasLimits(queue)) return PAGE_JOBS;
   const starts = now - read.at > STALE_MS ? PAGE_JOBS / 4 : read.starts;
   return Math.min(FEW_JOBS + 2 * starts, PAGE_JOBS);

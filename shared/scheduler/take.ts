@@ -6,38 +6,41 @@
  * 3. Ask the limiters for those jobs, if the queue has limits.
  * 4. Claim them, and give back what could not be claimed.
  *
+ * Under a batch handler, the jobs of one call are chosen together, and share a reservation and a holder.
  * A queue without limits whose wake-ups carry their rows gets to the claim with no request at all.
  */
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
-import type { DueJob } from "../engine/lane-list.js";
-import { QueueState } from "../engine/queue-state.js";
-import { isRunnable, payloadSize, type Snapshot } from "../model/job.js";
+import { isDue, type ChosenJob, type DueJob } from "../engine/lane-list.js";
+import { companyOf } from "../model/halving.js";
+import { payloadSize, type Job, type Snapshot } from "../model/job.js";
 import { PLAIN_LANE, rankOf, tenantIdOf } from "../model/lanes.js";
 import type { Grant } from "../model/limiter-rules.js";
 import type { Reservation } from "../model/limiter.js";
-import { hasLimits, type Queue } from "../model/queue.js";
-import { interrupt, isHeldBy } from "../model/transitions.js";
+import { hasLimits, isBatchQueue, type BatchQueue, type Queue } from "../model/queue.js";
+import { interrupt, isHeldBy, type Claim } from "../model/transitions.js";
 import { afterChange, tend } from "../outbox/tend.js";
 import { commit, type Outcome } from "../records/commit.js";
 import { findQueue } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { askLimiter } from "./limiter.js";
 import { freeMemory, reserveMemory, weightOf } from "./memory.js";
-import { arrivalsAt, INDEX_RETRY_MS, readIfDue } from "./refresh.js";
+import { lackingRows, nextCall } from "./next-call.js";
+import { arrivalsAt, INDEX_RETRY_MS, readFirstLane, readIfDue } from "./refresh.js";
 import { stopOf, type Stop } from "./stop.js";
 import { claimApart } from "./suspects.js";
 
-/** A job that this instance holds. The caller frees its `bytes` and releases its reservation. */
+/** The jobs of one call, which this instance holds. The caller frees their `bytes` and releases their reservation. */
 export interface Claimed {
-  known: Snapshot;
+  /** Only a batch handler's call has several. */
+  jobs: [Snapshot, ...Snapshot[]];
   reservation: Reservation;
   bytes: number;
 }
 
 export interface Taken extends Stop {
-  /** One for each job chosen. It gives nothing if another instance was first. */
+  /** One for each call. It gives nothing if another instance was first. */
   claims: Promise<Claimed | undefined>[];
 }
 
@@ -53,7 +56,10 @@ export interface TakeOptions {
 /** A leader reads this many rows at a time, so that a slot that comes free seldom waits for one. */
 const READ_AHEAD = 8;
 
-type Chosen = DueJob & { known: Snapshot };
+interface Call {
+  jobs: ChosenJob[];
+  isMerged?: boolean;
+}
 
 export async function take(engine: Engine, opened: Queue, options: TakeOptions): Promise<Taken> {
   const { clock } = engine;
@@ -64,12 +70,18 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   due.unparkDue(clock.now());
   const { nextAt, ...stop } = options.only ? {} : await readIfDue(engine, opened, options.max);
   if (stop.stoppedBy) return { claims: [], ...stop };
+  // A read of many lanes lends a few jobs of each, and a call needs more of the first.
+  if (opened.batch && !due.usesIndex) await readFirstLane(engine, opened);
   due.unpark(state.released.map(({ tenantId }) => tenantId));
   const ask =
     !isPull && hasLimits(opened) ? Math.max(state.nextAsk, state.released.length + 1) : Infinity;
-  const listed = due.take(Math.min(options.max, ask), mostOfOneTenant(opened));
+  const listed = due.take(
+    isBatchQueue(opened)
+      ? lackingRows(engine, opened)
+      : due.upcoming(Math.min(options.max, ask), mostOfOneTenant(opened)).jobs,
+  );
   if (options.only && listed[0]?.id !== options.only) return (due.putBack(listed), { claims: [] });
-  let chosen: Chosen[];
+  let chosen: ChosenJob[];
   let queue: Queue | undefined;
   try {
     chosen = await readRows(engine, opened, listed);
@@ -85,7 +97,14 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
     due.putBack(chosen);
     return { claims: [], stoppedBy: "pause" };
   }
-  if (chosen.length > 0) return claimChosen(engine, queue, state, chosen, options);
+  if (isBatchQueue(queue)) {
+    due.putBack(chosen);
+    const taken = await takeCall(engine, queue, options);
+    if (taken) return taken;
+  } else if (chosen.length > 0) {
+    const calls = chosen.map((job) => ({ jobs: [job] }));
+    return claimCalls(engine, queue, calls, options);
+  }
   if (listed.length > 0 || due.nextRank !== undefined || due.isExpired) return { claims: [] };
 
   if (due.more && due.usesIndex)
@@ -100,43 +119,59 @@ export async function take(engine: Engine, opened: Queue, options: TakeOptions):
   return { claims: [], retryAt: nextAt };
 }
 
+/** Claims a batch handler's next call, or says when that will be ready. Gives nothing if no job's row is at hand. */
+async function takeCall(
+  engine: Engine,
+  queue: BatchQueue,
+  options: TakeOptions,
+): Promise<Taken | undefined> {
+  const { due } = stateOf(engine, queue);
+  const call = nextCall(engine, queue);
+  if (!call) return undefined;
+  if (call.readyAt <= engine.clock.now())
+    return claimCalls(engine, queue, [{ ...call, jobs: due.take(call.jobs) }], options);
+  if (lackingRows(engine, queue).length > 0) return { claims: [] };
+  const readAt = due.more && due.usesIndex ? arrivalsAt(due) : Infinity;
+  return { claims: [], stoppedBy: "call", retryAt: Math.min(call.readyAt, readAt) };
+}
+
 /** One more than a tenant's limits can grant at once, so that a tenant with more is seen to be parked. */
 function mostOfOneTenant({ perTenant: { concurrency = Infinity, rate } = {} }: Queue): number {
   return 1 + Math.min(concurrency, rate ? Math.ceil(rate.limit / rate.perSeconds) : Infinity);
 }
 
 /** Those of the jobs that can be claimed, each with its row. */
-async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<Chosen[]> {
-  // A copy that calls its job not due may be stale, so only a read may turn a job away.
-  const isDue = ({ known }: DueJob): boolean =>
-    isRunnable(known?.job) && known.job.runAt <= engine.clock.now();
+async function readRows(engine: Engine, queue: Queue, jobs: DueJob[]): Promise<ChosenJob[]> {
   const { due, leads } = stateOf(engine, queue);
-  const unread = jobs.filter((job) => !isDue(job));
+  const unread = jobs.filter((job) => !isDue(job, engine.clock.now()));
   const ahead = leads && unread.length > 0 ? due.upcoming(READ_AHEAD).jobs : [];
   const reads = [...unread, ...ahead.filter(({ known }) => !known)].map(async (job) => {
     job.known = await readJob(engine, queue, job.id);
     if (job.known?.job.state === "running") await tend(engine, queue, job.known);
   });
   await all(reads);
-  const chosen = jobs.filter((job): job is Chosen => isDue(job));
+  const chosen = jobs.filter((job) => isDue(job, engine.clock.now()));
   // A hint may not have named its lane, and a job must count against its own tenant.
   for (const job of chosen) job.lane = job.known.job.lane ?? PLAIN_LANE;
   return chosen;
 }
 
-/** Reserves memory for as many of the first jobs as fit, and returns how much for each. */
+/** Reserves memory for as many of the first calls as fit, and returns how much for each. */
 function reserveMemoryFor(
   engine: Engine,
   queue: Queue,
-  chosen: Chosen[],
+  calls: Call[],
   maxBytes = Infinity,
 ): number[] {
   const state = stateOf(engine, queue);
   const weights: number[] = [];
   let total = 0;
-  for (const { known } of chosen) {
-    const weight = weightOf(queue, known.job);
-    total += payloadSize(known.job);
+  for (const { jobs } of calls) {
+    let weight = 0;
+    for (const { known } of jobs) {
+      weight += weightOf(queue, known.job);
+      total += payloadSize(known.job);
+    }
     if (weights.length > 0 && total > maxBytes) break;
     state.waitsForMemory = !reserveMemory(engine, state, weight);
     if (state.waitsForMemory) break;
@@ -145,16 +180,18 @@ function reserveMemoryFor(
   return weights;
 }
 
-async function claimChosen(
+async function claimCalls(
   engine: Engine,
   queue: Queue,
-  state: QueueState,
-  chosen: Chosen[],
+  calls: Call[],
   { maxBytes, only, leaseSeconds = queue.leaseSeconds }: TakeOptions,
 ): Promise<Taken> {
+  const state = stateOf(engine, queue);
   const { due } = state;
-  const weights = reserveMemoryFor(engine, queue, chosen, maxBytes);
-  const jobs = weights.map((_, i) => ({ holder: token(engine), lane: (chosen[i] as Chosen).lane }));
+  const weights = reserveMemoryFor(engine, queue, calls, maxBytes);
+  // To the limiters, a call is its first job.
+  const chosen = calls.map(({ jobs }) => jobs[0] as ChosenJob);
+  const jobs = chosen.slice(0, weights.length).map(({ lane }) => ({ holder: token(engine), lane }));
   // Leases that end together share an index row.
   const leaseEnd = engine.clock.now() + Math.ceil(leaseSeconds * 1000);
   let reservations: Grant["reservations"] = [];
@@ -186,62 +223,81 @@ async function claimChosen(
       }));
     }
   } finally {
-    due.putBack(chosen.filter((_, i) => !reservations[i]));
+    due.putBack(calls.flatMap(({ jobs }, i) => (reservations[i] ? [] : jobs)));
     weights.forEach((bytes, i) => reservations[i] ?? freeMemory(engine, state, bytes));
   }
 
   const claims = reservations.flatMap((reservation, i) => {
     if (!reservation) return [];
-    const job = chosen[i] as Chosen;
-    due.list.hadTurn(job.lane);
+    const call = calls[i] as Call;
+    for (const { lane } of call.jobs) due.list.hadTurn(lane);
     state.startedAt = engine.clock.now();
-    return claimJob(
-      engine,
-      queue,
-      state,
-      job,
-      { reservation, bytes: weights[i] as number },
-      leaseEnd,
-    );
+    return claimCall(engine, queue, call, { reservation, bytes: weights[i] as number }, leaseEnd);
   });
   const stop = grant && stopOf(grant);
   if (stop?.stoppedBy) return { claims, ...stop };
   return { claims, stoppedBy: state.waitsForMemory ? "memory" : undefined };
 }
 
+/** A call goes ahead with those of its jobs that could be claimed. */
+async function claimCall(
+  engine: Engine,
+  queue: Queue,
+  { jobs, isMerged }: Call,
+  { reservation, bytes }: Omit<Claimed, "jobs">,
+  leaseEnd: number,
+): Promise<Claimed | undefined> {
+  const state = stateOf(engine, queue);
+  const { holder, slotsIn, startAt } = reservation;
+  const call = queue.batch && { size: jobs.length, isMerged: isMerged || undefined };
+  const { failedCall } = (jobs[0] as ChosenJob).known.job;
+  if (call && failedCall?.isLost) state.halves.running.set(failedCall.holder, holder);
+  const lease = { holder, leaseEnd, slotsIn, call };
+  const claims = await Promise.allSettled(jobs.map((job) => claimJob(engine, queue, job, lease)));
+  const [first, ...others] = claims.flatMap((claim) =>
+    claim.status === "fulfilled" ? (claim.value ?? []) : [],
+  );
+  if (first) return { jobs: [first, ...others], reservation, bytes };
+  engine.interrupted.delete(holder);
+  state.halves.end(holder);
+  freeMemory(engine, state, bytes);
+  if (slotsIn || startAt !== undefined) state.released.push(reservation);
+  for (const claim of claims) if (claim.status === "rejected") throw claim.reason;
+  return undefined;
+}
+
 /** A job that turns out to have expired, or to have outlived its lease, is dealt with on the way. */
 async function claimJob(
   engine: Engine,
   queue: Queue,
-  state: QueueState,
-  chosen: Chosen,
-  { reservation, bytes }: Omit<Claimed, "known">,
-  leaseEnd: number,
-): Promise<Claimed | undefined> {
-  const { holder, slotsIn, startAt } = reservation;
-  let outcome: Outcome | undefined;
+  chosen: ChosenJob,
+  lease: Claim,
+): Promise<Snapshot | undefined> {
+  const { due } = stateOf(engine, queue);
+  // It may have been in a failed call since the copy by which it was chosen for this one.
+  const isMisplaced = (job: Job | undefined): boolean =>
+    !!lease.call && !!job && companyOf(job).name !== companyOf(chosen.known.job).name;
+  let outcome: Outcome;
   try {
     outcome = await commit(engine, queue, {
       id: chosen.id,
       known: chosen.known,
       decide: (job, now) =>
-        claimApart(engine, queue, job, { holder, leaseEnd, slotsIn }, now) ??
+        (isMisplaced(job) ? undefined : claimApart(engine, queue, job, lease, now)) ??
         interrupt(job, queue, now),
     });
   } catch (error) {
-    state.due.putBack([{ ...chosen, known: undefined }]);
+    due.putBack([{ ...chosen, known: undefined }]);
     throw error;
-  } finally {
-    if (!isHeldBy(outcome?.current?.job, holder)) {
-      engine.interrupted.delete(holder);
-      freeMemory(engine, state, bytes);
-      if (slotsIn || startAt !== undefined) state.released.push(reservation);
-    }
   }
-  const claimed = isHeldBy(outcome.current?.job, holder);
-  state.due.settle(chosen, claimed, engine.clock.now());
-  if (claimed) return { known: outcome.current as Snapshot, reservation, bytes };
-  if (outcome.changed) await afterChange(engine, queue, outcome);
-  else if (hasLimits(queue)) state.due.dropCopies(chosen.lane);
+  const { changed, current } = outcome;
+  const now = engine.clock.now();
+  const found = { ...chosen, known: current };
+  if (!changed && isMisplaced(current?.job) && isDue(found, now)) return void due.putBack([found]);
+  const claimed = isHeldBy(current?.job, lease.holder);
+  due.settle(chosen, claimed, now);
+  if (claimed) return current;
+  if (changed) await afterChange(engine, queue, outcome);
+  else if (hasLimits(queue)) due.dropCopies(chosen.lane);
   return undefined;
 }

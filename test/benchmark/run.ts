@@ -4,6 +4,7 @@
  */
 import os from "node:os";
 import { atOnce } from "./at-once.js";
+import { batchHandlers } from "./batch-handlers.js";
 import { bill } from "./bill.js";
 import { cluster } from "./cluster.js";
 import { busyQueue, delayed, idleQueues, life, loneJob } from "./cost.js";
@@ -21,6 +22,7 @@ const SECTIONS: Record<string, [title: string, run: (...choices: string[]) => Pr
   singles: ["1,000 single POSTs, 24 at a time, until all are done", singles],
   batch: ["A batch of 2,000", batch],
   scale: ["20,000 jobs against 2,000", scale],
+  "batch-handlers": ["A handler that takes 500 jobs at a time", batchHandlers],
   life: ["A batch of 2,000, until its retention has ended", life],
   flow: ["Limits and order, on three instances", flow],
   priorities: ["One high job behind 10,000 of 200 ms, on three instances", priorities],

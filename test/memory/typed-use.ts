@@ -1,5 +1,6 @@
 // Compiled by package.test.ts, with `strict` and with the settings of Azure's template. Never run.
 import { defineQueue, register, type JobContext, type Json } from "quayside";
+import type { BatchJob } from "quayside";
 import type { JobStatus, QueueDefinition, RegisterOptions, StepContext } from "quayside";
 import { createClient, queueRef, type QueueRef } from "quayside/client";
 import { createMemoryQueue, createTestApp, type MemoryQueue } from "quayside/memory";
@@ -487,3 +488,43 @@ defineQueue({
     typeOf(await job.waitForEvent(job.id)).is<unknown>(true);
   },
 }).sendEvent("id", mail.to, mail, { key: "first" });
+
+// A batch handler's jobs are typed as a plain one's, and each has one of the results.
+const skus = defineQueue({
+  name: "skus",
+  schema: z.object({ sku: z.string() }),
+  batch: { size: 500, seconds: 2 },
+  async handler(jobs, { signal }) {
+    typeOf(signal).is<AbortSignal>(true);
+    for (const job of jobs) {
+      typeOf(job.data).is<{ sku: string }>(true);
+      job.fail(new Error());
+      // @ts-expect-error It has no steps.
+      job.step("a", () => {});
+    }
+    return jobs.map((job) => new Date(job.data.sku));
+  },
+});
+skus.get("id").then((job) => typeOf(job!.result!).is<string>(true));
+// @ts-expect-error The schema types its sends.
+skus.send({ sku: 1 });
+const batch = { size: 2 };
+const mailBatches = defineQueue({
+  name: "mails",
+  batch,
+  handler: (jobs: BatchJob<Mail>[]) => jobs.map((job) => job.data.to.length),
+});
+mailBatches.send(mail);
+defineQueue({
+  name: "parent",
+  async handler(job) {
+    typeOf(await job.run("one", skus, { sku: "A-7" })).is<string>(true);
+    const [first] = await job.runMany("all", mailBatches, [{ data: mail }]);
+    typeOf(first!.result!).is<number>(true);
+  },
+});
+register({ queues: [skus, mailBatches, defineQueue({ name: "any", batch, handler() {} })] });
+// @ts-expect-error It takes a list of jobs.
+defineQueue({ name: "mails", batch, handler: (job: JobContext<Mail>) => job.data });
+// @ts-expect-error A call has the jobs of many tenants.
+defineQueue({ name: "mails", batch, perTenant: { concurrency: 1 }, handler() {} });

@@ -135,8 +135,8 @@ async function handOut(
   const describing = claims.map(async (claim) => {
     const claimed = await claim;
     if (!claimed) return [];
-    const job = await describeClaimed(engine, queue, claimed.known.job, leaseSeconds).finally(() =>
-      freeMemory(engine, state, claimed.bytes),
+    const job = await describeClaimed(engine, queue, claimed.jobs[0].job, leaseSeconds).finally(
+      () => freeMemory(engine, state, claimed.bytes),
     );
     if (job) reservations.push(claimed.reservation);
     return job ?? [];

@@ -1,9 +1,7 @@
 import { PermanentError } from "../../base/errors.js";
-import { MAX } from "../../base/limits.js";
 import { looseText } from "../../base/payload.js";
 import type { JobContext, StepContext, StepOptions, WaitOptions } from "../../model/definition.js";
-import { toJson } from "../../records/values.js";
-import { factsOf, type Input } from "../job-facts.js";
+import { factsOf, showProgress, type Input } from "../job-facts.js";
 import { runChildren } from "./child-waits.js";
 import { sleep, waitForEvent } from "./events.js";
 import { race } from "./race.js";
@@ -30,12 +28,7 @@ export function createContext(
       return signal;
     },
     log: (...values) => log.write(values),
-    progress(value) {
-      if (replay.isProbe) return;
-      // Progress is only a display, so a value that cannot be stored must not fail the job.
-      const { text: json = "null", fault } = toJson(value, "progress", MAX.progressBytes);
-      lease.progress(fault ? JSON.stringify(`The progress was left out: ${fault}`) : json);
-    },
+    progress: (value) => (replay.isProbe ? undefined : showProgress(lease, value)),
     step: (name: string, work: (context: StepContext) => unknown, options?: StepOptions) =>
       replay.steps.step(name, work as () => unknown, options) as Promise<never>,
     stepKey() {

@@ -1,0 +1,200 @@
+/** One call of a batch handler. Each of its jobs has a lease of its own, and may get a result of its own. */
+import { looseText, type Payload } from "../../base/payload.js";
+import { all } from "../../base/tasks.js";
+import type { Invocation } from "../../engine/engine.js";
+import type { BatchContext, BatchJob } from "../../model/batch-definition.js";
+import type { Job } from "../../model/job.js";
+import { sendsOf } from "../../model/outbox.js";
+import type { BatchQueue } from "../../model/queue.js";
+import type { AttemptResult } from "../../model/transitions.js";
+import { drain } from "../../outbox/effects.js";
+import { tenderOf } from "../../outbox/tend.js";
+import { loadPayload, storeResult } from "../../records/values.js";
+import type { Claimed } from "../../scheduler/take.js";
+import { StorageError } from "../../storage/store.js";
+import { factsOf, inputOf, showProgress, type Input } from "../job-facts.js";
+import { logOf } from "../job-log.js";
+import { Lease } from "../lease.js";
+import { DONE, LOST, NOT_NOW, NOT_STARTED, NOT_STORED, STOPPED } from "../supervisor.js";
+import { Supervisor } from "../supervisor.js";
+import { resultOfThrow } from "../thrown.js";
+
+/** A job of the call. */
+export interface Member {
+  claimed: Job;
+  lease: Lease;
+  /** Its result whatever becomes of the call, because its payload is bad or the handler has failed it. */
+  own?: AttemptResult;
+  /** Its result if the call succeeds. */
+  done?: AttemptResult;
+}
+
+export class BatchCall {
+  readonly members: Member[];
+  /** Those that the handler was given, or all until it has started. */
+  given: Member[];
+  readonly supervisor: Supervisor;
+  #hasEnded = false;
+
+  constructor(
+    private readonly invocation: Invocation,
+    private readonly queue: BatchQueue,
+    private readonly claimed: Claimed,
+  ) {
+    const { engine } = invocation;
+    const onStop = (): void => this.#stopIfNeeded();
+    this.given = this.members = claimed.jobs.map((known) => ({
+      claimed: known.job,
+      lease: new Lease(engine, queue, known, onStop, onStop),
+    }));
+    this.supervisor = new Supervisor(engine, queue, {
+      isLost: () => this.#isLost,
+      isRefused: () => this.#isRefused,
+      resultOf: (thrown) => this.#resultOf(thrown),
+    });
+  }
+
+  /** Gives the result of the call as a whole. */
+  async run(): Promise<AttemptResult> {
+    try {
+      return await this.supervisor.run(() => this.#handle());
+    } finally {
+      this.#hasEnded = true;
+      for (const { lease } of this.members) lease.close();
+    }
+  }
+
+  /** Whether another instance may be running one of the jobs. */
+  get #isLost(): boolean {
+    return this.members.some(({ lease: { lost } }) => lost && lost !== "cancelled");
+  }
+
+  get #isRefused(): boolean {
+    return this.members.every(({ lease }) => lease.isRefused);
+  }
+
+  /** The cancel of one job must not stop the others. */
+  #stopIfNeeded(): void {
+    if (this.#isLost) this.supervisor.stop("A job of the call lost its lease.");
+    else if (this.#isRefused) this.supervisor.stop("Every job of the call was cancelled.");
+  }
+
+  #resultOf(thrown: unknown): AttemptResult {
+    if (this.#isLost) return LOST;
+    return this.supervisor.isShuttingDown || this.#isRefused ? STOPPED : resultOfThrow(thrown);
+  }
+
+  async #handle(): Promise<AttemptResult> {
+    const { members, supervisor } = this;
+    const payloads = await supervisor.waitFor(all(members.map((member) => this.#load(member))));
+    const inputs = await all(members.map((member, i) => this.#check(member, payloads[i])));
+    try {
+      return await supervisor.startOnTime(this.claimed.reservation, () => this.#start(inputs));
+    } catch (error) {
+      return error instanceof StorageError ? NOT_STARTED : this.#resultOf(error);
+    }
+  }
+
+  /** Gives nothing for a job that cannot be given to the handler. It then has its result. */
+  async #load(member: Member): Promise<Payload | undefined> {
+    const { invocation, queue, supervisor } = this;
+    const { engine } = invocation;
+    const job = member.claimed;
+    try {
+      // Code from before the queue had a batch handler may have sent only a part of a list.
+      if (job.outbox)
+        await supervisor.persist(() => drain(tenderOf(engine), queue, job, sendsOf(job)));
+      return await supervisor.persist(() => loadPayload(engine, job));
+    } catch (error) {
+      member.own = error instanceof StorageError ? NOT_STARTED : resultOfThrow(error);
+      return undefined;
+    }
+  }
+
+  /** As `#load`, for the queue's schema. */
+  async #check(member: Member, payload: Payload | undefined): Promise<Input | undefined> {
+    const input = payload && (await inputOf(this.queue, payload));
+    if (!input || !("type" in input)) return input;
+    member.own = input;
+    return undefined;
+  }
+
+  #start(inputs: (Input | undefined)[]): AttemptResult | Promise<AttemptResult> {
+    if (this.members.some(({ lease }) => !lease.isRefused && lease.hasRunOut)) return NOT_NOW;
+    const byJob = new Map<BatchJob, Member>();
+    this.members.forEach((member, i) => {
+      const input = inputs[i];
+      if (input && !member.lease.isRefused) byJob.set(this.#jobOf(member, input), member);
+    });
+    this.given = [...byJob.values()];
+    const [first, ...others] = byJob.keys();
+    if (!first) return NOT_NOW;
+    return this.supervisor.throughMiddleware(
+      () => ({ jobs: [first, ...others] }),
+      () => this.#callHandler(byJob),
+    );
+  }
+
+  #jobOf(member: Member, input: Input): BatchJob {
+    const { invocation, queue } = this;
+    const { lease } = member;
+    let text: string | undefined;
+    return {
+      ...factsOf(queue, lease.job, input),
+      get text() {
+        return (text ??= looseText(input.payload));
+      },
+      log: logOf(invocation.log, queue, lease),
+      progress: (value) => showProgress(lease, value),
+      now: () => new Date(invocation.engine.clock.now()),
+      fail: (error) => {
+        // What fails after an abort has most likely failed because of it.
+        if (!this.#hasEnded && !this.supervisor.signal.aborted) member.own ??= resultOfThrow(error);
+      },
+    };
+  }
+
+  async #callHandler(byJob: Map<BatchJob, Member>): Promise<AttemptResult> {
+    const { signal } = this.supervisor;
+    const { handler } = this.queue.batch;
+    const jobs = [...byJob.keys()];
+    let heedsSignal = false;
+    const context: BatchContext = {
+      get signal() {
+        heedsSignal = true;
+        return signal;
+      },
+    };
+    try {
+      signal.throwIfAborted();
+      const value = await handler(jobs, context);
+      // A handler that watches its signal may have returned early, with its work half done.
+      if (heedsSignal) signal.throwIfAborted();
+      if (value === undefined) return DONE;
+      // It may have sorted its list, or used it up.
+      const listed = [...new Set(jobs)].flatMap((job) => byJob.get(job) ?? []);
+      const members = listed.length === byJob.size ? listed : this.given;
+      await this.supervisor.waitFor(this.#storeResults(members, value), NOT_STORED);
+      return DONE;
+    } catch (error) {
+      return this.#resultOf(error);
+    }
+  }
+
+  async #storeResults(members: Member[], value: unknown): Promise<void> {
+    const { invocation, queue, supervisor } = this;
+    if (!Array.isArray(value) || value.length !== members.length) {
+      const resultOmitted =
+        "The result was left out: the handler did not return an array with one for each job.";
+      for (const member of members) member.done = { type: "done", resultOmitted };
+      return;
+    }
+    const stores = members.map(async (member, i) => {
+      if (member.own) return;
+      const store = (): ReturnType<typeof storeResult> =>
+        storeResult(invocation.engine, queue, member.claimed.id, value[i]);
+      member.done = { type: "done", ...(await supervisor.persist(store)) };
+    });
+    await all(stores);
+  }
+}
