@@ -164,6 +164,20 @@ describe("a job of a call", () => {
     expect([signal.aborted, await counts()]).toMatchObject([true, { running: 0, cancelled: 2 }]);
   });
 
+  it("is not overtaken by the next of its order key after a cancel", async () => {
+    const rig = startRows({
+      leaseSeconds: 3,
+      handler: (jobs, { signal }) => (jobs.some(({ data }) => data === 0) ? aborted(signal) : []),
+    });
+    const ids = await rig.send([0, 1, 2], (n) => ({ orderKey: `${n % 2}` }));
+    await rig.pass(2);
+    await rig.rows.cancel(ids[0]);
+    await rig.drain();
+    const next = rig.calls.find(({ data }) => data.includes(2));
+    expect(next.at).toBeGreaterThanOrEqual(rig.calls[0].end);
+    expect((await rig.jobs(ids))[1]).toMatchObject({ state: "done", attempt: 1, errors: [] });
+  });
+
   it("pays nothing for a shutdown, though the handler fails it or returns early", async () => {
     const started = latch();
     let runs = 0;

@@ -17,8 +17,7 @@ export const refusing =
 /** The batch queue "rows" on instances in memory. `calls` has each call's data, start and end. */
 export function startRows(options, { others = [], code = {}, ...settings } = {}) {
   const calls = [];
-  const { handler = () => {}, workMs = 0 } = options;
-  const { workMs: _, ...own } = options;
+  const { handler = () => {}, workMs = 0, ...own } = options;
   const rows = defineQueue({
     name: "rows",
     batch: { size: 100 },
@@ -47,8 +46,8 @@ export function startRows(options, { others = [], code = {}, ...settings } = {})
     pass,
     sizes: () => calls.map(({ data }) => data.length),
     /** Sends these values, each with the options that `optionsOf` gives it, and returns their ids. */
-    async send(values, optionsOf = (_) => ({})) {
-      const { jobs } = await rows.sendMany(values.map((data) => ({ data, ...optionsOf(data) })));
+    async send(values, optionsOf?) {
+      const { jobs } = await rows.sendMany(values.map((data) => ({ data, ...optionsOf?.(data) })));
       return jobs.map(({ id }) => id);
     },
     counts: () => api.counts("rows"),

@@ -3,7 +3,7 @@ import { looseText, type Payload } from "../../base/payload.js";
 import { all } from "../../base/tasks.js";
 import type { Invocation } from "../../engine/engine.js";
 import type { BatchContext, BatchJob } from "../../model/batch-definition.js";
-import type { Job } from "../../model/job.js";
+import { orderOf, type Job } from "../../model/job.js";
 import { sendsOf } from "../../model/outbox.js";
 import type { BatchQueue } from "../../model/queue.js";
 import type { AttemptResult } from "../../model/transitions.js";
@@ -35,6 +35,9 @@ export class BatchCall {
   given: Member[];
   readonly supervisor: Supervisor;
   #hasEnded = false;
+  /** Set once a job that was cancelled has had to give up its order key. */
+  #hasLostKey = false;
+  readonly #timers: (() => void)[] = [];
 
   constructor(
     private readonly invocation: Invocation,
@@ -42,11 +45,11 @@ export class BatchCall {
     private readonly claimed: Claimed,
   ) {
     const { engine } = invocation;
-    const onStop = (): void => this.#stopIfNeeded();
-    this.given = this.members = claimed.jobs.map((known) => ({
-      claimed: known.job,
-      lease: new Lease(engine, queue, known, onStop, onStop),
-    }));
+    this.given = this.members = claimed.jobs.map((known) => {
+      const onStop = (): void => this.#onStop(lease);
+      const lease: Lease = new Lease(engine, queue, known, onStop, onStop);
+      return { claimed: known.job, lease };
+    });
     this.supervisor = new Supervisor(engine, queue, {
       isLost: () => this.#isLost,
       isRefused: () => this.#isRefused,
@@ -61,22 +64,33 @@ export class BatchCall {
     } finally {
       this.#hasEnded = true;
       for (const { lease } of this.members) lease.close();
+      for (const cancel of this.#timers) cancel();
     }
   }
 
-  /** Whether another instance may be running one of the jobs. */
+  /** Whether another instance may be running one of the jobs, or the next of its order key. */
   get #isLost(): boolean {
-    return this.members.some(({ lease: { lost } }) => lost && lost !== "cancelled");
+    return (
+      this.#hasLostKey || this.members.some(({ lease: { lost } }) => lost && lost !== "cancelled")
+    );
   }
 
   get #isRefused(): boolean {
     return this.members.every(({ lease }) => lease.isRefused);
   }
 
-  /** The cancel of one job must not stop the others. */
-  #stopIfNeeded(): void {
-    if (this.#isLost) this.supervisor.stop("A job of the call lost its lease.");
-    else if (this.#isRefused) this.supervisor.stop("Every job of the call was cancelled.");
+  /** The cancel of one job does not stop the others. But its order key is kept only until its lease ends. */
+  #onStop({ job }: Lease): void {
+    const { supervisor } = this;
+    if (this.#isLost) return supervisor.stop("A job of the call lost its lease.");
+    if (this.#isRefused) return supervisor.stop("Every job of the call was cancelled.");
+    if (orderOf(job) === undefined) return;
+    const { clock } = this.invocation.engine;
+    const loseKey = (): void => {
+      this.#hasLostKey = true;
+      supervisor.stop("The call has outlasted the lease of an ordered job that was cancelled.");
+    };
+    this.#timers.push(clock.after(Math.max(0, (job.leaseEnd ?? 0) - clock.now()), loseKey));
   }
 
   #resultOf(thrown: unknown): AttemptResult {
