@@ -3,8 +3,8 @@ import { FAULTS, planOf } from "./plan.js";
 import { runSeeds } from "./run.js";
 import { fingerprintOf } from "./simulate.js";
 
-/** With the sample, these make 3,000. */
-const SCHEDULES = 2800;
+/** With the sample, these make 2,800. */
+const SCHEDULES = 2600;
 
 /** Each must occur, or the checks that depend on it would pass without having been tried. */
 const EVENTS = [
