@@ -125,7 +125,7 @@ async function live(world: World, ledger: Ledger, users: Users) {
     if (ledger.limits.isPaused(queue)) await users.override({ queue, change: { paused: false } });
   }
 
-  const deadline = world.now + RECOVERY_MS;
+  let deadline = world.now + RECOVERY_MS;
   const tickOwed = () => plan.schedule && ticksOf(ledger).at(-1) !== TICKS.at(-1);
   const open = () => [...ledger.unfinished(), ...(renames(plan) ? leftBehind(ledger) : [])];
   // Only the sweep tells a parent that its child's queue has been deleted.
@@ -135,7 +135,11 @@ async function live(world: World, ledger: Ledger, users: Users) {
     open().some(({ job }) => job.isSuspended);
   while (open().length > 0 || messagesLeft(world, "inbox") || tickOwed()) {
     world.check(world.now < deadline, "every job ends", open()[0]?.job.id);
-    if (renames(plan)) await emptyRetiredQueue(ledger, users);
+    if (renames(plan) && (await emptyRetiredQueue(ledger, users))) {
+      await world.sleep(1000 * world.settingsOf("next").retentionSeconds + MINUTE_MS);
+      await users.sweep();
+      deadline = world.now + RECOVERY_MS;
+    }
     if (!world.calm || mayLackChild()) await users.sweep();
     await world.sleep(world.calm ? 5000 : MINUTE_MS);
     await unblock(ledger, users);

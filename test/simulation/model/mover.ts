@@ -31,7 +31,10 @@ export function leftBehind(ledger: Ledger) {
   return ledger.stored().filter((entry) => entry.queue === "work" && kept(entry));
 }
 
-/** Once a rename is over and faults have stopped, takes all that it can out of the old queue. */
+/**
+ * Once a rename is over and faults have stopped, takes all that it can out of the old queue.
+ * Says whether a job must wait until retention frees its key in the new one.
+ */
 export async function emptyRetiredQueue(ledger: Ledger, users: Users) {
   const { world } = ledger;
   if (leftBehind(ledger).length === 0) return;
@@ -44,23 +47,30 @@ export async function emptyRetiredQueue(ledger: Ledger, users: Users) {
     retired || world.now < START + LISTED_WITHIN_MS,
     "a queue that leaves the code is listed",
   );
-  if (!retired) return users.sweep();
+  if (!retired) return void (await users.sweep());
   world.count("queue retired");
   await moveJobs(ledger);
 
   // A job whose key the target holds stays, with the rest of its order key. The operator ends it.
+  let isStranded = false;
   for (const entry of leftBehind(ledger)) {
     const { id, key, state } = entry.job;
-    const clashes = ledger
+    const clash = ledger
       .stored()
-      .some(
+      .find(
         ({ queue, job }) =>
           queue === "next" &&
           job.key === key &&
           job.orderKey === entry.job.orderKey &&
           job.tenant === entry.job.tenant,
       );
-    if (key === undefined || !clashes || entry.copy) continue;
-    await users[state === "dead" ? "discard" : "cancel"]({ queue: "work", by: "id", target: id });
+    if (key === undefined || !clash || entry.copy) continue;
+    // A cancel does not end one that has steps to undo, since only the new queue can run those.
+    if (state === "dead" || !entry.job.journal?.hasUndos)
+      await users[state === "dead" ? "discard" : "cancel"]({ queue: "work", by: "id", target: id });
+    else if (clash.job.state === "dead")
+      await users.discard({ queue: "next", by: "id", target: clash.job.id });
+    else isStranded ||= quayside.hasEnded(clash.job);
   }
+  return isStranded;
 }
