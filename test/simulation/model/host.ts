@@ -68,8 +68,8 @@ export function startHost(world: World) {
       const { run, listens } = triggerOf(world, name);
       const work = (engine, build) => {
         const receiver = world.instances.find((one) => one.hasStarted && one.engine === engine);
-        if (receiver?.cutOffUntil > world.now)
-          world.lateWakeUps.push({ text, dueAt: receiver.cutOffUntil + RETRY_MS });
+        const heldUntil = Math.max(receiver?.cutOffUntil ?? 0, receiver?.frozenUntil ?? 0);
+        if (heldUntil > world.now) world.lateWakeUps.push({ text, dueAt: heldUntil + RETRY_MS });
         return run({ id, insertedAt, bytes: toBytes(text) })(engine, build);
       };
       const reply = await request(world, work, listens, name);
