@@ -66,13 +66,18 @@ export function startHost(world: World) {
     const hasPoisonQueue = !name.endsWith("-poison");
     if (dequeueCount <= MAX_DEQUEUE_COUNT) {
       const { run, listens } = triggerOf(world, name);
+      // A frozen instance begins the invocation only once it thaws.
+      const [held, givenAt] = [{ text, dueAt: Infinity }, world.now];
+      world.lateWakeUps.push(held);
       const work = (engine, build) => {
         const receiver = world.instances.find((one) => one.hasStarted && one.engine === engine);
-        const heldUntil = Math.max(receiver?.cutOffUntil ?? 0, receiver?.frozenUntil ?? 0);
-        if (heldUntil > world.now) world.lateWakeUps.push({ text, dueAt: heldUntil + RETRY_MS });
+        const isCutOff = receiver?.cutOffUntil > world.now;
+        held.dueAt = receiver?.frozenUntil > givenAt ? world.now : -Infinity;
+        if (isCutOff) held.dueAt = receiver.cutOffUntil + RETRY_MS;
         return run({ id, insertedAt, bytes: toBytes(text) })(engine, build);
       };
       const reply = await request(world, work, listens, name);
+      if (held.dueAt === Infinity) held.dueAt = world.now;
       if (!reply) return;
       const { error, killed } = reply;
       const excused = !world.calm || error instanceof InstanceDied;
