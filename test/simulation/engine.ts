@@ -44,6 +44,7 @@ export { finishJob, settleJob, touchJob } from "../../shared/execution/pull/sett
 export { declareQueue, overrideQueue } from "../../shared/operations/declare.js";
 export { defineQueue } from "../../shared/app/define-queue.js";
 export type { JobContext } from "../../shared/model/definition.js";
+export type { BatchJob } from "../../shared/model/batch-definition.js";
 export { deleteQueue } from "../../shared/operations/delete.js";
 export { resolveQueue } from "../../shared/engine/resolve-queue.js";
 export { storageNameOf, type QueueRecord } from "../../shared/model/queue.js";

@@ -216,6 +216,19 @@ const SCENARIOS = {
     /** Children then find their queue full. */
     maxLength: maybe(undefined, undefined, 4),
   },
+  batch: {
+    size: fc.constantFrom(2, 5, 16),
+    seconds: fc.constantFrom(0, 0.3, 3),
+    /** For each of the first jobs, what it does to every call that has it. */
+    first: fc.array(weighted({ ok: 30, poison: 4, killer: 1 }, fc.constant), {
+      minLength: 4,
+      maxLength: 24,
+      size: "max",
+    }),
+    /** For this long, every call fails. */
+    outageMs: fc.constantFrom(0, 0, 9000),
+    restart: maybe(undefined, "shutdown"),
+  },
   moves: { gapMs: fc.constantFrom(1000, 2500) },
   maxLength: { maxLength: fc.constantFrom(3, 1, 8) },
   crowd: {
@@ -239,6 +252,7 @@ const scenario = weighted(
     family: 2,
     journal: 1,
     undo: 2,
+    batch: 2,
     moves: 1,
     turns: 1,
     backlog: 2,

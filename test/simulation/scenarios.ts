@@ -10,6 +10,8 @@ export type Schedule = Omit<Plan, "work" | "pull" | "actions"> & {
   pull?: Schedule["work"];
   actions: { type: string; afterMs: number; [detail: string]: unknown }[];
   hostTimeoutSeconds?: number;
+  /** Gives "work" and "next" a batch handler. */
+  batch?: { size: number; seconds: number; outageMs: number };
   /** The scenario that this schedule was set up for. */
   focus?: string;
 };
@@ -218,6 +220,18 @@ const SCENARIOS = {
       ],
     };
   },
+
+  /** The plan's own actions and faults on a batch handler, after jobs of which some fail every call that has them. */
+  batch: (plan: Plan, { first, restart, ...batch }) => ({
+    ...plan,
+    batch,
+    turns: plan.turns && { shared: plan.turns.shared },
+    actions: [
+      { type: "submit", afterMs: 0, items: first.map((move) => itemOf([move])) },
+      ...(restart && !plan.deployment ? [{ type: "restart", afterMs: 0, how: restart }] : []),
+      ...plan.actions.filter(({ type }) => type !== "event"),
+    ],
+  }),
 
   /** Jobs are moved, and a queue is deleted during submits, while instances often crash. */
   moves(plan: Plan, { gapMs }) {

@@ -53,6 +53,8 @@ const EVENTS = [
   ...["lost wake-up", "killed worker", "distant job"].map((what) => `${what} in an idle queue`),
   ...["job stored as claimed", "child stored as claimed", "job ran in a request"],
   "queue fell idle",
+  ...["full call", "call under a limit", "call with order keys", "calls merged"],
+  ...["halved", "halved after a back-off", "halved after a lost lease", "job failed alone"],
   ...["instant", "large"].map((job) => `${job} job on an instance at rest`),
   ...["undone and dead", "undone and cancelled", "dead undo_failed", "undo tried again"],
   ...["queued", "running"].map((state) => `${state} job cancelled with steps to undo`),

@@ -101,6 +101,8 @@ export interface Run {
   stepFailed?: boolean;
   /** The steps that it started and did not await. */
   owes?: string[];
+  /** Under a batch handler, the runs of its call. */
+  call?: Run[];
 }
 
 export class Ledger {
@@ -329,7 +331,8 @@ export class Ledger {
     };
     this.runs.set(id + holder, claim);
     if (deleted) return;
-    checkTurn(this, claim);
+    // A call passes the jobs that may not share it, and those that wait to fill another.
+    if (!entry.job.call) checkTurn(this, claim);
     if (!orderIn(entry.job)) return;
     const line = this.lineOf(entry).sort((a, b) => a.place - b.place);
     const first = line.find(({ job }) => inLine(job));
@@ -392,6 +395,9 @@ export class Ledger {
 
   /** The handler has ended or been told to. Limits rest on that happening while the lease lasts. */
   handlerStops(run: Run) {
+    // A call goes on without a job that is cancelled, and only an order key must wait for it.
+    const { job } = run.entry;
+    if (run.call && job.state === "cancelled" && !orderIn(job)) run.active = false;
     const { aheadMs, frozenUntil } = run.instance;
     const leaseEnd = run.leaseEnd - aheadMs;
     // A process that was frozen past the lease's end first has two seconds to try a renewal.

@@ -14,8 +14,11 @@ interface Settings {
   rate?: Rate;
 }
 
+/** Limits count a batch handler's call as one, and all its jobs have one holder. */
+const calls = (runs: Run[]) => [...new Map(runs.map((run) => [run.holder, run])).values()];
+
 /** The runs whose start a handler can time. */
-const timed = (runs: Run[]) => runs.filter(({ hasPrelude }) => !hasPrelude);
+const timed = (runs: Run[]) => calls(runs.filter(({ hasPrelude }) => !hasPrelude));
 
 export class Limits {
   readonly #history = new Map<string, Settings[]>();
@@ -100,7 +103,7 @@ export class Limits {
     // Jobs that started before there was a limit hold no slot, and are not counted against it.
     const limit = Math.max(...settings.map(({ concurrency }) => concurrency ?? Infinity));
     const holdsSlot = ({ slotsIn }: Run) => slotsIn?.includes("queue");
-    const slots = running.filter(holdsSlot).length;
+    const slots = calls(running.filter(holdsSlot)).length;
     const within = limit === Infinity || (holdsSlot(run) && slots <= limit);
     world.check(within, "no more jobs run than `concurrency` allows", job.id);
     if (slots === limit) world.count("concurrency reached");
@@ -116,7 +119,9 @@ export class Limits {
     };
     for (const [name, runs] of Object.entries(under)) {
       const { concurrency, rate } = world.limits[name] ?? {};
-      const running = this.#counts(run) ? runs.filter((peer) => this.#counts(peer)).length : 0;
+      const running = this.#counts(run)
+        ? calls(runs.filter((peer) => this.#counts(peer))).length
+        : 0;
       world.check(!(running > concurrency), `no more jobs run than the ${name} limit allows`, id);
       if (running === concurrency) world.count(`${name} concurrency reached`);
       if (!rate) continue;

@@ -1,6 +1,7 @@
 /** Which writes to a job's row are allowed, and what must have happened before each. */
 import { isDeepStrictEqual } from "node:util";
 import { effectOf, placeIdOf, toText, waitTypeOf, type Job, type StoredJson } from "../engine.js";
+import { checkHalving } from "./batches.js";
 import type { Entry, Ledger, Run } from "./ledger.js";
 import { checkOriginal } from "./moves.js";
 
@@ -134,6 +135,7 @@ function checkHolderWrite(ledger: Ledger, entry: Entry, old: Job, spent: string)
   const isUndoTurn =
     old.cancelRequested || (job.undo && !old.undo) || (job.undo?.givesUp && !old.undo.givesUp);
 
+  if (old.call && checkHalving(ledger, run, old, spent)) return;
   if (job.holder === undefined || job.lastResult === "interrupted") {
     world.count("lease expired");
     check(old.leaseEnd <= world.now + world.skewMs || job.lastResult, "a live lease is not taken");

@@ -1,6 +1,7 @@
 /** The app under test. A job's payload is a script that tells its handler how to behave. */
 import { defineApp, defineQueue, PermanentError, RetryAfter, type JobContext } from "../engine.js";
 import { hasNext, renames } from "../plan.js";
+import { batchHandlerOf } from "./batches.js";
 import { doExtra, PADDING, pause, valueOf } from "./extras.js";
 import type { Ledger, Run } from "../checks/ledger.js";
 import { SOURCE } from "./host.js";
@@ -60,6 +61,7 @@ export function buildOf(ledger: Ledger, main: string): Build {
       name,
       workers: plan.workers,
       source,
+      ...(plan.batch && { batch: { size: plan.batch.size, seconds: plan.batch.seconds } }),
     });
   });
   queues.push(defineQueue({ ...common, name: "side", retentionSeconds: 7200 }));
@@ -95,7 +97,13 @@ export function buildOf(ledger: Ledger, main: string): Build {
         ledger.handlerStops(run);
       }
     }
-    const own = queues.map((queue) => ({ ...queue, options: { ...queue.options, handler } }));
+    const own = queues.map(({ options, ...queue }) => ({
+      ...queue,
+      options: {
+        ...options,
+        handler: options.batch ? batchHandlerOf(ledger, instance, moveOf) : handler,
+      },
+    }));
     return { ...app, queues: new Map(own.map((queue) => [queue.name, queue])) };
   }
   return { main, queues: [...names, "side"], appOf };
