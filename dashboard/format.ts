@@ -164,5 +164,6 @@ export function queueLimitsOf(queue: QueueSettings): string[] {
 export function summaryOf(queue: QueueSettings): string {
   if (queue.kind === "retired") return KIND_NAMES.retired;
   const shared = queue.sharedLimit ? [`shared limit ${queue.sharedLimit}`] : [];
-  return [KIND_NAMES[queue.kind], ...queueLimitsOf(queue), ...shared].join(" · ");
+  const batch = queue.batch ? [`calls of up to ${number(queue.batch.size)} jobs`] : [];
+  return [KIND_NAMES[queue.kind], ...batch, ...queueLimitsOf(queue), ...shared].join(" · ");
 }

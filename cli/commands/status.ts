@@ -92,6 +92,7 @@ function printQueues(queues: QueueStatus[]): void {
     [
       settings.paused && "paused",
       settings.kind !== "code" && settings.kind,
+      settings.batch && `calls of up to ${settings.batch.size} jobs`,
       ...describeLimits(settings),
       ...describeLimits(settings.perTenant).map((limit) => `${limit} for each tenant`),
       settings.sharedLimit && `shared limit ${settings.sharedLimit}`,

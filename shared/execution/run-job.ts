@@ -1,6 +1,6 @@
 import { sleep } from "../base/clock.js";
 import { all, groupBy } from "../base/tasks.js";
-import { stateOf, tell, type Invocation } from "../engine/engine.js";
+import { tell, type Invocation } from "../engine/engine.js";
 import { QueueState } from "../engine/queue-state.js";
 import { orderOf, type Candidate } from "../model/job.js";
 import { callSize, isBatchQueue, type Queue } from "../model/queue.js";
@@ -65,7 +65,7 @@ export async function runJob(
     if (hasWorker || state.heldSlots.has(claimed?.reservation.holder ?? "")) free();
     const now = engine.clock.now();
     for (const [at, jobs] of groupBy(next, ({ known }) => Math.max(known?.job.runAt ?? 0, now)))
-      invocation.tasks.add(followOn(invocation, queue, jobs, at, wakeScheduler));
+      invocation.tasks.add(followOn(invocation, queue, state, jobs, at, wakeScheduler));
     state.activeJobs--;
     state.orderedJobs -= ordered;
     if (ordered || (state.loop && state.activeJobs === 0)) wakeScheduler();
@@ -76,6 +76,7 @@ export async function runJob(
 async function followOn(
   { engine }: Invocation,
   queue: Queue,
+  state: QueueState,
   jobs: Candidate[],
   dueAt: number,
   wakeScheduler: () => void,
@@ -85,6 +86,6 @@ async function followOn(
   if (waitMs > SHORT_WAIT_MS || jobs.some(({ known }) => canMerge(known?.job)))
     return void (await all(jobs.map((job) => wake(engine, queue, job))));
   if (waitMs > 0) await sleep(engine.clock, waitMs);
-  stateOf(engine, queue).due.add(jobs, engine.clock.now());
+  state.due.add(jobs, engine.clock.now());
   wakeScheduler();
 }

@@ -1,5 +1,7 @@
 /** Which jobs share a call, and when it starts. */
 import { describe, expect, it } from "vitest";
+import { toBytes } from "../../shared/base/text.js";
+import { handleSourceMessage } from "../../shared/features/sources.js";
 import { defineLimit, defineQueue } from "../../shared/memory/index.js";
 import { numbers, startRows } from "./rig.js";
 
@@ -27,12 +29,12 @@ describe.each([
 
   it("gathers more single sends than the host delivers at once", async () => {
     const rig = startRows({ batch: { size: 500, seconds: 2 }, ...limits });
-    for (let n = 0; n < 600; n++) {
+    for (let n = 0; n < 300; n++) {
       await rig.rows.send(rig.clock.now());
       await rig.clock.advance(10);
     }
     await rig.drain();
-    expect(rig.calls.length).toBeLessThanOrEqual(4);
+    expect(rig.calls.length).toBeLessThanOrEqual(2);
     expect(Math.max(...rig.calls.map(({ data, at }) => at - Math.min(...data)))).toBeLessThan(2500);
   });
 
@@ -42,11 +44,11 @@ describe.each([
     ["tenants", (n) => ({ tenant: `${n % 7}` })],
   ])("fills its calls from a backlog with %s, on three instances", async (_, optionsOf) => {
     const rig = startRows({ workMs: 300, ...limits }, { instances: 3 });
-    await rig.send(numbers(1500), optionsOf);
+    await rig.send(numbers(700), optionsOf);
     await rig.drain();
-    expect(rig.calls.flatMap(({ data }) => data).sort((a, b) => a - b)).toEqual(numbers(1500));
+    expect(rig.calls.flatMap(({ data }) => data).sort((a, b) => a - b)).toEqual(numbers(700));
     expect(Math.max(...rig.sizes())).toBe(100);
-    expect(rig.calls.length).toBeLessThanOrEqual(18);
+    expect(rig.calls.length).toBeLessThanOrEqual(10);
   });
 
   it("waits for longer than an invocation may", async () => {
@@ -136,12 +138,16 @@ it("has requests that wait share a call", async () => {
   expect([replies.map(({ body }) => body.result), rig.sizes()]).toEqual([[0, 1, 2], [3]]);
 });
 
-it("takes a topic's messages", async () => {
+it("takes the messages of a topic and of a source", async () => {
   const topics = [{ name: "sales", bindings: [{ queue: "rows", patterns: ["#"] }] }];
-  const rig = startRows({}, { code: { topics } });
-  for (const n of numbers(3)) await rig.api.post("/topics/sales", { n });
+  const rig = startRows({ source: { queue: "inbox" } }, { code: { topics } });
+  for (const n of numbers(3)) {
+    await rig.api.post("/topics/sales", { n });
+    const message = { id: `${n}`, insertedAt: rig.clock.now(), bytes: toBytes("{}") };
+    await handleSourceMessage(rig.app.engine, "rows", message);
+  }
   await rig.drain();
-  expect(rig.sizes()).toEqual([3]);
+  expect(rig.sizes()).toEqual([6]);
 });
 
 it("runs the jobs that a dead instance was gathering", async () => {

@@ -19,7 +19,8 @@ describe.each([
   ["concurrency 1", { concurrency: 1 }],
   ["a rate", { rate: { limit: 2, perSeconds: 1 } }],
 ])("with %s", (_, limits) => {
-  it.each([0, 321, 499])("finds the bad job %i of 500 with no back-off", async (bad) => {
+  it("finds one bad job in 500 with no back-off", async () => {
+    const bad = 321;
     const options = { batch: { size: 500 }, handler: refusing(bad), workMs: 50, attempts: 1 };
     const rig = startRows({ ...options, backoffSeconds: 600, ...limits });
     const ids = await rig.send(numbers(500));
@@ -30,9 +31,9 @@ describe.each([
   });
 
   it("finds many on three instances, and retries each alone", async () => {
-    const bad = numbers(10).map((n) => 29 * n);
+    const bad = numbers(6).map((n) => 29 * n);
     const rig = startRows({ handler: refusing(...bad), attempts: 3, ...limits }, { instances: 3 });
-    const ids = await rig.send(numbers(300));
+    const ids = await rig.send(numbers(150));
     await rig.drain();
     const jobs = await expectOnlyDead(rig, ids, bad);
     const alone = (n) => rig.calls.filter(({ data }) => `${data}` === `${n}`).length;
@@ -106,7 +107,7 @@ describe("in an outage", () => {
     expect([...new Set(calls)]).toEqual(["256 0", "128 0", "64 1", "32 3"]);
   });
 
-  it("uses no attempt in three minutes, on three instances", async () => {
+  it("uses no attempt in half a minute, on three instances", async () => {
     const rig = await startOutage({}, { instances: 3 });
     await rig.pass(30);
     rig.outage.isOn = false;

@@ -1,4 +1,4 @@
-/** The spans of steps and undos, with a real SDK and the memory store. */
+/** The spans of steps, undos and batch handlers, with a real SDK and the memory store. */
 import { context, propagation, SpanStatusCode, trace } from "@opentelemetry/api";
 import {
   InMemorySpanExporter,
@@ -6,6 +6,7 @@ import {
   SimpleSpanProcessor,
 } from "@opentelemetry/sdk-trace-node";
 import { afterAll, beforeAll, beforeEach, expect, it } from "vitest";
+import { createTestApp, defineQueue } from "../../shared/memory/index.js";
 import { inTestApp } from "./one-queue.js";
 
 const exporter = new InMemorySpanExporter();
@@ -57,4 +58,19 @@ it("ends the span of a step that hangs, at its job's timeout", async () => {
   await work.send(1);
   await app.advance(10, { hurry: true });
   expect(runs()).toEqual([["step hang: TimeoutError"]]);
+});
+
+it("gives a batch handler's call one span, with a link to each job's send", async () => {
+  const handler = () => void trace.getTracer("app").startSpan("insert").end();
+  const work = defineQueue({ name: "work", batch: { size: 3 }, handler });
+  const app = createTestApp({ queues: [work] });
+  for (const data of [1, 2, 3]) await work.send(data);
+  await app.drain();
+  expect(runs()).toEqual([["insert"]]);
+  const named = (name) => exporter.getFinishedSpans().filter((span) => span.name === name);
+  const [{ links, attributes }] = named("process work");
+  expect(attributes["messaging.batch.message_count"]).toBe(3);
+  expect(links.map((link) => link.context.spanId)).toEqual(
+    named("send work").map((span) => span.spanContext().spanId),
+  );
 });

@@ -69,6 +69,30 @@ describe("an import with a summary", () => {
   });
 });
 
+describe("a bulk insert", () => {
+  it("stores each good row once, past a bad row and a lost reply", async () => {
+    const table = new Map();
+    const { insertReadings } = await serveServices({
+      insertReadings(rows) {
+        if (rows.some(({ sensor }) => sensor === "gone")) throw new Error("Refused: no sensor.");
+        const isFirst = table.size === 0;
+        for (const { id, value } of rows) table.set(id, value);
+        if (isFirst) throw new Error("No answer.");
+      },
+    });
+    const { readings } = load("./src/readings.js");
+    const app = testApp(readings);
+    const values = Array.from({ length: 100 }, (_, n) => n);
+    await readings.sendMany(
+      values.map((value) => ({ data: { sensor: value === 7 ? "gone" : "a", value } })),
+    );
+    await app.drain();
+    expect([...table.values()].sort((a, b) => a - b)).toEqual(values.filter((n) => n !== 7));
+    expect(await app.list(readings, "dead")).toMatchObject([{ reason: "permanent", attempt: 1 }]);
+    expect(insertReadings.mock.calls.length).toBeLessThan(20);
+  });
+});
+
 describe("an API with a rate limit", () => {
   const lead = { email: "ann@example.com", name: 'Ann "007"' };
 

@@ -21,6 +21,9 @@ type Contact = { email: string; name: string };
 export const saveContact = service<[Contact, key: string]>("saveContact");
 export const sendMail = service<[{ to: string; text: string }, key: string]>("sendMail");
 
+type Reading = { id: string; sensor: string; value: number };
+export const insertReadings = service<[Reading[], AbortSignal]>("insertReadings");
+
 export const buildReport = service<[tenant: string, month: string, AbortSignal], string>(
   "buildReport",
 );
