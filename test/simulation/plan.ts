@@ -247,12 +247,12 @@ const SCENARIOS = {
 
 const scenario = weighted(
   {
-    none: 21,
+    none: 19,
+    batch: 2,
     idle: 2,
     family: 2,
     journal: 1,
     undo: 2,
-    batch: 2,
     moves: 1,
     turns: 1,
     backlog: 2,

@@ -7,6 +7,8 @@ export const SOURCE = "inbox";
 
 const HIDE_SECONDS = 600;
 const RETRY_MS = 2000;
+/** How long a wake-up stays away once it is taken from the poison queue. */
+const SENT_BACK_MS = 30_000;
 const MAX_DEQUEUE_COUNT = 5;
 
 /** The function that takes a Storage queue's messages, and the instances that have it. */
@@ -78,6 +80,8 @@ export function startHost(world: World) {
       };
       const reply = await request(world, work, listens, name);
       if (held.dueAt === Infinity) held.dueAt = world.now;
+      if (reply?.killed) held.dueAt = world.now + HIDE_SECONDS * 1000;
+      else if (!hasPoisonQueue) held.dueAt = world.now + SENT_BACK_MS;
       if (!reply) return;
       const { error, killed } = reply;
       const excused = !world.calm || error instanceof InstanceDied;
