@@ -400,8 +400,8 @@ export class Ledger {
     if (run.call && job.state === "cancelled" && !orderIn(job)) run.active = false;
     const { aheadMs, frozenUntil } = run.instance;
     const leaseEnd = run.leaseEnd - aheadMs;
-    // A process that was frozen past the lease's end first has two seconds to try a renewal.
-    const inTime = this.world.now <= (frozenUntil >= leaseEnd ? frozenUntil + 2000 : leaseEnd);
+    // A process that was frozen past the last end that it knew of first has two seconds to try a renewal.
+    const inTime = this.world.now <= Math.max(frozenUntil + 2000, leaseEnd);
     this.world.check(inTime || !run.active, "a handler is aborted when its lease ends", run.holder);
     run.active = false;
     run.stoppedAt ??= this.world.now;
