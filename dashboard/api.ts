@@ -34,8 +34,8 @@ export function hasCode(error: unknown, code: string): boolean {
 
 /** The names that forms give to the API's fields. */
 const FIELD_NAMES: Record<string, string> = {
-  concurrency: "Jobs at a time",
-  "rate.limit": "The rate's jobs",
+  concurrency: "The number at a time",
+  "rate.limit": "The number started",
   "rate.perSeconds": "The rate's period",
   retentionSeconds: "The retention in seconds",
 };

@@ -155,7 +155,7 @@ function tellNote<Mark>(note: Note, marks: Marks<Mark>): Told<Mark> {
   const title = {
     postponed: [`Attempt ${attempt} asked to run again in ${marks.duration(seconds)}`],
     stopped: [`Attempt ${attempt} was stopped by a shutdown${marks.after(startedAt, at)}`],
-    halved: [`Its batch failed${marks.after(startedAt, at)}, and is retried in halves`],
+    halved: [`Its call failed${marks.after(startedAt, at)}, and is retried in halves`],
     cancelled: [`Attempt ${attempt} was told to stop${marks.after(startedAt, at)}`],
     redriven: ["Redriven"],
     edited: ["Payload edited"],

@@ -23,7 +23,7 @@ export interface BatchContext {
   readonly signal: AbortSignal;
 }
 
-/** Returns nothing, or an array with a result for each job. */
+/** Returns nothing, or an array with a result, or a promise of one, for each job in the order of `jobs`. */
 export type BatchHandler<Data = unknown, Returned = unknown, Progress = unknown> = (
   jobs: BatchJob<Data, Progress>[],
   context: BatchContext,
@@ -33,7 +33,7 @@ export type BatchHandler<Data = unknown, Returned = unknown, Progress = unknown>
 export type ResultOfEach<Returned> = unknown extends Returned
   ? unknown
   : Returned extends readonly (infer Result)[]
-    ? Result
+    ? Awaited<Result>
     : undefined;
 
 export interface BatchQueueOptions<

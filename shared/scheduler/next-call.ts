@@ -6,10 +6,14 @@ import { isDue, type ChosenJob, type DueJob } from "../engine/lane-list.js";
 import { companyOf, mayMerge } from "../model/halving.js";
 import type { Job } from "../model/job.js";
 import type { BatchQueue } from "../model/queue.js";
+import { canExpire } from "../model/transitions.js";
 import { queueBytes, weightOf } from "./memory.js";
 
 /** The wake-ups of a backlog come late, but close together. So a job waits up to this long from its own. */
 const WAKE_UPS_MS = 2000;
+
+/** A job stops waiting this long before it would expire, which leaves time to claim it. */
+const BEFORE_EXPIRY_MS = 2000;
 
 const MERGED = "merged";
 
@@ -76,8 +80,9 @@ function callOf(
   const waitMs = 1000 * queue.batch.seconds;
   const wakeUpsMs = Math.min(waitMs, WAKE_UPS_MS, spareMs(engine, queue) / 4);
   // The jobs of a failed call have waited once, and fall due together.
-  const ends = jobs.map(({ known, wokenAt = -Infinity }) =>
-    Math.max(known.job.runAt + (failedCall ? 0 : waitMs), wokenAt + wakeUpsMs),
-  );
+  const ends = jobs.map(({ known: { job }, wokenAt = -Infinity }) => {
+    const end = Math.max(job.runAt + (failedCall ? 0 : waitMs), wokenAt + wakeUpsMs);
+    return canExpire(job) ? Math.min(end, job.expiresAt - BEFORE_EXPIRY_MS) : end;
+  });
   return { jobs, isMerged, readyAt: Math.ceil(Math.min(...ends)) };
 }

@@ -1,6 +1,7 @@
 /** What a batch handler is given, and what becomes of each job of its call. */
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
+import { sleep } from "../../shared/base/clock.js";
 import { createTestApp, defineQueue } from "../../shared/memory/index.js";
 import { PermanentError, RetryAfter } from "../../shared/memory/index.js";
 import { latch } from "../support/wait.js";
@@ -53,7 +54,17 @@ describe("results", () => {
   it.each([
     ["an array", doubled, [2, 4, 6]],
     ["an array for a list that it sorted", (jobs) => doubled(jobs.reverse()), [2, 4, 6]],
-    ["an array for a list that it used up", (jobs) => doubled(jobs.splice(0)), [2, 4, 6]],
+    [
+      "an array for a list that it used up, in an order that cannot be known",
+      (jobs) => doubled([jobs.pop(), jobs.pop(), jobs.pop()]),
+      ["omitted", "omitted", "omitted"],
+    ],
+    ["an array of promises", (jobs) => jobs.map(async ({ data }) => data * 2), [2, 4, 6]],
+    [
+      "an array of promises, one of which rejects",
+      (jobs) => jobs.map(async ({ data }) => (data === 2 ? Promise.reject(new Error()) : data)),
+      [1, "dead", 3],
+    ],
     ["nothing", () => {}, [undefined, undefined, undefined]],
     ["too few", (jobs) => doubled(jobs).slice(1), ["omitted", "omitted", "omitted"]],
     ["a count", () => 3, ["omitted", "omitted", "omitted"]],
@@ -195,6 +206,27 @@ describe("a job of a call", () => {
     expect(rig.sizes()).toEqual([3, 3]);
     for (const job of await rig.jobs(ids))
       expect(job).toMatchObject({ attempt: 1, errors: [], history: [{ type: "stopped" }] });
+  });
+
+  it.each([
+    ["nothing", () => {}],
+    ["results", (jobs) => jobs.map(() => "stored")],
+    ["a count", () => 2],
+  ])("is not done if it is failed in a shutdown, and the call returns %s", async (_, valueOf) => {
+    const started = latch();
+    const rig = startRows({
+      async handler(jobs) {
+        started.open();
+        await sleep(rig.clock, 100);
+        jobs.find(({ data }) => data === 1)?.fail(new PermanentError("No."));
+        return valueOf(jobs);
+      },
+    });
+    const ids = await rig.send([1, 2, 3]);
+    await rig.app.until(started.opened);
+    await rig.app.until(rig.replace(rig.instances[0]));
+    await rig.drain();
+    expect((await rig.jobs(ids)).map(({ state }) => state)).toEqual(["dead", "done", "done"]);
   });
 
   it("may date from a handler with steps, and is not given to this one to be undone", async () => {

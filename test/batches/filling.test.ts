@@ -62,6 +62,14 @@ describe.each([
     expect((rig.calls[0].at - sentAt) / 1000).toBeCloseTo(201, -0.5);
   });
 
+  it("does not let a job expire while it waits for others", async () => {
+    const rig = startRows({ batch: { size: 100, seconds: 30 }, ...limits });
+    const expiresAt = new Date(rig.clock.now() + 10_000);
+    await rig.send(numbers(3), (n) => (n === 1 ? { expiresAt } : {}));
+    await rig.drain();
+    expect(rig.sizes()).toEqual([3]);
+  });
+
   it("gives a call one job of an order key, in order", async () => {
     const rig = startRows(limits);
     await rig.send(numbers(50), (n) => ({ orderKey: `${n % 10}` }));

@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError } from "../../shared/base/errors.js";
-import { checkout, saga, talker } from "../dashboard/app.js";
+import { bulk, checkout, saga, talker } from "../dashboard/app.js";
 import { memoryApp } from "../support/memory-app.js";
 import { serve } from "../support/served-app.js";
 import { failure, runCommand, success } from "./run.js";
@@ -57,6 +57,17 @@ it("tells a job's whole history, and gives the command that retries its failed s
   });
   await pass(40);
   expect(effects).toEqual(["charge", "release", "ship"]);
+});
+
+it("says that a queue has a batch handler, and that a job's call was halved", async () => {
+  const { api, pass, quayside } = await setUp(bulk);
+  await api.post("/queues/bulk/jobs?key=good&delay=1", {});
+  await api.post("/queues/bulk/jobs?key=bad&delay=1", { isBad: true });
+  await pass();
+  expect((await quayside("status")).out).toMatch(/^bulk .* calls of up to 50 jobs$/m);
+  expect((await quayside("status bulk good")).out).toMatch(
+    /Its call failed.*, and is retried in halves: A row is bad\./,
+  );
 });
 
 it("shows a job's log in its history, a line each", async () => {

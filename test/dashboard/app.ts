@@ -142,6 +142,16 @@ export const talker = defineQueue({
   },
 });
 
+/** A batch handler that throws for any call that has a bad row. */
+export const bulk = defineQueue({
+  name: "bulk",
+  batch: { size: 50 },
+  attempts: 1,
+  handler(jobs) {
+    if (jobs.some(({ data }) => data.isBad)) throw new Error("A row is bad.");
+  },
+});
+
 /** Deploys the usual code with this queue too. */
 export const deployWith = ({ restart }, queue) =>
   restart({ ...CODE, queues: [...CODE.queues, queue] });

@@ -2,6 +2,7 @@ import type { Locator, Page } from "playwright-core";
 import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { until } from "../support/wait.js";
+import { bulk, deployWith } from "./app.js";
 import {
   button,
   expectAccessible,
@@ -70,6 +71,16 @@ describeInBrowser("operating queues in the dashboard", () => {
     await until(async () => (await limitField(page, "Jobs at a time").inputValue()) === "4");
     const { paused, concurrency, rate } = await app.settingsOf("reports");
     expect({ paused, concurrency, rate }).toEqual({ paused: false, concurrency: 4 });
+  });
+
+  test("counts calls in the limits of a batch handler, and offers none for tenants", async () => {
+    deployWith(app, bulk);
+    const page = await app.open("/queues/bulk/settings");
+    await limitField(page, "Calls at a time").fill("2");
+    await limitField(page, "calls started").fill("3");
+    expect(await page.getByRole("group", { name: "Each tenant" }).count()).toBe(0);
+    await button(page, "Save limits").click();
+    await page.getByText("calls of up to 50 jobs · 2 at a time · 3 per second").waitFor();
   });
 
   test("sets the limits for each tenant as a whole, and a shared limit field by field", async () => {

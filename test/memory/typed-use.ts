@@ -512,7 +512,7 @@ const batch = { size: 2 };
 const mailBatches = defineQueue({
   name: "mails",
   batch,
-  handler: (jobs: BatchJob<Mail>[]) => jobs.map((job) => job.data.to.length),
+  handler: (jobs: BatchJob<Mail>[]) => jobs.map(async (job) => job.data.to.length),
 });
 mailBatches.send(mail);
 defineQueue({

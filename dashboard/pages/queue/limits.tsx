@@ -26,13 +26,21 @@ export function QueueLimitsForm({ queue }: { queue: QueueStatus }): VNode {
   };
   return (
     <Form verb="Save limits" doing={doing} submit={submit} onInput={begin}>
-      <LimitFields legend="The whole queue" scope="queue" limits={shown} own={own} />
       <LimitFields
-        legend="Each tenant"
-        scope="tenant"
-        limits={shown.perTenant}
-        own={own.perTenant}
+        legend="The whole queue"
+        scope="queue"
+        limits={shown}
+        own={own}
+        counted={shown.batch ? "Calls" : "Jobs"}
       />
+      {!shown.batch && (
+        <LimitFields
+          legend="Each tenant"
+          scope="tenant"
+          limits={shown.perTenant}
+          own={own.perTenant}
+        />
+      )}
       <p class="muted">Limits hold across all instances and outlast a deployment.</p>
     </Form>
   );
@@ -82,14 +90,22 @@ interface LimitFieldsProps {
   limits: Limits | undefined;
   /** Those in the code or declaration, to which an empty field returns. */
   own: Limits | undefined;
+  /** The limits of a batch handler count its calls. */
+  counted?: "Jobs" | "Calls";
 }
 
-function LimitFields({ legend, scope, limits = {}, own = {} }: LimitFieldsProps): VNode {
+function LimitFields({
+  legend,
+  scope,
+  limits = {},
+  own = {},
+  counted = "Jobs",
+}: LimitFieldsProps): VNode {
   const whole = { type: "number", min: 1 } as const;
   return (
     <fieldset>
       <legend>{legend}</legend>
-      <Field label="Jobs at a time">
+      <Field label={`${counted} at a time`}>
         {(control) => (
           <input
             {...control}
@@ -101,7 +117,7 @@ function LimitFields({ legend, scope, limits = {}, own = {} }: LimitFieldsProps)
         )}
       </Field>
       <div class="fields">
-        <Field label="Rate: jobs started">
+        <Field label={`Rate: ${counted.toLowerCase()} started`}>
           {(control) => (
             <input
               {...control}

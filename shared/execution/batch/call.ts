@@ -26,7 +26,7 @@ export interface Member {
   /** Its result whatever becomes of the call, because its payload is bad or the handler has failed it. */
   own?: AttemptResult;
   /** Its result if the call succeeds. */
-  done?: AttemptResult;
+  onSuccess?: AttemptResult;
 }
 
 export class BatchCall {
@@ -162,8 +162,10 @@ export class BatchCall {
       progress: (value) => showProgress(lease, value),
       now: () => new Date(invocation.engine.clock.now()),
       fail: (error) => {
-        // What fails after an abort has most likely failed because of it.
-        if (!this.#hasEnded && !this.supervisor.signal.aborted) member.own ??= resultOfThrow(error);
+        if (this.#hasEnded) return;
+        // What fails after an abort has most likely failed because of it. It pays nothing, but is not done.
+        if (this.supervisor.signal.aborted) member.onSuccess = this.#resultOf(error);
+        else member.own ??= resultOfThrow(error);
       },
     };
   }
@@ -181,34 +183,39 @@ export class BatchCall {
     };
     try {
       signal.throwIfAborted();
-      const value = await handler(jobs, context);
+      const returned = await handler(jobs, context);
+      // `jobs.map(async ...)` returns before its work is done.
+      const value = Array.isArray(returned) ? await all(returned as Promise<unknown>[]) : returned;
       // A handler that watches its signal may have returned early, with its work half done.
       if (heedsSignal) signal.throwIfAborted();
       if (value === undefined) return DONE;
-      // It may have sorted its list, or used it up.
+      // The results are in the order of the handler's list, which it may have sorted.
       const listed = [...new Set(jobs)].flatMap((job) => byJob.get(job) ?? []);
-      const members = listed.length === byJob.size ? listed : this.given;
-      await this.supervisor.waitFor(this.#storeResults(members, value), NOT_STORED);
+      await this.supervisor.waitFor(this.#storeResults(listed, value), NOT_STORED);
       return DONE;
     } catch (error) {
       return this.#resultOf(error);
     }
   }
 
-  async #storeResults(members: Member[], value: unknown): Promise<void> {
-    const { invocation, queue, supervisor } = this;
-    if (!Array.isArray(value) || value.length !== members.length) {
-      const resultOmitted =
-        "The result was left out: the handler did not return an array with one for each job.";
-      for (const member of members) member.done = { type: "done", resultOmitted };
-      return;
-    }
-    const stores = members.map(async (member, i) => {
-      if (member.own) return;
+  async #storeResults(listed: Member[], value: unknown): Promise<void> {
+    const { invocation, queue, supervisor, given } = this;
+    if (!Array.isArray(value) || value.length !== given.length)
+      return this.#omitResults("the handler did not return an array with one for each job");
+    if (listed.length !== given.length)
+      return this.#omitResults("the handler took jobs out of its list, so their order is unknown");
+    const stores = listed.map(async (member, i) => {
+      if (member.own ?? member.onSuccess) return;
       const store = (): ReturnType<typeof storeResult> =>
         storeResult(invocation.engine, queue, member.claimed.id, value[i]);
-      member.done = { type: "done", ...(await supervisor.persist(store)) };
+      const stored = await supervisor.persist(store);
+      member.onSuccess ??= { type: "done", ...stored };
     });
     await all(stores);
+  }
+
+  #omitResults(why: string): void {
+    const resultOmitted = `The result was left out: ${why}.`;
+    for (const member of this.given) member.onSuccess ??= { type: "done", resultOmitted };
   }
 }

@@ -1,7 +1,6 @@
 /** Runs a batch handler's call, and stores an outcome for each of its jobs. model/halving.ts says who pays for a failure. */
 import { traced } from "../../base/tracing.js";
-import { stateOf, type Engine, type Invocation } from "../../engine/engine.js";
-import type { RunningAttempt } from "../../engine/engine.js";
+import { stateOf, type Engine, type Invocation, type RunningAttempt } from "../../engine/engine.js";
 import { spareMs } from "../../engine/invocation.js";
 import type { AttemptError } from "../../model/failures.js";
 import { mayMerge } from "../../model/halving.js";
@@ -42,8 +41,8 @@ export async function runCall(
   }
 
   const next: Candidate[] = [];
-  const store = async ({ claimed: job, lease, own, done }: Member): Promise<void> => {
-    const ofJob = own ?? (result.type === "done" ? done : undefined) ?? result;
+  const store = async ({ claimed: job, lease, own, onSuccess }: Member): Promise<void> => {
+    const ofJob = own ?? (result.type === "done" ? onSuccess : undefined) ?? result;
     const outcome = await storeOutcome(engine, lease, ofJob, until);
     const { current, promoted } = outcome;
     if (promoted) next.push(promoted);
