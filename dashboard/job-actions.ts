@@ -1,7 +1,7 @@
 /** What an operator can do to jobs. */
-import { EFFECTS, whySkipped, type WayOn } from "../shared/client/operator-words.js";
+import { EFFECTS, WHY_NOT_MOVED, whySkipped, type WayOn } from "../shared/client/operator-words.js";
 import { outlineCancel, outlineRedrive } from "../shared/client/outline.js";
-import { AFTER_UNDO, mayBeUndone } from "../shared/client/undo-words.js";
+import { AFTER_UNDO, mayBeUndone, RETIRED_UNDOS } from "../shared/client/undo-words.js";
 import type {
   BatchReply,
   BulkReply,
@@ -77,10 +77,7 @@ export function changeJobs(
       return `${outcome} Left ${plural(skipped, "job")} ${whySkipped({ byId: "ids" in body, from })}`;
     }
     if (skipped > 0) {
-      throw new Error(
-        `${outcome} ${plural(skipped, "job")} stayed. A job stays if it is running, ` +
-          "if the other queue holds its key, or if it waits behind such a job.",
-      );
+      throw new Error(`${outcome} ${plural(skipped, "job")} stayed. ${WHY_NOT_MOVED}`);
     }
     if (count === 0) return `Nothing changed in ${queue}: the jobs had already moved on.`;
     if (location.hash === view) after?.();
@@ -161,10 +158,11 @@ export function askToDiscard(
 
 export function askToCancel(job: JobDetail): void {
   const outline = outlineCancel(job);
+  const delay = job.heldBy?.reason === "retired" ? `${RETIRED_UNDOS} ` : "";
   question.set({
     title: "Cancel this job?",
     text: outline
-      ? "It starts no more steps, and ends once its undos have run. This cannot be taken back."
+      ? `It starts no more steps, and ends once its undos have run. ${delay}This cannot be taken back.`
       : "It will not run again, and a running handler is told to stop. This cannot be taken back.",
     outline,
     verb: "Cancel job",

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { outlineCancel } from "../../shared/client/outline.js";
 import type { Transport } from "../../shared/client/transport.js";
-import { UNDO_EFFECTS, undoStateOf } from "../../shared/client/undo-words.js";
+import { RETIRED_UNDOS, UNDO_EFFECTS, undoStateOf } from "../../shared/client/undo-words.js";
 import type { JobDetail } from "../../shared/model/api.js";
 import { byIds, changeJobs } from "./bulk.js";
 import { confirm } from "./confirm.js";
@@ -35,6 +35,7 @@ async function announce(transport: Transport, jobs: JobDetail[]): Promise<boolea
   let hasUndos = false;
   for (const job of jobs) {
     const outline = outlineCancel(job.partial ? await readWhole(transport, job) : job);
+    if (outline && job.heldBy?.reason === "retired") note(`Job ${job.id}: ${RETIRED_UNDOS}`);
     if (outline) note(describeOutline(job.id, outline));
     hasUndos ||= !!outline;
   }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { WHY_NOT_MOVED } from "../../shared/client/operator-words.js";
 import { changeJobs } from "./bulk.js";
 import { count, note, print, printJson } from "./output.js";
 import { EXIT, remoteCommand, run, type RemoteOptions } from "./remote.js";
@@ -20,10 +21,7 @@ export function addMove(program: Command): void {
         if (options.json) printJson(total);
         else print(`${did(total.count)} from ${from} to ${to}.`);
         if (total.skipped === 0) return;
-        note(
-          `${count(total.skipped, "job")} stayed in ${from}. A job stays if it is running, ` +
-            `if ${to} holds its key, or if it waits behind such a job.`,
-        );
+        note(`${count(total.skipped, "job")} stayed in ${from}. ${WHY_NOT_MOVED}`);
         return EXIT.incomplete;
       }),
     );

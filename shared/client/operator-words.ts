@@ -64,3 +64,8 @@ export function kindOf({ wait }: RedrivePlan["steps"][number]): string {
 export function nameOfChildren({ name, use = 1 }: Children): string {
   return use > 1 ? `${name} (use ${use})` : name;
 }
+
+/** Why a move skips a job. */
+export const WHY_NOT_MOVED =
+  "A job stays if it is running, if the other queue holds its key or cannot run its undos, " +
+  "or if it waits behind such a job.";

@@ -22,6 +22,9 @@ export function undoStateOf(job: Shown): string | undefined {
   return undosOf(job, "done").length > 0 ? "undone" : undefined;
 }
 
+export const RETIRED_UNDOS =
+  "Its queue is retired, so its undos run only once it is moved, or the queue is back in the code.";
+
 export const WHY_NOT_UNDONE =
   "Some of its steps could not be undone. Mend the cause, then redrive it: " +
   "only the undos that are left run, and it then ends as it was going to.";
@@ -31,7 +34,8 @@ export const AFTER_UNDO =
 
 /** For an action on many jobs, whose undos are not listed. */
 export const UNDO_EFFECTS = {
-  cancel: "A job whose steps have undos runs those before it ends.",
+  cancel:
+    "A job whose steps have undos runs those before it ends. They wait while the queue is paused or retired.",
   redrive:
     "A redrive runs undone steps again under new keys, " +
     "or only the undos that are left if one failed.",

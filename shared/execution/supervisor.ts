@@ -30,6 +30,11 @@ export const NOT_STORED: AttemptResult = {
   error: { message: "Interrupted: storage did not take the result in time." },
 };
 
+/** Whether a middleware's later failure leaves this result as it is, since a retry would only repeat it. */
+function isSettled({ type }: AttemptResult): boolean {
+  return type === "dead" || type === "undone" || type === "released";
+}
+
 /** What a supervisor asks of the call. */
 export interface Supervised {
   /** Whether its lease is lost. */
@@ -167,11 +172,11 @@ export class Supervisor {
         this.#beginScope();
         const result = await handle();
         // If a middleware now hangs, the handler's error is still the cause to report.
-        this.onTimeout = "error" in result ? () => result : undefined;
+        this.onTimeout = "error" in result || isSettled(result) ? () => result : undefined;
         return this.#timedOut ?? result;
       },
       outcomeOf: (result) => outcomeOf(call.isRefused() ? STOPPED : result),
-      resultOfThrow: (thrown, inner) => (inner?.type === "dead" ? inner : call.resultOf(thrown)),
+      resultOfThrow: (thrown, inner) => (inner && isSettled(inner) ? inner : call.resultOf(thrown)),
     });
     return this.#chain.run();
   }

@@ -63,8 +63,10 @@ export interface Outcome {
   timedOut?: boolean;
   /** Set on a wait that `job.race` closed. */
   isClosed?: boolean;
-  /** Set on the success of a step that has an `undo`. */
+  /** Set on the success of a step that has an `undo`, and on its later failures until that is undone. */
   hasUndo?: boolean;
+  /** On such a failure, the value of the success. */
+  success?: Pick<Outcome, "value" | "encoding">;
 }
 
 /** A call that has no outcome, or a forgotten one, runs when it is made again. */

@@ -52,7 +52,7 @@ export type AttemptResult =
   | { type: "stopped" }
   /** No undo remains to be run. `left` says which were given up, if any. */
   | { type: "undone"; left?: AttemptError }
-  /** The handler was never called. */
+  /** The handler was never called, or its undos must wait. The run does not count. */
   | { type: "released"; seconds: number };
 
 export interface Claim {

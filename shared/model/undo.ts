@@ -14,8 +14,8 @@
  */
 import type { Reason } from "./api.js";
 import { hasEnded, requeue, type Failure, type Job } from "./job.js";
-import { hasOutcome, idOf, scopeOf, withJournal } from "./journal.js";
-import type { Contents, Ended, Entry, Place } from "./journal.js";
+import { begunOf, hasOutcome, idOf, scopeOf, withJournal } from "./journal.js";
+import type { Begun, Contents, Ended, Entry, Place } from "./journal.js";
 import { withCancels } from "./waits.js";
 
 /** No step has an empty name, so this is no step's scope. */
@@ -32,6 +32,21 @@ export function undoPlaceOf({ name, use }: Place): Place {
 
 export function mayNeedUndo({ hasUndo, isUnderWay }: Entry): boolean {
   return !!hasUndo || !!isUnderWay;
+}
+
+/** The value that the step's undo is given. */
+export function successOf({ value, encoding, success }: Entry): NonNullable<Entry["success"]> {
+  return success ?? { value, encoding };
+}
+
+/** What a step's failure must keep of its entry. A redrive may have forgotten a success that was never undone. */
+export function owedUndoOf(known: Entry | undefined): Pick<Entry, "hasUndo" | "success"> {
+  return known?.hasUndo ? { hasUndo: true, success: successOf(known) } : {};
+}
+
+/** The line of a try that failed with no outcome to store. It too keeps an undo that is owed. */
+export function failedTryOf(call: Begun, known: Entry | undefined): Entry {
+  return { ...(known?.hasUndo && known), ...begunOf(call), hasFailed: true, isUnderWay: undefined };
 }
 
 export interface StepUndo {

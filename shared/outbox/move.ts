@@ -59,7 +59,8 @@ export async function canMove(
   job: Job,
 ): Promise<boolean> {
   if (moveOf(job)) return true;
-  if (!isMovable(job) || (job.journal?.hasUndos && target.kind !== "code")) return false;
+  const runsSteps = target.kind === "code" && !target.batch;
+  if (!isMovable(job) || (job.journal?.hasUndos && !runsSteps)) return false;
   await removeOriginal(tender, source, job);
   return !(await readJob(tender.engine, target, idIn(target, source, job)));
 }

@@ -136,7 +136,9 @@ export function isBlob(value: unknown): value is BlobRef {
 /** The blobs that some lines of a journal refer to. */
 export function blobsIn(lines: Line[]): BlobRef[] {
   return lines
-    .map((line) => ("kind" in line ? line.value : "data" in line && line.data))
+    .flatMap((line) =>
+      "kind" in line ? [line.value, line.success?.value] : ["data" in line && line.data],
+    )
     .filter(isBlob);
 }
 

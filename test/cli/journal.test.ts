@@ -154,6 +154,19 @@ it("says what a cancel will undo, what could not be undone, and what a redrive h
   expect(effects).toEqual(["reserve", "charge", "release", "refund"]);
 });
 
+it("says that the undos of a retired queue's job wait for a move, and runs them after it", async () => {
+  const effects = [];
+  const { quayside, deploy, pass } = await setUp(checkout(effects));
+  deploy(defineQueue({ name: "renamed", handler: checkout(effects).options.handler }));
+  await pass(120);
+  expect(await quayside("cancel sagas A-1")).toMatchObject(failure(0, "queue is retired"));
+  expect((await quayside("status sagas A-1")).out).toContain("It is being undone");
+  expect(effects).toEqual(["reserve", "charge"]);
+  await quayside("move sagas renamed");
+  await pass(60);
+  expect(effects).toEqual(["reserve", "charge", "refund", "release"]);
+});
+
 it("says that a plain redrive starts an undone job again, though it threw a failure that it had gone on from", async () => {
   const { id, api, quayside, pass } = await setUp(checkout([]));
   await quayside(APPROVE);

@@ -431,6 +431,33 @@ describe("a redrive", () => {
       ["uncharge", "unreserve"],
     ]);
   });
+
+  it.for([
+    ["fails for good", { fails: { reserve: [undefined, permanent()] } }],
+    ["keeps failing", { fails: { reserve: [undefined, new Error("A."), new Error("B.")] } }],
+    ["hangs", { fails: { reserve: { 3: permanent() } }, takes: {}, timeoutSeconds: 10 }],
+  ])("undoes that step's first success if it then %s", async ([, options]) => {
+    const order = await saga(approved, { attempts: 2, ...options });
+    await order.after(5);
+    order.deploy((job) => job.sleep("approval", 1));
+    await order.event("approval");
+    await order.end();
+    order.deploy(approved);
+    if (options.takes) options.takes.reserve = 1e6;
+    await order.redrive({ from: "reserve" });
+    await order.after(15);
+    delete options.takes?.reserve;
+    expect((await order.end()).state).toBe("dead");
+    expect(undone(order).sort()).toEqual(["uncharge", "unreserve"]);
+  });
+});
+
+it("moves a job with undos only to a queue that can run them", async () => {
+  const order = await saga(approved, { kids: { batch: { size: 2 }, handler() {} } });
+  await order.after(5);
+  await order.api.patch("/manage/queues/work", { paused: true });
+  const { body } = await order.api.post("/manage/queues/work/move", { to: "kids" });
+  expect(body).toEqual({ count: 0, skipped: 1 });
 });
 
 it.for([

@@ -157,6 +157,20 @@ describe("a middleware's throw", () => {
   });
 });
 
+describe("a middleware that fails after every run", () => {
+  it.each([
+    ["throws", fail(new Error("Down.")), () => {}, "exhausted"],
+    ["hangs", never, () => {}, "exhausted"],
+    ["throws after a failed undo", fail(new Error("Down.")), fail(new Error("No.")), "undo_failed"],
+  ])("lets a job that is being undone end, if it %s", async (_, then, undo, reason) => {
+    const handler = (job) => job.step("charge", () => 1, { undo });
+    const { app, work } = start(handler, { inner: [(_, next) => next().then(then)] });
+    const { id } = await work.send(1);
+    await app.advance(120, { hurry: true });
+    expect(await app.get("work", id)).toMatchObject({ state: "dead", reason });
+  });
+});
+
 describe("next resolves", () => {
   it("at the timeout of a handler that never returns, innermost first", async () => {
     let isReleased = false;

@@ -1,10 +1,11 @@
 /** What the end of a run means for the failures in its journal, and for the job. */
 import { PermanentError, RetryAfter } from "../../base/errors.js";
 import { clip } from "../../base/text.js";
-import { begunOf, isForChildren, journalOf, patch, withJournal } from "../../model/journal.js";
+import { isForChildren, journalOf, patch, withJournal } from "../../model/journal.js";
 import { retryFailures } from "../../model/redrive.js";
 import type { AttemptError } from "../../model/failures.js";
 import type { AttemptResult } from "../../model/transitions.js";
+import { failedTryOf } from "../../model/undo.js";
 import { childWaits, withLeaving } from "../../model/waits.js";
 import { errorOf, resultOfThrow } from "../thrown.js";
 import type { Call } from "./call.js";
@@ -127,7 +128,7 @@ export function closingWrites(run: Replay, result: AttemptResult, isJudged: bool
     lines: unsaved.flatMap((call) =>
       call.known?.hasFailed
         ? []
-        : { ...begunOf(call), hasFailed: true, isUnderWay: call.known?.isUnderWay },
+        : { ...failedTryOf(call, call.known), isUnderWay: call.known?.isUnderWay },
     ),
     edit(job, now) {
       const entries = retried.filter((call) => !isUnsaved(call)).map(({ ended }) => ended);

@@ -176,7 +176,7 @@ export class JournalWriter {
       throw new Error("A step ended after its attempt did.");
     };
     await this.persist(() => this.#reader.turnPage(lease.job, update));
-    const write = `${lease.job.runs}.${++this.#writes}`;
+    const write = `${lease.holder}.${++this.#writes}`;
     await this.persist(() =>
       update((job, now) =>
         journalOf(job).write === write

@@ -14,7 +14,7 @@ import { begunOf, endedIn, hasOutcome, idOf, patch } from "../../model/journal.j
 import type { Contents, Ended, Entry } from "../../model/journal.js";
 import { aFunction, Seconds } from "../../model/settings.js";
 import { decodeValue, encodeValue } from "../../model/step-values.js";
-import { UNDO_SCOPE, withFreshAttempts } from "../../model/undo.js";
+import { owedUndoOf, successOf, UNDO_SCOPE, withFreshAttempts } from "../../model/undo.js";
 import { waitOf, withoutWaits, withWaits } from "../../model/waits.js";
 import { errorOf } from "../thrown.js";
 import { Call, type CallListener, type Request } from "./call.js";
@@ -128,9 +128,14 @@ export class Steps {
       request.finish = inThisContext((call: Call) =>
         this.#perform(call, { ...work, onSuccess: withFreshAttempts }, request),
       );
-      request.undo = inThisContext(async (call: Call, entry: Entry) =>
-        this.#undo(call, undo, await request.read(entry as Ended, call)),
-      );
+      request.undo = inThisContext(async (call: Call, entry: Entry) => {
+        const { value, encoding } = successOf(entry);
+        return this.#undo(
+          call,
+          undo,
+          await request.read({ ...(entry as Ended), value, encoding }, call),
+        );
+      });
     }
     return request;
   }
@@ -304,7 +309,8 @@ export class Steps {
     const flags = { isExhausted: attempts !== undefined || undefined, isHistory: inner?.isHistory };
     // The failure itself may never be stored, and the step must not seem to be under way then.
     marks?.unmark(call);
-    await run.end(call, { ...stored, ...flags, at: engine.clock.now() }, { error }, write);
+    const failure = { ...stored, ...flags, ...owedUndoOf(call.known), at: engine.clock.now() };
+    await run.end(call, failure, { error }, write);
   }
 
   /**

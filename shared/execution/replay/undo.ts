@@ -5,10 +5,16 @@
  */
 import { PermanentError } from "../../base/errors.js";
 import { clip, quote } from "../../base/text.js";
-import { begunOf, hasOutcome, idOf, nextPositionIn, patch } from "../../model/journal.js";
+import { hasOutcome, idOf, nextPositionIn, patch } from "../../model/journal.js";
 import type { Contents, Entry } from "../../model/journal.js";
 import type { AttemptResult } from "../../model/transitions.js";
-import { stepsToUndo, undoPlaceOf, undosIn, withFreshAttempts } from "../../model/undo.js";
+import {
+  failedTryOf,
+  stepsToUndo,
+  undoPlaceOf,
+  undosIn,
+  withFreshAttempts,
+} from "../../model/undo.js";
 import { endChildren } from "../../outbox/stop-children.js";
 import { tenderOf } from "../../outbox/tend.js";
 import { resultOfThrow } from "../thrown.js";
@@ -78,8 +84,7 @@ async function undoStep(run: Replay, step: Entry, { call, request }: Collected):
   } catch (error) {
     // Any other failure leaves it open whether the try that was cut short did its work.
     if (!(error instanceof PermanentError)) throw error;
-    const lines = [{ ...begunOf(call), hasFailed: true }];
-    await run.writer.save({ lines, edit: withFreshAttempts });
+    await run.writer.save({ lines: [failedTryOf(call, call.known)], edit: withFreshAttempts });
   }
 }
 
@@ -103,24 +108,26 @@ function whyNot({ change }: Collector, isCalled: boolean): string {
   return `The handler no longer reaches the step. ${change ?? ""}`.trim();
 }
 
+/** With no undo left, the job keeps `givesUp`, so that it ends if this run fails too. */
 async function giveUpNext(holder: Holder): Promise<void> {
   const { lease, writer } = holder;
   const contents = await writer.read();
   const [step] = stepsToUndo(contents);
-  const doubt = step?.isUnderWay ? "It is not known whether the step succeeded. " : "";
+  if (!step) return;
+  const doubt = step.isUnderWay ? "It is not known whether the step succeeded. " : "";
   const why = doubt + (lease.job.errors.at(-1)?.message ?? "");
   await giveUp(holder, step, nextPositionIn(contents), why);
 }
 
 function giveUp(
   { engine, writer }: Holder,
-  step: Entry | undefined,
+  step: Entry,
   position: number,
   why: string,
 ): Promise<void> {
   const failure = { threw: true, error: clip(why, MESSAGE_CHARACTERS), at: engine.clock.now() };
   return writer.save({
-    lines: step && [{ ...undoPlaceOf(step), kind: "step", began: position, position, ...failure }],
+    lines: [{ ...undoPlaceOf(step), kind: "step", began: position, position, ...failure }],
     edit: (job) => ({ ...job, undo: job.undo && { ...job.undo, givesUp: undefined } }),
   });
 }
