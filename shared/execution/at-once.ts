@@ -7,6 +7,9 @@
  *                                                     └── any other: stored as queued, and given to `take`
  *
  * If the worker dies, its lease covers a job that was claimed, and the sweep one that was only queued.
+ *
+ * Nothing protects work after a reply. So a request starts a job only if it will outlast the handler's
+ * timeout. It never becomes a runner, and whatever its job makes due gets a wake-up.
  */
 import { PACK_JOBS } from "../base/limits.js";
 import { createScope } from "../base/scope.js";

@@ -4,6 +4,9 @@
  * runner starts jobs for a minute at most. With a backlog it sends for a successor well before
  * then, since a message can take 30 s to find an instance. A successor that arrives on another
  * instance takes over the lead. For the next jobs of order keys, it stands by until this one leaves them.
+ *
+ * All webhook queues share one Storage queue, so without a runner hanging jobs could use all of its
+ * invocations. A runner's time is short because the host never tells a worker that it is draining.
  */
 import type { Engine, Invocation } from "../engine/engine.js";
 import { spareMs, windowMs } from "../engine/invocation.js";

@@ -1,6 +1,10 @@
 /**
  * Pure functions that give what an earlier release stored in today's form, as it is read. A job's row
  * is stored in that form by its next write. Format 1 is that of 0.1.0, and format 2 that of 0.2.0.
+ *
+ * Each row has the format in which its kind last changed, and code refuses only a row whose format is
+ * newer than its own. So an old instance can still renew the slot of a job that it holds, since the
+ * limiter's row has not changed.
  */
 import { errorPattern } from "../model/error-pattern.js";
 import { FORMAT, formatOf } from "../model/format.js";

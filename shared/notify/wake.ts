@@ -1,4 +1,8 @@
-/** Sending wake-ups. The table is the truth, so an extra or a lost one does no harm. */
+/**
+ * Sending wake-ups. The table is the truth, so an extra or a lost one does no harm.
+ *
+ * Under load, wake-ups with few jobs wait a moment for each other, so that they can share a message.
+ */
 import type { Ticket } from "../base/batches.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { chunks, groupBy, inRounds } from "../base/tasks.js";

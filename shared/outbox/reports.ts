@@ -1,4 +1,9 @@
-/** How a parent learns the states of its children. records/family.ts stores the reports. */
+/**
+ * How a parent learns the states of its children. records/family.ts stores the reports.
+ *
+ * The reports lie in a partition of their own, which outlasts both the parent's move and a child's
+ * removal. Only the report that completes a wait's tally writes to the parent.
+ */
 import { inRounds } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { isComplete, type Report, type Tally } from "../model/tally.js";

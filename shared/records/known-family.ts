@@ -2,6 +2,10 @@
  * A family is known while its parent's run is here, and this instance has made every write to it. Its
  * reports and its tally are then written in one transaction, and neither is read. Any failure, such as
  * a conflict with another instance, makes it unknown, and the caller goes the usual way of family.ts.
+ *
+ * A child of a known family costs six writes: the parent's wait, the tally, the child's insert, its
+ * outcome, its report, and the emptying of its outbox. The end of the wait goes with the parent's next
+ * write.
  */
 import type { Engine } from "../engine/engine.js";
 import { encodeRecord } from "../model/format.js";

@@ -13,6 +13,8 @@
  *     chore|<time>|<id>                          its timer, if it has a next look (see model/timer.ts)
  *     order|<order key>|...                      see order-keys.ts
  *     queue-count|...                            see counters.ts
+ *
+ * A dead job's index row has its error and the error's pattern, so grouping by cause reads no job.
  */
 import { all } from "../base/tasks.js";
 import { digest, toBytes, toText } from "../base/text.js";

@@ -1,4 +1,13 @@
-/** Decides when an instance reads the `queued` index, and how much of it, and brings its list of due jobs up to date. */
+/**
+ * Decides when an instance reads the `queued` index, and how much of it, and brings its list of due
+ * jobs up to date.
+ *
+ * A new lane's wake-up can be stuck behind thousands of others. So the first job with a priority or a
+ * tenant, or the first resumed parent that needs a wake-up, sets a flag in the queue's record. From
+ * then on, an instance with waiting jobs reads the first few jobs of each lane about once a second,
+ * and leaves a lane to other instances when they prove to be serving it. Other queues pay nothing for
+ * lanes.
+ */
 import { sleep } from "../base/clock.js";
 import { MAX } from "../base/limits.js";
 import { all } from "../base/tasks.js";

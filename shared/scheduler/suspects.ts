@@ -2,6 +2,8 @@
  * A job that kills its worker interrupts its neighbours too. So that only the guilty one ends dead,
  * a job on its last chance shares a process with no other job that has been interrupted, and starts
  * none of its children or follow-ups beside itself.
+ *
+ * The retries of jobs that were interrupted together are spread over several polling intervals.
  */
 import type { Engine } from "../engine/engine.js";
 import { requeue, type Job } from "../model/job.js";

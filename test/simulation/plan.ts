@@ -1,4 +1,15 @@
-/** A plan is all that one schedule depends on: the app, what its users do, and what goes wrong. */
+/**
+ * A plan is all that one schedule depends on: the app, what its users do, and what goes wrong.
+ *
+ * A storage call may crash its instance before or after it, get a 503, lose its reply, land up to 20 s
+ * late, be slow, or meet a freeze of up to 25 s or an outage. Wake-ups are duplicated and reordered,
+ * pages come short or empty, and clocks differ by up to 20 s. About one plan in four has no faults and
+ * no timed sweep, so that recovery cannot hide a wake-up that the engine loses.
+ *
+ * Most plans have one to three instances that run every function. One in six is laid out as on Flex
+ * Consumption, where each function has 1, 10 or 40 instances of its own. With no faults, no caller,
+ * trigger, handler or log may be told that a row is too contended.
+ */
 import fc from "fast-check";
 
 /** Faults that strike one storage call. */

@@ -1,4 +1,8 @@
-/** Runs many schedules on all cores. Bundled code is several times faster than a test runner's. */
+/**
+ * Runs many schedules on all cores. Bundled code is several times faster than a test runner's.
+ *
+ * To save time they run without `AsyncLocalStorage`. A test checks that 20 come out the same with it.
+ */
 import { execFile } from "node:child_process";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { availableParallelism, constants, getPriority, setPriority, tmpdir } from "node:os";

@@ -1,4 +1,8 @@
-/** Removes the done and cancelled jobs whose retention has ended. */
+/**
+ * Removes the done and cancelled jobs whose retention has ended.
+ *
+ * Most are removed unread, since a job's index row says what else it has.
+ */
 import { all } from "../../base/tasks.js";
 import type { Job, Snapshot } from "../../model/job.js";
 import { owesWork } from "../../model/outbox.js";

@@ -1,4 +1,8 @@
-/** Wakes due jobs whose wake-up was lost: to a crash between commit and send, or a killed host. */
+/**
+ * Wakes due jobs whose wake-up was lost: to a crash between commit and send, or a killed host.
+ *
+ * It wakes a shard's oldest due jobs if the first of them has not moved since the last sweep.
+ */
 import { all } from "../../base/tasks.js";
 import { parksJobs } from "../../model/queue.js";
 import { NEARLY_DUE_MS } from "../../model/timer.js";
