@@ -212,7 +212,7 @@ export const JobDetail = object({
   jobsBehind: count.optional(),
   /** The id of the job whose payload an operator sent again as this one. */
   rerunOf: text.optional(),
-  /** What happened besides errors and steps, oldest first. */
+  /** What happened besides errors and steps, oldest first. The first entry and the last 39 are kept. */
   history: z.array(
     object({
       type: HistoryType,
@@ -429,7 +429,7 @@ export const QueueStatus = object({
   waiting: count,
   /** The states whose count is not exact, while a migration has yet to count the jobs. */
   lowerBounds: z.array(JobState),
-  /** How long the oldest due job has waited; 0 when none is due. */
+  /** How long the oldest due job has waited; 0 when none is due. Among hundreds of tenants or order keys, it can miss an older job. */
   oldestQueuedSeconds: z.number(),
   /** The server's time of these figures. As `diedBefore`, it selects the dead letters counted. */
   asOf: time,
@@ -461,7 +461,7 @@ export const AppActivity = object({
 export type Tenants = z.infer<typeof Tenants>;
 export const Tenants = object({
   tenants: z.array(object({ tenant: text.optional(), queued: count, running: count })),
-  /** Whether some unfinished jobs are in none of the counts. */
+  /** Whether some unfinished jobs are in none of the counts, which cover up to 20,000 in each state. */
   partial: z.boolean(),
   asOf: time,
 });
@@ -487,6 +487,7 @@ export const LimitStatus = object({
 export type GroupStatus = z.infer<typeof GroupStatus>;
 export const GroupStatus = object({ group: text, counts: Counts });
 
+/** A page ends early at 4 MiB. Queued jobs come by priority and tenant, ended jobs newest first, and a group's by id. */
 export type JobPage = z.infer<typeof JobPage>;
 export const JobPage = object({ jobs: z.array(JobDetail), cursor: text.optional() });
 
