@@ -39,27 +39,49 @@ async function runQueue(page, name, before, after) {
   return JSON.parse((await runModule(`${before}\n${inMemory}\n${after}`)).stdout);
 }
 
-test.concurrent.for(["../README.md", "coming-from.md"])(
-  "the order in %s is charged once, and then shipped or refunded",
-  async (page) => {
-    const calls = await runQueue(
-      page,
-      "orders",
-      `const calls = [];
-      const charge = (order) => (calls.push("charge " + order), "payment for " + order);
-      const refund = (payment) => calls.push("refund " + payment);
-      function ship(order) {
-        if (calls.push("ship " + order) === 2) throw new Error("The carrier is down.");
-      }`,
-      `const { id } = await orders.send("A");
-      await orders.sendEvent(id, "approval");
-      await app.wait(orders, id);
-      await app.run(orders, "B");
-      console.log(JSON.stringify(calls));`,
-    );
-    expect(calls).toEqual(["charge A", "ship A", "ship A", "charge B", "refund payment for B"]);
-  },
-);
+test.concurrent("the README's order is charged once, and shipped or refunded once", async () => {
+  const outcomes = await runQueue(
+    "../README.md",
+    "orders",
+    `let calls, fails, whileShipping;
+    // A service acts once for each key, and may then lose its reply.
+    const service = (name) => async (_, key) => {
+      calls.set(name + key, name);
+      if (name === "ship") await whileShipping?.();
+      if (fails[name]-- > 0) throw new Error("No answer.");
+    };
+    const [charge, refund, ship, recall] = ["charge", "refund", "ship", "recall"].map(service);`,
+    `async function order(act, failures = {}) {
+      [calls, fails] = [new Map(), failures];
+      const { id } = await orders.send("A");
+      await app.advance(60);
+      await act(id);
+      const { state } = await app.wait(orders, id);
+      return [...calls.values(), state].join(" ");
+    }
+    const answer = (approved) => (id) => orders.sendEvent(id, "approval", { approved });
+    const outcomes = {
+      approved: await order(answer(true), { charge: 1, ship: 1 }),
+      refused: await order(answer(false)),
+      unanswered: await order(() => {}),
+      cancelled: await order((id) => orders.cancel(id)),
+      refundDies: await order(answer(false), { refund: 15 }),
+      cancelledLate: await order((id) => {
+        whileShipping = () => orders.cancel(id);
+        return answer(true)(id);
+      }),
+    };
+    console.log(JSON.stringify(outcomes));`,
+  );
+  expect(outcomes).toEqual({
+    approved: "charge ship done",
+    refused: "charge refund done",
+    unanswered: "charge refund done",
+    cancelled: "charge refund cancelled",
+    refundDies: "charge refund dead",
+    cancelledLate: "charge ship recall refund cancelled",
+  });
+});
 
 test.concurrent("the email that replaces BullMQ's is sent after a minute", async () => {
   const sent = await runQueue(
