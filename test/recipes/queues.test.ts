@@ -186,71 +186,78 @@ describe("tenants", () => {
   });
 });
 
-describe("approval with a refund", () => {
-  const order = { id: "A-1", cents: 150_000 };
+describe("a saga", () => {
+  const trip = { id: "T-1", cents: 150_000 };
 
-  async function start() {
+  /** `hotel` is what booking the hotel does. `log` has each call that succeeded. */
+  async function start(hotel: () => unknown) {
+    const log = [];
+    const did = (what) => (log.push(what), what);
     const services = await serveServices({
-      charge: () => "charge-1",
-      askForApproval: nothing,
-      refund: nothing,
-      ship: nothing,
+      charge: () => did("charge"),
+      refund: (id) => did(`undo ${id}`),
+      book: async (what) => (what === "hotel" && (await hotel()), did(what)),
+      cancelBooking: (id) => did(`undo ${id}`),
     });
-    const recipe = load("./src/orders.js");
-    const app = testApp(recipe.orders);
-    const { id } = await recipe.placeOrder(order);
-    const called = () =>
-      Object.entries(services).flatMap(([name, spy]) => spy.mock.calls.map(() => name));
-    return { ...services, ...recipe, app, called, ended: () => app.wait(recipe.orders, id) };
+    const { trips } = load("./src/trips.js");
+    return { ...services, log, trips, app: testApp(trips) };
   }
+  const keysOf = (spy) => new Set(spy.mock.calls.map((args) => args.at(-1)));
 
-  it("charges once, and ships only after the first decision has approved", async () => {
-    const { app, placeOrder, decide, called, ended } = await start();
-    await app.advance(3600);
-    await placeOrder(order);
-    expect(called()).toEqual(["charge", "askForApproval"]);
-    await decide("A-1", true, "Ann");
-    await expect(decide("A-1", false, "Bo")).rejects.toMatchObject({ code: "event_reused" });
-    expect((await ended()).result).toBe("shipped");
-    expect(called()).toEqual(["charge", "askForApproval", "ship"]);
+  it("outlasts a passing fault, and undoes nothing", async () => {
+    const { app, trips, log } = await start(vi.fn().mockImplementationOnce(failing("No answer.")));
+    expect((await app.run(trips, trip)).result).toEqual({ flight: "flight", hotel: "hotel" });
+    expect(log).toEqual(["charge", "flight", "hotel"]);
   });
 
-  it("refuses an answer of the wrong shape, and refunds the charge after a no", async () => {
-    const started = await start();
-    await started.app.advance(60);
-    await expect(started.orders.sendEvent({ key: "A-1" }, "decision")).rejects.toMatchObject({
-      code: "schema_failed",
+  it.each([
+    ["Refused: no room.", 1],
+    ["No answer.", 5],
+  ])("undoes the others after %j, and books anew in a redrive", async (error, tries) => {
+    const hotel = vi.fn(failing(error));
+    const { app, trips, log, charge, refund } = await start(hotel);
+    refund.mockImplementationOnce(failing("The bank is down."));
+    const { id, state } = await app.run(trips, trip);
+    expect(state).toBe("dead");
+    expect(hotel).toHaveBeenCalledTimes(tries);
+    expect(log.splice(0)).toEqual(["charge", "flight", "undo flight", "undo charge"]);
+    expect([refund.mock.calls.length, keysOf(refund).size]).toEqual([2, 1]);
+
+    hotel.mockImplementation(nothing);
+    await app.redrive(trips);
+    expect((await app.wait(trips, id)).state).toBe("done");
+    expect(log).toEqual(["charge", "flight", "hotel"]);
+    expect(keysOf(charge).size).toBe(2);
+  });
+
+  it("undoes a trip that is cancelled while its hotel is being booked", async () => {
+    const { app, trips, log } = await start(() => trips.cancel({ key: "T-1" }));
+    expect((await app.run(trips, trip, { key: "T-1" })).state).toBe("cancelled");
+    expect(log.slice(3)).toEqual(["undo hotel", "undo flight", "undo charge"]);
+  });
+});
+
+describe("a conversation", () => {
+  it("answers each message once and in order, past repeats and a lost reply", async () => {
+    const { writeAnswer, postAnswer } = await serveServices({
+      writeAnswer: (transcript) => `${transcript.at(-1)} ${transcript.length}`,
+      postAnswer: nothing,
     });
-    await started.decide("A-1", false, "Ann");
-    expect((await started.ended()).result).toBe("refunded");
-    expect(started.called()).toEqual(["charge", "askForApproval", "refund"]);
-    expect(started.refund.mock.calls[0][0]).toBe("charge-1");
-  });
+    postAnswer.mockImplementationOnce(failing("No answer."));
+    const { chats, received } = load("./src/chats.js");
+    const app = testApp(chats);
 
-  it("refunds after three days, and refuses a late approval", async () => {
-    const { app, decide, called, ended } = await start();
-    const placedAt = app.now();
-    const { result, finishedAt } = await ended();
-    expect(result).toBe("refunded");
-    expect(Math.round((Date.parse(finishedAt) - placedAt) / 3_600_000)).toBe(72);
-    await expect(decide("A-1", true, "Ann")).rejects.toBeInstanceOf(load("quayside").Refusal);
-    expect(called()).toEqual(["charge", "askForApproval", "refund"]);
-  });
+    for (const id of ["1", "2", "1"]) await received("c", id, { text: "yes" });
+    await app.advance(600);
+    await received("c", "2", { text: "yes" });
+    await received("c", "3", { text: "bye", isLast: true });
+    const { result } = await chats.wait({ key: "c" });
 
-  it("repeats each call under a key of its own, also in a redrive of the refund", async () => {
-    const { app, orders, decide, charge, refund, ended } = await start();
-    charge.mockImplementationOnce(failing("No answer."));
-    refund.mockImplementation(failing("The bank is down."));
-    await decide("A-1", false, "Ann");
-    expect((await ended()).state).toBe("dead");
-    refund.mockImplementation(nothing);
-    await app.redrive(orders);
-    expect((await ended()).result).toBe("refunded");
-
-    const keysOf = (spy) => [...new Set(spy.mock.calls.map(([, key]) => key))];
-    expect(charge).toHaveBeenCalledTimes(2);
-    expect([keysOf(charge).length, keysOf(refund).length]).toEqual([1, 1]);
-    expect(keysOf(charge)).not.toEqual(keysOf(refund));
+    expect(result).toEqual(["yes", "yes 1", "yes", "yes 3", "bye", "bye 5"]);
+    expect(writeAnswer).toHaveBeenCalledTimes(3);
+    const byKey = new Map(postAnswer.mock.calls.map(([, text, key]) => [key, text]));
+    expect([...byKey.values()]).toEqual(["yes 1", "yes 3", "bye 5"]);
+    await expect(received("c", "4", { text: "?" })).rejects.toMatchObject({ code: "job_finished" });
   });
 });
 

@@ -28,11 +28,14 @@ export const buildReport = service<[tenant: string, month: string, AbortSignal],
   "buildReport",
 );
 
-type Order = { id: string; cents: number };
-export const charge = service<[Order, key: string], string>("charge");
-export const askForApproval = service<[Order, key: string]>("askForApproval");
+type Trip = { id: string; cents: number };
+export const charge = service<[Trip, key: string], string>("charge");
 export const refund = service<[chargeId: string, key: string]>("refund");
-export const ship = service<[Order, key: string]>("ship");
+export const book = service<[what: string, trip: string, key: string], string>("book");
+export const cancelBooking = service<[booking: string, key: string]>("cancelBooking");
+
+export const writeAnswer = service<[transcript: string[]], string>("writeAnswer");
+export const postAnswer = service<[chat: string, text: string, key: string]>("postAnswer");
 
 type Document = { id: string; text: string };
 export const loadDocument = service<[id: string], Document | undefined>("loadDocument");
