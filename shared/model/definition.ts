@@ -255,7 +255,7 @@ export interface QueueOptions<
   timeoutSeconds?: number;
   /** How long a silent worker keeps a job. The lease renews itself. Default: 30. */
   leaseSeconds?: number;
-  /** How long a done or cancelled job, and so its key, is kept. Default: 7 days. */
+  /** How long a done or cancelled job, and so its key, is kept. An idle queue may keep it 55 minutes longer. Default: 7 days. */
   retentionSeconds?: number;
   source?: Source;
   /** A queue, or its name, that also gets the payload of each job that dies here, as it was sent. */
