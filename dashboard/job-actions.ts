@@ -1,10 +1,17 @@
 /** What an operator can do to jobs. */
-import { EFFECTS, WHY_NOT_MOVED, whySkipped, type WayOn } from "../shared/client/operator-words.js";
+import {
+  causeText,
+  EFFECTS,
+  WHY_NOT_MOVED,
+  whySkipped,
+  type WayOn,
+} from "../shared/client/operator-words.js";
 import { outlineCancel, outlineRedrive } from "../shared/client/outline.js";
 import { AFTER_UNDO, mayBeUndone, RETIRED_UNDOS } from "../shared/client/undo-words.js";
 import type {
   BatchReply,
   BulkReply,
+  ErrorGroup,
   JobDetail,
   JobStatus,
   RedriveOptions,
@@ -17,7 +24,7 @@ import { readNow } from "./queries.js";
 import { go, jobLink } from "./router.js";
 
 /** `diedBefore` is the time of what was shown, so that a job that has died since is left alone. */
-export type Selection = ({ ids: string[] } | { error: string } | { all: true }) & {
+export type Selection = ({ ids: string[] } | { group: ErrorGroup } | { all: true }) & {
   diedBefore: string | undefined;
 } & RedriveOptions;
 
@@ -37,9 +44,16 @@ const WORDS = {
   move: ["Moving", "Moved"],
 } as const;
 
+function jsonOf(body: Body): object {
+  if (!("group" in body)) return body;
+  const { group, ...rest } = body;
+  return { ...rest, cause: group.cause, search: group.search };
+}
+
 function subjectOf(body: Body): string {
   if ("ids" in body) return `job ${body.ids.map(shortId).join(", ")}`;
-  if ("error" in body) return `the dead letters of "${body.error.replace(/(?<=^.{60}).+/su, "…")}"`;
+  if ("group" in body)
+    return `the dead letters of "${body.group.error.replace(/(?<=^.{60}).+/su, "…")}"`;
   return "to" in body ? "the jobs" : "all dead letters";
 }
 
@@ -64,7 +78,7 @@ export function changeJobs(
       const reply = await manage<BulkReply>({
         method: "POST",
         path: ["queues", queue, action],
-        json: { ...body, cursor },
+        json: { ...jsonOf(body), cursor },
       });
       count += reply.count;
       skipped += reply.skipped ?? 0;
@@ -83,7 +97,7 @@ export function changeJobs(
     if (location.hash === view) after?.();
     return outcome;
   }
-  const id = JSON.stringify([action, queue, { ...body, diedBefore: undefined }]);
+  const id = JSON.stringify([action, queue, { ...jsonOf(body), diedBefore: undefined }]);
   return act({ id, doing: `${doing} ${subjectOf(body)} in ${queue}`, run });
 }
 
@@ -127,14 +141,14 @@ export function redriveJob(
 /** For the dead letters of one cause. `what` names them, as in "3 dead letters". */
 export function askToGoOn(
   queue: string,
-  selection: Selection & { error: string },
+  selection: Selection & { group: ErrorGroup },
   what: string,
   way: WayOn,
 ): void {
   question.set({
     title: `${WAY_NAMES[way]} for ${what}?`,
     text: EFFECTS[way],
-    quote: selection.error,
+    quote: causeText(selection.group),
     verb: "Redrive",
     proceed: () => changeJobs("redrive", queue, { ...selection, [way]: true }),
   });
@@ -150,7 +164,7 @@ export function askToDiscard(
   question.set({
     title: `Discard ${what}?`,
     text: `Payloads, errors and steps are deleted from ${queue}. This cannot be taken back.`,
-    quote: "error" in selection ? selection.error : undefined,
+    quote: "group" in selection ? causeText(selection.group) : undefined,
     verb: "Discard",
     proceed: () => changeJobs("discard", queue, selection, after),
   });

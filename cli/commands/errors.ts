@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import { all } from "../../shared/base/tasks.js";
 import { QuaysideError } from "../../shared/client/error.js";
-import { wayOn, type WayOn } from "../../shared/client/operator-words.js";
+import { signsOf, wayOn, type WayOn } from "../../shared/client/operator-words.js";
 import type { Transport } from "../../shared/client/transport.js";
 import type { ErrorGroup, ErrorGroups } from "../../shared/model/api.js";
 import { firstJobs } from "./find.js";
-import { count, note, oneLine, print, printJson, quoted, toSeconds } from "./output.js";
+import { count, note, oneLine, print, printJson, quoted, shellWord, toSeconds } from "./output.js";
 import {
   connectionArguments,
   nonEmpty,
@@ -30,7 +30,7 @@ export function addErrors(program: Command): void {
   ])
     .description("group a queue's dead letters by cause, largest first")
     .argument("<queue>")
-    .option("--search <text>", "only the causes that hold this text", nonEmpty)
+    .option("--search <text>", "only the dead letters whose error holds this text", nonEmpty)
     .option(
       "--limit <n>",
       `how many to show (default: ${CAUSES_SHOWN}; 100 with --json)`,
@@ -59,14 +59,17 @@ export function addErrors(program: Command): void {
     );
 }
 
-/** The command names the cause by its hex digits, so that no error's text ever reaches a shell. */
+/** The command names the cause by its digits, so that no error's text ever reaches a shell. */
 function describeCause(group: ErrorGroup, redrive: string, way: WayOn | undefined): string {
-  const { cause, error, example, lastAt, ids } = group;
+  const { cause, error, example, search, total, lastAt, ids } = group;
+  const signs = signsOf(group);
   return [
     `${count(group.count, "dead letter")}: ${oneLine(error)}`,
+    ...(signs ? [`  With: ${oneLine(signs)}`] : []),
+    ...(total ? [`  Only those that match the search, of ${count(total, "dead letter")}.`] : []),
     ...(example === error ? [] : [`  Such as: ${oneLine(example)}`]),
     `  Latest: job ${ids[0]} at ${toSeconds(lastAt)}`,
-    `  ${redrive} --cause ${cause}`,
+    `  ${redrive} --cause ${cause}${search ? ` --search=${shellWord(search)}` : ""}`,
     ...(way ? [`  It may need ${FLAGS[way]} or --from. The latest job's status says why.`] : []),
   ].join("\n");
 }
@@ -79,17 +82,18 @@ function readCauses(transport: Transport, queue: string, search?: string): Promi
   });
 }
 
-/** The cause that `errors` showed under this name. */
+/** The cause that `errors` showed under this name, with `search` if it was given one. */
 export async function findCause(
   transport: Transport,
   queue: string,
   name: string,
+  search?: string,
 ): Promise<ErrorGroup> {
-  const { groups } = await readCauses(transport, queue, name);
+  const { groups } = await readCauses(transport, queue, search ?? name);
   const group = groups.find(({ cause }) => cause === name);
   if (group) return group;
   throw new QuaysideError(
     "unknown_cause",
-    `No dead letter in ${queue} has the cause ${quoted(name)}. See: quayside errors ${queue}`,
+    `No dead letter in ${queue} has the cause ${quoted(name)}${search ? ` and holds ${quoted(search)}` : ""}. See: quayside errors ${queue}`,
   );
 }

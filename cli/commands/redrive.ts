@@ -1,5 +1,11 @@
 import type { Command } from "commander";
-import { EFFECTS, wayOn, whySkipped, WHY_STUCK } from "../../shared/client/operator-words.js";
+import {
+  causeText,
+  EFFECTS,
+  wayOn,
+  whySkipped,
+  WHY_STUCK,
+} from "../../shared/client/operator-words.js";
 import { outlineRedrive } from "../../shared/client/outline.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { mayBeUndone, UNDO_EFFECTS } from "../../shared/client/undo-words.js";
@@ -20,6 +26,7 @@ import { describeOutline, FLAGS } from "./ways-on.js";
 
 interface SelectOptions extends RemoteOptions, PayloadOptions, RedriveOptions {
   cause?: string;
+  search?: string;
   errorContains?: string;
   group?: string;
   all?: boolean;
@@ -70,6 +77,7 @@ export function addRedriveAndDiscard(program: Command): void {
       .argument("<queue>")
       .argument("[ids...]", "the ids, short ids or keys of dead letters")
       .option("--cause <name>", "those of one cause, as `quayside errors` names it", nonEmpty)
+      .option("--search <text>", "with --cause, only those that hold this text", nonEmpty)
       .option("--error-contains <text>", "those whose error holds this text", nonEmpty)
       .option("--group <label>", "those that have this label", nonEmpty)
       .option("--all", "every dead letter")
@@ -105,6 +113,7 @@ function checkUsage(verb: Verb, names: string[], options: SelectOptions): void {
       `Say what to ${verb} in one way: ids, --cause, --error-contains, --group or --all.`,
     );
   }
+  if (options.search && !cause) throw new UsageError("--search needs --cause.");
   if (payload && names.length !== 1) throw new UsageError("--payload needs exactly one job.");
   if (!payload && (contentType ?? encoding))
     throw new UsageError("--content-type and --encoding need --payload.");
@@ -117,11 +126,12 @@ const letters = (dead: number, isLowerBound = false): string =>
 async function select(
   transport: Transport,
   { name: queue, counts, lowerBounds }: QueueStatus,
-  { cause, group, errorContains }: SelectOptions,
+  { cause, search, group, errorContains }: SelectOptions,
 ): Promise<{ body: object; describe: () => Promise<string> | string }> {
   if (cause) {
-    const { error, count: dead } = await findCause(transport, queue, cause);
-    return { body: { error }, describe: () => `${letters(dead)} of ${quoted(error)}` };
+    const found = await findCause(transport, queue, cause, search);
+    const describe = (): string => `${letters(found.count)} of ${quoted(causeText(found))}`;
+    return { body: { cause, search: found.search }, describe };
   }
   if (group) {
     await requireJobs(transport, queue, { group });

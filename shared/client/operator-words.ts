@@ -1,5 +1,5 @@
 /** What the command line and the dashboard both say about a job's journal and its redrives. */
-import type { Children, JobDetail, JobStatus, RedrivePlan } from "../model/api.js";
+import type { ErrorGroup, Children, JobDetail, JobStatus, RedrivePlan } from "../model/api.js";
 import { undosOf } from "./undo-words.js";
 
 /** The option of a redrive that a dead letter needs, when fresh attempts alone do not mend it. */
@@ -69,3 +69,15 @@ export function nameOfChildren({ name, use = 1 }: Children): string {
 export const WHY_NOT_MOVED =
   "A job stays if it is running, if the other queue holds its key or cannot run its undos, " +
   "or if it waits behind such a job.";
+
+/** What tells a cause from others with the same message. It is empty if there is nothing. */
+export function signsOf({ step, codes = [] }: Pick<ErrorGroup, "step" | "codes">): string {
+  return [...(step === undefined ? [] : [`step ${JSON.stringify(step)}`]), ...codes].join(", ");
+}
+
+/** A cause in one line, with the text that a search has narrowed it to. */
+export function causeText(group: ErrorGroup): string {
+  const signs = signsOf(group);
+  const only = group.search === undefined ? "" : `, only with ${JSON.stringify(group.search)}`;
+  return `${group.error}${signs && ` (${signs})`}${only}`;
+}

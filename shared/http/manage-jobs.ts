@@ -99,7 +99,7 @@ export const manageJobRoutes: Route[] = [
         .string()
         .max(1000)
         .optional()
-        .describe("Text that a group's pattern or example holds"),
+        .describe("Text in an error's message, step or codes. A group then has only what matched"),
     }),
     replies: { 200: ["The largest groups", "ErrorGroups"] },
     async handle({ engine, param, query }) {

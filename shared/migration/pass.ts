@@ -1,6 +1,6 @@
 /**
- * The part of a migration that cannot be done as rows are read: counts, rows under keys, and topics'
- * lists. It goes over every shard in rounds, while jobs are accepted and run. An old instance may
+ * The part of a migration that cannot be done as rows are read: counts, rows under keys, the causes of
+ * dead letters, and topics' lists. It goes over every shard in rounds, while jobs are accepted and run. An old instance may
  * write for some minutes after the fence, and for as long as it holds a job. So a shard is migrated only
  * by a round that comes after both. An old instance can also declare a queue, which has no fence until
  * the next round. So the pass ends when all shards are migrated, and no old instance should be left.
@@ -30,6 +30,7 @@ import { takeInventory } from "../records/retired.js";
 import { idOf, indexRange, JOB_ROWS } from "../records/rows.js";
 import { mendTopics } from "../records/topics.js";
 import { prefixRange, scan } from "../storage/scan.js";
+import { addCauses } from "./dead-letters.js";
 import { fenceQueues, OLD_INSTANCES_MS } from "./fence.js";
 import { addKeyRows } from "./key-rows.js";
 import { NAMESPACE, openNamespace, outwaitOldCode } from "./namespace.js";
@@ -162,22 +163,22 @@ async function migrateShard(
   const isHeld = await isHeldByOldCode(engine, queue, shard);
   const count = { round: round.id, isFinal: isQuiet && !isHeld };
   while (!progress.migratedBy) {
-    const { counted, keysAfter, wasWrong, corrections } = progress;
+    const { counted, keysAfter, deadAfter, wasWrong, corrections } = progress;
     const lacksCounters = migration.isUncounted || wasWrong || keysAfter !== undefined;
     if (counted?.round !== count.round) progress = await recount(engine, queue, shard, count);
     // An old holder will spoil the count. And a write to a job would keep it from ending or promoting that.
     else if (isHeld && lacksCounters) return "partial";
     else if (keysAfter !== undefined) progress = await addKeyRows(engine, queue, shard, keysAfter);
+    // Counters that have been kept throughout stand, unless a count has shown them wrong.
+    else if (!counted.isFinal || (lacksCounters && !counted.isExact)) return "usable";
+    else if (deadAfter !== indexRange("dead").to)
+      progress = await addCauses(engine, queue, shard, deadAfter);
     else {
-      // Counters that have been kept throughout stand, unless a count has shown them wrong.
-      if (!counted.isFinal || (lacksCounters && !counted.isExact)) return "usable";
-      progress = await saveProgress(engine, queue, shard, {
-        corrections,
-        migratedBy: migration.id,
-      });
+      const done = { corrections, deadAfter: undefined, migratedBy: migration.id };
+      progress = await saveProgress(engine, queue, shard, done);
     }
-    if (engine.clock.now() >= deadline && (progress.recount ?? progress.keysAfter))
-      return undefined;
+    const isMidway = progress.recount ?? progress.keysAfter ?? progress.deadAfter;
+    if (engine.clock.now() >= deadline && isMidway) return undefined;
   }
   return "migrated";
 }

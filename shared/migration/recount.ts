@@ -23,6 +23,8 @@ export interface ShardProgress extends Totals {
   wasWrong?: boolean;
   /** Set while the jobs after this key may lack a row under their own. */
   keysAfter?: string;
+  /** The dead letters up to this key have their causes in their index rows. */
+  deadAfter?: string;
   /** The id of the pass that has finished with it. */
   migratedBy?: string;
 }

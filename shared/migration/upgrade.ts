@@ -6,9 +6,9 @@
  * newer than its own. So an old instance can still renew the slot of a job that it holds, since the
  * limiter's row has not changed.
  */
-import { errorPattern } from "../model/error-pattern.js";
+import { isCode } from "../base/describe-error.js";
 import { FORMAT, formatOf } from "../model/format.js";
-import type { Job } from "../model/job.js";
+import type { Failure, Job } from "../model/job.js";
 import { QUEUE_LEVEL } from "../model/limiter.js";
 import type { Fields } from "../storage/store.js";
 import { upgradeJournal } from "./journal.js";
@@ -24,6 +24,7 @@ export function upgradeJob(stored: Job, fields: Fields): Job {
   const { sends, handover, owedSince, movingTo, isArmed, ...kept } = rest;
   const job: Job = {
     ...upgradeJournal(kept, fields),
+    errors: old.errors.map(withName),
     blocked: behind,
     lastResult: old.state === "running" && stoppingHolder === old.holder ? "stopped" : verdict,
     leaseEnd: old.leaseEnd ?? keyBusyUntil,
@@ -37,6 +38,12 @@ export function upgradeJob(stored: Job, fields: Fields): Job {
     },
   };
   return withOutbox(job, old);
+}
+
+/** Of an error's codes, only its name was kept, at the start of its stack. */
+function withName(failure: Failure): Failure {
+  const [, name = ""] = /^([\w.]{1,64})(?: \[\w+\])?: /.exec(failure.stack ?? "") ?? [];
+  return isCode(name) ? { ...failure, codes: [name] } : failure;
 }
 
 interface OldWakeUp {
@@ -55,12 +62,4 @@ export function upgradeWakeUp(stored: unknown, format: number): unknown {
   return jobs.some(({ reread }) => reread)
     ? { ...pack, task: "look", ids: jobs.map(({ id }) => id) }
     : { ...pack, task, jobs: jobs.map(({ id, job, lane = job?.lane }) => ({ id, lane })) };
-}
-
-/** In format 1, a dead job's index row has no pattern. */
-export function upgradeLastError(
-  message: string,
-  pattern = errorPattern(message),
-): { message: string; pattern: string } {
-  return { message, pattern };
 }

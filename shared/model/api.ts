@@ -125,8 +125,9 @@ export const JobError = object({
   undo: z.boolean().optional(),
   /** How many errors were dropped from the history just before this one. */
   omittedBefore: count.optional(),
-  /** For operators only. */
+  /** These two are for operators only. `codes` has the names, codes and statuses of the error and its causes. */
   stack: text.optional(),
+  codes: z.array(text).optional(),
 });
 
 export interface JobStatus<Result = unknown, Progress = unknown> extends z.infer<typeof JobStatus> {
@@ -511,13 +512,19 @@ export const MoveReply = object({
 /** Dead letters whose last errors have one cause. */
 export type ErrorGroup = z.infer<typeof ErrorGroup>;
 export const ErrorGroup = object({
-  /** A short name for `error` that is safe in a shell. As `search`, it finds this group. */
+  /** A short name that is safe in a shell. As `{ cause }`, it selects exactly this group. */
   cause: text,
-  /** The error with `#` for what differs from job to job. It selects the group as `{ error }`. */
+  /** The message, with `#` for what differs from job to job, or `*` for a plain word that does. */
   error: text,
+  /** The step that failed, and the names, codes and statuses of the error and its causes. */
+  step: text.optional(),
+  codes: z.array(text).optional(),
   /** The whole error of the latest. */
   example: text,
   count,
+  /** Both are set if a search matched only `count` of a `total`. Select those with `{ cause, search }`. */
+  search: text.optional(),
+  total: count.optional(),
   lastAt: time,
   /** The most recent of them. */
   ids: z.array(text),

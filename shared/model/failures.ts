@@ -1,4 +1,5 @@
 /** A job's list of errors. */
+import { codesOf } from "../base/describe-error.js";
 import { clip, utf8Length } from "../base/text.js";
 import { omit } from "./history.js";
 import type { Failure, Job } from "./job.js";
@@ -20,12 +21,14 @@ const HISTORY_BYTES = 48 * 1024;
 /** Adds to the history, which is bounded so that an outcome can always be stored. */
 export function withError(job: Job, error: AttemptError, now: number): Job {
   const { message, stack, step, fromHistory } = error;
+  const codes = codesOf(error.thrown);
   const failure: Failure = {
     attempt: job.attempt,
     at: now,
     startedAt: job.startedAt,
     message: clip(message, MESSAGE_CHARACTERS),
     stack: stack && clip(stack, STACK_CHARACTERS),
+    codes: codes.length > 0 ? codes : undefined,
     step,
     try: error.try,
     fromHistory,

@@ -16,6 +16,8 @@ export interface Failure {
   startedAt?: number;
   message: string;
   stack?: string;
+  /** The names, codes and statuses that the error and its causes carry. */
+  codes?: string[];
   /** The step whose function threw it. */
   step?: string;
   /** Which try of that step it was, if the step is retried by itself. */

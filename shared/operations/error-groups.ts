@@ -1,26 +1,40 @@
-/** Groups a queue's dead letters by cause. An instance remembers each shard's groups while they hold. */
+/** Lists a queue's dead letters by cause. An instance remembers what it has read of each shard while that holds. */
 import { all } from "../base/tasks.js";
-import { digest, isoTime } from "../base/text.js";
+import { isoTime } from "../base/text.js";
 import { stateOf, type Engine } from "../engine/engine.js";
-import type { ErrorGroups } from "../model/api.js";
-import { addToGroups, type Cause, type ShardCauses } from "../model/causes.js";
-import { errorPattern } from "../model/error-pattern.js";
+import type { ErrorGroup, ErrorGroups } from "../model/api.js";
+import { groupCauses, holds, joinCauses, nameOf, patternOf } from "../model/causes.js";
+import type { Cause, ShardCauses } from "../model/causes.js";
 import { SHARDS } from "../model/ids.js";
 import type { Queue } from "../model/queue.js";
 import { readCounts } from "../records/counters.js";
-import { visitRows, visitShard } from "../records/indexes.js";
-import { errorOf, idOf, indexRange, timeOf } from "../records/rows.js";
+import { lastErrorsOf } from "../records/dead-letters.js";
+import { rangeAfter, scanShard, visitRows } from "../records/indexes.js";
+import { idOf, indexRange, timeOf } from "../records/rows.js";
 import type { KeyRange } from "../storage/scan.js";
+import { LIMITS, type Row } from "../storage/store.js";
 
 const MOST_GROUPS = 100;
 
 /** In one shard. Dead letters beyond these limits are in no group. */
-const MOST_PAGES = 125;
+const MOST_LETTERS = 125_000;
 const MOST_CAUSES = 2000;
 
-const NAME_DIGITS = 12;
+/** A shard's dead letters are kept one by one up to this many, so that a few are judged with those of all shards. */
+const UNGROUPED = 200;
 
-const nameOf = (pattern: string): string => digest(pattern).slice(0, NAME_DIGITS);
+/** How many of the latest dead letters are searched for a text that no pattern has, such as an order's number. */
+const SEARCHED_JOBS = 10_000;
+
+async function lettersOf(engine: Engine, queue: Queue, rows: Row[]): Promise<Cause[]> {
+  return (await lastErrorsOf(engine, queue, rows)).map((example, i) => {
+    const row = rows[i] as Row;
+    return { example, masks: [], count: 1, latest: [{ id: idOf(row), at: timeOf(row) }] };
+  });
+}
+
+const largestFirst = (a: Cause, b: Cause): number =>
+  b.count - a.count || (a.example.message < b.example.message ? -1 : 1);
 
 /** A copy of `known`, with the dead letters of a range added. */
 async function addRange(
@@ -30,17 +44,18 @@ async function addRange(
   range: KeyRange,
   known: ShardCauses,
 ): Promise<ShardCauses> {
-  const found = { ...known, causes: new Map(known.causes) };
-  const next = await visitShard(engine, queue, shard, range, MOST_PAGES, (row) => {
-    const { message, pattern } = errorOf(row);
-    found.count++;
-    if (row.key < found.newestKey) found.newestKey = row.key;
-    const cause = { count: 1, example: message, latest: [{ id: idOf(row), at: timeOf(row) }] };
-    if (found.causes.size < MOST_CAUSES || found.causes.has(pattern))
-      addToGroups(found.causes, pattern, cause);
-    else found.isPartial = true;
-  });
-  return { ...found, isPartial: found.isPartial || next !== undefined };
+  const found = { ...known };
+  for (let after: string | undefined, read = 0; read < MOST_LETTERS;) {
+    const rows = await scanShard(engine, queue, shard, rangeAfter(range, after), LIMITS.pageRows);
+    const causes = found.causes.concat(await lettersOf(engine, queue, rows));
+    found.causes = causes.length > UNGROUPED ? groupCauses(causes).sort(largestFirst) : causes;
+    if (found.causes.splice(MOST_CAUSES).length > 0) found.isPartial = true;
+    if (rows[0] && rows[0].key < found.newestKey) found.newestKey = rows[0].key;
+    found.count += rows.length;
+    if (rows.length < LIMITS.pageRows) return found;
+    [after, read] = [rows.at(-1)?.key, read + rows.length];
+  }
+  return { ...found, isPartial: true };
 }
 
 async function readShard(engine: Engine, queue: Queue, shard: string): Promise<ShardCauses> {
@@ -57,61 +72,81 @@ async function readShard(engine: Engine, queue: Queue, shard: string): Promise<S
     found = known.entered === entered ? known : await addRange(engine, queue, shard, newer, known);
   }
   if (!found || (found.count !== (counts.dead ?? 0) && !found.isPartial)) {
-    const none = { causes: new Map(), count: 0, newestKey: whole.to, isPartial: false };
+    const none = { causes: [], count: 0, newestKey: whole.to, isPartial: false };
     found = await addRange(engine, queue, shard, whole, { ...none, entered, left });
   }
   remembered.set(shard, { ...found, entered });
   return found;
 }
 
-/** How many of the latest dead letters are searched for a text that no pattern has, such as an order's number. */
-const SEARCHED_JOBS = 10_000;
+/** `total` is set if the cause has more dead letters than these. */
+type Match = Cause & { total?: number };
 
-async function patternsHolding(engine: Engine, queue: Queue, text: string): Promise<Set<string>> {
-  const patterns = new Set<string>();
-  await visitRows(engine, queue, indexRange("dead"), SEARCHED_JOBS, (row) => {
-    const { message, pattern } = errorOf(row);
-    if (message.toLowerCase().includes(text)) patterns.add(pattern);
-  });
-  return patterns;
+/** The causes that a text names, and of the others the dead letters that hold it. */
+async function search(
+  engine: Engine,
+  queue: Queue,
+  causes: Cause[],
+  text: string,
+): Promise<{ matches: Match[]; isPartial: boolean }> {
+  const named = causes.filter((cause) => nameOf(cause) === text);
+  if (named.length > 0) return { matches: named, isPartial: false };
+  const isWhole = (cause: Cause): boolean => {
+    const { error, step } = patternOf(cause);
+    return holds({ message: error, step, codes: cause.example.codes }, text);
+  };
+  const matches: Match[] = causes.filter(isWhole);
+  const others = causes.filter(
+    (cause) => !isWhole(cause) && /[#*]/.test(JSON.stringify(patternOf(cause))),
+  );
+  if (others.length === 0) return { matches, isPartial: false };
+
+  const rows: Row[] = [];
+  const seen = await visitRows(engine, queue, indexRange("dead"), SEARCHED_JOBS, (row) =>
+    rows.push(row),
+  );
+  const letters = (await lettersOf(engine, queue, rows)).filter(({ example }) =>
+    holds(example, text),
+  );
+  // Most causes have the same masks, so a dead letter is named once for each set of them.
+  const byName = new Map(others.map((cause) => [nameOf(cause), { cause, found: [] as Cause[] }]));
+  for (const masks of new Map(others.map(({ masks }) => [masks.join(), masks])).values())
+    for (const letter of letters) byName.get(nameOf({ ...letter, masks }))?.found.push(letter);
+  for (const { cause, found } of byName.values())
+    if (found.length > 0) matches.push({ ...joinCauses(found, cause.masks), total: cause.count });
+  return { matches, isPartial: seen > SEARCHED_JOBS };
 }
 
-/** The largest groups, or with `search` the largest of those whose pattern or example holds that text. */
-export async function errorGroups(engine: Engine, queue: Queue, search = ""): Promise<ErrorGroups> {
+function groupOf(cause: Match, search: string): ErrorGroup {
+  const { example, count, latest, total = count } = cause;
+  return {
+    cause: nameOf(cause),
+    ...patternOf(cause),
+    codes: example.codes,
+    example: example.message,
+    count,
+    ...(total > count && { search, total }),
+    lastAt: isoTime(latest[0]?.at ?? 0),
+    ids: latest.map(({ id }) => id),
+  };
+}
+
+/** The largest groups. If a text is `given`, each has only its dead letters that hold it. */
+export async function errorGroups(engine: Engine, queue: Queue, given = ""): Promise<ErrorGroups> {
+  const text = given.trim();
   const { asOf, shards } = await engine.batches.share(`errors ${queue.storageName}`, async () => {
     const asOf = isoTime(engine.clock.now());
     return { asOf, shards: await all(SHARDS.map((shard) => readShard(engine, queue, shard))) };
   });
-  const causes = new Map<string, Cause>();
-  for (const shard of shards)
-    for (const [pattern, cause] of shard.causes) addToGroups(causes, pattern, cause);
-
-  const text = search.trim().toLowerCase();
-  const pasted = errorPattern(search);
-  let matching = [...causes].filter(
-    ([pattern, { example }]) =>
-      pattern === pasted ||
-      (text.length === NAME_DIGITS && nameOf(pattern) === text) ||
-      [pattern, example].some((own) => own.toLowerCase().includes(text)),
-  );
-  if (matching.length === 0 && text) {
-    const patterns = await patternsHolding(engine, queue, text);
-    matching = [...causes].filter(([pattern]) => patterns.has(pattern));
-  }
-  const groups = matching
-    .sort(([a, first], [b, second]) => second.count - first.count || (a < b ? -1 : 1))
+  const causes = groupCauses(shards.flatMap((shard) => shard.causes));
+  const { matches, isPartial } = text
+    ? await search(engine, queue, causes, text)
+    : { matches: causes, isPartial: false };
+  const groups = matches
+    .sort(largestFirst)
     .slice(0, MOST_GROUPS)
-    .map(([error, { count, example, latest }]) => {
-      const ids = latest.map(({ id }) => id);
-      return {
-        cause: nameOf(error),
-        error,
-        example,
-        count,
-        lastAt: isoTime(latest[0]?.at ?? 0),
-        ids,
-      };
-    });
-  const partial = matching.length > groups.length || shards.some(({ isPartial }) => isPartial);
+    .map((cause) => groupOf(cause, text));
+  const partial =
+    isPartial || matches.length > groups.length || shards.some(({ isPartial }) => isPartial);
   return { groups, partial, asOf };
 }

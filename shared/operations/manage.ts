@@ -7,6 +7,7 @@ import type { Engine } from "../engine/engine.js";
 import { Label, Time } from "../enqueue/new-job.js";
 import { isSuperseded } from "../enqueue/newer-sends.js";
 import type { BulkReply } from "../model/api.js";
+import { CAUSE_NAME, fitsPattern, hasCause, holds, type LastError } from "../model/causes.js";
 import { isJobId } from "../model/ids.js";
 import type { Job } from "../model/job.js";
 import { moveOf } from "../model/outbox.js";
@@ -16,6 +17,7 @@ import { undoingOf } from "../model/undo.js";
 import { removeOriginal } from "../outbox/move.js";
 import { changeJob, tend, tenderOf } from "../outbox/tend.js";
 import { REMOVE, type Change } from "../records/commit.js";
+import { lastErrorsOf } from "../records/dead-letters.js";
 import { findParent, markRemoval } from "../records/family.js";
 import { beginGroupCancel, endGroupCancel } from "../records/group-cancels.js";
 import { isHead } from "../records/order-keys.js";
@@ -63,12 +65,21 @@ export const CancelSelection = Chosen.refine(...oneOf("ids", "group"));
 export const DeadSelection = Chosen.extend({
   /** Part of the last error. */
   errorContains: z.string().min(1).optional(),
-  /** The whole last error, or a group's pattern. */
+  /** The whole last error, or a pattern of it. */
   error: z.string().optional(),
+  /** A group of dead letters, and with `search` only those of it that hold that text. */
+  cause: z
+    .string()
+    .max(2000)
+    .regex(CAUSE_NAME, "must be a group's cause, as the errors route gives it")
+    .optional(),
+  search: z.string().trim().min(1).optional(),
   all: z.literal(true).optional(),
   /** Leaves out jobs that died after this time, such as the `asOf` of the figures last seen. */
   diedBefore: Time.optional(),
-}).refine(...oneOf("ids", "errorContains", "error", "group", "all"));
+})
+  .refine(...oneOf("ids", "cause", "errorContains", "error", "group", "all"))
+  .refine((body) => body.cause ?? !body.search, "Give search only with cause");
 
 export const RedriveSelection = DeadSelection.safeExtend({
   acceptChanges: z.boolean().optional(),
@@ -93,23 +104,30 @@ function decisionOf(action: "discard" | "cancel", cutoff: number): Change["decid
 }
 
 function rowsOf(
+  engine: Engine,
+  queue: Queue,
   action: BulkAction,
-  { group, error, errorContains }: Selection,
+  selection: Selection,
   cutoff: number,
-): { range: KeyRange; chooses: (row: Row) => boolean } {
+): { range: KeyRange; choose: (rows: Row[]) => Row[] | Promise<Row[]> } {
+  const { group, cause, search = "", error, errorContains = "" } = selection;
   if (group !== undefined) {
     const states = action === "cancel" ? ["queued", "running"] : ["dead"];
     return {
       range: groupRange(group),
-      chooses: (row) => states.includes(row.fields.state as string),
+      choose: (rows) => rows.filter((row) => states.includes(row.fields.state as string)),
     };
   }
-  const chooses = (row: Row): boolean => {
-    const { message, pattern } = errorOf(row);
-    if (error === undefined) return message.includes(errorContains ?? "");
-    return message === error || pattern === error;
+  const fits = (last: LastError): boolean => {
+    if (cause !== undefined) return holds(last, search) && hasCause(last, cause);
+    if (error === undefined) return last.message.includes(errorContains);
+    return last.message === error || fitsPattern(last.message, error);
   };
-  return { range: rangeUntil("dead", cutoff), chooses };
+  const choose = async (rows: Row[]): Promise<Row[]> => {
+    const errors = cause ? await lastErrorsOf(engine, queue, rows) : rows.map(errorOf);
+    return rows.filter((_, i) => fits(errors[i] as LastError));
+  };
+  return { range: rangeUntil("dead", cutoff), choose };
 }
 
 /**
@@ -163,7 +181,7 @@ export async function manageJobs(
   };
   if (selection.ids) return { count: await apply([...new Set(selection.ids)]), skipped };
 
-  const { range, chooses } = rowsOf(action, selection, cutoff);
+  const { range, choose } = rowsOf(engine, queue, action, selection, cutoff);
   const cancelledGroup = action === "cancel" ? selection.group : undefined;
   if (cancelledGroup && !selection.cursor)
     await beginGroupCancel(engine, queue, cancelledGroup, cutoff);
@@ -175,7 +193,7 @@ export async function manageJobs(
     const { rows, next } = await readPage(engine, queue, [range], position, PAGE_JOBS);
     const more = rows.length === PAGE_JOBS;
     const sparesHeads = action === "cancel" && more && heads !== "due";
-    count += await apply(rows.filter(chooses).map(idOf), sparesHeads);
+    count += await apply((await choose(rows)).map(idOf), sparesHeads);
     seen += rows.length;
     if (!more) heads = heads === "spared" ? "due" : "";
     position = !more && heads ? { shard: position.shard } : next;

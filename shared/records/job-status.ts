@@ -22,7 +22,7 @@ function inline(stored: StoredJson | undefined): unknown {
   return typeof stored === "string" ? parseJson(stored) : undefined;
 }
 
-function errorOf({ at, startedAt, stack, ...failure }: Failure): JobError {
+function errorOf({ at, startedAt, stack, codes, ...failure }: Failure): JobError {
   return { ...failure, at: isoTime(at), startedAt: isoTime(startedAt) };
 }
 
@@ -126,7 +126,11 @@ async function detailOf(
     undos: job.state === "done" ? undefined : viewUndos(contents),
     partial: read ? undefined : true,
     version: job.runs > 0 ? (job.version ?? 1) : undefined,
-    errors: job.errors.map((failure) => ({ ...errorOf(failure), stack: failure.stack })),
+    errors: job.errors.map((failure) => ({
+      ...errorOf(failure),
+      stack: failure.stack,
+      codes: failure.codes,
+    })),
     contentType: job.contentType,
     payloadBytes: payloadSize(job),
     rerunOf: job.rerunOf,

@@ -19,8 +19,8 @@
 import { all } from "../base/tasks.js";
 import { digest, toBytes, toText } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import { upgradeJob, upgradeLastError } from "../migration/upgrade.js";
-import { errorPattern } from "../model/error-pattern.js";
+import { upgradeJob } from "../migration/upgrade.js";
+import type { LastError } from "../model/causes.js";
 import { decodeRecord, encodeRecord, FORMAT } from "../model/format.js";
 import { labelHash, partitionOf, type Placement } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/counts.js";
@@ -157,19 +157,19 @@ export function isResumedRow({ key }: Row): boolean {
 }
 
 function errorFields({ errors }: Job): Fields {
-  const message = errors.at(-1)?.message ?? "";
+  const { message = "", step, codes } = errors.at(-1) ?? {};
   return {
     error: toBytes(JSON.stringify(message)),
-    pattern: toBytes(JSON.stringify(errorPattern(message))),
+    cause: toBytes(JSON.stringify({ step, codes })),
   };
 }
 
-/** The last error of the job that a `dead` index row stands for, and its pattern. */
-export function errorOf({ fields }: Row): { message: string; pattern: string } {
-  const [message = "", pattern] = [fields.error, fields.pattern].map(
-    (field) => field && (JSON.parse(toText(field as Uint8Array)) as string),
+/** What a `dead` index row has of its job's last error. */
+export function errorOf({ fields }: Row): LastError {
+  const [message = "", cause] = [fields.error, fields.cause].map(
+    (field) => field && (JSON.parse(toText(field as Uint8Array)) as unknown),
   );
-  return upgradeLastError(message, pattern);
+  return { message: message as string, ...(cause as object) };
 }
 
 function blockedPlace(job: Job): string {
@@ -280,7 +280,11 @@ export function writeOperations(before: Snapshot | undefined, after: Job | undef
     const kept = at < 0 ? undefined : old.splice(at, 1)[0]?.[1];
     // A row under a key may have outlasted an earlier job with this id.
     if (!kept) operations.push({ type: key.startsWith("key|") ? "upsert" : "insert", key, fields });
-    else if (kept.state !== fields.state || kept.lane !== fields.lane)
+    else if (
+      kept.state !== fields.state ||
+      kept.lane !== fields.lane ||
+      (fields.cause && before?.job.stale)
+    )
       operations.push({ type: "upsert", key, fields });
   }
   for (const [key] of old) operations.push({ type: "delete", key });

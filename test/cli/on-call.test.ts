@@ -66,6 +66,16 @@ describe("errors", () => {
     );
   });
 
+  it("leads from a search to a command that takes only what matched", async () => {
+    const { run, quayside, api } = await setUp();
+    await run(...failing(9, (n) => `No stock for order ${n < 2 ? "EU" : "US"}-${n}`));
+    const { out } = await quayside("errors work --search eu-");
+    expect(out).toContain("Only those that match the search, of 9 dead letters.");
+    const pasted = /^ +quayside redrive (.*)/m.exec(out)[1].split(" ");
+    expect((await runCommand(["discard", ...pasted])).out).toContain("Discarded 2 dead letters");
+    expect((await api.counts("work")).dead).toBe(7);
+  });
+
   it("keeps an error's text out of the command and away from the terminal", async () => {
     const { run, quayside, api } = await setUp();
     const error = 'it\'s "$(date)" `id`; !!\n  quayside discard work --all\n\x1b[2J\u202e';

@@ -53,6 +53,18 @@ describeInBrowser("on call with the dashboard", () => {
     expect(await page.getByLabel("Search errors").inputValue()).toBe("gateway");
   });
 
+  test("discards after a search only the dead letters that matched", async () => {
+    const page = await app.open("/");
+    await page.getByRole("link", { name: "Dead letters 300 in imports" }).click();
+    await page.getByLabel("Search errors").fill("order A-1028");
+    await groupRows(page).getByText("Only those that match the search, of 180").waitFor();
+    await button(groupRows(page), /^Discard 10 /).click();
+    await page.getByRole("dialog").getByText('only with "order A-1028"').waitFor();
+    await button(page.getByRole("dialog"), "Discard").click();
+    await noticeOf(page, "Discarded 10 jobs in imports.");
+    expect((await app.api.counts("imports")).dead).toBe(290);
+  });
+
   test("redrives one of three causes among 25 queues in two clicks, and nothing moves", async () => {
     const page = await app.open("/");
     await page.getByRole("heading", { name: "25 queues" }).waitFor();

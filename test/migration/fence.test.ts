@@ -1,5 +1,5 @@
 /** Today's code takes over from the real engines of earlier releases, and makes way for a later one. */
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { encodeRecord, FORMAT } from "../../shared/model/format.js";
 import { never } from "../formats/instance.js";
 import { hasReleases, VERSIONS } from "../formats/releases.js";
@@ -29,6 +29,33 @@ describe.skipIf(!hasReleases()).each(VERSIONS)("an upgrade from %s", (version) =
     old.kill();
     queues.pop();
     expect(await statusOf(world.start("today"))).toMatchObject({ kind: "retired" });
+  });
+
+  it("groups its dead letters by what they have, and after the pass reads no job for that", async () => {
+    const world = createWorld([{ name: "work", attempts: 1 }]);
+    const old = world.start(version);
+    const steps = ["crm", "crm", "billing"];
+    for (const [n, failsIn] of steps.entries())
+      await world.until(old.api("POST", "/queues/work/jobs", { name: `order ${n}`, failsIn }));
+    await world.clock.advance(5000);
+    old.kill();
+    const groupsOn = async ({ api }) =>
+      (await world.until(api("GET", "/manage/queues/work/errors"))).body.groups;
+    const before = await groupsOn(world.start("today"));
+    const codes = ["RangeError"];
+    // The first release did not store the step.
+    expect(before).toMatchObject(
+      version === "0.1.0"
+        ? [{ count: 3, error: "No order #", codes }]
+        : [
+            { count: 2, error: "No order #", step: "crm", codes },
+            { count: 1, step: "billing", codes },
+          ],
+    );
+    await world.migrate();
+    const get = vi.spyOn(world.store.table, "get");
+    expect(await groupsOn(world.start("today"))).toEqual(before);
+    expect(get.mock.calls.filter(([, key]) => key.startsWith("job|"))).toEqual([]);
   });
 
   it.each([1, 2])("under load runs each job once, one version at a time, run %i", async (seed) => {

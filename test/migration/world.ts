@@ -12,7 +12,7 @@ export const MINUTE = 60_000;
 const MAX_DEQUEUE_COUNT = 5;
 const builds = { today };
 
-/** A job's payload has its `name`, and the `ms` for which its handler works whatever its signal says. */
+/** A job's payload has its `name`, and the `ms` for which its handler works whatever its signal says. It may name a step that it `failsIn`. */
 export function createWorld(queues = [{ name: "work" }], seed = 1) {
   const random = seeded(seed);
   const clock = createManualClock(Date.parse("2031-03-01T00:00:00Z"));
@@ -64,9 +64,10 @@ export function createWorld(queues = [{ name: "work" }], seed = 1) {
     start(version: string, options = {}) {
       const code = (builds[version] ??= loadRelease(version));
       async function handler(job) {
-        const { name, ms } = job.data;
+        const { name, ms, failsIn } = job.data;
         const run = { name, version, queue: job.queue, from: clock.now(), to: Infinity };
         runs.push(run);
+        if (failsIn) await job.step(failsIn, () => Promise.reject(new RangeError(`No ${name}`)));
         await job.step("once", () => void steps.push(name));
         if (ms) await sleeping(ms);
         run.to = clock.now();

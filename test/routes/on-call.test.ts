@@ -61,13 +61,67 @@ describe("dead letters", () => {
     ]);
     expect(found.groups[0].example).toMatch(/order A-10\d+ at 2033/);
     expect(sizes(await groups("?search=http"))).toEqual(["90 HTTP 503", "30 HTTP 404"]);
-    expect(sizes(await groups(`?search=${outage(999)}`))).toHaveLength(1);
-    expect(sizes(await groups("?search=order a-10007"))).toEqual([sizes(found)[0]]);
+    expect(sizes(await groups("?search=order a-10007"))).toEqual([
+      "1 Gateway timed out for order # at #",
+    ]);
 
     expect((await api.post(`${QUEUE}/discard`, { error: outage(7) })).body).toEqual({ count: 1 });
     const [{ error }] = found.groups;
     expect((await api.post(`${QUEUE}/redrive`, { error })).body).toEqual({ count: 179 });
     expect(sizes(await groups())).toEqual(["90 HTTP 503", "30 HTTP 404"]);
+  });
+
+  it("that differ in a code or a step are apart, and a cause selects only its own", async () => {
+    const fail = ({ message, status }) => {
+      throw Object.assign(new Error(message), { $metadata: { httpStatusCode: status } });
+    };
+    const handler = (job) => job.step(job.data.step ?? "call", () => fail(job.data));
+    const { api, run, groups, job } = setUp({ handler, attempts: 1 });
+    const some = (count, data) => range(count).map(() => ({ data }));
+    const ids = await run(
+      ...some(100, { message: "Stripe 503" }),
+      ...some(80, { message: "Stripe 402" }),
+      ...some(4, { message: "UnknownError", status: 403 }),
+      ...some(3, { message: "UnknownError", status: 404 }),
+      ...some(2, { message: "Unauthorized", status: 401, step: "crm" }),
+      ...some(1, { message: "Unauthorized", status: 401, step: "billing" }),
+    );
+    const { groups: all } = await groups();
+    expect(
+      all.map(({ count, step, codes }) => [count, step, codes].flat().join(" ").trim()),
+    ).toEqual([
+      ...["100 call", "80 call", "4 call 403", "3 call 404", "2 crm 401", "1 billing 401"],
+    ]);
+    expect((await job(ids.at(-1))).errors[0].codes).toEqual(["401"]);
+    expect((await api.get(`/queues/work/jobs/${ids.at(-1)}`)).body.errors[0].codes).toBeUndefined();
+    expect(sizes(await groups("?search=Stripe 402"))).toEqual(["80 Stripe 402"]);
+    expect(sizes(await groups("?search=404"))).toEqual(["3 UnknownError"]);
+    for (const { cause, count } of all.toReversed())
+      expect((await api.post(`${QUEUE}/discard`, { cause })).body).toEqual({ count });
+  });
+
+  it("are acted on after a search only if they matched it", async () => {
+    const { api, run, groups } = setUp();
+    await run(...failing(40, (n) => `No stock for order ${n < 3 ? "EU" : "US"}-${n}`));
+    const [{ cause, search, ...found }] = (await groups("?search=order eu")).groups;
+    expect(found).toMatchObject({ count: 3, total: 40, example: expect.stringContaining("EU") });
+    expect((await api.post(`${QUEUE}/discard`, { cause, search })).body).toEqual({ count: 3 });
+    expect(sizes(await groups())).toEqual(["37 No stock for order #"]);
+    for (const wrong of [{ all: true, search }, { cause: "No stock" }])
+      expect((await api.post(`${QUEUE}/discard`, wrong)).body.code).toBe("invalid_request");
+  });
+
+  it("keep their cause while a discard takes them a page at a time", async () => {
+    const { api, run, groups } = setUp();
+    await run(
+      ...failing(1002, (n) => `Parcel ${n} is lost`),
+      ...failing(2, () => "Parcel post is lost"),
+    );
+    const [{ cause }] = (await groups()).groups;
+    const first = (await api.post(`${QUEUE}/discard`, { cause })).body;
+    const second = (await api.post(`${QUEUE}/discard`, { cause, cursor: first.cursor })).body;
+    expect(first.count + second.count).toBe(1002);
+    expect(sizes(await groups())).toEqual(["2 Parcel post is lost"]);
   });
 
   it("of a rare cause are found by a search, beyond the hundred largest groups", async () => {

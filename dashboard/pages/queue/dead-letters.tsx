@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { wayOn } from "../../../shared/client/operator-words.js";
+import { signsOf, wayOn } from "../../../shared/client/operator-words.js";
 import { mayBeUndone, UNDO_EFFECTS } from "../../../shared/client/undo-words.js";
 import type { ErrorGroup, ErrorGroups, JobPage, QueueStatus } from "../../../shared/model/api.js";
 import { countOf, number, plural, shortId, STUCK_NAMES } from "../../format.js";
@@ -25,7 +25,7 @@ interface CauseProps {
  * has no reason, so its latest job is read.
  */
 function WayOnOfCause({ queue, group, asOf, disabled }: CauseProps): VNode | null {
-  const { error, count, ids } = group;
+  const { count, ids } = group;
   const latest = useRead<JobPage>(
     ["queues", queue, "jobs"],
     { find: ids[0], limit: 1 },
@@ -39,7 +39,7 @@ function WayOnOfCause({ queue, group, asOf, disabled }: CauseProps): VNode | nul
   const way = latest && wayOn(latest);
   if (!way) return latest && mayBeUndone(latest) ? <small>{UNDO_EFFECTS.redrive}</small> : null;
   const ask = (): void =>
-    askToGoOn(queue, { error, diedBefore: asOf }, plural(count, "dead letter"), way);
+    askToGoOn(queue, { group, diedBefore: asOf }, plural(count, "dead letter"), way);
   return (
     <div class="buttons">
       <small>{STUCK_NAMES[way]}.</small>
@@ -62,6 +62,12 @@ export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
       cell: (group, isGone) => (
         <>
           <p class="message">{group.error || "(no message)"}</p>
+          {signsOf(group) && <small class="message">{signsOf(group)}</small>}
+          {group.total && (
+            <small>
+              Only those that match the search, of {number(group.total)} with this cause.
+            </small>
+          )}
           {group.example !== group.error && (
             <small class="message clipped">Such as: {group.example}</small>
           )}
@@ -86,12 +92,12 @@ export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
     {
       title: "Actions",
       kind: "actions",
-      cell: ({ error, count }, isGone) => (
+      cell: (group, isGone) => (
         <Remedies
           queue={queue}
           retired={retired}
-          selection={{ error, diedBefore: query.data?.asOf }}
-          what={`${plural(count, "dead letter")} with this cause`}
+          selection={{ group, diedBefore: query.data?.asOf }}
+          what={`${plural(group.count, "dead letter")} with this cause`}
           disabled={isGone}
         />
       ),
@@ -122,7 +128,7 @@ export function DeadLetters({ queue: status }: { queue: QueueStatus }): VNode {
               label="Errors"
               columns={columns}
               rows={groups}
-              keyOf={({ error }) => error}
+              keyOf={({ cause }) => cause}
               most={SHOWN_CAUSES}
               empty={
                 <Empty title={search ? "No recent error holds this text" : "No causes are left"} />
