@@ -29,7 +29,7 @@ function askToRemove({ topic, queue, patterns, etag }: Binding): void {
   });
 }
 
-function askToRemoveTopic({ name, bindings }: TopicStatus): void {
+function askToRemoveTopic({ name, bindings, etag }: TopicStatus): void {
   question.set({
     title: `Remove the topic ${name}?`,
     text: "Its bindings go with it, and publishing to it will fail. Jobs already in queues stay.",
@@ -39,7 +39,7 @@ function askToRemoveTopic({ name, bindings }: TopicStatus): void {
       act({
         doing: `Removing the topic ${name}`,
         async run() {
-          await manage({ method: "DELETE", path: ["topics", name] });
+          await manage({ method: "DELETE", path: ["topics", name], headers: { "if-match": etag } });
           return `Removed the topic ${name}.`;
         },
       }),

@@ -11,7 +11,7 @@ import { matches } from "../model/patterns.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { PlainName } from "../model/settings.js";
 import { listDocuments } from "../records/documents.js";
-import { findQueue, listQueues, readQueue } from "../records/queue-records.js";
+import { findQueue, listQueues, queuesOf, readQueue } from "../records/queue-records.js";
 import { changeQueue, requireQueue, retiredQueue } from "../records/queues.js";
 import { deleteTopic, noteBinding, readTopic, TOPIC_PREFIX } from "../records/topics.js";
 
@@ -120,11 +120,10 @@ export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
   const queues = await listQueues(engine);
   const stored = (await listDocuments(engine, TOPIC_PREFIX)).map(({ name }) => name);
   const names = [...new Set([...engine.app.topics.keys(), ...stored])].sort();
-  return names.map((name) => ({
-    name,
-    inCode: engine.app.topics.has(name),
-    bindings: bindingsOf(engine, name, queues),
-  }));
+  return names.map((name) => {
+    const bindings = bindingsOf(engine, name, queues);
+    return { name, inCode: engine.app.topics.has(name), etag: etagOf(bindings), bindings };
+  });
 }
 
 /** Sets the patterns that bind a queue to a topic, and says whether the binding is new. */
@@ -170,10 +169,18 @@ export async function unbind(
 }
 
 /** Removes a topic that was made at run time, with all its bindings. The queues keep their jobs. */
-export async function removeTopic(engine: Engine, topic: string): Promise<void> {
+export async function removeTopic(
+  engine: Engine,
+  topic: string,
+  precondition: Precondition = {},
+): Promise<void> {
   if (engine.app.topics.has(topic))
     throw new Refusal("topic_conflict", `The topic "${topic}" is defined in the app's code.`);
-  if (!PlainName.safeParse(topic).success || !(await deleteTopic(engine, topic)))
+  function check(records: Map<string, QueueRecord>): void {
+    const etag = etagOf(bindingsOf(engine, topic, queuesOf(engine, records)));
+    checkPrecondition(precondition, `the bindings of the topic "${topic}"`, etag, undefined);
+  }
+  if (!PlainName.safeParse(topic).success || !(await deleteTopic(engine, topic, check)))
     throw unknownTopic(topic);
   engine.bindings.delete(topic);
 }

@@ -132,9 +132,10 @@ export const manageQueueRoutes: Route[] = [
     method: "DELETE",
     path: "/manage/topics/:topic",
     summary: "Remove a topic that was made at run time, with its bindings",
+    headers: IF_MATCH,
     replies: { 200: ["The topic is gone"] },
-    async handle({ engine, param }) {
-      await removeTopic(engine, param("topic"));
+    async handle({ engine, request, param }) {
+      await removeTopic(engine, param("topic"), preconditionOf(request));
       return json(200, { deleted: param("topic") });
     },
   }),

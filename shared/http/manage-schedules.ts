@@ -1,14 +1,15 @@
 /** The operator's routes for schedules. */
 import { z } from "zod";
 import { Refusal } from "../base/errors.js";
-import { quote } from "../base/text.js";
 import { Label } from "../enqueue/new-job.js";
 import {
-  findSchedule,
-  listSchedules,
+  pauseSchedule,
   putSchedule,
   removeSchedule,
+  runSchedule,
+  unknownSchedule,
 } from "../features/schedules/manage.js";
+import { findSchedule, listSchedules } from "../features/schedules/status.js";
 import { ScheduleOptions } from "../model/schedule.js";
 import { QueueName } from "../model/settings.js";
 import { requireQueue } from "../records/queues.js";
@@ -53,6 +54,24 @@ function routesAt(path: string, query: typeof Named | undefined): Route[] {
       },
     }),
     route({
+      method: "PATCH",
+      path,
+      summary: "Pause or resume a schedule. The ticks of a pause are not made up",
+      query,
+      body: z.strictObject({ paused: z.boolean() }),
+      replies: { 200: ["The schedule as changed", "Schedule"] },
+      handle: async (call) =>
+        json(200, await pauseSchedule(call.engine, nameOf(call), call.body.paused)),
+    }),
+    route({
+      method: "POST",
+      path: `${path}/run`,
+      summary: "Make a schedule's job now. Each request makes another",
+      query,
+      replies: { 202: ["The new job", "Job"] },
+      handle: async (call) => json(202, await runSchedule(call.engine, nameOf(call))),
+    }),
+    route({
       method: "DELETE",
       path,
       summary: "Remove a schedule",
@@ -61,7 +80,7 @@ function routesAt(path: string, query: typeof Named | undefined): Route[] {
       async handle(call) {
         const name = nameOf(call);
         if (await removeSchedule(call.engine, name)) return json(200, { deleted: name });
-        throw new Refusal("unknown_schedule", `There is no schedule named ${quote(name)}.`);
+        throw unknownSchedule(name);
       },
     }),
   ];

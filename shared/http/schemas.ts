@@ -35,7 +35,7 @@ export const SCHEMAS = {
   MoveReply: Api.MoveReply,
   ErrorGroups: Api.ErrorGroups,
   Topics: z.object({ topics: z.array(Api.TopicStatus) }),
-  Schedules: z.object({ schedules: z.array(Api.ScheduleStatus), cursor: z.string().optional() }),
+  Schedules: Api.SchedulePage,
   Sweep: z.object({
     interrupted: count,
     woken: count,

@@ -543,6 +543,8 @@ export const TopicStatus = object({
   name: text,
   /** False for one that was made at run time, and can be removed. */
   inCode: z.boolean(),
+  /** Stands for all its bindings, for `If-Match`. */
+  etag: text,
   /** `etag` stands for the patterns, for `If-Match`. A `retired` queue gets no copies. */
   bindings: z.array(
     object({
@@ -555,6 +557,15 @@ export const TopicStatus = object({
   ),
 });
 
+/** A job that a schedule made. `error` is its last one, unless it is done. */
+export type ScheduleRun = z.infer<typeof ScheduleRun>;
+const ScheduleRun = object({
+  id: text,
+  state: JobState,
+  error: text.optional(),
+  finishedAt: time.optional(),
+});
+
 export type ScheduleStatus = z.infer<typeof ScheduleStatus>;
 export const ScheduleStatus = object({
   name: text,
@@ -564,13 +575,18 @@ export const ScheduleStatus = object({
   /** False for one that was made at run time. */
   inCode: z.boolean(),
   skipIfUnfinished: z.boolean().optional(),
-  /** The job of `lastTickAt`, while it is kept. `error` is its last one, unless it is done. */
-  lastJob: object({
-    id: text,
-    state: JobState,
-    error: text.optional(),
-    finishedAt: time.optional(),
-  }).optional(),
+  paused: z.boolean(),
+  /** Whether its queue has left the code. It then makes no jobs until that queue is moved. */
+  retired: z.boolean(),
+  /** Whether a run has died or is being retried, and no later one is done. */
+  failing: z.boolean(),
+  /** The job of `lastTickAt`, while it is kept. */
+  lastJob: ScheduleRun.optional(),
+  /** Up to five of the last 20 runs, latest first, while their jobs are kept. */
+  endedRuns: z.array(ScheduleRun),
   lastTickAt: time.optional(),
   nextTickAt: time.optional(),
 });
+
+export type SchedulePage = z.infer<typeof SchedulePage>;
+export const SchedulePage = object({ schedules: z.array(ScheduleStatus), cursor: text.optional() });

@@ -2,16 +2,33 @@
 import { Cron } from "croner";
 import type { Timing } from "./schedule.js";
 
+/** A `|` before the weekday says that either day field may match, which is the library's default. */
+const EITHER_MARK = /(?<=\s)\|(?=[^\s+]+\s*$)/;
+
 export function cronOf({ cron, timeZone = "UTC" }: Timing): Cron {
-  return new Cron(cron, { timezone: timeZone, mode: "5-or-6-parts" });
+  return new Cron(cron.replace(EITHER_MARK, ""), { timezone: timeZone, mode: "5-or-6-parts" });
 }
 
-/** Throws if the time zone is unknown, or the cron is wrong or never ticks. */
+/** Throws if the time zone is unknown, or the cron is wrong, has two meanings or never ticks. */
 export function checkTiming(timing: Timing): void {
   new Intl.DateTimeFormat("en", { timeZone: timing.timeZone });
   const cron = cronOf(timing);
   if (cron.getOnce()) throw new Error("Its cron is a date. Submit one job with runAt instead.");
+  checkDays(timing);
   if (nextTick(cron, 0) === undefined) throw new Error("Its cron never ticks.");
+}
+
+/** With both day fields restricted, an Azure timer needs both to match, and Unix cron either. */
+function checkDays({ cron }: Timing): void {
+  const fields = cron.trim().split(/\s+/);
+  const [day = "*", , weekday = "*"] = fields.slice(-3);
+  if ([day, weekday].some((field) => /^[*?]$/.test(field)) || /^[+|]/.test(weekday)) return;
+  const marked = (mark: string): string => [...fields.slice(0, -1), mark + weekday].join(" ");
+  throw new Error(
+    "Its cron restricts both the day of the month and the weekday, which has two meanings. " +
+      `Write "${marked("+")}" for days that match both, as in an Azure timer, ` +
+      `or "${marked("|")}" for days that match either, as in Unix cron.`,
+  );
 }
 
 /** The first tick later than `after`. */

@@ -3,7 +3,10 @@ import { payloadOf, type Payload } from "../base/payload.js";
 
 export interface Schedule {
   name: string;
-  /** Five fields, or six with seconds first. */
+  /**
+   * Five fields, or six with seconds first. If both day fields are restricted, put `+` before the
+   * weekday for days that match both, or `|` for days that match either.
+   */
   cron: string;
   /** An IANA name. Default: UTC. */
   timeZone?: string;

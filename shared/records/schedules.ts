@@ -28,10 +28,19 @@ export interface StoredSchedule extends Omit<Schedule, "data"> {
   declared?: string;
   /** The first tick that has not been dealt with, or `NEVER`. */
   nextAt: number;
-  /** The latest tick that made a job. */
+  /** The latest tick that made a job. A run that an operator asks for counts as a tick. */
   lastTick?: number;
+  /** The few before it, latest first. */
+  earlierTicks?: number[];
+  /** While it is, `nextAt` is `NEVER`, so no sweep reads it. */
+  paused?: boolean;
+  /** When it was last resumed. No tick before that is owed. */
+  resumedAt?: number;
   writer: string;
 }
+
+/** A schedule as it is given to a write. */
+export type ScheduleRow = Omit<StoredSchedule, "writer">;
 
 type ScheduleId = Pick<StoredSchedule, "name" | "inCode">;
 
@@ -59,7 +68,7 @@ export async function readSchedules(
 
 export interface ScheduleChange {
   before?: StoredSchedule;
-  after?: Omit<StoredSchedule, "writer">;
+  after?: ScheduleRow;
 }
 
 /** Writes the changes together. Throws a `ConflictError` if any schedule is not as `before` has it. */

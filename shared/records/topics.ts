@@ -13,7 +13,7 @@ import {
   updateDocument,
   type Address,
 } from "./documents.js";
-import { QUEUE_PREFIX, updateQueue } from "./queue-records.js";
+import { listRecords, QUEUE_PREFIX, updateQueue } from "./queue-records.js";
 
 export const TOPIC_PREFIX = "topic|";
 
@@ -36,8 +36,15 @@ export async function noteBinding(engine: Engine, topic: string, queue: string):
   }));
 }
 
-/** Deletes the topic's bindings and then its row, and says whether there was such a topic. */
-export async function deleteTopic(engine: Engine, topic: string): Promise<boolean> {
+/**
+ * Deletes the topic's bindings and then its row, and says whether there was such a topic.
+ * `check` is shown the queues' records before any is changed, and throws to stop.
+ */
+export async function deleteTopic(
+  engine: Engine,
+  topic: string,
+  check: (records: Map<string, QueueRecord>) => void,
+): Promise<boolean> {
   const { table } = engine.store;
   const { partition, key } = addressOf(topic);
   const isOurs = (binding: { topic: string }): boolean => binding.topic === topic;
@@ -47,14 +54,14 @@ export async function deleteTopic(engine: Engine, topic: string): Promise<boolea
       name,
       (record) => record && { ...record, bindings: record.bindings?.filter((one) => !isOurs(one)) },
     );
-  // A binding that is made meanwhile changes the row, and then goes in the next round.
+  // A binding that is made meanwhile changes the row, and is then seen in the next round.
   for (let round = 0; ; round++) {
     const row = await table.get(partition, key);
     if (!row) return round > 0;
-    const records = await listDocuments<QueueRecord>(engine, QUEUE_PREFIX);
-    await all(
-      records.filter(({ value }) => value.bindings?.some(isOurs)).map(({ name }) => unbind(name)),
-    );
+    const records = await listRecords(engine);
+    const bound = [...records].filter(([, { bindings }]) => bindings?.some(isOurs));
+    if (round === 0 || bound.length > 0) check(records);
+    await all(bound.map(([name]) => unbind(name)));
     if (await table.delete(partition, key, row.etag)) return true;
   }
 }

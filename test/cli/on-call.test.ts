@@ -359,9 +359,25 @@ it("shows how each schedule's last run ended, with times in its zone", async () 
   await pass(65);
   const { out } = await quayside("schedules");
   expect(out).toMatch(
-    /^report .*\(Europe\/Oslo\) +2031-03-02 01:01:00 GMT\+1 +2031-03-01 01:01:00 GMT\+1 +dead +\w{8} +no disk$/m,
+    /^report .*\(Europe\/Oslo\) +2031-03-02 01:01:00 GMT\+1 +2031-03-01 01:01:00 GMT\+1 +dead +\w{8} +dead +no disk$/m,
   );
   expect(out).toMatch(/^noon .* 2031-03-01 12:00:00 UTC +- +not run yet/m);
+});
+
+it("runs, pauses, resumes and removes a schedule", async () => {
+  const { api, quayside, pass } = await setUp();
+  const schedule = { queue: "work", cron: "0 12 * * *", data: { error: "no disk" } };
+  await api.put("/manage/schedules?name=a%2Fb", schedule);
+  const out = async (options = "") => (await quayside(`schedules ${options}`.trim())).out;
+  expect(await out("--run a/b")).toMatch(/^Sent job \w{32} to work for the schedule "a\/b"/);
+  await pass(1);
+  expect(await out("--pause a/b")).toContain("Paused");
+  expect(await out()).toMatch(/^a\/b +failing, paused +work .* no disk$/m);
+  expect(await out("--resume a/b")).toContain("Resumed");
+  expect(await out()).toMatch(/^a\/b +failing +work .* 12:00:00 UTC/m);
+  expect((await quayside("schedules --pause a/b --remove a/b")).err).toContain("cannot be used");
+  expect(await out("--remove a/b")).toContain("Removed");
+  expect((await quayside("schedules --run a/b")).err).toContain('no schedule named "a/b"');
 });
 
 it("lists topics, and removes one that was made at run time", async () => {

@@ -179,17 +179,31 @@ describeInBrowser("operating queues in the dashboard", () => {
     await button(page, "Save").click();
 
     await button(page, "Edit echo").click();
-    await dialog.getByLabel("Patterns").fill("order.paid \n\nrefund.#, stock.* tax.*\n");
+    await dialog
+      .getByLabel("Patterns")
+      .fill("order.paid \n\nrefund.#, stock.* tax.*\nuser.created user.deleted");
     await button(page, "Save").click();
     await page.getByRole("table").getByText("refund.#").waitFor();
     await button(page, "Remove echo").click();
-    expect(await bound()).toEqual(["order.paid", "refund.#", "stock.*", "tax.*"]);
+    expect(await bound()).toEqual([
+      "order.paid",
+      "refund.#",
+      "stock.*",
+      "tax.*",
+      "user.created",
+      "user.deleted",
+    ]);
     await button(dialog, "Remove").click();
     await noticeOf(page, "Removed the binding.");
     expect(await bound()).toBeUndefined();
 
     await app.api.put("/manage/topics/shpo/bindings/echo", { patterns: ["#"] });
     await button(page, "Refresh").click();
+    await button(page, "Remove topic shpo").click();
+    await app.api.put("/manage/topics/shpo/bindings/orders", { patterns: ["added.behind"] });
+    await button(dialog, "Remove").click();
+    await page.getByText('Someone else has changed the bindings of the topic "shpo"').waitFor();
+    await page.getByRole("table").getByText("added.behind").waitFor();
     await button(page, "Remove topic shpo").click();
     await button(dialog, "Remove").click();
     await page.getByRole("region", { name: "shpo" }).waitFor({ state: "detached" });
@@ -199,6 +213,37 @@ describeInBrowser("operating queues in the dashboard", () => {
     await page.getByRole("link", { name: "Schedules" }).click();
     const name = /yearly 0 3 29 6 \* in Europe\/Oslo reports .* in \d.* 29 Jun \d+, 03:00:00 CEST/;
     await page.getByRole("row", { name }).waitFor();
+  });
+
+  test("shows a schedule that keeps dying first, and runs, pauses, resumes and removes one", async () => {
+    const [queue, name] = [await app.pullQueue(), "z/50% <b>"];
+    const query = new URLSearchParams({ name });
+    await app.api.put(`/manage/schedules?${query}`, { queue, cron: "0 0 29 2 *" });
+    for (let n = 0; n < 3; n++) {
+      await app.api.post(`/manage/schedules/run?${query}`);
+      const { receipt } = await app.take(queue);
+      await app.api.post(`/consume/${queue}/fail`, { receipt, error: "No ink.", permanent: true });
+    }
+    const page = await app.open("/schedules");
+    const [row, dialog] = [page.locator("tbody tr").first(), page.getByRole("dialog")];
+    await button(page, `Run now ${name}`).click();
+    await button(dialog, "Run now").click();
+    await row.getByText("Queued").waitFor();
+    expect(await row.textContent()).toMatch(/Failing.*Queued.*Earlier:DeadDeadDeadNo ink\./);
+
+    await button(page, "Pause yearly").click();
+    await page.getByRole("row", { name: /^yearly .* Paused/ }).waitFor();
+    await expectAccessible(page);
+    await button(page, "Resume yearly").click();
+    await page.getByRole("row", { name: /^yearly .* 29 Jun/ }).waitFor();
+    expect(await button(page, "Remove yearly").count()).toBe(0);
+
+    await button(page, `Remove ${name}`).click();
+    await button(dialog, "Remove").click();
+    await noticeOf(page, `Removed the schedule "${name}".`);
+    expect((await app.api.get("/manage/schedules")).body.schedules).toMatchObject([
+      { name: "yearly", paused: false },
+    ]);
   });
 
   test("works by keyboard alone", async () => {

@@ -121,6 +121,8 @@ async function useEveryRoute(call, routes: string[]) {
   await call(200, "GET /manage/queues/inbox/tenants");
   for (const path of ["schedules/daily", "schedules?name=daily"]) {
     await call(201, `PUT /manage/${path}`, { queue: "echo", cron: "0 0 29 2 *" });
+    await call(200, `PATCH /manage/${path}`, { paused: true });
+    await call(202, `POST /manage/${path.replace(/\?|$/, "/run$&")}`);
     await call(200, `DELETE /manage/${path}`);
   }
   const later = (await call(202, "POST /queues/echo/jobs?key=later&delay=3600", {})).body;

@@ -1,7 +1,7 @@
-/** Schedules that are made at run time. */
+/** Schedules that are made at run time, and what operators do to schedules of both kinds. */
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
-import { createTestApp, defineQueue } from "../../shared/memory/index.js";
+import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { memoryApp } from "../support/memory-app.js";
 import { expectProblem, times } from "../support/rig.js";
 
@@ -86,6 +86,7 @@ test.for([
   ["coded", {}, 409, "schedule_conflict", /app's code/],
   ["taken", {}, 409, "schedule_conflict", /belongs to the queue "other"/],
   ["new", { cron: "every day" }, 400, "invalid_request", /wrongly defined/],
+  ["new", { cron: "0 0 1-7 * SUN" }, 400, "invalid_request", /two meanings/],
   ["new", { timeZone: "Mars" }, 400, "invalid_request", /Mars/],
   ["new", { data: { n: "one" } }, 422, "schema_failed", /n: /],
   ["new", { data: { text: "x".repeat(40_000) } }, 413, "too_large", /32768/],
@@ -98,13 +99,148 @@ test.for([
   expect((await api.get("/manage/schedules")).body.schedules).toHaveLength(2);
 });
 
-test("one goes when its declared queue is deleted", async () => {
-  const { api, until, seconds } = newApp([]);
-  await api.put("/manage/queues/pull", { kind: "pull" });
-  await api.put("/manage/schedules/s", { queue: "pull", cron: "* * * * *" });
-  await until(api.delete("/manage/queues/pull"));
-  await seconds(61);
-  expect((await api.get("/manage/schedules")).body.schedules).toEqual([]);
+test.for([false, true])(
+  "one goes when its declared queue is deleted (paused: %s)",
+  async (paused) => {
+    const { api, until, seconds } = newApp([]);
+    await api.put("/manage/queues/pull", { kind: "pull" });
+    await api.put("/manage/schedules/s", { queue: "pull", cron: "* * * * *" });
+    await api.patch("/manage/schedules/s", { paused });
+    await until(api.delete("/manage/queues/pull"));
+    await seconds(61);
+    expect((await api.get("/manage/schedules")).body.schedules).toEqual([]);
+  },
+);
+
+describe.for(["in code", "made at run time"])("a schedule %s", (how) => {
+  /** It ticks each minute. `run` is its handler, which a test may replace. */
+  async function minutely(options = {}) {
+    const state = { ticks: [], run: (_job) => {} };
+    function handler(job) {
+      state.ticks.push(job.headers["quayside-tick"].slice(14, 23));
+      return state.run(job);
+    }
+    const work = defineQueue({
+      name: "work",
+      handler,
+      retentionSeconds: 3600,
+      backoffSeconds: 600,
+    });
+    const timing = { cron: "* * * * *", ...options };
+    const codeWith = (change = {}) => ({
+      queues: [work],
+      schedules: how === "in code" ? [{ name: "s", queue: work, ...timing, ...change }] : [],
+    });
+    const app = memoryApp(codeWith());
+    app.listen();
+    const { api, clock } = app;
+    async function define(change?) {
+      app.deploy(codeWith(change));
+      if (how !== "in code") await work.schedule("s", { ...timing, ...change });
+    }
+    await define();
+    return Object.assign(state, {
+      app,
+      define,
+      pause: (paused) => api.patch("/manage/schedules/s", { paused }),
+      runNow: () => api.post("/manage/schedules/s/run"),
+      status: async () => (await api.get("/manage/schedules?name=s")).body.schedules[0],
+      async minutes(count) {
+        for (let n = 0; n < count; n++) await api.sweep().then(() => clock.advance(60_000));
+        await clock.advance(500);
+      },
+    });
+  }
+  const die = () => Promise.reject(new PermanentError("No disk."));
+  const statesOf = ({ endedRuns }) => endedRuns.map(({ state }) => state).join(" ");
+
+  test("that keeps dying is failing while its next job runs, and until one is done", async () => {
+    const s = await minutely();
+    s.run = die;
+    await s.minutes(13);
+    s.run = (job) => job.sleep("long", 86_400);
+    await s.minutes(7);
+    const status = await s.status();
+    expect(status).toMatchObject({ failing: true, lastJob: { state: "queued" } });
+    expect(statesOf(status)).toBe("dead dead dead dead dead");
+    expect(status.endedRuns[0].error).toBe("No disk.");
+
+    s.run = () => {};
+    await s.minutes(1);
+    expect(await s.status()).toMatchObject({ failing: false });
+    expect(statesOf(await s.status())).toBe("done dead dead dead dead");
+    // The dead letters outlast the done job.
+    await s.pause(true);
+    await s.minutes(125);
+    expect(await s.status()).toMatchObject({ failing: false, endedRuns: [] });
+  });
+
+  test("is failing while its jobs are being retried", async () => {
+    const s = await minutely();
+    await s.minutes(1);
+    s.run = () => Promise.reject(new Error("Away."));
+    await s.minutes(2);
+    expect(await s.status()).toMatchObject({ failing: true, endedRuns: [{ state: "done" }] });
+  });
+
+  test("stays paused through a new definition, and makes up no tick when resumed", async () => {
+    const s = await minutely();
+    expect((await s.pause(true)).body).toMatchObject({ paused: true });
+    await s.minutes(2);
+    await s.define({ cron: "0 * * * * *" });
+    await s.minutes(3);
+    expect(await s.status()).not.toHaveProperty("nextTickAt");
+    expect((await s.pause(false)).body.nextTickAt).toBe("2031-03-01T00:06:00.000Z");
+    await s.app.clock.advance(60_000);
+    await s.minutes(1);
+    expect(s.ticks).toEqual(["06:00.000", "07:00.000"]);
+  });
+
+  test("costs a sweep no more requests while paused than while idle", async () => {
+    const s = await minutely({ cron: "0 0 1 1 *" });
+    const { table } = s.app.store;
+    let requests = 0;
+    for (const [name, call] of ["get", "list", "commit"].map((name) => [name, table[name]]))
+      table[name] = (partition, ...rest) => {
+        requests += Number(partition === "schedules");
+        return call(partition, ...rest);
+      };
+    for (const paused of [false, true]) {
+      await s.pause(paused);
+      requests = 0;
+      await s.minutes(10);
+      expect(requests).toBe(how === "in code" ? 20 : paused ? 10 : 11);
+    }
+  });
+
+  test("runs now as often as asked, even if paused, and keeps its ticks", async () => {
+    const s = await minutely({ data: { n: 1 } });
+    s.run = (job) => job.data;
+    await s.runNow();
+    await s.minutes(1);
+    await s.pause(true);
+    const [, { status, body }] = [await s.runNow(), await s.runNow()];
+    await s.minutes(1);
+    expect(s.ticks.sort()).toEqual(["00:00.001", "01:00.000", "01:00.500", "01:00.501"]);
+    expect([status, (await s.app.api.job("work", body.id)).result]).toEqual([202, { n: 1 }]);
+    expect(await s.status()).toMatchObject({ paused: true, lastJob: { id: body.id } });
+  });
+
+  test("with skipIfUnfinished never has two jobs at once, whoever asks", async () => {
+    const s = await minutely({ skipIfUnfinished: true });
+    s.run = (job) => job.sleep("long", 86_400);
+    const { id } = (await s.runNow()).body;
+    await s.minutes(2);
+    expectProblem(await s.runNow(), 409, "schedule_conflict", new RegExp(id));
+    expect(s.ticks).toHaveLength(1);
+  });
+});
+
+test("only a schedule that exists can be run or paused", async () => {
+  const { api } = newApp();
+  expectProblem(await api.post("/manage/schedules/run?name=no"), 404, "unknown_schedule", /"no"/);
+  const reply = await api.patch("/manage/schedules/no", { paused: true });
+  expectProblem(reply, 404, "unknown_schedule", /"no"/);
 });
 
 describe.for(["in code", "made at run time"])("of 300 schedules %s", (how) => {

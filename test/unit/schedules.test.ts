@@ -56,6 +56,17 @@ describe("daylight saving", () => {
   });
 });
 
+test.for([
+  ["0 0 0 1-7 * +SUN", "02"],
+  ["0 0 0 1-7 * |SUN", "01 02 03 04 05 06 07 09 16 23 30"],
+  ["0 0 ? * SUN", "02 09 16 23 30"],
+  ["@monthly", "01"],
+])("%s ticks on the days that it says", async ([cron, days]) => {
+  const run = scheduled(cron, undefined, "2031-02-28T12:00Z");
+  await run.runFor(31 * 24 * 60, 24 * 60);
+  expect((await run.ticks()).map((tick) => tick.slice(3, 5)).join(" ")).toBe(days);
+});
+
 test("a new schedule does not run ticks from before it existed", async () => {
   const run = scheduled("0 * * * *", undefined, "2031-01-01T10:10Z");
   await run.runFor(55);
@@ -110,6 +121,9 @@ test.each([
   [{ cron: "61 * * * *" }, /schedule "s".*minute/is],
   [{ cron: "* * * * *", timeZone: "Mars/Olympus" }, /schedule "s".*Mars\/Olympus/s],
   [{ cron: "0 0 30 2 *" }, /schedule "s".*never/s],
+  [{ cron: "0 0 0 1-7 * SUN" }, /schedule "s".*"0 0 0 1-7 \* \+SUN".*"0 0 0 1-7 \* \|SUN"/s],
+  [{ cron: "0 0 */2 * 1-5" }, /schedule "s".*two meanings/s],
+  [{ cron: "0 0 1 * |+SUN" }, /schedule "s"/],
   [{ cron: "2031-01-01T10:00:00" }, /schedule "s"/],
   [{ cron: "* * * * *", queue: "missing" }, /schedule "s".*"missing"/s],
 ])("%j stops start-up", (schedule, message) => {

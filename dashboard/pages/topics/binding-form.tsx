@@ -18,13 +18,11 @@ export const pathOf = (topic: string, queue: string): string[] => [
 export const listOf = (patterns: string[]): string =>
   patterns.map((text) => `"${text}"`).join(", ");
 
-/** Lines, commas, and spaces after a wildcard separate patterns. A stored one is kept whole. */
+/** Lines, commas and spaces separate patterns. A stored one is kept whole. */
 function patternsIn(text: string, stored: string[] = []): string[] {
   const typed = text
     .split("\n")
-    .flatMap((line) =>
-      stored.includes(line) ? line : line.split(/,|(?<=[*#])\s/).map((part) => part.trim()),
-    )
+    .flatMap((line) => (stored.includes(line) ? line : line.split(/[,\s]/)))
     .filter(Boolean);
   // The pattern for an empty routing key cannot be typed, so an edit keeps it.
   return stored.includes("") ? [...typed, ""] : typed;
@@ -99,7 +97,7 @@ export function BindingForm({ binding, close }: BindingFormProps): VNode {
         </div>
         <Field
           label="Patterns"
-          hint="One per line, or with commas between. Dots separate words; * matches one word, and # any number."
+          hint="Put lines, commas or spaces between them. Dots separate words; * matches one word, and # any number."
         >
           {(control) => (
             <textarea

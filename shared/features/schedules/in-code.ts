@@ -37,7 +37,7 @@ export async function storeSchedulesInCode(engine: Engine): Promise<void> {
 }
 
 /** Gives `row` itself if it is in step. One that has left the code stays, to remember its last tick. */
-function rowFor(
+export function rowFor(
   schedule: Schedule | undefined,
   row: StoredSchedule | undefined,
   startedAt: number,
@@ -45,13 +45,20 @@ function rowFor(
   const live = row?.nextAt === NEVER ? undefined : row;
   if (!schedule) return live ? { ...live, nextAt: NEVER } : row;
   const { name, cron, timeZone, queue } = schedule;
-  if (live?.queue === queue && isSameTiming(schedule, live)) return row;
-  const lastTick = row?.lastTick;
+  const current = row?.paused ? row : live;
+  if (current?.queue === queue && isSameTiming(schedule, current)) return row;
+  const from = Math.max(startedAt, row?.lastTick ?? 0, row?.resumedAt ?? 0);
   const nextAt =
-    (live && missedTick(schedule, live, startedAt)) ??
-    nextTick(cronOf(schedule), Math.max(startedAt, lastTick ?? 0)) ??
-    NEVER;
-  return { name, inCode: true, cron, timeZone, queue, nextAt, lastTick };
+    (live && missedTick(schedule, live, startedAt)) ?? nextTick(cronOf(schedule), from) ?? NEVER;
+  return {
+    ...row,
+    name,
+    inCode: true,
+    cron,
+    timeZone,
+    queue,
+    nextAt: row?.paused ? NEVER : nextAt,
+  };
 }
 
 /** The last tick before this instance started, if it is still owed, and not only an edit made it one. */

@@ -1,36 +1,23 @@
-/** Making, removing and listing schedules while the app runs. */
+/** Making, pausing, running and removing schedules while the app runs. */
 import { z } from "zod";
 import { checked, Refusal } from "../../base/errors.js";
 import { MAX } from "../../base/limits.js";
 import { JSON_TYPE, PayloadChecks, strictText } from "../../base/payload.js";
-import { inRounds } from "../../base/tasks.js";
-import { isoTime, quote } from "../../base/text.js";
+import { quote } from "../../base/text.js";
 import type { Engine } from "../../engine/engine.js";
 import { Label } from "../../enqueue/new-job.js";
-import type { ScheduleStatus } from "../../model/api.js";
+import type { JobStatus, ScheduleStatus } from "../../model/api.js";
 import { checkTiming, cronOf, nextTick } from "../../model/cron.js";
 import type { Queue } from "../../model/queue.js";
-import {
-  isSameTiming,
-  payloadOfSchedule,
-  ScheduleOptions,
-  type Schedule,
-} from "../../model/schedule.js";
+import { isSameTiming, payloadOfSchedule, ScheduleOptions } from "../../model/schedule.js";
 import { NEVER } from "../../model/waits.js";
-import { findQueue } from "../../records/queue-records.js";
+import { rowStatus } from "../../records/job-status.js";
+import { readQueue } from "../../records/queue-records.js";
 import { retiredQueue } from "../../records/queues.js";
-import {
-  editSchedule,
-  nameKey,
-  readSchedule,
-  readSchedules,
-  type StoredSchedule,
-} from "../../records/schedules.js";
-import { scheduleInCode } from "./in-code.js";
-import { isNear, jobOfTick, wakeAtTick } from "./ticks.js";
-
-const PAGE_SCHEDULES = 200;
-const PARALLEL_READS = 32;
+import { editSchedule, type ScheduleRow, type StoredSchedule } from "../../records/schedules.js";
+import { rowFor, scheduleInCode } from "./in-code.js";
+import { findSchedule, statusOf } from "./status.js";
+import { expectTick, isOrphan, jobInTheWay, sendTick, withTick } from "./ticks.js";
 
 const Named = z.object({ name: Label });
 
@@ -50,7 +37,7 @@ function checkOwner(stored: StoredSchedule | undefined, queue: Queue): void {
     );
 }
 
-/** Creates or replaces a schedule. One whose timing stays the same keeps a tick that is due. */
+/** Creates or replaces a schedule. One whose timing stays the same keeps a tick that is due, and a pause lasts. */
 export async function putSchedule(
   engine: Engine,
   queue: Queue,
@@ -79,26 +66,27 @@ export async function putSchedule(
     );
   await new PayloadChecks().check(payload, { schema: queue.schema });
 
-  const declared = queue.kind === "code" ? undefined : queue.storageName;
   const { before, after } = await editSchedule(engine, { name }, (before) => {
     checkOwner(before, queue);
-    const keptAt = isSameTiming(options, before) ? before?.nextAt : undefined;
+    const kept = before && !isOrphan(before, queue) ? before : undefined;
+    const { lastTick, earlierTicks, paused } = kept ?? {};
+    const keptAt = isSameTiming(options, kept) ? kept?.nextAt : undefined;
     const nextAt = keptAt ?? nextTick(cronOf(options), engine.clock.now()) ?? NEVER;
     return {
       ...options,
-      name,
-      queue: queue.name,
-      declared,
-      json: strictText(payload),
-      nextAt,
-      lastTick: before?.lastTick,
+      ...placeIn(queue),
+      ...{ name, json: strictText(payload), lastTick, earlierTicks, paused },
+      nextAt: paused ? NEVER : nextAt,
     };
   });
-  const stored = after as StoredSchedule;
-  const { nextAt } = stored;
-  engine.ticks.nextAt = Math.min(engine.ticks.nextAt, nextAt);
-  if (nextAt !== before?.nextAt && isNear(engine, nextAt)) await wakeAtTick(engine, nextAt);
-  return { created: !before, status: await statusOf(engine, stored) };
+  const row = after as ScheduleRow;
+  if (row.nextAt !== before?.nextAt) await expectTick(engine, row.nextAt);
+  return { created: !before, status: await statusOf(engine, row, queue) };
+}
+
+/** The fields that tie a schedule to its queue. */
+export function placeIn(queue: Queue): Pick<ScheduleRow, "queue" | "declared"> {
+  return { queue: queue.name, declared: queue.kind === "code" ? undefined : queue.storageName };
 }
 
 /** Removes a schedule of `queue`, or of any queue if none is given. Says whether there was one. */
@@ -120,61 +108,60 @@ export async function removeSchedule(
   return existed;
 }
 
-/** The code says when the next tick is, since its row may be missing or out of step until the next sweep. */
-async function statusInCode(engine: Engine, schedule: Schedule): Promise<ScheduleStatus> {
-  const inCode = { ...schedule, inCode: true };
-  const nextAt = nextTick(cronOf(schedule), engine.clock.now()) ?? NEVER;
-  const stored = await readSchedule(engine, inCode);
-  return statusOf(engine, { ...inCode, nextAt, lastTick: stored?.lastTick });
+export function unknownSchedule(name: string): Refusal {
+  return new Refusal("unknown_schedule", `There is no schedule named ${quote(name)}.`);
 }
 
-async function statusOf(
-  engine: Engine,
-  schedule: Omit<StoredSchedule, "writer">,
-): Promise<ScheduleStatus> {
-  const { name, cron, timeZone = "UTC", inCode = false, skipIfUnfinished } = schedule;
-  const { lastTick, nextAt } = schedule;
-  const queue = await findQueue(engine, schedule.queue);
-  const job = queue && (await jobOfTick(engine, queue, name, lastTick));
-  return {
-    ...{ name, cron, timeZone, queue: schedule.queue, inCode, skipIfUnfinished },
-    lastJob: job && {
-      id: job.id,
-      state: job.state,
-      error: job.state === "done" ? undefined : job.errors.at(-1)?.message,
-      finishedAt: isoTime(job.finishedAt),
-    },
-    lastTickAt: isoTime(lastTick),
-    nextTickAt:
-      nextAt === NEVER || !queue || queue.kind === "retired" ? undefined : isoTime(nextAt),
-  };
-}
-
-export async function findSchedule(
+/** Changes a schedule of either kind. One in code gets its row now, if no sweep has made it. */
+async function changeSchedule(
   engine: Engine,
   name: string,
-): Promise<ScheduleStatus | undefined> {
-  const inCode = scheduleInCode(engine, name);
-  if (inCode) return statusInCode(engine, inCode);
-  const stored = await readSchedule(engine, { name });
-  return stored && statusOf(engine, stored);
+  change: (row: ScheduleRow) => ScheduleRow,
+): Promise<ScheduleRow> {
+  const coded = scheduleInCode(engine, name);
+  const { after } = await editSchedule(engine, { name, inCode: !!coded }, (stored) => {
+    const row = coded ? rowFor(coded, stored, engine.startedAt) : stored;
+    if (!row) throw unknownSchedule(name);
+    return change(row);
+  });
+  return after as ScheduleRow;
 }
 
-/** The first page begins with all the schedules in code. */
-export async function listSchedules(
+/** A resumed schedule goes on with its next tick, and makes up none that it missed. */
+export async function pauseSchedule(
   engine: Engine,
-  cursor?: string,
-): Promise<{ schedules: ScheduleStatus[]; cursor?: string }> {
-  const page = await readSchedules(engine, "name", PAGE_SCHEDULES + 1, cursor && `name|${cursor}`);
-  const next =
-    page.length > PAGE_SCHEDULES
-      ? nameKey(page.at(-2) as StoredSchedule).slice("name|".length)
-      : undefined;
-  const stored = page.slice(0, PAGE_SCHEDULES).sort((a, b) => (a.name < b.name ? -1 : 1));
-  const inCode = cursor ? [] : engine.app.schedules;
-  const schedules = [
-    ...(await inRounds(inCode, PARALLEL_READS, (schedule) => statusInCode(engine, schedule))),
-    ...(await inRounds(stored, PARALLEL_READS, (schedule) => statusOf(engine, schedule))),
-  ];
-  return { schedules, cursor: next };
+  name: string,
+  paused: boolean,
+): Promise<ScheduleStatus> {
+  const after = await changeSchedule(engine, name, (row) => {
+    if (paused === !!row.paused) return row;
+    if (paused) return { ...row, paused, nextAt: NEVER };
+    const now = engine.clock.now();
+    const nextAt = nextTick(cronOf(row), now) ?? NEVER;
+    return { ...row, paused: undefined, resumedAt: now, nextAt };
+  });
+  await expectTick(engine, after.nextAt);
+  const status = await findSchedule(engine, name);
+  if (!status) throw unknownSchedule(name);
+  return status;
+}
+
+/** Makes a job now, even if the schedule is paused. Its next tick stays as it is. */
+export async function runSchedule(engine: Engine, name: string): Promise<JobStatus> {
+  const row = await changeSchedule(engine, name, (row) => row);
+  const queue = await readQueue(engine, row.queue);
+  if (isOrphan(row, queue)) throw unknownSchedule(name);
+  if (!queue) throw retiredQueue(row.queue);
+  const last = await jobInTheWay(engine, queue, row);
+  if (last)
+    throw new Refusal(
+      "schedule_conflict",
+      `The schedule ${quote(name)} has skipIfUnfinished, and its job ${last.id} has not ended. Wait for that job, or cancel it.`,
+    );
+  // The time is in the job's key, so it must be no other run's. A cron ticks on whole seconds.
+  const unused = Math.max(Math.floor(engine.clock.now()), (row.lastTick ?? 0) + 1);
+  const time = unused % 1000 === 0 ? unused + 1 : unused;
+  const job = await sendTick(engine, queue, row, time);
+  await changeSchedule(engine, name, (current) => withTick(current, time));
+  return rowStatus(queue, job);
 }

@@ -12,11 +12,9 @@
  * sweep gets a wake-up, which runs this too. The row `next-tick` says which tick last got one.
  */
 import { sleepUntil } from "../../base/clock.js";
-import { jsonPayload } from "../../base/payload.js";
 import { all } from "../../base/tasks.js";
 import type { Engine } from "../../engine/engine.js";
 import { cronOf, latestTick, nextTick } from "../../model/cron.js";
-import { payloadOfSchedule } from "../../model/schedule.js";
 import { NEVER } from "../../model/waits.js";
 import { APP_PARTITION, editDocument } from "../../records/documents.js";
 import { findQueue } from "../../records/queue-records.js";
@@ -29,7 +27,7 @@ import {
 } from "../../records/schedules.js";
 import { ConflictError, skipConflict } from "../../storage/store.js";
 import { scheduleInCode, storeSchedulesInCode } from "./in-code.js";
-import { isNear, sendTick, wakeAtTick } from "./ticks.js";
+import { isNear, isOrphan, jobInTheWay, sendTick, wakeAtTick, withTick } from "./ticks.js";
 
 /** A wake-up comes early when its sender's clock is ahead, and no second one is sent. */
 const EARLY_MS = 500;
@@ -98,18 +96,14 @@ async function tick(
   const coded = scheduleInCode(engine, before.name);
   if (before.inCode && coded?.queue !== before.queue) return undefined;
   const queue = await findQueue(engine, before.queue);
-  if (before.declared && before.declared !== queue?.storageName) return { before };
+  if (isOrphan(before, queue)) return { before };
   if (!queue || queue.kind === "retired" || queue.record.closing) return undefined;
   const cron = cronOf(before);
-  const times = {
-    tick: latestTick(cron, before.nextAt, now) ?? before.nextAt,
-    lastTick: before.lastTick,
-  };
+  const after = { ...before, nextAt: nextTick(cron, now) ?? NEVER };
   // A schedule in code takes the place of one that was made at run time with the same name.
   const isHidden = coded && !before.inCode;
-  const payload = coded ? payloadOfSchedule(coded) : jsonPayload(before.json as string);
-  const lastTick = isHidden
-    ? before.lastTick
-    : await sendTick(engine, queue, coded ?? before, payload, times);
-  return { before, after: { ...before, lastTick, nextAt: nextTick(cron, now) ?? NEVER } };
+  if (isHidden || (await jobInTheWay(engine, queue, before))) return { before, after };
+  const time = latestTick(cron, before.nextAt, now) ?? before.nextAt;
+  await sendTick(engine, queue, before, time);
+  return { before, after: withTick(after, time) };
 }
