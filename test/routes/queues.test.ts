@@ -123,7 +123,12 @@ describe("a temporary queue", () => {
 
     await app.until(() => isGone(idle), { interval: 500 });
     const { topics } = (await app.api.get("/manage/topics")).body;
-    expect(topics).toContainEqual({ name: "fleeting", inCode: false, bindings: [] });
+    expect(topics).toContainEqual({
+      name: "fleeting",
+      inCode: false,
+      etag: expect.any(String),
+      bindings: [],
+    });
     const { id } = (await app.send(polled)).body;
     expect((await poll).id).toBe(id);
     expect((await app.consume(held, "finish", { receipt })).status).toBe(200);
