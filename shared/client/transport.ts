@@ -74,6 +74,7 @@ export function createTransport(options: ClientOptions): Transport {
   if (key && !/^[!-~]+$/.test(key))
     throw new TypeError("The key holds a character that no key has.");
 
+  const noCache = uncached(root);
   let client: string | undefined;
   let sends = 0;
 
@@ -101,7 +102,13 @@ export function createTransport(options: ClientOptions): Transport {
           attempt > 1 ? `${send}, age=${(now() - began).toFixed(3)}` : send,
         );
       // A redirect is not followed, since it would carry the key to another site.
-      const init: RequestInit = { method: request.method, headers, body, redirect: "manual" };
+      const init: RequestInit = {
+        ...noCache,
+        method: request.method,
+        headers,
+        body,
+        redirect: "manual",
+      };
       try {
         const reply = await exchange(options.fetch ?? fetch, url, init, timeout, request.signal);
         if (request.raw && reply.response.ok) return reply.bytes as Reply;
@@ -147,12 +154,30 @@ function escapeSegment(segment: string): string {
 /** Always whole bytes, never a stream: the Functions host drops a body of unknown length. */
 async function encode({ bytes, contentType }: Body, headers: Headers): Promise<Body["bytes"]> {
   headers.set("content-type", contentType);
-  if (bytes.length < GZIP_FROM_BYTES || typeof CompressionStream === "undefined") return bytes;
-  const stream = new Blob([bytes]).stream().pipeThrough(new CompressionStream("gzip"));
-  const packed = new Uint8Array(await new Response(stream).arrayBuffer());
+  const packed = bytes.length < GZIP_FROM_BYTES ? bytes : await gzip(bytes).catch(() => bytes);
   if (packed.length >= bytes.length) return bytes;
   headers.set("content-encoding", "gzip");
   return packed;
+}
+
+/** Rejects where the runtime cannot compress, as on Vercel's Edge. */
+async function gzip(bytes: Body["bytes"]): Promise<Body["bytes"]> {
+  const stream = new Blob([bytes]).stream().pipeThrough(new CompressionStream("gzip"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+/**
+ * Next.js 14 keeps each reply, whatever its headers say, unless the request says otherwise. Older
+ * Cloudflare Workers throw at that option.
+ */
+function uncached(url: URL): RequestInit {
+  const init = { cache: "no-store" } as RequestInit;
+  try {
+    new Request(url, init);
+    return init;
+  } catch {
+    return {};
+  }
 }
 
 async function exchange(
@@ -172,6 +197,8 @@ async function exchange(
     return { response, bytes: new Uint8Array(await response.arrayBuffer()) };
   } catch (error) {
     signal?.throwIfAborted();
+    // With this throw, Next.js stops building a page that it must render for each request.
+    if (error instanceof Error && "digest" in error) throw error;
     if (controller.signal.aborted) {
       const message = `${url.origin} did not answer within ${timeoutSeconds} s.`;
       throw new QuaysideError("request_timeout", message);

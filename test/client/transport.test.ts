@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { createClient } from "../../shared/client/index.js";
 import { parseJson, stringifyJson } from "../../shared/base/bigint-json.js";
 import { listen } from "../support/listen.js";
@@ -12,6 +12,38 @@ async function gateway(answer) {
   });
   return { url, requests };
 }
+
+describe("in other runtimes", () => {
+  const url = "http://127.0.0.1";
+  const refuse = function () {
+    throw new Error("It is not implemented.");
+  };
+
+  /** What `fetch` is given for a send of 40 kB, once these globals are replaced. */
+  async function sentWith(globals) {
+    for (const [name, value] of Object.entries(globals)) vi.stubGlobal(name, value);
+    onTestFinished(() => void vi.unstubAllGlobals());
+    const fetch = vi.fn<typeof globalThis.fetch>(async () => new Response("{}"));
+    await createClient({ url, fetch }).send("orders", "x".repeat(40_000));
+    return fetch.mock.calls[0][1];
+  }
+
+  it("a request passes a framework's cache, unless the runtime refuses that option", async () => {
+    expect(await sentWith({})).toHaveProperty("cache", "no-store");
+    expect(await sentWith({ Request: refuse })).not.toHaveProperty("cache");
+  });
+
+  it("the throw with which Next.js leaves a page to run time is not retried", async () => {
+    const signal = Object.assign(new Error("dynamic"), { digest: "DYNAMIC_SERVER_USAGE" });
+    const client = createClient({ url, fetch: () => Promise.reject(signal) });
+    await expect(client.get("orders", "a")).rejects.toBe(signal);
+  });
+
+  it.each([undefined, refuse])("a body goes whole if CompressionStream is %s", async (value) => {
+    const { body, headers } = await sentWith({ CompressionStream: value });
+    expect([body.length, headers.get("content-encoding")]).toEqual([40_002, null]);
+  });
+});
 
 describe("requests", () => {
   it("retry a gateway's errors, after the time that it asks for", async () => {
