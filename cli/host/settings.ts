@@ -39,9 +39,17 @@ export async function readPackage(appDir: string): Promise<z.infer<typeof Packag
 }
 
 const scalar = z.union([z.string(), z.number(), z.boolean()], { error: "must be a string" });
+const settingText = z
+  .string()
+  .refine((text) => !text.includes("\0"), "holds \\u0000, which no environment variable can");
 const LocalSettings = z.object({
   IsEncrypted: z.literal(false, "must be false; run `func settings decrypt`").optional(),
-  Values: z.record(z.string(), scalar.transform(String).nullable()).default({}),
+  Values: z
+    .record(z.string().regex(/^[^=\0]+$/), scalar.transform(String).pipe(settingText).nullable(), {
+      error: ({ code }) =>
+        code === "invalid_key" ? "a name cannot be empty, or hold = or \\u0000" : undefined,
+    })
+    .default({}),
 });
 
 /**

@@ -107,6 +107,15 @@ describe("settings", () => {
     await expect(readJson(path.join(dir, "host.json"))).rejects.toThrow("CommaExpected on line 3");
   });
 
+  test.each([
+    [{ TOKEN: "secret\0" }, /Values.TOKEN: holds \\u0000, which no environment variable can$/],
+    [{ "A\0": "1" }, /Values.A.: a name cannot/],
+    [{ "A=B": "1" }, /Values.A=B: a name cannot/],
+  ])("a setting that no process can be given is named: %j", async (Values, message) => {
+    const dir = tempApp({ "local.settings.json": JSON.stringify({ Values }) });
+    await expect(readEnv(dir, "storage", {})).rejects.toThrow(message);
+  });
+
   test("a file that is not UTF-8 is refused, not garbled", async () => {
     const dir = tempApp({ "host.json": Buffer.from('{ "a": "é" }', "latin1") });
     await expect(readJson(path.join(dir, "host.json"))).rejects.toThrow("host.json is not UTF-8");
