@@ -29,18 +29,17 @@ export function checkIsHeader(header: Row, rows: Row[], known: string[]): void {
   const stop = (cause: string): never => {
     const advice = later
       ? `If line ${later.line} holds the column names, pass --header-line ${later.line}. ` +
-        `If line ${line} does, pass --header-line ${line}`
-      : "Name the header's line with --header-line N. If there is none, pass --columns a,b,c";
+        `If line ${line} does, pass ${optionsFor(header, rows)}`
+      : `If it holds the column names, pass ${optionsFor(header, rows)}. If another line does, ` +
+        "name it with --header-line N. If none does, pass --columns a,b,c";
     throw new InputError(`${cause}. ${advice}`);
   };
 
   if (isComment(header)) stop(`line ${line} looks like a comment`);
-  const overfull = rows.filter((row) => unnamedCell(names, row) >= 0);
-  const [example] = overfull;
-  if (example && overfull.length >= rows.length / 2 + (names.length > 1 ? 0.5 : 0)) {
+  const gap = usualGap(names, rows);
+  if (gap) {
     stop(
-      `line ${line} does not look like the header: it has no name for column ` +
-        `${unnamedCell(names, example) + 1}, which line ${example.line} fills` +
+      `line ${line} does not look like the header: it has ${gap}` +
         (names.length === 1 && !later ? ". If there is one column, name another --delimiter" : ""),
     );
   }
@@ -51,9 +50,46 @@ export function checkIsHeader(header: Row, rows: Row[], known: string[]): void {
   if (later) stop(`line ${line} does not look like the header`);
   throw new InputError(
     `line ${line} could be column names or data. If it holds the column ` +
-      `names, pass --header-line ${line}. If it is data, name the columns with --columns a,b,c`,
+      `names, pass ${optionsFor(header, rows)}. If it is data, name the columns with --columns a,b,c`,
   );
 }
+
+/** Stops if the header that the user named would have most rows refused. */
+export function checkNamesSuffice(header: Row, rows: Row[]): void {
+  const gap = usualGap(header.cells, rows);
+  if (!gap) return;
+  throw new InputError(`line ${header.line} has ${gap}. Pass ${optionsFor(header, rows)}`);
+}
+
+/** Describes a column with no name, if most rows fill one. */
+function usualGap(names: string[], rows: Row[]): string | undefined {
+  const overfull = rows.filter((row) => unnamedCell(names, row) >= 0);
+  const [example] = overfull;
+  if (!example || overfull.length < rows.length / 2 + (names.length > 1 ? 0.5 : 0))
+    return undefined;
+  return `no name for column ${unnamedCell(names, example) + 1}, which line ${example.line} fills`;
+}
+
+/** The options that take `header` for the names of `rows`, and make up any name that it lacks or repeats. */
+export function optionsFor({ line, cells }: Row, rows: Row[]): string {
+  const filled = Math.max(0, ...rows.map((row) => row.cells.findLastIndex(Boolean) + 1));
+  const width = Math.min(filled, median(rows.map((row) => row.cells.length)));
+  const given = Array.from({ length: Math.max(cells.length, width) }, (_, i) => cells[i] ?? "");
+  const isWrong = (name: string, column: number): boolean =>
+    name ? given.indexOf(name) < column : column > 0 && rows.some((row) => row.cells[column]);
+  if (!given.some(isWrong)) return `--header-line ${line}`;
+  const names = new Set<string>();
+  for (const [column, cell] of given.entries()) {
+    // What is left has no meaning to `--columns`, or to any shell within double quotes.
+    let name = cell.replace(/[^\p{L}\p{M}\p{N} #'()*+./:?@[\]-]/gu, "_") || `column${column + 1}`;
+    while (names.has(name)) name += `_${column + 1}`;
+    names.add(name);
+  }
+  return `--header-line ${line} --columns "${[...names].join()}"`;
+}
+
+const median = (sizes: number[]): number =>
+  [...sizes].sort((a, b) => a - b)[sizes.length >> 1] ?? 0;
 
 /** Stops if a table that is said to have no header seems to have one. */
 export function checkHasNoHeader(names: string[], rows: Row[]): void {
@@ -85,7 +121,7 @@ export function unnamedCell(names: string[], { cells }: Row): number {
 /** The first row that is as full as most rows, if it looks like names. Titles are less full. */
 function findHeader(rows: Row[]): Row | undefined {
   const sizes = rows.map(({ cells }) => cells.filter(Boolean).length);
-  const usual = [...sizes].sort((a, b) => a - b)[sizes.length >> 1] ?? 0;
+  const usual = median(sizes);
   const [row, ...below] = rows.slice(sizes.findIndex((size) => size >= usual));
   return row && looksLikeNames(row, below) ? row : undefined;
 }

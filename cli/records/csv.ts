@@ -1,8 +1,10 @@
 import {
   checkHasNoHeader,
   checkIsHeader,
+  checkNamesSuffice,
   isComment,
   isSecondHeader,
+  optionsFor,
   unnamedCell,
 } from "./csv-header.js";
 import { readRows, sniffDelimiter, type Row } from "./csv-rows.js";
@@ -66,9 +68,11 @@ export async function* readCsv(
   const data = first.filter((row) => !isComment(row) && !(header && repeatsHeader(row)));
   const [next, ...rest] = data;
 
-  if (header && !named) checkIsHeader({ ...header, cells: names }, data, options.knownNames ?? []);
+  const ownHeader = header && !columns ? { ...header, cells: names } : undefined;
+  if (ownHeader && named) checkNamesSuffice(ownHeader, data);
+  if (ownHeader && !named) checkIsHeader(ownHeader, data, options.knownNames ?? []);
   if (!header && !allRows) checkHasNoHeader(names, data);
-  checkNamesDiffer(names, columns ? undefined : header?.line);
+  checkNamesDiffer(names, ownHeader, data);
   if (header && !named) {
     options.explain?.(`Taking line ${header.line} for the column names: ${names.join(", ")}`);
   } else if (!header && next) {
@@ -83,6 +87,7 @@ export async function* readCsv(
     if (repeatsHeader(row)) return "the header again";
     if (isComment(row)) return "a comment";
     if (cells.every((cell) => /^([-=:+]{2,})?$/.test(cell))) return "a ruled line";
+    if (cells.length > 1 && cells.every((cell) => /^[-–—]?$/.test(cell))) return "an empty row";
     if (row.line === unitsLine) return "a row of units";
     return isTotals(cells) ? "a row of totals" : undefined;
   };
@@ -126,14 +131,14 @@ function columnNames(cells: string[]): string[] {
   return names.slice(0, names.findLastIndex(Boolean) + 1);
 }
 
-/** `line` is where the names are in the file, unless they come from `--columns`. */
-function checkNamesDiffer(names: string[], line: number | undefined): void {
+/** There is no `header` if the names come from `--columns`. */
+function checkNamesDiffer(names: string[], header: Row | undefined, rows: Row[]): void {
   const repeated = names.find((name, column) => name && names.indexOf(name) < column);
   if (!repeated) return;
   const cause = `two columns are named "${repeated}"`;
   throw new InputError(
-    line
-      ? `line ${line}: ${cause}. Replace the names with --header-line ${line} --columns a,b,c`
+    header
+      ? `line ${header.line}: ${cause}. Replace the names with ${optionsFor(header, rows)}`
       : `--columns: ${cause}`,
   );
 }
@@ -146,7 +151,11 @@ function toRecord(names: string[], row: Row): SourceRecord {
     const named = `${names.length} ${names.length === 1 ? "column is" : "columns are"} named`;
     return { line, problem: `${found}, but ${named}` };
   }
-  if (unnamed >= 0) return { line, problem: `column ${unnamed + 1} has a value but no name` };
+  if (unnamed >= 0)
+    return {
+      line,
+      problem: `column ${unnamed + 1} has a value but no name; --columns gives it one`,
+    };
   const fields = names.flatMap((name, column) =>
     name || (column === 0 && cells[0])
       ? `${JSON.stringify(name)}:${JSON.stringify(cells[column])}`

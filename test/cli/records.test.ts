@@ -247,6 +247,29 @@ describe("tables", () => {
     }
   });
 
+  it.each([
+    ["gaps", "id,,qty,,note", "id,column2,qty,column4,note"],
+    ["empty cells at its end", "id,name,qty,,", "id,name,qty,column4,column5"],
+    ["too few cells", "id,name,qty", "id,name,qty,column4,column5"],
+    ["a repeated name", "id,name,qty,name,note", "id,name,qty,name_4,note"],
+    ["a gap, and names that a shell would read", 'id,,"a,b",$(x),`y`', "id,column2,a_b,_(x),_y_"],
+  ])("gives advice that reads every row under a header with %s", async (_, header, names) => {
+    const table = `${header}\n1,Ann,2,x,y\n2,Bob,3,x,y\n3,,4,,\n`;
+    for (const options of [{}, { headerLine: 1 }]) {
+      const advice = `--header-line 1 --columns "${names}"`;
+      await expect(read("a.csv", table, options)).rejects.toThrow(advice);
+    }
+    const records = await read("a.csv", table, { headerLine: 1, columns: names.split(",") });
+    expect(values(records).map(({ id }) => id)).toEqual(["1", "2", "3"]);
+  });
+
+  it("withholds a row that has only dashes for values", async () => {
+    expect(values(await read("a.csv", "id,qty\n,-\n1,-\n", { headerLine: 1 }))).toEqual([
+      "this looks like an empty row; --all-rows sends it",
+      { id: "1", qty: "-" },
+    ]);
+  });
+
   it("keeps unusual names, and stops at a repeated one", async () => {
     expect((await read("a.csv", ",__proto__\n0,7\n"))[0].json).toBe('{"":"0","__proto__":"7"}');
     await expect(read("a.csv", "a,b,a\n1,2,3\n")).rejects.toThrow(
