@@ -13,6 +13,7 @@ import path from "node:path";
 import { build } from "rolldown";
 import { buildPage } from "../dashboard/build.js";
 import { licencesOf } from "./licences.js";
+import * as globals from "./node-globals.js";
 import { root } from "./npm.js";
 
 const ENTRIES = {
@@ -57,7 +58,11 @@ const noDecoder = {
   load: (id) => (id.endsWith("fixUtf8Stream.js") ? "export default undefined;" : undefined),
 };
 
-async function bundle(folder, input, { format = "esm", platform = "node", plugins } = {}) {
+const nodeGlobals = Object.fromEntries(
+  Object.keys(globals).map((name) => [name, [path.join(root, "scripts/node-globals.js"), name]]),
+);
+
+async function bundle(folder, input, { format = "esm", platform = "node", plugins, inject } = {}) {
   const dir = path.join(root, "dist", folder);
   const fileNames = format === "cjs" ? "[name].cjs" : "[name].js";
   const { output } = await build({
@@ -66,6 +71,7 @@ async function bundle(folder, input, { format = "esm", platform = "node", plugin
     platform,
     plugins,
     external: SHARED_PACKAGES,
+    transform: { inject },
     // The CommonJS build of jsonc-parser hides its imports from bundlers.
     resolve: { mainFields: ["module", "main"] },
     output: {
@@ -96,7 +102,7 @@ async function write(file, text) {
 
 const { client, memory } = ENTRIES;
 const [lib, ...others] = await Promise.all([
-  bundle("lib", ENTRIES, { format: "cjs", plugins: [dashboard] }),
+  bundle("lib", ENTRIES, { format: "cjs", plugins: [dashboard], inject: nodeGlobals }),
   bundle("browser", { client, memory }, { platform: "browser", plugins: [noDecoder] }),
   bundle("cli", CLI_ENTRIES),
   bundle("functions", { app: "functions/app.ts" }, { plugins: [ownLibrary] }),

@@ -1,5 +1,6 @@
 import Heap from "tinyqueue";
 import type { Clock } from "./clock.js";
+import { nextTurn, realNextTick } from "./real-time.js";
 
 /** A clock that moves only when told to. Timers fire by time, then in the order they were set. */
 export interface ManualClock extends Clock {
@@ -7,7 +8,9 @@ export interface ManualClock extends Clock {
   nextTimerAt(): number | undefined;
   /** Moves to the earliest timer and calls it, and says whether there was one. */
   fireNext(): boolean;
-  /** Calls back whenever a timer is set. */
+  /** Moves on by `ms`, or to the earliest timer if that is sooner, and calls nothing. */
+  drift(ms: number): void;
+  /** Calls back just before any timer is set. */
   onTimer(listener: () => void): void;
   /** Moves on by `ms`, firing timers and letting promise chains settle around each. */
   advance(ms: number): Promise<void>;
@@ -43,15 +46,16 @@ export function createManualClock(start = Date.UTC(2030, 0, 1)): ManualClock {
   return {
     now: () => now,
     after(ms, callback) {
+      for (const listener of listeners) listener();
       const timer: Timer = { at: now + (ms > 0 ? ms : 0), order: order++, callback };
       timers.push(timer);
-      for (const listener of listeners) listener();
       return () => {
         timer.callback = undefined;
       };
     },
     nextTimerAt,
     fireNext,
+    drift: (ms) => void (now = Math.min(now + ms, nextTimerAt() ?? Infinity)),
     onTimer: (listener) => void listeners.push(listener),
     async advance(ms) {
       if (!Number.isFinite(ms) || ms < 0) {
@@ -89,17 +93,6 @@ export async function settle(): Promise<void> {
 
 /** In a promise's callback, resolves once the others have all run. Node can tell that without a turn of the event loop. */
 export function afterMicrotasks(): Promise<void> {
-  const { process } = globalThis;
-  return process?.nextTick ? new Promise((resolve) => process.nextTick(resolve)) : yieldTurn();
-}
-
-function nextTurn(): Promise<void> {
-  return new Promise((resolve) => {
-    if (typeof setImmediate === "function") return void setImmediate(resolve);
-    // Browsers have no setImmediate, and hold a nested setTimeout back by 4 ms.
-    const { port1, port2 } = new MessageChannel();
-    port1.addEventListener("message", () => resolve(port1.close()));
-    port1.start();
-    port2.postMessage(null);
-  });
+  const nextTick = realNextTick();
+  return nextTick ? new Promise((resolve) => nextTick(resolve)) : yieldTurn();
 }

@@ -112,7 +112,7 @@ export function createMemoryQueue<Message, Result>(
     if (state !== "started" || working >= workers) return;
     working++;
     // Not at once, so that listeners chained after `add` hear of it.
-    queueMicrotask(() => void work());
+    void Promise.resolve().then(work);
   }
 
   async function work(): Promise<void> {

@@ -3,8 +3,10 @@
  * wake-ups are dropped. Messages and results stay outside the store, and so need not be JSON.
  */
 import { defineQueue } from "../app/define-queue.js";
+import { systemClock, type Clock } from "../base/clock.js";
 import { MAX } from "../base/limits.js";
 import { jsonPayload } from "../base/payload.js";
+import { afterRealTime } from "../base/real-time.js";
 import { createEngine, stateOf } from "../engine/engine.js";
 import { invoke } from "../engine/invocation.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
@@ -59,6 +61,12 @@ const NO_WAKE_UPS: MessageQueue = {
   count: () => Promise.resolve(0),
 };
 
+/** Under a test runner's fake timers, only back-offs and timeouts wait for the test to move them. */
+const CLOCK: Clock = {
+  ...systemClock,
+  after: (ms, callback) => (ms > 0 ? systemClock.after(ms, callback) : afterRealTime(0, callback)),
+};
+
 const NO_LOG = { log() {}, warn() {} };
 
 /** The longest lease. With no other process to take a job over, a shorter one protects nothing. */
@@ -80,6 +88,7 @@ export function createRunner<Message, Result>(
   const engine = createEngine({
     app: defineApp({ queues: [definition] }, HOST),
     host: HOST,
+    clock: CLOCK,
     store: { ...createMemoryStore({ now: () => Date.now() }), queue: () => NO_WAKE_UPS },
   });
   const queue = resolveQueue(engine, definition.name) as Queue;

@@ -1,11 +1,11 @@
 /** Does for a test app what the Functions host does: delivers wake-ups and runs the sweep. */
 import { shutDown } from "../app/shutdown.js";
 import { handleWakeUp } from "../app/wake-ups.js";
-import { systemClock } from "../base/clock.js";
 import { settle, type ManualClock } from "../base/manual-clock.js";
+import { afterRealTime, realNow } from "../base/real-time.js";
 import { all } from "../base/tasks.js";
 import { toBytes } from "../base/text.js";
-import { EVERY_JOB, type Engine, type JobChange } from "../engine/engine.js";
+import { EVERY_JOB, type Engine, type JobChange, type RunningAttempt } from "../engine/engine.js";
 import type { Log } from "../model/host.js";
 import { hasEnded, isRunnable } from "../model/job.js";
 import { owesWork } from "../model/outbox.js";
@@ -17,6 +17,14 @@ import type { MemoryStore } from "../storage/memory.js";
 import { LIMITS } from "../storage/store.js";
 
 const MINUTE_MS = 60_000;
+
+/**
+ * A run is slow once it has waited for a second of real time, or a quarter of its timeout. Until
+ * then it leaves the clock alone, so that tests can expect exact times.
+ */
+function slowFromMs({ queue }: RunningAttempt): number {
+  return Math.min(1000, (queue.timeoutSeconds * 1000) / 4);
+}
 
 export interface Drive {
   /** The clock goes no further. */
@@ -40,6 +48,8 @@ export class TestHost {
   readonly #sweeps = new Map<number, boolean>();
   readonly #failures: unknown[] = [];
   readonly #watchers = new Set<() => void>();
+  /** The real time that each run has waited. */
+  readonly #waitedMs = new WeakMap<RunningAttempt, number>();
 
   constructor(
     private engine: Engine,
@@ -98,17 +108,32 @@ export class TestHost {
     }
   }
 
+  /** Waits in real time for the timer at `at`, and says whether nothing else happened first. */
   #staysQuietUntil(at: number): Promise<boolean> {
+    const runs = [...this.engine.attempts].filter(({ isAsleep }) => !isAsleep);
+    const began = realNow();
     return new Promise((resolve) => {
       const end = (quiet: boolean): void => {
         cancel();
-        this.#watchers.delete(disturb);
+        if (!this.#watchers.delete(disturb)) return;
+        this.#countWait(runs, realNow() - began);
         resolve(quiet && this.clock.nextTimerAt() === at);
       };
       const disturb = (): void => end(false);
-      const cancel = systemClock.after(at - this.clock.now(), () => end(true));
+      const cancel = afterRealTime(at - this.clock.now(), () => end(true));
       this.#watchers.add(disturb);
     });
+  }
+
+  /** The clock follows real time once a run is slow, so that many short waits add up to a timeout. */
+  #countWait(runs: RunningAttempt[], ms: number): void {
+    let isSlow = false;
+    for (const run of runs) {
+      const total = (this.#waitedMs.get(run) ?? 0) + ms;
+      this.#waitedMs.set(run, total);
+      isSlow ||= total >= slowFromMs(run);
+    }
+    if (isSlow) this.clock.drift(Math.round(ms));
   }
 
   #notify(): void {

@@ -46,6 +46,23 @@ it("runs the examples of its page", async () => {
   for (const source of examples) expect((await runModule(source)).stderr).toBe("");
 });
 
+it("runs without the globals that jsdom lacks, and with a fake nextTick", async () => {
+  const { stdout, stderr } = await runModule(`
+    for (const name of ["TextEncoder", "TextDecoder", "structuredClone", "setImmediate", "MessageChannel"])
+      delete globalThis[name];
+    const { createTestApp, defineQueue } = await import("quayside/memory");
+    const morgue = defineQueue({ name: "morgue", handler: (job) => job.step("cut", () => job.data[0]) });
+    const orders = defineQueue({ name: "orders", attempts: 1, deadLetterQueue: "morgue", handler: () => JSON.parse("") });
+    const app = createTestApp({ queues: [orders, morgue] });
+    const { nextTick } = process;
+    process.nextTick = Object.assign(() => {}, { clock: {} });
+    await orders.send("注文".repeat(50_000));
+    await app.drain();
+    process.nextTick = nextTick;
+    console.log((await app.list(morgue, "done"))[0].result);`);
+  expect({ stdout, stderr }).toEqual({ stdout: "注\n", stderr: "" });
+});
+
 describe("a memory queue in a process of its own", () => {
   const inNode = (script) =>
     runModule(`import { createMemoryQueue } from "quayside/memory"; ${script}`);

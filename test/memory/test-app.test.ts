@@ -1,8 +1,13 @@
 import { setTimeout as realSleep } from "node:timers/promises";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { z } from "zod";
 import { defineQueue } from "../../functions/index.js";
-import { createTestApp, PermanentError, RetryAfter } from "../../shared/memory/index.js";
+import {
+  createMemoryQueue,
+  createTestApp,
+  PermanentError,
+  RetryAfter,
+} from "../../shared/memory/index.js";
 import { items } from "../support/lists.js";
 
 const now = "2031-03-03T10:00:20Z";
@@ -55,6 +60,54 @@ it("times a stuck handler out in real time, or at once when hurried", async () =
   expect((await app.get(long, id)).state).toBe("running");
   await app.advance(2, { hurry: true });
   expect((await app.get(long, id)).errors[0].message).toBe("Timed out after 240 s.");
+});
+
+it.each([undefined, 0.4])(
+  "adds short waits up to a timeout, and cuts no step short whose own timeout is %s",
+  async (timeoutSeconds) => {
+    const slow = defineQueue({
+      name: "slow",
+      timeoutSeconds: 0.5,
+      attempts: 1,
+      async handler(job) {
+        for (let n = 0; n < 100; n++)
+          await job.step(`wait-${n}`, () => realSleep(20), { timeoutSeconds });
+      },
+    });
+    const { errors } = await createTestApp({ queues: [slow] }).run(slow, 1);
+    expect(errors[0].message).toMatch(/^Timed out after 0.5 s/);
+  },
+);
+
+it("keeps its clock still for quick handlers, however long they take together", async () => {
+  const quick = defineQueue({
+    name: "quick",
+    workers: 1,
+    timeoutSeconds: 4,
+    handler: () => realSleep(20),
+  });
+  const app = createTestApp({ queues: [quick], now });
+  await quick.sendMany(Array.from({ length: 60 }, (_, data) => ({ data })));
+  await app.drain();
+  expect(elapsed(app)).toBe(0);
+});
+
+it("works under fake timers, as does a memory queue", async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const stuck = defineQueue({
+    name: "stuck",
+    timeoutSeconds: 0.02,
+    attempts: 2,
+    handler: (job) => job.sleep("hour", 3600).then(() => new Promise(() => {})),
+  });
+  const job = await createTestApp({ queues: [stuck] }).run(stuck, 1);
+  expect(job).toMatchObject({ state: "dead", attempt: 2 });
+
+  const seen = [];
+  const handler = (n, { step }) => step("see", () => seen.push(n));
+  await createMemoryQueue(handler, { messages: [1, 2] }).nextStop();
+  expect(seen).toEqual([1, 2]);
 });
 
 it("starts nothing until it is driven, and keeps a delay to the second", async () => {

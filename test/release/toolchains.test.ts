@@ -26,7 +26,7 @@ afterAll(() => rm(temp, { recursive: true, force: true }));
 test("its tests pass under Jest, with no configuration", async () => {
   const { code, output } = await attempt(app, "npm test");
   expect(code, output).toBe(0);
-  expect(output).toMatch(/Tests: +6 passed/);
+  expect(output).toMatch(/Tests: +7 passed/);
 });
 
 test("attw finds the types right under every module resolution", async () => {
