@@ -13,6 +13,7 @@ import { Freshness } from "./parts/freshness.js";
 import { Notices } from "./parts/notices.js";
 import { queryClient } from "./queries.js";
 import { link, route } from "./router.js";
+import { scrollWhenDrawn } from "./scroll.js";
 
 const SECTIONS = { queues: "Queues", topics: "Topics", schedules: "Schedules" };
 
@@ -36,11 +37,12 @@ export function App(): VNode {
   useEffect(() => {
     if (shown.current === page) return;
     shown.current = page;
-    scrollTo(0, scrollY);
-    if (!locked) return main.current?.focus({ preventScroll: true });
-    queryClient.clear();
-    notices.set([]);
-    question.set(undefined);
+    if (locked) {
+      queryClient.clear();
+      notices.set([]);
+      question.set(undefined);
+    } else main.current?.focus({ preventScroll: true });
+    return scrollWhenDrawn(scrollY);
   }, [page]);
 
   return (

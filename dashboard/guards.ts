@@ -30,21 +30,27 @@ function keepFocus(): void {
   }).observe(document.body, { childList: true, subtree: true });
 }
 
-/** The second half of a double click must not agree to a question that the first half brought up. */
-function ignoreDoubleClicks(): void {
+/**
+ * A double click, or an Enter that is held down, is one press. Its second half would otherwise act
+ * again, take the first back, or agree to a question that the first brought up. A button that only
+ * changes what is shown may allow it with `data-repeats`.
+ */
+function ignoreRepeatedPresses(): void {
+  function ignore(event: Event, controls: string): void {
+    if (!(event.target as Element).closest(`:is(${controls}):not([data-repeats])`)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  addEventListener("click", (event) => event.detail > 1 && ignore(event, "button"), true);
   addEventListener(
-    "click",
-    (event) => {
-      if (event.detail < 2 || !(event.target as Element).closest("button.primary")) return;
-      event.preventDefault();
-      event.stopPropagation();
-    },
-    { capture: true },
+    "keydown",
+    (event) => event.repeat && event.key === "Enter" && ignore(event, "button, input"),
+    true,
   );
 }
 
 export function installGuards(): void {
   markAllText();
   keepFocus();
-  ignoreDoubleClicks();
+  ignoreRepeatedPresses();
 }

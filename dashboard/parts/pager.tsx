@@ -16,10 +16,18 @@ export function usePages(param = "page"): Pages {
     next || cursors.length > 0 ? (
       <>
         <span class="muted">Page {cursors.length + 1}</span>
-        <button aria-disabled={cursors.length === 0} onClick={() => turnTo(cursors.slice(0, -1))}>
+        <button
+          data-repeats
+          aria-disabled={cursors.length === 0}
+          onClick={() => turnTo(cursors.slice(0, -1))}
+        >
           Previous
         </button>
-        <button aria-disabled={!next} onClick={() => next && turnTo([...cursors, next])}>
+        <button
+          data-repeats
+          aria-disabled={!next}
+          onClick={() => next && turnTo([...cursors, next])}
+        >
           Next
         </button>
       </>

@@ -52,7 +52,9 @@ export function Table<Row>(props: TableProps<Row>): VNode | null {
     return (
       <th key={title} scope="col" class={kind} aria-sort={direction}>
         {sortBy ? (
-          <button onClick={choose}>{title}</button>
+          <button data-repeats onClick={choose}>
+            {title}
+          </button>
         ) : (
           <span class={kind === "actions" ? "unseen" : undefined}>{title}</span>
         )}

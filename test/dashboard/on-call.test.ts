@@ -130,7 +130,9 @@ describeInBrowser("on call with the dashboard", () => {
     await last.scrollIntoViewIfNeeded();
     const place = await last.boundingBox();
     await last.click();
-    await button(page, "Pause").waitFor();
+    // After an action, the list is read anew, and so is not there to be scrolled at first.
+    await button(page, "Pause").click();
+    await button(page, "Resume").waitFor();
     await page.goBack();
     await startsWith("area-374", "area-373");
     await until(async () => (await last.boundingBox())!.y === place!.y);

@@ -48,6 +48,10 @@ describeInBrowser("operating queues in the dashboard", () => {
     await button(page, "Resume").click();
     await button(page, "Pause").waitFor();
 
+    await limitField(page, "period in seconds").fill("60");
+    await button(page, "Save limits").click();
+    await page.getByRole("alert").getByText("A period alone limits nothing.").waitFor();
+
     // The code's own limit of 4 must not be frozen into an override.
     await limitField(page, "jobs started").fill("10");
     await limitField(page, "period in seconds").fill("0.5");
@@ -67,6 +71,7 @@ describeInBrowser("operating queues in the dashboard", () => {
     expect(await limitField(page, "Jobs at a time").getAttribute("placeholder")).toBe("4");
     await page.getByText("returns to the definition, which sets 4 at a time.").waitFor();
     await limitField(page, "jobs started").fill("");
+    await limitField(page, "period in seconds").fill("");
     await button(page, "Save limits").click();
     await until(async () => (await limitField(page, "Jobs at a time").inputValue()) === "4");
     const { paused, concurrency, rate } = await app.settingsOf("reports");

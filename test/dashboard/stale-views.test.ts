@@ -130,6 +130,39 @@ describeInBrowser("a dashboard whose view has fallen behind", () => {
     expect((await app.api.counts(queue)).dead).toBe(1);
   });
 
+  test("acts once for a double click or a held key, however soon the app answers", async () => {
+    const { queue } = await app.deadLetters("no");
+    const page = await app.open(`/queues/${queue}`);
+    const changes = [];
+    page.on("request", (request) => request.method() === "GET" || changes.push(request.method()));
+    const clickAgain = async () => {
+      await page.mouse.down({ clickCount: 2 });
+      await page.mouse.up({ clickCount: 2 });
+    };
+    await button(page, "Pause").click();
+    await button(page, "Resume").waitFor();
+    await clickAgain();
+
+    const { open, opened } = latch();
+    await page.route(/\/manage\//, async (route) => {
+      if (route.request().method() === "GET") await opened;
+      await route.fallback();
+    });
+    await button(page, /^Redrive all/).click();
+    await noticeOf(page, "Redrove 1 job");
+    await clickAgain();
+    open();
+    await poll(page);
+    expect(changes).toEqual(["PATCH", "POST"]);
+
+    await button(page, "Resume").focus();
+    await page.keyboard.down("Enter");
+    await button(page, "Pause").waitFor();
+    await page.keyboard.down("Enter");
+    await poll(page);
+    expect(changes).toEqual(["PATCH", "POST", "PATCH"]);
+  });
+
   test("says at once that a discard is under way, and never shows the job again", async () => {
     const { queue, ids } = await app.deadLetters("no");
     const page = await app.open(`/queues/${queue}/jobs/${ids[0]}`);

@@ -147,7 +147,7 @@ export function Timeline({ job }: { job: JobDetail }): VNode {
             tone="gap"
             title={`${number(hidden)} more not shown`}
             detail={
-              <button onClick={() => setLast(last + MORE_SHOWN)}>
+              <button data-repeats onClick={() => setLast(last + MORE_SHOWN)}>
                 Show {Math.min(hidden, MORE_SHOWN)} more
               </button>
             }

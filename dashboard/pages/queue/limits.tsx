@@ -14,8 +14,8 @@ export function QueueLimitsForm({ queue }: { queue: QueueStatus }): VNode {
   );
   const own = shown.ownLimits;
   const submit: Submit = (field) => {
-    const overrides = changes(shown, typed(field, "queue"));
-    const perTenant = typed(field, "tenant");
+    const overrides = changes(shown, typed(field, "queue", shown, own));
+    const perTenant = typed(field, "tenant", shown.perTenant, own.perTenant);
     if (Object.keys(changes(shown.perTenant, perTenant)).length === 0) return save(overrides);
     // The app takes `perTenant` only as a whole, so an empty field beside a full one is filled in.
     const { concurrency = own.perTenant?.concurrency, rate = own.perTenant?.rate } = perTenant;
@@ -50,7 +50,8 @@ export function SharedLimitForm({ limit }: { limit: LimitStatus }): VNode {
   const { shown, begin, doing, save } = useEdit("limits", limit, "shared limit", (now) =>
     sentence(limitsOf(now)),
   );
-  const submit: Submit = (field) => save(changes(shown, typed(field, "shared")));
+  const submit: Submit = (field) =>
+    save(changes(shown, typed(field, "shared", shown, shown.ownLimits)));
   return (
     <Form verb="Save shared limit" doing={doing} submit={submit} onInput={begin}>
       <LimitFields
@@ -63,13 +64,25 @@ export function SharedLimitForm({ limit }: { limit: LimitStatus }): VNode {
   );
 }
 
-/** The limits in the `LimitFields` of one scope. */
-function typed(field: (name: string) => string, scope: string): Limits {
-  const value = (name: string): number => Number(field(`${scope}.${name}`));
-  const limit = value("limit");
+/** What an empty period stands for. */
+const periodOf = (own: Limits | undefined): number => own?.rate?.perSeconds ?? 1;
+
+/** The limits in the `LimitFields` of one scope, which began with those `shown`. */
+function typed(
+  field: (name: string) => string,
+  scope: string,
+  shown: Limits | undefined,
+  own: Limits | undefined,
+): Limits {
+  const [concurrency, limit, perSeconds] = ["concurrency", "limit", "perSeconds"]
+    .map((name) => field(`${scope}.${name}`))
+    .map((text) => (text === "" ? undefined : Number(text)));
+  // Emptying the number of a rate removes that rate, whatever is left of its period.
+  if (!limit && perSeconds !== undefined && !shown?.rate)
+    throw new Error("A period alone limits nothing. Give the number started in it too.");
   return {
-    concurrency: value("concurrency") || undefined,
-    rate: limit ? { limit, perSeconds: value("perSeconds") } : undefined,
+    concurrency,
+    rate: limit ? { limit, perSeconds: perSeconds ?? periodOf(own) } : undefined,
   };
 }
 
@@ -138,8 +151,8 @@ function LimitFields({
               step="any"
               min={0}
               name={`${scope}.perSeconds`}
-              defaultValue={limits.rate?.perSeconds ?? 1}
-              required
+              defaultValue={limits.rate?.perSeconds}
+              placeholder={String(periodOf(own))}
             />
           )}
         </Field>
