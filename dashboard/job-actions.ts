@@ -2,6 +2,7 @@
 import {
   causeText,
   EFFECTS,
+  rerunWarning,
   WHY_NOT_MOVED,
   whySkipped,
   type WayOn,
@@ -13,7 +14,6 @@ import type {
   BulkReply,
   ErrorGroup,
   JobDetail,
-  JobStatus,
   RedriveOptions,
   RedrivePlan,
 } from "../shared/model/api.js";
@@ -101,9 +101,12 @@ export function changeJobs(
   return act({ id, doing: `${doing} ${subjectOf(body)} in ${queue}`, run });
 }
 
+const PARENT_WENT_ON =
+  "The parent will not get its result, and may already have made up for its failure.";
+
 /**
- * Asks first if the job's parent has gone on, which may have changed since the job was shown. Asks
- * too if the job was undone, unless `isPlanShown`.
+ * Asks first if the job has been rerun, or its parent has gone on. It reads again how that other job
+ * stands. Asks too if the job was undone, unless `isPlanShown`.
  */
 export function redriveJob(
   job: JobDetail,
@@ -113,23 +116,23 @@ export function redriveJob(
   const { queue, id } = job;
   const proceed = (): Promise<void> => changeJobs("redrive", queue, selection);
   const needsPlan = !isPlanShown && mayBeUndone(job);
-  if (!job.parent && !needsPlan) return proceed();
+  if (!job.parent && !job.rerunAs && !needsPlan) return proceed();
   const view = location.hash;
   async function run(): Promise<undefined> {
     const path = ["queues", queue, "jobs", id];
-    const wentOn = job.parent && (await readNow<JobStatus>(path)).parentWentOn;
+    const latest = job.parent || job.rerunAs ? await readNow<JobDetail>(path) : job;
+    const wentOn = latest.parentWentOn;
+    const warning = [rerunWarning(latest), wentOn && PARENT_WENT_ON].filter(Boolean).join(" ");
     const plan = needsPlan ? await readNow<RedrivePlan>([...path, "redrive-plan"]) : undefined;
     const outline = plan?.undos || plan?.newKeys ? outlineRedrive(plan) : undefined;
-    if (!wentOn && !outline) return void proceed();
+    if (!warning && !outline) return void proceed();
     if (location.hash !== view) return;
     const aboutUndo = plan?.undos
       ? "Only the undos that are left run, and the job then ends as it was going to."
       : AFTER_UNDO;
     question.set({
       title: wentOn ? "Redrive this job, though its parent has gone on?" : "Redrive this job?",
-      text: wentOn
-        ? "The parent will not get its result, and may already have made up for its failure."
-        : aboutUndo,
+      text: warning || aboutUndo,
       outline,
       verb: "Redrive",
       proceed,
@@ -184,7 +187,8 @@ export function askToCancel(job: JobDetail): void {
   });
 }
 
-export function askToRerun({ queue, id, orderKey }: JobDetail): void {
+export function askToRerun(job: JobDetail): void {
+  const { queue, id, orderKey, rerunAs } = job;
   const view = location.hash;
   async function run(): Promise<string> {
     const path = ["queues", queue, "rerun"];
@@ -195,8 +199,9 @@ export function askToRerun({ queue, id, orderKey }: JobDetail): void {
     return `Sent job ${shortId(id)} again as job ${shortId(made.id)} in ${queue}.`;
   }
   question.set({
-    title: "Rerun this job as a new one?",
+    title: rerunAs ? "Rerun this job once more?" : "Rerun this job as a new one?",
     text:
+      (rerunAs ? `${rerunWarning(job)} ` : "") +
       "The new job has the same payload, but no key and no stored steps. So all its work is done again, with real effects." +
       (orderKey === undefined ? "" : " It runs after the other jobs of its order key."),
     verb: "Rerun",

@@ -1,8 +1,9 @@
 import type { Command } from "commander";
+import { whyNotAwaited } from "../../shared/client/operator-words.js";
 import { postEvent } from "../../shared/client/post-event.js";
 import { textBody, type Transport } from "../../shared/client/transport.js";
 import { findId, findJob, WHOLE_ID } from "./find.js";
-import { print, printJson, quoted } from "./output.js";
+import { note, print, printJson, quoted } from "./output.js";
 import {
   nonEmpty,
   remoteCommand,
@@ -71,9 +72,11 @@ async function send(
     givenId === undefined
       ? (await findJob(transport, queue, { key: jobKey, orderKey, tenant })).id
       : await findId(transport, queue, givenId);
+  const path = ["queues", queue, "jobs", id];
+  const doubt = whyNotAwaited(await withEitherKey(transport, { method: "GET", path }), name);
   const { duplicate } = await postEvent((request) => withEitherKey(transport, request), {
     method: "POST",
-    path: ["queues", queue, "jobs", id, "events", name],
+    path: [...path, "events", name],
     query: { key: eventKey },
     // The text goes as it was typed, so that no number is rounded.
     body: data === undefined ? undefined : textBody(data),
@@ -81,7 +84,9 @@ async function send(
   const event = `the event "${name}"${eventKey ? ` with the key ${quoted(eventKey)}` : ""}`;
   if (options.json) printJson({ id, duplicate });
   else if (duplicate) print(`Job ${id} already has ${event}.`);
+  else if (doubt) print(`Stored ${event} for a later wait of job ${id}.`);
   else print(`Sent ${event} to job ${id}.`);
+  if (doubt && !duplicate) note(`warning: ${doubt}`);
 }
 
 function requireJson(data: string): void {

@@ -1,9 +1,10 @@
 /** Prints one job: its fields, its history, and its errors in full. */
 import { stringifyJson } from "../../shared/base/bigint-json.js";
-import { nameOfChildren } from "../../shared/client/operator-words.js";
+import { countChildren, nameOfChildren } from "../../shared/client/operator-words.js";
 import { pastOf, tellFailure, type Marks } from "../../shared/client/timeline-words.js";
+import type { Transport } from "../../shared/client/transport.js";
 import { undosOf } from "../../shared/client/undo-words.js";
-import type { JobDetail, JobError } from "../../shared/model/api.js";
+import type { ChildPage, Children, JobDetail, JobError } from "../../shared/model/api.js";
 import { duration, oneLine, print, printTable, quoted } from "./output.js";
 import { describeChildren, describeHold } from "./waits.js";
 
@@ -16,8 +17,36 @@ const MARKS: Marks<string> = {
   after: () => "",
 };
 
-export function printJob(job: JobDetail): void {
-  const { errors, children = [], parent, parentWentOn } = job;
+/** The children of more waits than this are counted together. */
+const LISTED_WAITS = 10;
+const LISTED_DEAD = 10;
+
+/** The first of them. A producer's key, which is shown no history, may not list children either. */
+export async function deadChildrenOf(
+  transport: Transport,
+  { queue, id, history, children = [] }: JobDetail,
+): Promise<ChildPage | undefined> {
+  if (!history || countChildren(children).dead === 0) return undefined;
+  const path = ["manage", "queues", queue, "jobs", id, "children"];
+  return transport({ method: "GET", path, query: { state: "dead", limit: LISTED_DEAD } });
+}
+
+function childLines(children: Children[], dead: ChildPage | undefined): string[][] {
+  const counts =
+    children.length > LISTED_WAITS
+      ? [describeChildren({ counts: countChildren(children) })]
+      : children.map((wait) => `${oneLine(nameOfChildren(wait))}: ${describeChildren(wait)}`);
+  return [
+    ...counts.map((line) => ["children", line]),
+    ...(dead?.jobs ?? []).map(({ queue, id, error = "" }) => [
+      "deadChild",
+      `${queue} ${id}: ${oneLine(error, 100)}`,
+    ]),
+  ];
+}
+
+export function printJob(job: JobDetail, deadChildren?: ChildPage): void {
+  const { errors, children = [], parent, parentWentOn, rerunAs } = job;
   const shownElsewhere = [
     "errors",
     "steps",
@@ -28,6 +57,7 @@ export function printJob(job: JobDetail): void {
     "logs",
     "logsOmitted",
     "children",
+    "waits",
     "heldBy",
     "parentWentOn",
   ];
@@ -35,6 +65,7 @@ export function printJob(job: JobDetail): void {
     ...job,
     version: job.version === 1 ? undefined : job.version,
     waitingFor: describeHold(job),
+    rerunAs: rerunAs && `${rerunAs.id}, which is ${rerunAs.state ?? "no longer in this queue"}`,
     parent:
       parent &&
       `${parent.queue} ${parent.id}${parentWentOn ? ", which has gone on without this job" : ""}`,
@@ -47,10 +78,7 @@ export function printJob(job: JobDetail): void {
       value === undefined || shownElsewhere.includes(name) ? [] : [[name, text(value)]],
     ),
     ...(toUndo.length > 0 ? [["pendingUndos", oneLine(toUndo.join(", "))]] : []),
-    ...children.map((wait) => [
-      "children",
-      `${oneLine(nameOfChildren(wait))}: ${describeChildren(wait)}`,
-    ]),
+    ...childLines(children, deadChildren),
   ]);
   print("\nHistory");
   for (const [at, what] of historyOf(job)) print(`  ${at}  ${what}`);

@@ -22,6 +22,7 @@ import { eachJob, findNamed, firstJobs, groupCounts, requireJobs, withParent } f
 import { count, note, print, printJson, quoted } from "./output.js";
 import type { PayloadOptions } from "./replace-payload.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
+import { warnOfReruns } from "./rerun.js";
 import { describeOutline, FLAGS } from "./ways-on.js";
 
 interface SelectOptions extends RemoteOptions, PayloadOptions, RedriveOptions {
@@ -232,9 +233,10 @@ async function apply(
     verb === "discard"
       ? { asks: !byId }
       : await announce(transport, byId ? jobs : await sample(), byId, options);
+  const wasRerun = verb === "redrive" && warnOfReruns(jobs);
   const question = async (): Promise<string> =>
     `${VERBS[verb].ask} ${(await selected?.describe()) ?? letters(jobs.length)} in ${queue}?`;
-  if (asks && !(await confirm(options.yes, question))) {
+  if ((asks || wasRerun) && !(await confirm(options.yes, question))) {
     note(VERBS[verb].declined);
     if (options.json) printJson({ count: 0 });
     return EXIT.incomplete;

@@ -3,7 +3,7 @@ import type { GroupStatus, JobDetail, QueueStatus } from "../../shared/model/api
 import type { Transport } from "../../shared/client/transport.js";
 import { JOB_STATES } from "../../shared/model/job-states.js";
 import { findId, unknownJobs } from "./find.js";
-import { printJob } from "./job-detail.js";
+import { deadChildrenOf, printJob } from "./job-detail.js";
 import { describeLimits } from "./limit.js";
 import { duration, note, number, oneLine, print, printJson, printTable } from "./output.js";
 import {
@@ -70,11 +70,11 @@ async function status(
     show(await manage<QueueStatus>([queue]), (reply) => printQueues([reply]));
   } else if (!payload) {
     const path = [queue, "jobs", await findId(transport, queue, id)];
-    show(await manageOrProduce<JobDetail>(path), (job) => {
-      printJob(job);
-      const waysOn = describeWaysOn(job, connection);
-      if (waysOn) print(`\n${waysOn}`);
-    });
+    const job = await manageOrProduce<JobDetail>(path);
+    if (json) return printJson(job);
+    printJob(job, await deadChildrenOf(transport, job));
+    const waysOn = describeWaysOn(job, connection);
+    if (waysOn) print(`\n${waysOn}`);
   } else {
     const path = [queue, "jobs", await findId(transport, queue, id), "payload"];
     const bytes = await manage<Uint8Array>(path);

@@ -1,15 +1,19 @@
 /** Words for what a job waits for, and for its children. */
+import { waitsToShow } from "../../shared/client/operator-words.js";
 import type { Children, JobDetail, JobStatus } from "../../shared/model/api.js";
 import { describeStates, quoted } from "./output.js";
 
 const WAITS = { sleep: "the end of the sleep", event: "the event", jobs: "the children" };
 
-/** As in `the event "approval", until 2030-01-01T00:00:00.000Z`. */
-export function describeWait({ waitingFor, runAt }: JobStatus): string | undefined {
-  if (!waitingFor) return undefined;
-  const { type, name } = waitingFor;
-  const time = runAt ? `, ${type === "sleep" ? "at" : "until"} ${runAt}` : "";
-  return `${WAITS[type]} ${quoted(name)}${time}`;
+/** As in `the event "approval", until 2030-01-01T00:00:00.000Z; the children "parts"`. */
+export function describeWait(job: JobStatus): string | undefined {
+  const { shown, more } = waitsToShow(job);
+  const waits = shown.map(({ type, name, until }) => {
+    const time = until ? `, ${type === "sleep" ? "at" : "until"} ${until}` : "";
+    return `${WAITS[type]} ${quoted(name)}${time}`;
+  });
+  if (more > 0) waits.push(`and ${more} more`);
+  return waits.join("; ") || undefined;
 }
 
 /** Why a queued job has not started, in words that follow "It waits for". */
@@ -23,6 +27,7 @@ export function describeHold(job: JobDetail): string | undefined {
     order: `${ahead} of its order key`,
     wait: describeWait(job),
     pause: `${queue} to be resumed`,
+    children: "its children to end, before its own steps are undone",
     time: `its time, ${runAt}`,
     limit: `its turn under the limits of ${queue}`,
     consumer: "a consumer",
@@ -30,6 +35,6 @@ export function describeHold(job: JobDetail): string | undefined {
   }[heldBy.reason];
 }
 
-export function describeChildren({ counts }: Children): string {
+export function describeChildren({ counts }: Pick<Children, "counts">): string {
   return describeStates(counts, ["done", "dead", "cancelled", "refused", "unfinished"]);
 }

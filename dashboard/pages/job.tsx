@@ -10,7 +10,7 @@ import { Remedies } from "../parts/remedies.js";
 import { ASIDE, pollInterval, useRead } from "../queries.js";
 import { go, jobLink, link, searchLink } from "../router.js";
 import { Banners } from "./job/banners.js";
-import { ChildLists } from "./job/children.js";
+import { ChildList } from "./job/children.js";
 import { EditPayload } from "./job/edit-payload.js";
 import { download, Payload } from "./job/payload.js";
 import { SendEvent } from "./job/send-event.js";
@@ -88,73 +88,71 @@ function Body({ job }: { job: JobDetail }): VNode {
   const { queue, id, group, rerunOf, parent, headers = {} } = job;
   const saveResult = (): void => download(stringifyJson(job.result), `${id}-result.json`);
   return (
-    <>
-      <div class="columns">
-        <div class="stack">
-          <Card title="Details">
-            <Facts
-              facts={[
-                ["Id", <code>{id}</code>],
-                [
-                  "Parent",
-                  parent && (
-                    <a href={jobLink(parent)}>
-                      Job {shortId(parent.id)} in {parent.queue}
-                    </a>
-                  ),
-                ],
-                [
-                  "Rerun of",
-                  rerunOf && <a href={jobLink({ queue, id: rerunOf })}>Job {shortId(rerunOf)}</a>,
-                ],
-                ["Tenant", job.tenant],
-                ["Key", job.key],
-                ["Order key", job.orderKey],
-                ["Debounce key", job.debounceKey],
-                ["Group", group && <a href={searchLink(queue, { group })}>{group}</a>],
-                ["Priority", PRIORITY_NAMES[job.priority]],
-                ["Routing key", job.routingKey || undefined],
-                ["Attempts", job.attempt],
-                ["Version", job.version !== 1 && job.version],
-                ["Expires", job.expiresAt && fullTime(job.expiresAt)],
-                ["Payload", `${job.contentType}, ${size(job.payloadBytes)}`],
-              ]}
-            />
-          </Card>
-          <Timeline job={job} />
-        </div>
-        <div class="stack">
-          <Payload job={job} />
-          {job.result !== undefined && (
-            <Card
-              title="Result"
-              tools={
-                <button aria-label="Download result" onClick={saveResult}>
-                  Download
-                </button>
-              }
-            >
-              <Value value={job.result} label="Result" />
-            </Card>
-          )}
-          {job.resultOmitted && (
-            <Card title="Result">
-              <Empty title="Not stored">{job.resultOmitted}</Empty>
-            </Card>
-          )}
-          {job.progress !== undefined && (
-            <Card title="Progress">
-              <Value value={job.progress} label="Progress" />
-            </Card>
-          )}
-          {Object.keys(headers).length > 0 && (
-            <Card title="Headers">
-              <Facts facts={Object.entries(headers)} />
-            </Card>
-          )}
-        </div>
+    <div class="columns">
+      <div class="stack">
+        <Card title="Details">
+          <Facts
+            facts={[
+              ["Id", <code>{id}</code>],
+              [
+                "Parent",
+                parent && (
+                  <a href={jobLink(parent)}>
+                    Job {shortId(parent.id)} in {parent.queue}
+                  </a>
+                ),
+              ],
+              [
+                "Rerun of",
+                rerunOf && <a href={jobLink({ queue, id: rerunOf })}>Job {shortId(rerunOf)}</a>,
+              ],
+              ["Tenant", job.tenant],
+              ["Key", job.key],
+              ["Order key", job.orderKey],
+              ["Debounce key", job.debounceKey],
+              ["Group", group && <a href={searchLink(queue, { group })}>{group}</a>],
+              ["Priority", PRIORITY_NAMES[job.priority]],
+              ["Routing key", job.routingKey || undefined],
+              ["Attempts", job.attempt],
+              ["Version", job.version !== 1 && job.version],
+              ["Expires", job.expiresAt && fullTime(job.expiresAt)],
+              ["Payload", `${job.contentType}, ${size(job.payloadBytes)}`],
+            ]}
+          />
+        </Card>
+        {job.children?.[0] && <ChildList job={job} />}
+        <Timeline job={job} />
       </div>
-      <ChildLists job={job} />
-    </>
+      <div class="stack">
+        <Payload job={job} />
+        {job.result !== undefined && (
+          <Card
+            title="Result"
+            tools={
+              <button aria-label="Download result" onClick={saveResult}>
+                Download
+              </button>
+            }
+          >
+            <Value value={job.result} label="Result" />
+          </Card>
+        )}
+        {job.resultOmitted && (
+          <Card title="Result">
+            <Empty title="Not stored">{job.resultOmitted}</Empty>
+          </Card>
+        )}
+        {job.progress !== undefined && (
+          <Card title="Progress">
+            <Value value={job.progress} label="Progress" />
+          </Card>
+        )}
+        {Object.keys(headers).length > 0 && (
+          <Card title="Headers">
+            <Facts facts={Object.entries(headers)} />
+          </Card>
+        )}
+      </div>
+    </div>
   );
 }

@@ -1,24 +1,38 @@
 import type { VNode } from "preact";
+import { waitsToShow, type OpenWait } from "../../shared/client/operator-words.js";
 import type { JobDetail } from "../../shared/model/api.js";
-import { shortId } from "../format.js";
+import { plural, shortId } from "../format.js";
 import { jobLink, link } from "../router.js";
 import { Ago, QueueLink } from "./basics.js";
 
 const WAITS = { sleep: "Sleeps for", event: "Waits for the event", jobs: "Waits for the children" };
 
-/** The wait that a job's handler asked for, and until when. */
-function OwnWait({ job: { waitingFor, runAt } }: { job: JobDetail }): VNode | null {
-  if (!waitingFor) return null;
-  const { type, name } = waitingFor;
+function OwnWait({ type, name, until }: OpenWait): VNode {
   return (
     <>
       {WAITS[type]} <code>{name}</code>
-      {runAt && (
+      {until && (
         <>
-          , and {type === "sleep" ? "wakes" : "times out"} <Ago time={runAt} />
+          , and {type === "sleep" ? "wakes" : "times out"} <Ago time={until} />
         </>
       )}
-      {!runAt && type === "event" && ", with no timeout"}
+      {!until && type === "event" && ", with no timeout"}
+    </>
+  );
+}
+
+/** The waits that a job's handler asked for, each with its own end. */
+function OwnWaits({ job }: { job: JobDetail }): VNode {
+  const { shown, more } = waitsToShow(job);
+  return (
+    <>
+      {shown.map((wait, i) => (
+        <>
+          {i > 0 && ". "}
+          <OwnWait {...wait} />
+        </>
+      ))}
+      {more > 0 && `. It has ${plural(more, "more wait")}`}
     </>
   );
 }
@@ -32,7 +46,7 @@ export function Wait({ job }: { job: JobDetail }): VNode | null {
   switch (heldBy?.reason) {
     case undefined:
     case "wait":
-      return <OwnWait job={job} />;
+      return <OwnWaits job={job} />;
     case "move":
       return (
         <>
@@ -56,6 +70,8 @@ export function Wait({ job }: { job: JobDetail }): VNode | null {
     }
     case "pause":
       return <>Waits because {to("its queue")} is paused</>;
+    case "children":
+      return <>Waits for its children to end, before its own steps are undone</>;
     case "time":
       return (
         <>

@@ -48,7 +48,8 @@ export const EFFECTS: Record<WayOn | "from", string> = {
 export function whySkipped({ byId, from }: { byId: boolean; from?: string }): string {
   const lacking = `with no step or wait named ${from}`;
   if (byId) return `${lacking}.`;
-  const passedOver = "whose parent has gone on, or that a newer debounced job has replaced";
+  const passedOver =
+    "whose parent has gone on, or that a rerun or a newer debounced job has replaced";
   return from === undefined
     ? `${passedOver}. Such a job is redriven only by its id.`
     : `${lacking}, or ${passedOver}.`;
@@ -61,8 +62,43 @@ export function kindOf({ wait }: RedrivePlan["steps"][number]): string {
 }
 
 /** Tells apart the children of a name that was used again, as in "parts (use 2)". */
-export function nameOfChildren({ name, use = 1 }: Children): string {
+export function nameOfChildren({ name, use = 1 }: Pick<Children, "name" | "use">): string {
   return use > 1 ? `${name} (use ${use})` : name;
+}
+
+/** The children of all a job's waits together. */
+export function countChildren(children: Children[]): Children["counts"] {
+  const total = { done: 0, dead: 0, cancelled: 0, refused: 0, unfinished: 0 };
+  for (const state of Object.keys(total) as (keyof typeof total)[])
+    for (const { counts } of children) total[state] += counts[state];
+  return total;
+}
+
+export type OpenWait = NonNullable<JobStatus["waits"]>[number];
+
+const SHOWN_WAITS = 4;
+const WAIT_ORDER = ["event", "sleep", "jobs"];
+
+/** A job may have hundreds of waits. Those for events come first, since an operator can end them. */
+export function waitsToShow({ waits = [] }: JobStatus): { shown: OpenWait[]; more: number } {
+  const sorted = waits.toSorted((a, b) => WAIT_ORDER.indexOf(a.type) - WAIT_ORDER.indexOf(b.type));
+  return { shown: sorted.slice(0, SHOWN_WAITS), more: Math.max(0, waits.length - SHOWN_WAITS) };
+}
+
+/** Says so if a job is waiting, but not for this event, whose name may then be mistyped. */
+export function whyNotAwaited({ waits }: JobStatus, event: string): string | undefined {
+  const names = waits?.flatMap(({ type, name }) => (type === "event" ? name : []));
+  if (!names || names.includes(event)) return undefined;
+  const others = names.slice(0, SHOWN_WAITS).map((name) => `"${name}"`);
+  const instead = others.length > 0 ? `, but for ${others.join(" and ")}` : "";
+  return `The job is not waiting for the event "${event}"${instead}.`;
+}
+
+/** What an operator should know before running a job that has been rerun. */
+export function rerunWarning({ rerunAs }: Partial<JobDetail>): string | undefined {
+  if (!rerunAs) return undefined;
+  const { id, state = "no longer in this queue" } = rerunAs;
+  return `It has been rerun as job ${id}, which is ${state}. Running it again may do its work twice.`;
 }
 
 /** Why a move skips a job. */

@@ -4,9 +4,10 @@ import { Refusal } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import { Label } from "../enqueue/new-job.js";
 import { JOB_STATES } from "../model/job-states.js";
+import { listAllChildren, listChildren } from "../operations/children.js";
 import { errorGroups } from "../operations/error-groups.js";
 import { findJobs, jobsInGroup, jobsWithKey } from "../operations/find.js";
-import { listChildren, listJobs } from "../operations/lookup.js";
+import { listJobs } from "../operations/lookup.js";
 import {
   CancelSelection,
   DeadSelection,
@@ -124,9 +125,12 @@ export const manageJobRoutes: Route[] = [
   route({
     method: "GET",
     path: "/manage/queues/:queue/jobs/:id/children",
-    summary: "List the children of one of a job's waits",
+    summary: "List a job's children, or those of one wait",
     query: z.object({
-      name: z.string().describe("The name that the handler gave the wait"),
+      name: z
+        .string()
+        .optional()
+        .describe("The name that the handler gave the wait. Default: every wait"),
       use: numberParameter(z.int().min(1))
         .optional()
         .describe("Which use of that name, counted from 1. Default: the latest"),
@@ -134,10 +138,15 @@ export const manageJobRoutes: Route[] = [
       limit: numberParameter(z.int().min(1).max(1000)).default(50),
       cursor: numberParameter(z.int().min(0)).optional(),
     }),
-    replies: { 200: ["A page of children, by position", "ChildPage"] },
+    replies: {
+      200: ["A page of children: one wait's by position, or all with the dead first", "ChildPage"],
+    },
     async handle({ engine, param, query }) {
       const { job } = await namedJob({ engine, param });
-      return json(200, await listChildren(engine, job, query));
+      const { name, use } = query;
+      if (name !== undefined) return json(200, await listChildren(engine, job, name, query));
+      if (use) throw new Refusal("invalid_request", "use: needs the wait's name too.");
+      return json(200, await listAllChildren(engine, job, query));
     },
   }),
   route({

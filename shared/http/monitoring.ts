@@ -27,7 +27,7 @@ export const monitoringRoutes: Route[] = [
     async handle({ engine, param, query }) {
       return json(
         200,
-        await activityOf(engine, await requireQueue(engine, param("queue")), query.range),
+        (await activityOf(engine, await requireQueue(engine, param("queue"))))[query.range],
       );
     },
   }),

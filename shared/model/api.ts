@@ -95,6 +95,9 @@ export type ChildPage = z.infer<typeof ChildPage>;
 export const ChildPage = object({
   jobs: z.array(
     object({
+      /** Those of its wait, in a list of all a job's children. */
+      name: text.optional(),
+      use: count.optional(),
       position: count,
       state: Children.shape.counts.keyof(),
       queue: text,
@@ -156,8 +159,10 @@ export const JobStatus = object({
   priority: Priority,
   tenant: text.optional(),
   debounceKey: text.optional(),
-  /** What a `queued` job waits for. `runAt` is then the end of its sleep or its timeout, if it has one. */
+  /** The chief one of its `waits`. `runAt` is the earliest `until` of them all. */
   waitingFor: object({ type: WaitType, name: text }).optional(),
+  /** All that a `queued` job waits for, soonest first. `until` is a sleep's end or an event's timeout. */
+  waits: z.array(object({ type: WaitType, name: text, until: time.optional() })).optional(),
   parent: JobAddress.optional(),
   /** Set on a child that is not done, if its parent no longer waits for it. */
   parentWentOn: z.boolean().optional(),
@@ -191,7 +196,10 @@ export const JobDetail = object({
   ...JobStatus.shape,
   contentType: text,
   payloadBytes: count,
-  /** Why a queued job has not started. `time` is its `runAt`, and `wait` its `waitingFor`. */
+  /**
+   * Why a queued job has not started. `time` is its `runAt`, and `wait` its `waits`. With `children`,
+   * it is being undone, and those must end first.
+   */
   heldBy: object({
     reason: z.enum([
       "move",
@@ -199,6 +207,7 @@ export const JobDetail = object({
       "order",
       "wait",
       "pause",
+      "children",
       "time",
       "limit",
       "consumer",
@@ -213,6 +222,8 @@ export const JobDetail = object({
   jobsBehind: count.optional(),
   /** The id of the job whose payload an operator sent again as this one. */
   rerunOf: text.optional(),
+  /** The latest job that an operator made of this one's payload. It has no `state` once it is gone. */
+  rerunAs: object({ id: text, state: JobState.optional() }).optional(),
   /** What happened besides errors and steps, oldest first. The first entry and the last 39 are kept. */
   history: z.array(
     object({
@@ -455,7 +466,16 @@ export const Activity = object({
 export type AppActivity = z.infer<typeof AppActivity>;
 export const AppActivity = object({
   ...Activity.shape,
-  queues: z.array(object({ name: text, done: z.array(count), failed: count, dead: count })),
+  queues: z.array(
+    object({
+      name: text,
+      done: z.array(count),
+      failed: count,
+      dead: count,
+      /** The last five minutes, whatever the range. */
+      recent: object({ done: count, failed: count, dead: count }),
+    }),
+  ),
 });
 
 /** The tenants with the most unfinished jobs. The jobs without a tenant have an entry without one. */

@@ -121,6 +121,8 @@ export interface Job extends JobInput {
   incarnation: string;
   /** Set by the redrive of a job that was undone. Until then, handlers see `incarnation` as this. */
   idempotencyKey?: string;
+  /** The id of the latest job that an operator made of this one's payload. */
+  rerunAs?: string;
   createdAt: number;
   state: JobState;
   runAt: number;

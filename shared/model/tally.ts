@@ -80,6 +80,15 @@ export function isComplete({ states }: Tally): boolean {
   return !states.includes(LETTERS.unfinished);
 }
 
+const STATES = Object.fromEntries(
+  Object.entries(LETTERS).map(([state, letter]) => [letter, state]),
+);
+
+/** Each child's state, by position. */
+export function statesOf({ states }: Tally): ChildState[] {
+  return [...states].map((letter) => STATES[letter] as ChildState);
+}
+
 export function childrenOf({ name, serial, states }: Tally): Children {
   const counts = Object.entries(LETTERS).map(([state, letter]) => [
     state,

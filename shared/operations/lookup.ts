@@ -7,13 +7,11 @@ import { all, chunks } from "../base/tasks.js";
 import { quote, utf8Length } from "../base/text.js";
 import { jobTopic, type Engine } from "../engine/engine.js";
 import { changeJob } from "../outbox/tend.js";
-import type { ChildPage, JobDetail, JobPage, JobState } from "../model/api.js";
-import type { ChildState } from "../model/tally.js";
+import type { JobDetail, JobPage, JobState } from "../model/api.js";
 import { isJobId, keyedId, type Placement } from "../model/ids.js";
 import { hasEnded, type Job, type Snapshot } from "../model/job.js";
 import type { Queue } from "../model/queue.js";
 import { expire } from "../model/transitions.js";
-import { readReports, readTallies } from "../records/family.js";
 import { mergeShards, rangeAfter, scanShards } from "../records/indexes.js";
 import { listedDetail } from "../records/job-status.js";
 import { groupRange, idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
@@ -167,32 +165,4 @@ async function listed(
   const job = (await readJobs(engine, queue, [id]))[0]?.job;
   if (!job || job.state !== (state ?? job.state)) return undefined;
   return listedDetail(engine, queue, job);
-}
-
-/** One wait's children by position, or those of them in one state. `use` is by default the latest. */
-export async function listChildren(
-  engine: Engine,
-  { incarnation }: Job,
-  {
-    name,
-    use,
-    state,
-    limit,
-    cursor = 0,
-  }: { name: string; use?: number; state?: ChildState; limit: number; cursor?: number },
-): Promise<ChildPage> {
-  const serials = use
-    ? [use - 1]
-    : (await readTallies(engine, { incarnation })).map(
-        (tally) => (tally.name === name && tally.serial) || 0,
-      );
-  const serial = Math.max(0, ...serials) || undefined;
-  const reports = (await readReports(engine, { incarnation, wait: name, serial })).slice(cursor);
-  const chosen = reports.filter((report) => report.state === (state ?? report.state));
-  return {
-    jobs: chosen
-      .slice(0, limit)
-      .map(({ position, state, queue, id, error }) => ({ position, state, queue, id, error })),
-    cursor: chosen[limit]?.position.toString(),
-  };
 }

@@ -132,9 +132,11 @@ function rowsOf(
 
 /**
  * Whether a dead job would do harm by running now, so that a redrive must name it by its id. That is
- * a child whose parent has made up for it, or a debounced job whose key has had a newer payload.
+ * a job that has been rerun, a child whose parent has made up for it, or a debounced job whose key
+ * has had a newer payload.
  */
 async function isOutdated(engine: Engine, queue: Queue, job: Job): Promise<boolean> {
+  if (job.rerunAs) return true;
   if (job.parent) return !(await findParent(engine, job.parent)).waits;
   return isSuperseded(engine, queue, job);
 }

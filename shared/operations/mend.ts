@@ -2,7 +2,7 @@
 import { orRefusal, Refusal } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, type Payload } from "../base/payload.js";
-import { chunks } from "../base/tasks.js";
+import { all, chunks } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
 import { checkSizes, type JobRequest } from "../enqueue/new-job.js";
 import { submitBatch } from "../enqueue/submit.js";
@@ -12,6 +12,7 @@ import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
 import { isDeadLetter, replacePayload } from "../model/transitions.js";
 import { tend } from "../outbox/tend.js";
+import { commit } from "../records/commit.js";
 import { commitPayload } from "../records/replace-payload.js";
 import { readJobs } from "../records/rows.js";
 import { requirePayload, ROWS_AT_ONCE, unknownJob } from "./lookup.js";
@@ -78,6 +79,13 @@ async function requestFor(engine: Engine, job: Job): Promise<JobRequest> {
   };
 }
 
+function linkRerun(engine: Engine, queue: Queue, original: Job, rerunAs: string): Promise<unknown> {
+  return commit(engine, queue, {
+    id: original.id,
+    decide: (job) => (job?.incarnation === original.incarnation ? { ...job, rerunAs } : undefined),
+  });
+}
+
 /** `hold` is told the bytes that are about to be in memory, and may wait until there is room for them. */
 export async function rerunJobs(
   engine: Engine,
@@ -94,6 +102,11 @@ export async function rerunJobs(
     reply.accepted += accepted;
     reply.refused += refused;
     reply.jobs.push(...jobs);
+    const links = part.flatMap(({ job }, i) => {
+      const made = jobs[i];
+      return job && made && "id" in made ? linkRerun(engine, queue, job, made.id) : [];
+    });
+    await all(links);
   };
   for (const round of chunks(ids, ROWS_AT_ONCE)) {
     const jobs = (await readJobs(engine, queue, round)).map(({ job }) => job);

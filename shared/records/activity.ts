@@ -42,6 +42,8 @@ function merge(a: History, b: History, now: number): History {
 /** `failed` counts every attempt that failed, so a job's last attempt counts as `failed` and as `dead`. */
 function outcomesOf({ before, after }: JobChange): Outcome[] {
   if (!after || before?.state === after.state) return [];
+  // A job that arrives by a move was counted where it ended.
+  if (!before && after.movedFrom) return [];
   const outcomes: Outcome[] = [];
   if (before && after.interruptions > before.interruptions) outcomes.push("interrupted");
   else if (
@@ -127,12 +129,12 @@ export async function requestTotals(engine: Engine): Promise<Sums> {
   return (await readDocument<Sums>(engine, REQUESTS)) ?? {};
 }
 
+/** A queue's plots, all from one read. */
 export async function activityOf(
   engine: Engine,
   queue: Queue,
-  range: PlotRange,
   now = engine.clock.now(),
-): Promise<Activity> {
+): Promise<Record<PlotRange, Activity>> {
   // Counts that are being saved are neither in memory nor surely in storage, so read between saves.
   let saving: Promise<void>;
   let stored: History;
@@ -145,6 +147,10 @@ export async function activityOf(
     engine.activity.histories.get(queue.storageName) ?? noHistory(),
     now,
   );
+  return { hour: plotOf(history, "hour", now), day: plotOf(history, "day", now) };
+}
+
+function plotOf(history: History, range: PlotRange, now: number): Activity {
   const { stepMs, steps } = RANGES[range];
   const points = Array.from({ length: steps }, (_, i) => {
     const step = Math.floor(now / stepMs) - steps + 1 + i;

@@ -5,6 +5,8 @@ import { orderOf, type Job } from "../model/job.js";
 import { slotsInUse } from "../model/limiter.js";
 import { moveOf } from "../model/outbox.js";
 import { hasLimits, type Queue } from "../model/queue.js";
+import { isComplete } from "../model/tally.js";
+import { readTallies } from "./family.js";
 import { visitShard } from "./indexes.js";
 import { readQueueLimiter } from "./limiters.js";
 import { isHead, readHead } from "./order-keys.js";
@@ -55,6 +57,12 @@ export async function holdUps(
   return { blockedBy: idIfDead(head), heldBy: await heldBy(engine, queue, job, head) };
 }
 
+/** Whether the last run of a job that is being undone gave way to children that have yet to end. */
+async function waitsToUndo(engine: Engine, job: Job): Promise<boolean> {
+  if (!job.undo || !job.hasChildren || job.lastResult !== "released") return false;
+  return !(await readTallies(engine, job)).every(isComplete);
+}
+
 /** The first thing that must change before the job can start. */
 async function heldBy(
   engine: Engine,
@@ -69,6 +77,7 @@ async function heldBy(
   if (job.blocked) return { reason: "order", job: head && { id: head.id, state: head.state } };
   if (job.isSuspended) return { reason: "wait" };
   if (queue.paused) return { reason: "pause" };
+  if (await waitsToUndo(engine, job)) return { reason: "children" };
   if (job.runAt > engine.clock.now()) return { reason: "time" };
   if (await isAtLimit(engine, queue)) return { reason: "limit" };
   return { reason: queue.kind === "pull" ? "consumer" : "worker" };

@@ -16,6 +16,7 @@ import { findParent, readTallies } from "./family.js";
 import { blockedBy, holdUps, jobsBehind } from "./held-by.js";
 import { viewJournal, viewUndos } from "./journal-view.js";
 import { JournalReader, skipMissing } from "./journal.js";
+import { readJob } from "./rows.js";
 import { loadJson } from "./values.js";
 
 function inline(stored: StoredJson | undefined): unknown {
@@ -28,13 +29,15 @@ function errorOf({ at, startedAt, stack, codes, ...failure }: Failure): JobError
 
 /** What the job's row holds, with no further read. */
 export function rowStatus(queue: Pick<Queue, "name">, job: Job): JobStatus {
-  const waits = awaitedWaits(job).flatMap(({ name, kind }) => {
-    const type = waitTypeOf({ kind });
-    return type ? { type, name } : [];
-  });
+  const waits = awaitedWaits(job)
+    .sort((a, b) => (a.until ?? NEVER) - (b.until ?? NEVER))
+    .flatMap(({ name, kind, until = NEVER }) => {
+      const type = waitTypeOf({ kind });
+      return type ? { type, name, until: until < NEVER ? isoTime(until) : undefined } : [];
+    });
   // A sleep beside another wait is mostly that one's timeout.
-  const wait = waits.find(({ type }) => type !== "sleep") ?? waits.at(-1);
-  const hasTime = wait ? wait.type !== "jobs" && job.runAt !== NEVER : job.state === "queued";
+  const wait = waits.find(({ type }) => type !== "sleep") ?? waits[0];
+  const hasTime = wait ? job.runAt !== NEVER : job.state === "queued";
   return {
     id: job.id,
     queue: queue.name,
@@ -52,7 +55,8 @@ export function rowStatus(queue: Pick<Queue, "name">, job: Job): JobStatus {
     priority: priorityOf(job),
     tenant: job.tenant,
     debounceKey: job.debounce?.key,
-    waitingFor: wait,
+    waitingFor: wait && { type: wait.type, name: wait.name },
+    waits: wait && waits,
     parent: job.parent && { queue: job.parent.queue, id: job.parent.id },
     progress: inline(job.progress),
     result: inline(job.result),
@@ -111,6 +115,14 @@ export async function submitReply(
   return briefReply(accepted) ?? { ...(await jobStatus(engine, queue, job, load)), duplicate };
 }
 
+async function rerunStatus(
+  engine: Engine,
+  queue: Queue,
+  { rerunAs: id }: Job,
+): Promise<JobDetail["rerunAs"]> {
+  return id ? { id, state: (await readJob(engine, queue, id))?.job.state } : undefined;
+}
+
 /** What only operators may see. */
 async function detailOf(
   engine: Engine,
@@ -134,6 +146,7 @@ async function detailOf(
     contentType: job.contentType,
     payloadBytes: payloadSize(job),
     rerunOf: job.rerunOf,
+    rerunAs: await rerunStatus(engine, queue, job),
     history: (job.history ?? []).map((note) => ({
       ...note,
       at: isoTime(note.at),
@@ -146,7 +159,7 @@ async function detailOf(
   };
 }
 
-/** A job in a list. It takes no more reads than that of one page of its journal. */
+/** A job in a list. Of its journal, it reads one page at most. */
 export async function listedDetail(engine: Engine, queue: Queue, job: Job): Promise<JobDetail> {
   const { pages = [] } = journalOf(job);
   const isLong = pages.length > 1;

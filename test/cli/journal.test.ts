@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { defineQueue } from "../../shared/app/define-queue.js";
 import { PermanentError } from "../../shared/base/errors.js";
-import { bulk, checkout, saga, talker } from "../dashboard/app.js";
+import { bulk, checkout, fanOut, saga, slowToUndo, talker, twoWaits } from "../dashboard/app.js";
 import { memoryApp } from "../support/memory-app.js";
 import { serve } from "../support/served-app.js";
 import { failure, runCommand, success } from "./run.js";
@@ -221,4 +221,50 @@ it("takes the retry of an event for a duplicate, though the job waits for that n
     out: `Job ${id} already has the event "go".\n`,
   });
   expect(await quayside(`event twice ${id} go 1`)).toMatchObject(failure(3, "add a key"));
+});
+
+it("gives each wait its own deadline, and warns of an event that none awaits", async () => {
+  const { id, api, quayside } = await setUp(twoWaits);
+  const [hour, day] = ["2031-03-01T01:00:00.000Z", "2031-03-02T00:00:00.000Z"];
+  expect((await api.get(`/queues/sagas/jobs/${id}`)).body).toMatchObject({
+    waitingFor: { name: "signed" },
+    runAt: hour,
+    waits: [
+      { type: "event", name: "signed", until: hour },
+      { type: "event", name: "paid", until: day },
+    ],
+  });
+  expect((await quayside("status sagas A-1")).out).toContain(
+    `the event "signed", until ${hour}; the event "paid", until ${day}\n`,
+  );
+  expect(await quayside("event sagas A-1 singed")).toMatchObject({
+    ...failure(0, 'not waiting for the event "singed", but for "signed" and "paid".'),
+    out: `Stored the event "singed" for a later wait of job ${id}.\n`,
+  });
+});
+
+it("counts the children of many waits together, and names the dead", async () => {
+  function handler({ data }) {
+    if (data.error) throw new PermanentError(data.error);
+  }
+  const { id, api, quayside } = await setUp(fanOut, defineQueue({ name: "orders", handler }));
+  const { out } = await quayside("status sagas A-1");
+  expect(out.match(/(?<=^children +)\S.*/gm)).toEqual(["197 done, 3 dead"]);
+  expect(out.match(/(?<=^deadChild +orders \w{32}: ).*/gm)).toEqual(
+    [50, 120, 190].map((n) => `No page ${n}.`),
+  );
+  const path = `/manage/queues/sagas/jobs/${id}/children`;
+  const first = (await api.get(`${path}?limit=150`)).body;
+  const last = (await api.get(`${path}?cursor=${first.cursor}`)).body;
+  expect(new Set([...first.jobs, ...last.jobs].map(({ name }) => name)).size).toBe(200);
+  expect(last.cursor).toBeUndefined();
+  expect((await api.get(`${path}?use=2`)).body.detail).toContain("needs the wait's name");
+});
+
+it("says that a parent's undo waits for its children, and that theirs waits for its retry", async () => {
+  const { id, api, quayside } = await setUp(slowToUndo);
+  await quayside("cancel sagas A-1 --yes");
+  expect((await quayside("status sagas A-1")).out).toMatch(/^waitingFor +its children to end/m);
+  const [child] = (await api.get(`/manage/queues/sagas/jobs/${id}/children`)).body.jobs;
+  expect((await api.job("sagas", child.id)).heldBy).toEqual({ reason: "time" });
 });

@@ -300,6 +300,22 @@ describe("rerun", () => {
     expect((await job(jobs[0].id)).rerunOf).toBe(id);
   });
 
+  it("asks before a job that has been rerun runs once more, and keeps it out of a redrive of all", async () => {
+    const { run, quayside, api, pass, url } = await setUp();
+    const [id] = await run({ data: { error: "no" } });
+    const [made] = JSON.parse((await quayside(`rerun work ${id} --json`)).out).jobs;
+    await pass();
+    const rerun = `${made.id}, which is dead`;
+    expect((await quayside(`status work ${id}`)).out).toContain(rerun);
+    const answer = (stdin) => stdin.write("n\n");
+    for (const verb of ["rerun", "redrive"]) {
+      const declined = await runCommand([verb, "work", id, "--url", url], { answer });
+      expect(declined).toMatchObject(failure(1, rerun));
+    }
+    const { body } = await api.post("/manage/queues/work/redrive", { all: true });
+    expect(body).toEqual({ count: 1, skipped: 1 });
+  });
+
   it("never repeats a request whose reply was lost", async () => {
     const app = await setUp();
     const [id] = await app.run({ data: {} });

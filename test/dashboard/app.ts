@@ -132,6 +132,41 @@ export function checkout(effects: string[], bank = { isDown: false }) {
   });
 }
 
+/** It waits for a payment for a day, and for a signature for an hour. */
+export const twoWaits = defineQueue({
+  name: "sagas",
+  handler: (job) =>
+    Promise.all([
+      job.waitForEvent("paid", { timeoutSeconds: 86_400 }),
+      job.waitForEvent("signed", { timeoutSeconds: 3600 }),
+    ]),
+});
+
+/** It runs 200 reports, each in a wait of its own. Three of them die. */
+export const fanOut = defineQueue({
+  name: "sagas",
+  async handler(job) {
+    const run = (n: number) =>
+      job.run(`page ${n}`, "orders", { error: n % 70 === 50 ? `No page ${n}.` : undefined });
+    await Promise.allSettled(Array.from({ length: 200 }, (_, n) => run(n)));
+  },
+});
+
+/** A job makes a step that has an undo, and runs a child. The child's own undo keeps failing. */
+export const slowToUndo = defineQueue({
+  name: "sagas",
+  backoffSeconds: 600,
+  async handler(job) {
+    function undo() {
+      if (job.data.isChild) throw new Error("The bank is down.");
+    }
+    await job.step("reserve", () => {}, { undo });
+    await (job.data.isChild
+      ? job.sleep("rest", 3600)
+      : job.run("part", "sagas", { isChild: true }));
+  },
+});
+
 /** It logs more lines than a job keeps. The last is in a step, and has markup. */
 export const talker = defineQueue({
   name: "sagas",

@@ -155,6 +155,27 @@ describeInBrowser("jobs in the dashboard", () => {
     expect(await codeOf(page, "Result")).toBe("2");
   });
 
+  test("links a dead letter to its rerun, and asks before it runs once more", async () => {
+    const { queue, ids } = await app.deadLetters("no");
+    const [{ id }] = (await app.api.post(`/manage/queues/${queue}/rerun`, { ids })).body.jobs;
+    await app.consume(queue, "finish", { receipt: (await app.take(queue)).receipt });
+    const page = await app.open(`/queues/${queue}/dead`);
+    async function decline(name) {
+      await button(page, name).click();
+      await page.getByRole("dialog").getByText(`rerun as job ${id}, which is done.`).waitFor();
+      await button(page, "Keep").click();
+    }
+    await button(page, /^Redrive all/).click();
+    await noticeOf(page, /Left 1 job .* a rerun/);
+    await decline(/^Redrive job/);
+    await app.visit(page, `/queues/${queue}/jobs/${ids[0]}`);
+    await decline("Redrive this job");
+    await decline("Rerun");
+    expect(await app.api.counts(queue)).toMatchObject({ queued: 0, done: 1, dead: 1 });
+    await page.locator(".banner").getByRole("link").click();
+    await page.getByRole("heading", { name: `Job ${id.slice(0, 8)}` }).waitFor();
+  });
+
   test("says what each job waits for, and what a job holds up", async () => {
     const head = await app.submit("parcels", { postcode: "0150", later: 3600 }, "?orderKey=k");
     const next = await app.submit("parcels", { postcode: "0150" }, "?orderKey=k");
@@ -312,16 +333,16 @@ describeInBrowser("jobs in the dashboard", () => {
     const row = page.getByRole("row", { name: /Waits for the event approval.*times out in 23 h/ });
     await row.waitFor();
     await row.getByRole("link").click();
-    const children = page.getByRole("region", { name: `Children: ${name}` });
+    const children = page.getByRole("region", { name: "Children" });
     const links = children.getByRole("link");
     await children.getByText("25 done, 1 dead").waitFor();
-    await until(async () => (await links.count()) === 25);
+    await until(async () => (await links.count()) === 10);
     await button(children, "Next").click();
+    await children.getByText("No ink.").waitFor({ state: "detached" });
+    await button(children, "Previous").click();
     await children.getByText("No ink.").waitFor();
     await expectAccessible(page);
-    await button(children, "Dead").click();
-    await children.getByText("No ink.").waitFor();
-    await links.click();
+    await links.first().click();
 
     await page.getByText("has already gone on without it").waitFor();
     await expectAccessible(page);

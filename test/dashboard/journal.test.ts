@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
 import { range } from "../support/messaging.js";
 import { until } from "../support/wait.js";
-import { checkout, deployWith, saga, talker } from "./app.js";
+import { checkout, deployWith, fanOut, saga, slowToUndo, talker, twoWaits } from "./app.js";
 import {
   button,
   expectAccessible,
@@ -158,16 +158,14 @@ describeInBrowser("a job's journal in the dashboard", () => {
     await expectAccessible(page);
   });
 
-  test("folds and searches 10,000 steps, and lists each use of a name's children", async () => {
+  test("folds and searches 10,000 steps", async () => {
     const id = await app.submit("reports", { parts: [{}] });
     await until(async () => (await app.api.job("reports", id)).waitingFor?.type === "event");
     // Running so many would take long, so they are added to a real job's reply.
     const job = await app.api.job("reports", id);
     job.steps = range(10_000).map((n) => ({ name: `row ${n}`, at: job.createdAt, value: n }));
-    job.children.push({ ...job.children[0], use: 2 });
     const page = await app.newPage();
     await page.route(`**/jobs/${id}`, (route) => route.fulfill({ json: job }));
-    const secondUse = page.waitForRequest(/children\?name=parts&use=2/);
     await app.visit(page, `/queues/reports/jobs/${id}`);
     await page.getByText("9,950 more not shown").waitFor();
     await button(page, "Show 200 more").click();
@@ -175,12 +173,45 @@ describeInBrowser("a job's journal in the dashboard", () => {
     await page.getByLabel("Search names").fill("row 5000");
     await page.getByText("Step row 5000 stored").waitFor();
     expect(await timelineOf(page)).toHaveLength(3);
+  });
 
-    await secondUse;
-    await page.getByRole("region", { name: "Children: parts (use 2)" }).waitFor();
-    await page
-      .getByRole("table", { name: "Children: parts", exact: true })
-      .getByRole("link")
-      .waitFor();
+  test("gives each wait its own deadline, and asks before it stores an event that none awaits", async () => {
+    const id = await waitingSaga(twoWaits);
+    const page = await app.open(`/queues/sagas/jobs/${id}`);
+    expect(await page.locator(".banner").textContent()).toMatch(
+      /^Waits for the event signed, and times out in (59 min|1 h)\. Waits for the event paid, and times out in (23 h|1 d)/,
+    );
+    await button(page, "Send event").click();
+    await page.getByLabel("Name").fill("singed");
+    await button(page, "Send").click();
+    expect(await page.getByRole("alert").textContent()).toContain(
+      'Not sent. The job is not waiting for the event "singed", but for "signed" and "paid".',
+    );
+    expect((await app.api.job("sagas", id)).events).toBeUndefined();
+    await button(page, "Send").click();
+    await noticeOf(page, "Stored the event for a later wait.");
+  });
+
+  test("lists the children of 200 waits in one table, dead first", async () => {
+    deployWith(app, fanOut);
+    const id = await app.submit("sagas");
+    await app.api.ended("sagas", id);
+    const page = await app.open(`/queues/sagas/jobs/${id}`);
+    const children = page.getByRole("region", { name: "Children" });
+    await children.getByText("197 done, 3 dead").waitFor();
+    await children.getByRole("table").waitFor();
+    const waits = () => children.locator("code").allTextContents();
+    expect((await waits()).slice(0, 4)).toEqual(["page 50", "page 120", "page 190", "page 0"]);
+    expect(await page.evaluate("document.documentElement.scrollHeight")).toBeLessThan(5000);
+    await children.getByRole("link").first().click();
+    await page.locator(".banner").getByText("No page 50.").waitFor();
+  });
+
+  test("says that a parent's undo waits for its children", async () => {
+    const id = await waitingSaga(slowToUndo);
+    await until(async () => (await app.settingsOf("sagas")).waiting === 2);
+    await app.api.post("/manage/queues/sagas/cancel", { ids: [id] });
+    const page = await app.open(`/queues/sagas/jobs/${id}`);
+    await page.locator(".banner").getByText("Waits for its children to end").waitFor();
   });
 });

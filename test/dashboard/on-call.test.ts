@@ -95,6 +95,32 @@ describeInBrowser("on call with the dashboard", () => {
     await until(async () => (await counts()).join() === "90,30");
   });
 
+  test("leads with a queue that is failing now, ahead of old dead letters in eight others", async () => {
+    const failing = await app.pullQueue({ backoffSeconds: 600 });
+    for (const data of range(5)) {
+      await app.send(failing, data);
+      await app.consume(failing, "fail", {
+        receipt: (await app.take(failing)).receipt,
+        error: "503",
+      });
+    }
+    const old = range(8).map((i) => `area-${100 + i}`);
+    for (const queue of old) await app.addDeadLetter(queue, "no");
+    const page = await app.newPage();
+    // The app runs in real time, so those deaths are made old by taking them out of its reply.
+    const { body } = await app.api.get("/manage/activity");
+    const queues = body.queues.filter(({ name }) => !old.includes(name));
+    await page.route(/manage\/activity/, (route) => route.fulfill({ json: { ...body, queues } }));
+    await app.visit(page, "/");
+    await page.getByRole("link", { name: "5 failed attempts in the last hour" }).waitFor();
+    await settled(page);
+    expect(await namesIn(page, "Needs attention")).toEqual([
+      failing,
+      "imports",
+      ...old.slice(0, 6),
+    ]);
+  });
+
   test("leads with the sick among 200 queues, sorts, filters, and returns to its place", async () => {
     for (const i of range(175))
       await app.api.put(`/manage/queues/area-${200 + i}`, { kind: "pull" });

@@ -7,7 +7,7 @@ import {
   WHY_NOT_UNDONE,
 } from "../../../shared/client/undo-words.js";
 import type { JobDetail, Reason } from "../../../shared/model/api.js";
-import { number } from "../../format.js";
+import { number, shortId } from "../../format.js";
 import { Banner } from "../../parts/basics.js";
 import { Wait } from "../../parts/wait.js";
 import { jobLink, link } from "../../router.js";
@@ -29,7 +29,7 @@ const MOST_BEHIND = 10_000;
 
 /** Why a job is where it is, and what it holds up. */
 export function Banners({ job, retired }: { job: JobDetail; retired: boolean }): VNode {
-  const { queue, state, reason, heldBy, parent, jobsBehind = 0 } = job;
+  const { queue, state, reason, heldBy, parent, rerunAs, jobsBehind = 0 } = job;
   const isStuck = heldBy && ["retired", "order", "pause"].includes(heldBy.reason);
   const way = wayOn(job);
   const isUndone = state === "dead" && reason !== "undo_failed" && undosOf(job, "done").length > 0;
@@ -49,6 +49,13 @@ export function Banners({ job, retired }: { job: JobDetail; retired: boolean }):
           )}
           {way ? WHY_STUCK[way] : REASONS[reason]}
           {isUndone && ` ${AFTER_UNDO}`}
+        </Banner>
+      )}
+      {rerunAs && (
+        <Banner tone="plain">
+          It has been rerun as{" "}
+          <a href={jobLink({ queue, id: rerunAs.id })}>job {shortId(rerunAs.id)}</a>, which is{" "}
+          {rerunAs.state ?? "no longer in this queue"}.
         </Banner>
       )}
       {job.undoing && (

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import type { EventReply, JobStatus } from "../../../shared/model/api.js";
+import { whyNotAwaited } from "../../../shared/client/operator-words.js";
 import { textBody } from "../../../shared/client/transport.js";
 import { manage } from "../../api.js";
 import { shortId } from "../../format.js";
@@ -9,16 +10,24 @@ import { Dialog } from "../../parts/dialog.js";
 
 export function SendEvent({ job, close }: { job: JobStatus; close: () => void }): VNode {
   // Kept from when the form opened, so that it never turns to a later wait unnoticed.
-  const [awaited] = useState(job.waitingFor?.type === "event" ? job.waitingFor.name : "");
+  const [awaited] = useState(job.waits?.find(({ type }) => type === "event")?.name ?? "");
+  const warnedOf = useRef("");
   async function submit(field: (name: string) => string): Promise<Submitted> {
+    const name = field("name").trim();
+    const doubt = whyNotAwaited(job, name);
+    if (doubt && warnedOf.current !== name) {
+      warnedOf.current = name;
+      throw new Error(`Not sent. ${doubt} Send again to store it for a later wait.`);
+    }
     const data = field("data").trim();
     const { duplicate } = await manage<EventReply>({
       method: "POST",
-      path: ["queues", job.queue, "jobs", job.id, "events", field("name").trim()],
+      path: ["queues", job.queue, "jobs", job.id, "events", name],
       query: { key: field("key").trim() || undefined },
       body: data ? textBody(data) : undefined,
     });
-    return { said: duplicate ? "The job already had this event." : "Sent the event.", next: close };
+    const said = doubt ? "Stored the event for a later wait." : "Sent the event.";
+    return { said: duplicate ? "The job already had this event." : said, next: close };
   }
   return (
     <Dialog title="Send this job an event" close={close}>

@@ -22,48 +22,77 @@ interface Trouble {
   tab: JobState;
   /** How bad it is, or 0 if the queue does not have it. */
   size: (queue: QueueRow) => number;
+  /** Whether it is going on now, and is not just left from earlier. */
+  isLive: (queue: QueueRow) => boolean;
   text: (size: number, range: string) => string;
 }
 
 const atLeast = (least: number, value: number): number => (value >= least ? value : 0);
 
+/** Whether the attempts that are to be retried outnumber the jobs that got done. */
+function isFailing({ done = 0, failed = 0, dead = 0 } = {}): boolean {
+  return failed - dead >= Math.max(MANY_FAILURES, done);
+}
+
 /** The most urgent first. */
 const TROUBLES: Trouble[] = [
-  { tab: "dead", size: ({ counts }) => counts.dead, text: (jobs) => plural(jobs, "dead letter") },
+  {
+    // An outage shows here while its jobs are still being retried.
+    tab: "queued",
+    size({ outcomes, counts }) {
+      if (!outcomes || counts.queued === 0) return 0;
+      const spans = [outcomes.recent, { ...outcomes, done: sum(outcomes.done) }];
+      return spans.some(isFailing) ? outcomes.failed : 0;
+    },
+    isLive: ({ outcomes }) => isFailing(outcomes?.recent),
+    text: (attempts, range) => `${plural(attempts, "failed attempt")} in the ${range}`,
+  },
+  {
+    tab: "dead",
+    size: ({ counts }) => counts.dead,
+    isLive: ({ outcomes }) => Boolean(outcomes?.recent.dead),
+    text: (jobs) => plural(jobs, "dead letter"),
+  },
   {
     tab: "queued",
     size: ({ kind, counts }) => (kind === "retired" ? counts.queued + counts.running : 0),
+    isLive: () => false,
     text: (jobs) => `Retired with ${plural(jobs, "unfinished job")}`,
   },
   {
     tab: "queued",
     size: ({ oldestQueuedSeconds }) => atLeast(OVERDUE_SECONDS, oldestQueuedSeconds),
+    isLive: ({ kind, paused }) => kind !== "retired" && !paused,
     text: (seconds) => `A job has waited ${duration(seconds)}`,
   },
   {
     tab: "queued",
     size: ({ paused, counts }) => (paused ? counts.queued : 0),
+    isLive: () => false,
     text: (jobs) => `Paused with ${plural(jobs, "job")} queued`,
   },
   {
     tab: "queued",
     size: ({ paused, counts, waiting }) =>
       paused ? 0 : atLeast(MANY_JOBS, counts.queued - waiting),
+    isLive: ({ oldestQueuedSeconds }) => oldestQueuedSeconds > 0,
     text: (jobs) => `${plural(jobs, "job")} queued`,
-  },
-  {
-    // An outage shows here while its jobs are still being retried.
-    tab: "queued",
-    size({ outcomes: { done = [], failed = 0, dead = 0 } = {}, counts }) {
-      const isFailing = counts.queued > 0 && failed - dead >= Math.max(MANY_FAILURES, sum(done));
-      return isFailing ? failed : 0;
-    },
-    text: (attempts, range) => `${plural(attempts, "failed attempt")} in the ${range}`,
   },
 ];
 
+/** Any trouble that is going on now comes before all that are left from earlier. */
+function urgencyOf(queue: QueueRow): number[] {
+  const sizes = TROUBLES.map(({ size }) => size(queue));
+  return [...sizes.map((size, i) => (TROUBLES[i]?.isLive(queue) ? size : 0)), ...sizes];
+}
+
 export function byUrgency(a: QueueRow, b: QueueRow): number {
-  return TROUBLES.map(({ size }) => size(b) - size(a)).find(Boolean) ?? 0;
+  const others = urgencyOf(b);
+  return (
+    urgencyOf(a)
+      .map((size, i) => (others[i] ?? 0) - size)
+      .find(Boolean) ?? 0
+  );
 }
 
 export function Attention({ queues }: { queues: QueueRow[] }): VNode {

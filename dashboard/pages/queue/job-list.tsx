@@ -46,6 +46,7 @@ const identity: JobColumn = {
       {job.tenant && <small class="clipped">Tenant: {job.tenant}</small>}
       {job.orderKey && <small class="clipped">Order key: {job.orderKey}</small>}
       {undoStateOf(job) && <small>Is {undoStateOf(job)}</small>}
+      {job.rerunAs && <small>Rerun as job {shortId(job.rerunAs.id)}</small>}
       {job.heldBy && (
         <small>
           <Wait job={job} />
