@@ -7,7 +7,7 @@ import { parseSchedule, type Schedule } from "./schedule.js";
 import { type Env, expandSettings, isOn, setting } from "./settings.js";
 import { queueService } from "./storage.js";
 
-export interface QueueOutput {
+interface QueueOutput {
   binding: string;
   /** May hold `{expressions}`, filled in for each invocation. */
   queueName: string;

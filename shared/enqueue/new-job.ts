@@ -44,7 +44,7 @@ const Debounce = z
   });
 
 /** What a producer may say about a job, in any of the ways to submit one. */
-export const JobOptions = z.strictObject({
+const JobOptions = z.strictObject({
   key: Label.optional(),
   delay: Seconds.optional(),
   runAt: Time.optional(),

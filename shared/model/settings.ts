@@ -35,7 +35,7 @@ export function anyDate(schema: z.ZodDate = z.date()): z.ZodType<Date, Date> {
 
 export const Seconds = z.number().min(0).max(MAX.seconds);
 export const LeaseSeconds = z.number().min(0.1).max(43_200);
-export const Concurrency = z.int().min(1).max(MAX.concurrency);
+const Concurrency = z.int().min(1).max(MAX.concurrency);
 export const RateLimit = z.strictObject({ limit: z.int().min(1), perSeconds: Seconds.positive() });
 
 const Limits = z.strictObject({ concurrency: Concurrency.optional(), rate: RateLimit.optional() });

@@ -4,9 +4,7 @@ import { createMemoryQueue, type MemoryQueue, type StoredMessage } from "./memor
 import { createMemoryTable, type MemoryTable } from "./memory/table.js";
 import { DEFAULT_CONNECTION, type Store } from "./store.js";
 
-export type { MemoryBlobs, StoredBlob } from "./memory/blobs.js";
-export type { MemoryQueue, StoredMessage } from "./memory/queue.js";
-export type { ChangeListener, MemoryTable, RowChange } from "./memory/table.js";
+export type { RowChange } from "./memory/table.js";
 
 export interface MemoryStoreOptions {
   /** Milliseconds since the epoch. */
@@ -15,7 +13,7 @@ export interface MemoryStoreOptions {
   random?: (() => number) | undefined;
 }
 
-export type SendListener = (queue: string, message: StoredMessage, connection: string) => void;
+type SendListener = (queue: string, message: StoredMessage, connection: string) => void;
 
 /** A store that can also be inspected, synchronously, as can its table, blobs and queues. */
 export interface MemoryStore extends Store {

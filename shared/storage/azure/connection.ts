@@ -12,7 +12,7 @@ export type Identity =
   | { kind: "workload" | "default"; clientId: string | undefined; tenantId: string | undefined }
   | { kind: "secret"; clientId: string; tenantId: string; clientSecret: string };
 
-export type Access =
+type Access =
   | { type: "key"; account: string; key: string }
   | { type: "sas"; token: string }
   | { type: "identity"; identity: Identity };

@@ -7,7 +7,7 @@ import { toStorageError } from "./failure.js";
 import type { Link } from "./link.js";
 import type { RequestListener } from "./requests.js";
 
-export { checkConnection, type Service, type Settings } from "./connection.js";
+export { checkConnection, type Settings } from "./connection.js";
 
 export interface AzureStoreOptions {
   /** 3 to 15 lower-case letters and digits, starting with a letter. */

@@ -2,7 +2,7 @@ import { checkBlobName } from "../limits.js";
 import type { BlobInfo, Blobs } from "../store.js";
 import { resumeAt, SortedMap, type Random } from "./pages.js";
 
-export interface StoredBlob extends BlobInfo {
+interface StoredBlob extends BlobInfo {
   bytes: Uint8Array;
 }
 

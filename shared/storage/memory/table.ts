@@ -8,7 +8,7 @@ export interface RowChange {
   after: Row | undefined;
 }
 
-export type ChangeListener = (partition: string, changes: RowChange[]) => void;
+type ChangeListener = (partition: string, changes: RowChange[]) => void;
 
 /** Inspection is synchronous and hands out the stored rows, which must not be changed. */
 export interface MemoryTable extends Table {
