@@ -20,8 +20,7 @@ import { StorageError } from "../storage/store.js";
 import { queueFull, reserveCapacity } from "./capacity.js";
 import type { NewJob } from "./new-job.js";
 import { absorb, findOvertaker, hasOvertaken } from "./newer-sends.js";
-
-const MOST_TRIES = 20;
+import { MOST_TRIES } from "../records/retry.js";
 
 /** A job that is due this soon may have had its wake-up already. */
 const WOKEN_MS = 250;

@@ -20,13 +20,13 @@ import { readJob } from "../records/rows.js";
 import { storeJson } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
 import { Label } from "./new-job.js";
+import { MOST_TRIES } from "../records/retry.js";
 
 /** Larger data goes to a blob of its own. */
 const INLINE_EVENT_BYTES = 8 * 1024;
 
 /** Senders that meet may fill a row past the point at which one of them turns the page, but no further than this. */
 const MOST_LINE_BYTES = 1.5 * ROW_LINE_BYTES;
-const MOST_TRIES = 20;
 
 /** Refuses a name that the queue's `events` lack, if it has any. */
 export function schemaOfEvent(

@@ -18,6 +18,11 @@ const MESSAGE_CHARACTERS = 1000;
 const STACK_CHARACTERS = 2000;
 const HISTORY_BYTES = 48 * 1024;
 
+/** A message as the history keeps it. */
+export function storedMessage(message: string): string {
+  return clip(message, MESSAGE_CHARACTERS);
+}
+
 /** Adds to the history, which is bounded so that an outcome can always be stored. */
 export function withError(job: Job, error: AttemptError, now: number): Job {
   const { message, stack, step, fromHistory } = error;
@@ -26,7 +31,7 @@ export function withError(job: Job, error: AttemptError, now: number): Job {
     attempt: job.attempt,
     at: now,
     startedAt: job.startedAt,
-    message: clip(message, MESSAGE_CHARACTERS),
+    message: storedMessage(message),
     stack: stack && clip(stack, STACK_CHARACTERS),
     codes: codes.length > 0 ? codes : undefined,
     step,

@@ -79,7 +79,7 @@ export function withUndosFlag(job: Job, hasUndos: boolean): Job {
   return withJournal(job, { hasUndos: hasUndos || undefined });
 }
 
-/** Each undo has the queue's attempts to itself. */
+/** Each undo has the queue's attempts to itself, as has the work after each wait. */
 export function withFreshAttempts(job: Job): Job {
   return { ...job, failures: 0, interruptions: 0 };
 }

@@ -21,6 +21,7 @@ import { prefixRange, scan } from "../storage/scan.js";
 import { StorageError, type Fields, type Operation, type Row } from "../storage/store.js";
 import { isBeingCancelled } from "./group-cancels.js";
 import { blockedKey, blockedRange, idOf, readJob, sortable } from "./rows.js";
+import { MOST_TRIES } from "./retry.js";
 
 /** The most operations that a change to an order key adds to a transaction. */
 export const ORDER_OPERATIONS = 5;
@@ -95,7 +96,7 @@ export interface Advance {
 /** Makes the next job the head in place of `head`. If there is none, deletes the key's rows. */
 export async function advance(engine: Engine, queue: Queue, head: Job): Promise<Advance> {
   const { id, sequence = 0 } = head;
-  for (let tries = 0; tries < 20; tries++) {
+  for (let tries = 0; tries < MOST_TRIES; tries++) {
     // The tail is read first. If a job is added after our search for blocked jobs, the tail row has
     // been replaced, and our delete of it fails.
     const tail = await readTail(engine, queue, head);

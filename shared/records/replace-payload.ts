@@ -5,8 +5,7 @@ import type { Queue } from "../model/queue.js";
 import { StorageError } from "../storage/store.js";
 import { commit, type Outcome } from "./commit.js";
 import { blobsOf, storePayload } from "./values.js";
-
-const MOST_TRIES = 20;
+import { MOST_TRIES } from "./retry.js";
 
 /**
  * As `commit`, with `bytes` stored first and passed to `decide`. `before` is the job as it was when

@@ -7,6 +7,9 @@ import {
   UnclearConflictError,
 } from "../storage/store.js";
 
+/** How often work of several reads and writes begins again because others keep changing what it read. */
+export const MOST_TRIES = 20;
+
 const MOST_CONFLICTS = 60;
 const MOST_UNCLEAR_REPLIES = 4;
 

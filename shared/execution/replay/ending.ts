@@ -13,6 +13,7 @@ import { describeCall } from "./changed-code.js";
 import { failuresIn, findDoubtful, type Failed } from "./history.js";
 import type { Write } from "./journal-writer.js";
 import type { Replay } from "./replay.js";
+import { storedMessage } from "../../model/failures.js";
 
 const MOST_CAUSES = 5;
 
@@ -80,7 +81,7 @@ export function resultOfFailure(run: Replay | undefined, thrown: unknown): Attem
     reason,
     error: {
       ...error,
-      isNoted: last?.step === error.step && last?.message === clip(error.message, 1000),
+      isNoted: last?.step === error.step && last?.message === storedMessage(error.message),
     },
   };
 }

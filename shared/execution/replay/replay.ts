@@ -39,11 +39,12 @@ import { Call, type CallListener, type Request } from "./call.js";
 import { ChangedCode, isSameKind, otherKind } from "./changed-code.js";
 import type { Collector } from "./collector.js";
 import type { Judge } from "./history.js";
-import { DEFAULT_PATIENCE_SECONDS, Run, STOPPED, type CutOff, type Holder } from "./run.js";
+import { DEFAULT_PATIENCE_SECONDS, Run, type CutOff, type Holder } from "./run.js";
 import { Steps } from "./steps.js";
 import type { Playback } from "./playback.js";
 import { Waits } from "./waits.js";
 import { WatchedPromise } from "./watched-promise.js";
+import { STOPPED } from "../supervisor.js";
 
 export interface ReplayOptions {
   contents: Contents;

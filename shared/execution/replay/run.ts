@@ -22,6 +22,7 @@ import type { Call, Ending, Request } from "./call.js";
 import { readError } from "./errors.js";
 import type { JournalWriter, Write } from "./journal-writer.js";
 import { Playback, type Result, type PlaybackOptions } from "./playback.js";
+import { STOPPED } from "../supervisor.js";
 
 /** What the runs of one attempt share. */
 export interface Holder {
@@ -39,7 +40,6 @@ export interface Holder {
 export type CutOff = AttemptResult | "added" | undefined;
 
 export const DEFAULT_PATIENCE_SECONDS = 30;
-export const STOPPED: AttemptResult = { type: "stopped" };
 
 export abstract class Run implements Holder {
   readonly engine: Engine;

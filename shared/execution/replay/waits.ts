@@ -24,6 +24,7 @@ import type { Call, Ending, Request } from "./call.js";
 import { storeError } from "./errors.js";
 import { Inbox } from "./inbox.js";
 import type { Run } from "./run.js";
+import { withFreshAttempts } from "../../model/undo.js";
 
 export interface Beginning {
   until?: number;
@@ -294,5 +295,5 @@ function endWait(held: Job, call: Call, isProgress: boolean): Job {
     withoutWaits(held, call),
     ({ isAwaited }) => isAwaited && { isAwaited: undefined },
   );
-  return isProgress ? { ...job, failures: 0, interruptions: 0 } : job;
+  return isProgress ? withFreshAttempts(job) : job;
 }
