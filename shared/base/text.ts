@@ -25,6 +25,11 @@ export function utf8Length(text: string): number {
   return Bytes ? Bytes.byteLength(text) : encoder.encode(text).length;
 }
 
+/** The size of a value's JSON. */
+export function jsonBytes(value: unknown): number {
+  return utf8Length(JSON.stringify(value));
+}
+
 export function toBase64(bytes: Uint8Array): string {
   if (!Bytes) return Base64.fromUint8Array(bytes);
   return Bytes.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64");

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
 import { all } from "../base/tasks.js";
-import { quote, utf8Length } from "../base/text.js";
+import { jsonBytes, quote } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import { openNamespace } from "../migration/namespace.js";
 import type { TopicStatus } from "../model/api.js";
@@ -142,7 +142,7 @@ export async function bind(
   await changeQueue(engine, name, (queue) => {
     created ||= !isBound(queue, topic);
     const record = withBinding(queue, topic, patterns, precondition);
-    if (utf8Length(JSON.stringify(record.bindings)) > BINDING_BYTES_PER_QUEUE) {
+    if (jsonBytes(record.bindings) > BINDING_BYTES_PER_QUEUE) {
       throw new Refusal("too_large", "A queue's bindings may take 256 KiB at most.");
     }
     return record;

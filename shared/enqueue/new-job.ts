@@ -4,7 +4,7 @@ import { checked, Refusal } from "../base/errors.js";
 import { NEW_JSON, STORED_JSON } from "../base/json.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, payloadOf, type Payload } from "../base/payload.js";
-import { utf8Length } from "../base/text.js";
+import { jsonBytes } from "../base/text.js";
 import { stateOf, token, type Engine } from "../engine/engine.js";
 import type { Starter } from "../engine/starter.js";
 import type { Reason } from "../model/api.js";
@@ -217,7 +217,7 @@ export function checkSizes({ bytes, contentType }: Payload, headers: JobInput["h
     const limit = `${MAX.contentTypeCharacters} printable ASCII characters`;
     throw new Refusal("invalid_request", `A content type has 1 to ${limit}.`);
   }
-  if (headers && utf8Length(JSON.stringify(headers)) > MAX.headerBytes) {
+  if (headers && jsonBytes(headers) > MAX.headerBytes) {
     throw new Refusal("too_large", `An event's headers may have ${MAX.headerBytes} bytes at most.`);
   }
 }

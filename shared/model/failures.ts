@@ -1,6 +1,6 @@
 /** A job's list of errors. */
 import { codesOf } from "../base/describe-error.js";
-import { clip, utf8Length } from "../base/text.js";
+import { clip, jsonBytes } from "../base/text.js";
 import { omit } from "./history.js";
 import type { Failure, Job } from "./job.js";
 
@@ -41,7 +41,7 @@ export function withError(job: Job, error: AttemptError, now: number): Job {
   };
   const errors = [...job.errors, failure];
   // The first error and the latest ones tell the most, so cuts start at the second.
-  while (errors.length > 2 && utf8Length(JSON.stringify(errors)) > HISTORY_BYTES) {
+  while (errors.length > 2 && jsonBytes(errors) > HISTORY_BYTES) {
     const stacked = errors.findIndex((error, i) => i > 0 && error.stack && error !== failure);
     if (stacked > 0) errors[stacked] = { ...(errors[stacked] as Failure), stack: undefined };
     else omit(errors, 1);

@@ -1,6 +1,6 @@
 /** The latest lines that a job has logged. They lie in its row, so they need no write of their own. */
 import { MAX } from "../base/limits.js";
-import { clip, utf8Length } from "../base/text.js";
+import { clip, jsonBytes } from "../base/text.js";
 
 export interface LogLine {
   at: number;
@@ -18,7 +18,7 @@ export interface JobLog {
 
 const EMPTY: JobLog = { lines: [], bytes: 0, total: 0 };
 
-const bytesOf = ({ text }: LogLine): number => utf8Length(JSON.stringify(text));
+const bytesOf = ({ text }: LogLine): number => jsonBytes(text);
 
 export function withLogLine(log = EMPTY, whole: LogLine): JobLog {
   const line = { ...whole, text: clip(whole.text, MAX.logLineCharacters) };

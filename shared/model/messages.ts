@@ -3,7 +3,7 @@
  * it arrives intact under either `messageEncoding`.
  */
 import { z } from "zod";
-import { fromBase64, toBase64, toBytes, toText, utf8Length } from "../base/text.js";
+import { fromBase64, jsonBytes, toBase64, toBytes, toText } from "../base/text.js";
 import { LIMITS } from "../storage/store.js";
 import { FORMAT } from "./format.js";
 import { isJobId } from "./ids.js";
@@ -63,7 +63,7 @@ export function encodeWakeUp(wakeUp: WakeUp): string {
   let room = COPY_BYTES;
   const jobs = wakeUp.jobs.map((entry) => {
     if (!entry.job) return entry;
-    const bytes = utf8Length(JSON.stringify(entry));
+    const bytes = jsonBytes(entry);
     if (bytes > room) return bareEntry(entry.id, entry.job.lane);
     room -= bytes;
     return entry;

@@ -1,12 +1,12 @@
 import { stringifyJson } from "../base/json.js";
 import { MAX } from "../base/limits.js";
-import { utf8Length } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { ChildOutcome } from "../model/api.js";
 import type { KnownFamily, Report } from "../model/tally.js";
 import type { Family } from "../model/job.js";
 import { readReports } from "./family.js";
 import { loadText } from "./values.js";
+import { sizeOf } from "../model/stored-json.js";
 
 /** The children's outcomes without their results, and as JSON with them. Gives nothing if one has been redriven since the tally was read. */
 export async function collectOutcomes(
@@ -16,8 +16,7 @@ export async function collectOutcomes(
 ): Promise<{ outcomes: ChildOutcome[]; text: string } | undefined> {
   let bytes = 0;
   const keep = (found: Report): Report => {
-    const { result = "" } = found;
-    const size = typeof result === "string" ? utf8Length(result) : result.size;
+    const size = sizeOf(found.result ?? "");
     if (bytes + size > MAX.bytes) {
       const resultOmitted = `The results together are over ${MAX.bytes} bytes. Read this job by its id.`;
       return { ...found, result: undefined, resultOmitted };

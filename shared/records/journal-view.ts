@@ -1,8 +1,8 @@
 /** A job's journal as operators see it. */
 import { parseJson } from "../base/json.js";
-import { isoTime, utf8Length } from "../base/text.js";
+import { isoTime } from "../base/text.js";
 import type { JobDetail } from "../model/api.js";
-import type { StoredJson } from "../model/stored-json.js";
+import { sizeOf, type StoredJson } from "../model/stored-json.js";
 import { endedIn, outersOf, takenIn, waitTypeOf, type Contents } from "../model/journal.js";
 import { viewValue } from "../model/step-values.js";
 import { isOfUndo, undosIn } from "../model/undo.js";
@@ -42,7 +42,7 @@ export function viewJournal(
         closed: isClosed,
         at: isoTime(at),
         value: viewValue({ text, encoding }),
-        valueBytes: text === undefined ? sizeOf(value) : undefined,
+        valueBytes: text === undefined && value !== undefined ? sizeOf(value) : undefined,
       };
     }),
     failedSteps: failedSteps.length > 0 ? failedSteps : undefined,
@@ -69,8 +69,4 @@ export function viewUndos(contents: Contents): JobDetail["undos"] {
     at: isoTime(outcome?.at),
     error: outcome?.error,
   }));
-}
-
-function sizeOf(value: StoredJson | undefined): number | undefined {
-  return typeof value === "string" ? utf8Length(value) : value?.size;
 }

@@ -4,7 +4,7 @@
  * a longer one takes its place, by a write to the row under its ETag. So a run reads one blob for
  * each mebibyte of its journal.
  */
-import { toBytes, utf8Length } from "../base/text.js";
+import { jsonBytes, toBytes } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import type { BlobRef } from "../model/stored-json.js";
@@ -22,10 +22,6 @@ const PAGE_BYTES = 1024 * 1024;
 /** A run holds all pages in memory. Past this, only the smallest values go into them. */
 const JOURNAL_BYTES = 32 * 1024 * 1024;
 const SMALL_VALUE_BYTES = 256;
-
-export function bytesOf(value: unknown): number {
-  return utf8Length(JSON.stringify(value));
-}
 
 /** The largest value that the next line may hold, if that is otherwise `most`. */
 export function roomForValue(job: Job, most: number): number {
@@ -97,7 +93,7 @@ export class JournalReader {
   ): Promise<void> {
     const { engine, queue } = this;
     const { pages = [], lines } = journalOf(job);
-    if (lines.length < ROW_LINES && bytesOf(lines) < ROW_LINE_BYTES) return;
+    if (lines.length < ROW_LINES && jsonBytes(lines) < ROW_LINE_BYTES) return;
     const last = pages.at(-1);
     const replaced = last && last.size < PAGE_BYTES ? last : undefined;
     // The page is missing if another writer has just turned it. Otherwise the next read says so.

@@ -2,7 +2,7 @@
  * Azure's rules, checked before a call by both stores, so that what passes in memory or on Azurite
  * passes on Azure. A breach is a fault in the caller and throws a plain `Error`.
  */
-import { utf8Length } from "../base/text.js";
+import { jsonBytes, utf8Length } from "../base/text.js";
 import { LIMITS, type Fields, type Operation, type Range } from "./store.js";
 
 // eslint-disable-next-line no-control-regex -- these are the characters that Azure refuses
@@ -83,7 +83,7 @@ export function wireBytes(partition: string, operation: Operation): number {
   for (const [name, value] of Object.entries(operation.fields)) {
     bytes +=
       typeof value === "string"
-        ? name.length + 4 + utf8Length(JSON.stringify(value))
+        ? name.length + 4 + jsonBytes(value)
         : 2 * name.length + 33 + 4 * Math.ceil(value.length / 3);
   }
   return bytes;

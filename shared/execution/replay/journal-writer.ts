@@ -1,6 +1,6 @@
 /** An attempt's access to its job's journal. Each write is one transaction with the check of its lease. */
 import { afterMicrotasks } from "../../base/manual-clock.js";
-import { utf8Length } from "../../base/text.js";
+import { jsonBytes, utf8Length } from "../../base/text.js";
 import type { Engine } from "../../engine/engine.js";
 import type { Job } from "../../model/job.js";
 import type { StoredJson } from "../../model/stored-json.js";
@@ -8,7 +8,7 @@ import { begunOf, journalOf, withJournal, withLines } from "../../model/journal.
 import type { Begun, Contents, Line } from "../../model/journal.js";
 import { listsOf } from "../../model/outbox.js";
 import type { Queue } from "../../model/queue.js";
-import { bytesOf, JournalReader, roomForValue, ROW_LINE_BYTES } from "../../records/journal.js";
+import { JournalReader, roomForValue, ROW_LINE_BYTES } from "../../records/journal.js";
 import { persistUntilAborted } from "../../records/retry.js";
 import { INLINE_BYTES, loadText, storeJson } from "../../records/values.js";
 import type { Lease } from "../lease.js";
@@ -163,7 +163,7 @@ export class JournalWriter {
     this.unnamed.clear();
     this.#queue = named.concat(this.#queue);
     let room = ROW_LINE_BYTES;
-    const end = this.#queue.findIndex(({ write }) => (room -= bytesOf(write.lines ?? [])) < 0);
+    const end = this.#queue.findIndex(({ write }) => (room -= jsonBytes(write.lines ?? [])) < 0);
     return this.#queue.splice(0, end < 0 ? Infinity : Math.max(1, end));
   }
 

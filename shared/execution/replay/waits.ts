@@ -18,13 +18,13 @@ import {
   withoutWaits,
   withWaits,
 } from "../../model/waits.js";
-import { bytesOf } from "../../records/journal.js";
 import { isBlob } from "../../records/values.js";
 import type { Call, Ending, Request } from "./call.js";
 import { storeError } from "./errors.js";
 import { Inbox } from "./inbox.js";
 import type { Run } from "./run.js";
 import { withFreshAttempts } from "../../model/undo.js";
+import { jsonBytes } from "../../base/text.js";
 
 export interface Beginning {
   until?: number;
@@ -210,14 +210,14 @@ export class Waits {
     };
 
     const effects: Effect[] = [];
-    let room = MAX.openWaitBytes - bytesOf([...stored.values()]) - stored.size * FLAG_BYTES;
+    let room = MAX.openWaitBytes - jsonBytes([...stored.values()]) - stored.size * FLAG_BYTES;
     for (const effect of run.lease.job.outbox ?? []) room -= bytesBesideList(effect);
     const added = await each(async (call, open) => {
       open.isAsked = true;
       if (stored.has(call.id)) return undefined;
       const { until, effect } = (await open.begin?.()) ?? {};
       const wait: Wait = { ...begunOf(call), until };
-      if ((room -= bytesOf(wait) + FLAG_BYTES + (effect ? bytesBesideList(effect) : 0)) < 0)
+      if ((room -= jsonBytes(wait) + FLAG_BYTES + (effect ? bytesBesideList(effect) : 0)) < 0)
         throw new PermanentError(
           `The waits that are open at once may take ${MAX.openWaitBytes} bytes. Use job.runMany for many children.`,
         );
@@ -287,7 +287,7 @@ const FLAG_BYTES = 40;
 
 /** The lists that lie in the row have a room of their own. */
 function bytesBesideList(effect: Effect): number {
-  return bytesOf("list" in effect && !isBlob(effect.list) ? { ...effect, list: "" } : effect);
+  return jsonBytes("list" in effect && !isBlob(effect.list) ? { ...effect, list: "" } : effect);
 }
 
 function endWait(held: Job, call: Call, isProgress: boolean): Job {
