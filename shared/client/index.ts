@@ -11,7 +11,7 @@ import type {
 import type { EventArguments, EventSchemas } from "../model/event-types.js";
 import { jobAddress, type JobRef } from "./job-address.js";
 import type { Handler } from "./leased-job.js";
-import { nameOf, type InputOf, type ProgressOf, type QueueRef, type ResultOf } from "./queue.js";
+import type { InputOf, ProgressOf, QueueRef, ResultOf } from "./queue.js";
 import {
   publish,
   send,
@@ -26,6 +26,7 @@ import {
 import { Subscription, type SubscribeOptions } from "./subscription.js";
 import { createTransport, type ClientOptions } from "./transport.js";
 import { run, wait, type RunOptions, type WaitOptions } from "./wait.js";
+import { nameOf } from "../model/queue-name.js";
 
 export type { BatchReply, Debounce, EventReply, JobStatus, Priority, PublishReply, SubmitReply };
 export type { BatchItem, PublishOptions, SendEventOptions, SendManyOptions, SendOptions };

@@ -38,7 +38,3 @@ export function queueRef<Definition extends { readonly name: string }>(
 } {
   return { name };
 }
-
-export function nameOf(queue: QueueRef): string {
-  return typeof queue === "string" ? queue : queue.name;
-}

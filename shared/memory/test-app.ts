@@ -37,6 +37,7 @@ import { jobDetail, submitReply } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { createMemoryStore } from "../storage/memory.js";
 import { TestHost } from "./test-host.js";
+import { nameOf } from "../model/queue-name.js";
 
 export interface TestAppOptions<
   Schedules extends ScheduleList = ScheduleList[number][],
@@ -167,7 +168,6 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
   const host = new TestHost(engine, store, clock, log);
   const paused = new Set<string>();
 
-  const nameOf = (target: Target): string => (typeof target === "string" ? target : target.name);
   const queueOf = (target: Target): Promise<Queue> => requireQueue(engine, nameOf(target));
   const isActive = (name: string): boolean => engine.app.queues.has(name) && !paused.has(name);
   const activeQueues = (): string[] =>

@@ -12,6 +12,7 @@ import type { Middleware } from "./middleware.js";
 import { Patterns } from "./patterns.js";
 import { payloadOfSchedule, ScheduleOptions, type Schedule } from "./schedule.js";
 import { aFunction, PlainName, QueueName, SharedLimit as LimitOptions } from "./settings.js";
+import { nameOf } from "./queue-name.js";
 
 export interface Topic {
   name: string;
@@ -68,8 +69,7 @@ export const QueueReference = z.preprocess(
 );
 
 export function deadLetterName(options?: Partial<QueueOptions>): string | undefined {
-  const target = options?.deadLetterQueue;
-  return typeof target === "object" ? target.name : target;
+  return nameOf(options?.deadLetterQueue);
 }
 
 const Options = z.strictObject({

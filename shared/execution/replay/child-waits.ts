@@ -22,10 +22,11 @@ import { requireQueue } from "../../records/queues.js";
 import { readJob } from "../../records/rows.js";
 import type { Call, Ending, Request } from "./call.js";
 import { MESSAGE_CHARACTERS } from "./errors.js";
-import { childList, nameOf, parseList } from "./lists.js";
+import { childList, parseList } from "./lists.js";
 import type { Replay } from "./replay.js";
 import { sendAndStay } from "./stay.js";
 import type { Beginning } from "./waits.js";
+import { nameOf } from "../../model/queue-name.js";
 
 export function runChildren(
   replay: Replay,

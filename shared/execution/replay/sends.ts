@@ -10,9 +10,10 @@ import { drain } from "../../outbox/effects.js";
 import { sendFollowUps, UnsentList } from "../../outbox/send-list.js";
 import { tenderOf } from "../../outbox/tend.js";
 import type { Call } from "./call.js";
-import { checkList, nameOf } from "./lists.js";
+import { checkList } from "./lists.js";
 import type { Replay } from "./replay.js";
 import type { Holder } from "./run.js";
+import { nameOf } from "../../model/queue-name.js";
 
 function without(job: Job, call: CallName): Job {
   return withoutEffects(job, (effect) => effect.type === "send" && isOfCall(effect, call));
