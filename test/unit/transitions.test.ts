@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { withLines } from "../../shared/model/journal.js";
-import { bytesOf, ROW_LINE_BYTES } from "../../shared/records/journal.js";
+import { ROW_LINE_BYTES } from "../../shared/records/journal.js";
 import { encodeRecord } from "../../shared/model/format.js";
 import type { Job } from "../../shared/model/job.js";
 import {
@@ -16,6 +16,7 @@ import {
 import { INLINE_BYTES } from "../../shared/records/values.js";
 import { MAX } from "../../shared/base/limits.js";
 import { checkRow } from "../../shared/storage/limits.js";
+import { jsonBytes } from "../../shared/base/text.js";
 
 const policy = { attempts: 2, interruptions: 2, retrySeconds: () => 5, resumeSeconds: () => 1 };
 const origin = { id: "0".repeat(32), contentType: "text/plain", payload: new Uint8Array(1) };
@@ -81,7 +82,7 @@ test("a job with every part at its limit fits an Azure row, and keeps its first 
   }
   const blob = { blob: `jobs/${"q".repeat(49)}/${origin.id}/${"t".repeat(16)}`, size: MAX.bytes };
   const step = { kind: "step", name: wide(MAX.stepNameCharacters), began: 0, position: 0, at: 0 };
-  const fill = (bytes: number, item) => Array(Math.floor(bytes / bytesOf([item]))).fill(item);
+  const fill = (bytes: number, item) => Array(Math.floor(bytes / jsonBytes([item]))).fill(item);
   // The row's lines are just short of a page, and the largest line has been added.
   const journal = {
     pages: Array(64).fill(blob),
