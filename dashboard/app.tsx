@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import { notices, question } from "./actions.js";
 import { access, setKey } from "./api.js";
+import { FindBox, FoundJobs } from "./pages/find.js";
 import { JobPage } from "./pages/job.js";
 import { Overview } from "./pages/overview.js";
 import { QueuePage } from "./pages/queue.js";
@@ -18,6 +19,7 @@ import { scrollWhenDrawn } from "./scroll.js";
 const SECTIONS = { queues: "Queues", topics: "Topics", schedules: "Schedules" };
 
 function View({ path: [section, queue, tab, id] }: { path: string[] }): VNode {
+  if (section === "find") return <FoundJobs />;
   if (section === "topics") return <Topics />;
   if (section === "schedules") return <Schedules />;
   if (section !== "queues" || !queue) return <Overview />;
@@ -63,6 +65,7 @@ export function App(): VNode {
                 </a>
               ))}
             </nav>
+            <FindBox />
             <div class="buttons">
               <Freshness />
               {key && (

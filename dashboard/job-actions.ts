@@ -35,16 +35,20 @@ export const WAY_NAMES: Record<keyof RedriveOptions, string> = {
   from: "Redrive from a step",
 };
 
-type Body = Selection | { ids: string[] } | { to: string };
+export type Label = { group: string } | { tenant: string };
+
+type Body = Selection | { ids: string[] } | { to: string } | { label: Label };
 
 const WORDS = {
   redrive: ["Redriving", "Redrove"],
   discard: ["Discarding", "Discarded"],
   cancel: ["Cancelling", "Cancelled"],
+  retry: ["Retrying", "Ended the back-off of"],
   move: ["Moving", "Moved"],
 } as const;
 
 function jsonOf(body: Body): object {
+  if ("label" in body) return body.label;
   if (!("group" in body)) return body;
   const { group, ...rest } = body;
   return { ...rest, cause: group.cause, search: group.search };
@@ -54,7 +58,7 @@ function subjectOf(body: Body): string {
   if ("ids" in body) return `job ${body.ids.map(shortId).join(", ")}`;
   if ("group" in body)
     return `the dead letters of "${body.group.error.replace(/(?<=^.{60}).+/su, "…")}"`;
-  return "to" in body ? "the jobs" : "all dead letters";
+  return "all" in body ? "all dead letters" : "the jobs";
 }
 
 /**

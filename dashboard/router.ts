@@ -40,9 +40,14 @@ export function jobLink({ queue, id }: { queue: string; id: string }): string {
   return link("queues", queue, "jobs", id);
 }
 
-/** The list of a queue's jobs, in any state, that a text finds or that are in a group. */
-export function searchLink(queue: string, by: { find: string } | { group: string }): string {
+/** The list of a queue's jobs, in any state, of one group or one tenant. */
+export function searchLink(queue: string, by: { group: string } | { tenant: string }): string {
   return `${link("queues", queue, "search")}?${new URLSearchParams(by)}`;
+}
+
+/** The jobs of every queue that have this key or id. */
+export function findLink(text: string): string {
+  return `${link("find")}?${new URLSearchParams({ text })}`;
 }
 
 export function go(to: string): void {

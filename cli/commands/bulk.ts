@@ -3,6 +3,7 @@ import { chunks } from "../../shared/base/tasks.js";
 import type { BulkReply, JobDetail } from "../../shared/model/api.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { note, withProgress } from "./output.js";
+import { UsageError } from "./remote.js";
 
 interface Bulk {
   path: string[];
@@ -23,12 +24,24 @@ export function byIds(jobs: JobDetail[]): { ids: string[] }[] {
   ).map((ids) => ({ ids }));
 }
 
+export interface Labels {
+  group?: string;
+  tenant?: string;
+}
+
+/** For a command that takes ids, a group or a tenant. Gives nothing for ids. */
+export function selectedLabels(verb: string, names: string[], labels: Labels): Labels | undefined {
+  if ([names.length, labels.group, labels.tenant].filter(Boolean).length !== 1)
+    throw new UsageError(`Say what to ${verb} in one way: ids, --group or --tenant.`);
+  return names.length > 0 ? undefined : labels;
+}
+
 /** Posts each body, follows its cursor to the end, and adds up the replies. */
 export async function changeJobs(
   transport: Transport,
   retries: () => number,
   { path, bodies, doing, did }: Bulk,
-): Promise<Required<Omit<BulkReply, "cursor">>> {
+): Promise<Required<Pick<BulkReply, "count" | "skipped">>> {
   const total = { count: 0, skipped: 0 };
   const retriesBefore = retries();
   try {

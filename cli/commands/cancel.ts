@@ -3,15 +3,16 @@ import { outlineCancel } from "../../shared/client/outline.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { RETIRED_UNDOS, UNDO_EFFECTS, undoStateOf } from "../../shared/client/undo-words.js";
 import type { JobDetail } from "../../shared/model/api.js";
-import { byIds, changeJobs } from "./bulk.js";
+import { byIds, changeJobs, selectedLabels } from "./bulk.js";
 import { confirm } from "./confirm.js";
 import { findNamed, groupCounts, readWhole, requireJobs } from "./find.js";
-import { count, note, print, printJson } from "./output.js";
-import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
+import { count, note, print, printJson, quoted } from "./output.js";
+import { EXIT, nonEmpty, remoteCommand, run, type RemoteOptions } from "./remote.js";
 import { describeOutline } from "./ways-on.js";
 
 interface CancelOptions extends RemoteOptions {
   group?: string;
+  tenant?: string;
   yes?: boolean;
 }
 
@@ -24,6 +25,7 @@ export function addCancel(program: Command): void {
     .argument("<queue>")
     .argument("[ids...]", "the ids, short ids or keys of jobs")
     .option("--group <label>", "those that have this label", nonEmpty)
+    .option("--tenant <name>", "those of this tenant", nonEmpty)
     .option("--yes", "do not ask first, even at a terminal")
     .action((queue: string, names: string[], options: CancelOptions) =>
       run(options, (transport, retries) => cancel(transport, retries, queue, names, options)),
@@ -47,23 +49,23 @@ async function cancel(
   retries: () => number,
   queue: string,
   names: string[],
-  { group, yes, json }: CancelOptions,
+  { group, tenant, yes, json }: CancelOptions,
 ): Promise<number | void> {
-  if (names.length > 0 === Boolean(group))
-    throw new UsageError("Say what to cancel in one way: ids or --group.");
-  if (group) await requireJobs(transport, queue, { group });
+  const labels = selectedLabels("cancel", names, { group, tenant });
+  if (labels) await requireJobs(transport, queue, labels);
   const named = await findNamed(transport, queue, names, ["queued", "running"]);
   const jobs = named.jobs.filter((job) => {
     if (job.undoing === "cancelled") note(`Job ${job.id} is already ${undoStateOf(job)}.`);
     return job.undoing !== "cancelled";
   });
   const hasUndos = await announce(transport, jobs);
-  if (group) note(UNDO_EFFECTS.cancel);
+  if (labels) note(UNDO_EFFECTS.cancel);
   const question = async (): Promise<string> => {
+    if (tenant) return `Cancel the unfinished jobs of the tenant ${quoted(tenant)} in ${queue}?`;
     const counts = group && (await groupCounts(transport, queue, group));
     return `Cancel ${count(counts ? counts.queued + counts.running : jobs.length, "job")} in ${queue}?`;
   };
-  if ((group || hasUndos) && !(await confirm(yes, question))) {
+  if ((labels || hasUndos) && !(await confirm(yes, question))) {
     note("Nothing was cancelled.");
     if (json) printJson({ count: 0 });
     return EXIT.incomplete;
@@ -71,7 +73,7 @@ async function cancel(
   const did = (changed: number): string => `Cancelled ${count(changed, "job")}`;
   const { count: total } = await changeJobs(transport, retries, {
     path: ["manage", "queues", queue, "cancel"],
-    bodies: group ? [{ group }] : byIds(jobs),
+    bodies: labels ? [labels] : byIds(jobs),
     doing: "Cancelling",
     did,
   });

@@ -20,9 +20,10 @@ export const WHOLE_ID = /^[\da-f]{32}$/;
 const MATCHES_SHOWN = 5;
 const PARALLEL_LOOKUPS = 16;
 
+/** Without a queue, `find` searches them all. */
 export async function* eachJob(
   transport: Transport,
-  queue: string,
+  queue: string | undefined,
   query: JobQuery,
   pageSize: number,
 ): AsyncGenerator<JobDetail> {
@@ -30,7 +31,7 @@ export async function* eachJob(
   do {
     const page = await transport<JobPage>({
       method: "GET",
-      path: ["manage", "queues", queue, "jobs"],
+      path: queue === undefined ? ["manage", "jobs"] : ["manage", "queues", queue, "jobs"],
       query: { ...query, limit: pageSize, cursor },
     });
     yield* page.jobs;
@@ -40,7 +41,7 @@ export async function* eachJob(
 
 export async function firstJobs(
   transport: Transport,
-  queue: string,
+  queue: string | undefined,
   query: JobQuery,
   most: number,
 ): Promise<JobDetail[]> {
@@ -61,17 +62,17 @@ export async function groupCounts(
 }
 
 /** As in `the key "A-1" and the tenant "acme"`. */
-function describeQuery({ group, find, key, orderKey, tenant }: JobQuery): string {
+export function describeQuery({ group, find, key, orderKey, tenant }: JobQuery): string {
   return Object.entries({ group, "id or key": find, key, "order key": orderKey, tenant })
     .flatMap(([name, value]) => (value === undefined ? [] : `the ${name} ${quoted(value)}`))
     .join(" and ");
 }
 
-export function unknownJobs(queue: string, query: JobQuery): QuaysideError {
+export function unknownJobs(queue: string | undefined, query: JobQuery): QuaysideError {
   const advice = WHOLE_ID.test(query.find ?? "") ? " Its retention may have ended." : "";
   return new QuaysideError(
     query.group === undefined ? "unknown_job" : "unknown_group",
-    `No job in ${queue} has ${describeQuery(query)}.${advice}`,
+    `No job in ${queue ?? "any queue"} has ${describeQuery(query)}.${advice}`,
   );
 }
 
@@ -127,13 +128,14 @@ export async function findId(transport: Transport, queue: string, name: string):
 
 /**
  * The named jobs that are in one of `states`, each once. It says why any name is left out, and
- * `isComplete` is then false.
+ * `isComplete` is then false. `adviceOn` adds what to do with a job in another state.
  */
 export async function findNamed(
   transport: Transport,
   queue: string,
   names: string[],
   states: JobState[],
+  adviceOn?: (job: JobDetail) => string | undefined,
 ): Promise<{ jobs: JobDetail[]; isComplete: boolean }> {
   const found = new Map<string, JobDetail>();
   let isComplete = true;
@@ -147,7 +149,10 @@ export async function findNamed(
       continue;
     }
     isComplete = false;
-    if (job) note(`Job ${job.id} is ${job.state}, not ${states.join(" or ")}.`);
+    if (job)
+      note(
+        `Job ${job.id} is ${job.state}, not ${states.join(" or ")}. ${adviceOn?.(job) ?? ""}`.trim(),
+      );
     else note(unknownJobs(queue, { find: unique[i] }).message);
   }
   return { jobs: [...found.values()], isComplete };

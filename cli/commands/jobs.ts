@@ -13,11 +13,12 @@ interface ListOptions extends RemoteOptions {
   state?: JobState;
   group?: string;
   jobKey?: string;
+  tenant?: string;
   limit?: number;
 }
 
-const TABLE_ROWS = 50;
-const PAGE_JOBS = 100;
+export const TABLE_ROWS = 50;
+export const PAGE_JOBS = 100;
 
 /** Adds `jobs`, and `dead`, which is short for `jobs --state dead`. */
 export function addJobsAndDead(program: Command): void {
@@ -26,11 +27,12 @@ export function addJobsAndDead(program: Command): void {
     "quayside jobs orders --group import-5f0c2a91d7e4b386",
     "quayside jobs orders --job-key order-1001",
   ])
-    .description("list a queue's jobs by state, group or key")
+    .description("list a queue's jobs by state, group, tenant or key")
     .addOption(
-      new Option("--state <state>", "default: queued, or any with a group or a key").choices(
-        JOB_STATES,
-      ),
+      new Option(
+        "--state <state>",
+        "default: queued, or any with a group, a tenant or a key",
+      ).choices(JOB_STATES),
     );
   const dead = remoteCommand(program, "dead", [
     "quayside dead orders",
@@ -50,6 +52,9 @@ export function addJobsAndDead(program: Command): void {
           .argParser(nonEmpty)
           .conflicts("group"),
       )
+      .addOption(
+        new Option("--tenant <name>", "only this tenant's").argParser(nonEmpty).conflicts("group"),
+      )
       .option(
         "--limit <n>",
         `how many to list (default: ${TABLE_ROWS}; all with --json)`,
@@ -62,27 +67,40 @@ export function addJobsAndDead(program: Command): void {
 }
 
 async function list(transport: Transport, queue: string, options: ListOptions): Promise<void> {
-  const { group, jobKey: key, json, limit = json ? Infinity : TABLE_ROWS } = options;
-  const isNarrowed = Boolean(group ?? key);
+  const { group, jobKey: key, tenant, json, limit = json ? Infinity : TABLE_ROWS } = options;
+  const isNarrowed = Boolean(group ?? key ?? tenant);
+  const labels = { group, key, tenant };
   const state = options.state ?? (isNarrowed ? undefined : "queued");
-  if (isNarrowed) await requireJobs(transport, queue, { group, key });
-  if (json) return printAsJson(eachJob(transport, queue, { state, group, key }, PAGE_JOBS), limit);
+  if (isNarrowed) await requireJobs(transport, queue, labels);
+  if (json) return printAsJson(eachJob(transport, queue, { state, ...labels }, PAGE_JOBS), limit);
 
   const noun = state === "dead" ? "dead letter" : state ? `${state} job` : "job";
-  const found = await firstJobs(transport, queue, { state, group, key }, limit + 1);
+  const found = await firstJobs(transport, queue, { state, ...labels }, limit + 1);
   if (found.length === 0) {
     return print(
-      `No ${noun}s in ${queue}${isNarrowed ? ` have this ${group ? "group" : "key"}` : ""}.`,
+      `No ${noun}s in ${queue}${isNarrowed ? ` have this ${group ? "group" : key ? "key" : "tenant"}` : ""}.`,
     );
   }
+  await printJobs(transport, found.slice(0, limit), { state: !state });
+  if (found.length > limit)
+    note(`Showing the first ${count(limit, noun)}. Raise --limit, or use --json.`);
+}
+
+/** `shows` has the columns that only some lists need. */
+export async function printJobs(
+  transport: Transport,
+  listed: JobDetail[],
+  shows: { queue?: boolean; state?: boolean },
+): Promise<void> {
   const jobs: JobDetail[] = [];
-  for (const job of found.slice(0, limit)) jobs.push(await withParent(transport, job));
+  for (const job of listed) jobs.push(await withParent(transport, job));
   printColumns(jobs, {
+    QUEUE: (job) => (shows.queue ? job.queue : undefined),
     ID: (job) => job.id,
     KEY: (job) => job.key && oneLine(job.key, 40),
     "ORDER KEY": (job) => job.orderKey && oneLine(job.orderKey, 40),
     TENANT: (job) => job.tenant && oneLine(job.tenant, 40),
-    STATE: (job) => (state ? undefined : job.state),
+    STATE: (job) => (shows.state ? job.state : undefined),
     REASON: (job) => job.reason,
     UNDO: undoStateOf,
     ATTEMPT: (job) => String(job.attempt),
@@ -93,12 +111,10 @@ async function list(transport: Transport, queue: string, options: ListOptions): 
     PARENT: ({ parent, parentWentOn }) =>
       parent && `${parent.queue} ${parent.id}${parentWentOn ? " (has gone on)" : ""}`,
   });
-  if (found.length > limit)
-    note(`Showing the first ${count(limit, noun)}. Raise --limit, or use --json.`);
 }
 
 /** Written a job at a time, since there may be millions. */
-async function printAsJson(jobs: AsyncIterable<JobDetail>, limit: number): Promise<void> {
+export async function printAsJson(jobs: AsyncIterable<JobDetail>, limit: number): Promise<void> {
   const opening = '{ "jobs": [\n ';
   let listed = 0;
   for await (const job of jobs) {

@@ -20,7 +20,8 @@ import { confirm } from "./confirm.js";
 import { findCause } from "./errors.js";
 import { eachJob, findNamed, firstJobs, groupCounts, requireJobs, withParent } from "./find.js";
 import { count, note, print, printJson, quoted } from "./output.js";
-import type { PayloadOptions } from "./replace-payload.js";
+import { addPayloadOptions, applyPayloadOptions, checkPayloadOptions } from "./payload-options.js";
+import type { PayloadOptions } from "./payload-options.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
 import { warnOfReruns } from "./rerun.js";
 import { describeOutline, FLAGS } from "./ways-on.js";
@@ -32,7 +33,6 @@ interface SelectOptions extends RemoteOptions, PayloadOptions, RedriveOptions {
   group?: string;
   all?: boolean;
   yes?: boolean;
-  payload?: string;
 }
 
 const VERBS = {
@@ -97,17 +97,22 @@ export function addRedriveAndDiscard(program: Command): void {
           "--from <name>",
           "run this step or wait again, and all that began after it",
           nonEmpty,
-        )
-        .optionsGroup("Mending one dead letter:")
-        .option("--payload <file>", "replace its payload first; - is standard input", nonEmpty)
-        .option("--content-type <type>", "the new payload's (default: the job's own)", nonEmpty)
-        .option("--encoding <name>", "the file's, such as windows-1252 (default: UTF-8)", nonEmpty);
+        );
+      addPayloadOptions(command);
     }
   }
 }
 
+/** The command that does what was meant, for a job that is not dead. */
+function insteadOf(verb: Verb, { queue, id, state, backingOff }: JobDetail): string | undefined {
+  if (verb === "redrive")
+    return backingOff ? `To try it now: quayside retry ${queue} ${id}` : undefined;
+  const isOver = state === "done" || state === "cancelled";
+  return isOver ? `To delete it: quayside erase ${queue} ${id}` : undefined;
+}
+
 function checkUsage(verb: Verb, names: string[], options: SelectOptions): void {
-  const { cause, errorContains, group, all, payload, contentType, encoding } = options;
+  const { cause, errorContains, group, all } = options;
   const given = [names.length, cause, errorContains, group, all].filter(Boolean).length;
   if (given > 1 || (given === 0 && verb === "discard")) {
     throw new UsageError(
@@ -115,9 +120,7 @@ function checkUsage(verb: Verb, names: string[], options: SelectOptions): void {
     );
   }
   if (options.search && !cause) throw new UsageError("--search needs --cause.");
-  if (payload && names.length !== 1) throw new UsageError("--payload needs exactly one job.");
-  if (!payload && (contentType ?? encoding))
-    throw new UsageError("--content-type and --encoding need --payload.");
+  checkPayloadOptions(names, options);
 }
 
 const letters = (dead: number, isLowerBound = false): string =>
@@ -196,11 +199,7 @@ async function prepare(
   job: JobDetail,
   options: SelectOptions,
 ): Promise<void> {
-  if (options.payload) {
-    const { replacePayload } = await import("./replace-payload.js");
-    await replacePayload(transport, job, options.payload, options);
-    note(`Replaced the payload of job ${job.id}. Any children that it has sent keep their own.`);
-  }
+  await applyPayloadOptions(transport, job, options);
   const way = wayOn(job);
   if (way && !options[way] && !options.from)
     note(`warning: Job ${job.id} may need ${FLAGS[way]} or --from. ${WHY_STUCK[way]}`);
@@ -223,7 +222,9 @@ async function apply(
   checkUsage(verb, names, options);
   const path = ["manage", "queues", queue];
   const status = await transport<QueueStatus>({ method: "GET", path });
-  const { jobs, isComplete } = await findNamed(transport, queue, names, ["dead"]);
+  const { jobs, isComplete } = await findNamed(transport, queue, names, ["dead"], (job) =>
+    insteadOf(verb, job),
+  );
   const { acceptChanges, retrySteps, from } = options;
   const byId = names.length > 0;
   const selected = byId ? undefined : await select(transport, status, options);

@@ -1,4 +1,4 @@
-/** Gives a dead letter the payload that a file holds. */
+/** Gives a job the payload that a file holds. */
 import { readFile, stat } from "node:fs/promises";
 import { text as joined } from "node:stream/consumers";
 import { isTextType } from "../../shared/base/content-type.js";
@@ -12,7 +12,7 @@ import { InputError } from "../records/record.js";
 import { readText } from "../records/text.js";
 import { withFile } from "./send/input.js";
 
-export interface PayloadOptions {
+export interface FileOptions {
   contentType?: string;
   encoding?: string;
 }
@@ -24,7 +24,7 @@ export async function replacePayload(
   transport: Transport,
   job: JobDetail,
   file: string,
-  { contentType = job.contentType, encoding }: PayloadOptions,
+  { contentType = job.contentType, encoding }: FileOptions,
 ): Promise<void> {
   const path = ["manage", "queues", job.queue, "jobs", job.id, "payload"];
   const body = await withFile(file, async (source): Promise<Body> => {
@@ -43,7 +43,7 @@ export async function replacePayload(
     const isAdded = LAST_LINE_BREAK.test(text) && !(await endsWithLineBreak(transport, path, job));
     return textBody(isAdded ? text.replace(LAST_LINE_BREAK, "") : text, asUtf8(contentType));
   });
-  await transport({ method: "PUT", path, body });
+  await transport({ method: "PUT", path, body, headers: { "if-match": job.etag } });
 }
 
 async function endsWithLineBreak(

@@ -3,7 +3,8 @@ import { useState } from "preact/hooks";
 import type { JobDetail, QueueStatus } from "../../shared/model/api.js";
 import { stringifyJson } from "../../shared/base/bigint-json.js";
 import { fullTime, PRIORITY_NAMES, shortId, size, STATE_NAMES } from "../format.js";
-import { askToCancel, askToRerun } from "../job-actions.js";
+import { askToCancel, askToRerun, changeJobs } from "../job-actions.js";
+import { askToEraseJob } from "../label-actions.js";
 import { Card, Empty, Facts, Heading, Loaded, StateBadge } from "../parts/basics.js";
 import { Value } from "../parts/code.js";
 import { Remedies } from "../parts/remedies.js";
@@ -43,6 +44,7 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
     job?.waitingFor ||
     ((state === "queued" || state === "dead") && kind === "code" && !isPastWaits);
   const isUnfinished = state === "queued" || state === "running";
+  const isEditable = state === "dead" || (state === "queued" && !!job?.errors.length);
   const [dialog, setDialog] = useState<"event" | "payload" | undefined>(undefined);
   const close = (): void => setDialog(undefined);
   const trail: [string, string][] = [
@@ -59,7 +61,12 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
       >
         {takesEvents && <button onClick={() => setDialog("event")}>Send event</button>}
         {job && !isUnfinished && !retired && <button onClick={() => askToRerun(job)}>Rerun</button>}
-        {state === "dead" && <button onClick={() => setDialog("payload")}>Edit payload</button>}
+        {isEditable && <button onClick={() => setDialog("payload")}>Edit payload</button>}
+        {job?.backingOff && !retired && (
+          <button class="primary" onClick={() => void changeJobs("retry", queue, { ids: [id] })}>
+            Retry now
+          </button>
+        )}
         {state === "dead" && (
           <Remedies
             queue={queue}
@@ -75,6 +82,14 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
             Cancel job
           </button>
         )}
+        {job && !isUnfinished && (
+          <button
+            class="danger"
+            onClick={() => askToEraseJob(job, () => go(link("queues", queue, job.state)))}
+          >
+            Erase
+          </button>
+        )}
       </Heading>
       {job && <Banners job={job} retired={retired} />}
       <Loaded query={query}>{(loaded) => <Body job={loaded} />}</Loaded>
@@ -85,7 +100,7 @@ export function JobPage({ queue, id }: { queue: string; id: string }): VNode {
 }
 
 function Body({ job }: { job: JobDetail }): VNode {
-  const { queue, id, group, rerunOf, parent, headers = {} } = job;
+  const { queue, id, group, tenant, rerunOf, parent, headers = {} } = job;
   const saveResult = (): void => download(stringifyJson(job.result), `${id}-result.json`);
   return (
     <div class="columns">
@@ -106,7 +121,7 @@ function Body({ job }: { job: JobDetail }): VNode {
                 "Rerun of",
                 rerunOf && <a href={jobLink({ queue, id: rerunOf })}>Job {shortId(rerunOf)}</a>,
               ],
-              ["Tenant", job.tenant],
+              ["Tenant", tenant && <a href={searchLink(queue, { tenant })}>{tenant}</a>],
               ["Key", job.key],
               ["Order key", job.orderKey],
               ["Debounce key", job.debounceKey],

@@ -9,7 +9,6 @@ import { Banner, Heading, Loaded, QueueBadge } from "../parts/basics.js";
 import { useRead, type Read } from "../queries.js";
 import { link, replace, useParam } from "../router.js";
 import { DeadLetters } from "./queue/dead-letters.js";
-import { FindJob } from "./queue/find-job.js";
 import { JobList } from "./queue/job-list.js";
 import { MoveJobs } from "./queue/move-jobs.js";
 import { Settings } from "./queue/settings.js";
@@ -54,7 +53,7 @@ export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode 
   const query = useRead<QueueStatus>(["queues", name]);
   const queue = query.data;
   const shown = useTab(query, tab);
-  const [dialog, setDialog] = useState<"find" | "send" | "move" | undefined>(undefined);
+  const [dialog, setDialog] = useState<"send" | "move" | undefined>(undefined);
   const close = (): void => setDialog(undefined);
   const wait = queue?.oldestQueuedSeconds;
   return (
@@ -67,7 +66,6 @@ export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode 
       >
         {queue && (
           <>
-            <button onClick={() => setDialog("find")}>Find job</button>
             {queue.kind === "retired" ? (
               <button class="primary" onClick={() => setDialog("move")}>
                 Move jobs
@@ -86,7 +84,6 @@ export function QueuePage({ name, tab }: { name: string; tab?: string }): VNode 
         )}
       </Heading>
       <Loaded query={query}>{(loaded) => <Body queue={loaded} shown={shown} />}</Loaded>
-      {dialog === "find" && <FindJob queue={name} close={close} />}
       {dialog === "move" && <MoveJobs queue={name} close={close} />}
       {dialog === "send" && queue && <TestJob queue={queue} close={close} />}
     </>

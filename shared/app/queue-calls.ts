@@ -24,7 +24,11 @@ import { send, sendMany } from "./send.js";
 export type QueueCalls = Omit<QueueDefinition, "name" | "options" | "~types" | "~events">;
 
 const EventOptions = z.strictObject({ key: Label.optional() });
-const Selection = z.strictObject({ state: z.enum(JOB_STATES), group: Label.optional() });
+const Selection = z.strictObject({
+  state: z.enum(JOB_STATES),
+  group: Label.optional(),
+  tenant: Label.optional(),
+});
 
 export function queueCalls(engine: Engine, name: string): QueueCalls {
   const open = (): Promise<Queue> => requireQueue(engine, name);

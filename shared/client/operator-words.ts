@@ -102,6 +102,12 @@ export function rerunWarning({ rerunAs }: Partial<JobDetail>): string | undefine
 }
 
 /** Why a move skips a job. */
+export const ERASE_EFFECT =
+  "Ended jobs are deleted with their payloads, results, steps and logs, and their keys can be sent again. Unfinished jobs stay.";
+
+export const WHY_NOT_ERASED =
+  "A job stays while it is unfinished or being moved, or while an unfinished parent waits for it. Cancel it or let it end, and erase again.";
+
 export const WHY_NOT_MOVED =
   "A job stays if it is running, if the other queue holds its key or cannot run its undos, " +
   "or if it waits behind such a job.";

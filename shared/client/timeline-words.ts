@@ -158,6 +158,7 @@ function tellNote<Mark>(note: Note, marks: Marks<Mark>): Told<Mark> {
     halved: [`Its call failed${marks.after(startedAt, at)}, and is retried in halves`],
     cancelled: [`Attempt ${attempt} was told to stop${marks.after(startedAt, at)}`],
     redriven: ["Redriven"],
+    retried: ["Back-off ended by an operator"],
     edited: ["Payload edited"],
     moved: ["Moved from ", marks.queue(queue)],
   }[type];

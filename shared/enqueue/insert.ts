@@ -20,7 +20,7 @@ import { claim, create, die } from "../model/transitions.js";
 import { wake } from "../notify/wake.js";
 import { commit } from "../records/commit.js";
 import type { Accepted } from "../records/job-status.js";
-import { findQueue, noteLanes } from "../records/queue-records.js";
+import { findQueue, noteLabels } from "../records/queue-records.js";
 import { readJob } from "../records/rows.js";
 import { INLINE_BYTES, storePayload } from "../records/values.js";
 import { StorageError } from "../storage/store.js";
@@ -136,8 +136,8 @@ export class Insert {
 
   async #store(traceparent: string | undefined): Promise<SubmitResult[]> {
     for (const { newJob } of this.#items) newJob.input.traceparent ??= traceparent;
-    if (this.#items.some(({ newJob }) => newJob.input.lane))
-      await noteLanes(this.engine, this.queue);
+    const inputs = this.#items.map(({ newJob }) => newJob.input);
+    await noteLabels(this.engine, this.queue, inputs);
     await this.#askStarter();
     await this.#byPack(
       this.#items.filter((item) => !isDebounced(item)),

@@ -4,20 +4,28 @@ import { Refusal } from "../base/errors.js";
 import { quote } from "../base/text.js";
 import { Label } from "../enqueue/new-job.js";
 import { JOB_STATES } from "../model/job-states.js";
+import { cancelTenant } from "../operations/cancel-tenant.js";
 import { listAllChildren, listChildren } from "../operations/children.js";
+import { eraseJobs } from "../operations/erase.js";
 import { errorGroups } from "../operations/error-groups.js";
-import { findJobs, jobsInGroup, jobsWithKey } from "../operations/find.js";
+import {
+  findEverywhere,
+  findJobs,
+  jobsInGroup,
+  jobsOfTenant,
+  jobsWithKey,
+} from "../operations/find.js";
 import { listJobs } from "../operations/lookup.js";
 import {
-  CancelSelection,
   DeadSelection,
   JobIds,
+  JobSelection,
   manageJobs,
   RedriveSelection,
   type BulkAction,
   type Selection,
 } from "../operations/manage.js";
-import { rerunJobs } from "../operations/mend.js";
+import { rerunJobs, retryJobs } from "../operations/mend.js";
 import { moveJobs, MoveRequest } from "../operations/move.js";
 import { busiestTenants } from "../operations/tenants.js";
 import { readQueue } from "../records/queue-records.js";
@@ -31,7 +39,11 @@ import { BATCH_REPLIES, batchReply, json } from "./replies.js";
 import { BooleanParameter, numberParameter } from "./request.js";
 import { route, type Route } from "./route.js";
 
-function bulk(action: BulkAction, summary: string, body: z.ZodType<Selection>): Route {
+function bulk(
+  action: BulkAction,
+  summary: string,
+  body: z.ZodType<Selection & JobSelection>,
+): Route {
   return route({
     method: "POST",
     path: `/manage/queues/:queue/${action}`,
@@ -42,39 +54,58 @@ function bulk(action: BulkAction, summary: string, body: z.ZodType<Selection>): 
     },
     async handle({ engine, param, body: selection }) {
       const queue = await requireQueue(engine, param("queue"));
+      const { tenant, cursor } = selection;
+      if (tenant !== undefined) return json(200, await cancelTenant(engine, queue, tenant, cursor));
       return json(200, await manageJobs(engine, queue, action, selection));
     },
   });
 }
 
+const Paging = z.object({
+  limit: numberParameter(z.int().min(1).max(1000)).default(50),
+  cursor: z.string().optional(),
+});
+
+const Find = Label.describe("A key, an id, or the first eight digits of an id");
+
 export const manageJobRoutes: Route[] = [
   route({
     method: "GET",
+    path: "/manage/jobs",
+    summary: "Find jobs by key or id in every queue",
+    query: z.object({ find: Find, ...Paging.shape }),
+    replies: { 200: ["A page of jobs, by queue", "JobPage"] },
+    handle: async ({ engine, query }) => json(200, await findEverywhere(engine, query.find, query)),
+  }),
+  route({
+    method: "GET",
     path: "/manage/queues/:queue/jobs",
-    summary: "List the jobs in a state or a group, or find jobs by key or id",
+    summary: "List the jobs of a state, a group or a tenant, or find jobs by key or id",
     query: z.object({
       state: z
         .enum(JOB_STATES)
         .optional()
-        .describe("Default: queued, or any with group, key or find"),
-      limit: numberParameter(z.int().min(1).max(1000)).default(50),
-      cursor: z.string().optional(),
+        .describe("Default: queued, or any with group, tenant, key or find"),
+      ...Paging.shape,
       group: Label.optional().describe("Lists this group's jobs"),
       key: Label.optional().describe("Finds every job with this key"),
       orderKey: Label.optional().describe("With `key`, finds only the job of this order key"),
-      tenant: Label.optional().describe("With `key`, finds only the job of this tenant"),
-      find: Label.optional().describe("A key, an id, or the first eight digits of an id"),
+      tenant: Label.optional().describe("Lists this tenant's jobs, or with `key` finds its one"),
+      find: Find.optional(),
     }),
     replies: { 200: ["A page of jobs", "JobPage"] },
     async handle({ engine, param, query }) {
       const queue = await requireQueue(engine, param("queue"));
-      const { state = "queued", group, key, find } = query;
-      if ([group, key, find].filter((text) => text !== undefined).length > 1)
-        throw new Refusal("invalid_request", "Give only one of group, key and find.");
+      const { state = "queued", group, key, find, tenant } = query;
+      if ([group, key ?? tenant, find].filter((text) => text !== undefined).length > 1)
+        throw new Refusal(
+          "invalid_request",
+          "Give only one of group, key and find. A tenant goes with a key, or alone.",
+        );
       if (key !== undefined) return json(200, await jobsWithKey(engine, queue, key, query));
-      const label = (["orderKey", "tenant"] as const).find((name) => query[name] !== undefined);
-      if (label)
-        throw new Refusal("invalid_request", `${label} filters no list. Give the job's key too.`);
+      if (query.orderKey !== undefined)
+        throw new Refusal("invalid_request", "orderKey filters no list. Give the job's key too.");
+      if (tenant !== undefined) return json(200, await jobsOfTenant(engine, queue, tenant, query));
       if (find !== undefined) return json(200, await findJobs(engine, queue, find, query));
       if (group !== undefined) return json(200, await jobsInGroup(engine, queue, group, query));
       return json(200, await listJobs(engine, queue, { ...query, state }));
@@ -172,7 +203,28 @@ export const manageJobRoutes: Route[] = [
   })),
   bulk("redrive", "Run dead letters again, with fresh attempts", RedriveSelection),
   bulk("discard", "Delete dead letters", DeadSelection),
-  bulk("cancel", "Cancel unfinished jobs, which first run their undos", CancelSelection),
+  bulk("cancel", "Cancel unfinished jobs, which first run their undos", JobSelection),
+  route({
+    method: "POST",
+    path: "/manage/queues/:queue/retry",
+    summary: "End the back-off of queued jobs and of their steps",
+    body: z.strictObject({ ids: JobIds }),
+    replies: { 200: ["How many jobs were in a back-off, and are now due", "BulkReply"] },
+    async handle({ engine, param, body }) {
+      const queue = await requireQueue(engine, param("queue"));
+      return json(200, await retryJobs(engine, queue, body.ids));
+    },
+  }),
+  route({
+    method: "POST",
+    path: "/manage/queues/:queue/erase",
+    summary: "Delete ended jobs of any state, with all that is stored of them",
+    body: JobSelection,
+    replies: { 200: ["How many jobs went. Repeat with `cursor` while there is one", "EraseReply"] },
+    async handle({ engine, param, body }) {
+      return json(200, await eraseJobs(engine, await requireQueue(engine, param("queue")), body));
+    },
+  }),
   route({
     method: "POST",
     path: "/manage/queues/:queue/rerun",

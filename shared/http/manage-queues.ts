@@ -1,7 +1,6 @@
 /** The operator's routes for queues, shared limits and topics. */
 import { z } from "zod";
 import { bind, listTopics, removeTopic, unbind } from "../enqueue/bindings.js";
-import type { Precondition } from "../model/etags.js";
 import { Patterns } from "../model/patterns.js";
 import { settingsOf } from "../model/queue.js";
 import { Declaration, LimitOverrides, Overrides } from "../model/settings.js";
@@ -12,9 +11,10 @@ import { forEachStatus, queueStatus } from "../operations/status.js";
 import { sweep } from "../operations/sweep/sweep.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
+import { IF_MATCH, preconditionOf } from "./preconditions.js";
 import { json } from "./replies.js";
 import { BooleanParameter } from "./request.js";
-import { route, type Call, type Incoming, type Reply, type Route } from "./route.js";
+import { route, type Call, type Reply, type Route } from "./route.js";
 
 async function declare(
   { engine, request, base, body }: Call<unknown, Declaration>,
@@ -22,15 +22,6 @@ async function declare(
 ): Promise<Reply> {
   const { created, reply } = await declareQueue(engine, name, body, preconditionOf(request));
   return json(created ? 201 : 200, reply, { location: `${base}/manage/queues/${name}` });
-}
-
-const IF_MATCH = { "If-Match": "The `etag` that was last read. A change since then is a 412" };
-
-function preconditionOf({ headers }: Incoming): Precondition {
-  return {
-    ifMatch: headers.get("if-match") ?? undefined,
-    ifNoneMatch: headers.get("if-none-match") ?? undefined,
-  };
 }
 
 export const manageQueueRoutes: Route[] = [

@@ -6,6 +6,7 @@ import { requirePayload } from "../operations/lookup.js";
 import { editPayload } from "../operations/mend.js";
 import { detailReply } from "./job-detail.js";
 import { namedJob } from "./named-job.js";
+import { IF_MATCH, preconditionOf } from "./preconditions.js";
 import { numberParameter, readPayload } from "./request.js";
 import { route, type Route } from "./route.js";
 
@@ -42,16 +43,23 @@ export const payloadRoutes: Route[] = [
   route({
     method: "PUT",
     path: PATH,
-    summary: "Replace a dead job's payload",
+    summary: "Replace the payload of a dead job, or of a queued one that has failed",
+    headers: IF_MATCH,
     body: "The new payload. With no content type, or that of a form, the job keeps its own",
-    replies: { 200: ["The job, which is still dead", "JobDetail"] },
+    replies: { 200: ["The job, in the same state", "JobDetail"] },
     async handle(call) {
       const { engine, request } = call;
       const { queue, ...known } = await namedJob(call);
       const { bytes, contentType: given } = await readPayload(call);
       const isNamed = request.headers.has("content-type") && given !== FORM_TYPE;
       const contentType = isNamed ? given : known.job.contentType;
-      const job = await editPayload(engine, queue, known, { bytes, contentType });
+      const job = await editPayload(
+        engine,
+        queue,
+        known,
+        { bytes, contentType },
+        preconditionOf(request),
+      );
       return detailReply(call, queue, job);
     },
   }),

@@ -32,6 +32,7 @@ export const SCHEMAS = {
   JobPage: Api.JobPage,
   BulkReply: Api.BulkReply,
   RedrivePlan: Api.RedrivePlan,
+  EraseReply: Api.EraseReply,
   MoveReply: Api.MoveReply,
   ErrorGroups: Api.ErrorGroups,
   Topics: z.object({ topics: z.array(Api.TopicStatus) }),

@@ -27,8 +27,16 @@ import { RoutingKey } from "../model/patterns.js";
 import type { Queue } from "../model/queue.js";
 import { LimitOverrides, Overrides, Seconds } from "../model/settings.js";
 import { overrideQueue } from "../operations/declare.js";
+import { eraseJobs } from "../operations/erase.js";
 import { listJobs, requireJob } from "../operations/lookup.js";
-import { cancelJob, DeadSelection, manageJobs, RedriveSelection } from "../operations/manage.js";
+import {
+  cancelJob,
+  DeadSelection,
+  JobSelection,
+  manageJobs,
+  RedriveSelection,
+} from "../operations/manage.js";
+import { retryJobs } from "../operations/mend.js";
 import { overrideLimit } from "../operations/shared-limits.js";
 import { queueStatus } from "../operations/status.js";
 import type { SweepReport } from "../operations/sweep/queue.js";
@@ -95,6 +103,13 @@ export interface TestApp {
   /** Returns how many dead jobs it chose. Default: all. */
   redrive(queue: Target, selection?: Selection & RedriveOptions): Promise<number>;
   discard(queue: Target, selection?: Selection): Promise<number>;
+  /** Ends a job's back-off, and says whether it was in one. */
+  retry(queue: Target, id: string): Promise<boolean>;
+  /** Deletes ended jobs with all that is stored of them. Unfinished ones are skipped. */
+  erase(
+    queue: Target,
+    selection: { ids: string[] } | { tenant: string } | { group: string },
+  ): Promise<{ count: number; skipped: number }>;
   /** Pauses or resumes a queue, or changes its limits. */
   configure(queue: Target, overrides: Overrides): Promise<void>;
   /** Changes a shared limit. */
@@ -261,6 +276,22 @@ export function createTestApp<Schedules extends ScheduleList = ScheduleList>({
     cancel: async (target, id) => void (await cancelJob(engine, await queueOf(target), id)),
     redrive: (target, selection) => manage("redrive", target, selection),
     discard: (target, selection) => manage("discard", target, selection),
+    async retry(target, id) {
+      const queue = await queueOf(target);
+      await requireJob(engine, queue, id);
+      return (await retryJobs(engine, queue, [id])).count > 0;
+    },
+    async erase(target, selection) {
+      const chosen = checked(JobSelection, selection);
+      const total = { count: 0, skipped: 0 };
+      do {
+        const { count, skipped, cursor } = await eraseJobs(engine, await queueOf(target), chosen);
+        total.count += count;
+        total.skipped += skipped;
+        chosen.cursor = cursor;
+      } while (chosen.cursor);
+      return total;
+    },
     async configure(target, overrides) {
       const queue = await overrideQueue(engine, nameOf(target), checked(Overrides, overrides));
       paused[queue.paused ? "add" : "delete"](queue.name);

@@ -186,6 +186,7 @@ export const HistoryType = z.enum([
   "halved",
   "cancelled",
   "redriven",
+  "retried",
   "edited",
   "moved",
 ]);
@@ -194,6 +195,8 @@ export const HistoryType = z.enum([
 export type JobDetail = z.infer<typeof JobDetail>;
 export const JobDetail = object({
   ...JobStatus.shape,
+  /** Stands for the payload. Send it as `If-Match` with a new one. */
+  etag: text,
   contentType: text,
   payloadBytes: count,
   /**
@@ -218,6 +221,8 @@ export const JobDetail = object({
     /** With `move`, where it is going. */
     queue: text.optional(),
   }).optional(),
+  /** Set while it or one of its steps waits to be tried again, which `retry` ends. */
+  backingOff: z.boolean().optional(),
   /** How many later jobs of its order key wait for this one, up to 10,000. Lists leave it out. */
   jobsBehind: count.optional(),
   /** The id of the job whose payload an operator sent again as this one. */
@@ -518,6 +523,16 @@ export const BulkReply = object({
   count,
   /** The jobs that a redrive left: children whose parents have gone on, superseded debounced jobs, and those without the entry that `from` names. */
   skipped: count.optional(),
+  /** Set if a discard named jobs that only an erase deletes. */
+  detail: text.optional(),
+  cursor: text.optional(),
+});
+
+export type EraseReply = z.infer<typeof EraseReply>;
+export const EraseReply = object({
+  count,
+  /** The jobs that stay: those that are unfinished or being moved, and children that an unfinished parent waits for. */
+  skipped: count,
   cursor: text.optional(),
 });
 

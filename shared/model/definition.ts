@@ -317,7 +317,11 @@ export interface QueueDefinition<
     options?: SendOptions & { timeoutSeconds?: number },
   ): Promise<JobStatus<Result, Progress>>;
   cancel(job: JobRef): Promise<JobStatus<Result, Progress>>;
-  list(selection: { state: JobState; group?: string }): AsyncIterable<JobStatus<Result, Progress>>;
+  list(selection: {
+    state: JobState;
+    group?: string;
+    tenant?: string;
+  }): AsyncIterable<JobStatus<Result, Progress>>;
   // `Data` is always `Input`. Without it, a typed queue would not count as a `QueueDefinition<unknown>`.
   /** Creates or replaces a schedule that sends to this queue. */
   schedule<Data extends Input = Input>(

@@ -113,8 +113,8 @@ export interface JobInput {
  * - `queued`: a claim once `runAt` has come, a cancel, or expiry.
  *   One that `isSuspended` is not due before one of its waits has ended.
  * - `running`: its holder's result, the end of its lease, or a cancel.
- * - `dead`: a redrive or a discard.
- * - `done` and `cancelled`: only retention, which removes the job.
+ * - `dead`: a redrive, a discard or an erase.
+ * - `done` and `cancelled`: only retention or an erase, which remove the job.
  */
 export interface Job extends JobInput {
   /** Ids recur after a removal; this does not. */
@@ -188,6 +188,8 @@ export interface Job extends JobInput {
 
   /** The fingerprint of a payload that an operator gave it. A submit of either payload is a repeat. */
   editedFingerprint?: string;
+  /** Stands for that payload and its content type, in the job's `etag`. */
+  editDigest?: string;
 
   history?: Note[];
   errors: Failure[];

@@ -8,6 +8,7 @@
  *     cancel      is stopped, or forgets a wait   cancels that wait's children            whoever tends the job
  *     leave       goes on without its children    frees the order keys of the dead ones   whoever tends the job
  *     move        is moved                        copies it to the other queue            the mover, or else at its time
+ *     erase       is erased                       deletes all that is stored of it        whoever tends the job
  *     children    calls `run` or `runMany`        sends them, as far as there is room     its run, or else at its time
  *     send        calls `send` or `sendMany`      sends the follow-ups                    its run
  *     redrive     is redriven                     redrives the dead children of a wait    its run
@@ -32,6 +33,7 @@ export interface Effects {
   cancel: CallName & { at: number; repeatAt?: number };
   leave: CallName & { at: number };
   move: { at: number; queue: string; storageName: string };
+  erase: { at: number };
   /** Those of `list` from the position `from` on. They have a time once they have found their queue full. */
   children: CallName & {
     at?: number;
@@ -53,7 +55,7 @@ interface HasOutbox {
   outbox?: Effect[];
 }
 
-const OWED = new Set<Effect["type"]>(["report", "copy", "cancel", "leave"]);
+const OWED = new Set<Effect["type"]>(["report", "copy", "cancel", "leave", "erase"]);
 
 /** Whether it follows from a change that has been made, and so is done at once. */
 export function isOwed({ type }: Effect): boolean {

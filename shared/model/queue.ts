@@ -23,6 +23,8 @@ export interface QueueRecord {
   revision?: string;
   /** Set by the first job with a priority or a tenant, or the first resumed parent. Schedulers then watch for more. */
   hasLanes?: boolean;
+  /** Set by the first job that has a row under its key. Until then, a search of all queues reads none here. */
+  hasKeyRows?: boolean;
   /** The shared limit that a declaration names, as it then was. It holds if it leaves the code. */
   lastLimit?: SharedLimit;
   /** Bindings made at run time. */

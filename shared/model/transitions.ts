@@ -21,7 +21,7 @@ import { withJournal } from "./journal.js";
 import type { JobLog } from "./log.js";
 import { callNameOf, isOwed, moveOf, owesWork, withEffects, withoutEffects } from "./outbox.js";
 import { beginUndo, giveUpUndo, withCauseLast } from "./undo.js";
-import { changeWaits, childWaits, waitFor, withCancels } from "./waits.js";
+import { awaitedWaits, changeWaits, childWaits, resume, waitFor, withCancels } from "./waits.js";
 
 /** The part of a queue's settings that decides what follows a failure. */
 export interface Policy {
@@ -335,13 +335,42 @@ export function redrive(
   return requeue({ ...withEffects(job, redrives), ...fresh }, 0, now);
 }
 
+/** Whether an operator may replace the payload: the job is a dead letter, or is queued and has failed. */
+export function isEditable(job: Job): boolean {
+  if (job.state === "queued") return job.errors.length > 0 && !moveOf(job);
+  return isDeadLetter(job, Infinity);
+}
+
 export function replacePayload(
   job: Job,
-  edit: Pick<Job, "payload" | "contentType" | "editedFingerprint">,
+  edit: Pick<Job, "payload" | "contentType" | "editedFingerprint" | "editDigest">,
   now: number,
 ): Job | undefined {
-  if (!isDeadLetter(job, Infinity)) return undefined;
+  if (!isEditable(job)) return undefined;
   return { ...withNote(job, { type: "edited", at: now }), ...edit };
+}
+
+/** Whether a queued job is to be tried again later, or one of its steps is. A first delay and a wait are no back-off. */
+export function isBackingOff(job: Job, now: number): boolean {
+  if (job.state !== "queued" || job.runs === 0 || moveOf(job)) return false;
+  if (!job.isSuspended) return job.runAt > now;
+  return awaitedWaits(job).some(({ kind, until = 0 }) => kind === "step" && until > now);
+}
+
+/** Ends the back-off of a job and of its steps. It gets no more attempts than it had. */
+export function retryNow(job: Job | undefined, now: number): Job | undefined {
+  if (!job || !isBackingOff(job, now)) return undefined;
+  const noted = withNote(job, { type: "retried", at: now });
+  const due = changeWaits(noted, ({ kind }) => kind === "step" && { until: now });
+  return resume(due, now);
+}
+
+/** Has an ended job delete all that is stored of it. From then on it is not redriven, edited or moved. */
+export function beginErase(job: Job, now: number): Job | undefined {
+  if (!hasEnded(job) || owesWork(job) || moveOf(job)) return undefined;
+  // A cancelled handler that has yet to stop keeps its order key.
+  if (job.state === "cancelled" && job.leaseEnd !== undefined) return undefined;
+  return withEffects(job, [{ type: "erase", at: now }]);
 }
 
 /** Makes a job the head of its order key. */

@@ -14,9 +14,10 @@ import type { Queue } from "../model/queue.js";
 import { expire } from "../model/transitions.js";
 import { mergeShards, rangeAfter, scanShards } from "../records/indexes.js";
 import { listedDetail } from "../records/job-status.js";
-import { groupRange, idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
+import { idOf, indexRange, queuedRanges, readJob, readJobs } from "../records/rows.js";
+import { groupWalk, readWalk, tenantWalk, type Walk } from "../records/selections.js";
 import { loadPayload, MissingBlobError } from "../records/values.js";
-import { readPage, type Position } from "../records/walk.js";
+import type { Position } from "../records/walk.js";
 import type { KeyRange } from "../storage/scan.js";
 import type { Row } from "../storage/store.js";
 
@@ -104,7 +105,7 @@ export async function listJobs(
   const after = cursor?.replaceAll("_", "|");
   const start =
     after === undefined ? 0 : ranges.findIndex(({ from, to }) => from <= after && after < to);
-  if (start < 0 || (cursor !== undefined && !/^\w{1,200}$/.test(cursor))) {
+  if (start < 0 || (cursor !== undefined && !/^[\w-]{1,200}$/.test(cursor))) {
     throw new Refusal("invalid_request", `cursor: does not come from a list of ${state} jobs.`);
   }
   const rows: Row[] = [];
@@ -113,15 +114,25 @@ export async function listJobs(
     const range = whole === ranges[start] ? rangeAfter(whole, after) : whole;
     rows.push(...mergeShards(await scanShards(engine, queue, range, limit + 1 - rows.length)));
   }
-  const entries = rows.map((row) => ({ id: idOf(row), cursor: row.key.replaceAll("|", "_") }));
-  return pageOf(engine, queue, entries, { state, limit });
+  const entries = rows.map((row) => ({
+    queue,
+    id: idOf(row),
+    cursor: row.key.replaceAll("|", "_"),
+  }));
+  return pageOf(engine, entries, { state, limit });
+}
+
+/** A job that a page may list, with the cursor that goes on after it. */
+export interface Listed {
+  queue: Queue;
+  id: string;
+  cursor: string;
 }
 
 /** Reads the first `limit` of these jobs. If it leaves any, the page has the cursor of the last that it read. */
 export async function pageOf(
   engine: Engine,
-  queue: Queue,
-  entries: { id: string; cursor: string }[],
+  entries: Listed[],
   { state, limit }: { state?: JobState; limit: number },
 ): Promise<JobPage> {
   const jobs: JobDetail[] = [];
@@ -129,7 +140,7 @@ export async function pageOf(
   let taken = 0;
   for (const round of chunks(entries.slice(0, limit), ROWS_AT_ONCE)) {
     if (room <= 0) break;
-    for (const job of await all(round.map(({ id }) => listed(engine, queue, id, state)))) {
+    for (const job of await all(round.map(({ queue, id }) => listed(engine, queue, id, state)))) {
       if (room <= 0) break;
       taken++;
       if (!job) continue;
@@ -140,17 +151,20 @@ export async function pageOf(
   return { jobs, cursor: taken < entries.length ? entries[taken - 1]?.cursor : undefined };
 }
 
-/** Every job in a state, or those of one group, in no order. It holds a page at a time. */
+/** Every job in a state, or those of one group or tenant, in no order. It holds a page at a time. */
 export async function* eachJob(
   engine: Engine,
   queue: Queue,
-  { state, group }: { state: JobState; group?: string },
+  { state, group, tenant }: { state: JobState; group?: string; tenant?: string },
 ): AsyncGenerator<Job> {
-  const ranges = group === undefined ? rangesOf(queue, state) : [groupRange(group)];
+  let walk: Walk = { ranges: rangesOf(queue, state), chooses: () => true };
+  if (group !== undefined) walk = groupWalk(group);
+  else if (tenant !== undefined) walk = tenantWalk(tenant, [state]);
   for (let position: Position | undefined = { shard: 0 }; position;) {
-    const { rows, next } = await readPage(engine, queue, ranges, position, ROWS_AT_ONCE);
+    const { rows, next } = await readWalk(engine, queue, walk, position, ROWS_AT_ONCE);
     const ids = rows.filter(({ fields }) => (fields.state ?? state) === state).map(idOf);
-    for (const { job } of await readJobs(engine, queue, ids)) if (job.state === state) yield job;
+    for (const { job } of await readJobs(engine, queue, ids))
+      if (job.state === state && job.tenant === (tenant ?? job.tenant)) yield job;
     position = next;
   }
 }

@@ -40,9 +40,9 @@ export async function cancelJob(engine: Engine, queue: Queue, id: string): Promi
 }
 
 /** The most jobs that one call looks at. */
-const SLICE_JOBS = 1000;
-const PAGE_JOBS = 200;
-const SLICE_MS = 3000;
+export const SLICE_JOBS = 1000;
+export const PAGE_JOBS = 200;
+export const SLICE_MS = 3000;
 
 export const JobIds = z
   .array(z.string().refine(isJobId, "must be a job id of 32 hex digits"))
@@ -60,7 +60,11 @@ const Chosen = z.strictObject({
   cursor: z.string().optional(),
 });
 
-export const CancelSelection = Chosen.refine(...oneOf("ids", "group"));
+/** What a cancel or an erase takes. */
+export const JobSelection = Chosen.extend({ tenant: Label.optional() }).refine(
+  ...oneOf("ids", "group", "tenant"),
+);
+export type JobSelection = z.infer<typeof JobSelection>;
 
 export const DeadSelection = Chosen.extend({
   /** Part of the last error. */
@@ -154,6 +158,7 @@ export async function manageJobs(
   // Jobs named by id are taken as they are, whatever another instance's clock says.
   const cutoff = Math.min(selection.ids ? Infinity : firstCallAt, selection.diedBefore ?? Infinity);
   let skipped: number | undefined;
+  let detail: string | undefined;
   const apply = async (ids: string[], sparesHeads = false): Promise<number> => {
     const snapshots = (await readJobs(engine, queue, ids)).map(async (known) => {
       if (action === "redrive" && !selection.ids && (await isOutdated(engine, queue, known.job))) {
@@ -171,6 +176,8 @@ export async function manageJobs(
     chosen.sort((a, b) => (b.job.sequence ?? 0) - (a.job.sequence ?? 0));
     const changes = chosen.map(async (known) => {
       const { job } = known;
+      if (action === "discard" && (job.state === "done" || job.state === "cancelled"))
+        detail = "A discard deletes only dead letters. Use erase for done and cancelled jobs.";
       if (action === "discard" && job.hasChildren) await markRemoval(engine, job);
       const decide =
         action === "redrive"
@@ -181,7 +188,7 @@ export async function manageJobs(
     });
     return (await all(changes)).filter((outcome) => outcome?.changed).length;
   };
-  if (selection.ids) return { count: await apply([...new Set(selection.ids)]), skipped };
+  if (selection.ids) return { count: await apply([...new Set(selection.ids)]), skipped, detail };
 
   const { range, choose } = rowsOf(engine, queue, action, selection, cutoff);
   const cancelledGroup = action === "cancel" ? selection.group : undefined;

@@ -1,17 +1,21 @@
-/** Gives a dead letter another payload, or sends an ended job's payload again. */
+/** Gives a job that has failed another payload, ends its back-off, or sends an ended job's payload again. */
 import { orRefusal, Refusal } from "../base/errors.js";
 import { MAX } from "../base/limits.js";
 import { PayloadChecks, type Payload } from "../base/payload.js";
-import { all, chunks } from "../base/tasks.js";
+import { all, chunks, inRounds } from "../base/tasks.js";
+import { digest } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import { checkSizes, type JobRequest } from "../enqueue/new-job.js";
 import { submitBatch } from "../enqueue/submit.js";
-import type { BatchReply } from "../model/api.js";
+import type { BatchReply, BulkReply } from "../model/api.js";
+import { checkPrecondition, meetsPrecondition, payloadEtag } from "../model/etags.js";
+import type { Precondition } from "../model/etags.js";
 import { hasEnded, payloadSize, type Job, type Snapshot } from "../model/job.js";
 import { priorityOf } from "../model/lanes.js";
+import { moveOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
-import { isDeadLetter, replacePayload } from "../model/transitions.js";
-import { tend } from "../outbox/tend.js";
+import { isEditable, replacePayload, retryNow } from "../model/transitions.js";
+import { changeJob, tend } from "../outbox/tend.js";
 import { commit } from "../records/commit.js";
 import { commitPayload } from "../records/replace-payload.js";
 import { readJobs } from "../records/rows.js";
@@ -21,46 +25,60 @@ import { requirePayload, ROWS_AT_ONCE, unknownJob } from "./lookup.js";
 function editRefusal(queue: Queue, wanted: Job, job: Job | undefined): Refusal {
   const { id, incarnation } = wanted;
   if (job?.incarnation !== incarnation) return unknownJob(queue, id);
-  if (job.state === "dead")
+  if (job.state === "dead" || moveOf(job))
     return new Refusal(
       "queue_conflict",
       `The job ${id} is being moved, or copied to its deadLetterQueue. Try again shortly.`,
     );
   return new Refusal(
     "job_not_dead",
-    `The job ${id} is ${job.state}. Only a dead job's payload can be replaced.`,
+    `The job ${id} is ${job.state}. A payload can be replaced only if its job is dead, or is queued after a failure.`,
   );
 }
 
-/** The job stays dead, and keeps its key and steps. */
+/** The job keeps its state, its time, its key and its steps. */
 export async function editPayload(
   engine: Engine,
   queue: Queue,
   found: Snapshot,
   given: Payload,
+  precondition: Precondition = {},
 ): Promise<Job> {
   const { incarnation, key } = found.job;
   // A `deadLetterQueue` must get the payload that died.
   const known = (await tend(engine, queue, found)).current;
-  if (!known || !isDeadLetter(known.job, Infinity)) throw editRefusal(queue, found.job, known?.job);
+  if (!known || !isEditable(known.job)) throw editRefusal(queue, found.job, known?.job);
   checkSizes(given, undefined);
   const checks = new PayloadChecks();
   await checks.check(given, { schema: queue.schema, hasKey: key !== undefined });
   const editedFingerprint =
     key === undefined ? undefined : await checks.fingerprint(given, queue.schema);
   const { bytes, contentType } = given;
+  const editDigest = digest(digest(bytes) + contentType);
+  const next = payloadEtag({ ...found.job, editDigest });
+  const check = (job: Job): void =>
+    checkPrecondition(precondition, `the payload of the job ${job.id}`, payloadEtag(job), next);
+  check(known.job);
   const { changed, current } = await commitPayload(
     engine,
     queue,
     known,
     bytes,
     (job, payload, now) =>
-      job.incarnation === incarnation
-        ? replacePayload(job, { payload, contentType, editedFingerprint }, now)
+      job.incarnation === incarnation && meetsPrecondition(precondition, payloadEtag(job), next)
+        ? replacePayload(job, { payload, contentType, editedFingerprint, editDigest }, now)
         : undefined,
   );
-  if (!changed || !current) throw editRefusal(queue, found.job, current?.job);
-  return current.job;
+  if (changed && current) return current.job;
+  if (current) check(current.job);
+  throw editRefusal(queue, found.job, current?.job);
+}
+
+export async function retryJobs(engine: Engine, queue: Queue, ids: string[]): Promise<BulkReply> {
+  const changes = await inRounds([...new Set(ids)], ROWS_AT_ONCE, async (id) => {
+    return (await changeJob(engine, queue, { id, decide: retryNow })).changed;
+  });
+  return { count: changes.filter(Boolean).length };
 }
 
 async function requestFor(engine: Engine, job: Job): Promise<JobRequest> {

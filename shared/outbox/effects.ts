@@ -4,6 +4,7 @@ import type { Job } from "../model/job.js";
 import { withEffects, withoutEffects, type Effect } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { copyDeadLetter } from "./dead-letter-copy.js";
+import { finishErase } from "./erase.js";
 import { resumeMove } from "./move.js";
 import { redriveChildren, tellParent } from "./reports.js";
 import { sendChildren } from "./send-children.js";
@@ -30,6 +31,8 @@ async function perform(
       return leaveChildren(tender, job, effect);
     case "move":
       return resumeMove(tender, queue, job, effect);
+    case "erase":
+      return finishErase(tender, queue, job, effect);
     case "children":
       return sendChildren(tender, queue, job, effect, named);
     case "send":

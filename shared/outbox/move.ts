@@ -22,7 +22,7 @@ import { moveFamily } from "../records/family.js";
 import { scanShard } from "../records/indexes.js";
 import { withCopiedBlobs } from "../records/job-blobs.js";
 import { isHead, isInOrder, readHead } from "../records/order-keys.js";
-import { anyQueue, noteLanes } from "../records/queue-records.js";
+import { anyQueue, noteLabels } from "../records/queue-records.js";
 import { blockedRange, idOf, readJob, readJobs } from "../records/rows.js";
 import { StorageError } from "../storage/store.js";
 import type { Done, Tender } from "./tender.js";
@@ -168,7 +168,7 @@ async function insertCopies(
       }),
     );
   }
-  if (copies.some(({ lane }) => lane)) await noteLanes(engine, target);
+  await noteLabels(engine, target, copies);
   const inserts = copies.map(async (copy) => {
     const decide = (existing: Job | undefined): Job | undefined => (existing ? undefined : copy);
     const outcome = await commit(engine, target, { id: copy.id, known: null, decide });

@@ -32,12 +32,12 @@ import { readJob } from "./rows.js";
 export const ROW_CHARACTERS = 150_000;
 
 /** The rows of a page, each of which may have half a megabyte. */
-const PAGE_ROWS = 100;
+export const PAGE_ROWS = 100;
 
 const partitionOf = (incarnation: string): string => `family|${incarnation}`;
 const blobPrefix = (incarnation: string): string => `results/${incarnation}/`;
 const hashOf = ({ wait, serial }: Family): string => labelHash(wait) + (serial ? `.${serial}` : "");
-const reportPrefix = (family: Family): string => `report|${hashOf(family)}|`;
+export const reportPrefix = (family: Family): string => `report|${hashOf(family)}|`;
 
 export function newReportAddress(engine: Engine, family: Family): Address {
   const key = reportPrefix(family) + new Date(engine.clock.now()).toISOString() + token(engine);

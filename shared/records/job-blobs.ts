@@ -5,8 +5,10 @@ import type { Job } from "../model/job.js";
 import { journalOf, type Line } from "../model/journal.js";
 import type { Queue } from "../model/queue.js";
 import type { BlobRef } from "../model/stored-json.js";
+import type { BlobInfo } from "../storage/store.js";
 import { readPage, skipMissing, writePage } from "./journal.js";
-import { blobsIn, blobsOf, isBlob, putBlob } from "./values.js";
+import { readJob } from "./rows.js";
+import { blobFolder, blobsIn, blobsOf, isBlob, PAYLOAD_ENDING, putBlob } from "./values.js";
 
 const PARALLEL_DELETES = 100;
 
@@ -39,6 +41,37 @@ export async function readBlobNames(
 export async function deleteBlobs(engine: Engine, job: Job): Promise<void> {
   const { names } = await readBlobNames(engine, job);
   await inRounds(names, PARALLEL_DELETES, (name) => engine.store.blobs.delete(name));
+}
+
+/** How long after writing a payload's blob a submit may still store its job. */
+const SUBMIT_MS = 10 * 60_000;
+
+/**
+ * Deletes the blobs under an id that a job has or had, even those that nothing refers to. A key gives
+ * its next job the same id, so this spares the blobs of any other job, and of one about to be stored.
+ */
+export async function emptyFolder(
+  engine: Engine,
+  queue: Queue,
+  id: string,
+  { incarnation, key, payload }: Job,
+): Promise<void> {
+  const { blobs } = engine.store;
+  const mayBeNext = ({ name, writtenAt }: BlobInfo): boolean =>
+    key !== undefined &&
+    name.endsWith(PAYLOAD_ENDING) &&
+    !(isBlob(payload) && payload.blob === name) &&
+    engine.clock.now() - writtenAt < SUBMIT_MS;
+  let cursor: string | undefined;
+  do {
+    const page = await blobs.list(blobFolder(queue, id), cursor);
+    const own = page.items.filter((blob) => !mayBeNext(blob));
+    // This is read after the list, so that no listed blob can be a later job's.
+    const present = own.length > 0 ? await readJob(engine, queue, id) : undefined;
+    if (present && present.job.incarnation !== incarnation) return;
+    await inRounds(own, PARALLEL_DELETES, ({ name }) => blobs.delete(name));
+    cursor = page.cursor;
+  } while (cursor !== undefined);
 }
 
 /** The job with its own copies of its blobs, for another queue. A blob that is gone stays so. */

@@ -4,12 +4,14 @@ import { all } from "../base/tasks.js";
 import { isoTime } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
 import type { JobDetail, JobError, JobStatus, SubmitReply } from "../model/api.js";
+import { payloadEtag } from "../model/etags.js";
 import { childrenOf } from "../model/tally.js";
 import { payloadSize, type Failure, type Job } from "../model/job.js";
 import type { StoredJson } from "../model/stored-json.js";
 import { contentsOf, journalOf, waitTypeOf, withJournal } from "../model/journal.js";
 import { priorityOf } from "../model/lanes.js";
 import type { Queue } from "../model/queue.js";
+import { isBackingOff } from "../model/transitions.js";
 import { undoingOf } from "../model/undo.js";
 import { awaitedWaits, NEVER } from "../model/waits.js";
 import { findParent, readTallies } from "./family.js";
@@ -143,8 +145,10 @@ async function detailOf(
       stack: failure.stack,
       codes: failure.codes,
     })),
+    etag: payloadEtag(job),
     contentType: job.contentType,
     payloadBytes: payloadSize(job),
+    backingOff: isBackingOff(job, engine.clock.now()) || undefined,
     rerunOf: job.rerunOf,
     rerunAs: await rerunStatus(engine, queue, job),
     history: (job.history ?? []).map((note) => ({

@@ -5,6 +5,7 @@ import { forgetQueue, stateOf, type Engine } from "../engine/engine.js";
 import { resolveQueue } from "../engine/resolve-queue.js";
 import { openNamespace } from "../migration/namespace.js";
 import { FORMAT } from "../model/format.js";
+import type { JobInput } from "../model/job.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
 import {
@@ -16,6 +17,7 @@ import {
   type Edit,
   type Update,
 } from "./documents.js";
+import { needsKeyRow } from "./rows.js";
 
 /** How long an instance may act on settings, counted from the start of their read. */
 export const SETTINGS_CACHE_MS = 1500;
@@ -103,10 +105,25 @@ export function updateQueue(
   return editQueue(engine, name, (current) => ({ value: update(current), result: undefined }));
 }
 
-/** Call this before a job with a priority or a tenant is stored in the queue. */
-export async function noteLanes(engine: Engine, { name, record }: Queue): Promise<void> {
-  if (record.hasLanes) return;
-  await updateQueue(engine, name, (current) => ({ ...current, hasLanes: true }));
+type Flag = "hasLanes" | "hasKeyRows";
+
+async function setFlags(engine: Engine, { name, record }: Queue, flags: Flag[]): Promise<void> {
+  if (flags.every((flag) => record[flag])) return;
+  const set = Object.fromEntries(flags.map((flag) => [flag, true]));
+  await updateQueue(engine, name, (current) => ({ ...current, ...set }));
+}
+
+/** Call this before a job that goes ahead of others in its lane is woken. */
+export function noteLanes(engine: Engine, queue: Queue): Promise<void> {
+  return setFlags(engine, queue, ["hasLanes"]);
+}
+
+/** Call this before these jobs are stored in the queue. */
+export function noteLabels(engine: Engine, queue: Queue, jobs: JobInput[]): Promise<void> {
+  const flags: Flag[] = [];
+  if (jobs.some(({ lane }) => lane)) flags.push("hasLanes");
+  if (jobs.some(needsKeyRow)) flags.push("hasKeyRows");
+  return setFlags(engine, queue, flags);
 }
 
 /** The queue of that name, as a retired one if need be. During a deployment it may be in other instances' code only. */

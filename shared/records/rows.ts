@@ -26,7 +26,7 @@ import { labelHash, partitionOf, type Placement } from "../model/ids.js";
 import { INDEXES, type IndexName } from "../model/counts.js";
 import { isRunnable, orderOf, type Job, type Snapshot } from "../model/job.js";
 import { DELAYED_LANE, laneName, PLAIN_LANE } from "../model/lanes.js";
-import { moveOf } from "../model/outbox.js";
+import { effectOf, moveOf } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { distanceOf, nextLook } from "../model/timer.js";
 import { prefixRange, type KeyRange } from "../storage/scan.js";
@@ -127,7 +127,7 @@ export function keyRange(key: string): KeyRange {
   return prefixRange(`key|${labelHash(key)}|`);
 }
 
-export function needsKeyRow({ key, orderKey, tenant }: Job): boolean {
+export function needsKeyRow({ key, orderKey, tenant }: Placement & Pick<Job, "key">): boolean {
   return key !== undefined && (orderKey ?? tenant) !== undefined;
 }
 
@@ -196,8 +196,8 @@ export function indexPlace(job: Job): string {
 
 /**
  * Puts the writer's token on a job. Its index row gets a new key when its state or time changes. So
- * it does when a move begins or is called off, and when it gains a row under its key, so that a removal
- * based on an older copy fails.
+ * it does when a move begins or is called off, when an erase begins, and when it gains a row under its
+ * key, so that a removal based on an older copy fails.
  */
 export function stamp(before: Job | undefined, next: Job, writer: string, now: number): Job {
   const after = { ...next, ...distanceOf(before, next, now), writer, stale: undefined };
@@ -205,6 +205,7 @@ export function stamp(before: Job | undefined, next: Job, writer: string, now: n
     before?.state === after.state &&
     indexPlace(before) === indexPlace(after) &&
     !moveOf(before) === !moveOf(after) &&
+    !effectOf(before, "erase") === !effectOf(after, "erase") &&
     hasKeyRow(before) === hasKeyRow(after);
   // After a lost reply one change may be written twice, and its second index row needs a token too.
   const token = before?.indexWriter === writer ? `${writer}0` : writer;
@@ -223,6 +224,7 @@ export function sweepFields(job: Job): Fields {
   if (job.isDistant && isRunnable(job)) return { distant: job.interruptions > 0 ? "alone" : "yes" };
   if (job.state !== "done" && job.state !== "cancelled") return {};
   if (job.hasChildren || job.movedFrom || job.leaseEnd || blobsOf(job).length > 0) return {};
+  if (effectOf(job, "erase")) return {};
   const { group, key = "" } = job;
   const others =
     (group === undefined ? "" : ` ${groupRange(group).from}`) +

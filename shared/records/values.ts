@@ -23,14 +23,22 @@ export const INLINE_BYTES = LIMITS.fieldBytes;
 
 export const BLOB_PREFIX = "jobs/";
 
+/** Ends the name of a payload's blob, which a submit writes before its job exists. */
+export const PAYLOAD_ENDING = "-payload";
+
+export function blobFolder({ storageName }: Queue, id: string): string {
+  return `${BLOB_PREFIX}${storageName}/${id}/`;
+}
+
 /** A blob is written before the row that refers to it, under a name that is never used again. */
 export async function putBlob(
   engine: Engine,
   queue: Queue,
   id: string,
   bytes: Uint8Array,
+  ending = "",
 ): Promise<BlobRef> {
-  const blob = `${BLOB_PREFIX}${queue.storageName}/${id}/${token(engine)}`;
+  const blob = blobFolder(queue, id) + token(engine) + ending;
   await engine.store.blobs.put(blob, bytes);
   return { blob, size: bytes.length };
 }
@@ -42,7 +50,7 @@ export async function storePayload(
   id: string,
   bytes: Uint8Array,
 ): Promise<Job["payload"]> {
-  return bytes.length > INLINE_BYTES ? putBlob(engine, queue, id, bytes) : bytes;
+  return bytes.length > INLINE_BYTES ? putBlob(engine, queue, id, bytes, PAYLOAD_ENDING) : bytes;
 }
 
 async function getBlob(engine: Engine, { blob }: BlobRef): Promise<Uint8Array> {

@@ -46,7 +46,7 @@ export function encodeCursor({ shard, after = "" }: Position, note = ""): string
 
 /** Refuses a cursor unless its note has this route's form, whose groups it returns. */
 export function decodeCursor(cursor: string, form = /^$/): { position: Position; note: string[] } {
-  const [, shard, after, note = ""] = /^([0-9a-f])\.(\w{0,200})\.(\w*)$/.exec(cursor) ?? [];
+  const [, shard, after, note = ""] = /^([0-9a-f])\.([\w-]{0,200})\.(\w*)$/.exec(cursor) ?? [];
   const groups = form.exec(note);
   if (!shard || !groups)
     throw new Refusal("invalid_request", "cursor: does not come from this route.");

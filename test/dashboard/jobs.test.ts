@@ -244,8 +244,7 @@ describeInBrowser("jobs in the dashboard", () => {
     await send({ key: "k", tenant: "Åse" });
     const page = await app.open(`/queues/${queue}`);
     async function find(text: string) {
-      await button(page, "Find job").click();
-      await page.getByRole("textbox", { name: "Id or key" }).fill(text);
+      await page.getByRole("searchbox", { name: "Find a job by key or id" }).fill(text);
       await page.keyboard.press("Enter");
     }
     for (const [text, id] of cases) {
@@ -258,9 +257,9 @@ describeInBrowser("jobs in the dashboard", () => {
     const rowsOf = (name: string) => page.getByRole("table", { name }).locator("tbody tr");
     await rowsOf("Jobs in the group a/b?%41").waitFor();
     await find("k");
-    await until(async () => (await rowsOf("Jobs with the id or key k").count()) === 2);
+    await until(async () => (await rowsOf("Jobs with the key or id k").count()) === 2);
     await find("missing");
-    expect(await page.getByRole("alert").textContent()).toContain(`No job in ${queue}`);
+    await page.getByText("No queue has such a job").waitFor();
   });
 
   test("pages through a state, returns to the page, and cancels a job once that is confirmed", async () => {

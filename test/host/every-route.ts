@@ -104,6 +104,9 @@ async function useEveryRoute(call, routes: string[]) {
   await call(200, "POST /manage/queues/work/discard", { ids: [doomed.id] });
   const unwanted = (await call(202, "POST /queues/work/jobs?key=unwanted", {})).body;
   await call(200, `DELETE /queues/work/jobs/${unwanted.id}`);
+  await call(200, "GET /manage/jobs?find=unwanted");
+  await call(200, "POST /manage/queues/work/retry", { ids: [unwanted.id] });
+  await call(200, "POST /manage/queues/work/erase", { ids: [unwanted.id] });
   await call(200, "POST /manage/queues/inbox/cancel", { group: "g" });
   for (const root of ["", "/manage"]) {
     await call(200, `GET ${root}/queues/inbox/groups?name=g`);

@@ -11,10 +11,6 @@ export function payloadPath({ queue, id }: JobDetail): string[] {
   return ["queues", queue, "jobs", id, "payload"];
 }
 
-export function editedAt({ history }: JobDetail): string | undefined {
-  return history.findLast(({ type }) => type === "edited")?.at;
-}
-
 /** Null for bytes that are not text in the declared charset. A cut may fall inside a character. */
 function textOf(bytes: Uint8Array, contentType: string, isCut: boolean): string | null {
   try {
@@ -30,8 +26,7 @@ function textOf(bytes: Uint8Array, contentType: string, isCut: boolean): string 
 export function usePayloadText(job: JobDetail): Read<string | null> {
   const path = payloadPath(job);
   const query = useQuery({
-    // Only an edit changes a payload, but an id recurs after a discard.
-    queryKey: [...path, job.createdAt, editedAt(job)],
+    queryKey: [...path, job.etag],
     async queryFn() {
       const query = { maxBytes: PREVIEW_BYTES };
       const bytes = await manage<Uint8Array>({ method: "GET", path, query, raw: true });

@@ -3,15 +3,17 @@ import { wayOn } from "../../../shared/client/operator-words.js";
 import { undoStateOf } from "../../../shared/client/undo-words.js";
 import type { JobDetail, JobPage, JobState, QueueSettings } from "../../../shared/model/api.js";
 import { between, PRIORITY_NAMES, shortId, STATE_NAMES, STUCK_NAMES } from "../../format.js";
+import type { Label } from "../../job-actions.js";
+import { askToCancelAll, askToErase } from "../../label-actions.js";
 import { Ago, Card, Empty, Loaded, None, StateBadge } from "../../parts/basics.js";
 import { usePages } from "../../parts/pager.js";
 import { Remedies } from "../../parts/remedies.js";
 import { Table, type Column } from "../../parts/table.js";
 import { Wait } from "../../parts/wait.js";
 import { useRead } from "../../queries.js";
-import { jobLink, useParam } from "../../router.js";
+import { jobLink, link, useParam } from "../../router.js";
 
-const PAGE_JOBS = 25;
+export const PAGE_JOBS = 25;
 
 const WHEN_EMPTY: Record<JobState | "search", [title: string, advice: string]> = {
   queued: ["Nothing is waiting", "Send a test job to watch one go through."],
@@ -123,19 +125,41 @@ const COLUMNS: Record<JobState | "search", JobColumn[]> = {
   search: [attempts, time("Accepted", "createdAt"), jobState],
 };
 
-/** Without `state`, it lists the jobs that the parameter `find` or `group` names. */
+const queueName: JobColumn = {
+  title: "Queue",
+  kind: "number",
+  cell: ({ queue }) => <a href={link("queues", queue)}>{queue}</a>,
+};
+
+/** For jobs of any queue and state. */
+export const FOUND_COLUMNS = [identity, lastError, queueName, ...COLUMNS.search];
+
+/** What can be done to all the jobs of a group or a tenant. */
+function LabelActions({ queue, label }: { queue: string; label: Label }): VNode {
+  return (
+    <>
+      <button onClick={() => askToCancelAll(queue, label)}>Cancel unfinished</button>
+      <button class="danger" onClick={() => askToErase(queue, label)}>
+        {"tenant" in label ? "Erase tenant" : "Erase group"}
+      </button>
+    </>
+  );
+}
+
+/** Without `state`, it lists the jobs that the parameter `group` or `tenant` names. */
 export function JobList({ queue, state }: { queue: QueueSettings; state?: JobState }): VNode {
   const retired = queue.kind === "retired";
-  const [find, group] = [useParam("find"), useParam("group")];
+  const [group, tenant] = [useParam("group"), useParam("tenant")];
+  const label = group ? { group } : { tenant };
   const { cursor, pagerTo } = usePages();
-  const selection = state ? { state } : group ? { group } : { find };
+  const selection = state ? { state } : label;
   const query = useRead<JobPage>(["queues", queue.name, "jobs"], {
     ...selection,
     limit: PAGE_JOBS,
     cursor,
   });
   const pager = pagerTo(query.data?.cursor);
-  const searched = group ? `Jobs in the group ${group}` : `Jobs with the id or key ${find}`;
+  const searched = group ? `Jobs in the group ${group}` : `Jobs of the tenant ${tenant}`;
   const title = state ? `${STATE_NAMES[state]} jobs` : searched;
   const [nothing, advice] = pager
     ? ["Nothing on this page", "Its jobs have moved on. Try another page."]
@@ -143,7 +167,19 @@ export function JobList({ queue, state }: { queue: QueueSettings; state?: JobSta
   const columns = [identity, lastError, priority, ...COLUMNS[state ?? "search"]];
   if (state === "dead") columns.push(remedies(retired));
   return (
-    <Card title={title} tools={pager}>
+    <Card
+      title={title}
+      tools={
+        state ? (
+          pager
+        ) : (
+          <>
+            {pager}
+            <LabelActions queue={queue.name} label={label} />
+          </>
+        )
+      }
+    >
       <Loaded query={query}>
         {({ jobs }) => (
           <Table

@@ -4,18 +4,25 @@ import { number, STATE_NAMES } from "../../format.js";
 import { Card, Loaded } from "../../parts/basics.js";
 import { Table, type Column } from "../../parts/table.js";
 import { ASIDE, CALM_MS, useRead } from "../../queries.js";
+import { searchLink } from "../../router.js";
 
 type Row = Tenants["tenants"][number];
 
 /** Counting tenants takes many storage requests, so a queue that showed none is seldom asked. */
 const NO_TENANTS_MS = 300_000;
 
-const COLUMNS: Column<Row>[] = [
+const columnsOf = (queue: string): Column<Row>[] => [
   {
     title: "Tenant",
     kind: "main",
     cell: ({ tenant }) =>
-      tenant === undefined ? <i class="muted">No tenant</i> : <p class="name clipped">{tenant}</p>,
+      tenant === undefined ? (
+        <i class="muted">No tenant</i>
+      ) : (
+        <a class="name clipped" href={searchLink(queue, { tenant })}>
+          {tenant}
+        </a>
+      ),
   },
   ...(["queued", "running"] as const).map((state): Column<Row> => ({
     title: STATE_NAMES[state],
@@ -44,7 +51,7 @@ export function BusiestTenants({ queue }: { queue: string }): VNode | null {
           <>
             <Table
               label={title}
-              columns={COLUMNS}
+              columns={columnsOf(queue)}
               rows={tenants}
               keyOf={(row) => row.tenant ?? ""}
             />
