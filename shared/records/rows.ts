@@ -14,7 +14,7 @@
  *     order|<order key>|...                      see order-keys.ts
  *     queue-count|...                            see counters.ts
  *
- * A dead job's index row has its error and the error's pattern, so grouping by cause reads no job.
+ * A dead job's index row has its last error's message, step and codes, so grouping by cause reads no job.
  */
 import { all } from "../base/tasks.js";
 import { digest, toBytes, toText } from "../base/text.js";

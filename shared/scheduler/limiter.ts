@@ -1,9 +1,4 @@
-/**
- * Asks a queue's limiters for reservations, and keeps and returns those that were given.
- *
- * A shared limit's limiter is written before the queue's and its tenants'. A crash between those
- * writes can waste a start, but never allows an extra one.
- */
+/** Asks a queue's limiters for reservations, and keeps and returns those that were given. */
 import { sleepUntil } from "../base/clock.js";
 import { stateOf, tell, type Engine } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
