@@ -1,7 +1,7 @@
 import type { Counts, GroupStatus, JobStatus } from "../../../shared/model/api.js";
 import { QuaysideError } from "../../../shared/client/error.js";
 import { now, sleep } from "../../../shared/client/time.js";
-import type { Transport } from "../../../shared/client/transport.js";
+import { held, type Transport } from "../../../shared/client/transport.js";
 import { undoStateOf } from "../../../shared/client/undo-words.js";
 import { describeStates, note, withProgress } from "../output.js";
 import { describeChildren, describeWait } from "../waits.js";
@@ -114,12 +114,8 @@ export function waitForEarlierJobs(
     for (;;) {
       const asked = now();
       const holdSeconds = Math.max(0, Math.min(25, Math.floor(deadline - asked)));
-      const job = await transport<JobStatus>({
-        method: "GET",
-        path: ["queues", queue, "jobs", id],
-        headers: holdSeconds ? { prefer: `wait=${holdSeconds}` } : {},
-        holdSeconds,
-      });
+      const path = ["queues", queue, "jobs", id];
+      const job = await transport<JobStatus>(held({ method: "GET", path }, holdSeconds));
       if (job.group === group) return;
       if (!["queued", "running"].includes(job.state) || holdSeconds === 0)
         return void counts[job.state]++;
