@@ -79,7 +79,13 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
   const post = async (path: string, body) => (await api("POST", `/manage${path}`, body)).body;
   const resume = (queue: string) => api("PATCH", `/manage/queues/${queue}`, { paused: false });
   const jobOf = (queue: string, name: string) => get(`/queues/${queue}/jobs/${ids[name]}`);
-  const withKey = async (queue, key) => (await get(`/queues/${queue}/jobs?key=${key}`)).jobs;
+  /** A queue's jobs that have a key. The search of all queues must find them too. */
+  async function withKey(queue, key) {
+    const { jobs } = await get(`/queues/${queue}/jobs?key=${key}`);
+    const found = (await get(`/jobs?find=${key}`)).jobs.filter((job) => job.queue === queue);
+    expect(found.map(({ id }) => id)).toEqual(jobs.map(({ id }) => id));
+    return jobs;
+  }
   const runsOf = (name: string) => app.runs.filter(({ id }) => id === ids[name]);
   const runsIn = (queue: string) => app.runs.filter((run) => run.queue === queue);
   /** The texts that a queue's handler was given, in order, of those that begin with `start`. */

@@ -46,7 +46,7 @@ export async function serve(app, key?: string) {
 }
 
 /** The system's clock, but its timers are never early, and none fires after `stop` or the test. */
-function realClock() {
+export function realClock() {
   let running = true;
   const stop = () => void (running = false);
   onTestFinished(stop);
