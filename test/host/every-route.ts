@@ -180,7 +180,7 @@ function comparable(request: string, { status, headers, text }) {
   if (FIGURES.test(request)) return seen;
   if (!text || !headers.get("content-type").includes("json")) return { ...seen, text };
   const body = JSON.parse(text, (name, value) => {
-    if (VARYING.test(name) || /^\d{4}-\d\d-\d\dT/.test(value)) return typeof value;
+    if (VARYING.test(name) || /\d{4}-\d\d-\d\dT/.test(value)) return typeof value;
     return request === "POST /manage/queues" && name === "name" ? typeof value : value;
   });
   seen.headers.location &&= seen.headers.location.replace(/[^/]+$/, "");

@@ -181,6 +181,20 @@ describe("a tenant", () => {
   });
 });
 
+it.each(["state=queued", "tenant=t"])("a list by %s pages past resumed parents", async (query) => {
+  const parts = defineQueue({ name: "parts", handler() {} });
+  const handler = (job) => job.run("part", parts, 1, { delay: 10 });
+  const { api, run, pass } = setUp({ handler }, parts);
+  await run(...items(3, { tenant: "t" }));
+  await api.patch(QUEUE, { paused: true });
+  await pass(15);
+  const read = async (cursor) =>
+    (await api.get(`${QUEUE}/jobs?${query}&limit=1${cursor ? `&cursor=${cursor}` : ""}`)).body;
+  const pages = await pagesOf(read);
+  expect(pages[0].cursor).toContain("-");
+  expect(pages.flatMap(({ jobs }) => jobs ?? [])).toHaveLength(3);
+});
+
 describe("an erase", () => {
   const SECRET = "Ann Berg";
   const large = (text) => text + "x".repeat(70_000);
