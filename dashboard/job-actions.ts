@@ -1,4 +1,5 @@
 /** What an operator can do to jobs. */
+import { addAlsoMoved, alsoMovedText, type AlsoMoved } from "../shared/client/move-words.js";
 import {
   causeText,
   EFFECTS,
@@ -75,21 +76,24 @@ export function changeJobs(
   const [doing, did] = WORDS[action];
   // Kept outside `run`, so that "Try again" goes on from where it stopped.
   let [count, skipped] = [0, 0];
+  const also: AlsoMoved = {};
   let cursor: string | undefined;
   async function run(report: (soFar: string) => void): Promise<string> {
     do {
       if (count > 0) report(plural(count, "job"));
-      const reply = await manage<BulkReply>({
+      const reply = await manage<BulkReply & AlsoMoved>({
         method: "POST",
         path: ["queues", queue, action],
         json: { ...jsonOf(body), cursor },
       });
       count += reply.count;
       skipped += reply.skipped ?? 0;
+      addAlsoMoved(also, reply);
       cursor = reply.cursor;
     } while (cursor);
     const place = "to" in body ? `from ${queue} to ${body.to}` : `in ${queue}`;
-    const outcome = `${did} ${plural(count, "job")} ${place}.`;
+    const more = alsoMovedText(also, plural);
+    const outcome = `${did} ${plural(count, "job")} ${place}.${more}`;
     if (skipped > 0 && action === "redrive") {
       const from = "from" in body ? `"${body.from}"` : undefined;
       return `${outcome} Left ${plural(skipped, "job")} ${whySkipped({ byId: "ids" in body, from })}`;
@@ -97,7 +101,7 @@ export function changeJobs(
     if (skipped > 0) {
       throw new Error(`${outcome} ${plural(skipped, "job")} stayed. ${WHY_NOT_MOVED}`);
     }
-    if (count === 0) return `Nothing changed in ${queue}: the jobs had already moved on.`;
+    if (count === 0 && !more) return `Nothing changed in ${queue}: the jobs had already moved on.`;
     if (location.hash === view) after?.();
     return outcome;
   }

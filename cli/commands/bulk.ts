@@ -12,6 +12,8 @@ interface Bulk {
   doing: string;
   /** Says how many jobs changed, as in "Moved 3 jobs". */
   did: (count: number) => string;
+  /** Sees each reply, for what else a route tells. */
+  onReply?: (reply: object) => void;
 }
 
 const IDS_PER_REQUEST = 100;
@@ -40,7 +42,7 @@ export function selectedLabels(verb: string, names: string[], labels: Labels): L
 export async function changeJobs(
   transport: Transport,
   retries: () => number,
-  { path, bodies, doing, did }: Bulk,
+  { path, bodies, doing, did, onReply }: Bulk,
 ): Promise<Required<Pick<BulkReply, "count" | "skipped">>> {
   const total = { count: 0, skipped: 0 };
   const retriesBefore = retries();
@@ -56,6 +58,7 @@ export async function changeJobs(
           });
           progress((total.count += reply.count));
           total.skipped += reply.skipped ?? 0;
+          onReply?.(reply);
           cursor = reply.cursor;
         } while (cursor);
       }

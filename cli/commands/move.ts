@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { addAlsoMoved, alsoMovedText, type AlsoMoved } from "../../shared/client/move-words.js";
 import { WHY_NOT_MOVED } from "../../shared/client/operator-words.js";
 import { changeJobs } from "./bulk.js";
 import { count, note, print, printJson } from "./output.js";
@@ -6,20 +7,22 @@ import { EXIT, remoteCommand, run, type RemoteOptions } from "./remote.js";
 
 export function addMove(program: Command): void {
   remoteCommand(program, "move", ["quayside move orders purchases"])
-    .description("move the unfinished and dead jobs of a retired or paused queue to another")
+    .description("move the jobs, schedules and bindings of a retired or paused queue to another")
     .argument("<from>")
     .argument("<to>")
     .action((from: string, to: string, options: RemoteOptions) =>
       run(options, async (transport, retries) => {
         const did = (moved: number): string => `Moved ${count(moved, "job")}`;
+        const also: AlsoMoved = {};
         const total = await changeJobs(transport, retries, {
           path: ["manage", "queues", from, "move"],
           bodies: [{ to }],
           doing: "Moving",
           did,
+          onReply: (reply) => addAlsoMoved(also, reply),
         });
-        if (options.json) printJson(total);
-        else print(`${did(total.count)} from ${from} to ${to}.`);
+        if (options.json) printJson({ ...total, ...also });
+        else print(`${did(total.count)} from ${from} to ${to}.${alsoMovedText(also, count)}`);
         if (total.skipped === 0) return;
         note(`${count(total.skipped, "job")} stayed in ${from}. ${WHY_NOT_MOVED}`);
         return EXIT.incomplete;

@@ -101,9 +101,15 @@ function printQueues(queues: QueueStatus[]): void {
       .join(", "),
   ]);
   printTable([["QUEUE", ...STATE_HEADINGS, "OLDEST", "NOTES"], ...rows], [...COUNT_COLUMNS, 6]);
-  for (const { name, kind, counts } of queues) {
-    if (kind !== "retired" || counts.queued + counts.running + counts.dead === 0) continue;
-    note(`${name} is no longer in the code, so its jobs do not run. Use: quayside move ${name} TO`);
+  for (const { name, kind, counts, bindings } of queues) {
+    const stopped = [
+      counts.queued + counts.running + counts.dead > 0 && "its jobs do not run",
+      bindings && "its bindings get nothing",
+    ].filter(Boolean);
+    if (kind !== "retired" || stopped.length === 0) continue;
+    note(
+      `${name} is no longer in the code, so ${stopped.join(" and ")}. Use: quayside move ${name} TO`,
+    );
   }
 }
 

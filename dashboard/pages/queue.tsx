@@ -142,8 +142,9 @@ function Active({ queue }: { queue: QueueStatus }): VNode {
 function Retired({ queue }: { queue: QueueStatus }): VNode {
   return (
     <Banner tone="warn">
-      This queue has left the app's code, so it accepts no jobs and runs none. Move its jobs to
-      another queue, or deploy code that defines it again. It leaves the list once it is empty.{" "}
+      This queue has left the app's code, so it accepts no jobs and runs none, and its schedules and
+      bindings have stopped. Move its jobs to another queue, or deploy code that defines it again.
+      It leaves the list once it is empty.{" "}
       {queue.retentionSeconds === undefined && (
         <>
           Its finished jobs stay until you{" "}

@@ -126,12 +126,15 @@ export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
   });
 }
 
-/** Sets the patterns that bind a queue to a topic, and says whether the binding is new. */
+/**
+ * Sets the patterns that bind a queue to a topic, and says whether the binding is new. `patterns` may
+ * be a function of those that it has.
+ */
 export async function bind(
   engine: Engine,
   topic: string,
   name: string,
-  patterns: string[],
+  patterns: string[] | ((current: string[]) => string[]),
   precondition: Precondition = {},
 ): Promise<boolean> {
   checked(z.object({ topic: PlainName }), { topic });
@@ -141,7 +144,8 @@ export async function bind(
   let created = false;
   await changeQueue(engine, name, (queue) => {
     created ||= !isBound(queue, topic);
-    const record = withBinding(queue, topic, patterns, precondition);
+    const next = Array.isArray(patterns) ? patterns : patterns(patternsOf(queue, topic));
+    const record = withBinding(queue, topic, next, precondition);
     if (jsonBytes(record.bindings) > BINDING_BYTES_PER_QUEUE) {
       throw new Refusal("too_large", "A queue's bindings may take 256 KiB at most.");
     }
@@ -166,6 +170,21 @@ export async function unbind(
   if (!removed && engine.app.topics.get(topic)?.bindings.some(({ queue }) => queue === name)) {
     throw new Refusal("queue_conflict", `The app's code binds "${name}" to "${topic}".`);
   }
+}
+
+/**
+ * Adds a queue's run-time bindings to another's, and returns how many there were. Each is added before
+ * it is removed, so that no message misses both queues.
+ */
+export async function moveBindings(engine: Engine, source: Queue, target: Queue): Promise<number> {
+  const { bindings = [] } = source.record;
+  for (const { topic, patterns } of bindings) {
+    await bind(engine, topic, target.name, (current) => [...new Set([...current, ...patterns])]);
+    await changeQueue(engine, source.name, (queue) =>
+      withBinding(queue, topic, undefined, { ifMatch: etagOf(patterns) }),
+    );
+  }
+  return bindings.length;
 }
 
 /** Removes a topic that was made at run time, with all its bindings. The queues keep their jobs. */

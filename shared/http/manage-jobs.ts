@@ -26,7 +26,7 @@ import {
   type Selection,
 } from "../operations/manage.js";
 import { rerunJobs, retryJobs } from "../operations/mend.js";
-import { moveJobs, MoveRequest } from "../operations/move.js";
+import { moveQueue, MoveRequest } from "../operations/move.js";
 import { busiestTenants } from "../operations/tenants.js";
 import { readQueue } from "../records/queue-records.js";
 import { requireQueue } from "../records/queues.js";
@@ -239,12 +239,11 @@ export const manageJobRoutes: Route[] = [
   route({
     method: "POST",
     path: "/manage/queues/:queue/move",
-    summary: "Move the unfinished and dead jobs of a retired or paused queue to another",
+    summary: "Move the jobs, schedules and bindings of a retired or paused queue to another",
     body: MoveRequest,
-    replies: { 200: ["How many jobs moved. Repeat with `cursor` while there is one", "MoveReply"] },
+    replies: { 200: ["What has moved. Repeat with `cursor` while there is one", "MoveReply"] },
     async handle({ engine, param, body }) {
-      const source = await requireQueue(engine, param("queue"), readQueue);
-      return json(200, await moveJobs(engine, source, body));
+      return json(200, await moveQueue(engine, param("queue"), body));
     },
   }),
 ];

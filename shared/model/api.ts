@@ -444,6 +444,8 @@ export const QueueStatus = object({
   counts: Counts,
   /** How many of the queued jobs sleep, or wait for an event or for children. */
   waiting: count,
+  /** How many bindings it was given at run time, if any. */
+  bindings: count.optional(),
   /** The states whose count is not exact, while a migration has yet to count the jobs. */
   lowerBounds: z.array(JobState),
   /** How long the oldest due job has waited; 0 when none is due. Among hundreds of tenants or order keys, it can miss an older job. */
@@ -538,9 +540,15 @@ export const EraseReply = object({
 
 export type MoveReply = z.infer<typeof MoveReply>;
 export const MoveReply = object({
+  /** The unfinished and dead jobs. */
   count,
   /** The jobs that stay where they are. */
   skipped: count,
+  /** The done and cancelled jobs. */
+  ended: count,
+  /** Those that were made at run time. */
+  schedules: count,
+  bindings: count,
   cursor: text.optional(),
 });
 

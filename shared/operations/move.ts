@@ -1,22 +1,26 @@
-/** Moves the unfinished and dead jobs of a queue to another, a slice at a time. */
+/** Moves the bindings, jobs and schedules of a queue to another, a slice at a time. */
 import { z } from "zod";
-import { Refusal } from "../base/errors.js";
+import { orRefusal, Refusal } from "../base/errors.js";
 import { PACK_JOBS } from "../base/limits.js";
 import { all } from "../base/tasks.js";
 import type { Engine } from "../engine/engine.js";
+import { moveBindings } from "../enqueue/bindings.js";
+import { hasSchedules, moveSchedules } from "../features/schedules/move.js";
 import type { MoveReply } from "../model/api.js";
 import type { Job, Snapshot } from "../model/job.js";
 import { owesWork } from "../model/outbox.js";
 import type { Queue } from "../model/queue.js";
 import { QueueName } from "../model/settings.js";
-import { canMove, finishMoves, isWanted, markJobs, readOrderKey } from "../outbox/move.js";
+import { canMove, finishMoves, markJobs, mayRun, readOrderKey } from "../outbox/move.js";
 import { tend, tenderOf } from "../outbox/tend.js";
+import { markActive } from "../records/idle.js";
 import { scanShard } from "../records/indexes.js";
 import { headIdOf, isInOrder, ORDER_ROWS } from "../records/order-keys.js";
-import { readQueue } from "../records/queue-records.js";
+import { anyQueue, readQueue } from "../records/queue-records.js";
 import { requireQueue, retiredQueue } from "../records/queues.js";
 import { blockedRange, idOf, indexRange, readJobs } from "../records/rows.js";
 import { decodeCursor, encodeCursor, rangeAt, readPage, type Position } from "../records/walk.js";
+import type { KeyRange } from "../storage/scan.js";
 
 export const MoveRequest = z.strictObject({ to: QueueName, cursor: z.string().optional() });
 
@@ -29,30 +33,54 @@ const SLICE_MS = 3000;
  * ends meanwhile is not overlooked.
  */
 const RANGES = [ORDER_ROWS, ...(["running", "waiting", "queued", "dead"] as const).map(indexRange)];
+const ENDED_RANGES = (["done", "cancelled"] as const).map(indexRange);
 
 const PAGE_ORDER_ROWS = 16;
 const PAGE_JOBS = 3 * PACK_JOBS;
 
-export async function moveJobs(
+/**
+ * A cursor names its stage, but for the first. Schedules follow the unfinished jobs, so that
+ * `skipIfUnfinished` finds the last one. The ended jobs may be many, and hold up nothing.
+ */
+const STAGES = ["", "schedules", "ended"] as const;
+const STAGE_NOTE = new RegExp(`^(${STAGES.join("|")})$`);
+const START: Position = { shard: 0 };
+
+export async function moveQueue(
   engine: Engine,
-  source: Queue,
+  from: string,
   { to, cursor }: z.infer<typeof MoveRequest>,
 ): Promise<MoveReply> {
+  const source = await sourceOf(engine, from, cursor !== undefined);
   const target = await requireQueue(engine, to, readQueue);
   checkQueues(source, target);
   const move = new Move(engine, source, target);
-  let position: Position | undefined =
-    cursor === undefined ? { shard: 0 } : decodeCursor(cursor).position;
-  while (position) {
-    if (move.isSpent) return { ...move.reply, cursor: encodeCursor(position) };
-    const isOrdered = rangeAt(RANGES, position) === ORDER_ROWS;
-    const limit = isOrdered ? PAGE_ORDER_ROWS : PAGE_JOBS;
-    const { rows, next } = await readPage(engine, source, RANGES, position, limit);
-    if (!isOrdered) await move.unordered(rows.map(idOf));
-    else if (!(await move.orderKeys(rows.flatMap((row) => headIdOf(row) ?? [])))) continue;
-    position = next;
+  const resumed = cursor === undefined ? undefined : decodeCursor(cursor, STAGE_NOTE);
+  // These go first, since a retired queue misses what is published.
+  move.reply.bindings = await moveBindings(engine, source, target);
+  // The sweep skips an idle queue, and so would not see that a retired one has nothing left.
+  if (move.reply.bindings > 0) await markActive(engine, source);
+  let position: Position | undefined = resumed?.position ?? START;
+  for (const stage of STAGES.slice(STAGES.findIndex((name) => name === (resumed?.note[0] ?? "")))) {
+    while (position) {
+      if (move.isSpent) return { ...move.reply, cursor: encodeCursor(position, stage) };
+      position = await (stage === "schedules"
+        ? move.schedules(position)
+        : move.jobs(stage === "ended" ? ENDED_RANGES : RANGES, position));
+    }
+    position = START;
   }
   return move.reply;
+}
+
+/** A queue that has left the code is listed only while it has jobs or bindings. Its schedules can still be moved. */
+async function sourceOf(engine: Engine, name: string, isUnderWay: boolean): Promise<Queue> {
+  const found = await orRefusal(() => requireQueue(engine, name, readQueue));
+  if (!(found instanceof Error)) return found;
+  const isLeft =
+    QueueName.safeParse(name).success && (isUnderWay || (await hasSchedules(engine, name)));
+  if (!isLeft) throw found;
+  return anyQueue(engine, name);
 }
 
 function checkQueues(source: Queue, target: Queue): void {
@@ -71,7 +99,7 @@ function checkQueues(source: Queue, target: Queue): void {
 }
 
 class Move {
-  readonly reply = { count: 0, skipped: 0 };
+  readonly reply = { count: 0, skipped: 0, ended: 0, schedules: 0, bindings: 0 };
   readonly #startedAt: number;
 
   constructor(
@@ -83,31 +111,54 @@ class Move {
   }
 
   get isSpent(): boolean {
-    const jobs = this.reply.count + this.reply.skipped;
+    const jobs = this.reply.count + this.reply.skipped + this.reply.ended;
     return jobs >= SLICE_JOBS || this.engine.clock.now() - this.#startedAt > SLICE_MS;
   }
 
-  async unordered(ids: string[]): Promise<void> {
-    const { engine, source, target } = this;
-    const found = await readJobs(engine, source, ids);
-    const jobs = found.filter(({ job }) => !isInOrder(job) && isWanted(job));
-    const movable = await this.#movable(jobs);
-    const marked = await markJobs(
-      engine,
-      source,
-      target,
-      movable.flatMap((known) => known ?? []),
-    );
-    const count = await finishMoves(tenderOf(engine), source, marked);
+  /** Moves a page of jobs, and says where to go on. */
+  async jobs(ranges: KeyRange[], position: Position): Promise<Position | undefined> {
+    const isOrdered = rangeAt(ranges, position) === ORDER_ROWS;
+    const limit = isOrdered ? PAGE_ORDER_ROWS : PAGE_JOBS;
+    const { rows, next } = await readPage(this.engine, this.source, ranges, position, limit);
+    if (isOrdered)
+      return (await this.#orderKeys(rows.flatMap((row) => headIdOf(row) ?? []))) ? next : position;
+    const found = await readJobs(this.engine, this.source, rows.map(idOf));
+    await (ranges === ENDED_RANGES ? this.#ended(found) : this.#unordered(found));
+    return next;
+  }
+
+  async schedules({ after }: Position): Promise<Position | undefined> {
+    const { count, last } = await moveSchedules(this.engine, this.source, this.target, after);
+    this.reply.schedules += count;
+    return last === undefined ? undefined : { ...START, after: last };
+  }
+
+  async #unordered(found: Snapshot[]): Promise<void> {
+    const jobs = found.filter(({ job }) => !isInOrder(job) && mayRun(job));
+    const count = await this.#moveAll(jobs);
     this.reply.count += count;
     this.reply.skipped += jobs.length - count;
+  }
+
+  /** One whose key the target holds is not missed there, so it stays without being counted. */
+  async #ended(found: Snapshot[]): Promise<void> {
+    const jobs = found.filter(({ job }) => !mayRun(job));
+    this.reply.ended += await this.#moveAll(jobs);
+    this.reply.skipped += jobs.filter(({ job }) => job.leaseEnd).length;
+  }
+
+  /** Returns how many went. */
+  async #moveAll(jobs: Snapshot[]): Promise<number> {
+    const { engine, source, target } = this;
+    const movable = (await this.#movable(jobs)).flatMap((known) => known ?? []);
+    return finishMoves(tenderOf(engine), source, await markJobs(engine, source, target, movable));
   }
 
   /**
    * Moves the first jobs of each order key, and says whether all the keys are done. If a job stays,
    * the later jobs of its key stay too, since they must not run before it.
    */
-  async orderKeys(headIds: string[]): Promise<boolean> {
+  async #orderKeys(headIds: string[]): Promise<boolean> {
     const { engine, source } = this;
     const heads = (await readJobs(engine, source, headIds)).map(({ job }) => job);
     // If a head has gone since its row was read, its key may have a new one.
@@ -127,7 +178,7 @@ class Move {
     if (jobs.length === 0) return 0;
     if (stop === 0) {
       const blocked = await scanShard(engine, source, head.id, blockedRange(head), Infinity);
-      return blocked.length + Number(isWanted((jobs[0] as Snapshot).job));
+      return blocked.length + Number(mayRun((jobs[0] as Snapshot).job));
     }
     // Once the first job is marked, no later one can start.
     const [first, ...rest] = (stop < 0 ? movable : movable.slice(0, stop)) as Snapshot[];

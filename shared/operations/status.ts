@@ -34,6 +34,7 @@ async function statusOf(
     ...settingsOf(queue),
     counts: { queued: queued + blocked + waiting, running, done, dead, cancelled },
     waiting,
+    bindings: queue.record.bindings?.length || undefined,
     lowerBounds: migration?.isPartial ? [...JOB_STATES] : [],
     oldestQueuedSeconds: Math.max(0, now - firstRunAt) / 1000,
     asOf: isoTime(now),

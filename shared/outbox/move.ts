@@ -31,15 +31,17 @@ import type { Done, Tender } from "./tender.js";
 const MOVE_MS = 60_000;
 
 function isMovable(job: Job): boolean {
-  return (job.state === "queued" || job.state === "dead") && !owesWork(job);
+  // A cancelled job has a lease until its handler has stopped.
+  const isHeld = job.state === "running" || (job.state === "cancelled" && !!job.leaseEnd);
+  return !isHeld && !owesWork(job);
 }
 
 function unmarked(job: Job): Job {
   return withoutEffects(job, ({ type }) => type === "move");
 }
 
-/** Whether a move takes the job, once it can. */
-export function isWanted({ state }: Job): boolean {
+/** Whether the job may yet run: it is unfinished or dead. The others are moved for their keys and results. */
+export function mayRun({ state }: Job): boolean {
   return state !== "done" && state !== "cancelled";
 }
 
@@ -60,7 +62,7 @@ export async function canMove(
 ): Promise<boolean> {
   if (moveOf(job)) return true;
   const runsSteps = target.kind === "code" && !target.batch;
-  if (!isMovable(job) || (job.journal?.hasUndos && !runsSteps)) return false;
+  if (!isMovable(job) || (mayRun(job) && job.journal?.hasUndos && !runsSteps)) return false;
   await removeOriginal(tender, source, job);
   return !(await readJob(tender.engine, target, idIn(target, source, job)));
 }
@@ -158,7 +160,8 @@ async function insertCopies(
     const blocked = isInOrder(job) || undefined;
     const movedFrom = { queue: source.name, id: job.id };
     // A dead letter is new to the target, so a discard of those seen there earlier must spare it.
-    const finishedAt = job.finishedAt && now;
+    // Other ended jobs keep their time, from which their retention counts.
+    const finishedAt = job.state === "dead" ? now : job.finishedAt;
     copies.push(
       await withCopiedBlobs(engine, target, {
         ...withNote(reconsider(copy, now), { type: "moved", at: now, queue: source.name }),
@@ -211,7 +214,7 @@ export async function readOrderKey(engine: Engine, queue: Queue, job: Job): Prom
   );
   return [
     ...(head && isHead(head.job) ? [head] : []),
-    ...blocked.filter((known) => isWanted(known.job)),
+    ...blocked.filter((known) => mayRun(known.job)),
   ].sort((a, b) => (a.job.sequence ?? 0) - (b.job.sequence ?? 0));
 }
 

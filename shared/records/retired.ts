@@ -1,6 +1,6 @@
 /**
- * A queue that leaves the code with jobs in it is retired. It may never have had a record, but it has
- * a mark, as all storage with jobs does. So whoever lists the queues compares the marks with them:
+ * A queue that leaves the code with jobs or bindings is retired. It may never have had a record, but
+ * it has a mark, as all storage with jobs does. So whoever lists the queues compares the marks with them:
  *
  *     a mark of no queue ── it holds jobs ──▶ retired, until the sweep finds it empty
  *              └─────────── it holds none ──▶ gone, and the sweep deletes its last rows
@@ -52,6 +52,12 @@ export async function takeInventory(engine: Engine): Promise<Inventory> {
       gone.delete(storageName);
       if (kind === "code") edits.set(name, (current) => withLastSettings(engine, name, current));
     }
+  }
+
+  for (const [name, record] of records) {
+    if (!record.bindings?.length || resolveQueue(engine, name, record)) continue;
+    gone.delete(storageOf(name));
+    edits.set(name, (current) => (current.declaration ? current : { ...current, retired: true }));
   }
 
   for (const [storage, { mark }] of gone) {
@@ -132,9 +138,9 @@ export async function holdsJobs(engine: Engine, storageName: string): Promise<bo
   return (await all(firsts)).flat().length > 0;
 }
 
-/** Takes a retired queue off the list once it is empty, and says whether it did. */
+/** Takes a retired queue off the list once it has no jobs or bindings, and says whether it did. */
 export async function forgetIfEmpty(engine: Engine, queue: Queue): Promise<boolean> {
-  if (await holdsJobs(engine, queue.storageName)) return false;
+  if (queue.record.bindings?.length || (await holdsJobs(engine, queue.storageName))) return false;
   await updateQueue(
     engine,
     queue.name,

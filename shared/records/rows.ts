@@ -224,7 +224,7 @@ export function sweepFields(job: Job): Fields {
   if (job.isDistant && isRunnable(job)) return { distant: job.interruptions > 0 ? "alone" : "yes" };
   if (job.state !== "done" && job.state !== "cancelled") return {};
   if (job.hasChildren || job.movedFrom || job.leaseEnd || blobsOf(job).length > 0) return {};
-  if (effectOf(job, "erase")) return {};
+  if (moveOf(job) || effectOf(job, "erase")) return {};
   const { group, key = "" } = job;
   const others =
     (group === undefined ? "" : ` ${groupRange(group).from}`) +

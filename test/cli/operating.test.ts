@@ -93,9 +93,9 @@ describe("move", () => {
 
     const to = await app.pullQueue();
     expect(await quayside(`move invoices ${to}`)).toEqual(
-      success(`Moved 3 jobs from invoices to ${to}.`),
+      success(`Moved 3 jobs from invoices to ${to}. Also moved 1 done or cancelled job.`),
     );
-    expect(await app.api.counts(to)).toMatchObject({ queued: 2, dead: 1 });
+    expect(await app.api.counts(to)).toMatchObject({ queued: 2, done: 1, dead: 1 });
   });
 
   it("ends with code 1 when jobs stay behind", async () => {

@@ -1,6 +1,7 @@
 import { beforeEach, expect, test } from "vitest";
 import { describeInBrowser } from "../support/browser.js";
-import { retire } from "./app.js";
+import { defineQueue } from "../../shared/memory/index.js";
+import { deployWith, retire } from "./app.js";
 import { button, expectAccessible, groupRows, noticeOf, PHONE, useDashboard } from "./helpers.js";
 
 describeInBrowser("retired queues in the dashboard", () => {
@@ -62,11 +63,32 @@ describeInBrowser("retired queues in the dashboard", () => {
     expect(await app.api.counts(to)).toMatchObject({ queued: 2, dead: 1 });
   });
 
+  test("shows that its schedule and binding have stopped, and moves them", async () => {
+    const named = (name) => defineQueue({ name, handler() {} });
+    deployWith(app, named("bills"));
+    await app.api.put("/manage/schedules/monthly", { queue: "bills", cron: "0 0 29 2 *" });
+    await app.api.put("/manage/topics/shop/bindings/bills", { patterns: ["bill.*"] });
+    deployWith(app, named("charges"));
+    const page = await app.open("/schedules");
+    await page
+      .getByRole("row", { name: /^monthly .* Stopped bills No longer in the code/ })
+      .waitFor();
+    await button(page, "Move monthly").click();
+    await page.getByLabel("To queue").selectOption("charges");
+    await button(page.getByRole("dialog"), "Move").click();
+    await noticeOf(page, "from bills to charges. Also moved 1 schedule and 1 binding.");
+    await app.visit(page, "/schedules");
+    await page.getByRole("row", { name: /^monthly .* charges .* 29 Feb/ }).waitFor();
+  });
+
   test("says how many jobs stayed behind", async () => {
     const to = await app.pullQueue();
     await app.api.post(`/queues/${to}/jobs?key=first`, { other: true });
     const page = await move("refunds", to);
-    await noticeOf(page, `Moved 2 jobs from refunds to ${to}. 1 job stayed.`);
+    await noticeOf(
+      page,
+      `Moved 2 jobs from refunds to ${to}. Also moved 1 done or cancelled job. 1 job stayed.`,
+    );
     await page.getByRole("link", { name: "Queued 1" }).waitFor();
   });
 });

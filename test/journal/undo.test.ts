@@ -457,7 +457,7 @@ it("moves a job with undos only to a queue that can run them", async () => {
   await order.after(5);
   await order.api.patch("/manage/queues/work", { paused: true });
   const { body } = await order.api.post("/manage/queues/work/move", { to: "kids" });
-  expect(body).toEqual({ count: 0, skipped: 1 });
+  expect(body).toMatchObject({ count: 0, skipped: 1 });
 });
 
 it.for([

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { createTestApp, defineQueue, PermanentError } from "../../shared/memory/index.js";
 import { findAnyQueue } from "../../shared/records/queue-records.js";
 import { readJob } from "../../shared/records/rows.js";
+import { editSchedule } from "../../shared/records/schedules.js";
 import { StorageError } from "../../shared/storage/store.js";
 import { logDepths } from "../../shared/operations/status.js";
 import { items, pagesOf, range, sum } from "../support/lists.js";
@@ -22,15 +23,17 @@ function recording(name, options = {}) {
   return { ran, queue: defineQueue({ name, handler, ...options }) };
 }
 
-async function move({ api }, from, to) {
+async function move({ api }, from, to, fields = ["count", "skipped"]) {
   const pages = await pagesOf(async (cursor) => {
     const { body, text, status } = await api.post(`/manage/queues/${from}/move`, { to, cursor });
     expect(status, text).toBe(200);
     return body;
   });
   const total = (field) => sum(pages.map((page) => page[field]));
-  return { count: total("count"), skipped: total("skipped") };
+  return Object.fromEntries(fields.map((field) => [field, total(field)]));
 }
+
+const EVERYTHING = ["count", "skipped", "ended", "schedules", "bindings"];
 
 /** An app whose queue "old" had a done job, a dead one and 200 waiting, and is now named "new". */
 async function renamed({ swept }) {
@@ -183,11 +186,113 @@ describe("a move", () => {
     expect(await move(app, "old", "new")).toEqual({ count: 201, skipped: 0 });
     await app.advance(2);
     expect(ran.sort((a, b) => a - b)).toEqual(range(200));
-    expect(await app.api.counts("new")).toMatchObject({ done: 200, dead: 1 });
-    await app.clock.advance(3_601_000);
-    await app.api.sweep();
+    expect(await app.api.counts("new")).toMatchObject({ done: 201, dead: 1 });
     await app.api.sweep();
     expect(await kindsOf(app)).toEqual(["new code"]);
+  });
+
+  it("brings done and cancelled jobs, so that a key that is sent again does not run again", async () => {
+    const large = "x".repeat(100_000);
+    const old = idle("old", { handler: ({ data }) => data === 0 && large });
+    const app = memoryApp({ queues: [old] });
+    const sends = [
+      ...items(1100, (n) => ({ key: `${n}` })),
+      { data: "a", key: "a", orderKey: "k", tenant: "t" },
+    ];
+    const { jobs } = await old.sendMany(sends);
+    const { id } = await old.send("late", { key: "late", delay: 60 });
+    await app.api.post("/manage/queues/old/cancel", { ids: [id] });
+    await app.advance(5);
+    const { finishedAt } = await app.api.job("old", jobs[0].id);
+    const { ran, queue } = recording("new", { retentionSeconds: 3600 });
+    app.deploy({ queues: [queue] });
+    await queue.send(7, { key: "7" });
+
+    expect(await move(app, "old", "new", EVERYTHING)).toMatchObject({ skipped: 0, ended: 1101 });
+    const again = await queue.sendMany(sends);
+    expect(again.duplicates).toBe(1101);
+    await expect(queue.send("late", { key: "late" })).rejects.toThrow(/cancelled/);
+    await app.advance(2);
+    expect(ran).toEqual([7]);
+    expect(await app.api.job("new", again.jobs[0].id)).toMatchObject({ result: large, finishedAt });
+    expect(await app.api.counts("old")).toMatchObject({ done: 1, cancelled: 0 });
+    await app.clock.advance(3_601_000);
+    await app.api.sweep();
+    expect(await app.api.counts("new")).toMatchObject({ done: 0, cancelled: 0 });
+  });
+
+  it("brings bindings, which keep an empty queue on the list until then", async () => {
+    const app = memoryApp({ queues: [idle("old")] });
+    const bind = (topic, queue, ...patterns) =>
+      app.api.put(`/manage/topics/${topic}/bindings/${queue}`, { patterns });
+    await bind("shop", "old", "a", "b");
+    await bind("bank", "old", "#");
+    const { ran, queue } = recording("new");
+    app.deploy({ queues: [queue] });
+    await bind("shop", "new", "b", "c");
+    await app.api.sweep();
+    expect((await app.api.get("/manage/queues/old")).body).toMatchObject({
+      kind: "retired",
+      bindings: 2,
+    });
+
+    expect(await move(app, "old", "new", EVERYTHING)).toMatchObject({ count: 0, bindings: 2 });
+    const { topics } = (await app.api.get("/manage/topics")).body;
+    expect(topics.map(({ bindings }) => bindings)).toMatchObject([
+      [{ queue: "new", patterns: ["#"] }],
+      [{ queue: "new", patterns: ["b", "c", "a"] }],
+    ]);
+    await app.api.post("/topics/bank", { paid: true });
+    await app.advance(1);
+    await app.api.sweep();
+    expect([ran, await kindsOf(app)]).toEqual([[{ paid: true }], ["new code"]]);
+  });
+
+  it("brings the schedules of a queue that has nothing else, each as it was", async () => {
+    const [old, other] = [idle("old"), idle("other")];
+    const app = memoryApp({ queues: [old, other] });
+    const pause = (name, paused) => app.api.patch(`/manage/schedules/${name}`, { paused });
+    const statusOf = async (name) =>
+      (await app.api.get(`/manage/schedules?name=${name}`)).body.schedules[0];
+    for (const n of range(250)) await old.schedule(`s${n}`, { cron: "0 0 1 1 *" });
+    await other.schedule("other", { cron: "0 0 1 1 *" });
+    await old.schedule("hourly", { cron: "0 * * * *", data: "hourly" });
+    // An earlier release took this cron, as days that match either field.
+    await editSchedule(app.engine, { name: "s0" }, (row) => ({ ...row, cron: "0 0 15 * SUN" }));
+    await pause("s0", true);
+    const { ran, queue } = recording("new");
+    app.deploy({ queues: [queue, other] });
+    await app.clock.advance(3 * 3_600_000);
+    await app.api.sweep();
+    expect(await statusOf("hourly")).toMatchObject({ retired: true });
+    expect(problemOf(await app.api.post("/manage/schedules/hourly/run"))).toEqual([
+      404,
+      "unknown_queue",
+    ]);
+
+    expect(await move(app, "old", "new", EVERYTHING)).toMatchObject({ count: 0, schedules: 251 });
+    await app.advance(2);
+    expect(ran).toEqual(["hourly"]);
+    expect(await statusOf("other")).toMatchObject({ queue: "other" });
+    expect(await statusOf("s0")).toMatchObject({ queue: "new", paused: true, retired: false });
+    expect((await pause("s0", false)).body.nextTickAt).toBe("2031-03-02T00:00:00.000Z");
+    const again = await app.api.post("/manage/queues/old/move", { to: "new" });
+    expect(problemOf(again)).toEqual([404, "unknown_queue"]);
+  });
+
+  it("gives a declared queue's schedule, with its runs, a life beyond that queue", async () => {
+    const app = memoryApp({ queues: [] });
+    const { api } = app;
+    for (const name of ["old", "new"]) await api.put(`/manage/queues/${name}`, { kind: "pull" });
+    await api.put("/manage/schedules/s", { queue: "old", cron: "0 0 1 1 *" });
+    const { id } = (await api.post("/manage/schedules/s/run")).body;
+    await api.post("/manage/queues/old/cancel", { ids: [id] });
+    await api.patch("/manage/queues/old", { paused: true });
+    await move(app, "old", "new");
+    await app.until(api.delete("/manage/queues/old"));
+    expect((await api.get("/manage/schedules")).body.schedules).toMatchObject([
+      { queue: "new", endedRuns: [{ state: "cancelled" }] },
+    ]);
   });
 
   it("brings dead letters that a discard of those seen earlier spares", async () => {

@@ -30,7 +30,7 @@ export {
 } from "../../shared/model/journal.js";
 export { cancelJob, manageJobs } from "../../shared/operations/manage.js";
 export { submitAndRun } from "../../shared/operations/run.js";
-export { moveJobs } from "../../shared/operations/move.js";
+export { moveQueue } from "../../shared/operations/move.js";
 export { entriesOf } from "../../shared/records/shared-index-rows.js";
 export { decodeJob, idOf, readJob, timeOf } from "../../shared/records/rows.js";
 export { send, sendMany } from "../../shared/app/send.js";

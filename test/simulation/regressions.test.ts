@@ -11,7 +11,7 @@ import {
   finishJob,
   INLINE_BYTES,
   manageJobs,
-  moveJobs,
+  moveQueue,
   overrideQueue,
   PermanentError,
   purgeDeletedQueues,
@@ -225,7 +225,7 @@ test("a moved job keeps its lease when its original is removed", async () => {
     if (operations[0].type === "delete") await sleep(clock, 500);
     return commit(partition, operations);
   };
-  await Promise.all([moveJobs(engine, source, { to: "work" }), clock.advance(10_000)]);
+  await Promise.all([moveQueue(engine, source.name, { to: "work" }), clock.advance(10_000)]);
   expect(await jobOf(job)).toMatchObject({ state: "done", attempt: 1, interruptions: 0 });
 });
 
@@ -258,7 +258,7 @@ test("a move that was cut short does not bring back a copy that was discarded", 
   const { commit } = store.table;
   store.table.commit = (partition, operations) =>
     operations[0].type === "delete" ? new Promise(() => {}) : commit(partition, operations);
-  void moveJobs(other, source, { to: "work" });
+  void moveQueue(other, source.name, { to: "work" });
   await clock.advance(1000);
   store.table.commit = commit;
   await manageJobs(engine, await requireQueue(engine, "work"), "discard", { all: true });

@@ -36,7 +36,7 @@ const EVENTS = [
   ...["value left out", "earlier attempt's list sent"],
   ...["deployment", "rename", "queue retired", "move from a paused queue", "move skipped a job"],
   ...["queued job", "dead job", "queued follower", "dead follower"].map((job) => `moved ${job}`),
-  ...["moved job with steps", "abandoned move finished"],
+  ...["moved done job", "moved cancelled job", "moved job with steps", "abandoned move finished"],
   ...["job started during its group's cancel", "job stopped by its group's cancel"],
   ...["backlog in order", "rate used", "concurrency used", "killer stopped"],
   ...["maxLength reached", "refused: queue_full", "job started on a drained instance"],

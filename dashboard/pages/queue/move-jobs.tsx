@@ -19,8 +19,9 @@ export function MoveJobs({ queue, close }: { queue: string; close: () => void })
     <Dialog title={`Move the jobs of ${queue}`} close={close}>
       <Form verb="Move" doing={`Moving the jobs of ${queue}`} submit={submit} cancel={close}>
         <p>
-          All its unfinished jobs and dead letters move, with their keys, order, due times and
-          steps. Jobs that are due can start at once. Dead letters stay dead until you redrive them.
+          All its jobs move, with their keys, order, due times and steps. So do the schedules and
+          bindings that were made at run time, but not limits. Jobs that are due can start at once.
+          Dead letters stay dead until you redrive them.
         </p>
         <Field label="To queue">
           {(control) => (

@@ -5,7 +5,7 @@
  */
 import { all } from "../../base/tasks.js";
 import type { Job, Snapshot } from "../../model/job.js";
-import { owesWork } from "../../model/outbox.js";
+import { moveOf, owesWork } from "../../model/outbox.js";
 import { removeOriginal } from "../../outbox/move.js";
 import { changeJob, tenderOf } from "../../outbox/tend.js";
 import { REMOVE } from "../../records/commit.js";
@@ -39,7 +39,11 @@ async function removeFrom(
   const cutoff = now - retentionMs;
   const { removed, left, hasMore } = await removeUnread(engine, queue, shard, state, cutoff);
   const decide = (job: Job | undefined): typeof REMOVE | undefined =>
-    job?.state === state && (job.finishedAt ?? 0) <= cutoff && !job.leaseEnd && !owesWork(job)
+    job?.state === state &&
+    (job.finishedAt ?? 0) <= cutoff &&
+    !job.leaseEnd &&
+    !owesWork(job) &&
+    !moveOf(job)
       ? REMOVE
       : undefined;
   const remove = async (known: Snapshot): Promise<boolean> => {

@@ -13,11 +13,7 @@ const canMove = ({ build }: Instance) => build.queues.includes("next");
 export async function moveJobs({ world, asked }: Ledger) {
   asked.add("move");
   for (let cursor; ;) {
-    const move = async (engine) =>
-      quayside.moveJobs(engine, await quayside.requireQueue(engine, "work"), {
-        to: "next",
-        cursor,
-      });
+    const move = (engine) => quayside.moveQueue(engine, "work", { to: "next", cursor });
     const reply = await insist(world, 2, move, canMove);
     if (reply?.value?.skipped > 0) world.count("move skipped a job");
     cursor = reply?.value?.cursor;
