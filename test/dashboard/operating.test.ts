@@ -229,7 +229,8 @@ describeInBrowser("operating queues in the dashboard", () => {
       const { receipt } = await app.take(queue);
       await app.api.post(`/consume/${queue}/fail`, { receipt, error: "No ink.", permanent: true });
     }
-    const page = await app.open("/schedules");
+    const page = await app.open("/");
+    await page.getByRole("link", { name: "1 failing schedule" }).click();
     const [row, dialog] = [page.locator("tbody tr").first(), page.getByRole("dialog")];
     await button(page, `Run now ${name}`).click();
     await button(dialog, "Run now").click();

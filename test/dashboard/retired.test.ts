@@ -69,7 +69,9 @@ describeInBrowser("retired queues in the dashboard", () => {
     await app.api.put("/manage/schedules/monthly", { queue: "bills", cron: "0 0 29 2 *" });
     await app.api.put("/manage/topics/shop/bindings/bills", { patterns: ["bill.*"] });
     deployWith(app, named("charges"));
-    const page = await app.open("/schedules");
+    const page = await app.open("/");
+    await page.getByRole("link", { name: "Retired with 1 binding" }).waitFor();
+    await page.getByRole("link", { name: "1 stopped schedule" }).click();
     await page
       .getByRole("row", { name: /^monthly .* Stopped bills No longer in the code/ })
       .waitFor();

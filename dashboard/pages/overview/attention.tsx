@@ -1,4 +1,4 @@
-/** Which queues need attention, and why. */
+/** Which queues and schedules need attention, and why. */
 import type { VNode } from "preact";
 import type { AppActivity, JobState, QueueStatus } from "../../../shared/model/api.js";
 import { duration, plural, sum } from "../../format.js";
@@ -6,6 +6,7 @@ import { useRangeName } from "../../parts/activity.js";
 import { Card, QueueLink } from "../../parts/basics.js";
 import { Table, type Column } from "../../parts/table.js";
 import { link } from "../../router.js";
+import { useScheduleTroubles } from "./schedule-troubles.js";
 
 export interface QueueRow extends QueueStatus {
   /** Missing until the plot has been read. */
@@ -61,6 +62,12 @@ const TROUBLES: Trouble[] = [
   },
   {
     tab: "queued",
+    size: ({ kind, bindings = 0 }) => (kind === "retired" ? bindings : 0),
+    isLive: () => true,
+    text: (bindings) => `Retired with ${plural(bindings, "binding")}`,
+  },
+  {
+    tab: "queued",
     size: ({ oldestQueuedSeconds }) => atLeast(OVERDUE_SECONDS, oldestQueuedSeconds),
     isLive: ({ kind, paused }) => kind !== "retired" && !paused,
     text: (seconds) => `A job has waited ${duration(seconds)}`,
@@ -97,6 +104,7 @@ export function byUrgency(a: QueueRow, b: QueueRow): number {
 
 export function Attention({ queues }: { queues: QueueRow[] }): VNode {
   const range = useRangeName();
+  const ofSchedules = useScheduleTroubles();
   const troublesOf = (queue: QueueRow): Trouble[] => TROUBLES.filter(({ size }) => size(queue) > 0);
   const columns: Column<QueueRow>[] = [
     { title: "Queue", kind: "main", cell: ({ name }) => <QueueLink name={name} isMain /> },
@@ -126,9 +134,20 @@ export function Attention({ queues }: { queues: QueueRow[] }): VNode {
         keyOf={({ name }) => name}
         most={SHOWN_QUEUES}
         empty={
-          <p class="calm">Nothing. No queue has dead letters, a backlog or a run of failures.</p>
+          ofSchedules.length > 0 ? undefined : (
+            <p class="calm">Nothing. No queue has dead letters, a backlog or a run of failures.</p>
+          )
         }
       />
+      {ofSchedules.length > 0 && (
+        <p class="note troubles">
+          {ofSchedules.map((text) => (
+            <a class="badge dead" href={link("schedules")}>
+              {text}
+            </a>
+          ))}
+        </p>
+      )}
     </Card>
   );
 }
