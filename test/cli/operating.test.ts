@@ -103,7 +103,7 @@ describe("move", () => {
     const to = await app.pullQueue();
     await app.api.post(`/queues/${to}/jobs?key=first`, { other: true });
     const { code, out, err } = await quayside(`move refunds ${to} --json`);
-    expect([code, JSON.parse(out)]).toEqual([1, { count: 2, skipped: 1 }]);
+    expect([code, JSON.parse(out)]).toMatchObject([1, { count: 2, skipped: 1, ended: 1 }]);
     expect(err).toContain("1 job stayed in refunds.");
   });
 

@@ -34,8 +34,7 @@ const COUNTS = {
     hook: { done: 1 },
     pulled: { queued: 1, done: 2 },
     "half-deleted": { queued: 1 },
-    "old-name": { done: 1 },
-    "new-name": { done: 6 },
+    "new-name": { done: 7 },
   },
   "0.2.0": {
     children: { done: 16 },
@@ -481,8 +480,8 @@ describe.each(STORIES)("storage of %s in %s", (version, place) => {
     await app.skip(DAY);
     await becomes(() => runsOf("in ten days"), [{ attempt: 1 }]);
 
-    // Nobody has finished the job of the pull queue. 0.1.0 kept no retention for a queue that was removed.
-    const kept = ["in ten days", "in a half-deleted queue", ...(isFirst ? ["old done"] : [])];
+    // Nobody has finished the job of the pull queue.
+    const kept = ["in ten days", "in a half-deleted queue"];
     await eventually(async () => {
       const names = (await app.store.blobs.list("")).items.map(({ name }) => name);
       for (const partition of new Set<string>(recording.rows.map((row) => row.partition))) {
