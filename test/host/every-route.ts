@@ -113,9 +113,6 @@ async function useEveryRoute(call, routes: string[]) {
     await call(200, `GET ${root}/queues/inbox/groups/g?${QUERY}`);
   }
 
-  await call(202, "POST /queues/work/jobs?key=moved", {});
-  await call(200, "PATCH /manage/queues/work", { paused: true });
-  await call(200, "POST /manage/queues/work/move", { to: "spare" });
   for (const path of ["queues", "queues/inbox", "topics", "metrics"]) {
     await call(200, `GET /manage/${path}?${QUERY}`);
   }
@@ -145,6 +142,9 @@ async function useEveryRoute(call, routes: string[]) {
   await call(200, "DELETE /manage/topics/typo");
   await call(200, "GET /manage/activity");
   await call(202, "POST /manage/queues/work/rerun", { ids: [id] });
+  await call(202, "POST /queues/work/jobs?key=moved", {});
+  await call(200, "PATCH /manage/queues/work", { paused: true });
+  await call(200, "POST /manage/queues/work/move", { to: "spare" });
   await call(200, "DELETE /manage/queues/spare?force=true");
 
   // Nothing is sent to this queue, so its address is never called.

@@ -115,7 +115,7 @@ test.for([false, true])(
 describe.for(["in code", "made at run time"])("a schedule %s", (how) => {
   /** It ticks each minute. `run` is its handler, which a test may replace. */
   async function minutely(options = {}) {
-    const state = { ticks: [], run: (_job) => {} };
+    const state = { ticks: [], run: () => {} };
     function handler(job) {
       state.ticks.push(job.headers["quayside-tick"].slice(14, 23));
       return state.run(job);

@@ -36,6 +36,19 @@ it("replaces and removes a binding at once, but not one made in code", async () 
   expect(problemOf(await unbind("github", "audit"))).toEqual([409, "queue_conflict"]);
 });
 
+it("removes a topic only if its bindings are as the operator saw them", async () => {
+  const etag = async () =>
+    (await app.api.get("/manage/topics")).body.topics.find(({ name }) => name === "old").etag;
+  const remove = (tag) =>
+    app.api.call("DELETE", "/manage/topics/old", undefined, { "if-match": tag });
+  const [first] = await app.channels("old", {});
+  const seen = await etag();
+  await app.bind("old", "audit", "#");
+  expect(problemOf(await remove(seen))).toEqual([412, "edit_conflict"]);
+  expect(await reached("old", "")).toEqual(["audit", first]);
+  expect((await remove(await etag())).status).toBe(200);
+});
+
 it("names what is wrong with a publish or a binding", async () => {
   const unknown = await publish("typo", { mandatory: "false" });
   expect(problemOf(unknown)).toEqual([404, "unknown_topic"]);
