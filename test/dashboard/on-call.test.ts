@@ -135,7 +135,11 @@ describeInBrowser("on call with the dashboard", () => {
     await page.goto(`${app.url}/api/ui`);
     await page.getByRole("link", { name: "Paused with 2 jobs queued" }).waitFor();
     await settled(page);
-    expect([...new Set(reads)].sort()).toEqual(["manage/activity?range=hour", "manage/queues"]);
+    expect([...new Set(reads)].sort()).toEqual([
+      "manage/activity?range=hour",
+      "manage/queues",
+      "manage/schedules",
+    ]);
     expect(await namesIn(page, "Needs attention")).toEqual(["imports", paused]);
     const names = await namesIn(page, "Queues");
     expect([names.length, ...names.slice(0, 3)]).toEqual([200, "imports", paused, "area-100"]);

@@ -56,7 +56,7 @@ it("carries a renamed queue's jobs over, with their keys, steps and due times", 
     printed.push(await run(line, url));
   expect(printed).toEqual([
     expect.stringContaining("retired"),
-    "Moved 3 jobs from bills to invoices.\n",
+    "Moved 3 jobs from bills to invoices. Also moved 1 done or cancelled job.\n",
     expect.stringContaining("invoices"),
   ]);
   expect(await api.counts("bills")).toMatchObject({ queued: 0, dead: 0, done: 1 });
