@@ -59,7 +59,7 @@ it("carries a renamed queue's jobs over, with their keys, steps and due times", 
     "Moved 3 jobs from bills to invoices. Also moved 1 done or cancelled job.\n",
     expect.stringContaining("invoices"),
   ]);
-  expect(await api.counts("bills")).toMatchObject({ queued: 0, dead: 0, done: 1 });
+  expect(await api.counts("invoices")).toMatchObject({ queued: 2, dead: 1, done: 1 });
 
   const moved = async (order) => (await send(api, "invoices", order)).body;
   expect(await moved("later")).toMatchObject({ duplicate: true, runAt: later.runAt });
@@ -74,5 +74,5 @@ it("carries a renamed queue's jobs over, with their keys, steps and due times", 
     "invoice for done",
     "invoice for unpaid",
   ]);
-  expect((await moved("done")).duplicate).toBe(false);
+  expect(await moved("done")).toMatchObject({ duplicate: true, state: "done" });
 });
