@@ -7,7 +7,7 @@ import { EXIT, remoteCommand, run, type RemoteOptions } from "./remote.js";
 
 export function addMove(program: Command): void {
   remoteCommand(program, "move", ["quayside move orders purchases"])
-    .description("move the jobs, schedules and bindings of a retired or paused queue to another")
+    .description("move a paused queue's backlog to another, or all that a retired queue has")
     .argument("<from>")
     .argument("<to>")
     .action((from: string, to: string, options: RemoteOptions) =>

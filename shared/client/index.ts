@@ -26,7 +26,7 @@ import {
 import { Subscription, type SubscribeOptions } from "./subscription.js";
 import { createTransport, type ClientOptions } from "./transport.js";
 import { run, wait, type RunOptions, type WaitOptions } from "./wait.js";
-import { nameOf } from "../model/queue-name.js";
+import { nameOf } from "../base/queue-name.js";
 
 export type { BatchReply, Debounce, EventReply, JobStatus, Priority, PublishReply, SubmitReply };
 export type { BatchItem, PublishOptions, SendEventOptions, SendManyOptions, SendOptions };

@@ -45,7 +45,7 @@ import { jobDetail, submitReply } from "../records/job-status.js";
 import { requireQueue } from "../records/queues.js";
 import { createMemoryStore } from "../storage/memory.js";
 import { TestHost } from "./test-host.js";
-import { nameOf } from "../model/queue-name.js";
+import { nameOf } from "../base/queue-name.js";
 
 export interface TestAppOptions<
   Schedules extends ScheduleList = ScheduleList[number][],

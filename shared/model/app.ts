@@ -12,7 +12,7 @@ import type { Middleware } from "./middleware.js";
 import { Patterns } from "./patterns.js";
 import { payloadOfSchedule, ScheduleOptions, type Schedule } from "./schedule.js";
 import { aFunction, PlainName, QueueName, SharedLimit as LimitOptions } from "./settings.js";
-import { nameOf } from "./queue-name.js";
+import { nameOf } from "../base/queue-name.js";
 
 export interface Topic {
   name: string;

@@ -56,12 +56,15 @@ export async function moveQueue(
   checkQueues(source, target);
   const move = new Move(engine, source, target);
   const resumed = cursor === undefined ? undefined : decodeCursor(cursor, STAGE_NOTE);
+  // A queue that is still in the code will be resumed, so it gives up only its backlog.
+  const isLeaving = source.kind !== "code";
+  const stages = isLeaving ? STAGES : STAGES.slice(0, 1);
   // These go first, since a retired queue misses what is published.
-  move.reply.bindings = await moveBindings(engine, source, target);
+  if (isLeaving) move.reply.bindings = await moveBindings(engine, source, target);
   // The sweep skips an idle queue, and so would not see that a retired one has nothing left.
   if (move.reply.bindings > 0) await markActive(engine, source);
   let position: Position | undefined = resumed?.position ?? START;
-  for (const stage of STAGES.slice(STAGES.findIndex((name) => name === (resumed?.note[0] ?? "")))) {
+  for (const stage of stages.slice(STAGES.findIndex((name) => name === (resumed?.note[0] ?? "")))) {
     while (position) {
       if (move.isSpent) return { ...move.reply, cursor: encodeCursor(position, stage) };
       position = await (stage === "schedules"

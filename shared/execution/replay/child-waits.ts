@@ -26,7 +26,7 @@ import { childList, parseList } from "./lists.js";
 import type { Replay } from "./replay.js";
 import { sendAndStay } from "./stay.js";
 import type { Beginning } from "./waits.js";
-import { nameOf } from "../../model/queue-name.js";
+import { nameOf } from "../../base/queue-name.js";
 
 export function runChildren(
   replay: Replay,

@@ -11,7 +11,7 @@ import type { QueueTarget, SendItem } from "../../model/definition.js";
 import type { Queue } from "../../model/queue.js";
 import { throwPermanent, type List, type StoredItem } from "../../outbox/send-list.js";
 import { requireQueue } from "../../records/queues.js";
-import { nameOf } from "../../model/queue-name.js";
+import { nameOf } from "../../base/queue-name.js";
 
 function storedItem({ payload: { bytes, contentType }, options }: JobRequest): StoredItem {
   return { bodyBase64: toBase64(bytes), contentType, options: options as object };

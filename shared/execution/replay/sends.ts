@@ -13,7 +13,7 @@ import type { Call } from "./call.js";
 import { checkList } from "./lists.js";
 import type { Replay } from "./replay.js";
 import type { Holder } from "./run.js";
-import { nameOf } from "../../model/queue-name.js";
+import { nameOf } from "../../base/queue-name.js";
 
 function without(job: Job, call: CallName): Job {
   return withoutEffects(job, (effect) => effect.type === "send" && isOfCall(effect, call));
