@@ -35,9 +35,10 @@ function causesOf(thrown: unknown, depth: number): unknown[] {
     .slice(0, MOST_CAUSES);
 }
 
-const CODE_FIELDS = ["name", "type", "code", "status", "statusCode", "number"];
-/** Libraries add their own, such as `decline_code`, `httpStatusCode` and `responseCode`. */
-const OTHER_CODE = /(?:_code|[a-z]Code)$/;
+const CODE_FIELDS = ["name", "type", "code", "status", "statusCode"];
+/** Libraries add their own, such as `decline_code` and `httpStatusCode`. Others, such as `verificationCode`, may be secrets. */
+const OTHER_CODE =
+  /(?:err|error|status|response|result|reason|failure|fault|decline|exit|sub)_?code$/i;
 const CODE = /^[\w.:/-]{1,64}$/;
 const MOST_CODES = 12;
 
@@ -57,7 +58,9 @@ export function codesOf(thrown: unknown, depth = 0): string[] {
     const others = [own, Object(own.$metadata) as typeof own].flatMap((holder) =>
       Object.keys(holder).flatMap((key) => (OTHER_CODE.test(key) ? [holder[key]] : [])),
     );
-    const codes = [...CODE_FIELDS.map((key) => own[key]), ...others, status, statusCode]
+    // SQL Server numbers its errors. A card's or a phone's number is text.
+    const number = typeof own.number === "number" ? own.number : undefined;
+    const codes = [...CODE_FIELDS.map((key) => own[key]), number, ...others, status, statusCode]
       .flatMap((value) =>
         typeof value === "string" || typeof value === "number" ? `${value}` : [],
       )

@@ -158,9 +158,11 @@ function isId({ partOf, byValue, isMasked }: Slot): boolean {
   const counts = byValue.map((members) => members.reduce((sum, { cause }) => sum + cause.count, 0));
   const total = counts.reduce((sum, count) => sum + count);
   const most = counts.reduce((a, b) => Math.max(a, b));
-  // One value that looks like an id speaks for the rest, but not as much as if all did.
-  const least = parts.reduce((least, { evidence }) => Math.min(least, evidence), DOUBTFUL);
-  const needed = parts.every(({ evidence }) => evidence <= SURE) ? SURE : Math.max(least, LIKELY);
+  // If most values look like ids they speak for the rest, but not as much as if all did.
+  const usual = parts.map(({ evidence }) => evidence).sort((a, b) => a - b)[parts.length >> 1];
+  const needed = parts.every(({ evidence }) => evidence <= SURE)
+    ? SURE
+    : Math.max(usual ?? DOUBTFUL, LIKELY);
   const values = parts.length;
   if (most === 1) return values >= needed;
   // Several jobs may have one id. Words that repeat, though, are causes of their own.

@@ -44,11 +44,17 @@ const IN_NAME = new RegExp(String.raw`${TIME}|(?<token>[\p{L}\p{N}]+)`, "gu");
 const AFTER_THING =
   /\b(?:user|username|customer|account|tenant|recipient|order|booking|ticket|invoice|product|sku|item|job|row|line|file|blob|slug|uuid|id|ref|reference|entry|at \w+)["']?[:=]? ?[#"']?$/i;
 const AFTER_CODE = /(?:code|status|errno|sqlstate|hresult|error|exit|msg)\W{0,4}$/i;
+/** A name in quotes after one of these belongs to the schema, even if a tool made it up. */
+const AFTER_SCHEMA = /\b(?:constraint|index|key|column|field|path|table):? $/i;
+/** As in `/orders/17`. */
+const AFTER_COLLECTION = /[a-z]s\/$/;
 const BEFORE_UNIT = /^ ?(?:ms|s|seconds|bytes|rows)\b/;
 
 const STATUS = /^[45](?:\d\d|\.\d\.\d+)(?![\w.])/;
 const SHAPED_CODE = /^(?:[A-Z]+[-_]?\d+|0x[\dA-Fa-f]+)$/;
 const NAME = /^[A-Za-z_][\w./]*$/;
+const HOST = /^[a-z][\w-]*(?:\.[\w-]+)+\.[a-z]{2,}$/;
+const FILE = /\.[A-Za-z]\w{1,4}$/;
 
 const digitsIn = (text: string): number => text.match(/\p{N}/gu)?.length ?? 0;
 
@@ -63,14 +69,15 @@ function evidenceFor(text: string, isSpan: boolean, before: string, after: strin
   const digits = digitsIn(text);
   const words = text.split(" ").length;
   const isName = NAME.test(text) && digits < 3;
+  if (isSpan && NAME.test(text) && AFTER_SCHEMA.test(before)) return DOUBTFUL;
   if (looksRandom(text)) return CERTAIN;
   if ((digits > 0 || isSpan) && words <= 3 && AFTER_THING.test(before))
     return STATUS.test(text) || isName || words > 1 ? LIKELY : SURE;
   if (words > 1 && /\p{L}{2} \p{L}{2}/u.test(text)) return DOUBTFUL;
   if (/^[\d.]+m?s$|^\S+@\S+$/.test(text) || (digits > 0 && BEFORE_UNIT.test(after))) return SURE;
   if (STATUS.test(text) || SHAPED_CODE.test(text) || AFTER_CODE.test(before)) return DOUBTFUL;
-  if (/^\d{7,}$/.test(text)) return SURE;
-  if (isName || (digits === 0 && !isSpan)) return DOUBTFUL;
+  if (/^\d{7,}$/.test(text) || (/^\d+$/.test(text) && AFTER_COLLECTION.test(before))) return SURE;
+  if (isName || HOST.test(text) || (digits === 0 && !isSpan)) return DOUBTFUL;
   return isSpan || /\p{L}/u.test(text) ? LIKELY : UNSURE;
 }
 
@@ -98,7 +105,14 @@ function cut(text: string, pattern: RegExp): Part[] {
       const inner = cut(span, IN_SPAN);
       const isWhole = inner.length === 1 || (evidence < DOUBTFUL && AFTER_THING.test(before));
       const timeless = inner.map((part) => part.text).join("");
-      parts.push({ text: timeless, kind: "span", evidence, inner: isWhole ? undefined : inner });
+      // Routes that differ in more than their ids are different calls.
+      const isRoute = slash && !isWhole && !FILE.test(span);
+      parts.push({
+        text: timeless,
+        kind: "span",
+        evidence: isRoute ? DOUBTFUL : evidence,
+        inner: isWhole ? undefined : inner,
+      });
     }
     addFixed(close);
   }
@@ -106,14 +120,16 @@ function cut(text: string, pattern: RegExp): Part[] {
   return parts;
 }
 
-/** Where a long message was clipped depends on the length of its ids, so its parts end well before. */
-const CLIPPED_PARTS = 120;
+/** Where a long message was clipped depends on the length of its ids, so it keeps a multiple of this many parts. */
+const CLIPPED_PARTS = 40;
 
 /** A time is always masked, since many jobs may die in one second. */
 export function partsOfMessage(message: string): Part[] {
   const parts = cut(message.replace(/\s+/g, " ").trim(), IN_MESSAGE);
-  if (!message.endsWith("…") || parts.length <= CLIPPED_PARTS) return parts;
-  return [...parts.slice(0, CLIPPED_PARTS), { text: "…", kind: "fixed", evidence: Infinity }];
+  if (!message.endsWith("…") || parts.length <= 3 * CLIPPED_PARTS) return parts;
+  // The last two are the mark and the word that it cut.
+  const kept = Math.floor((parts.length - 2) / CLIPPED_PARTS) * CLIPPED_PARTS;
+  return [...parts.slice(0, kept), { text: "…", kind: "fixed", evidence: Infinity }];
 }
 
 /** A step's name may have an id in it, as `mail-17` has. */

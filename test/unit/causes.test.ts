@@ -117,6 +117,7 @@ const CAUSES = [
   ]),
   fill("Timeout at %", ["10:15:01, order: 402", "10:15:01, order: 503", "10:17:40, order: 88"]),
   fill("Duplicate entry '%' for key 'user.account'", ["Ann Berg", "Bo Lind", "x9"]),
+  fill("GET https://crm.example.com/v2/contacts/% was refused", [17, 2291, 404]),
   fill("Bestellung % fehlt", ["٤٢", 7, 19, 230, 9001]),
   ["a@x.io", "a.much.longer.name@example.com"].map((to) =>
     clip(`To ${to}: ${"try later ".repeat(120)}`, 1000),
@@ -144,6 +145,25 @@ it("gives each cause one group, whose name takes exactly its dead letters", () =
   expect(groups.map(text).sort()).toEqual(
     CAUSES.map((errors) => text(errors.map(lastErrorOf))).sort(),
   );
+});
+
+it.each([
+  ['Cast to ObjectId failed at path "%"', ["_id", "owner", "customer"]],
+  [
+    'The row violates unique constraint "%"',
+    ["UQ_97672ac88f789774dd47f7c8be3", "UQ_fe0bb3f6520ee0469504521e710"],
+  ],
+  ['The gateway said "%"', ["quota exceeded", "bad token", "E-17"]],
+  ["Payment failed: %", [402, 503, 88_123_456]],
+  ["GET https://api.example.com/% failed", ["orders/1234", "users/5678", "invoices/9012"]],
+  ["Cannot reach %", ["db-1.example.com", "cache-2.example.com", "s3.eu-west-1.example.com"]],
+])("keeps apart a few names or codes in %s, which resemble ids", (template, values) =>
+  expect(group(fill(template, values))).toHaveLength(values.length),
+);
+
+it("keeps apart clipped messages that differ late", () => {
+  const long = (why) => clip(`${"a b ".repeat(150)}${why} ${"c d ".repeat(200)}`, 1000);
+  expect(group([long("missing"), long("invalid")])).toHaveLength(2);
 });
 
 describe("a part that differs", () => {
@@ -226,13 +246,16 @@ it("puts any errors in groups that their names select, also when some were group
   );
 });
 
-it("reads an error's codes without throwing, and takes no text for one", () => {
+it("reads an error's codes without throwing, and takes no text or secret for one", () => {
   const hostile = new Proxy({}, { get: () => expect.unreachable() });
   const fields = {
     code: "a whole sentence",
     decline_code: "stolen_card",
     status: 402,
     token: "secret",
+    verificationCode: "482913",
+    postal_code: "90210",
+    number: "4242424242424242",
   };
   expect([hostile, "text", error("No.", fields)].map((thrown) => codesOf(thrown))).toEqual([
     [],
