@@ -565,7 +565,7 @@ export const ErrorGroup = object({
   /** The whole error of the latest. */
   example: text,
   count,
-  /** Both are set if a search matched only `count` of a `total`. Select those with `{ cause, search }`. */
+  /** `search` is set if it may not match the whole cause, and `total` if it does not. Select with `{ cause, search }`. */
   search: text.optional(),
   total: count.optional(),
   lastAt: time,

@@ -79,7 +79,7 @@ async function readShard(engine: Engine, queue: Queue, shard: string): Promise<S
   return found;
 }
 
-/** `total` is set if the cause has more dead letters than these. */
+/** `total` is the size of the whole cause, if a search has picked these from it one by one. */
 type Match = Cause & { total?: number };
 
 /** The causes that a text names, and of the others the dead letters that hold it. */
@@ -117,15 +117,17 @@ async function search(
   return { matches, isPartial: seen > SEARCHED_JOBS };
 }
 
-function groupOf(cause: Match, search: string): ErrorGroup {
-  const { example, count, latest, total = count } = cause;
+function groupOf(cause: Match, text: string): ErrorGroup {
+  const { example, count, latest, total } = cause;
   return {
     cause: nameOf(cause),
     ...patternOf(cause),
     codes: example.codes,
     example: example.message,
     count,
-    ...(total > count && { search, total }),
+    // Even if all match now, one that dies later may not.
+    search: total === undefined ? undefined : text,
+    total: total !== undefined && total > count ? total : undefined,
     lastAt: isoTime(latest[0]?.at ?? 0),
     ids: latest.map(({ id }) => id),
   };

@@ -111,6 +111,35 @@ describe("dead letters", () => {
       expect((await api.post(`${QUEUE}/discard`, wrong)).body.code).toBe("invalid_request");
   });
 
+  it("that die after a search, and do not match it, are spared though all had matched", async () => {
+    const { api, run, groups } = setUp();
+    await run(...failing(3, (n) => `No stock for order EU-${n}`));
+    const [{ cause, search }] = (await groups("?search=order eu")).groups;
+    await run(...failing(2, (n) => `No stock for order US-${n}`));
+    expect((await api.post(`${QUEUE}/discard`, { cause, search })).body).toEqual({ count: 3 });
+  });
+
+  it("are selected as one instance listed them, by another that has read none", async () => {
+    const { app, run, groups } = setUp();
+    const errorOf = (n) => `Stripe ${n % 3 ? 503 : 402} for order ${n % 5 ? "US" : "EU"}-${n}`;
+    await run(...failing(3600, errorOf));
+    await groups();
+    await run(...failing(300, (n) => errorOf(3600 + n)));
+    const other = app.addInstance().api;
+    async function discard({ cause, search }, cursor?) {
+      const { body } = await other.post(`${QUEUE}/discard`, { cause, search, cursor });
+      return body.count + (body.cursor ? await discard({ cause, search }, body.cursor) : 0);
+    }
+    for (const [query, counts] of [
+      ["?search=order eu", [520, 260]],
+      ["", [2080, 1040]],
+    ]) {
+      const listed = (await groups(query)).groups;
+      expect(listed.map(({ count }) => count)).toEqual(counts);
+      for (const group of listed) expect(await discard(group)).toBe(group.count);
+    }
+  });
+
   it("keep their cause while a discard takes them a page at a time", async () => {
     const { api, run, groups } = setUp();
     await run(
