@@ -1,6 +1,6 @@
 /** Prints one job: its fields, its history, and its errors in full. */
 import { stringifyJson } from "../../shared/base/bigint-json.js";
-import { countChildren, nameOfChildren } from "../../shared/client/operator-words.js";
+import { countChildren, nameOfChildren, stateOfRerun } from "../../shared/client/operator-words.js";
 import { pastOf, tellFailure, type Marks } from "../../shared/client/timeline-words.js";
 import type { Transport } from "../../shared/client/transport.js";
 import { undosOf } from "../../shared/client/undo-words.js";
@@ -65,7 +65,7 @@ export function printJob(job: JobDetail, deadChildren?: ChildPage): void {
     ...job,
     version: job.version === 1 ? undefined : job.version,
     waitingFor: describeHold(job),
-    rerunAs: rerunAs && `${rerunAs.id}, which is ${rerunAs.state ?? "no longer in this queue"}`,
+    rerunAs: rerunAs && `${rerunAs.id}, which is ${stateOfRerun(rerunAs)}`,
     parent:
       parent &&
       `${parent.queue} ${parent.id}${parentWentOn ? ", which has gone on without this job" : ""}`,

@@ -94,11 +94,15 @@ export function whyNotAwaited({ waits }: JobStatus, event: string): string | und
   return `The job is not waiting for the event "${event}"${instead}.`;
 }
 
+/** How a job's rerun stands, in words that follow "which is". */
+export function stateOfRerun({ state }: NonNullable<JobDetail["rerunAs"]>): string {
+  return state ?? "no longer in this queue";
+}
+
 /** What an operator should know before running a job that has been rerun. */
 export function rerunWarning({ rerunAs }: Partial<JobDetail>): string | undefined {
   if (!rerunAs) return undefined;
-  const { id, state = "no longer in this queue" } = rerunAs;
-  return `It has been rerun as job ${id}, which is ${state}. Running it again may do its work twice.`;
+  return `It has been rerun as job ${rerunAs.id}, which is ${stateOfRerun(rerunAs)}. Running it again may do its work twice.`;
 }
 
 /** Why a move skips a job. */

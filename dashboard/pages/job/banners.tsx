@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { wayOn, WHY_STUCK } from "../../../shared/client/operator-words.js";
+import { stateOfRerun, wayOn, WHY_STUCK } from "../../../shared/client/operator-words.js";
 import {
   AFTER_UNDO,
   undosOf,
@@ -55,7 +55,7 @@ export function Banners({ job, retired }: { job: JobDetail; retired: boolean }):
         <Banner tone="plain">
           It has been rerun as{" "}
           <a href={jobLink({ queue, id: rerunAs.id })}>job {shortId(rerunAs.id)}</a>, which is{" "}
-          {rerunAs.state ?? "no longer in this queue"}.
+          {stateOfRerun(rerunAs)}.
         </Banner>
       )}
       {job.undoing && (
