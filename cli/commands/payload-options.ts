@@ -2,7 +2,7 @@
 import type { Command } from "commander";
 import type { Transport } from "../../shared/client/transport.js";
 import type { JobDetail } from "../../shared/model/api.js";
-import { note } from "./output.js";
+import { note, shellWord } from "./output.js";
 import { nonEmpty, UsageError } from "./remote.js";
 import type { FileOptions } from "./replace-payload.js";
 
@@ -25,6 +25,13 @@ export function checkPayloadOptions(
   if (payload && names.length !== 1) throw new UsageError("--payload needs exactly one job.");
   if (!payload && (contentType ?? encoding))
     throw new UsageError("--content-type and --encoding need --payload.");
+}
+
+/** The options that were given, as words for another command. */
+export function payloadFlags({ payload, contentType, encoding }: PayloadOptions): string[] {
+  return Object.entries({ payload, "content-type": contentType, encoding }).flatMap(
+    ([name, value]) => (value ? [`--${name}`, shellWord(value)] : []),
+  );
 }
 
 export async function applyPayloadOptions(

@@ -20,7 +20,12 @@ import { confirm } from "./confirm.js";
 import { findCause } from "./errors.js";
 import { eachJob, findNamed, firstJobs, groupCounts, requireJobs, withParent } from "./find.js";
 import { count, note, print, printJson, quoted } from "./output.js";
-import { addPayloadOptions, applyPayloadOptions, checkPayloadOptions } from "./payload-options.js";
+import {
+  addPayloadOptions,
+  applyPayloadOptions,
+  checkPayloadOptions,
+  payloadFlags,
+} from "./payload-options.js";
 import type { PayloadOptions } from "./payload-options.js";
 import { EXIT, nonEmpty, remoteCommand, run, UsageError, type RemoteOptions } from "./remote.js";
 import { warnOfReruns } from "./rerun.js";
@@ -104,22 +109,29 @@ export function addRedriveAndDiscard(program: Command): void {
 }
 
 /** The command that does what was meant, for a job that is not dead. */
-function insteadOf(verb: Verb, { queue, id, state, backingOff }: JobDetail): string | undefined {
-  if (verb === "redrive")
-    return backingOff ? `To try it now: quayside retry ${queue} ${id}` : undefined;
+function insteadOf(
+  verb: Verb,
+  { queue, id, state, backingOff }: JobDetail,
+  options: PayloadOptions,
+): string | undefined {
+  if (verb === "redrive") {
+    const retry = ["quayside retry", queue, id, ...payloadFlags(options)].join(" ");
+    return backingOff ? `To try it now: ${retry}` : undefined;
+  }
   const isOver = state === "done" || state === "cancelled";
   return isOver ? `To delete it: quayside erase ${queue} ${id}` : undefined;
 }
 
 function checkUsage(verb: Verb, names: string[], options: SelectOptions): void {
   const { cause, errorContains, group, all } = options;
+  if (options.search && !cause)
+    throw new UsageError("--search needs --cause. To select by text alone, use --error-contains.");
   const given = [names.length, cause, errorContains, group, all].filter(Boolean).length;
   if (given > 1 || (given === 0 && verb === "discard")) {
     throw new UsageError(
       `Say what to ${verb} in one way: ids, --cause, --error-contains, --group or --all.`,
     );
   }
-  if (options.search && !cause) throw new UsageError("--search needs --cause.");
   checkPayloadOptions(names, options);
 }
 
@@ -223,7 +235,7 @@ async function apply(
   const path = ["manage", "queues", queue];
   const status = await transport<QueueStatus>({ method: "GET", path });
   const { jobs, isComplete } = await findNamed(transport, queue, names, ["dead"], (job) =>
-    insteadOf(verb, job),
+    insteadOf(verb, job, options),
   );
   const { acceptChanges, retrySteps, from } = options;
   const byId = names.length > 0;

@@ -116,6 +116,12 @@ describe("an order number on the command line", () => {
       ["find A-1002", 3, 'No job in any queue has the id or key "A-1002"'],
       ["discard other-1 old", 1, "quayside erase other-1"],
       ["redrive shipping A-1001", 1, "quayside retry shipping"],
+      [
+        "redrive shipping A-1001 --payload a&b --encoding latin1",
+        1,
+        " --payload 'a&b' --encoding latin1",
+      ],
+      ["discard shipping --search late", 2, "use --error-contains"],
       ["erase --group g", 2, "Name a queue"],
       ["erase shipping", 2, "ids, --group or --tenant"],
       ["erase --tenant acne", 1, 'No job in any queue has the tenant "acne"'],
