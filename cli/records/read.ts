@@ -17,13 +17,15 @@ export async function* readRecords(
   options: ReadOptions = {},
 ): AsyncGenerator<SourceRecord> {
   const open = (): AsyncIterable<string> => readText(path, options.encoding);
-  const format = options.format ?? (await chooseFormat(extname(path).toLowerCase(), open));
+  const format = await formatOf(path, options);
   if (format === "json") yield* readJson(open());
   else if (format === "ndjson") yield* readNdjson(open());
   else yield* readCsv(open, format === "tsv" ? "\t" : ",", options);
 }
 
-async function chooseFormat(extension: string, open: () => AsyncIterable<string>): Promise<Format> {
+export async function formatOf(path: string, options: ReadOptions): Promise<Format> {
+  if (options.format) return options.format;
+  const extension = extname(path).toLowerCase();
   const named = FORMATS.find((format) => `.${format}` === extension.replace(".jsonl", ".ndjson"));
   if (named && named !== "ndjson") return named;
   if (!named && extension !== "" && extension !== ".txt") {
@@ -34,7 +36,7 @@ async function chooseFormat(extension: string, open: () => AsyncIterable<string>
   }
 
   let head = "";
-  for await (head of open()) break;
+  for await (head of readText(path, options.encoding)) break;
   const [first = "", second] = head
     .split(LINE_BREAK)
     .map((line) => line.trim())

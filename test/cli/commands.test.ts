@@ -238,6 +238,13 @@ describe("an import", () => {
     expect((await quayside("send echo", { input: numbers(3) })).err).toBe("");
   });
 
+  it("says that a table holds strings, if the schema refuses every row", async () => {
+    const hint = "A table's values are sent as strings.";
+    const send = (input) => quayside("send rows", { input });
+    expect(await send("id,amount\n1,5 kg\n")).toMatchObject(failure(1, hint));
+    expect((await send('{"id":"1","amount":"5 kg"}')).err).not.toContain(hint);
+  });
+
   it("sends nothing from a file that breaks late", async () => {
     const queue = await app.pullQueue();
     const name = file("cut.json", `[${numbers(3000).replaceAll("\n", ",\n")},\n{"n":oops}]`);

@@ -3,6 +3,7 @@ import { postBatch, splitBatches } from "../../../shared/client/batch.js";
 import { QuaysideError } from "../../../shared/client/error.js";
 import { backoffSeconds, now, sleep } from "../../../shared/client/time.js";
 import type { Transport } from "../../../shared/client/transport.js";
+import { formatOf } from "../../records/read.js";
 import { count, note, number, oneLine, print, printJson, withProgress } from "../output.js";
 import { EXIT, type RemoteOptions } from "../remote.js";
 import { items, survey, withFile, type InputOptions, type Item, type Place } from "./input.js";
@@ -93,7 +94,16 @@ async function send(
     throw error;
   }
   if (!options.json) print(summary(report));
-  if (report.refused > 0 && !options.keyField && !options.keyPrefix) {
+  const failedSchema = report.refusals.some(({ code }) => code === "schema_failed");
+  if (
+    failedSchema &&
+    report.refused === records &&
+    ["csv", "tsv"].includes(await formatOf(path, options))
+  ) {
+    note(
+      "A table's values are sent as strings. If the queue needs other types, have its schema convert them.",
+    );
+  } else if (report.refused > 0 && !options.keyField && !options.keyPrefix) {
     note("Send corrected records in a file of their own: an edited file counts as a new import.");
   }
 
