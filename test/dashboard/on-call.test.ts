@@ -41,6 +41,7 @@ describeInBrowser("on call with the dashboard", () => {
     await page.getByLabel("Search errors").fill("gateway");
     await until(async () => (await groupRows(page).count()) === 1);
     expect(await button(page, /^Redrive all/).isDisabled()).toBe(true);
+    await page.getByRole("heading", { name: "Dead jobs, matching or not" }).waitFor();
     await expectAccessible(page);
 
     await groupRows(page).getByRole("link").first().click();

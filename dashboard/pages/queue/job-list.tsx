@@ -160,7 +160,9 @@ export function JobList({ queue, state }: { queue: QueueSettings; state?: JobSta
   });
   const pager = pagerTo(query.data?.cursor);
   const searched = group ? `Jobs in the group ${group}` : `Jobs of the tenant ${tenant}`;
-  const title = state ? `${STATE_NAMES[state]} jobs` : searched;
+  // A search of the errors narrows only the causes above this list.
+  const scope = useParam("search") ? ", matching or not" : "";
+  const title = state ? `${STATE_NAMES[state]} jobs${scope}` : searched;
   const [nothing, advice] = pager
     ? ["Nothing on this page", "Its jobs have moved on. Try another page."]
     : WHEN_EMPTY[state ?? "search"];
