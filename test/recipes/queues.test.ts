@@ -91,6 +91,16 @@ describe("a bulk insert", () => {
     expect(await app.list(readings, "dead")).toMatchObject([{ reason: "permanent", attempt: 1 }]);
     expect(insertReadings.mock.calls.length).toBeLessThan(20);
   });
+
+  it("takes a number as a CSV file gives it, but not an empty cell or a word", async () => {
+    const { insertReadings } = await serveServices({ insertReadings() {} });
+    const { readings } = load("./src/readings.js");
+    const app = testApp(readings);
+    const items = ["1.5", "", "none"].map((value) => ({ data: { sensor: "a", value } }));
+    expect(await readings.sendMany(items)).toMatchObject({ accepted: 1, refused: 2 });
+    await app.drain();
+    expect(insertReadings.mock.calls[0][0]).toMatchObject([{ value: 1.5 }]);
+  });
 });
 
 describe("an API with a rate limit", () => {
