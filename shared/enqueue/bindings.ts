@@ -1,19 +1,17 @@
 /** A binding made at run time lives in its queue's record, and so goes when the queue does. */
 import { z } from "zod";
 import { checked, Refusal } from "../base/errors.js";
-import { all } from "../base/tasks.js";
-import { jsonBytes, quote } from "../base/text.js";
+import { jsonBytes } from "../base/text.js";
 import type { Engine } from "../engine/engine.js";
-import { openNamespace } from "../migration/namespace.js";
 import type { TopicStatus } from "../model/api.js";
 import { checkPrecondition, etagOf, type Precondition } from "../model/etags.js";
-import { matches } from "../model/patterns.js";
 import type { Queue, QueueRecord } from "../model/queue.js";
 import { PlainName } from "../model/settings.js";
 import { listDocuments } from "../records/documents.js";
-import { findQueue, listQueues, queuesOf, readQueue } from "../records/queue-records.js";
+import { listQueues, queuesOf, unknownQueue } from "../records/queue-records.js";
 import { changeQueue, requireQueue, retiredQueue } from "../records/queues.js";
-import { deleteTopic, noteBinding, readTopic, TOPIC_PREFIX } from "../records/topics.js";
+import { deleteTopic, handOverBinding, noteBinding, TOPIC_PREFIX } from "../records/topics.js";
+import { patternsOf, unknownTopic } from "./routing.js";
 
 const BINDING_BYTES_PER_QUEUE = 256 * 1024;
 
@@ -38,7 +36,7 @@ function withBinding(
   { name, record }: Queue,
   topic: string,
   patterns: string[] | undefined,
-  precondition: Precondition,
+  precondition: Precondition = {},
 ): QueueRecord {
   const current = record.bindings?.find((binding) => binding.topic === topic)?.patterns;
   const subject = `the binding of "${name}" to "${topic}"`;
@@ -49,71 +47,15 @@ function withBinding(
     patterns && etagOf(patterns),
   );
   const others = record.bindings?.filter((binding) => binding.topic !== topic);
-  return { ...record, bindings: patterns ? [...(others ?? []), { topic, patterns }] : others };
+  if (!patterns) return { ...record, bindings: others };
+  const bindings = [...(others ?? []), { topic, patterns }];
+  if (jsonBytes(bindings) > BINDING_BYTES_PER_QUEUE)
+    throw new Refusal("too_large", "A queue's bindings may take 256 KiB at most.");
+  return { ...record, bindings };
 }
 
 function isBound({ record }: Queue, topic: string): boolean {
   return record.bindings?.some((binding) => binding.topic === topic) ?? false;
-}
-
-/** After this long, patterns are read again even if the topic's row tells of no change. */
-const PATTERNS_CACHE_MS = 60_000;
-
-function unknownTopic(topic: string): Refusal {
-  return new Refusal("unknown_topic", `There is no topic named ${quote(topic)}.`);
-}
-
-function patternsOf(queue: Queue | undefined, topic: string): string[] {
-  return queue?.record.bindings?.find((binding) => binding.topic === topic)?.patterns ?? [];
-}
-
-/**
- * The queues that get a message, each once. The topic's row is read afresh, so no binding is missed.
- * During a migration that row may lack some, and every queue is read.
- */
-export async function route(engine: Engine, topic: string, routingKey: string): Promise<Queue[]> {
-  const { migration } = await openNamespace(engine);
-  const inCode = engine.app.topics.get(topic);
-  const record = PlainName.safeParse(topic).success ? await readTopic(engine, topic) : undefined;
-  if (!record && !inCode) throw unknownTopic(topic);
-  const isMatch = (patterns: string[]): boolean =>
-    patterns.some((pattern) => matches(pattern, routingKey));
-  const [fixed, candidates] = await all([
-    all(
-      (inCode?.bindings ?? [])
-        .filter(({ patterns }) => isMatch(patterns))
-        .map(({ queue }) => findQueue(engine, queue)),
-    ),
-    migration ? listQueues(engine) : readListed(engine, topic, record?.queues ?? {}, isMatch),
-  ]);
-  const bound = candidates.filter(
-    (queue) => queue.kind !== "retired" && isMatch(patternsOf(queue, topic)),
-  );
-  const byName = new Map(
-    [...fixed, ...bound].flatMap((queue) => (queue ? [[queue.name, queue]] : [])),
-  );
-  return [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
-}
-
-/** Reads the queues that a topic's row lists, other than those whose patterns are known not to match. */
-async function readListed(
-  engine: Engine,
-  topic: string,
-  listed: Record<string, string>,
-  isMatch: (patterns: string[]) => boolean,
-): Promise<Queue[]> {
-  const readAt = engine.clock.now();
-  const before = engine.bindings.get(topic);
-  const reads = Object.entries(listed).map(async ([name, token]) => {
-    const known = before?.get(name);
-    const isCurrent = known?.token === token && Math.abs(readAt - known.readAt) < PATTERNS_CACHE_MS;
-    if (isCurrent && !isMatch(known.patterns)) return { name, known };
-    const queue = await readQueue(engine, name);
-    return { name, queue, known: { token, readAt, patterns: patternsOf(queue, topic) } };
-  });
-  const read = await all(reads);
-  engine.bindings.set(topic, new Map(read.map(({ name, known }) => [name, known])));
-  return read.flatMap(({ queue }) => queue ?? []);
 }
 
 export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
@@ -126,15 +68,12 @@ export async function listTopics(engine: Engine): Promise<TopicStatus[]> {
   });
 }
 
-/**
- * Sets the patterns that bind a queue to a topic, and says whether the binding is new. `patterns` may
- * be a function of those that it has.
- */
+/** Sets the patterns that bind a queue to a topic, and says whether the binding is new. */
 export async function bind(
   engine: Engine,
   topic: string,
   name: string,
-  patterns: string[] | ((current: string[]) => string[]),
+  patterns: string[],
   precondition: Precondition = {},
 ): Promise<boolean> {
   checked(z.object({ topic: PlainName }), { topic });
@@ -144,12 +83,7 @@ export async function bind(
   let created = false;
   await changeQueue(engine, name, (queue) => {
     created ||= !isBound(queue, topic);
-    const next = Array.isArray(patterns) ? patterns : patterns(patternsOf(queue, topic));
-    const record = withBinding(queue, topic, next, precondition);
-    if (jsonBytes(record.bindings) > BINDING_BYTES_PER_QUEUE) {
-      throw new Refusal("too_large", "A queue's bindings may take 256 KiB at most.");
-    }
-    return record;
+    return withBinding(queue, topic, patterns, precondition);
   });
   await noteBinding(engine, topic, name);
   return created;
@@ -172,17 +106,16 @@ export async function unbind(
   }
 }
 
-/**
- * Adds a queue's run-time bindings to another's, and returns how many there were. Each is added before
- * it is removed, so that no message misses both queues.
- */
+/** Adds a queue's run-time bindings to another's, and returns how many there were. */
 export async function moveBindings(engine: Engine, source: Queue, target: Queue): Promise<number> {
   const { bindings = [] } = source.record;
-  for (const { topic, patterns } of bindings) {
-    await bind(engine, topic, target.name, (current) => [...new Set([...current, ...patterns])]);
-    await changeQueue(engine, source.name, (queue) =>
-      withBinding(queue, topic, undefined, { ifMatch: etagOf(patterns) }),
-    );
+  for (const { topic } of bindings) {
+    await handOverBinding(engine, topic, source.name, target.name, (from, to) => {
+      if (!from || !isBound(from, topic)) return undefined;
+      if (!to) throw unknownQueue(target.name);
+      const patterns = new Set([...patternsOf(to, topic), ...patternsOf(from, topic)]);
+      return [withBinding(from, topic, undefined), withBinding(to, topic, [...patterns])];
+    });
   }
   return bindings.length;
 }

@@ -7,8 +7,8 @@ import type { Queue } from "../model/queue.js";
 import type { Accepted } from "../records/job-status.js";
 import { outwaitClosing } from "../records/queues.js";
 import { StorageError } from "../storage/store.js";
-import { route } from "./bindings.js";
 import type { JobRequest, SubmitOptions } from "./new-job.js";
+import { route } from "./routing.js";
 import { submit } from "./submit.js";
 
 export interface PublishOptions extends SubmitOptions {

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { checked, orRefusal, Refusal } from "../base/errors.js";
 import { strictText } from "../base/payload.js";
 import { all, chunks } from "../base/tasks.js";
-import { route as matchingQueues } from "../enqueue/bindings.js";
+import { route as matchingQueues } from "../enqueue/routing.js";
 import { sendEvent } from "../enqueue/events.js";
 import { Label, Priority, type JobRequest } from "../enqueue/new-job.js";
 import { publish } from "../enqueue/publish.js";

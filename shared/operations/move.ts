@@ -21,12 +21,9 @@ import { requireQueue, retiredQueue } from "../records/queues.js";
 import { blockedRange, idOf, indexRange, readJobs } from "../records/rows.js";
 import { decodeCursor, encodeCursor, rangeAt, readPage, type Position } from "../records/walk.js";
 import type { KeyRange } from "../storage/scan.js";
+import { SLICE_JOBS, SLICE_MS } from "./manage.js";
 
 export const MoveRequest = z.strictObject({ to: QueueName, cursor: z.string().optional() });
-
-/** A call returns once it has dealt with this many jobs, or has taken this long. */
-const SLICE_JOBS = 1000;
-const SLICE_MS = 3000;
 
 /**
  * Ordered jobs go by their keys. Running jobs are counted before the others are taken, so one that

@@ -4,9 +4,9 @@ import type { Engine } from "../engine/engine.js";
 import type { ChildOutcome } from "../model/api.js";
 import type { KnownFamily, Report } from "../model/tally.js";
 import type { Family } from "../model/job.js";
+import { sizeOf } from "../model/stored-json.js";
 import { readReports } from "./family.js";
 import { loadText } from "./values.js";
-import { sizeOf } from "../model/stored-json.js";
 
 /** The children's outcomes without their results, and as JSON with them. Gives nothing if one has been redriven since the tally was read. */
 export async function collectOutcomes(

@@ -43,8 +43,11 @@ export async function deleteBlobs(engine: Engine, job: Job): Promise<void> {
   await inRounds(names, PARALLEL_DELETES, (name) => engine.store.blobs.delete(name));
 }
 
-/** How long after writing a payload's blob a submit may still store its job. */
-const SUBMIT_MS = 10 * 60_000;
+/** How long after writing a blob a submit or a move may still store its job. */
+const INSERT_MS = 10 * 60_000;
+
+/** The name of a blob that a move has copied ends with this and its job's incarnation. */
+const COPY_MARK = "-of-";
 
 /**
  * Deletes the blobs under an id that a job has or had, even those that nothing refers to. A key gives
@@ -57,14 +60,16 @@ export async function emptyFolder(
   { incarnation, key, payload }: Job,
 ): Promise<void> {
   const { blobs } = engine.store;
+  const folder = blobFolder(queue, id);
+  const mayBeOthers = (name: string): boolean =>
+    name.endsWith(PAYLOAD_ENDING)
+      ? !(isBlob(payload) && payload.blob === name)
+      : name.includes(COPY_MARK, folder.length) && !name.endsWith(incarnation);
   const mayBeNext = ({ name, writtenAt }: BlobInfo): boolean =>
-    key !== undefined &&
-    name.endsWith(PAYLOAD_ENDING) &&
-    !(isBlob(payload) && payload.blob === name) &&
-    engine.clock.now() - writtenAt < SUBMIT_MS;
+    key !== undefined && mayBeOthers(name) && engine.clock.now() - writtenAt < INSERT_MS;
   let cursor: string | undefined;
   do {
-    const page = await blobs.list(blobFolder(queue, id), cursor);
+    const page = await blobs.list(folder, cursor);
     const own = page.items.filter((blob) => !mayBeNext(blob));
     // This is read after the list, so that no listed blob can be a later job's.
     const present = own.length > 0 ? await readJob(engine, queue, id) : undefined;
@@ -78,10 +83,11 @@ export async function emptyFolder(
 export async function withCopiedBlobs(engine: Engine, queue: Queue, job: Job): Promise<Job> {
   const { payload, ...rest } = job;
   const copy = { ...structuredClone(rest), payload: isBlob(payload) ? { ...payload } : payload };
+  const ending = COPY_MARK + job.incarnation;
   await walkBlobs(engine, copy, async (blob, lines) => {
     const bytes = lines ? undefined : await engine.store.blobs.get(blob.blob);
-    if (bytes) Object.assign(blob, await putBlob(engine, queue, job.id, bytes));
-    if (lines) Object.assign(blob, await writePage(engine, queue, job.id, lines));
+    if (bytes) Object.assign(blob, await putBlob(engine, queue, job.id, bytes, ending));
+    if (lines) Object.assign(blob, await writePage(engine, queue, job.id, lines, ending));
   });
   return copy;
 }

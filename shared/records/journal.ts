@@ -38,8 +38,9 @@ export function writePage(
   queue: Queue,
   id: string,
   lines: Line[],
+  ending?: string,
 ): Promise<BlobRef> {
-  return putBlob(engine, queue, id, toBytes(JSON.stringify(lines)));
+  return putBlob(engine, queue, id, toBytes(JSON.stringify(lines)), ending);
 }
 
 const lastPageOf = (job: Job | undefined): string | undefined => job?.journal?.pages?.at(-1)?.blob;

@@ -5,15 +5,23 @@
  */
 import { all } from "../base/tasks.js";
 import { token, type Engine } from "../engine/engine.js";
-import type { QueueRecord } from "../model/queue.js";
+import { resolveQueue } from "../engine/resolve-queue.js";
+import type { Queue, QueueRecord } from "../model/queue.js";
 import {
   APP_PARTITION,
+  editDocuments,
   listDocuments,
   readDocument,
   updateDocument,
   type Address,
 } from "./documents.js";
-import { listRecords, QUEUE_PREFIX, updateQueue } from "./queue-records.js";
+import {
+  listRecords,
+  QUEUE_PREFIX,
+  queueAddress,
+  readQueue,
+  updateQueue,
+} from "./queue-records.js";
 
 export const TOPIC_PREFIX = "topic|";
 
@@ -34,6 +42,28 @@ export async function noteBinding(engine: Engine, topic: string, queue: string):
   await updateDocument<TopicRecord>(engine, addressOf(topic), (record) => ({
     queues: { ...record?.queues, [queue]: token(engine, 8) },
   }));
+}
+
+/**
+ * Writes the two records that `change` gives, if any, in one transaction with the topic's row. So at
+ * no time is a binding that moves in both queues, or in neither.
+ */
+export async function handOverBinding(
+  engine: Engine,
+  topic: string,
+  from: string,
+  to: string,
+  change: (from?: Queue, to?: Queue) => [QueueRecord, QueueRecord] | undefined,
+): Promise<void> {
+  const addresses = [queueAddress(from), queueAddress(to), addressOf(topic)];
+  await editDocuments<QueueRecord & TopicRecord, void>(engine, addresses, (rows) => {
+    const [source, target, listed] = rows;
+    const records = change(resolveQueue(engine, from, source), resolveQueue(engine, to, target));
+    const { [from]: _, ...others } = listed?.queues ?? {};
+    const queues = { ...others, [to]: token(engine, 8) };
+    return { values: records ? [...records, { queues }] : [], result: undefined };
+  });
+  await all([from, to].map((name) => readQueue(engine, name)));
 }
 
 /**

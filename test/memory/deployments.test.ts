@@ -248,6 +248,78 @@ describe("a move", () => {
     expect([ran, await kindsOf(app)]).toEqual([[{ paid: true }], ["new code"]]);
   });
 
+  it.each([[[]], [["other"]]])(
+    "gives a message to one of the two queues, whenever it is published (the target has %j)",
+    async (patterns) => {
+      /** Runs `first` on an instance of its own, and `second` before its nth call to the table. */
+      async function interleave(n, first, second) {
+        const app = memoryApp({ queues: [] });
+        const { api, store } = app;
+        for (const name of ["old", "new"])
+          await api.put(`/manage/queues/${name}`, { kind: "pull" });
+        await api.put("/manage/topics/shop/bindings/old", { patterns: ["#"] });
+        if (patterns.length > 0) await api.put("/manage/topics/shop/bindings/new", { patterns });
+        await api.patch("/manage/queues/old", { paused: true });
+        let isMet = false;
+        const held =
+          (name) =>
+          async (...given) => {
+            if (n-- === 0) isMet = !!(await second(api));
+            return store.table[name](...given);
+          };
+        const table = { ...store.table, get: held("get"), commit: held("commit") };
+        await first(app.addInstance(undefined, { store: { ...store, table } }).api);
+        await moves(api);
+        return isMet ? (await api.counts("new")).queued : undefined;
+      }
+      const publishes = (api) => api.post("/topics/shop", { paid: true });
+      const moves = (api) => api.post("/manage/queues/old/move", { to: "new" });
+      for (const [first, second] of [
+        [publishes, moves],
+        [moves, publishes],
+      ]) {
+        const copies = [];
+        for (let found; (found = await interleave(copies.length, first, second)) !== undefined;)
+          copies.push(found);
+        expect.soft(new Set(copies)).toEqual(new Set([1]));
+      }
+    },
+  );
+
+  it("takes only the backlog of a paused queue that is still in the code", async () => {
+    const handler = ({ data }) => data === "bad" && Promise.reject(new PermanentError("no"));
+    const [old, { ran, queue }] = [idle("old", { handler }), recording("new")];
+    const app = memoryApp({ queues: [old, queue] });
+    const { api } = app;
+    await old.sendMany([{ data: "done", key: "k" }, { data: "bad" }, { data: "late", delay: 60 }]);
+    await old.schedule("yearly", { cron: "0 0 1 1 *" });
+    await api.put("/manage/topics/shop/bindings/old", { patterns: ["#"] });
+    await app.advance(2);
+    await api.patch("/manage/queues/old", { paused: true });
+
+    const nothingElse = { skipped: 0, ended: 0, schedules: 0, bindings: 0 };
+    expect(await move(app, "old", "new", EVERYTHING)).toEqual({ count: 2, ...nothingElse });
+    await app.advance(60);
+    expect(ran).toEqual(["late"]);
+    expect(await old.send("done", { key: "k" })).toMatchObject({ duplicate: true });
+    expect((await api.get("/manage/schedules")).body.schedules).toMatchObject([{ queue: "old" }]);
+    expect((await api.get("/manage/topics")).body.topics[0].bindings).toMatchObject([
+      { queue: "old" },
+    ]);
+  });
+
+  it("is needed before a retired queue's schedule can be run", async () => {
+    const old = idle("old");
+    const app = memoryApp({ queues: [old] });
+    await old.schedule("yearly", { cron: "0 0 1 1 *" });
+    await old.send(1, { delay: 600 });
+    app.deploy({ queues: [] });
+    await app.api.sweep();
+    const reply = await app.api.post("/manage/schedules/yearly/run");
+    expect([reply.status, reply.body.detail]).toEqual([404, expect.stringContaining("code")]);
+    expect(await app.api.counts("old")).toMatchObject({ queued: 1 });
+  });
+
   it("brings the schedules of a queue that has nothing else, each as it was", async () => {
     const [old, other] = [idle("old"), idle("other")];
     const app = memoryApp({ queues: [old, other] });

@@ -45,6 +45,10 @@ function setUp(options = {}, ...others) {
   return { app, api, work, pass, send, run, act, holding, job: (id) => api.job("work", id) };
 }
 
+function fail() {
+  throw new PermanentError("Down");
+}
+
 function needsCity({ data }) {
   if (data.city !== "Oslo") throw new Error("No such city.");
   return data;
@@ -301,6 +305,78 @@ describe("an erase", () => {
     // Only the parent's own journal still has what it was given.
     expect(holding(SECRET).filter((name) => !name.includes(id))).toEqual([]);
     expect((await job(id)).children[0].counts).toMatchObject({ done: 3, dead: 1 });
+  });
+
+  it("leaves a dead parent that is redriven the other results, and says which was erased", async () => {
+    let isDown = true;
+    const parts = defineQueue({
+      name: "parts",
+      handler: ({ data }) => (isDown && data === "Bo" ? fail() : data),
+    });
+    async function handler(job) {
+      const children = [{ data: SECRET, tenant: "t" }, { data: "Bo" }];
+      const outcomes = await job.runMany("parts", parts, children);
+      return outcomes.map(({ state, result, resultOmitted }) =>
+        state === "done" ? (result ?? resultOmitted) : fail(),
+      );
+    }
+    const { api, run, act, job, pass } = setUp({ handler }, parts);
+    const [id] = await run({ data: 1 });
+    expect(await act("erase", { tenant: "t" }, "parts")).toEqual({ count: 1, skipped: 0 });
+    isDown = false;
+    expect((await act("redrive", { ids: [id] })).count).toBe(1);
+    await pass();
+    expect((await job(id)).result).toEqual(["The job was erased.", "Bo"]);
+    expect(await api.counts("parts")).toMatchObject({ done: 1, dead: 0, queued: 0 });
+  });
+
+  it("has a redriven parent die, and say why, if it uses the result that was erased", async () => {
+    let isDown = true;
+    async function handler(job) {
+      const [name] = await Promise.all([
+        job.run("part", "parts", { name: SECRET }, { tenant: "t", delay: 10 }),
+        job.sleep("nap", 1).then(() => isDown && fail()),
+      ]);
+      return name.length;
+    }
+    const { api, run, act, job, pass } = setUp({ handler }, part());
+    const [id] = await run({ data: 1 });
+    await pass(15);
+    expect(await act("erase", { tenant: "t" }, "parts")).toEqual({ count: 1, skipped: 0 });
+    isDown = false;
+    expect((await act("redrive", { ids: [id] })).count).toBe(1);
+    await pass(15);
+    const { state, errors } = await job(id);
+    expect([state, errors.at(-1).message]).toEqual(["dead", expect.stringContaining("erased")]);
+    expect(await api.counts("parts")).toMatchObject({ done: 0, queued: 0 });
+  });
+
+  it("spares the blobs of a job that a move is about to give the same key", async () => {
+    async function handler(job) {
+      for (const n of range(70)) await job.step(`step ${n}`, () => (n ? n : large("step")));
+      await job.sleep("nap", job.data.seconds);
+      return job.data.text;
+    }
+    const next = defineQueue({ name: "next", handler });
+    const { app, api, run, send, act, pass } = setUp({ handler }, next);
+    await run({ data: { text: large("moved"), seconds: 30 }, key: "k" });
+    await api.patch(QUEUE, { paused: true });
+    let id;
+    const { commit } = app.store.table;
+    const table = {
+      ...app.store.table,
+      async commit(partition, operations) {
+        if (partition.includes("next") && !id) {
+          [id] = await send("next", [{ data: { seconds: 0 }, key: "k" }]);
+          expect((await act("erase", { ids: [id] }, "next")).count).toBe(1);
+        }
+        return commit(partition, operations);
+      },
+    };
+    const mover = app.addInstance(undefined, { store: { ...app.store, table } });
+    expect((await mover.api.post(`${QUEUE}/move`, { to: "next" })).body.count).toBe(1);
+    await pass(40);
+    expect((await api.job("next", id)).result === large("moved")).toBe(true);
   });
 
   it("takes what a moved job left in its first queue", async () => {
