@@ -29,6 +29,8 @@ export {
   type Place,
 } from "../../shared/model/journal.js";
 export { cancelJob, manageJobs } from "../../shared/operations/manage.js";
+export { eraseJobs } from "../../shared/operations/erase.js";
+export { retryJobs } from "../../shared/operations/mend.js";
 export { submitAndRun } from "../../shared/operations/run.js";
 export { moveQueue } from "../../shared/operations/move.js";
 export { entriesOf } from "../../shared/records/shared-index-rows.js";

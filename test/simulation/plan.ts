@@ -74,6 +74,9 @@ const limits = fc.oneof(
   fc.record({ rate }),
   fc.record({ concurrency, rate }),
 );
+/** What users may ask about one job at the same moment. */
+const REQUESTS = ["cancel", "redrive", "discard", "erase", "retry", "resubmit", "sweep"];
+
 const choice = { by: fc.constantFrom("id", "all", "group"), pick: fc.nat(20) };
 
 const DETAILS = {
@@ -108,7 +111,7 @@ const DETAILS = {
   /** Waits for some job to reach `state`, and then makes all these requests about it at once. */
   race: {
     state: fc.constantFrom("running", "running", "dead", "dead", "done", "queued", "cancelled"),
-    requests: fc.array(fc.constantFrom("cancel", "redrive", "discard", "resubmit", "sweep"), {
+    requests: fc.array(fc.constantFrom(...REQUESTS), {
       minLength: 1,
       maxLength: 4,
     }),
@@ -121,7 +124,7 @@ const DETAILS = {
   /** Moves the jobs of "work" to "next". Unless "work" is being renamed, it is paused meanwhile. */
   move: {
     /** Requests about a job that is on its way. */
-    requests: fc.subarray(["cancel", "redrive", "discard", "resubmit", "sweep", "move"]),
+    requests: fc.subarray([...REQUESTS, "move"]),
   },
   /** Sends an event to every job that will wait for one, when one of them reaches `state`. */
   event: {

@@ -26,6 +26,8 @@ const EVENTS = [
   ],
   ...["child cancelled by a race", "redrive with from", "redrive with retrySteps"],
   ...["redriven", "discarded", "removed by retention", "resubmitted after removal"],
+  ...["done", "dead", "cancelled"].map((state) => `erased ${state} job`),
+  "back-off ended by a retry",
   ...["duplicate submit", "payload in a blob", "fan-out", "queue deleted", "schedule ticked"],
   ...["concurrency reached", "rate reached", "follower started", "paused", "full transaction"],
   ...["queued", "running", "done"].map((state) => `shared ${state} index row`),

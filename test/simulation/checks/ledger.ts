@@ -1,6 +1,7 @@
 /** Follows every job through every write, and holds each write to the promises. */
 import {
   decodeRecord,
+  effectOf,
   hasEnded,
   idempotencyKeyOf,
   moveOf,
@@ -341,6 +342,7 @@ export class Ledger {
   }
 
   #checkBlobs({ job, text }: Entry) {
+    if (effectOf(job, "erase")) return;
     const present = this.journals.blobsOf(job).every((name) => this.world.store.blobs.peek(name));
     this.world.check(present || !text, "no blob that a job refers to is missing", job.id);
   }

@@ -1,6 +1,14 @@
 /** Which writes to a job's row are allowed, and what must have happened before each. */
 import { isDeepStrictEqual } from "node:util";
-import { effectOf, placeIdOf, toText, waitTypeOf, type Job, type StoredJson } from "../engine.js";
+import {
+  effectOf,
+  hasEnded,
+  placeIdOf,
+  toText,
+  waitTypeOf,
+  type Job,
+  type StoredJson,
+} from "../engine.js";
 import { checkHalving } from "./batches.js";
 import type { Entry, Ledger, Run } from "./ledger.js";
 import { checkOriginal } from "./moves.js";
@@ -31,6 +39,15 @@ export function checkTransition(ledger: Ledger, entry: Entry, old?: Job, job?: J
   const moved = ledger.entryOf(entry.job.incarnation, "work")?.copy === entry;
   if ((entry.copy && !job) || (moved && !old)) return;
 
+  if (old && effectOf(old, "erase")) {
+    check(
+      ledger.asked.has(`erase ${id}`) && hasEnded(old),
+      "only an ended job is erased, if asked",
+    );
+    check(!job || effectOf(job, "erase"), "an erase is never called off");
+    if (!job) return world.count(`erased ${old.state} job`);
+    check(job.state === old.state, "a job that is being erased never runs");
+  }
   if (!job) {
     world.count(old.state === "dead" ? "discarded" : "removed by retention");
     const retained = old.finishedAt + (settings?.retentionSeconds ?? 0) * 1000;

@@ -26,7 +26,11 @@ export class Tries {
     check(isNew && attempt <= TRIES.attempts, "a step gets no more than its attempts");
     const latestAt = world.now + world.skewMs - 1000 * TRIES.backoffSeconds;
     const isDue = failed.some((other) => other.attempt === attempt - 1 && other.at <= latestAt);
-    check(attempt === 1 || isDue, "a step's try follows the back-off of the one before");
+    const isRetried = run.entry.job.history?.some(({ type }) => type === "retried");
+    check(
+      attempt === 1 || isDue || isRetried,
+      "a step's try follows the back-off of the one before",
+    );
     if (attempt > 1) world.count("step tried again");
     return () => this.#failed.push({ key: keyOf(run, "call"), run, attempt, at: world.now });
   }

@@ -82,6 +82,7 @@ export function startHost(world: World) {
       if (held.dueAt === Infinity) held.dueAt = world.now;
       if (reply?.killed) held.dueAt = world.now + HIDE_SECONDS * 1000;
       else if (!hasPoisonQueue) held.dueAt = world.now + SENT_BACK_MS;
+      else if (reply?.error) held.dueAt = Math.max(held.dueAt, world.now + RETRY_MS);
       if (!reply) return;
       const { error, killed } = reply;
       const excused = !world.calm || error instanceof InstanceDied;

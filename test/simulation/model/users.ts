@@ -17,6 +17,7 @@ import { MESSAGE } from "./workflows.js";
 import type { World } from "./world.js";
 
 const BULK_JOBS = 60;
+const RETRIED_JOBS = 20;
 
 /** By a job's `extra`, the options that its redrive may have. */
 const REWINDS: Record<string, Choice[]> = {
@@ -307,6 +308,24 @@ export class Users {
 
   discard(action) {
     return this.manage("discard", action);
+  }
+
+  erase({ queue, target }) {
+    this.ledger.asked.add(`erase ${target}`);
+    return insist(this.world, 2, async (engine) =>
+      quayside.eraseJobs(engine, await quayside.requireQueue(engine, queue), { ids: [target] }),
+    );
+  }
+
+  /** Takes several unfinished jobs, since few are in a back-off at any one time. */
+  async retry({ queue }) {
+    const jobs = this.ledger.unfinished().filter((entry) => entry.queue === queue);
+    const ids = jobs.slice(0, RETRIED_JOBS).map(({ job }) => job.id);
+    const reply = await insist(this.world, 2, async (engine) =>
+      quayside.retryJobs(engine, await quayside.requireQueue(engine, queue), ids),
+    );
+    if (reply.value?.count > 0) this.world.count("back-off ended by a retry");
+    return reply;
   }
 
   override({ queue, change }) {
