@@ -25,6 +25,7 @@ import {
   sleep,
   StorageError,
   sweep,
+  touchJob,
 } from "./engine.js";
 import { simulate } from "./simulate.js";
 
@@ -76,6 +77,36 @@ test("a cancelled job whose consumer never answers frees its order key when its 
   expect(await take()).toEqual([]);
   await clock.advance(1100);
   expect(await take()).toMatchObject([{ id }]);
+});
+
+/** Two jobs under a `concurrency` of 1, of which a consumer holds the first for ten minutes. */
+async function setUpLongLease() {
+  const app = setUp();
+  const queue = await app.declare({ concurrency: 1, leaseSeconds: 600 });
+  const take = () => receive(app.other, queue, { max: 1, waitSeconds: 0 });
+  await sendMany(app.engine, "pull", [{ data: 1 }, { data: 2 }]);
+  const [{ receipt }] = await take();
+  return { ...app, take, shorten: () => touchJob(app.engine, queue, receipt, 5) };
+}
+
+test("a touch that fails to shorten a lease leaves the job its slot", async () => {
+  const { clock, store, take, shorten } = await setUpLongLease();
+  const { commit } = store.table;
+  store.table.commit = (partition, operations) =>
+    operations.some(({ key }) => key.startsWith("job|"))
+      ? Promise.reject(new Error("The instance is lost."))
+      : commit(partition, operations);
+  await expect(shorten()).rejects.toThrow("The instance is lost.");
+  store.table.commit = commit;
+  await clock.advance(10_000);
+  expect(await take()).toEqual([]);
+});
+
+test("a touch that shortens a lease frees the slot when the new lease ends", async () => {
+  const { clock, take, shorten } = await setUpLongLease();
+  await shorten();
+  await clock.advance(10_000);
+  expect(await take()).toHaveLength(1);
 });
 
 test("a payload that storage withholds past the timeout costs no attempt", async () => {

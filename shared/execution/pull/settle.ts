@@ -100,7 +100,9 @@ export async function touchJob(
   const leaseEnd = engine.clock.now() + (leaseSeconds ? Math.ceil(leaseSeconds * 1000) : leaseMs);
   const known = await readJob(engine, queue, id);
   if (!isHeldBy(known?.job, holder)) throw superseded(id, known?.job);
-  if (known.job.slotsIn && !(await renewSlots(engine, queue, known.job, leaseEnd))) {
+  // A slot must outlast its lease whichever write fails, so it grows first and shrinks last.
+  const { slotsIn, leaseEnd: oldEnd = 0 } = known.job;
+  if (slotsIn && !(await renewSlots(engine, queue, known.job, Math.max(oldEnd, leaseEnd)))) {
     throw new Refusal(
       "lease_lost",
       `The lease of the job ${id} ended, and its slot has been reused.`,
@@ -112,5 +114,6 @@ export async function touchJob(
     decide: (job) => updateLease(job, holder, { leaseEnd }),
   });
   if (!isHeldBy(current?.job, holder)) throw superseded(id, current?.job);
+  if (slotsIn && leaseEnd < oldEnd) await renewSlots(engine, queue, current.job, leaseEnd);
   return current.job;
 }
