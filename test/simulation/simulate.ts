@@ -136,8 +136,11 @@ async function live(world: World, ledger: Ledger, users: Users) {
   while (open().length > 0 || messagesLeft(world, "inbox") || tickOwed()) {
     world.check(world.now < deadline, "every job ends", open()[0]?.job.id);
     if (renames(plan) && (await emptyRetiredQueue(ledger, users))) {
-      await world.sleep(1000 * world.settingsOf("next").retentionSeconds + MINUTE_MS);
-      await users.sweep();
+      // The first sweep repeats what a crash left owed, while retention still keeps what that had made.
+      for (const ms of [10 * MINUTE_MS, 1000 * world.settingsOf("next").retentionSeconds]) {
+        await world.sleep(ms);
+        await users.sweep();
+      }
       deadline = world.now + RECOVERY_MS;
     }
     if (!world.calm || mayLackChild()) await users.sweep();

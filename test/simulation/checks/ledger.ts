@@ -353,13 +353,12 @@ export class Ledger {
     this.world.check(ended, "only a forced delete takes an unfinished or dead job", job.id);
   }
 
-  /** The job that had this id at some time since a request began, for a reply that gives only the id. */
-  jobSince(beganAt: number, queue: string, id: string, text: string) {
+  /** The jobs that had this id at some time since a request began, for a reply that gives only the id. */
+  entriesSince(beganAt: number, queue: string, id: string, text: string) {
     const all = this.entries.filter((entry) => entry.queue === queue && entry.job.id === id);
-    const isMeant = (entry: Entry) => entry.text === text && entry.changedAt >= beganAt;
-    const entry = all.findLast(isMeant) ?? all.at(-1);
-    this.world.check(entry, "an accepted job is stored", id);
-    return entry.job;
+    this.world.check(all.length > 0, "an accepted job is stored", id);
+    const meant = all.filter((entry) => entry.text === text && entry.changedAt >= beganAt);
+    return meant.length > 0 ? meant : all.slice(-1);
   }
 
   /** A producer has been told that `text` is kept as this job. */

@@ -100,7 +100,7 @@ export class Users {
         error
           ? new quayside.Refusal(error.code, error.detail)
           : {
-              job: ledger.jobSince(beganAt, target.name, id, items[i].data),
+              job: ledger.entriesSince(beganAt, target.name, id, items[i].data).at(-1).job,
               queue: target,
               duplicate,
             },
@@ -110,12 +110,15 @@ export class Users {
     reply.value?.forEach((result, i) => {
       if (result instanceof Error) return world.count(`refused: ${result.code}`);
       if (items[i].debounce) return ledger.debounces.accepted(result, items[i].data, beganAt);
-      const { place } = ledger.accepted(result, items[i].data);
+      ledger.accepted(result, items[i].data);
       const orderKey = orderIn(items[i]);
       if (result.duplicate || !orderKey) return;
-      const inOrder = place >= (places.get(orderKey) ?? -1);
-      world.check(inOrder, "a batch keeps its own order", result.job.id);
-      places.set(orderKey, place);
+      // A keyed job may have been erased and sent again before the reply, which then fits either.
+      const next = ledger
+        .entriesSince(beganAt, result.queue.name, result.job.id, items[i].data)
+        .find(({ place }) => place >= (places.get(orderKey) ?? -1));
+      world.check(next, "a batch keeps its own order", result.job.id);
+      places.set(orderKey, next.place);
     });
     return reply;
   }
