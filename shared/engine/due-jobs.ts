@@ -44,8 +44,11 @@ export class DueJobs {
   /** Whether the index may have due jobs that came after it was read, and whether it must be read before the next start. */
   more = false;
   isExpired = false;
-  /** The last read of the whole index: when it began, how many lanes it found, and how the claims have gone since. */
-  read = { at: -Infinity, lanes: 0, starts: 0, missesInARow: 0 };
+  /**
+   * The last read of the whole index: when it began, when its next job falls due, how many lanes it
+   * found, and how the claims have gone since.
+   */
+  read = { at: -Infinity, nextAt: Infinity, lanes: 0, starts: 0, missesInARow: 0 };
   /** When the higher priorities were last read. */
   probedAt = -Infinity;
   /** When a job that the index had lent last proved to be taken. */

@@ -47,6 +47,9 @@ export const RENEW_MS = LEAD_MS / 3;
 /** A message's delay is whole seconds, so it may come this early. */
 const EARLY_MS = 1000;
 
+/** How far a follower's clock may be ahead of its leader's before a job must wait for the sweep. */
+const AHEAD_MS = 2000;
+
 /** A message can be delayed by a week at most. */
 const FURTHEST_MS = 6 * 86_400_000;
 
@@ -82,4 +85,12 @@ export function resign(own: QueueLimiter, now: number, lookAt = Infinity): numbe
 /** When to be woken for a time that is too far off to wait for, given the longest such wait. */
 export function lookAtFor(retryAt: number, waitMs: number, now: number): number | undefined {
   return retryAt - now > waitMs ? retryAt - waitMs + EARLY_MS : undefined;
+}
+
+/**
+ * When a leader that rests must be woken for a job that was almost due at its last read. A follower
+ * whose clock is ahead may have dropped that job's wake-up.
+ */
+export function lookAtAfter(read: { at: number; nextAt: number }): number {
+  return read.nextAt - read.at <= AHEAD_MS ? read.nextAt + EARLY_MS : Infinity;
 }

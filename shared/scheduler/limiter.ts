@@ -3,7 +3,7 @@ import { sleepUntil } from "../base/clock.js";
 import { stateOf, tell, type Engine } from "../engine/engine.js";
 import type { Job } from "../model/job.js";
 import { PLAIN_LANE, tenantIdOf } from "../model/lanes.js";
-import type { Scheduler } from "../model/lead.js";
+import { lookAtAfter, type Scheduler } from "../model/lead.js";
 import {
   askAt,
   renew,
@@ -48,6 +48,7 @@ export async function askLimiter(
   const own: Scheduler = asked.isAside
     ? { id: "", intent: "leaves" }
     : { id, intent, isListed, lookAt, hasJobs: !due.isEmpty };
+  if (own.intent === "rests") own.lookAt = Math.min(lookAt ?? Infinity, lookAtAfter(due.read));
   own.takesOver = state.takesOver && own.intent !== "leaves";
   if (!asked.isAside) state.takesOver = false;
   const held = [...state.heldSlots];

@@ -178,7 +178,8 @@ function refreshDue(engine: Engine, queue: Queue, ranks: number): Promise<number
     const read = async (): Promise<IndexRead> => {
       const found = await readLanes(engine, queue, ranks, pageSize(queue, due, at));
       const lanes = new Set(found.jobs.map(({ lane }) => lane)).size;
-      if (ranks === EVERY_RANK) due.read = { at, lanes, starts: 0, missesInARow: 0 };
+      if (ranks === EVERY_RANK)
+        due.read = { at, nextAt: found.nextAt, lanes, starts: 0, missesInARow: 0 };
       due.probedAt = at;
       nextAt = Math.min(nextAt, found.nextAt);
       return found;

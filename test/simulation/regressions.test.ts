@@ -329,6 +329,26 @@ test("messages keep their order when the first is sent through an instance whose
   expect(taken).toEqual([[0, 1]]);
 });
 
+test.each([700, 1500])(
+  "a job left to a leader whose clock is %i ms behind does not wait for the sweep",
+  async (behindMs) => {
+    const { clock, engine, addInstance, deliverTo, jobOf } = setUp({
+      concurrency: 1,
+      handler: () => sleep(clock, 200),
+    });
+    const now = () => clock.now() + behindMs;
+    const follower = addInstance(undefined, { clock: { ...clock, now } }).engine;
+    await sendMany(engine, "work", [{ data: 1 }, { data: 2 }]);
+    await clock.advance(100);
+    deliverTo(follower);
+    const job = await send(follower, "work", 3);
+    await clock.advance(50);
+    deliverTo(engine);
+    await clock.advance(4000);
+    expect(await jobOf(job)).toMatchObject({ state: "done" });
+  },
+);
+
 test("a child that has ended and been removed is not sent again by a parent that was cut short", async () => {
   let runs = 0;
   const { clock, store, log, addInstance, deliverTo, jobOf } = setUp();

@@ -5,7 +5,7 @@ import type { Entry, Ledger } from "./ledger.js";
 /** How long an instance trusts that it saw no backlog. */
 const TRUSTED_MS = 500;
 
-/** For a job that was stored as claimed. One whose wake-up was lost is rightly passed, as by any other job. */
+/** For a job that was stored as claimed. One whose wake-up is lost or late is rightly passed, as by any other job. */
 export function checkNoBacklog(ledger: Ledger, { queue, storageName, job }: Entry) {
   const { world } = ledger;
   world.count(job.parent ? "child stored as claimed" : "job stored as claimed");
@@ -17,7 +17,9 @@ export function checkNoBacklog(ledger: Ledger, { queue, storageName, job }: Entr
     .filter(({ insertedAt }) => insertedAt < since);
   const passed = ledger.stored().find((other) => {
     const hasWaited = isRunnable(other.job) && Math.max(other.job.runAt, other.changedAt) < since;
-    const isWoken = () => wakeUps.some(({ text }) => atob(text).includes(other.job.id));
+    const { id } = other.job;
+    const isWoken = () =>
+      wakeUps.some(({ text }) => atob(text).includes(id)) && !world.isWokenLate(id, since);
     return other.storageName === storageName && hasWaited && isWoken();
   });
   world.check(!passed, "a job that starts at once passes no backlog", passed?.job.id);

@@ -36,15 +36,11 @@ export function checkTurn(ledger: Ledger, run: Run) {
   const slackMs = KNOWN_MS + world.skewMs + 20 * plan.latencyMs;
   // A fault can hold up one claim while a later one goes through.
   const isSteadySince = (time: number) => instance.stalledUntil < time - slackMs;
-  // A queue with no backlog reads no index, so it learns of a job only from its wake-up.
-  const isWokenLate = (time: number, { job }: Entry) =>
-    world.lateWakeUps.some(
-      ({ text, dueAt }) => dueAt >= time - slackMs && Buffer.from(text, "base64").includes(job.id),
-    );
   const waitedSince = (time: number, other: Entry) =>
     isReady(other) &&
     !mayBeUnheardOf(other) &&
-    !isWokenLate(time, other) &&
+    // A queue with no backlog reads no index, so it learns of a job only from its wake-up.
+    !world.isWokenLate(other.job.id, time - slackMs) &&
     Math.max(other.job.runAt, other.changedAt) < time - slackMs;
   const isLimited = ledger.limits.alwaysSince(entry.queue, world.now - slackMs);
   const isContended = isLimited || entry.queue === "pull" || plan.workers === 1;

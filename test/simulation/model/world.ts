@@ -96,6 +96,13 @@ export class World {
     this.seen[event] = (this.seen[event] ?? 0) + 1;
   }
 
+  /** Whether a fault has kept one of the job's wake-ups from it until `time` or later. */
+  isWokenLate(id: string, time: number) {
+    return this.lateWakeUps.some(
+      ({ text, dueAt }) => dueAt >= time && Buffer.from(text, "base64").includes(id),
+    );
+  }
+
   log(line: () => string) {
     this.trace?.(`${((this.now - START) / 1000).toFixed(3).padStart(9)} ${line()}`);
   }
