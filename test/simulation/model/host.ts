@@ -95,6 +95,7 @@ export function startHost(world: World) {
     }
     // On a poison queue the host neither delivers such a message nor moves it, until it expires.
     if (hasPoisonQueue) await world.store.queue(`${name}-poison`).send(text);
+    else world.lateWakeUps.push({ text, dueAt: Infinity });
     world.count(hasPoisonQueue ? "poison move" : "wake-up lost");
     await queue.delete(message);
   }

@@ -11,7 +11,7 @@ const MOST_STEPS = 100_000;
 
 /** The true time, the storage account, and the only source of chance in one schedule. */
 export class World {
-  /** The wake-ups that a fault has held back, made to fail, or given to a frozen instance, and until when. */
+  /** The wake-ups that a fault has held back, made to fail, lost, or given to a frozen instance, and until when. */
   readonly lateWakeUps: { text: string; dueAt: number }[] = [];
   readonly clock = createManualClock(START);
   readonly random;
