@@ -96,15 +96,11 @@ export class Users {
     const reply = await insist(world, 1 + world.upTo(2), async (engine, { main }) => {
       const target = await quayside.requireQueue(engine, queue === "work" ? main : queue);
       const { jobs } = await quayside.sendMany(engine, target.name, items);
-      return jobs.map(({ id, duplicate, error }, i) =>
-        error
-          ? new quayside.Refusal(error.code, error.detail)
-          : {
-              job: ledger.entriesSince(beganAt, target.name, id, items[i].data).at(-1).job,
-              queue: target,
-              duplicate,
-            },
-      );
+      return jobs.map(({ id, duplicate, error }, i) => {
+        if (error) return new quayside.Refusal(error.code, error.detail);
+        const entries = ledger.entriesSince(beganAt, target.name, id, items[i].data);
+        return { job: entries.at(-1).job, queue: target, duplicate, entries };
+      });
     });
     const places = new Map<string, number>();
     reply.value?.forEach((result, i) => {
@@ -114,11 +110,9 @@ export class Users {
       const orderKey = orderIn(items[i]);
       if (result.duplicate || !orderKey) return;
       // A keyed job may have been erased and sent again before the reply, which then fits either.
-      const next = ledger
-        .entriesSince(beganAt, result.queue.name, result.job.id, items[i].data)
-        .find(({ place }) => place >= (places.get(orderKey) ?? -1));
+      const next = result.entries.find(({ place }) => place >= (places.get(orderKey) ?? -1));
       world.check(next, "a batch keeps its own order", result.job.id);
-      places.set(orderKey, next.place);
+      places.set(orderKey, next?.place);
     });
     return reply;
   }
