@@ -1,9 +1,9 @@
 /**
  * Computes a month's bill on Flex Consumption. It measures nothing.
  *
- * The requests of lone jobs in the bare app are from this benchmark. So are Quayside's, which have a
- * margin added in bulk and in the sweep. The CPU in bulk, which stands for memory time, and
- * the other requests were measured once on the real Functions host and Azurite, with an earlier version.
+ * The requests of lone jobs in the bare app are from this benchmark. So are Quayside's, though those
+ * in bulk and in the sweep are above what it now measures. The CPU in bulk, which stands for memory time,
+ * and the other requests were measured once on the real Functions host and Azurite, with an earlier version.
  * The prices are second-hand, and the free units are probably for a whole subscription. An app that has
  * scaled to zero polls less than is assumed.
  */
