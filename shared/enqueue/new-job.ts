@@ -128,7 +128,8 @@ export async function newJob(
   const { debounce: wish, delay = wish?.seconds, runAt: at, key: givenKey = ownKey } = chosen;
   const { orderKey, group, expiresAt, priority, tenant } = chosen;
   const hasOwnKey = ownKey !== undefined;
-  const after = (seconds: number): number => engine.clock.now() + Math.ceil(seconds * 1000);
+  const now = engine.clock.now();
+  const after = (seconds: number): number => now + Math.ceil(seconds * 1000);
   const runAt = at ?? (delay ? after(delay) : 0);
   // The key of an event or of a follow-up cannot name a job that other sends share. It names the send.
   const key = wish ? undefined : givenKey;
